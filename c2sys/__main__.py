@@ -1,0 +1,3 @@
+from c2sys.cli import main
+
+main()

@@ -1,0 +1,72 @@
+"""x86-64: registers and conventions."""
+
+from c2sys.arch.base import Cpu, Displaced, ProbePoint, Registers
+from c2sys.memory import WORD_MASK, Memory
+
+(R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RAX, RCX, RDX, RSI, RDI, ORIG_RAX, RIP, CS, EFLAGS, RSP) = (
+    range(20)
+)
+
+_DWARF_ORDER = (RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15)
+_SIGCONTEXT_ORDER = (R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP)
+_PERF_ORDER = (RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP, RIP, R8, R9, R10, R11, R12, R13, R14, R15)
+_SIGCONTEXT_OFFSET = 40
+
+
+class X86_64(Cpu):
+    name = "x86_64"
+    elf_machine = 62
+    trap = b"\xcc"
+    trap_advance = 1
+    longest_instruction = 15
+    syscall_instruction = b"\x0f\x05"
+    sigreturn_code = bytes.fromhex("48c7c00f000000 0f05")  # mov rax, 15; syscall
+    exec_stub = bytes.fromhex("b83b000000 0f05")  # mov eax, 59; syscall
+    exec_stub_arguments = (RDI, RSI, RDX)
+
+    register_count = 27
+    pc = RIP
+    sp = RSP
+    result = RAX
+    syscall_number = RAX
+    link = None
+    call_push = 8
+    arguments = (RDI, RSI, RDX, RCX, R8, R9)
+    syscall_arguments = (RDI, RSI, RDX, R10, R8, R9)
+    go_arguments = (RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11)
+    goroutine = R14
+
+    dwarf_registers = _DWARF_ORDER
+    dwarf_sp = 7
+    dwarf_return = 16
+    code_address_mask = WORD_MASK
+    signal_frame_pc = _SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(RIP)
+    signal_frame_registers = tuple(_SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(r) for r in _DWARF_ORDER)
+    perf_register_mask = 0xFF01FF
+    perf_pc = _PERF_ORDER.index(RIP)
+    perf_registers = tuple(_PERF_ORDER.index(register) for register in _DWARF_ORDER)
+
+    jump_buffer_pc = 56
+    jump_buffer_rotation = 17
+    irelative_relocation = 37
+    symbol_relocations = (1, 6, 7)
+
+    def displace(self, code: bytes, address: int) -> Displaced | None:
+        from c2sys.arch import x86_64_code
+
+        return x86_64_code.displace(code, address)
+
+    def cheap_probe(self, code: bytes, address: int, body: bytes = b"") -> ProbePoint:
+        from c2sys.arch import x86_64_code
+
+        return x86_64_code.cheap_probe(code, address, body)
+
+    def left_syscall(self, registers: Registers, memory: Memory) -> int | None:
+        number: int = registers[ORIG_RAX]
+        # orig_rax is also set by `int 0x80`, whose numbers mean something else.
+        if number == WORD_MASK or memory.read(registers[RIP] - 1, 1) != self.syscall_instruction[1:]:
+            return None
+        return number
+
+    def forget_syscall(self, registers: Registers) -> None:
+        registers[ORIG_RAX] = WORD_MASK

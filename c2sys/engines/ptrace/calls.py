@@ -1,0 +1,348 @@
+"""Where calls begin and end."""
+
+from collections.abc import Callable, Iterator
+
+from c2sys import procfs
+from c2sys.arch import cpu
+from c2sys.arch.base import Registers
+from c2sys.engines import caveats, goroutines, jumps
+from c2sys.engines.base import ESCAPES, Entry, Hit, OpenCall, Role
+from c2sys.engines.ptrace.state import CallStack, Frame, Landing, SpaceState, ThreadState
+from c2sys.engines.recorder import Call, Caller, Recorder
+from c2sys.events import Flow, Window
+from c2sys.labels.recipe import NOT_RETURNED, UNAVAILABLE
+from c2sys.units import MILLISECOND
+
+WATCHED_IN_CALLS = ESCAPES | {Role.GO_EXECUTE}
+_NAME_LIFETIME = 100 * MILLISECOND
+_MOST_LANDINGS = 64
+# Further below a frame than any stack reaches.
+_ANOTHER_STACK = 1 << 30
+
+
+class Calls:
+    def __init__(self, recorder: Recorder, before_end: Callable[[ThreadState, Frame], None]) -> None:
+        self._recorder, self._request, self._before_end = recorder, recorder.request, before_end
+        self._events = recorder.outbox.events
+        # Ended at this stop, and to be added up once the thread is running again.
+        self._ended: list[tuple[CallStack, Frame, str, int, int]] = []
+
+    def stack_for(self, state: ThreadState, registers: Registers, entry: Entry) -> tuple[CallStack, int]:
+        """The call stack that a new frame belongs to, and the frame's position."""
+        position: int = registers[cpu.sp] + cpu.call_push
+        if entry.is_go and (goroutine := self._current_goroutine(state, registers)):
+            stack = state.home.goroutines.get(goroutine) or CallStack(state.stack.caller, goroutine)
+            return stack, position - _stack_top(state, stack)
+        return state.stack, position
+
+    def enter(
+        self,
+        state: ThreadState,
+        registers: Registers,
+        entry: Entry,
+        admit: Callable[[ThreadState, Registers, Entry], bool] | None,
+    ) -> None:
+        memory = state.home.space.memory
+        stack, position = self.stack_for(state, registers, entry)
+        return_address = cpu.return_address(registers, memory)
+        if stack.frames:
+            self._end_abandoned(state, stack, position, return_address)
+        names = [name for name in entry.names if name not in stack.names]
+        if not names and (not self._request.flow or _is_running(stack, entry, position)):
+            return
+        if names and admit and not admit(state, registers, entry):
+            return
+        frame = Frame(
+            entry,
+            position,
+            return_address,
+            None,
+            list(map(Call, names)),
+            stack.handlers,
+            state.thread.stopped_at,
+        )
+        self._watch_return(state, frame)
+        if self._request.label is not None and not (entry.label and entry.label.at_return):
+            _label(frame, entry.label.evaluate(registers, memory) if entry.label else UNAVAILABLE)
+        self._push(state, stack, frame)
+
+    def _watch_return(self, state: ThreadState, frame: Frame) -> None:
+        home, address = state.home, frame.return_address
+        # JIT code is moved and rewritten, so it never gets a breakpoint.
+        if address in home.breakpoints.sites or home.space.modules.at(address):
+            frame.site = home.breakpoints.hold(address)
+        if frame.site is None and any(
+            mapping.executable and mapping.start <= address < mapping.end
+            for mapping in procfs.mappings(state.thread.tid)
+        ):
+            frame.ends_unseen = True
+            caveats.unknown_return(self._recorder, frame.entry.names[0])
+        if not home.are_escapes_watched:
+            home.are_escapes_watched = True
+            home.breakpoints.want(WATCHED_IN_CALLS, True)
+
+    def _push(self, state: ThreadState, stack: CallStack, frame: Frame) -> None:
+        if self._request.flow:
+            self._events.append(
+                Flow(state.thread.tid, len(stack.frames), frame.entry.title, goroutine=stack.goroutine)
+            )
+        stack.frames.append(frame)
+        stack.calls = stack.calls + frame.calls  # A new list: syscalls in flight keep the old one.
+        stack.names.update(call.function for call in frame.calls)
+        state.home.open_frames += 1
+        state.beginning = (stack, frame)
+        if stack.goroutine:
+            state.home.goroutines[stack.goroutine] = stack
+            _run(state, stack)
+        self.update_interest(state)
+
+    def start_clock(self, state: ThreadState, round_trip: int) -> None:
+        """Once the thread has been resumed into the function."""
+        assert state.beginning is not None
+        (stack, frame), thread = state.beginning, state.thread
+        frame.start, frame.delay_before = thread.resumed_at, thread.delay + stack.delay_offset - round_trip
+        state.calls_begun += 1
+        # Threads are often named just after they start, and seldom later.
+        if state.calls_begun & (state.calls_begun - 1) == 0 or frame.start > state.named_at + _NAME_LIFETIME:
+            state.named_at, pid = frame.start, thread.process.pid
+            state.stack.caller = Caller(pid, thread.tid, procfs.name(thread.tid), procfs.name(pid))
+        stack.caller = state.stack.caller
+
+    def arrive(self, state: ThreadState, registers: Registers, address: int) -> None:
+        """At a place that some call returns to, or that a jump lands on."""
+        for stack in self._stacks(state, registers):
+            position = registers[cpu.sp] - _stack_top(state, stack)
+            if address in stack.landings:
+                self._land(state, stack, stack.landings.pop(address), position)
+            frames, returning = stack.frames, None
+            for index in reversed(range(len(frames))):
+                if frames[index].position == position and frames[index].return_address == address:
+                    returning = index
+                elif frames[index].position > position and frames[index].handlers == frames[0].handlers:
+                    break
+            while returning is not None and len(frames) > returning:
+                is_this_return = frames[-1].position == position or frames[-1].ends_unseen
+                self.end(state, stack, "returned" if is_this_return else "unwound", registers)
+
+    def on_escape(self, state: ThreadState, registers: Registers, hit: Hit) -> None:
+        home = state.home
+        if not home.open_frames:
+            home.are_escapes_watched = False
+            home.breakpoints.want(WATCHED_IN_CALLS, False)
+        if hit.role is Role.GO_EXECUTE:
+            state.machine = home.space.memory.word(registers[cpu.goroutine] + goroutines.MACHINE_OFFSET) or 0
+            _run(state, home.goroutines.get(hit.arguments[0]))
+            self.update_interest(state)
+            return
+        stack = state.goroutine if hit.role in (Role.GO_RECOVERY, Role.GO_EXIT) else state.stack
+        if stack is None or not stack.frames:
+            return
+        if hit.role is Role.STACK_SWITCH:
+            stack.has_switched = True
+            caveats.stack_switch(self._recorder, stack.calls[0].function)
+            return
+        for address in jumps.destinations(home.space, state.thread.tid, hit):
+            if address in stack.landings:
+                stack.landings[address].from_position = registers[cpu.sp]
+            elif len(stack.landings) < _MOST_LANDINGS and (site := home.breakpoints.hold(address)):
+                stack.landings[address] = Landing(site, hit.role, registers[cpu.sp])
+
+    def _land(self, state: ThreadState, stack: CallStack, landing: Landing, position: int) -> None:
+        state.home.breakpoints.let_go(landing.site)
+        if landing.role is Role.GO_EXIT:
+            self.end_all(state, stack)
+        while stack.frames and _is_jumped_over(state, stack, stack.frames[-1], landing, position):
+            self.end(state, stack, "unwound")
+        if position >= state.signal_sp or position < landing.from_position:
+            stack.handlers = stack.frames[-1].handlers if stack.frames else 0
+
+    def _end_abandoned(
+        self, state: ThreadState, stack: CallStack, position: int, return_address: int
+    ) -> None:
+        while (
+            stack.frames
+            and _is_comparable(stack, frame := stack.frames[-1])
+            and (
+                frame.position < position
+                or (
+                    frame.position == position
+                    and (frame.return_address != return_address or frame.ends_unseen)
+                )
+            )
+        ):
+            self._end_unseen(state, stack)
+
+    def check_frames(self, state: ThreadState, sp: int) -> None:
+        """At a syscall: notice frames that have gone by means that no watch has seen."""
+        stack = state.stack
+        while stack.frames:
+            frame = stack.frames[-1]
+            if _is_comparable(stack, frame) and frame.position - sp > _ANOTHER_STACK:
+                stack.has_switched = True
+                caveats.stack_switch(self._recorder, stack.calls[0].function)
+            is_passed = sp > frame.position and _is_comparable(stack, frame)
+            if not is_passed and (
+                cpu.link is not None
+                or frame.return_address
+                == (state.home.space.memory.word(frame.position - cpu.call_push) or frame.return_address)
+            ):
+                return
+            if not (frame.site or frame.ends_unseen):
+                return  # An entry point, such as _start, which has no return address.
+            self._end_unseen(state, stack)
+
+    def _end_unseen(self, state: ThreadState, stack: CallStack) -> None:
+        if stack.frames[-1].ends_unseen:
+            self.end(state, stack, "returned")
+        else:
+            caveats.stack_switch(self._recorder, stack.frames[-1].entry.names[0])
+            self.end(state, stack, "unwound")
+
+    def end(
+        self, state: ThreadState, stack: CallStack, outcome: str, registers: Registers | None = None
+    ) -> None:
+        frame, home, thread = stack.frames[-1], state.home, state.thread
+        if state.syscall or state.interrupted:
+            self._before_end(state, frame)
+        recipe = frame.entry.label
+        if recipe and recipe.at_return:
+            has_result = registers is not None and outcome == "returned" and not frame.ends_unseen
+            _label(
+                frame,
+                recipe.evaluate(registers, home.space.memory) if registers and has_result else NOT_RETURNED,
+            )
+        self._pop(state, stack)
+        delay = (stack.runner or thread).delay + stack.delay_offset - frame.delay_before
+        self._ended.append((stack, frame, outcome, thread.stopped_at, max(delay, 0)))
+        if self._request.flow:
+            self._events.append(
+                Flow(
+                    thread.tid,
+                    len(stack.frames),
+                    frame.entry.title,
+                    outcome,
+                    thread.stopped_at - frame.start,
+                    stack.goroutine,
+                )
+            )
+
+    def _pop(self, state: ThreadState, stack: CallStack) -> None:
+        frame, home = stack.frames.pop(), state.home
+        if frame.calls:
+            stack.calls = stack.calls[: -len(frame.calls)]
+            stack.names.difference_update(call.function for call in frame.calls)
+        home.open_frames -= 1
+        if frame.site:
+            home.breakpoints.let_go(frame.site)
+        if not stack.frames:
+            stack.handlers, stack.has_switched = 0, False
+            while stack.landings:
+                home.breakpoints.let_go(stack.landings.popitem()[1].site)
+            home.goroutines.pop(stack.goroutine, None)
+            if state.goroutine is stack:
+                state.goroutine = None
+            self.update_interest(state)
+
+    def end_all(self, state: ThreadState, stack: CallStack) -> None:
+        while stack.frames:
+            self.end(state, stack, "exited")
+
+    def add_up(self) -> None:
+        for stack, frame, outcome, end, delay in self._ended:
+            for call in frame.calls:
+                self._recorder.finish(call, stack.caller, outcome, frame.start, end, delay, stack.goroutine)
+        self._ended.clear()
+
+    def update_interest(self, state: ThreadState) -> None:
+        thread = state.thread
+        in_call = bool(state.stack.frames or state.goroutine)
+        if in_call != thread.in_call and self._request.windows:
+            self._events.append(Window(thread.tid, thread.stopped_at, in_call))
+        thread.in_call = in_call
+
+    def running_goroutine(self, state: ThreadState) -> CallStack | None:
+        """At a syscall. One that the scheduler makes, with no goroutine, belongs to no call."""
+        home = state.home
+        if not home.goroutines:
+            state.goroutine = None
+            self.update_interest(state)
+            return None
+        stack = home.goroutines.get(
+            home.space.memory.word(state.machine + (home.current_goroutine_offset or 0)) or 0
+        )
+        if stack:
+            _run(state, stack)
+        return stack
+
+    def _stacks(self, state: ThreadState, registers: Registers) -> Iterator[CallStack]:
+        if state.stack.frames:
+            yield state.stack
+        if state.home.goroutines and (stack := state.home.goroutines.get(registers[cpu.goroutine])):
+            _run(state, stack)
+            yield stack
+
+    def _current_goroutine(self, state: ThreadState, registers: Registers) -> int | None:
+        """None on the scheduler's stack and in signal handlers, where calls belong to the thread."""
+        home, memory, goroutine = state.home, state.home.space.memory, registers[cpu.goroutine]
+        if home.current_goroutine_offset is None:
+            home.current_goroutine_offset = goroutines.find_current_offset(memory, goroutine)
+        machine = memory.word(goroutine + goroutines.MACHINE_OFFSET) or 0
+        if (
+            home.current_goroutine_offset is None
+            or memory.word(machine + home.current_goroutine_offset) != goroutine
+        ):
+            return None
+        state.machine = machine
+        return int(goroutine)
+
+
+def open_calls(home: SpaceState, states: list[ThreadState]) -> Iterator[OpenCall]:
+    for stack in (*(state.stack for state in states), *home.goroutines.values()):
+        yield from (
+            OpenCall(call, stack.caller, frame.start) for frame in stack.frames for call in frame.calls
+        )
+
+
+def _run(state: ThreadState, stack: CallStack | None) -> None:
+    """The thread now runs this goroutine, whose delay goes on from where its last thread left it."""
+    state.goroutine = stack
+    if stack and stack.runner is not state.thread:
+        stack.delay_offset += (stack.runner.delay if stack.runner else 0) - state.thread.delay
+        stack.runner = state.thread
+
+
+def _stack_top(state: ThreadState, stack: CallStack) -> int:
+    return stack.goroutine and (
+        state.home.space.memory.word(stack.goroutine + goroutines.STACK_TOP_OFFSET) or 0
+    )
+
+
+def _label(frame: Frame, label: str) -> None:
+    for call in frame.calls:
+        call.label = label
+
+
+def _is_running(stack: CallStack, entry: Entry, position: int) -> bool:
+    """A loop to the first instruction, a stack that has grown, or a jump into a clone is no new frame."""
+    for frame in reversed(stack.frames):
+        if frame.position != position:
+            break
+        if frame.entry.title == entry.title:
+            return True
+    return False
+
+
+def _is_comparable(stack: CallStack, frame: Frame) -> bool:
+    """Whether the thread is surely still on the stack that holds this frame."""
+    return frame.handlers == stack.handlers and not stack.has_switched
+
+
+def _is_jumped_over(
+    state: ThreadState, stack: CallStack, frame: Frame, landing: Landing, position: int
+) -> bool:
+    if stack.goroutine:  # The landing is a call that the recovered function makes.
+        return frame.position <= position + cpu.call_push
+    if position >= landing.from_position:
+        return landing.from_position <= frame.position <= position
+    # Downwards: out of a handler whose alternate stack lies higher, with the frames that began on it.
+    return frame.position <= position or 0 < state.signal_time <= frame.start

@@ -1,0 +1,97 @@
+"""--overhead: trace calls in bursts, and keep the entries out of the code until each burst is paid for."""
+
+import random
+from collections.abc import Callable
+from time import monotonic_ns
+
+from c2sys.arch.base import Registers
+from c2sys.engines.base import Entry
+from c2sys.engines.following.tasks import Tasks
+from c2sys.engines.ptrace.state import ThreadState
+from c2sys.engines.ptrace.tree import is_nested
+from c2sys.engines.recorder import Recorder
+from c2sys.units import MILLISECOND, SECOND
+
+# The first call after a pause tends to follow a long one. Letting a random number pass breaks that link.
+_MOST_SKIPPED = 60
+_LONGEST_BURST = 10
+_BURST_COST = 4 * MILLISECOND
+_SAVINGS_PERIOD = SECOND
+
+
+class Throttle:
+    def __init__(
+        self, percent: float, tasks: Tasks, recorder: Recorder, want_entries: Callable[[bool], None]
+    ) -> None:
+        self._share, self._tasks, self._recorder, self._want_entries = (
+            percent / (100 + percent),
+            tasks,
+            recorder,
+            want_entries,
+        )
+        self.deadline: int | None = None
+        self.is_open = True
+        self._credit = float(_BURST_COST)
+        self._settled_at = self._began = monotonic_ns()
+        self._charged = self._admitted = self._to_skip = self._paused_for = self._paused_at = 0
+        self._left_in_burst = 1
+
+    def admit(self, state: ThreadState, registers: Registers, entry: Entry) -> bool:
+        if not self._admitted:  # Starting the program is no part of the bill.
+            self._charged = self._tasks.total_delay
+        if self._left_in_burst == 0 and self.is_open:
+            self._end_burst()
+        if not self.is_open or self._to_skip:
+            self._to_skip = max(self._to_skip - 1, 0)
+            return False
+        # An entry nested in a call that began during a pause is only a part of that call.
+        if self._paused_at and is_nested(state.home, registers, entry.names):
+            self._pause_if_in_debt()
+            return False
+        self._admitted += 1
+        self._left_in_burst -= 1
+        return True
+
+    def _end_burst(self) -> None:
+        """A burst's length is fixed beforehand: ending it at a costly call would favour those."""
+        self._pause_if_in_debt()
+        cost_per_call = self._tasks.total_delay // self._admitted
+        self._left_in_burst = max(1, min(_BURST_COST // max(cost_per_call, 1), _LONGEST_BURST))
+
+    def _settle(self) -> int:
+        now = monotonic_ns()
+        earned = (now - self._settled_at) * self._share - (self._tasks.total_delay - self._charged)
+        self._credit = min(self._credit + earned, _BURST_COST + _SAVINGS_PERIOD * self._share)
+        self._settled_at, self._charged = now, self._tasks.total_delay
+        return now
+
+    def _pause_if_in_debt(self) -> None:
+        now = self._settle()
+        if self._credit < 0:
+            self.is_open, self._paused_at = False, now
+            self.deadline = now + int(-self._credit / self._share)
+            self._want_entries(False)
+
+    def tick(self, now: int) -> None:
+        if self.deadline is None or now < self.deadline:
+            return
+        self._settle()
+        if self._credit < 0:
+            self.deadline = now + int(-self._credit / self._share)
+            return
+        self.is_open, self.deadline, self._to_skip = True, None, random.randrange(_MOST_SKIPPED)
+        self._paused_for += now - self._paused_at
+        self._want_entries(True)
+
+    def report(self) -> None:
+        if self._paused_at:
+            now = monotonic_ns()
+            watched = 1 - (self._paused_for + (0 if self.is_open else now - self._paused_at)) / (
+                now - self._began
+            )
+            self._recorder.warn(
+                "sampled",
+                f"this is a sample of {self._admitted} calls, each exact; to keep to "
+                f"--overhead, entries were watched for only {watched:.1%} of the time",
+                replace=True,
+            )

@@ -1,0 +1,46 @@
+"""--load: saved reports, shown, judged and exported again."""
+
+from dataclasses import fields
+
+from c2sys.errors import UsageError
+from c2sys.front.options import Options
+from c2sys.front.outputs import Outputs
+from c2sys.loading import load_reports
+from c2sys.report.model import Report
+
+_APPLICABLE = (
+    "output",
+    "quiet",
+    "json",
+    "folded",
+    "html",
+    "metrics",
+    "max",
+    "baseline",
+    "max_growth",
+    "tree",
+    "profile",
+)
+
+
+def replay(paths: tuple[str, ...], options: Options) -> Report:
+    for field in fields(options):
+        if field.name not in _APPLICABLE and getattr(options, field.name) not in (field.default, []):
+            name = {"pids": "pid", "follow": "no-follow", "command": ""}.get(
+                field.name, field.name.replace("_", "-")
+            )
+            raise UsageError(f"--{name} needs a live run, which --load is not; give it when you record")
+    options.check_growth()
+    outputs = Outputs(options, lambda line: None, paths)
+    report = load_reports(paths)
+    if options.tree and all(function.stacks is None for function in report.functions):
+        raise UsageError("the report has no call tree; record it with --tree")
+    if options.profile and report.profile is None:
+        raise UsageError("the report has no profile; record it with --profile")
+    outputs.require_comparable(report.runs[0])
+    outputs.show_summary(report, outputs.judge(report))
+    outputs.export(report)
+    outputs.close()
+    if outputs.failure:
+        raise outputs.failure
+    return report

@@ -1,0 +1,1 @@
+"""A file for each format. They are given finished reports and events, and know no engine."""

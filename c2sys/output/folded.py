@@ -1,0 +1,33 @@
+"""Folded stacks, which flame graph tools and speedscope read."""
+
+from collections import Counter
+
+from c2sys.errors import ReportError
+from c2sys.output.call_tree import OTHER
+from c2sys.report.model import Report
+from c2sys.text import printable
+
+
+def stacks(report: Report) -> list[tuple[list[str], int]]:
+    """Samples if there is a profile; otherwise syscalls, each as the last frame of its path."""
+    if report.profile:
+        return [
+            ([OTHER] if row.frames is None else [row.command or "", *row.frames], row.samples)
+            for row in report.profile.stacks
+        ]
+    return [
+        ([function.name, OTHER] if row.frames is None else [*row.frames, f"{row.syscall}_[k]"], row.count)
+        for function in report.functions
+        for row in function.stacks or []
+    ]
+
+
+def render(report: Report) -> str:
+    if not report.profile and any(function.stacks is None for function in report.functions):
+        raise ReportError(
+            "cannot write folded stacks: the report has none; record it with --tree or --profile"
+        )
+    counts: Counter[str] = Counter()
+    for frames, count in stacks(report):
+        counts[";".join(printable(frame).replace(";", "\\x3b") or "?" for frame in frames)] += count
+    return "".join(f"{stack} {count}\n" for stack, count in sorted(counts.items()))

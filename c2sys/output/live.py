@@ -1,0 +1,60 @@
+"""Lines for calls, frames and syscalls as they happen."""
+
+import errno
+
+from c2sys.events import CallEnded, Event, Flow, SyscallEnded
+from c2sys.request import Request
+from c2sys.text import printable
+from c2sys.units import counted, format_duration
+
+_DEEPEST_INDENT = 100
+
+
+def render(events: list[Event], request: Request) -> str:
+    lines: list[str] = []
+    for event in events:
+        if isinstance(event, CallEnded):
+            if request.shows(event.syscall_count, event.latency):
+                lines += _call(event, request.verbose)
+        elif request.flow and isinstance(event, Flow | SyscallEnded):
+            lines.append(_flow(event))
+    return "".join(printable(line) + "\n" for line in lines)
+
+
+def result_text(result: int | None) -> str:
+    if result is None:
+        return "?"
+    if -4096 < result < 0:
+        return f"-1 {errno.errorcode.get(-result, f'errno {-result}')}"
+    return str(result) if abs(result) < 1 << 40 else f"{result % 2**64:#x}"
+
+
+def _call(call: CallEnded, verbose: bool) -> list[str]:
+    label = "" if call.label is None else f" [{call.label}]"
+    outcome = "" if call.outcome == "returned" else f" ({call.outcome})"
+    lines = [
+        f"{call.function}{label} induced {counted(call.syscall_count, 'syscall')} "
+        f"over {format_duration(call.latency)}{outcome}",
+        *(f"  {_syscall(each)}" for each in call.syscalls),
+    ]
+    if verbose and len(call.syscalls) < call.syscall_count:
+        lines.append(f"  ... and {call.syscall_count - len(call.syscalls)} more")
+    return lines
+
+
+def _syscall(syscall: SyscallEnded) -> str:
+    return f"{syscall.name}({syscall.arguments}) = {result_text(syscall.result)}  {format_duration(syscall.elapsed)}"
+
+
+def _flow(event: Flow | SyscallEnded) -> str:
+    """A goroutine moves between threads, so it goes by its own address."""
+    owner = f"g{event.goroutine & 0xFFFFFFF:07x}" if event.goroutine else event.tid
+    indent = "  " * min(event.depth, _DEEPEST_INDENT) + (
+        f"[{event.depth}] " if event.depth > _DEEPEST_INDENT else ""
+    )
+    if isinstance(event, SyscallEnded):
+        return f"{owner:>8}  {indent}{_syscall(event)}"
+    if event.outcome is None:
+        return f"{owner:>8}  {indent}-> {event.function}"
+    outcome = "" if event.outcome == "returned" else f" ({event.outcome})"
+    return f"{owner:>8}  {indent}<- {event.function}  {format_duration(event.latency)}{outcome}"

@@ -1,0 +1,86 @@
+"""Prometheus's text format, for node_exporter's textfile collector."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from c2sys.report.histogram import Histogram
+from c2sys.report.model import Function, Report
+from c2sys.text import printable
+from c2sys.units import SECOND
+
+# Every host must use the same bounds for their histograms to add up: these powers of two, less one.
+_SYSCALL_BITS = range(21)
+_LATENCY_BITS = range(10, 38)
+
+_FAMILIES = {
+    "calls_total": ("counter", "Finished calls."),
+    "syscalls_total": ("counter", "System calls made in finished calls."),
+    "syscall_errors_total": ("counter", "System calls that failed in finished calls."),
+    "syscall_duration_seconds_total": ("counter", "Wall time of the system calls in finished calls."),
+    "syscalls_per_call": ("histogram", "System calls in one call."),
+    "call_duration_seconds": ("histogram", "Wall time of one call, tracing included."),
+    "labelled_calls_total": ("counter", "Finished calls by their label."),
+    "labelled_syscalls_total": ("counter", "System calls by the label of their call."),
+    "unfinished_calls": ("gauge", "Calls that have begun and not ended."),
+    "warnings": ("gauge", "Warnings in the report."),
+    "check_passed": ("gauge", "1 if a budget or a growth limit was kept."),
+    "tracing_seconds_total": ("counter", "Time for which c2sys has been tracing."),
+}
+
+Sample = tuple[str, dict[str, str], float]
+
+
+def render(report: Report) -> str:
+    families: dict[str, dict[str, float]] = {name: defaultdict(int) for name in _FAMILIES}
+    for name, labels, value in _samples(report):
+        pairs = ",".join(f'{key}="{_escape(text)}"' for key, text in labels.items())
+        family = families[name if name in families else name.rpartition("_")[0]]
+        family[f"c2sys_{name}{{{pairs}}}" if pairs else f"c2sys_{name}"] += value
+    return "".join(
+        f"# HELP c2sys_{name} {_FAMILIES[name][1]}\n# TYPE c2sys_{name} {_FAMILIES[name][0]}\n"
+        + "".join(f"{series} {value}\n" for series, value in samples.items())
+        for name, samples in families.items()
+        if samples
+    )
+
+
+def _escape(text: str) -> str:
+    return "\\n".join(printable(line).replace("\\", "\\\\").replace('"', '\\"') for line in text.split("\n"))
+
+
+def _samples(report: Report) -> Iterator[Sample]:
+    for function in report.functions:
+        yield from (
+            (name, {"function": function.name, **labels}, value)
+            for name, labels, value in _function(function)
+        )
+    yield from (("warnings", {"code": caveat.code}, 1) for caveat in report.warnings)
+    passed = {(check.function, check.rule, f"{check.limit:g}"): check.passed for check in report.checks}
+    for (name, rule, limit), value in passed.items():
+        yield "check_passed", {"function": name, "rule": rule, "limit": limit}, int(value)
+    yield "tracing_seconds_total", {}, sum(run.duration_ns for run in report.runs) / SECOND
+
+
+def _function(function: Function) -> Iterator[Sample]:
+    yield from (("calls_total", {"outcome": outcome}, calls) for outcome, calls in function.outcomes.items())
+    for name, row in function.syscalls.items():
+        yield "syscalls_total", {"syscall": name}, row.count
+        yield "syscall_errors_total", {"syscall": name}, row.errors
+        yield "syscall_duration_seconds_total", {"syscall": name}, row.time_ns / SECOND
+    yield from _histogram("syscalls_per_call", function.syscalls_per_call, _SYSCALL_BITS, 1)
+    yield from _histogram("call_duration_seconds", function.latency_ns, _LATENCY_BITS, SECOND)
+    for labelled in function.labels or []:
+        label = {"label": "(other)" if labelled.label is None else labelled.label}
+        yield "labelled_calls_total", label, labelled.calls
+        yield "labelled_syscalls_total", label, labelled.syscall_count
+    yield "unfinished_calls", {}, len(function.unfinished)
+
+
+def _histogram(name: str, histogram: Histogram, widths: range, unit: int) -> Iterator[Sample]:
+    buckets = histogram.log2
+    for bound in ((1 << bits) - 1 for bits in widths):
+        count = sum(bucket.count for bucket in buckets if bucket.high <= bound)
+        yield f"{name}_bucket", {"le": str(bound if unit == 1 else bound / unit)}, count
+    yield f"{name}_bucket", {"le": "+Inf"}, histogram.count
+    yield f"{name}_sum", {}, histogram.sum if unit == 1 else histogram.sum / unit
+    yield f"{name}_count", {}, histogram.count

@@ -1,0 +1,245 @@
+"""The summary, for people."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from c2sys.output import call_tree
+from c2sys.output.tables import distribution, table
+from c2sys.report.compare import Change
+from c2sys.report.histogram import Histogram
+from c2sys.report.model import Check, Function, Profile, ProfileRow, Report
+from c2sys.report.tally import describe_syscalls
+from c2sys.text import printable
+from c2sys.units import counted, format_duration
+
+MOST_ROWS = 10
+MOST_LABELS = 20
+MOST_PROFILE_ROWS = 15
+Block = list[str]
+
+
+def render(report: Report, changes: Sequence[Change] = ()) -> str:
+    blocks = chain(
+        _overview(report.functions),
+        *map(_function, report.functions),
+        _profile(report.profile) if report.profile else (),
+        [
+            _comparison(changes),
+            [f"warning: {caveat.message}" for caveat in report.warnings],
+            _checks(report.checks),
+        ],
+    )
+    return "\n".join("".join(printable(line) + "\n" for line in block) for block in blocks if block)
+
+
+def headline(function: Function) -> str:
+    if not function.calls:
+        return f"{function.name}: no {'finished ' if function.unfinished else ''}calls"
+    abrupt = "".join(
+        f", {calls} {name}" for name, calls in function.outcomes.items() if calls and name != "returned"
+    )
+    return (
+        f"{function.name}: {counted(function.calls, 'call')}, {counted(function.syscall_count, 'syscall')} "
+        f"({function.syscall_count / function.calls:.2f} per call){abrupt}"
+    )
+
+
+def percentiles(histogram: Histogram) -> str:
+    return ", ".join(
+        f"{name} {format_duration(getattr(histogram, name) or 0)}" for name in ("p50", "p90", "p99", "max")
+    )
+
+
+def latency_notes(function: Function) -> list[str]:
+    lines = [percentiles(function.latency_ns)]
+    if function.tracing_ns is not None and function.latency_ns.sum:
+        share = f"tracing is about {function.tracing_ns / function.latency_ns.sum:.0%} of this"
+        if function.corrected_latency_ns is None:
+            lines.append(f"{share}, too much to tell the latency without it")
+        else:
+            lines += [f"{share}; without it, an estimated", percentiles(function.corrected_latency_ns)]
+    return lines
+
+
+def pattern_text(syscalls: dict[str, int] | None) -> str:
+    return "other patterns" if syscalls is None else describe_syscalls(syscalls) or "no syscalls"
+
+
+def _overview(functions: list[Function]) -> Iterator[Block]:
+    if len(functions) > 3:
+        yield table(
+            ("function", "calls", "syscalls", "per call", "p50"),
+            (
+                (
+                    each.name,
+                    each.calls,
+                    each.syscall_count,
+                    f"{each.syscall_count / (each.calls or 1):.2f}",
+                    format_duration(each.latency_ns.p50 or 0),
+                )
+                for each in sorted(functions, key=lambda each: -each.syscall_count)
+            ),
+        )
+
+
+def _function(function: Function) -> Iterator[Block]:
+    yield [headline(function)]
+    if function.syscall_count:
+        yield ["Total syscalls witnessed:"]
+        yield table(
+            ("syscall", "count", "per call", "errors", "time"),
+            (
+                (
+                    name,
+                    row.count,
+                    f"{row.count / function.calls:.2f}",
+                    row.errors,
+                    format_duration(row.time_ns),
+                )
+                for name, row in function.syscalls.items()
+            ),
+        )
+    if function.calls:
+        yield distribution("syscalls per invocation", function.syscalls_per_call)
+        yield distribution("latency", function.latency_ns, format_duration)
+        yield [f"  {line}" for line in latency_notes(function)]
+        yield from _breakdowns(function)
+    if function.unfinished:
+        yield [
+            "Unfinished calls, which are in no total:",
+            *_some(
+                [
+                    f"  thread {call.tid}, {format_duration(call.elapsed_ns)} so far: {pattern_text(call.syscalls)}"
+                    for call in function.unfinished
+                ],
+                MOST_ROWS,
+            ),
+        ]
+
+
+def _breakdowns(function: Function) -> Iterator[Block]:
+    if function.syscall_count:
+        yield [
+            "Patterns:",
+            *_some(
+                [
+                    f"  {counted(row.calls, 'call')}{'' if row.syscalls is None else f' x {sum(row.syscalls.values())}'}: "
+                    f"{pattern_text(row.syscalls)}"
+                    for row in function.patterns
+                ],
+                MOST_ROWS,
+            ),
+        ]
+    for title, rows, most in shares(function):
+        yield [
+            f"By {title}:",
+            *table((title, "calls", "syscalls", "per call"), rows[:most]),
+            *_more(len(rows) - most),
+        ]
+    if function.stacks:
+        yield ["Call tree:", *call_tree.render(function)]
+
+
+def shares(function: Function) -> Iterator[tuple[str, list[tuple[object, ...]], int]]:
+    """The tables by label, thread and command that say something, and how many rows of each to print."""
+    labels = [(row.label, row.calls, row.syscall_count) for row in function.labels or []]
+    threads = [
+        (None if row.other else f"{row.tid} {row.name}", row.calls, row.syscall_count)
+        for row in function.threads
+    ]
+    commands = [(row.name, row.calls, row.syscall_count) for row in function.commands]
+    for title, rows, fewest, most in (
+        ("label", labels, 1, MOST_LABELS),
+        ("thread", threads, 2, MOST_ROWS),
+        ("command", commands, 2, MOST_ROWS),
+    ):
+        if len(rows) >= fewest:
+            rows.sort(key=lambda row: (row[0] is None, -row[2], -row[1]))
+            yield (
+                title,
+                [
+                    ("(other)" if name is None else name or '""', calls, count, f"{count / (calls or 1):.2f}")
+                    for name, calls, count in rows
+                ],
+                most,
+            )
+
+
+def _some(lines: list[str], most: int) -> Block:
+    return lines[:most] + _more(len(lines) - most)
+
+
+def _more(count: int) -> Block:
+    return [f"  ... and {count} more, which --json has"] if count > 0 else []
+
+
+def profile_headline(profile: Profile) -> str:
+    return f"Profile: {counted(profile.samples, 'sample')} at {profile.hz} Hz, {profile.lost} lost"
+
+
+def _profile(profile: Profile) -> Iterator[Block]:
+    yield [profile_headline(profile)]
+    for title, rows in (("user", profile.user), ("kernel", profile.kernel)):
+        if rows:
+            yield [
+                f"Top {title} functions ({sum(row.samples for row in rows) / (profile.samples or 1):.1%} of samples):",
+                *table(
+                    ("share", "samples", "command", "module", "function"),
+                    (profile_cells(row, profile) for row in rows[:MOST_PROFILE_ROWS]),
+                    left=(2, 3, 4),
+                ),
+            ]
+
+
+def profile_cells(row: ProfileRow, profile: Profile) -> tuple[object, ...]:
+    return (
+        f"{row.samples / (profile.samples or 1):.1%}",
+        row.samples,
+        row.command or "",
+        row.module or "",
+        "(other)" if row.other else row.function or "(no symbol)",
+    )
+
+
+def _comparison(changes: Sequence[Change]) -> Block:
+    rows = [
+        _change_cells(each, indent)
+        for change in changes
+        for each, indent in (
+            (change, ""),
+            *((row, "  ") for row in change.syscalls if row.before != row.after),
+        )
+    ]
+    return (
+        ["Syscalls per call, against the baseline:", *table(("function", "before", "now", "change"), rows)]
+        if rows
+        else []
+    )
+
+
+def _change_cells(change: Change, indent: str) -> tuple[str, ...]:
+    before, after = ("-" if mean is None else f"{float(mean):.2f}" for mean in (change.before, change.after))
+    if change.before == change.after:
+        verdict = "same"
+    elif change.growth is None:
+        verdict = "vanished" if change.after is None else "new"
+    else:
+        verdict = f"{float(change.growth):+.1f}%"
+    return indent + change.name, before, after, verdict
+
+
+def _checks(checks: list[Check]) -> Block:
+    return [
+        f"ok: {check_text(check)}" if check.passed else f"FAILED: {check_text(check)}" for check in checks
+    ]
+
+
+def check_text(check: Check) -> str:
+    if check.message:
+        return check.message
+    if check.rule == "growth":
+        return f"{check.function} changed by {check.observed or 0:+.1f}%, against a limit of {check.limit:g}%"
+    subject = "" if check.rule == "total" else f"{check.rule} "
+    return (
+        f"{check.function} made at most {check.observed} {subject}per call, against a budget of {check.limit}"
+    )

@@ -1,0 +1,1 @@
+"""Tallies, histograms, merging, budgets and comparison. Nothing here traces."""

@@ -1,0 +1,122 @@
+"""Limits on the syscalls of each call. A budget never passes by accident."""
+
+import re
+from dataclasses import dataclass
+
+from c2sys.errors import UsageError
+from c2sys.report.merge import counted_syscalls
+from c2sys.report.model import Check, Function, Report
+from c2sys.report.tally import describe_syscalls
+from c2sys.selection import Selection, parse_selection
+from c2sys.text import printable
+from c2sys.units import counted
+
+TOTAL = "total"
+# Warnings that mean that some calls, or some of their syscalls, went uncounted.
+INEXACT = frozenset({"sampled", "lost", "unprobed", "released", "stack-switch", "unknown-return"})
+
+
+@dataclass(frozen=True)
+class Budget:
+    rule: str
+    limit: int
+
+    @property
+    def selection(self) -> Selection:
+        return parse_selection(None if self.rule == TOTAL else self.rule)
+
+    def __str__(self) -> str:
+        return f"--max {self.limit}" if self.rule == TOTAL else f"--max {self.rule}={self.limit}"
+
+    def spent(self, syscalls: dict[str, int]) -> int:
+        return sum(count for name, count in syscalls.items() if name in self.selection)
+
+    def require_counted(self, selection: Selection) -> None:
+        """A total is a total of what -e selects; a budget that names syscalls needs them all."""
+        if self.rule != TOTAL and not selection.covers(self.selection):
+            raise UsageError(f"cannot decide {self}: -e leaves out syscalls that it limits; widen or drop -e")
+
+
+def parse_budget(text: str | int) -> Budget:
+    match = re.fullmatch(r"(?:(.+)=)?\s*([0-9]{1,18})", str(text).strip())
+    if not match:
+        raise UsageError(f"{text!r} is not a budget; try 7, fsync=0 or %net=2")
+    budget = Budget((match[1] or TOTAL).strip(), int(match[2]))
+    if not budget.selection.negated and not budget.selection.names:
+        raise UsageError(f"{budget} limits no syscall, so it could not fail; try fsync=0 or %net=2")
+    return budget
+
+
+def require_exact(report: Report, what: object) -> None:
+    if any(run.options.overhead is not None for run in report.runs):
+        raise UsageError(f"cannot decide {what}: the calls are a sample; trace without --overhead")
+    for caveat in report.warnings:
+        if caveat.code in INEXACT:
+            raise UsageError(f"cannot decide {what}: {caveat.message}")
+
+
+def check_budgets(report: Report, budgets: list[Budget]) -> list[Check]:
+    checks = []
+    for budget in budgets:
+        budget.require_counted(counted_syscalls(report.runs))
+        require_exact(report, budget)
+        checks += [_check(function, budget) for function in report.functions]
+        checks += [_never_ran(name, budget) for name in absent_functions(report)]
+    return checks
+
+
+def absent_functions(report: Report) -> list[str]:
+    """Globs that no call matched. A report with no functions at all has nothing that could pass."""
+    names = set(report)
+    absent = [
+        caveat.function
+        for caveat in report.warnings
+        if caveat.code == "no-calls" and caveat.function and caveat.function not in names
+    ]
+    return absent or ([] if names else ["(no function)"])
+
+
+def _never_ran(name: str, budget: Budget) -> Check:
+    return Check(
+        name, budget.rule, budget.limit, None, False, printable(f"{name} broke {budget}: it never ran")
+    )
+
+
+def _check(function: Function, budget: Budget) -> Check:
+    seen = [
+        (pattern.syscalls, pattern.calls) for pattern in function.patterns if pattern.syscalls is not None
+    ]
+    seen += [(call.syscalls, 1) for call in function.unfinished]
+    calls = function.calls + len(function.unfinished)
+    if not calls:
+        return _never_ran(function.name, budget)
+    worst = max(
+        (syscalls for syscalls, _ in seen),
+        key=lambda syscalls: (budget.spent(syscalls), sum(syscalls.values())),
+        default={},
+    )
+    capped = any(pattern.syscalls is None for pattern in function.patterns)
+    observed = max(budget.spent(worst), _worst_beyond_patterns(function, budget) if capped else 0)
+    if observed <= budget.limit:
+        return Check(function.name, budget.rule, budget.limit, observed, True)
+    broken = sum(times for syscalls, times in seen if budget.spent(syscalls) > budget.limit)
+    message = (
+        f"{function.name} broke {budget} in {f'at least {max(broken, 1)}' if capped else broken} of "
+        f"{counted(calls, 'call')}; the worst made {observed}"
+    )
+    if observed == budget.spent(worst):
+        message += f": {describe_syscalls(worst)}"
+    return Check(function.name, budget.rule, budget.limit, observed, False, printable(message))
+
+
+def _worst_beyond_patterns(function: Function, budget: Budget) -> int:
+    """The patterns are capped, but the maximum of the total and of each syscall is still exact."""
+    maxima = [row.max_per_call for name, row in function.syscalls.items() if name in budget.selection]
+    if len(maxima) == len(function.syscalls):
+        return function.syscalls_per_call.max or 0
+    if max(maxima, default=0) <= budget.limit < sum(maxima):
+        raise UsageError(
+            f"cannot decide {budget}: {function.name} has too many patterns to tell which "
+            "syscalls came together; limit each syscall by itself, or select them with -e"
+        )
+    return max(maxima, default=0)

@@ -1,0 +1,74 @@
+"""What changed since a baseline, in mean syscalls per call."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from c2sys.report.budget import absent_functions, require_exact
+from c2sys.report.merge import require_same_syscalls
+from c2sys.report.model import Check, Function, Report
+from c2sys.text import printable
+
+GROWTH_RULE = "growth"
+
+
+@dataclass(frozen=True)
+class Change:
+    """`before` or `after` is None where there were no calls, or none of this syscall."""
+
+    name: str
+    before: Fraction | None
+    after: Fraction | None
+    syscalls: tuple["Change", ...] = ()
+
+    @property
+    def growth(self) -> Fraction | None:
+        """In percent; None where that has no meaning."""
+        if self.before is None or self.after is None or (self.after and not self.before):
+            return None
+        return 100 * (self.after - self.before) / self.before if self.before else Fraction(0)
+
+
+def compare(baseline: Report, report: Report, source: str) -> list[Change]:
+    require_same_syscalls(report.runs, baseline.runs, f"compare with {source}")
+    old, new = ({function.name: function for function in each.functions} for each in (baseline, report))
+    return [_change(name, old.get(name), new.get(name)) for name in new | old]
+
+
+def _change(name: str, old: Function | None, new: Function | None) -> Change:
+    before, after = _means(old), _means(new)
+    syscalls = (Change(each, before.get(each), after.get(each)) for each in after | before if each)
+    return Change(name, before.get(""), after.get(""), tuple(syscalls))
+
+
+def _means(function: Function | None) -> dict[str, Fraction]:
+    """By syscall, with the total under the empty name."""
+    if function is None or not function.calls:
+        return {}
+    counts = {"": function.syscall_count} | {name: row.count for name, row in function.syscalls.items()}
+    return {name: Fraction(count, function.calls) for name, count in counts.items()}
+
+
+def check_growth(baseline: Report, report: Report, changes: list[Change], limit: float) -> list[Check]:
+    for each in (baseline, report):
+        require_exact(each, f"--max-growth {limit:g}")
+    traced = set(report)
+    absent = [Change(name, None, None) for name in absent_functions(report)]
+    return [
+        _check(change, limit) for change in [change for change in changes if change.name in traced] + absent
+    ]
+
+
+def _check(change: Change, limit: float) -> Check:
+    growth = change.growth
+    observed = None if growth is None else round(float(growth), 6)
+    if growth is not None and growth <= Fraction(str(limit)):
+        return Check(change.name, GROWTH_RULE, limit, observed, True)
+    if change.after is None:
+        reason = "it never ran"
+    elif change.before is None:
+        reason = "the baseline has no call of it; record a new baseline"
+    else:
+        reason = f"syscalls per call grew from {float(change.before):.2f} to {float(change.after):.2f}"
+        reason += "" if growth is None else f" ({float(growth):+.1f}%)"
+    message = printable(f"{change.name} broke --max-growth {limit:g}: {reason}")
+    return Check(change.name, GROWTH_RULE, limit, observed, False, message)

@@ -1,0 +1,80 @@
+"""The sums that hold in every true report."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from c2sys.report.codec import Malformed
+from c2sys.report.model import Function, Report
+
+
+def verify(report: Report) -> None:
+    if not report.runs:
+        raise Malformed("is empty", "runs")
+    if len(set(report)) != len(report.functions):
+        raise Malformed("contradicts itself: a name stands twice", "functions")
+    for index, function in enumerate(report.functions):
+        for what in _contradictions(function, len(report.runs)):
+            raise Malformed(f"contradicts itself: {what}", f"functions[{index}]")
+    if report.profile and report.profile.samples != sum(row.samples for row in report.profile.stacks):
+        raise Malformed("contradicts itself: its stacks do not add up to its samples", "profile")
+
+
+def _contradictions(function: Function, runs: int) -> Iterator[str]:
+    calls, syscall_counts = _sums(function)
+    for total, expected, sums in (
+        ("calls", function.calls, calls),
+        ("syscall_count", function.syscall_count, syscall_counts),
+    ):
+        yield from (
+            f"{total} is {expected}, but {part} gives {found}"
+            for part, found in sums.items()
+            if found != expected
+        )
+    for name, row in function.syscalls.items():
+        if not (
+            row.errors <= row.count and row.max_per_call <= row.count <= row.max_per_call * function.calls
+        ):
+            yield f"the count, errors and max_per_call of {name} cannot all be true"
+    if not _patterns_agree(function):
+        yield "patterns and syscalls disagree"
+    if any((row.run or 0) >= runs for row in function.threads) or any(
+        c.run >= runs for c in function.unfinished
+    ):
+        yield "a row names a run that is not in runs"
+
+
+def _sums(function: Function) -> tuple[dict[str, int], dict[str, int]]:
+    calls = {
+        "outcomes": sum(function.outcomes.values()),
+        "syscalls_per_call": function.syscalls_per_call.count,
+        "latency_ns": function.latency_ns.count,
+        "patterns": sum(row.calls for row in function.patterns),
+    }
+    syscall_counts = {
+        "syscalls": sum(row.count for row in function.syscalls.values()),
+        "syscalls_per_call": function.syscalls_per_call.sum,
+    }
+    for name, rows in (
+        ("threads", function.threads),
+        ("commands", function.commands),
+        ("labels", function.labels),
+    ):
+        if rows is not None:
+            calls[name] = sum(row.calls for row in rows)
+            syscall_counts[name] = sum(row.syscall_count for row in rows)
+    if function.corrected_latency_ns is not None:
+        calls["corrected_latency_ns"] = function.corrected_latency_ns.count
+    if function.stacks is not None:
+        syscall_counts["stacks"] = sum(row.count for row in function.stacks)
+    return calls, syscall_counts
+
+
+def _patterns_agree(function: Function) -> bool:
+    totals: Counter[str] = Counter()
+    for pattern in function.patterns:
+        for name, count in (pattern.syscalls or {}).items():
+            if name not in function.syscalls or count > function.syscalls[name].max_per_call:
+                return False
+            totals[name] += count * pattern.calls
+    stated = Counter({name: row.count for name, row in function.syscalls.items()})
+    return totals <= stated if any(row.syscalls is None for row in function.patterns) else totals == stated

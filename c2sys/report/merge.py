@@ -1,0 +1,69 @@
+"""Adding reports up, one at a time."""
+
+from c2sys.errors import ReportError
+from c2sys.report.model import Caveat, Report, Run
+from c2sys.report.profile import ProfileTally
+from c2sys.report.tally import FunctionTally
+from c2sys.selection import Selection, parse_selection
+
+
+def counted_syscalls(runs: list[Run]) -> Selection:
+    return parse_selection(runs[0].options.syscalls)
+
+
+def require_same_syscalls(first: list[Run], second: list[Run], action: str) -> None:
+    for run in second:
+        if counted_syscalls([run]) != counted_syscalls(first):
+            mine, theirs = (each.options.syscalls or "all" for each in (first[0], run))
+            raise ReportError(
+                f"cannot {action}: it counted the syscalls {theirs}, not {mine}; record both with the same -e"
+            )
+
+
+class Merger:
+    def __init__(self) -> None:
+        self._runs: list[Run] = []
+        self._warnings: dict[Caveat, None] = {}
+        self._functions: dict[str, FunctionTally] = {}
+        self._profile: ProfileTally | None = None
+
+    def add(self, report: Report, source: str = "a report") -> None:
+        self.require_compatible(report, source)
+        for function in report.functions:
+            if function.name not in self._functions:
+                self._functions[function.name] = FunctionTally(function.name, corrected=True)
+            self._functions[function.name].absorb(function, len(self._runs))
+        if report.profile:
+            self._profile = self._profile or ProfileTally(report.profile.hz)
+            if self._profile.hz != report.profile.hz:
+                raise ReportError(
+                    f"cannot merge {source}: it was sampled at {report.profile.hz} Hz, "
+                    f"not {self._profile.hz}; record both with the same --hz"
+                )
+            self._profile.absorb(report.profile)
+        self._runs += report.runs
+        self._warnings.update(dict.fromkeys(report.warnings))
+
+    def require_compatible(self, report: Report, source: str) -> None:
+        require_same_syscalls(self._runs or report.runs, report.runs, f"merge {source}")
+        labels = sorted({run.options.label or "" for run in self._runs + report.runs} - {""})
+        if len(labels) > 1:
+            raise ReportError(
+                f"cannot merge {source}: the labels {labels[0]} and {labels[1]} name different "
+                "things; record both with the same --label"
+            )
+
+    def finish(self) -> Report:
+        tallies = self._functions.values()
+        called = {tally.name for tally in tallies if tally.latency.count}
+        warnings = [
+            caveat for caveat in self._warnings if caveat.code != "no-calls" or caveat.function not in called
+        ]
+        warnings += [caveat for tally in tallies for caveat in tally.caveats()]
+        warnings += self._profile.caveats() if self._profile else []
+        return Report(
+            self._runs,
+            list(dict.fromkeys(warnings)),
+            [tally.finish() for tally in tallies],
+            profile=self._profile.finish() if self._profile else None,
+        )

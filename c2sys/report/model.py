@@ -1,0 +1,233 @@
+"""A report, field for field as in its JSON form."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from c2sys.errors import BudgetError
+from c2sys.report.histogram import Histogram
+
+SCHEMA = "c2sys/1"
+OUTCOMES = ("returned", "unwound", "exited")
+INCOMPLETE_STACK = "[incomplete stack]"
+
+
+def _omitted(default: Any) -> Any:
+    """A field that JSON leaves out while it has its default."""
+    return field(default=default, metadata={"omitted": True})
+
+
+@dataclass
+class RunOptions:
+    functions: list[str]
+    syscalls: str | None = None
+    label: str | None = None
+    follow: bool = True
+    overhead: float | None = None
+
+
+@dataclass
+class Run:
+    version: str
+    engine: str
+    arch: str
+    kernel: str
+    host: str
+    command: list[str] | None
+    pids: list[int]
+    started: str
+    duration_ns: int
+    exit_status: int | None
+    options: RunOptions
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """An entry of `warnings`."""
+
+    code: str
+    message: str
+    function: str | None = None
+
+
+@dataclass(frozen=True)
+class Location:
+    module: str
+    symbol: str | None
+    address: str
+
+
+@dataclass
+class SyscallTotal:
+    count: int = 0
+    errors: int = 0
+    time_ns: int = 0
+    max_per_call: int = 0
+
+
+@dataclass
+class Pattern:
+    calls: int
+    syscalls: dict[str, int] | None
+    other: bool = _omitted(False)
+
+
+@dataclass
+class ThreadRow:
+    run: int | None
+    pid: int | None
+    tid: int | None
+    name: str | None
+    calls: int
+    syscall_count: int
+    other: bool = _omitted(False)
+
+
+@dataclass
+class CommandRow:
+    name: str | None
+    calls: int
+    syscall_count: int
+    other: bool = _omitted(False)
+
+
+@dataclass
+class LabelRow:
+    label: str | None
+    calls: int
+    syscall_count: int
+    other: bool = _omitted(False)
+
+
+@dataclass
+class UnfinishedCall:
+    run: int
+    pid: int
+    tid: int
+    elapsed_ns: int
+    syscalls: dict[str, int]
+
+
+@dataclass
+class StackRow:
+    frames: list[str] | None
+    syscall: str | None
+    count: int
+    time_ns: int
+    # For each frame, the lines (FILE:LINE) from which it made the next call.
+    sources: list[list[str]] | None = _omitted(None)
+    other: bool = _omitted(False)
+
+
+@dataclass
+class Function:
+    name: str
+    locations: list[Location]
+    calls: int
+    outcomes: dict[str, int]
+    syscall_count: int
+    syscalls: dict[str, SyscallTotal]
+    syscalls_per_call: Histogram
+    latency_ns: Histogram
+    corrected_latency_ns: Histogram | None
+    patterns: list[Pattern]
+    threads: list[ThreadRow]
+    commands: list[CommandRow]
+    unfinished: list[UnfinishedCall]
+    # The estimated part of latency_ns.sum that tracing added.
+    tracing_ns: int | None = None
+    labels: list[LabelRow] | None = _omitted(None)
+    stacks: list[StackRow] | None = _omitted(None)
+
+
+@dataclass
+class Check:
+    function: str
+    rule: str
+    limit: float
+    observed: float | None
+    passed: bool
+    message: str | None = _omitted(None)
+
+
+@dataclass
+class ProfileRow:
+    command: str | None
+    module: str | None
+    function: str | None
+    samples: int
+    other: bool = _omitted(False)
+
+
+@dataclass
+class ProfileStack:
+    command: str | None
+    frames: list[str] | None
+    samples: int
+    other: bool = _omitted(False)
+
+
+@dataclass
+class Profile:
+    hz: int
+    samples: int
+    lost: int
+    user: list[ProfileRow]
+    kernel: list[ProfileRow]
+    stacks: list[ProfileStack]
+
+
+@dataclass
+class Report:
+    """What one or more runs found. `report["name"]` is the entry of one function."""
+
+    runs: list[Run]
+    warnings: list[Caveat]
+    functions: list[Function]
+    checks: list[Check] = field(default_factory=list)
+    profile: Profile | None = _omitted(None)
+
+    def __getitem__(self, name: str) -> Function:
+        for function in self.functions:
+            if function.name == name:
+                return function
+        raise KeyError(f"the report has no function {name!r}; it has {', '.join(self) or 'none'}")
+
+    def __iter__(self) -> Iterator[str]:
+        return (function.name for function in self.functions)
+
+    def __str__(self) -> str:
+        from c2sys.output.summary import render
+
+        return render(self)
+
+    @property
+    def passed(self) -> bool:
+        """Whether every entry of `checks` passed."""
+        return all(check.passed for check in self.checks)
+
+    def check(self, *budgets: str | int) -> None:
+        """Hold the report to budgets as `--max` does; raise BudgetError if these or earlier checks fail."""
+        __tracebackhide__ = True
+        from c2sys.report.budget import check_budgets, parse_budget
+
+        self.checks += check_budgets(self, [parse_budget(budget) for budget in budgets])
+        if not self.passed:
+            error = BudgetError(
+                "\n".join(check.message or check.rule for check in self.checks if not check.passed)
+            )
+            error.report = self
+            raise error
+
+    def to_json(self) -> dict[str, Any]:
+        from c2sys.report.codec import encode
+
+        return {"schema": SCHEMA, **encode(self)}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the JSON form, atomically."""
+        from c2sys.output.files import Destination
+        from c2sys.output.json_file import render
+
+        Destination(path).replace(render(self))

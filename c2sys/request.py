@@ -1,0 +1,33 @@
+"""What the front process asks of the tracer."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Request:
+    functions: tuple[str, ...]
+    pids: tuple[int, ...] = ()
+    # The one pid is a launcher that is about to become the command.
+    is_command: bool = False
+    children: bool = False
+    follow: bool = True
+    duration_ns: int | None = None
+    count: int | None = None
+    syscalls: str | None = None
+    label: str | None = None
+    tree: bool = False
+    engine: str = "ptrace"
+    overhead: float | None = None
+    interval_ns: int | None = None
+
+    # Which events the front process wants as they happen.
+    lines: bool = False
+    min_syscalls: int = 1
+    min_latency_ns: int = 0
+    verbose: bool = False
+    flow: bool = False
+    timeline: bool = False
+    windows: bool = False
+
+    def shows(self, syscall_count: int, latency_ns: int) -> bool:
+        return self.lines and syscall_count >= self.min_syscalls and latency_ns >= self.min_latency_ns

@@ -1,0 +1,1 @@
+"""ELF files, debug files, process maps, names, DWARF and unwinding."""

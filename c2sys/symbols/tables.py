@@ -1,0 +1,125 @@
+"""Symbol tables, searched as bytes: a name is found in 200,000 without unpacking them."""
+
+import enum
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+from typing import NamedTuple
+
+from c2sys.symbols.elf import PT_DYNAMIC, SHT_DYNSYM, SHT_SYMTAB, ElfFile
+from c2sys.text import decode
+
+_SYMBOL = struct.Struct("<IBxHQQ")
+_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 5, 6, 10
+
+
+class Kind(enum.Enum):
+    FUNCTION = enum.auto()
+    GO_FUNCTION = enum.auto()
+    IFUNC = enum.auto()
+    LABEL = enum.auto()  # Assembly that never said what it is.
+    DATA = enum.auto()
+    IMPORT = enum.auto()
+
+
+_KINDS = {0: Kind.LABEL, 2: Kind.FUNCTION, 10: Kind.IFUNC}
+CODE = (Kind.FUNCTION, Kind.GO_FUNCTION, Kind.IFUNC)
+
+
+class Symbol(NamedTuple):
+    name: str
+    address: int
+    size: int
+    kind: Kind
+    is_global: bool = True
+
+
+class Table(ABC):
+    strings: bytes
+    name_offsets: Sequence[int]
+
+    @abstractmethod
+    def symbol(self, index: int) -> Symbol: ...
+
+    @abstractmethod
+    def extents(self) -> Iterator[tuple[int, int, int]]:
+        """The address, size and index of each function."""
+
+    def string(self, offset: int) -> str:
+        return decode(self.strings[offset : self.strings.find(b"\0", offset)])
+
+    def containing(self, fragment: bytes) -> Iterator[Symbol]:
+        if not fragment:
+            return map(self.symbol, range(len(self.name_offsets)))
+        # Linkers share the tails of names, so a name can start anywhere before the fragment.
+        offsets: set[int] = set()
+        for found in self._occurrences(fragment):
+            offsets.update(range(self.strings.rfind(b"\0", 0, found) + 1, found + 1))
+        return map(self.symbol, self._indexes(offsets))
+
+    def indexes_named(self, names: Iterable[str]) -> list[int]:
+        return self._indexes(
+            {
+                found
+                for name in names
+                for end in (b"\0", b"@")
+                for found in self._occurrences(name.encode() + end)
+            }
+        )
+
+    def _occurrences(self, fragment: bytes) -> Iterator[int]:
+        found = self.strings.find(fragment)
+        while found >= 0:
+            yield found
+            found = self.strings.find(fragment, found + 1)
+
+    def _indexes(self, offsets: set[int]) -> list[int]:
+        if not offsets:
+            return []
+        return list(compress(range(len(self.name_offsets)), map(offsets.__contains__, self.name_offsets)))
+
+
+class ElfTable(Table):
+    def __init__(self, rows: bytes, strings: bytes, is_dynamic: bool) -> None:
+        self._rows = rows[: len(rows) // _SYMBOL.size * _SYMBOL.size]
+        self.strings = strings
+        self.name_offsets = memoryview(self._rows).cast("I")[:: _SYMBOL.size // 4]
+        self.is_dynamic = is_dynamic
+
+    def symbol(self, index: int) -> Symbol:
+        name, info, section, address, size = _SYMBOL.unpack_from(self._rows, index * _SYMBOL.size)
+        kind = _KINDS.get(info & 15, Kind.DATA) if section else Kind.IMPORT
+        return Symbol(self.string(name).partition("@")[0], address, size, kind, info >> 4 != 0)
+
+    def extents(self) -> Iterator[tuple[int, int, int]]:
+        return (
+            (address, size, index)
+            for index, (_, info, section, address, size) in enumerate(_SYMBOL.iter_unpack(self._rows))
+            if section and info & 15 in (2, 10)
+        )
+
+
+def elf_tables(elf: ElfFile) -> list[ElfTable]:
+    return [
+        ElfTable(elf.contents(section), elf.contents(elf.sections[section.link]), section.kind == SHT_DYNSYM)
+        for section in elf.sections
+        if section.kind in (SHT_SYMTAB, SHT_DYNSYM) and section.link < len(elf.sections)
+    ]
+
+
+def loader_table(elf: ElfFile, bias: int) -> list[ElfTable]:
+    """.dynsym without section headers. In a copy of memory, glibc has added `bias` to its addresses."""
+    segment = elf.segment(PT_DYNAMIC)
+    raw = elf.read_file(segment.offset, segment.file_size) if segment else b""
+    tags = {
+        tag: value - bias if value >= bias else value
+        for tag, value in struct.iter_unpack("<QQ", raw[: len(raw) // 16 * 16])
+    }
+    if not {_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ} <= tags.keys():
+        return []
+    start = tags[_DT_SYMTAB]
+    # The table states no length; it ends where the next thing that the loader knows begins.
+    neighbours = (4, _DT_STRTAB, 7, 23, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE)
+    end = min((tags[tag] for tag in neighbours if tags.get(tag, 0) > start), default=start)
+    return [ElfTable(elf.read(start, end - start), elf.read(tags[_DT_STRTAB], tags[_DT_STRSZ]), True)]

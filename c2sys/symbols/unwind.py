@@ -1,0 +1,131 @@
+"""Walking a stack by call frame information, so that frame pointers are not needed."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from c2sys.arch import cpu
+from c2sys.memory import WORD_MASK
+from c2sys.symbols.cfi import Expression, Rule
+from c2sys.symbols.modules import ModuleMap
+
+DEPTH_LIMIT = 4096
+
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "DW_OP_plus": operator.add,
+    "DW_OP_minus": operator.sub,
+    "DW_OP_and": operator.and_,
+    "DW_OP_or": operator.or_,
+    "DW_OP_mul": operator.mul,
+    "DW_OP_ge": operator.ge,
+    "DW_OP_shl": lambda value, bits: value << (bits & 63),
+}
+
+
+class Lost(Exception):
+    """The stack cannot be followed from here."""
+
+
+class StackFrame(NamedTuple):
+    address: int  # Inside the instruction that the frame is at.
+    top: int  # sp once it has returned.
+    return_address: int
+    is_trampoline: bool = False
+
+
+class Walk:
+    """One stack, from the inside out. Registers are recovered only when a rule asks for them."""
+
+    def __init__(self, pc: int, registers: Sequence[int], read_word: Callable[[int], int | None]) -> None:
+        self._pc, self._registers, self._read_word = pc, registers, read_word
+        self._passed: list[tuple[Rule, int]] = []
+
+    def frames(self, modules: ModuleMap) -> Iterator[StackFrame]:
+        """The last frame of a stack that cannot be followed has no top and no return address."""
+        is_return = False
+        for _ in range(DEPTH_LIMIT):
+            pc, module = self._pc, modules.at(self._pc - is_return)
+            rule = module.binary.frame_rules.rule(pc - module.bias, is_return) if module else None
+            try:
+                top = self._step(rule)
+            except Lost:
+                yield StackFrame(pc - is_return, 0, 0)
+                return
+            assert rule is not None
+            yield StackFrame(pc - is_return, top, self._pc, rule.is_signal_frame)
+            is_return = not rule.is_signal_frame
+
+    def _step(self, rule: Rule | None) -> int:
+        if rule is None:
+            raise Lost
+        depth = len(self._passed)
+        sp = self._value(cpu.dwarf_sp, depth)
+        if rule.is_signal_frame:
+            self._pc = self._load(sp + cpu.signal_frame_pc)
+            self._registers = [self._load(sp + offset) for offset in cpu.signal_frame_registers]
+            self._passed = []
+            return 0
+        if rule.expression:
+            top = self._evaluate(rule.expression, depth, [])
+        else:
+            top = self._value(rule.register, depth) + rule.offset
+        self._passed.append((rule, top))
+        pc = (
+            self._value(cpu.dwarf_return, depth + 1)
+            if rule.return_offset is None
+            else self._load(top + rule.return_offset)
+        )
+        if not pc or (top == sp and pc == self._pc):
+            raise Lost
+        self._pc = pc & cpu.code_address_mask
+        return top
+
+    def _load(self, address: int) -> int:
+        value = self._read_word(address)
+        if value is None:
+            raise Lost
+        return value
+
+    def _value(self, register: int, depth: int) -> int:
+        """The register as it is in the frame at this depth."""
+        if register == cpu.dwarf_sp and depth:
+            return self._passed[depth - 1][1]
+        for inner in reversed(range(depth)):
+            rule, top = self._passed[inner]
+            if register in rule.saved:
+                return self._recover(*rule.saved[register], top, inner)
+        if register < len(self._registers):
+            return self._registers[register]
+        if register == cpu.dwarf_return and not depth:
+            return self._pc
+        raise Lost
+
+    def _recover(self, kind: str, argument: int | Expression, top: int, depth: int) -> int:
+        if isinstance(argument, list):
+            value = self._evaluate(argument, depth, [top])
+        elif kind == "REGISTER":
+            return self._value(argument, depth)
+        elif kind in ("OFFSET", "VAL_OFFSET"):
+            value = top + argument
+        else:
+            raise Lost
+        return value if kind.startswith("VAL_") else self._load(value)
+
+    def _evaluate(self, expression: Expression, depth: int, stack: list[int]) -> int:
+        """The few operations that PLT stubs and realigned stacks use."""
+        try:
+            for step in expression:
+                name = step.op_name
+                if name.startswith("DW_OP_breg") and name[10:].isdigit():
+                    stack.append(self._value(int(name[10:]), depth) + step.args[0])
+                elif name.startswith(("DW_OP_lit", "DW_OP_const")):
+                    stack.append(step.args[0] if step.args else int(name[9:]))
+                elif name == "DW_OP_deref":
+                    stack.append(self._load(stack.pop()))
+                elif name == "DW_OP_plus_uconst":
+                    stack[-1] += step.args[0]
+                else:
+                    stack[-2:] = [_OPERATORS[name](stack[-2], stack[-1])]
+            return stack[-1] & WORD_MASK
+        except LookupError:
+            raise Lost from None

@@ -1,0 +1,25 @@
+"""Bytes from the target, turned into text that is safe to show."""
+
+import os
+
+
+def decode(raw: bytes) -> str:
+    return raw.decode("utf-8", "backslashreplace")
+
+
+def from_system(name: str) -> str:
+    """A path or an argument without the lone surrogates that Python gives to invalid UTF-8."""
+    return decode(os.fsencode(name))
+
+
+def printable(text: str) -> str:
+    """Escape whatever could move the cursor, end the line or reorder it."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else _escape(ord(letter)) for letter in text)
+
+
+def _escape(code: int) -> str:
+    if code < 0x100:
+        return f"\\x{code:02x}"
+    return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
