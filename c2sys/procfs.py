@@ -101,6 +101,10 @@ def mappings(tid: int) -> list[Mapping]:
     return found
 
 
+def is_code(tid: int, address: int) -> bool:
+    return any(part.executable and part.start <= address < part.end for part in mappings(tid))
+
+
 def auxiliary_vector(tid: int) -> dict[int, int]:
     raw = read(f"/proc/{tid}/auxv")
     return dict(struct.iter_unpack("QQ", raw[: len(raw) // 16 * 16]))

@@ -90,6 +90,23 @@ class Recorder:
             corrected=self.request.engine == "ptrace",
         )
 
+    def add_alike(self, call: Call, caller: Caller, outcome: str, calls: int) -> int:
+        """All but the latency of calls that are like this one. Returns the number of syscalls in each."""
+        if self.calls_left is not None:
+            self.calls_left = max(self.calls_left - calls, 0)
+        tally = self.tally(call.function)
+        count = tally.add_calls(call.syscalls, outcome, calls)
+        tally.add_thread((0, caller.pid, caller.tid), caller.thread_name, calls, count * calls)
+        tally.commands.add(caller.command, calls, count * calls)
+        if tally.labels is not None:
+            tally.labels.add(call.label, calls, count * calls)
+        if tally.stacks is not None:
+            for (path, name), (times, _, elapsed) in call.paths.items():
+                tally.stacks.add((path.names, name) if path else None, times, elapsed)
+                if path and len(self._paths) < _MOST_PATHS:
+                    self._paths.add((call.function, path, name))
+        return count
+
     def finish(
         self,
         call: Call,
@@ -100,37 +117,13 @@ class Recorder:
         delay: int = 0,
         goroutine: int = 0,
     ) -> None:
-        if self.calls_left is not None:
-            if self.calls_left <= 0:
-                return
-            self.calls_left -= 1
-        tally, latency = self.tally(call.function), max(end - start, 0)
-        count = tally.add_call(call.syscalls, outcome, latency, delay)
-        tally.add_thread((0, caller.pid, caller.tid), caller.thread_name, 1, count)
-        tally.commands.add(caller.command, 1, count)
-        if tally.labels is not None:
-            tally.labels.add(call.label, 1, count)
-        if tally.stacks is not None:
-            for (path, name), (times, _, elapsed) in call.paths.items():
-                tally.stacks.add((path.names, name) if path else None, times, elapsed)
-                if path and len(self._paths) < _MOST_PATHS:
-                    self._paths.add((call.function, path, name))
+        if self.calls_left == 0:
+            return
+        count, latency = self.add_alike(call, caller, outcome, 1), max(end - start, 0)
+        self._tallies[call.function].add_latency(latency, delay)
         if self.request.timeline or self.request.shows(count, latency):
-            self.outbox.events.append(
-                CallEnded(
-                    caller.pid,
-                    caller.tid,
-                    call.function,
-                    outcome,
-                    count,
-                    start,
-                    latency,
-                    call.label,
-                    tuple(call.details),
-                    caller.thread_name,
-                    goroutine,
-                )
-            )
+            facts = (caller.pid, caller.tid, call.function, outcome, count, start, latency, call.label)
+            self.outbox.events.append(CallEnded(*facts, tuple(call.details), caller.thread_name, goroutine))
 
     def abandon(self, call: Call, caller: Caller, elapsed: int) -> None:
         unfinished = self.tally(call.function).unfinished

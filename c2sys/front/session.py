@@ -124,7 +124,10 @@ class Session:
 
     def _follow_tracer(self, tracer: Tracer) -> None:
         poller = select.poll()
-        for source in (tracer.channel.connection.fileno(), *([self.command.descriptor] if self.command else [])):
+        for source in (
+            tracer.channel.connection.fileno(),
+            *([self.command.descriptor] if self.command else []),
+        ):
             poller.register(source, select.POLLIN)
         while not self._result:
             for descriptor, _ in poller.poll():

@@ -74,21 +74,27 @@ class FunctionTally:
         self.sources: dict[StackKey, list[set[str]]] = {}
         self.unfinished: list[UnfinishedCall] = []
 
-    def add_call(self, syscalls: dict[str, list[int]], outcome: str, latency: int, delay: int) -> int:
-        """Each row is a count, errors and time. Returns the number of syscalls."""
+    def add_calls(self, syscalls: dict[str, list[int]], outcome: str, calls: int) -> int:
+        """Calls that are alike. Each row is the count in one call, then the errors and time in all of them.
+
+        Returns the number of syscalls in one call.
+        """
         total, pattern = 0, []
         for name, (count, errors, time_ns) in syscalls.items():
-            self.add_syscall(name, count, errors, time_ns, count)
-            pattern.append((name, count))
-            total += count
-        self.patterns.add(tuple(sorted(pattern)), 1)
-        self.outcomes[outcome] += 1
-        self.syscalls_per_call.record(total)
+            if count:
+                self.add_syscall(name, count * calls, errors, time_ns, count)
+                pattern.append((name, count))
+                total += count
+        self.patterns.add(tuple(sorted(pattern)), calls)
+        self.outcomes[outcome] += calls
+        self.syscalls_per_call.record(total, calls)
+        return total
+
+    def add_latency(self, latency: int, delay: int) -> None:
         self.latency.record(latency)
         if self.corrected is not None and self.tracing_ns is not None:
             self.corrected.record(max(latency - delay, 0))
             self.tracing_ns += min(delay, latency)
-        return total
 
     def add_syscall(self, name: str, count: int, errors: int, time_ns: int, most_per_call: int) -> None:
         total = self.syscalls.get(name) or self.syscalls.setdefault(name, SyscallTotal())

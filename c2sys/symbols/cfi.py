@@ -34,8 +34,15 @@ class Rule(NamedTuple):
     return_offset: int | None
     is_signal_frame: bool = False
 
+    @property
+    def is_outermost(self) -> bool:
+        return self.saved.get(cpu.dwarf_return, ("",))[0] == "UNDEFINED"
+
 
 SIGNAL_FRAME = Rule(cpu.dwarf_sp, 0, None, {}, None, is_signal_frame=True)
+_OUTERMOST = Rule(cpu.dwarf_sp, 0, None, {cpu.dwarf_return: ("UNDEFINED", 0)}, None)
+# Each begins a stack, or moves to the scheduler's.
+_GO_OUTERMOST = tuple(f"runtime.{name}" for name in ("goexit", "mstart", "mcall", "morestack", "systemstack"))
 
 
 class FrameRules:
@@ -72,7 +79,8 @@ class FrameRules:
             return SIGNAL_FRAME
         with suppress(Exception):  # Damaged tables make pyelftools raise nearly anything.
             if self._go and self._go.covers(inside):
-                return _go_rule(self._go.frame_size(inside))
+                is_first = self._go.name_at(inside) in _GO_OUTERMOST
+                return _OUTERMOST if is_first else _go_rule(self._go.frame_size(inside))
             if description := self._description(inside):
                 rows = self._rows(description)
                 return _rule(rows[bisect_right(rows, inside, key=lambda row: row["pc"]) - 1])

@@ -41,6 +41,9 @@ class GoTable(Table):
         starts = self._starts
         return ((self._text + starts[i], starts[i + 1] - starts[i], i) for i in range(len(self._records)))
 
+    def name_at(self, address: int) -> str:
+        return self.symbol(bisect_right(self._starts, address - self._text) - 1).name
+
     def function_start(self, address: int) -> int:
         return address - self._function(address)[0]
 

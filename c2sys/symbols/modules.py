@@ -2,6 +2,7 @@
 
 import os
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from c2sys import procfs
@@ -13,7 +14,8 @@ from c2sys.text import from_system
 
 VDSO = "[vdso]"
 _DELETED = " (deleted)"
-_CACHED_FILES = 512
+_CACHED_FILES = 256
+_PINNED_FILES = 128
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,30 @@ class ModuleMap:
         return self._ranges[index][2] if index >= 0 and address < self._ranges[index][1] else None
 
 
+class _Pin:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self.path = descriptor, f"/proc/self/fd/{descriptor}"
+
+    def __del__(self) -> None:
+        os.close(self._descriptor)
+
+
 class Library:
     """Opens each file once, however many processes map it."""
 
     def __init__(self) -> None:
         self._binaries: dict[tuple[object, ...], Binary | None] = {}
+        self._pinned: dict[int, _Pin] = {}
         self.problems: dict[str, str] = {}
+
+    def pin(self, pid: int, mapping: Mapping) -> None:
+        """Hold a file open, cheaply and from any thread, in case it is deleted before it is needed."""
+        if mapping.inode and mapping.inode not in self._pinned:
+            if len(self._pinned) >= _PINNED_FILES:
+                del self._pinned[next(iter(self._pinned))]
+            if found := _find_file(pid, mapping, [mapping.path], None, []):
+                with suppress(OSError):
+                    self._pinned[mapping.inode] = _Pin(os.open(found[0], os.O_RDONLY | os.O_NONBLOCK))
 
     def scan(self, tid: int, memory: Memory, before: ModuleMap | None = None) -> ModuleMap:
         mappings = procfs.mappings(tid)
@@ -95,7 +115,8 @@ class Library:
         self, tid: int, mapping: Mapping, memory: Memory | None, mappings: list[Mapping]
     ) -> Binary | None:
         path = mapping.path.removesuffix(_DELETED)
-        found = _find_file(tid, mapping, path, memory, mappings)
+        pin = self._pinned.get(mapping.inode)
+        found = _find_file(tid, mapping, [path, *([pin.path] if pin else [])], memory, mappings)
         # A file that we hold open keeps its inode number; only its contents can change.
         key = (mapping.device, mapping.inode, found[1] if found else None)
         known = self._binaries.get(key) or (None if found else self._last_seen(mapping))
@@ -148,15 +169,15 @@ def load_bias(elf: ElfFile, mapping: Mapping) -> int | None:
 
 
 def _find_file(
-    tid: int, mapping: Mapping, path: str, memory: Memory | None, mappings: list[Mapping]
+    tid: int, mapping: Mapping, paths: list[str], memory: Memory | None, mappings: list[Mapping]
 ) -> tuple[str, int] | None:
     """A readable name of the very file that is mapped, and its modification time."""
-    inside = f"/proc/{tid}/root{path}"
+    inside = f"/proc/{tid}/root{paths[0]}"
     for name in (
         inside,
         f"/proc/{tid}/exe",
         f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}",
-        path,
+        *paths,
     ):
         try:
             details = os.stat(name) if mapping.inode else None

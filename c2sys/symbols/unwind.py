@@ -39,6 +39,7 @@ class Walk:
     def __init__(self, pc: int, registers: Sequence[int], read_word: Callable[[int], int | None]) -> None:
         self._pc, self._registers, self._read_word = pc, registers, read_word
         self._passed: list[tuple[Rule, int]] = []
+        self.reached_the_end = False
 
     def frames(self, modules: ModuleMap) -> Iterator[StackFrame]:
         """The last frame of a stack that cannot be followed has no top and no return address."""
@@ -49,6 +50,7 @@ class Walk:
             try:
                 top = self._step(rule)
             except Lost:
+                self.reached_the_end = rule is not None and rule.is_outermost
                 yield StackFrame(pc - is_return, 0, 0)
                 return
             assert rule is not None

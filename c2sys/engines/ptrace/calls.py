@@ -71,10 +71,7 @@ class Calls:
         # JIT code is moved and rewritten, so it never gets a breakpoint.
         if address in home.breakpoints.sites or home.space.modules.at(address):
             frame.site = home.breakpoints.hold(address)
-        if frame.site is None and any(
-            mapping.executable and mapping.start <= address < mapping.end
-            for mapping in procfs.mappings(state.thread.tid)
-        ):
+        if frame.site is None and procfs.is_code(state.thread.tid, address):
             frame.ends_unseen = True
             caveats.unknown_return(self._recorder, frame.entry.names[0])
         if not home.are_escapes_watched:

@@ -1,0 +1,247 @@
+"""The bpf engine's answers to the supervisor. Threads stop only to have a new place probed."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from ctypes import c_uint32
+from functools import lru_cache
+
+from c2sys import procfs
+from c2sys.arch import cpu, syscalls
+from c2sys.arch.base import ProbePoint, Registers
+from c2sys.engines import caveats, jumps
+from c2sys.engines.base import ESCAPES, SUPERVISED, Engine, Entry, Hit, OpenCall, Role
+from c2sys.engines.bpf import layout
+from c2sys.engines.bpf.layout import Landing, Returning, Watch
+from c2sys.engines.bpf.program import Program
+from c2sys.engines.bpf.results import Results, syscall_name
+from c2sys.engines.bpf.uprobes import Closer, Uprobes
+from c2sys.engines.following import kernel
+from c2sys.engines.following.tasks import Process, Space, Tasks, Thread
+from c2sys.engines.recorder import Recorder
+from c2sys.labels.syntax import parse_label
+from c2sys.selection import parse_selection
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.modules import Module
+from c2sys.units import MILLISECOND
+
+_WATCHES = dict.fromkeys(SUPERVISED, Watch.SUMMON) | {
+    Role.LONGJMP: Watch.LONGJMP,
+    Role.FORCED_UNWIND: Watch.FORCED_UNWIND,
+    Role.LANDING_PAD: Watch.LANDING_PAD,
+    Role.STACK_SWITCH: Watch.STACK_SWITCH,
+    Role.GO_RECOVERY: Watch.GO_ESCAPE,
+    Role.GO_EXIT: Watch.GO_ESCAPE,
+}
+_LANDINGS = {Role.GO_RECOVERY: Landing.GO_RECOVERED, Role.GO_EXIT: Landing.GO_ENDED}
+_POLL_PERIOD, _COLLECT_PERIOD = 20 * MILLISECOND, 250 * MILLISECOND
+_CROWDED_GROUPS = 512
+_SLIDE_BYTES = 96
+
+
+class BpfEngine(Engine):
+    signal = signal.SIGSTOP
+    roles = SUPERVISED | ESCAPES
+
+    def __init__(self, tasks: Tasks, recorder: Recorder, on_hit: Callable[[Thread, Hit], None]) -> None:
+        super().__init__(tasks, recorder, on_hit)
+        self._program, self._closer = Program(), Closer()
+        self._results = Results(self._program, recorder)
+        self._sites, self._summoned = self._program.map("sites"), self._program.map("summoned")
+        self._uprobes: dict[Process, Uprobes] = {}
+        self._watched: dict[Space, dict[int, Role]] = {}
+        label = None if recorder.request.label is None else parse_label(recorder.request.label)
+        # A probe that has slid forward sees registers that the code has since changed.
+        self._may_slide_entries = label is None or label.at_return
+        self._may_slide_returns = label is None or not label.at_return
+        self._configure()
+        self.deadline = self._next_collection = 0
+
+    def _configure(self) -> None:
+        request, shared = self.recorder.request, self._results.shared
+        shared.pid_namespace, shared.has_label = (
+            os.stat("/proc/self/ns/pid").st_ino,
+            request.label is not None,
+        )
+        shared.wants_lines, shared.min_syscalls = request.lines, request.min_syscalls
+        shared.min_latency, shared.call_limit = (
+            request.min_latency_ns,
+            request.count + 1 if request.count else 0,
+        )
+        selection, table = parse_selection(request.syscalls), self._program.map("filter")
+        shared.has_filter, shared.is_filter_negated = request.syscalls is not None, selection.negated
+        numbered = [int(name[8:]) % 2**32 for name in selection.names if name not in syscalls.ALL_NAMES]
+        for identity in (*range(1024), *range(layout.COMPAT_FLAG, layout.COMPAT_FLAG + 1024), *numbered):
+            if selection.names and syscall_name(identity) in selection.names:
+                table.put(c_uint32(identity), c_uint32(1))
+
+    def add_process(self, process: Process, parent: Process | None) -> None:
+        uprobes = self._uprobes[process] = Uprobes(process, self._program, self._sites, self._closer)
+        self._watched.setdefault(process.space, dict(self._watched[parent.space]) if parent else {})
+        if parent and process.is_counted:
+            for address, reason in uprobes.inherit(self._uprobes[parent]).items():
+                self._warn_unprobed(process.space, address, reason)
+
+    def end_process(self, process: Process) -> None:
+        self._uprobes.pop(process).forget()
+        if len(process.space.processes) == 1:
+            del self._watched[process.space]
+
+    def add_thread(self, thread: Thread, parent: Thread | None) -> None:
+        """The kernel makes a thread's state when it first hits a probe."""
+
+    def end_thread(self, thread: Thread) -> None:
+        self._summoned.delete(c_uint32(thread.tid))
+        for record in reversed(self._results.records(thread.process.pid)):
+            if len(thread.process.threads) == 1 or (record.tid == thread.tid and not record.owner.goroutine):
+                self._results.exit(record, thread.stopped_at)
+
+    def _each(self, space: Space) -> list[Uprobes]:
+        return [
+            self._uprobes[process]
+            for process in space.processes
+            if process.is_counted and not space.is_leaving
+        ]
+
+    def place(self, space: Space, entries: dict[int, Entry], watches: dict[int, Role]) -> None:
+        self._watched[space].update(watches)
+        for uprobes in self._each(space):
+            for address, role in watches.items():
+                site = uprobes.site(address)
+                site.watch = _WATCHES[role]
+                site.pointer_guard = jumps.pointer_guard(space, procfs.live_thread(space.processes[0].pid))
+            points = {
+                self._describe_entry(uprobes, address, entry): address for address, entry in entries.items()
+            }
+            for point, reason in uprobes.attach({*watches, *points}).items():
+                if point in points:
+                    self._warn_unprobed(space, points[point], reason)
+
+    def _describe_entry(self, uprobes: Uprobes, address: int, entry: Entry) -> int:
+        symbol, point = entry.symbol, ProbePoint()
+        if self._may_slide_entries and symbol.size:
+            point = _cheap_probe(entry.module.binary, symbol.address, symbol.size)
+        site = uprobes.site(address + point.distance)
+        numbers = [self._results.function_number(name) for name in entry.names[: layout.MOST_NAMES]]
+        site.functions[: len(numbers)], site.function_count = numbers, len(numbers)
+        site.is_go, site.entry_growth, site.recipe = (
+            entry.is_go,
+            point.stack_growth,
+            self._results.recipe_number(entry.label),
+        )
+        self._results.shared.has_go |= entry.is_go
+        for name in entry.names[layout.MOST_NAMES :]:
+            caveats.unprobed(
+                self.recorder, name, f"it shares its address with {layout.MOST_NAMES} other traced names"
+            )
+        return address + point.distance
+
+    def _warn_unprobed(self, space: Space, address: int, reason: str) -> None:
+        entry = space.entries.get(address)
+        caveats.unprobed(self.recorder, entry.names[0] if entry else None, reason)
+
+    def unwatch(self, space: Space, address: int) -> None:
+        for uprobes in self._each(space):
+            uprobes.site(address).watch = Watch.NONE
+            uprobes.publish(address)
+
+    def forget(self, space: Space, module: Module) -> None:
+        for uprobes in self._each(space):
+            uprobes.forget(module)
+
+    def open_calls(self, space: Space) -> Iterator[OpenCall]:
+        if space.is_leaving:
+            self._silence(space)
+        for process in space.processes:
+            yield from map(self._results.open_call, self._results.records(process.pid))
+
+    def _silence(self, space: Space) -> None:
+        """So that no call is both finished in the kernel and unfinished here."""
+        for process in space.processes:
+            self._uprobes[process].forget()
+        if any(self._results.records(process.pid) for process in space.processes):
+            time.sleep(0.002)
+
+    def withdraw(self, space: Space) -> None:
+        for process in space.processes:
+            self._uprobes[process].forget()
+            self._results.abandon(process.pid)
+
+    def claim(self, thread: Thread, registers: Registers) -> bool:
+        summons = self._summoned.get(c_uint32(thread.tid), layout.Summons)
+        if summons is None or not kernel.signal_is_from_kernel(thread.tid):
+            return False
+        self._summoned.delete(c_uint32(thread.tid))
+        if summons.new_return and not thread.space.is_leaving:
+            self._probe_return(thread, summons.new_return)
+        role = self._watched[thread.space].get(summons.address)
+        if summons.is_watch and role and not thread.space.is_leaving:
+            hit = Hit(role, summons.address, tuple(summons.arguments), summons.result, summons.return_address)
+            (self.on_hit if role in SUPERVISED else self._probe_landing)(thread, hit)
+        for record in self._results.records(thread.process.pid):
+            if (record.tid, record.start) == (thread.tid, summons.time):
+                record.start = time.monotonic_ns()  # This stop is no part of the call.
+        self.tasks.resume(thread)
+        return True
+
+    def _probe_return(self, thread: Thread, address: int) -> None:
+        uprobes, module, point = self._uprobes[thread.process], thread.space.modules.at(address), ProbePoint()
+        if module and self._may_slide_returns:
+            point = _cheap_probe(module.binary, address - module.bias, 0)
+        if module:
+            site = uprobes.site(address + point.distance)
+            site.returns_to, site.return_growth = address, point.stack_growth
+        if module and not uprobes.attach([address + point.distance]):
+            uprobes.site(address).returning = Returning.PROBED
+        elif procfs.is_code(thread.tid, address):
+            uprobes.site(address).returning = Returning.UNSEEN
+            caveats.unknown_return(self.recorder, None)
+        else:
+            uprobes.site(address).returning = Returning.NEVER
+        uprobes.publish(address)
+
+    def _probe_landing(self, thread: Thread, hit: Hit) -> None:
+        uprobes, addresses = self._uprobes[thread.process], jumps.destinations(thread.space, thread.tid, hit)
+        for address in addresses:
+            uprobes.site(address).landing = _LANDINGS.get(hit.role, Landing.NATIVE)
+        for address, reason in uprobes.attach(addresses).items():
+            self._warn_unprobed(thread.space, address, reason)
+        if hit.role in _LANDINGS:
+            self.unwatch(thread.space, hit.address)
+
+    def syscall_rewound(self, thread: Thread, name: str) -> None:
+        self._amend(thread, name, -1, -1)
+
+    def syscall_settled(self, thread: Thread, name: str, result: int) -> None:
+        self._amend(thread, name, 1, result < 0)
+
+    def _amend(self, thread: Thread, name: str, count: int, errors: int) -> None:
+        """The kernel has counted an EINTR that the program will never see."""
+        records = [record for record in self._results.records(thread.process.pid) if record.tid == thread.tid]
+        for record in records:
+            row = record.rows[record.last_row]
+            if record.row_count and row.id == syscalls.NUMBERS[name] and row.errors + errors >= 0:
+                row.count, row.errors = row.count + count, row.errors + errors
+
+    def tick(self, now: int) -> None:
+        if self.deadline is not None and now < self.deadline:
+            return
+        request, shared = self.recorder.request, self._results.shared
+        if now >= self._next_collection or request.count or shared.groups[shared.epoch] > _CROWDED_GROUPS:
+            self._next_collection = now + _COLLECT_PERIOD
+            self.collect()
+        self._results.take_lines()
+        self.deadline = now + _POLL_PERIOD
+
+    def collect(self) -> None:
+        self._results.collect()
+
+    def close(self) -> None:
+        self._closer.wait()
+
+
+@lru_cache(1 << 16)
+def _cheap_probe(binary: Binary, address: int, size: int) -> ProbePoint:
+    body = binary.elf.read(address, size)
+    return cpu.cheap_probe(body or binary.elf.read(address, _SLIDE_BYTES), address, body)

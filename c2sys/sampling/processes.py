@@ -1,0 +1,149 @@
+"""What each sampled process had mapped and was called, at the time of each sample."""
+
+import os
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from c2sys import procfs
+from c2sys.arch import cpu
+from c2sys.memory import Memory
+from c2sys.procfs import Mapping
+from c2sys.report.model import INCOMPLETE_STACK
+from c2sys.sampling.records import Born, Died, Mapped, Named, Sample
+from c2sys.sampling.text_symbols import PerfMap
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, load_bias
+from c2sys.symbols.unwind import Walk
+from c2sys.text import from_system
+
+_DEEPEST = 256
+# An exiting thread is still sampled for a while after the record of its death.
+_REMEMBERED_DEAD = 256
+
+
+@dataclass
+class Image:
+    pid: int
+    modules: ModuleMap = field(default_factory=lambda: ModuleMap([]))
+    unreadable: list[Mapping] = field(default_factory=list)
+
+    @cached_property
+    def perf_map(self) -> PerfMap:
+        return PerfMap(self.pid)
+
+    def place(self, address: int) -> tuple[str, str | None]:
+        """The module and the function."""
+        if module := self.modules.at(address):
+            return module.name, module.binary.name_at(address - module.bias)
+        if name := self.perf_map.lookup(address):
+            return "[jit]", name
+        paths = (part.path for part in self.unreadable if part.start <= address < part.end)
+        return from_system(os.path.basename(next(paths, "[unknown]"))), None
+
+    def frames(self, sample: Sample) -> list[str]:
+        """Outermost first."""
+        addresses, is_whole = self._unwind(sample)
+        return [INCOMPLETE_STACK] * (not is_whole) + [self._frame(each) for each in reversed(addresses)]
+
+    def _frame(self, address: int) -> str:
+        if module := self.modules.at(address):
+            return module.frame_name(address)
+        where, name = self.place(address)
+        return name or f"{where}+{address:#x}"
+
+    def _unwind(self, sample: Sample) -> tuple[list[int], bool]:
+        if not sample.registers:
+            return [], True
+        registers, stack = [sample.registers[index] for index in cpu.perf_registers], sample.stack
+        sp = registers[cpu.dwarf_sp]
+
+        def read_word(address: int) -> int | None:
+            raw = stack[address - sp : address - sp + 8] if address >= sp else b""
+            return int.from_bytes(raw, "little") if len(raw) == 8 else None
+
+        walk = Walk(sample.registers[cpu.perf_pc], registers, read_word)
+        addresses = [
+            frame.address for _, frame in zip(range(_DEEPEST), walk.frames(self.modules), strict=False)
+        ]
+        # JIT code has no CFI, but keeps frame pointers, which the kernel has followed.
+        last = addresses[-1] + (len(addresses) > 1)
+        if not self.modules.at(last) and last in sample.user_chain:
+            addresses += [each - 1 for each in sample.user_chain[sample.user_chain.index(last) + 1 :]]
+        return addresses, walk.reached_the_end
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.library = Library()
+        self._images: dict[int, Image] = {}
+        self._names: dict[int, str] = {}
+        self._threads: dict[int, set[int]] = {}
+        self._dead: list[Died] = []
+
+    def add_running(self, pid: int) -> None:
+        self._threads[pid] = set(procfs.threads(pid))
+        self._names.update((tid, procfs.name(tid)) for tid in self._threads[pid])
+        for mapping in procfs.mappings(procfs.live_thread(pid)):
+            if mapping.executable:
+                self._map(pid, mapping)
+
+    def image(self, pid: int) -> Image:
+        return self._images.get(pid) or self._images.setdefault(pid, Image(pid))
+
+    def name(self, tid: int) -> str:
+        return self._names.get(tid, "[unknown]")
+
+    def apply(self, record: Mapped | Named | Born | Died) -> None:
+        if isinstance(record, Mapped):
+            self._map(record.pid, record.mapping)
+        elif isinstance(record, Died):
+            self._bury(record)
+        elif isinstance(record, Named):
+            self._names[record.tid] = record.name
+            if record.by_exec:
+                self._images[record.pid], self._threads[record.pid] = Image(record.pid), {record.tid}
+        else:
+            self._names[record.tid] = self.name(record.parent_tid)
+            self._threads.setdefault(record.pid, set()).add(record.tid)
+            if record.pid != record.parent_pid:
+                parent = self.image(record.parent_pid)
+                self._images[record.pid] = Image(record.pid, parent.modules, list(parent.unreadable))
+
+    def _bury(self, record: Died) -> None:
+        self._threads.get(record.pid, set()).discard(record.tid)
+        self._dead.append(record)
+        if len(self._dead) > _REMEMBERED_DEAD:
+            _, pid, tid = self._dead.pop(0)
+            if tid not in self._threads.get(pid, ()):
+                self._names.pop(tid, None)
+            if not self._threads.get(pid):
+                self._threads.pop(pid, None)
+                self._images.pop(pid, None)
+
+    def _map(self, pid: int, mapping: Mapping) -> None:
+        image = self.image(pid)
+        if mapping.path == VDSO:
+            binary, mapping = self._vdso, mapping._replace(offset=0)
+        else:
+            binary = self.library.binary(pid, mapping, None, []) if mapping.inode else None
+        modules = [each for each in image.modules.modules if not _overlaps(each, mapping)]
+        if binary and (bias := load_bias(binary.elf, mapping)) is not None:
+            same = [each for each in image.modules.modules if (each.binary, each.bias) == (binary, bias)]
+            parts = [mapping._replace(start=start, end=end) for each in same for start, end in each.ranges]
+            modules = [each for each in modules if each not in same]
+            modules.append(Module.mapped(binary, bias, list(dict.fromkeys([mapping, *parts]))))
+        elif mapping.inode:
+            image.unreadable = [mapping, *image.unreadable[:100]]
+        image.modules = ModuleMap(modules)
+
+    @cached_property
+    def _vdso(self) -> Binary | None:
+        """Every 64-bit process has the same one."""
+        own = [mapping for mapping in procfs.mappings(os.getpid()) if mapping.path == VDSO]
+        with closing(Memory(os.getpid(), writable=False)) as memory:
+            return self.library.binary(os.getpid(), own[0], memory, own) if own else None
+
+
+def _overlaps(module: Module, mapping: Mapping) -> bool:
+    return any(start < mapping.end and mapping.start < end for start, end in module.ranges)

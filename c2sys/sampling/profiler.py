@@ -1,0 +1,137 @@
+"""Samples in, a profile out."""
+
+import os
+import threading
+import time
+from bisect import bisect_right
+from collections import deque
+from operator import attrgetter
+
+from c2sys import procfs
+from c2sys.events import Events, Window
+from c2sys.front.tracer import start_thread
+from c2sys.report.model import Caveat, Profile
+from c2sys.report.profile import ProfileTally
+from c2sys.request import Request
+from c2sys.sampling import records
+from c2sys.sampling.perf import Sampler, paranoia_advice
+from c2sys.sampling.processes import Processes
+from c2sys.sampling.records import Lost, Mapped, Record, Sample
+from c2sys.sampling.text_symbols import KernelSymbols
+from c2sys.units import MILLISECOND, counted
+
+_DRAIN_SECONDS = 0.004
+# Each CPU has its own ring, so a record is used only when any older one must have been drained too.
+_SETTLING = 10 * MILLISECOND
+_MOST_QUEUED = 16_000
+_TRACING_FRAMES = ("ptrace", "exc_int3", "syscall_trace_e", "brk_handler", "do_debug_exception", "el0_brk")
+
+
+class Profiler:
+    def __init__(self, request: Request, hz: int) -> None:
+        self._request = request
+        self._pids = [int(procfs.status(pid).get("Tgid", pid)) for pid in request.pids]
+        if request.children:
+            self._pids += [pid for pid in procfs.descendants(self._pids) if not procfs.is_dead(pid)]
+        self._sampler = Sampler(self._pids, hz, from_exec=request.is_command)
+        self._tally, self._processes, self._kernel = ProfileTally(hz), Processes(), KernelSymbols()
+        self._arrived: deque[Record] = deque()
+        self._waiting: list[Record | Window] = []
+        self._in_call: set[int] = set()
+        self._drained_until = self._overflowed = 0
+        self._are_windows_lost = False
+        self._must_stop = threading.Event()
+        self._drainer = start_thread(self._drain_until_stopped)
+        for pid in () if request.is_command else self._pids:
+            self._processes.add_running(pid)
+
+    def _drain_until_stopped(self) -> None:
+        """A thread of its own keeps the rings empty while a large symbol table is being read."""
+        while not self._must_stop.wait(_DRAIN_SECONDS):
+            self._drain()
+
+    def _drain(self) -> None:
+        now = time.monotonic_ns()
+        for ring in self._sampler.rings.values():
+            for record in records.parse(ring.take()):
+                if isinstance(record, Mapped):
+                    self._processes.library.pin(record.pid, record.mapping)
+                if isinstance(record, Sample) and len(self._arrived) + len(self._waiting) > _MOST_QUEUED:
+                    self._overflowed += 1
+                else:
+                    self._arrived.append(record)
+        self._drained_until = now - _SETTLING
+
+    def add_windows(self, message: Events) -> None:
+        self._waiting += [event for event in message.events if isinstance(event, Window)]
+        self._are_windows_lost |= bool(message.dropped)
+        self.catch_up(message.complete_until)
+
+    def catch_up(self, until: int) -> None:
+        until = min(until, self._drained_until)
+        self._waiting += [self._arrived.popleft() for _ in range(len(self._arrived))]
+        self._waiting.sort(key=attrgetter("time"))
+        ready = bisect_right(self._waiting, until, key=attrgetter("time"))
+        for record in self._waiting[:ready]:
+            self._apply(record)
+        del self._waiting[:ready]
+
+    def stop(self, end: int) -> None:
+        self._sampler.disable()
+        self._end_draining()
+        self._drain()
+        self._drained_until = end
+        self.catch_up(end)
+
+    def _end_draining(self) -> None:
+        self._must_stop.set()
+        self._drainer.join()
+
+    def close(self) -> None:
+        self._end_draining()
+        self._sampler.close()
+
+    def _apply(self, record: Record | Window) -> None:
+        if isinstance(record, Window):
+            (self._in_call.add if record.is_open else self._in_call.discard)(record.tid)
+        elif isinstance(record, Lost):
+            self._tally.lost += record.samples
+        elif not isinstance(record, Sample):
+            self._processes.apply(record)
+        elif record.tid in self._in_call if self._request.functions else self._is_followed(record.pid):
+            self._count(record)
+
+    def _is_followed(self, pid: int) -> bool:
+        return self._request.follow or pid in self._pids
+
+    def _count(self, sample: Sample) -> None:
+        command, image = self._processes.name(sample.tid), self._processes.image(sample.pid)
+        kernel = [self._kernel_frame(each - bool(depth)) for depth, each in enumerate(sample.kernel_chain)]
+        if self._request.functions and any(word in frame for frame in kernel for word in _TRACING_FRAMES):
+            return  # The cost of c2sys's own stops is no part of the program.
+        if sample.in_kernel:
+            self._tally.kernel.add((command, *self._kernel.lookup(sample.address)), 1)
+        else:
+            self._tally.user.add((command, *image.place(sample.address)), 1)
+        self._tally.stacks.add((command, (*image.frames(sample), *reversed(kernel))), 1)
+
+    def _kernel_frame(self, address: int) -> str:
+        module, name = self._kernel.lookup(address)
+        return name or f"{module}+{address:#x}"
+
+    def result(self) -> tuple[Profile, list[Caveat]]:
+        profile, caveats = self._tally.finish(), list(self._tally.caveats())
+        profile.lost += self._overflowed
+        if not self._sampler.sees_kernel:
+            caveats.append(Caveat("no-kernel-samples", f"only user code was sampled: {paranoia_advice(1)}"))
+        elif profile.kernel and self._kernel.are_hidden:
+            setting = f"kernel.kptr_restrict is {procfs.setting('kernel.kptr_restrict')}"
+            advice = "set it to 0 with sysctl" if os.geteuid() == 0 else "run as root, or set it to 0"
+            caveats.append(Caveat("no-kernel-names", f"kernel functions have no names: {setting}; {advice}"))
+        if profile.lost:
+            message = f"the profile lacks {counted(profile.lost, 'sample')} that came too fast; lower --hz"
+            caveats.append(Caveat("lost-samples", message))
+        if self._are_windows_lost:
+            message = "the ends of some calls were dropped, so the profile may hold samples from outside them"
+            caveats.append(Caveat("lost-samples", message))
+        return profile, caveats

@@ -1,0 +1,94 @@
+"""Symbols that come as text: the kernel's, and those that a JIT writes to its perf map file."""
+
+import os
+import stat
+from bisect import bisect_right
+from contextlib import suppress
+from functools import cached_property
+
+from c2sys import procfs
+from c2sys.text import decode
+
+KERNEL = "kernel"
+# kallsyms gives no sizes. No function is this long, so such an address lies in a gap.
+_LONGEST_KERNEL_FUNCTION = 1 << 17
+_TEXT_ENDS = (b"_etext", b"_einittext")
+
+
+class KernelSymbols:
+    def __init__(self, listing: bytes | None = None) -> None:
+        self._listing = listing
+        self._known: dict[int, tuple[str, str | None]] = {}
+
+    @cached_property
+    def _table(self) -> tuple[list[int], dict[int, list[bytes]]]:
+        rows: dict[int, list[bytes]] = {}
+        for row in map(bytes.split, (self._listing or procfs.read("/proc/kallsyms")).splitlines()):
+            address = int(row[0], 16)
+            if address and (address not in rows or _rank(row) < _rank(rows[address])):
+                rows[address] = row
+        return sorted(rows), rows
+
+    @property
+    def are_hidden(self) -> bool:
+        return not self._table[0]
+
+    def lookup(self, address: int) -> tuple[str, str | None]:
+        """The module and the function."""
+        if address not in self._known:
+            self._known[address] = self._find(address)
+        return self._known[address]
+
+    def _find(self, address: int) -> tuple[str, str | None]:
+        starts, rows = self._table
+        index = bisect_right(starts, address) - 1
+        if index < 0 or address - starts[index] > _LONGEST_KERNEL_FUNCTION:
+            return KERNEL, None
+        _, kind, name, *module = rows[starts[index]]
+        if kind not in b"tTwW" or name in _TEXT_ENDS:
+            return KERNEL, None
+        return decode(module[0].strip(b"[]")) if module else KERNEL, decode(name)
+
+
+def _rank(row: list[bytes]) -> tuple[bool, bool, int, int]:
+    """Among aliases, the one that perf would show."""
+    return row[1] in b"wW", row[1].islower(), len(row[2]) - len(row[2].lstrip(b"_")), -len(row[2])
+
+
+class PerfMap:
+    """/tmp/perf-PID.map, as the process sees it. It grows while the JIT works, and later lines win."""
+
+    def __init__(self, pid: int) -> None:
+        inner = procfs.status(pid).get("NSpid", str(pid)).split()[-1]
+        self._paths = (f"/proc/{pid}/root/tmp/perf-{inner}.map", f"/tmp/perf-{pid}.map")
+        self._consumed = 0
+        self._functions: dict[int, tuple[int, str]] = {}
+        self._starts: list[int] = []
+
+    def lookup(self, address: int) -> str | None:
+        return self._find(address) or (self._find(address) if self._read_more() else None)
+
+    def _find(self, address: int) -> str | None:
+        index = bisect_right(self._starts, address) - 1
+        size, name = self._functions[self._starts[index]] if index >= 0 else (0, "")
+        return name if size and address < self._starts[index] + size else None
+
+    def _read_more(self) -> bool:
+        text = next(filter(None, map(self._unread, self._paths)), b"")
+        self._consumed += text.rfind(b"\n") + 1
+        for line in text.split(b"\n")[:-1]:
+            with suppress(ValueError):
+                start, size, name = line.split(None, 2)
+                self._functions[int(start, 16)] = (int(size, 16), decode(name.rstrip()))
+        if text:
+            self._starts = sorted(self._functions)
+        return bool(text)
+
+    def _unread(self, path: str) -> bytes:
+        with suppress(OSError):
+            details = os.stat(path)
+            if stat.S_ISREG(details.st_mode) and details.st_size > self._consumed:
+                with open(path, "rb") as file:
+                    file.seek(self._consumed)
+                    return file.read()
+        return b""
