@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from c2sys import procfs
 from c2sys.errors import CommandError, CommandNotFoundError
 from c2sys.front.options import Options
 from c2sys.symbols.elf import PT_LOAD, BadElf, ElfFile, NotElf
@@ -91,6 +92,8 @@ class Command:
                 [*launcher, str(theirs.fileno()), str(tracer)],
                 cwd=options.cwd,
                 restore_signals=False,
+                # Any umask keeps subprocess from posix_spawn, which leaves two of glibc's signals ignored.
+                umask=int(procfs.status(os.getpid())["Umask"], 8),
                 stdin=options.stdin,
                 stdout=options.stdout,
                 stderr=options.stderr,

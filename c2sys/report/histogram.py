@@ -100,7 +100,9 @@ class Histogram:
         encoder = HdrHistogram(1, LARGEST_VALUE, _DIGITS)
         for low, times in self.buckets.items():
             encoder.record_value(low, times)
-        return str(encoder.encode().decode())
+        text = str(encoder.encode().decode())
+        del encoder.encoder  # A reference cycle would keep its 400 kB of counts until the next collection.
+        return text
 
     def to_json(self) -> dict[str, Any]:
         keys = ("count", "sum", "min", "max", "mean", "p50", "p90", "p99", "p999")
@@ -128,6 +130,7 @@ def decode_buckets(hdr: str) -> dict[int, int]:
         decoded = HdrHistogram.decode(hdr)
     except Exception as error:  # The library's errors have no common base.
         raise ValueError("is not an HdrHistogram") from error
+    del decoded.encoder
     if not decoded.total_count:
         return {}
     first, last = (decoded.get_counts_array_index(end) for end in (decoded.min_value, decoded.max_value))

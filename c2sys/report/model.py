@@ -140,6 +140,11 @@ class Function:
     labels: list[LabelRow] | None = _omitted(None)
     stacks: list[StackRow] | None = _omitted(None)
 
+    def __post_init__(self) -> None:
+        """The order of keys in a file means nothing."""
+        self.syscalls = dict(sorted(self.syscalls.items(), key=lambda item: (-item[1].count, item[0])))
+        self.outcomes = dict.fromkeys(OUTCOMES, 0) | self.outcomes
+
 
 @dataclass
 class Check:

@@ -193,10 +193,7 @@ class FunctionTally:
             calls=self.latency.count,
             outcomes=dict(self.outcomes),
             syscall_count=self.syscalls_per_call.sum,
-            syscalls={
-                name: replace(self.syscalls[name])
-                for name in sorted(self.syscalls, key=lambda name: (-self.syscalls[name].count, name))
-            },
+            syscalls={name: replace(row) for name, row in self.syscalls.items()},
             syscalls_per_call=self.syscalls_per_call.copy(),
             latency_ns=self.latency.copy(),
             corrected_latency_ns=self._trusted_correction(),

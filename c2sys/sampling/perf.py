@@ -18,7 +18,8 @@ from c2sys.units import SECOND
 _SOFTWARE, _CPU_CLOCK = 1, 0
 # IP, TID, TIME, CALLCHAIN, REGS_USER, STACK_USER: records.py reads them in this order.
 _SAMPLE_FIELDS = 0x1 | 0x2 | 0x4 | 0x20 | 0x1000 | 0x2000
-_DISABLED, _INHERIT, _EXCLUDE_KERNEL, _ENABLE_ON_EXEC = 1, 1 << 1, 1 << 5, 1 << 12
+_DISABLED, _INHERIT, _ENABLE_ON_EXEC = 1, 1 << 1, 1 << 12
+_EXCLUDE_KERNEL = 1 << 5 | 1 << 6 | 1 << 21  # Its samples, the hypervisor's, and its part of a stack.
 # mmap, comm, task, sample_id_all, mmap2, comm_exec, use_clockid.
 _SIDE_BAND = sum(1 << bit for bit in (8, 9, 13, 18, 23, 24, 25))
 _ATTRIBUTES = struct.Struct("IIQQQQQII24xQIi16x")

@@ -98,14 +98,13 @@ static __always_inline bool is_landing(struct thread *thread, u64 address)
 }
 
 /* Whether the tracer must see this hit: an escape matters only until its destination has a probe. */
-static __always_inline bool needs_tracer(struct thread *thread, struct site *site, struct registers *registers,
-                                         bool in_go_call)
+static __always_inline bool needs_tracer(struct thread *thread, struct site *site, struct registers *registers)
 {
     u64 first = registers->values[ARGUMENT_0], second = registers->values[ARGUMENT_1];
     u64 third = registers->values[ARGUMENT_2];
     PIN(first);
     PIN(third);
-    if (site->watch == SUMMON || site->watch == GO_ESCAPE) return site->watch == SUMMON || in_go_call;
+    if (site->watch == SUMMON) return true;
     if (!site->watch || !thread->stack.depth) return false;
     if (site->watch == STACK_SWITCH) {
         thread->stack.has_switched = 1;
@@ -152,7 +151,7 @@ int on_probe(struct registers *registers)
                                                                  registers->values[GOROUTINE]});
     struct summons summons = {};
     if (site->function_count) enter(thread, site, registers, &summons);
-    summons.is_watch = needs_tracer(thread, site, registers, go.stack);
+    summons.is_watch = needs_tracer(thread, site, registers);
     if (summons.is_watch || summons.new_return) summon(thread, &summons, registers);
     return 0;
 }

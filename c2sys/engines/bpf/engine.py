@@ -26,13 +26,11 @@ from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
 from c2sys.units import MILLISECOND
 
-_WATCHES = dict.fromkeys(SUPERVISED, Watch.SUMMON) | {
+_WATCHES = {
     Role.LONGJMP: Watch.LONGJMP,
     Role.FORCED_UNWIND: Watch.FORCED_UNWIND,
     Role.LANDING_PAD: Watch.LANDING_PAD,
     Role.STACK_SWITCH: Watch.STACK_SWITCH,
-    Role.GO_RECOVERY: Watch.GO_ESCAPE,
-    Role.GO_EXIT: Watch.GO_ESCAPE,
 }
 _LANDINGS = {Role.GO_RECOVERY: Landing.GO_RECOVERED, Role.GO_EXIT: Landing.GO_ENDED}
 _POLL_PERIOD, _COLLECT_PERIOD = 20 * MILLISECOND, 250 * MILLISECOND
@@ -109,7 +107,7 @@ class BpfEngine(Engine):
         for uprobes in self._each(space):
             for address, role in watches.items():
                 site = uprobes.site(address)
-                site.watch = _WATCHES[role]
+                site.watch = _WATCHES.get(role, Watch.SUMMON)
                 site.pointer_guard = jumps.pointer_guard(space, procfs.live_thread(space.processes[0].pid))
             points = {
                 self._describe_entry(uprobes, address, entry): address for address, entry in entries.items()

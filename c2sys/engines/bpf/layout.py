@@ -9,7 +9,7 @@ POOL_SIZE, LABEL_SIZE, COMPAT_FLAG = 8192, 72, 0x80000000
 
 Watch = enum.IntEnum(
     "Watch",
-    ["NONE", "SUMMON", "LONGJMP", "FORCED_UNWIND", "LANDING_PAD", "STACK_SWITCH", "GO_ESCAPE"],
+    ["NONE", "SUMMON", "LONGJMP", "FORCED_UNWIND", "LANDING_PAD", "STACK_SWITCH"],
     start=0,
 )
 Landing = enum.IntEnum("Landing", ["NONE", "NATIVE", "GO_RECOVERED", "GO_ENDED"], start=0)

@@ -44,6 +44,11 @@ static __always_inline void charge_thread(struct thread *thread, struct charge c
         charge_stack(bpf_map_lookup_elem(&goroutines, &thread->goroutine), &charge, thread->tid);
 }
 
+static __always_inline bool runs_on(u64 goroutine, u64 sp)
+{
+    return user_word(goroutine) <= sp && sp < user_word(goroutine + STACK_TOP_OFFSET);
+}
+
 /* A goroutine may move to a thread that no probe has yet seen. */
 static __always_inline struct thread *go_thread(struct task_struct *task, struct pt_regs *regs)
 {
@@ -52,8 +57,12 @@ static __always_inline struct thread *go_thread(struct task_struct *task, struct
     if (!thread || !offset) return thread;
     refresh(thread, task);
     if (!thread->machine) {
-        u64 machine = user_word(USER_GOROUTINE(regs) + MACHINE_OFFSET);
-        if (machine && user_word(user_word(machine) + MACHINE_OFFSET) == machine) thread->machine = machine;
+        /* A new thread starts with its parent's goroutine in the register, and C code has anything there. */
+        u64 goroutine = USER_GOROUTINE(regs), machine = user_word(goroutine + MACHINE_OFFSET);
+        u64 scheduler = user_word(machine);
+        if (machine && user_word(scheduler + MACHINE_OFFSET) == machine &&
+            (runs_on(goroutine, regs->sp) || runs_on(scheduler, regs->sp)))
+            thread->machine = machine;
     }
     thread->goroutine.goroutine = thread->machine ? user_word(thread->machine + *offset) : 0;
     if (!bpf_map_lookup_elem(&goroutines, &thread->goroutine)) thread->goroutine.goroutine = 0;

@@ -87,6 +87,8 @@ class Dispatcher:
                 self.family.newcomers[tid] = (status, now)
             else:
                 thread.stop, thread.stopped_at = stop, now
+                # Any stop uses up an interrupt, but at a syscall's entry its effect is still to come.
+                thread.is_interrupted &= stop is Stop.SYSCALL
                 self._handlers[stop](thread, number)
         except kernel.Vanished:
             pass
@@ -125,6 +127,8 @@ class Dispatcher:
             self._hazards.on_syscall(thread, info)
         if info.phase == kernel.SYSCALL_ENTRY:
             thread.syscall_start = thread.stopped_at
+        else:
+            thread.is_interrupted = False
         self._engine.on_syscall(thread, info)
 
     def _on_signal(self, thread: Thread, number: int) -> None:
@@ -134,7 +138,6 @@ class Dispatcher:
             self._tasks.resume(thread, self._engine.on_signal(thread, registers, number))
 
     def _on_interrupt(self, thread: Thread, number: int) -> None:
-        thread.is_interrupted = False
         if thread.stop is Stop.GROUP:
             self._restarts.on_due_stop(thread, kernel.registers(thread.tid))
         else:
@@ -142,7 +145,6 @@ class Dispatcher:
         self._engine.on_interrupt(thread)
 
     def _on_clone(self, parent: Thread, number: int) -> None:
-        parent.is_interrupted = False  # Any stop uses up an interrupt.
         child = self.family.add_child(parent, self._request.follow)
         if child:
             # Another thread of the parent may have loaded a library while the memory was being copied.

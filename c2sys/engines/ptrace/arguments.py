@@ -1,5 +1,6 @@
 """A syscall's arguments as text: paths, descriptors, sizes and the start of what is written."""
 
+import fcntl
 import os
 import re
 import socket
@@ -14,9 +15,53 @@ from c2sys.text import decode, from_system
 _LONGEST_PATH, _LONGEST_DATA = 256, 32
 _AT_FDCWD = -100
 _WRITERS = ("write", "pwrite64", "sendto")
-_SOCKET_ADDRESSES = {"connect": 1, "bind": 1}
-# Syscalls that are newer than python-ptrace's table, or that it gives in a 32-bit form.
+_OPEN_FLAGS = (
+    "CREAT",
+    "EXCL",
+    "NOCTTY",
+    "TRUNC",
+    "APPEND",
+    "NONBLOCK",
+    "SYNC",
+    "DSYNC",
+    "TMPFILE",
+    "DIRECTORY",
+    "DIRECT",
+    "NOFOLLOW",
+    "PATH",
+    "CLOEXEC",
+)
+# For a kind of argument: the mask and the names of its choice, and the names of its flags.
+_CONSTANTS = {
+    "O": (
+        3,
+        {0: "O_RDONLY", 1: "O_WRONLY", 2: "O_RDWR"},
+        {getattr(os, f"O_{name}"): f"O_{name}" for name in _OPEN_FLAGS},
+    ),
+    "C": (
+        -1,
+        {
+            value: name.removesuffix("64")
+            for name, value in vars(fcntl).items()
+            if re.fullmatch(r"F_(OFD_)?(GET|SET|DUP)\w+", name)
+        },
+        {},
+    ),
+    "A": (-1, {int(family): family.name for family in socket.AddressFamily}, {}),
+    "T": (
+        15,
+        {int(kind): kind.name for kind in socket.SocketKind},
+        {int(flag): flag.name for flag in (socket.SOCK_NONBLOCK, socket.SOCK_CLOEXEC)},
+    ),
+}
+# Where python-ptrace's table lacks a syscall, gives its 32-bit form, or says too little.
 _SIGNATURES = {
+    "bind": "dxi",
+    "connect": "dxi",
+    "fcntl": "dCx",
+    "open": "sOo",
+    "openat": "dsOo",
+    "socket": "ATi",
     "clone": "xxxxx",
     "clone3": "xn",
     "close_range": "iix",
@@ -46,14 +91,16 @@ def describe(thread: Thread, name: str, arguments: tuple[int, ...]) -> str:
     if name in _WRITERS:
         data = thread.space.memory.read(arguments[1], min(arguments[2], _LONGEST_DATA))
         shown[1] = _quote(data, arguments[2] > len(data)) if data or not arguments[2] else shown[1]
-    elif name in _SOCKET_ADDRESSES:
+    elif name in ("open", "openat") and not re.search("O_CREAT|O_TMPFILE", shown[-2]):
+        shown.pop()  # The mode is whatever the register held.
+    elif name in ("connect", "bind"):
         shown[1] = _socket_address(thread.space.memory, arguments[1], arguments[2] & 0xFF) or shown[1]
     return ", ".join(shown)
 
 
 @cache
 def _signature(name: str) -> str:
-    """A letter for each argument: descriptor, string, int, number, octal or hex."""
+    """A letter for each argument: descriptor, string, int, number, octal, hex, flags, or one of _CONSTANTS."""
     if name in _SIGNATURES or name not in SYSCALL_PROTOTYPES:
         return _SIGNATURES.get(name, "xxxxxx")
     return "".join(_kind(kind, argument, name) for kind, argument in SYSCALL_PROTOTYPES[name][1])
@@ -75,6 +122,8 @@ def _kind(kind: str, argument: str, syscall: str) -> str:
 
 
 def _show(thread: Thread, kind: str, value: int) -> str:
+    if kind in _CONSTANTS:
+        return _constant(value & 0xFFFFFFFF, *_CONSTANTS[kind])
     if kind == "d":
         return _descriptor(thread.tid, signed(value, 32))
     if kind == "s" and (text := thread.space.memory.string(value, _LONGEST_PATH)) is not None:
@@ -85,6 +134,15 @@ def _show(thread: Thread, kind: str, value: int) -> str:
         return f"0{value & 0o177777:o}"
     value &= 0xFFFFFFFF if kind == "f" else value
     return f"{value:#x}" if value else "0"
+
+
+def _constant(value: int, mask: int, choices: dict[int, str], flags: dict[int, str]) -> str:
+    names, rest = [choices.get(value & mask, str(value & mask))], value & ~mask
+    for bits, name in flags.items():
+        if rest & bits == bits:
+            names.append(name)
+            rest &= ~bits
+    return "|".join([*names, f"{rest:#x}"] if rest else names)
 
 
 def _descriptor(tid: int, number: int) -> str:

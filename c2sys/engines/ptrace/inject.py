@@ -49,7 +49,6 @@ class Injector:
             self._thread.stop = self._run(kernel.CONT)
             if self._thread.stop in (Stop.INTERRUPT, Stop.GROUP):
                 break
-        self._thread.is_interrupted = False
         kernel.set_registers(self._thread.tid, self._saved)
 
 

@@ -1,0 +1,29 @@
+"""Run c2sys beside strace, ltrace, bpftrace and gdb, and print medians with their spread."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import accuracy, kernel_engine, ptrace_engine, scale, server
+from benchmarks.harness import Bench
+
+GROUPS = {
+    "ptrace": ptrace_engine.run,
+    "accuracy": accuracy.run,
+    "bpf": kernel_engine.run,
+    "redis": server.run,
+    "scale": scale.run,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
+parser.add_argument("--rounds", type=int, default=7, help="interleaved runs of each contender")
+arguments = parser.parse_args()
+for unknown in set(arguments.groups) - GROUPS.keys():
+    parser.error(f"there is no group {unknown}; try {', '.join(GROUPS)}")
+print(f"Linux {os.uname().release}, {os.uname().machine}, {os.cpu_count()} CPUs, {arguments.rounds} rounds")
+with tempfile.TemporaryDirectory() as folder:
+    bench = Bench(Path(folder), arguments.rounds)
+    for name in arguments.groups or GROUPS:
+        GROUPS[name](bench)

@@ -1,0 +1,38 @@
+"""How true the corrected latency is, and how well --overhead keeps its word."""
+
+from benchmarks.harness import C2SYS, Bench
+
+
+def run(bench: Bench) -> None:
+    load = ["./load", 300, 20, 0, 1000]
+
+    def median(key: str) -> float:
+        histogram = bench.function("target", "--", *load)[key]
+        return histogram["p50"] / 1000 if histogram else float("nan")
+
+    medians = bench.compare(
+        "A call of 1 ms with 20 syscalls, us",
+        {
+            "untraced": lambda: bench.round_time(load),
+            "measured p50": lambda: median("latency_ns"),
+            "corrected p50": lambda: median("corrected_latency_ns"),
+        },
+    )
+    print(
+        f"  the correction is off by {medians['corrected p50'] / medians['untraced'] - 1:+.1%}; the goal is 10%"
+    )
+    _overhead(bench)
+
+
+def _overhead(bench: Bench) -> None:
+    arguments = ["--overhead", 5, "target", "--", "./load", 600_000, 7, 0]
+    medians = bench.compare(
+        "--overhead 5",
+        {
+            "untraced, us per round": lambda: bench.round_time(arguments[4:]),
+            "c2sys, us per round": lambda: bench.round_time([*C2SYS, *arguments]),
+            "calls seen": lambda: bench.function(*arguments)["calls"],
+        },
+    )
+    untraced, traced, _ = medians.values()
+    print(f"  {traced / untraced:.3f}x untraced; the goal is at most 1.1x, with 50 calls or more")

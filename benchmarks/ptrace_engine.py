@@ -1,0 +1,56 @@
+"""The ptrace engine beside strace and ltrace."""
+
+import json
+import re
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import C2SYS, Bench, available, print_added
+
+TRACE = [*C2SYS, "target", "--"]
+STRACE = ["strace", "-f", "-c", "-o", "/dev/null"]
+LTRACE = ["ltrace", "-x", "target", "-L", "-o", "/dev/null"]
+
+
+def race(bench: Bench, title: str, load: list[int], prefixes: dict[str, list]) -> dict[str, float]:
+    contenders = {"untraced": [], **prefixes}
+    return bench.compare(
+        f"{title}, us per round",
+        {name: partial(bench.round_time, [*prefix, "./load", *load]) for name, prefix in contenders.items()},
+    )
+
+
+def run(bench: Bench) -> None:
+    if available("strace"):
+        both = {"c2sys": TRACE, "strace -f -c": STRACE}
+        print_added(
+            race(bench, "7 syscalls in the function, 100 outside", [300, 7, 100], both), *both, "0.125x"
+        )
+        print_added(race(bench, "7 in the function, none outside", [2000, 7, 0], both), *both, "1.3x")
+    if available("ltrace"):
+        both = {"c2sys": TRACE, "ltrace -x": LTRACE}
+        print_added(race(bench, "A function with no syscalls", [10_000, 0, 0], both), *both, "0.4x")
+    race(bench, "The function is never called", [30_000, 7, 100], {"c2sys": [*C2SYS, "libc:fsync", "--"]})
+    trees = {"c2sys --tree": [*C2SYS, "--tree", *TRACE[-2:]], "c2sys": TRACE}
+    print_added(race(bench, "The call tree", [4000, 7, 0], trees), *trees, "2x")
+    _own_syscalls(bench)
+
+
+def _own_syscalls(bench: Bench) -> None:
+    """On one CPU, where the tracer does not poll. The tracer itself is traced, by c2sys."""
+    with bench.running(
+        ["taskset", "1", *TRACE, "sh", "-c", "echo $$; read go; ./load 500 7 0; read end"], "tracing"
+    ) as run:
+        command = int(run.stdout.readline())
+        tracer = re.search(r"TracerPid:\s+(\d+)", Path(f"/proc/{command}/status").read_text())[1]
+        wrappers = [
+            f"libc:{name}" for name in ("ptrace", "waitpid", "sigtimedwait", "pread64", "pwrite64", "recv")
+        ]
+        with bench.running([*C2SYS, "--json", "own.json", "-p", tracer, *wrappers], "c2sys:"):
+            print(file=run.stdin, flush=True)
+            run.stdout.readline()
+        run.stdin.close()
+    functions = json.loads((bench.folder / "own.json").read_text())["functions"]
+    print("\nThe tracer's own syscalls, per stop")
+    for function in functions:
+        print(f"  {function['name']:<24}{function['syscall_count'] / (500 * 16):>12.2f}")

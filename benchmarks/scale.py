@@ -1,0 +1,105 @@
+"""What might grow faster than the job: binaries, threads, functions, children, calls and reports."""
+
+import os
+import re
+import shutil
+import signal
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import C2SYS, Bench, available, bpftrace
+
+TRACE = [*C2SYS, "target", "--"]
+
+
+def run(bench: Bench) -> None:
+    for measure in (_first_probe, _threads, _functions, _children, _memory, _pauses, _merging):
+        measure(bench)
+
+
+def _first_probe(bench: Bench) -> None:
+    programs = [(["./crowd", 1, 0, 0], "target")]
+    if available("node"):
+        programs.append((["node", "-e", "console.log('ready'); setInterval(() => {}, 1e6)"], "uv_fs_open"))
+    for command, function in programs if available("gdb", "bpftrace", as_root=True) else ():
+        with bench.running(command, "ready", signal.SIGKILL) as target:
+            target.send_signal(signal.SIGSTOP)
+            path, attach = os.readlink(f"/proc/{target.pid}/exe"), ["-p", str(target.pid)]
+            tracers = {
+                "c2sys": ([*C2SYS, *attach, function], "tracing"),
+                "gdb": (["gdb", "-nx", "-batch", *attach, "-ex", f"break {function}"], "Breakpoint 1", 0),
+                "bpftrace": (bpftrace(path, function, *attach), "probes in place"),
+            }
+            title = (
+                f"To the first probe in {os.path.basename(path)} ({os.path.getsize(path) / 1e6:.2f} MB), ms"
+            )
+            bench.compare(
+                title, {name: partial(bench.start_time, *tracer) for name, tracer in tracers.items()}
+            )
+
+
+def _threads(bench: Bench) -> None:
+    crowds = {
+        "1 thread": (0, 1, 2000),
+        "1 of 1,000 threads": (999, 1, 2000),
+        "1,000 threads at once": (0, 1000, 4),
+    }
+    contenders = {
+        name: partial(bench.round_time, [*TRACE, "./crowd", *crowd]) for name, crowd in crowds.items()
+    }
+    bench.compare("Threads, us per call of 7 syscalls", contenders)
+
+
+def _functions(bench: Bench) -> None:
+    contenders = {}
+    for count in (500, 5000):
+        names = [f"f{number}" for number in range(count)]
+        source = "".join(f"void {name}(void) {{ getppid(); }}\n" for name in names)
+        source += "int main(void) {" + "".join(f"{name}();" for name in names) + "}"
+        (bench.folder / "many.c").write_text("int getppid(void);\n" + source)
+        bench.output(["gcc", "many.c", "-o", f"many{count}"])
+        contenders[f"{count} functions"] = partial(
+            bench.wall_time, [*C2SYS, f"many{count}:f*", "--", f"./many{count}"]
+        )
+    bench.compare("A glob whose functions are each called once, ms in all", contenders)
+
+
+def _children(bench: Bench) -> None:
+    (bench.folder / "Makefile").write_text("all: $(shell seq 1000)\n%:\n\t@./load 1 1 0\nMakefile: ;\n")
+    prefixes = {"untraced": [], "c2sys": TRACE}
+    prefixes |= {"strace -f -c": ["strace", "-f", "-c"]} if shutil.which("strace") else {}
+    contenders = {name: partial(bench.wall_time, [*prefix, "make"]) for name, prefix in prefixes.items()}
+    bench.compare("1,000 short children under make, ms in all", contenders)
+
+
+def _memory(bench: Bench) -> None:
+    print("\nPeak memory with a line per call, MB")
+    for calls in (20_000, 200_000, 1_000_000):
+        script = f"./load {calls} 1 0; cat /proc/$PPID/status /proc/$(awk '/TracerPid/ {{print $2}}' /proc/$$/status)/status"
+        output = bench.output([*C2SYS[:-1], "-o", "/dev/null", "target", "--", "sh", "-c", script])
+        front, tracer = (int(size) / 1000 for size in re.findall(r"VmHWM:\s+(\d+)", output))
+        print(f"  {calls:>9} calls: front process {front:.1f}, tracer {tracer:.1f}", flush=True)
+
+
+def _pauses(bench: Bench) -> None:
+    def longest_pause(target, is_traced: bool) -> float:
+        def ask() -> float:
+            print(file=target.stdin, flush=True)
+            return int(target.stdout.readline()) / 1000
+
+        ask()
+        bench.output([*C2SYS, "-d", "10ms", "-p", target.pid, "target"] if is_traced else ["sleep", 0.3])
+        return ask()
+
+    with bench.running(["./crowd", 1000, 0, 0], "ready", signal.SIGKILL) as target:
+        contenders = {"untraced": False, "attach and detach": True}
+        title = "Longest pause of a running thread among 1,000 idle ones, us"
+        bench.compare(
+            title, {name: partial(longest_pause, target, each) for name, each in contenders.items()}
+        )
+
+
+def _merging(bench: Bench) -> None:
+    bench.function("target", "--", "./load", 2000, 7, 0)
+    merge = [*C2SYS, "--load", *[Path("report.json")] * 1000]
+    bench.compare("Merging, ms", {"1,000 reports": partial(bench.wall_time, merge)})

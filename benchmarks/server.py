@@ -1,0 +1,35 @@
+"""redis-benchmark's throughput while the function that writes each reply is traced."""
+
+import re
+import shutil
+import signal
+from contextlib import nullcontext
+from functools import partial
+
+from benchmarks.harness import C2SYS, Bench, available, bpftrace
+
+FUNCTION = "writeToClient"
+
+
+def run(bench: Bench) -> None:
+    if not available("redis-server", "redis-benchmark", "strace", "bpftrace", as_root=True):
+        return
+    command = ["redis-server", "--port", 0, "--unixsocket", "redis.sock", "--save", ""]
+    with bench.running(command, "ready to accept", signal.SIGTERM) as redis:
+        attach = ["-p", str(redis.pid)]
+        tracers = {
+            "untraced": None,
+            "c2sys --engine bpf": ([*C2SYS, "--engine", "bpf", *attach, FUNCTION], "tracing"),
+            "bpftrace": (bpftrace(shutil.which("redis-server"), FUNCTION, *attach), "probes in place"),
+            "c2sys --overhead 5": ([*C2SYS, "--overhead", 5, *attach, FUNCTION], "tracing"),
+            "c2sys": ([*C2SYS, *attach, FUNCTION], "tracing"),
+            "strace -f -c": (["strace", "-f", "-c", *attach], "attached"),
+        }
+        contenders = {name: partial(_throughput, bench, tracer) for name, tracer in tracers.items()}
+        bench.compare("redis, thousands of SETs a second", contenders)
+
+
+def _throughput(bench: Bench, tracer: tuple | None) -> float:
+    with bench.running(*tracer) if tracer else nullcontext():
+        output = bench.output(["redis-benchmark", "-s", "redis.sock", "-t", "set", "-n", 40_000, "--csv"])
+    return float(re.search(r'"SET","([\d.]+)"', output)[1]) / 1000

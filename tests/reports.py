@@ -1,0 +1,31 @@
+"""Reports made without tracing."""
+
+from hypothesis import strategies as st
+
+from c2sys.report.model import Report, Run, RunOptions
+from c2sys.report.tally import FunctionTally
+
+call_lists = st.lists(
+    st.tuples(
+        st.dictionaries(st.sampled_from(["read", "write", "futex"]), st.integers(1, 5000)),
+        st.integers(0, 2**44),
+    ),
+    max_size=8,
+)
+
+
+def make_report(calls, name="f", syscalls=None, label=None):
+    """Each call is its syscalls and its latency."""
+    tally = FunctionTally(name, labels=label is not None, corrected=True)
+    for counts, latency in calls:
+        total = tally.add_calls(
+            {key: [count, count // 2, count] for key, count in counts.items()}, "returned", 1
+        )
+        tally.add_latency(latency, latency // 10)
+        tally.add_thread((0, 1, 1), "prog", 1, total)
+        tally.commands.add("prog", 1, total)
+        if label is not None:
+            tally.labels.add(label, 1, total)
+    options = RunOptions([name], syscalls)
+    run = Run("0", "ptrace", "x86_64", "6.1", "host", ["prog"], [1], "2026-01-02T03:04:05Z", 1, 0, options)
+    return Report([run], list(tally.caveats()), [tally.finish()])

@@ -1,0 +1,162 @@
+"""Choosing processes, and ending the tracing."""
+
+import os
+import signal
+
+import pytest
+from support import (
+    NO_PRIVILEGES,
+    PATIENCE,
+    ask,
+    assert_refused,
+    code_of,
+    eventually,
+    per_call,
+    read_line,
+    root_only,
+    status_field,
+    warnings,
+)
+
+from c2sys import procfs
+
+LATE_PLUGIN = "$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so && $CC -O2 $SRC/loaded_twice.c -o prog"
+
+
+def test_only_the_chosen_processes_are_counted(both):
+    both.compile("on_demand.c")
+    servers = [both.serve() for _ in range(4)]
+    tracer = both.attach(f"{servers[0].pid},{servers[1].pid}", servers[2].pid, "target")
+    assert [ask(server, k) for k, server in enumerate(servers, 1)] == ["done"] * 4
+    assert per_call(both.finish(tracer)["functions"][0]) == {1: 1, 2: 1, 3: 1}
+
+
+@pytest.mark.parametrize(("options", "calls"), [(["--children"], 1), ([], 0)])
+def test_children_that_already_exist(both, options, calls):
+    both.compile("on_demand.c")
+    server = both.serve("./prog", "fork")
+    tracer = both.attach(server.pid, *options, "target")
+    assert ask(server, 1) == "done"
+    report = both.finish(tracer)
+    assert report["functions"][0]["calls"] == calls
+    assert calls or "--children" in report["warnings"][0]["message"]
+
+
+def test_an_unfinished_call_is_in_no_total(both):
+    both.compile("on_demand.c")
+    server = both.serve()
+    tracer = both.attach(server.pid, "-e", "getppid", "target")
+    assert (ask(server, 3), ask(server, 0)) == ("done", "inside")
+    (function,) = both.finish(tracer)["functions"]
+    assert per_call(function) == {3: 1}
+    assert [(call["tid"], call["syscalls"]) for call in function["unfinished"]] == [
+        (server.pid, {"getppid": 1})
+    ]
+    assert ask(server, "") == "done"
+
+
+def test_a_call_already_running_is_not_seen(both):
+    both.compile("on_demand.c")
+    server = both.serve()
+    assert ask(server, 0) == "inside"
+    tracer = both.attach(server.pid)
+    assert (ask(server, ""), ask(server, 2)) == ("done", "done")
+    assert per_call(both.finish(tracer)["functions"][0]) == {2: 1}
+
+
+def test_lines_come_as_calls_end_and_count_ends_the_attach(both):
+    both.compile("on_demand.c")
+    server = both.serve()
+    tracer = both.attach(server.pid, "-n", 2, "target", stdout=-1)
+    ask(server, 4)
+    assert read_line(tracer.stdout).startswith("target induced 4 syscalls over ")
+    ask(server, 1)
+    assert both.finish(tracer, None)["functions"][0]["calls"] == 2
+
+
+@pytest.mark.parametrize("function", ["target", "plugin.so:target"])
+def test_a_library_loaded_after_the_attach(both, function):
+    both.build(LATE_PLUGIN)
+    server = both.serve("./prog", "wait")
+    tracer = both.attach(server.pid, function)
+    assert "waiting for a library" in both.announcement
+    server.communicate(b"\n", PATIENCE)
+    assert per_call(both.finish(tracer, None)["functions"][0]) == {1: 2, 2: 3, 3: 3}
+
+
+def test_a_library_that_an_upgrade_has_deleted(lab):
+    lab.build("$CC -O2 -shared -fPIC $SRC/on_demand.c -o lib.so && $CC ./lib.so -o prog")
+    server = lab.serve(*NO_PRIVILEGES, "./prog")
+    (lab.folder / "lib.so").unlink()
+    tracer = lab.attach(server.pid, prefix=NO_PRIVILEGES)
+    assert ask(server, 2) == "done"
+    assert per_call(lab.finish(tracer)["functions"][0]) == {2: 1}
+
+
+def test_an_ifunc_that_was_resolved_before_the_attach(both):
+    both.compile("on_demand.c")
+    server = both.serve()
+    tracer = both.attach(server.pid, "libc:strlen")
+    assert ask(server, 1) == "done"
+    report = both.finish(tracer)
+    assert report["functions"][0]["calls"] >= 1 and warnings(report) <= {"inlined"}
+
+
+def test_the_tracer_sleeps_while_the_target_does(lab):
+    lab.compile("on_demand.c")
+    server = lab.serve()
+    lab.attach(server.pid)
+    assert ask(server, 3) == "done"
+    tracer = int(status_field(server.pid, "TracerPid"))
+
+    def sleeps_with_no_timeout():
+        syscall = procfs.blocked_syscall(tracer)
+        return syscall is not None and syscall.arguments[2] == 0
+
+    eventually(sleeps_with_no_timeout, "the tracer keeps waking")
+
+
+def test_a_misspelt_function_leaves_the_target_untouched(lab):
+    lab.compile("on_demand.c")
+    server = lab.serve()
+    eventually(lambda: status_field(server.pid, "State") == "S", "the server never waits")
+    before = code_of(server.pid), status_field(server.pid, "voluntary_ctxt_switches")
+    assert_refused(lab.c2sys(server.pid, "tagret"), "did you mean target")
+    assert (code_of(server.pid), status_field(server.pid, "voluntary_ctxt_switches")) == before
+
+
+def test_no_such_process(lab):
+    assert_refused(lab.c2sys("-p", 4194303, "main"), "4194303", "no such process")
+
+
+def test_a_zombie(lab):
+    child = lab.spawn(["true"])
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    assert_refused(lab.c2sys("-p", child.pid, "main"), "has exited")
+
+
+def test_another_tracer_is_named(lab):
+    lab.compile("on_demand.c")
+    server = lab.serve()
+    first = lab.attach(server.pid)
+    assert_refused(lab.c2sys("-p", server.pid, "target"), "another tracer, c2sys-tracer")
+    assert lab.finish(first, signal.SIGTERM)["runs"][0]["pids"] == [server.pid]
+
+
+@root_only
+@pytest.mark.parametrize(
+    ("prefix", "cause"),
+    [(["setpriv", "--reuid=12345"], "another user (uid 12345)"), ([], "capabilities that c2sys lacks")],
+)
+def test_a_missing_privilege_is_named(lab, prefix, cause):
+    server = lab.serve(*prefix, "sh", "-c", "echo ready; read line")
+    assert_refused(lab.c2sys("-p", server.pid, "libc:read", prefix=NO_PRIVILEGES), cause)
+
+
+def test_yama_is_named_and_commands_still_work(lab):
+    lab.compile("on_demand.c")
+    if procfs.setting("kernel.yama.ptrace_scope") != 1:
+        pytest.skip("Yama is not restricting ptrace here")
+    server = lab.serve(*NO_PRIVILEGES, "./prog")
+    assert_refused(lab.c2sys("-p", server.pid, "target", prefix=NO_PRIVILEGES), "Yama", "ptrace_scope")
+    assert lab.function("main", prefix=NO_PRIVILEGES)["calls"] == 1

@@ -1,0 +1,203 @@
+"""Programs whose right answer is known by construction: getppid inside a call, getuid outside."""
+
+import pytest
+from support import outcomes, per_call, totals, warnings, x86_only
+
+PLUGIN = "$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so"
+
+
+@pytest.mark.parametrize(
+    ("source", "function", "expected"),
+    [
+        ("threads.c", "target", dict.fromkeys(range(8), 300)),
+        ("recursion.c", "target", {10: 10, 4000: 1}),
+        ("tail_calls.c", "target", {1: 4, 2: 2, 3: 2, 4: 4}),
+        ("shared_site.c", "target", {1: 100}),
+        ("spawns.c", "target", {1: 16}),
+        ("sandboxed.c", "target", {2: 10}),
+        ("ifunc.c", "target", {2: 15}),
+        ("clones.c", "target", {2: 9, 4: 1}),
+        ("part_clone.c", "target", {3: 5, 2: 3}),
+        ("inner_catch.cc", "target", {2: 5}),
+    ],
+)
+def test_each_call_has_its_own_syscalls(both, source, function, expected):
+    both.compile(source)
+    report = both.trace(function)
+    (found,) = report["functions"]
+    assert per_call(found) == expected
+    assert (set(totals(found)), set(outcomes(found)), warnings(report)) == ({"getppid"}, {"returned"}, set())
+
+
+def test_mail_queue(both):
+    both.compile("mail_queue.c", "-O2 -g")
+    found = both.function("maintain")
+    assert per_call(found) == {0: 147, 7: 56, 8: 1}
+    others = dict.fromkeys(("socket", "setsockopt", "connect", "getsockopt", "close"), 57)
+    assert totals(found) == {"mmap": 1, "fcntl": 114, **others}
+    assert totals(found, "errors") == {"connect": 57}
+    assert 0 < sum(totals(found, "time_ns").values()) < found["latency_ns"]["sum"]
+
+
+def test_each_thread_has_its_row(both):
+    both.compile("threads.c")
+    rows = both.function("target")["threads"]
+    assert sorted(row["syscall_count"] for row in rows) == [300 * k for k in range(8)]
+    assert {(row["name"], row["calls"]) for row in rows} == {("prog", 300)}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-O0 -no-pie",
+        "-O2 -static",
+        "-O2 -static-pie",
+        "-O2 -s -Wl,--export-dynamic -Dstatic=",
+        "-O2 -Wl,-z,noseparate-code",
+        pytest.param("-O2 -fcf-protection", marks=x86_only),
+        pytest.param("-O1 -fsanitize=address", id="sanitizer"),
+    ],
+)
+def test_any_way_of_building(both, flags):
+    both.compile("plain.c", flags)
+    assert per_call(both.function("target")) == {3: 20}
+
+
+@pytest.mark.parametrize("flags", ["", "-static"])
+def test_musl(both, flags):
+    both.build(f"musl-gcc -O2 {flags} $SRC/longjmp.c -o prog", "musl-gcc")
+    found = both.function("target")
+    assert (per_call(found), outcomes(found)) == ({2: 12}, {"returned": 2, "unwound": 10})
+
+
+def test_a_function_of_libc(both):
+    both.compile("plain.c", "-O2 -fno-plt -Wl,-z,now")
+    assert totals(both.function("libc:syscall")) == {"getppid": 60, "getuid": 40}
+
+
+def test_children_of_a_shell(both):
+    both.compile("plain.c")
+    found = both.function("target", command=["sh", "-c", "./prog; env ./prog"])
+    assert (per_call(found), len(found["threads"])) == ({3: 40}, 2)
+
+
+def test_a_library_that_comes_and_goes(both):
+    both.build(f"{PLUGIN} && $CC -O2 $SRC/plugin_host.c -o prog")
+    assert per_call(both.function("target")) == {1: 3, 2: 15}
+
+
+def test_a_library_loaded_twice(both):
+    both.build(f"{PLUGIN} && $CC -O2 $SRC/loaded_twice.c -o prog")
+    assert per_call(both.function("plugin:target")) == {1: 2, 2: 3, 3: 3}
+
+
+def test_a_child_forked_inside_a_call_starts_outside(both):
+    both.compile("forks.c")
+    assert totals(both.function("target")) == {"getppid": 48, "clone": 4}
+
+
+@pytest.mark.parametrize(("source", "calls"), [("forks.c", 4), ("spawns.c", 6)])
+def test_no_follow_leaves_children_unharmed_and_uncounted(both, source, calls):
+    both.compile(source)
+    assert both.function("--no-follow", "target")["calls"] == calls
+
+
+@pytest.mark.parametrize(
+    ("source", "syscalls", "ends"),
+    [
+        ("exits.c", {"getppid": 6, "exit": 1, "exit_group": 1}, {"returned": 1, "exited": 2}),
+        ("thread_exec.c", {"getppid": 4, "execve": 1}, {"returned": 3, "exited": 1}),
+    ],
+)
+def test_a_thread_that_ends_inside_a_call(both, source, syscalls, ends):
+    both.compile(source)
+    found = both.function("target")
+    assert (totals(found), outcomes(found)) == (syscalls, ends)
+
+
+def test_compiled_first_instructions(both):
+    both.compile("first_instruction.c")
+    found = {each["name"]: per_call(each) for each in both.trace("odd_*")["functions"]}
+    assert found == {"odd_empty": {0: 10}, "odd_jump": {1: 10}, "odd_load": {0: 10}, "odd_loop": {0: 10}}
+
+
+def test_instructions_that_depend_on_their_address(both):
+    both.compile("entries.c")
+    names = ("odd_indirect", "odd_flags", "odd_site", "odd_trap", "helper", "odd_call")
+    report = both.trace(*names)
+    found = [per_call(each) for each in report["functions"]]
+    assert found[:5] == [{1: 6}, {0: 3, 1: 3}, {2: 6}, {1: 6}, {1: 27}]
+    assert set(found[5]) == {1} and not warnings(report)
+
+
+def test_code_with_no_padding(both):
+    both.build("$CC -O2 -static -nostdlib -fno-asynchronous-unwind-tables $SRC/no_padding.c -o prog")
+    assert per_call(both.function("target")) == {1: 5}
+
+
+def test_functions_are_counted_independently(both):
+    both.compile("unequal_callers.c")
+    found = {each["name"]: per_call(each) for each in both.trace("target", "helper", "costly")["functions"]}
+    assert found == {"target": {10: 10}, "helper": {1: 10, 9: 10}, "costly": {9: 10}}
+
+
+def test_a_handler_belongs_to_the_call_that_it_interrupts(both):
+    both.compile("signals.c")
+    found = both.function("target")
+    assert (totals(found), totals(found, "errors")) == ({"getppid": 20, "kill": 10, "rt_sigreturn": 10}, {})
+
+
+@pytest.mark.parametrize(("arguments", "reads", "errors"), [(["restart"], 3, {}), ([], 6, {"read": 3})])
+def test_a_restarted_syscall_counts_once(both, arguments, reads, errors):
+    both.compile("restarts.c")
+    found = both.function("target", command=["./prog", *arguments])
+    assert totals(found) == {"read": reads, "getppid": 3, "rt_sigreturn": 3}
+    assert totals(found, "errors") == errors
+
+
+def test_an_ignored_signal_shows_in_no_count(both):
+    both.compile("ignored_signal.c")
+    found = both.function("target")
+    assert (totals(found), totals(found, "errors")) == ({"clock_nanosleep": 3, "epoll_pwait": 3}, {})
+
+
+def test_unknown_refused_and_32_bit_syscalls(both):
+    both.compile("odd_syscalls.c")
+    if both.run(["./prog"]).returncode:
+        pytest.skip("this kernel runs no 32-bit syscalls")
+    found = both.function("target")
+    assert totals(found) == {"syscall_9999": 3, "getgid": 3, "getppid": 3}
+    assert totals(found, "errors") == {"syscall_9999": 3, "getgid": 3}
+
+
+@pytest.mark.parametrize(
+    ("selection", "count"),
+    [("fcntl,close", 171), ("%net", 228), ("!fcntl", 286), ("trace=%memory", 1), ("/opt$", 114)],
+)
+def test_counting_only_some_syscalls(both, selection, count):
+    both.compile("mail_queue.c", "-O2 -g")
+    found = both.function("-e", selection, "maintain")
+    assert (found["calls"], found["syscall_count"]) == (204, count)
+
+
+def test_count_ends_the_tracing_but_not_the_command(both):
+    both.compile("threads.c")
+    assert both.function("-n", 37, "target")["calls"] == 37
+
+
+def test_a_call_from_jit_code_is_warned_of(both):
+    both.compile("jit.c")
+    report = both.trace("target")
+    assert (report["functions"][0]["calls"], warnings(report)) == (5, {"unknown-return"})
+
+
+def test_storms_of_forks_threads_and_signals(both):
+    both.compile("storm.c")
+    assert per_call(both.function("-e", "getppid,getuid", "target")) == {2: 1090}
+
+
+def test_the_stops_are_the_fewest_possible(lab):
+    lab.compile("switches.c")
+    inside, outside = map(int, lab.c2sys("-q", "target", "--", "./prog").stdout.split())
+    assert inside <= 500 * (2 + 2 * 3) * 1.03
+    assert outside <= 5

@@ -1,0 +1,149 @@
+"""Text, files, metrics and the page."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from urllib.parse import unquote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from reports import make_report
+from support import IS_ROOT, ROOT, ask, assert_refused, checked, eventually, need, read_line
+
+from c2sys.output import metrics
+from c2sys.text import printable
+
+SAVED = ROOT / "tests/saved/c2sys-1.json"
+
+
+def test_the_summary(lab):
+    lab.compile("mail_queue.c", "-O2 -g")
+    lab.trace("maintain")
+    for line in (
+        "maintain: 204 calls, 400 syscalls (1.96 per call)",
+        "Total syscalls witnessed:",
+        "           value  ------------- Distribution ------------- count",
+        "               0 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@            147",
+        "               4 |@@@@@@@@@@@                              56",
+        "              16 |                                         0",
+        "  56 calls x 7: fcntl 2, close, connect, getsockopt, setsockopt, socket",
+    ):
+        assert line in lab.text.splitlines()
+    assert re.search(r"(?m)^  connect +57 +0\.28 +57 +[\d.]+ .?s$", lab.text)
+
+
+def test_an_export_on_stdout_has_it_to_itself(lab):
+    lab.compile("mail_queue.c", "-O2 -g")
+    result = lab.c2sys("--json", "-", "maintain", "--", "./prog")
+    assert checked(json.loads(result.stdout))["functions"][0]["calls"] == 204
+    assert "queue drained" in result.stderr and "204 calls" in result.stderr
+
+
+@pytest.mark.parametrize("option", ["--json", "--html", "--folded", "--timeline", "--metrics", "-o"])
+@pytest.mark.parametrize("path", ["missing/file", ".", "/proc/file"])
+def test_an_unwritable_path_is_refused_before_the_command_runs(lab, option, path):
+    assert_refused(lab.c2sys(option, path, "main", "--", "touch", "ran"), f"cannot write {path}")
+    assert os.listdir(lab.folder) == []
+
+
+def test_two_outputs_cannot_share_a_file(lab):
+    assert_refused(lab.c2sys("--json", "out", "--html", "./out", "main", "--", "true"), "would write over")
+    assert_refused(lab.c2sys("-o", SAVED, "--load", SAVED), "would write over")
+
+
+def test_a_link_and_a_mode_survive_an_export(lab):
+    (lab.folder / "real").touch(0o600)
+    (lab.folder / "link").symlink_to("real")
+    assert lab.c2sys("--json", "link", "--load", SAVED).returncode == 0
+    assert (lab.folder / "link").is_symlink() and (lab.folder / "real").stat().st_mode & 0o777 == 0o600
+    assert lab.report("real") == json.loads(SAVED.read_text())
+
+
+def test_intervals_replace_the_exports_whole(both):
+    both.compile("on_demand.c")
+    server = both.serve()
+    tracer = both.attach(server.pid, "-q", "-i", "20ms", "--metrics", "c2sys.prom", "target")
+    for calls in (1, 2, 3):
+        ask(server, 2)
+        eventually(
+            lambda calls=calls: (
+                (both.folder / "report.json").exists() and both.report()["functions"][0]["calls"] == calls
+            ),
+            "no interval showed the call",
+        )
+    both.finish(tracer)
+    assert (
+        'c2sys_syscalls_total{function="target",syscall="getppid"} 6\n'
+        in (both.folder / "c2sys.prom").read_text()
+    )
+    assert sorted(os.listdir(both.folder)) == ["c2sys.prom", "prog", "report.json"]
+
+
+def test_a_full_disk_costs_neither_the_target_nor_the_last_report(lab):
+    need("prlimit")
+    lab.compile("on_demand.c")
+    server = lab.serve()
+    tracer = lab.attach(server.pid, "-q", "-i", "20ms", "target")
+    eventually((lab.folder / "report.json").exists, "no report came")
+    subprocess.run(["prlimit", "--pid", str(tracer.pid), "--fsize=100"], check=True)
+    assert "cannot write report.json" in read_line(tracer.stderr)
+    assert ask(server, 1) == "done"
+    tracer.send_signal(signal.SIGINT)
+    assert tracer.wait() == 125
+    assert lab.report()["functions"][0]["calls"] == 0
+    assert sorted(os.listdir(lab.folder)) == ["prog", "report.json"]
+
+
+def test_promtool_accepts_the_metrics(lab):
+    need("promtool")
+    text = metrics.render(make_report([({"read": 3}, 5000), ({}, 10**12)], name='a"\\\n\x1b', label='"}\n'))
+    assert lab.run(["promtool", "check", "metrics"], text.encode()).returncode == 0
+    assert re.search(r'c2sys_syscalls_per_call_bucket\{.*le="1"\} 1\n.*le="3"\} 2\n', text)
+
+
+@given(st.text())
+def test_text_from_the_target_cannot_steer_a_terminal(text):
+    assert printable(text).isprintable()
+
+
+BROWSER_SCRIPT = """<script>
+window.alert = () => { document.title = "hijacked"; };
+addEventListener("load", () => {
+  const widths = () => [...document.querySelectorAll(".frame")].map(frame => [frame.textContent, frame.style.width]);
+  const found = {before: widths(), images: document.images.length, text: document.body.innerText};
+  const search = document.querySelector("input");
+  search.value = "ONERROR";
+  search.dispatchEvent(new Event("input"));
+  found.matches = [document.querySelectorAll(".match").length, document.querySelector(".matches").textContent];
+  document.querySelector(".match").click();
+  found.zoomed = widths();
+  found.title = document.title;
+  document.body.textContent = "RESULT" + encodeURIComponent(JSON.stringify(found)) + "RESULT";
+});
+</script>"""
+
+
+def test_the_page_in_a_browser(lab):
+    lab.build("$CC -O2 $SRC/labels.c -o prog", "chromium")
+    lab.trace("--label", "str(arg0)", "--html", "page.html", "--folded", "stacks", "named", "target")
+    page = (lab.folder / "page.html").read_text()
+    assert not re.search(r"https?:|<link|<img", page)
+    assert "named;</script><img src=x onerror=alert(1)>\\x3bx;" in (lab.folder / "stacks").read_text()
+    (lab.folder / "driven.html").write_text(page.replace("<body>", "<body>" + BROWSER_SCRIPT))
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
+    flags = ["--headless", "--disable-gpu", "--no-first-run", "--user-data-dir=profile", *quiet]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * IS_ROOT]
+    dump = lab.run(["chromium", *flags, "--dump-dom", (lab.folder / "driven.html").as_uri()]).stdout
+    found = json.loads(unquote(dump.split("RESULT")[-2]))
+    assert (found["images"], found["title"]) == (0, "c2sys: named, target")
+    assert "</script><script>alert(1)</script>" in found["text"]
+    assert ["</script><img src=x onerror=alert(1)>;x", "100%"] in found["zoomed"]
+    assert found["matches"] == [1, "Matched 5 syscalls, 100.0%"]
