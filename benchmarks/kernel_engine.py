@@ -15,15 +15,14 @@ def run(bench: Bench) -> None:
         return
     print_added(_race(bench, "7 syscalls per call", ["./load", 300_000, 7, 0]), "c2sys", "bpftrace", "0.4x")
     print_added(_race(bench, "The same on 4 threads", ["./crowd", 0, 4, 100_000]), "c2sys", "bpftrace")
-    with bench.running(["./crowd", 0, 0, 0], "ready") as idle:
+    with bench.running(["./crowd", 0, 0, 0], "ready", signal.SIGKILL) as idle:
         idle.send_signal(signal.SIGSTOP)
         tracers = {
             "c2sys": ([*BPF, "-p", idle.pid, "target"], "tracing"),
-            "bpftrace": (bpftrace("./crowd", "target", "-p", str(idle.pid)), SIGN),
+            "bpftrace": (bpftrace("./crowd", "target"), SIGN),
         }
         _start_up(bench, tracers)
         _bystander(bench, tracers)
-        idle.kill()
 
 
 def _race(bench: Bench, title: str, command: list) -> dict[str, float]:

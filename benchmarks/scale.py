@@ -28,7 +28,7 @@ def _first_probe(bench: Bench) -> None:
             tracers = {
                 "c2sys": ([*C2SYS, *attach, function], "tracing"),
                 "gdb": (["gdb", "-nx", "-batch", *attach, "-ex", f"break {function}"], "Breakpoint 1", 0),
-                "bpftrace": (bpftrace(path, function, *attach), "probes in place"),
+                "bpftrace": (bpftrace(path, function), "probes in place"),
             }
             title = (
                 f"To the first probe in {os.path.basename(path)} ({os.path.getsize(path) / 1e6:.2f} MB), ms"

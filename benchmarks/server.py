@@ -20,7 +20,7 @@ def run(bench: Bench) -> None:
         tracers = {
             "untraced": None,
             "c2sys --engine bpf": ([*C2SYS, "--engine", "bpf", *attach, FUNCTION], "tracing"),
-            "bpftrace": (bpftrace(shutil.which("redis-server"), FUNCTION, *attach), "probes in place"),
+            "bpftrace": (bpftrace(shutil.which("redis-server"), FUNCTION), "probes in place"),
             "c2sys --overhead 5": ([*C2SYS, "--overhead", 5, *attach, FUNCTION], "tracing"),
             "c2sys": ([*C2SYS, *attach, FUNCTION], "tracing"),
             "strace -f -c": (["strace", "-f", "-c", *attach], "attached"),

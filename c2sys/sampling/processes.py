@@ -62,7 +62,7 @@ class Image:
             raw = stack[address - sp : address - sp + 8] if address >= sp else b""
             return int.from_bytes(raw, "little") if len(raw) == 8 else None
 
-        walk = Walk(sample.registers[cpu.perf_pc], registers, read_word)
+        walk = Walk(sample.registers[cpu.perf_pc], registers.__getitem__, read_word)
         addresses = [
             frame.address for _, frame in zip(range(_DEEPEST), walk.frames(self.modules), strict=False)
         ]

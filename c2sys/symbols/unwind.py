@@ -1,7 +1,7 @@
 """Walking a stack by call frame information, so that frame pointers are not needed."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -36,8 +36,10 @@ class StackFrame(NamedTuple):
 class Walk:
     """One stack, from the inside out. Registers are recovered only when a rule asks for them."""
 
-    def __init__(self, pc: int, registers: Sequence[int], read_word: Callable[[int], int | None]) -> None:
-        self._pc, self._registers, self._read_word = pc, registers, read_word
+    def __init__(
+        self, pc: int, register: Callable[[int], int], read_word: Callable[[int], int | None]
+    ) -> None:
+        self._pc, self._register, self._read_word = pc, register, read_word
         self._passed: list[tuple[Rule, int]] = []
         self.reached_the_end = False
 
@@ -64,7 +66,7 @@ class Walk:
         sp = self._value(cpu.dwarf_sp, depth)
         if rule.is_signal_frame:
             self._pc = self._load(sp + cpu.signal_frame_pc)
-            self._registers = [self._load(sp + offset) for offset in cpu.signal_frame_registers]
+            self._register = lambda number: self._load(sp + cpu.signal_frame_registers[number])
             self._passed = []
             return 0
         if rule.expression:
@@ -96,8 +98,8 @@ class Walk:
             rule, top = self._passed[inner]
             if register in rule.saved:
                 return self._recover(*rule.saved[register], top, inner)
-        if register < len(self._registers):
-            return self._registers[register]
+        if register < len(cpu.dwarf_registers):
+            return self._register(register)
         if register == cpu.dwarf_return and not depth:
             return self._pc
         raise Lost

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterator
 from ctypes import c_uint32, sizeof
 from itertools import compress
 

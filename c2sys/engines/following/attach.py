@@ -53,7 +53,7 @@ def seize(pid: int, memory: Memory, tasks: Tasks, family: Family) -> None:
 
 def _seize_thread(pid: int, tid: int) -> bool:
     try:
-        kernel.request(kernel.SEIZE, tid, 0, kernel.OPTIONS)
+        kernel.seize(tid)
     except kernel.Vanished:
         return False
     except OSError:

@@ -140,7 +140,7 @@ class Dispatcher:
     def _on_interrupt(self, thread: Thread, number: int) -> None:
         if thread.stop is Stop.GROUP:
             self._restarts.on_due_stop(thread, kernel.registers(thread.tid))
-        else:
+        elif not thread.probes_left:
             self._restarts.on_needless_stop(thread, kernel.registers(thread.tid))
         self._engine.on_interrupt(thread)
 

@@ -15,6 +15,7 @@ from c2sys.arch.base import Registers
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # python-ptrace has invalid escapes, which Python 3.12 reports.
     from ptrace.binding import func as binding
+    from ptrace.ctypes_libc import libc
     from ptrace.error import PtraceError
 
 CONT: int = binding.PTRACE_CONT
@@ -36,10 +37,10 @@ SYSCALL_ENTRY, SYSCALL_EXIT = 1, 2
 
 _RegisterArray = ctypes.c_uint64 * cpu.register_count
 _SYSCALL_INFO = struct.Struct("B3xIQQq")
-_scratch = ctypes.create_string_buffer(128)
-_SCRATCH = ctypes.addressof(_scratch)
+_scratch = (ctypes.c_uint64 * 16)()
 _vector = (ctypes.c_uint64 * 2)()
-_VECTOR = ctypes.addressof(_vector)
+# The requests that every stop makes go straight to python-ptrace's libc: its wrapper doubles their cost.
+_ptrace = libc["ptrace"]
 
 
 class Vanished(Exception):
@@ -54,73 +55,84 @@ class SyscallInfo(NamedTuple):
     value: int  # The number at entry, the result at exit.
 
 
-def request(kind: int, tid: int, address: int = 0, data: int = 0) -> int:
+def _failure(number: int) -> Exception:
+    return Vanished() if number == errno.ESRCH else OSError(number, os.strerror(number))
+
+
+def request(kind: int, tid: int, address: int = 0, data: object = 0) -> None:
+    if _ptrace(kind, tid, address, data) < 0:
+        raise _failure(ctypes.get_errno())
+
+
+def _rare_request(kind: int, tid: int, data: int) -> None:
     try:
-        result: int = binding.ptrace(kind, tid, address, data)
+        binding.ptrace(kind, tid, 0, data)
     except PtraceError as error:
-        if error.errno == errno.ESRCH:
-            raise Vanished from None
-        raise OSError(error.errno, os.strerror(error.errno)) from None
-    return result
+        raise _failure(error.errno) from None
+
+
+def seize(tid: int) -> None:
+    _rare_request(SEIZE, tid, OPTIONS)
 
 
 def set_options(tid: int, options: int) -> None:
-    request(binding.PTRACE_SETOPTIONS, tid, 0, options)
+    _rare_request(binding.PTRACE_SETOPTIONS, tid, options)
+
+
+def event_message(tid: int) -> int:
+    _rare_request(binding.PTRACE_GETEVENTMSG, tid, ctypes.addressof(_scratch))
+    return int(_scratch[0])
 
 
 def registers(tid: int) -> Registers:
     values = _RegisterArray()
-    _transfer(binding.PTRACE_GETREGSET, tid, binding.NT_PRSTATUS, values)
+    _vector[0], _vector[1] = ctypes.addressof(values), 8 * cpu.register_count
+    request(binding.PTRACE_GETREGSET, tid, binding.NT_PRSTATUS, _vector)
     return values
 
 
-def set_registers(tid: int, values: Registers) -> None:
-    _transfer(binding.PTRACE_SETREGSET, tid, binding.NT_PRSTATUS, values)
+def set_registers(
+    tid: int, values: Registers | ctypes.c_int, register_set: int = binding.NT_PRSTATUS
+) -> None:
+    _vector[0], _vector[1] = ctypes.addressof(values), ctypes.sizeof(values)
+    request(binding.PTRACE_SETREGSET, tid, register_set, _vector)
 
 
 def set_syscall(tid: int, register_set: int, number: int) -> None:
-    _transfer(binding.PTRACE_SETREGSET, tid, register_set, ctypes.c_int(number))
-
-
-def _transfer(kind: int, tid: int, register_set: int, buffer: Registers | ctypes.c_int) -> None:
-    _vector[0], _vector[1] = ctypes.addressof(buffer), ctypes.sizeof(buffer)
-    request(kind, tid, register_set, _VECTOR)
+    set_registers(tid, ctypes.c_int(number), register_set)
 
 
 def syscall_info(tid: int) -> SyscallInfo:
-    request(GET_SYSCALL_INFO, tid, 88, _SCRATCH)
+    request(GET_SYSCALL_INFO, tid, 88, _scratch)
     return tuple.__new__(SyscallInfo, _SYSCALL_INFO.unpack_from(_scratch))
 
 
 def syscall_arguments(tid: int) -> tuple[int, ...]:
     """At a syscall's entry."""
-    request(GET_SYSCALL_INFO, tid, 88, _SCRATCH)
-    return struct.unpack_from("6Q", _scratch, _SYSCALL_INFO.size)
-
-
-def event_message(tid: int) -> int:
-    request(binding.PTRACE_GETEVENTMSG, tid, 0, _SCRATCH)
-    return int(struct.unpack_from("Q", _scratch)[0])
+    request(GET_SYSCALL_INFO, tid, 88, _scratch)
+    return tuple(_scratch[4:10])
 
 
 def signal_mask(tid: int) -> int:
-    request(GETSIGMASK, tid, 8, _SCRATCH)
-    return int(struct.unpack_from("Q", _scratch)[0])
+    request(GETSIGMASK, tid, 8, _scratch)
+    mask: int = _scratch[0]
+    return mask
 
 
 def set_signal_mask(tid: int, mask: int) -> None:
-    struct.pack_into("Q", _scratch, 0, mask)
-    request(SETSIGMASK, tid, 8, _SCRATCH)
+    _scratch[0] = mask
+    request(SETSIGMASK, tid, 8, _scratch)
 
 
 def stop_signal(tid: int) -> int:
-    request(binding.PTRACE_GETSIGINFO, tid, 0, _SCRATCH)
-    return int(struct.unpack_from("i", _scratch)[0])
+    request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
+    return int(_scratch[0] & 0xFFFFFFFF)
 
 
 def signal_is_from_kernel(tid: int) -> bool:
-    request(binding.PTRACE_GETSIGINFO, tid, 0, _SCRATCH)
-    return bool(struct.unpack_from("i", _scratch, 8)[0] > 0)
+    request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
+    code: int = _scratch[1] & 0xFFFFFFFF
+    return 0 < code < 1 << 31
 
 
 def awaits_signal(tid: int, number: int) -> bool:

@@ -12,10 +12,13 @@ from c2sys.engines.following.stops import Stop
 from c2sys.memory import Memory
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.search import Match
+from c2sys.units import MICROSECOND
 
 if TYPE_CHECKING:
     from c2sys.engines.base import Entry
     from c2sys.engines.following.restarts import Wait
+
+QUICK_STOP = 7 * MICROSECOND
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +71,8 @@ class Thread:
     resumed_at: int = 0
     # The estimated time, in all, for which stops have kept it from running.
     delay: int = 0
+    # The part of that which lies between its last resume and its next stop.
+    trip: int = 0
     # When it entered the syscall that it is in, if that was seen.
     syscall_start: int | None = None
 
@@ -77,6 +82,8 @@ class Thread:
     is_guarded: bool = False
 
     is_interrupted: bool = False
+    # Interrupts still to be made only to measure them.
+    probes_left: int = 0
     # Takes the place of resuming it.
     detour: Callable[["Thread", int], None] | None = None
     # The IFUNC resolver that it is in, and where that returns.
@@ -87,8 +94,9 @@ class Tasks:
     def __init__(self) -> None:
         self.threads: dict[int, Thread] = {}
         self.processes: dict[int, Process] = {}
-        # From a resume to the sight of the next stop, when the thread does nothing between.
-        self.round_trip = 0
+        # From a resume to the sight of the next stop, when the thread does nothing between. It is longer
+        # after a long stop, because the thread's CPU has gone to sleep.
+        self.quick_trip = self.slow_trip = 0
         self.total_delay = 0
 
     @property
@@ -108,9 +116,17 @@ class Tasks:
         else:
             thread.syscall_start = None
             kernel.request(kernel.CONT, thread.tid, 0, signal)
-        delay = now - thread.stopped_at + self.round_trip
+        held = now - thread.stopped_at
+        thread.trip = self.quick_trip if held < QUICK_STOP else self.slow_trip
+        delay = held + thread.trip
         thread.delay += delay
         self.total_delay += delay
+
+    def charge_overrun(self, thread: Thread) -> None:
+        """Work done after a resume is a delay too, as far as it outlasts the thread's way to its next stop."""
+        overrun = max(monotonic_ns() - thread.resumed_at - thread.trip, 0)
+        thread.delay += overrun
+        self.total_delay += overrun
 
     def interrupt(self, thread: Thread) -> None:
         thread.is_interrupted = True

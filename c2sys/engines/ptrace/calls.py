@@ -93,11 +93,12 @@ class Calls:
             _run(state, stack)
         self.update_interest(state)
 
-    def start_clock(self, state: ThreadState, round_trip: int) -> None:
+    def start_clock(self, state: ThreadState) -> None:
         """Once the thread has been resumed into the function."""
         assert state.beginning is not None
         (stack, frame), thread = state.beginning, state.thread
-        frame.start, frame.delay_before = thread.resumed_at, thread.delay + stack.delay_offset - round_trip
+        frame.start = max(frame.start, thread.resumed_at)
+        frame.delay_before = thread.delay + stack.delay_offset - thread.trip
         state.calls_begun += 1
         # Threads are often named just after they start, and seldom later.
         if state.calls_begun & (state.calls_begun - 1) == 0 or frame.start > state.named_at + _NAME_LIFETIME:

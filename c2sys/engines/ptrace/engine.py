@@ -102,6 +102,7 @@ class PtraceEngine(Engine):
 
     def place(self, space: Space, entries: dict[int, Entry], watches: dict[int, Role]) -> None:
         breakpoints = self._homes[space].breakpoints
+        self._homes[space].walks.clear()
         # The watches go first: a trap may need them to have seen what came before it.
         for address, role in watches.items():
             breakpoints.site(address).role = role
@@ -133,6 +134,7 @@ class PtraceEngine(Engine):
         home.breakpoints.forget(module)
         home.copies.forget(module)
         home.paths.clear()
+        home.walks.clear()
 
     def withdraw(self, space: Space) -> None:
         self._homes[space].breakpoints.withdraw()
@@ -186,7 +188,7 @@ class PtraceEngine(Engine):
             kernel.set_registers(thread.tid, registers)
         self._round_trips.stops += 1
         if state.beginning and not pending:
-            state.probes_left = self._round_trips.take_due()
+            thread.probes_left = self._round_trips.take_due()
         self._go_on(state, pending)
         self._calls.add_up()
         return True
@@ -232,26 +234,30 @@ class PtraceEngine(Engine):
 
     def _go_on(self, state: ThreadState, pending: int = 0) -> None:
         thread = state.thread
-        if state.probes_left and (thread.detour or thread.stop is Stop.GROUP):
-            state.probes_left = 0
-        if state.probes_left:
+        if thread.probes_left and (thread.detour or thread.stop is Stop.GROUP):
+            thread.probes_left = 0
+        if thread.probes_left:
             kernel.request(kernel.INTERRUPT, thread.tid)
         self.tasks.resume(thread, pending)
-        if state.beginning and not thread.detour:
-            self._calls.start_clock(state, self.tasks.round_trip)
-        if not state.probes_left:
+        if state.beginning:
+            self._calls.start_clock(state)
+        if thread.probes_left:
+            self._round_trips.on_probe(thread)
+        else:
             state.beginning = None
 
     def on_interrupt(self, thread: Thread) -> None:
         state = self._states[thread]
-        if state.probes_left:
-            state.probes_left -= 1
-            self._round_trips.record(thread.stopped_at - thread.resumed_at)
+        if thread.probes_left:
+            thread.probes_left -= 1
+            self._round_trips.note(thread)
         elif self._guard.is_handler_unknown(thread.process):
             self._guard.learn_handler(thread)
         elif not thread.resumed_at:
             self.steady(thread)  # Its parent may have run the clone instruction from a copy.
         self._go_on(state)
+        if not thread.probes_left:
+            self._round_trips.estimate()
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
         self._round_trips.stops += 1

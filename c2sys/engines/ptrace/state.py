@@ -1,12 +1,16 @@
 """What the ptrace engine keeps for each thread, goroutine and address space."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from c2sys.engines.base import Entry, Role
 from c2sys.engines.following.tasks import Space, Thread
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.copies import Copies, Placed
 from c2sys.engines.recorder import Call, Caller, Path
+
+if TYPE_CHECKING:
+    from c2sys.symbols.live_stack import Evidence
 
 
 @dataclass(eq=False, slots=True)
@@ -69,6 +73,12 @@ class Syscall:
 
 
 @dataclass(eq=False, slots=True)
+class KnownWalk:
+    evidence: "Evidence"
+    paths: list[Path | None]
+
+
+@dataclass(eq=False, slots=True)
 class SpaceState:
     space: Space
     breakpoints: Breakpoints
@@ -78,6 +88,7 @@ class SpaceState:
     goroutines: dict[int, CallStack] = field(default_factory=dict)
     current_goroutine_offset: int | None = None
     paths: dict[tuple[object, ...], Path] = field(default_factory=dict)
+    walks: dict[tuple[int, ...], list[KnownWalk]] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)
@@ -97,6 +108,5 @@ class ThreadState:
     signal_sp: int = 0
     calls_begun: int = 0
     named_at: int = 0
-    # Round trips still to be measured before the frame that has just begun starts its clock.
-    probes_left: int = 0
+    # The frame whose clock starts when the thread is next let into the function.
     beginning: tuple[CallStack, Frame] | None = None

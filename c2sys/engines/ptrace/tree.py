@@ -1,76 +1,73 @@
 """--tree: the stack between each open call and a syscall."""
 
-from collections.abc import Iterator
-
 from c2sys.arch import cpu
 from c2sys.arch.base import Registers
-from c2sys.engines.following import kernel
 from c2sys.engines.goroutines import STACK_TOP_OFFSET
-from c2sys.engines.ptrace.state import CallStack, Frame, SpaceState, ThreadState
+from c2sys.engines.ptrace.state import CallStack, Frame, KnownWalk, SpaceState, ThreadState
 from c2sys.engines.recorder import Path
-from c2sys.memory import PAGE_SIZE, Memory
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.report.tally import CAPS
 from c2sys.symbols.binary import Binary
-from c2sys.symbols.unwind import StackFrame, Walk
+from c2sys.symbols.live_stack import StackReader
 
 SIGNAL_FRAME = "[signal]"
 _CACHED_PATHS = 20_000
-
-
-class StackReader:
-    """Reads a stopped thread's stack a page at a time."""
-
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
-        self._pages: dict[int, bytes] = {}
-
-    def word(self, address: int) -> int | None:
-        offset = address % PAGE_SIZE
-        page = self._pages.get(address - offset)
-        if page is None:
-            page = self._pages[address - offset] = self._memory.read(address - offset, PAGE_SIZE + 8)
-        return int.from_bytes(page[offset : offset + 8], "little") if len(page) >= offset + 8 else None
-
-
-def walk(home: SpaceState, registers: Registers) -> Iterator[StackFrame]:
-    values = [registers[index] for index in cpu.dwarf_registers]
-    return Walk(registers[cpu.pc], values, StackReader(home.space.memory).word).frames(home.space.modules)
+_WALKS_PER_PLACE = 7
 
 
 class Tree:
-    def rows(self, state: ThreadState, innermost: CallStack, syscall: str) -> list[list[int]]:
+    def rows(
+        self, state: ThreadState, innermost: CallStack, syscall: str, registers: Registers
+    ) -> list[list[int]]:
         """For each open call, the row of the path that leads from it to this syscall."""
-        home, rows = state.home, []
-        registers = kernel.registers(state.thread.tid)
+        rows = []
         for stack in {innermost, state.stack}:
-            top = stack.goroutine and (home.space.memory.word(stack.goroutine + STACK_TOP_OFFSET) or 0)
-            for frame, path in _paths(home, registers, stack, top):
+            for frame, path in zip(stack.frames, _paths(state.home, registers, stack), strict=True):
                 for call in frame.calls:
-                    key = (
-                        path if len(call.paths) < CAPS["stacks"] or (path, syscall) in call.paths else None,
-                        syscall,
-                    )
-                    rows.append(call.paths.setdefault(key, [0, 0, 0]))
+                    is_kept = len(call.paths) < CAPS["stacks"] or (path, syscall) in call.paths
+                    rows.append(call.paths.setdefault((path if is_kept else None, syscall), [0, 0, 0]))
         return rows
 
 
-def _paths(
-    home: SpaceState, registers: Registers, stack: CallStack, top: int
-) -> Iterator[tuple[Frame, Path]]:
+def _paths(home: SpaceState, registers: Registers, stack: CallStack) -> list[Path | None]:
+    """For each frame. A walk is not repeated while every word that it read is the same."""
+    if not stack.frames:
+        return []
+    key = (
+        registers[cpu.pc],
+        registers[cpu.sp],
+        stack.frames[-1].position,
+        *[id(each.entry) for each in stack.frames],
+    )
+    for known in home.walks.get(key, ()):
+        if known.evidence.holds(registers, home.space.memory):
+            return known.paths
+    reader = StackReader(registers, home.space.memory)
+    paths = _walk_paths(home, reader, stack)
+    if evidence := reader.evidence():
+        if len(home.walks) > _CACHED_PATHS:
+            home.walks.clear()
+        home.walks[key] = [KnownWalk(evidence, paths), *home.walks.get(key, ())[:_WALKS_PER_PLACE]]
+    return paths
+
+
+def _walk_paths(home: SpaceState, reader: StackReader, stack: CallStack) -> list[Path | None]:
+    top = stack.goroutine and (home.space.memory.word(stack.goroutine + STACK_TOP_OFFSET) or 0)
     waiting = [frame for frame in stack.frames if frame.calls]
+    found: dict[Frame, Path] = {}
     addresses: list[int] = []
-    for step in walk(home, registers) if waiting else ():
+    for step in reader.frames(home.space.modules):
         addresses.append(0 if step.is_trampoline else step.address)
         while waiting and (waiting[-1].position + top, waiting[-1].return_address) == (
             step.top,
             step.return_address,
         ):
-            yield waiting[-1], _path(home, waiting.pop(), addresses, True)
+            frame = waiting.pop()
+            found[frame] = _path(home, frame, addresses, True)
         if not waiting:
-            return
-    for frame in waiting:
-        yield frame, _path(home, frame, addresses, False)
+            break
+    found |= {frame: _path(home, frame, addresses, False) for frame in waiting}
+    return [found.get(frame) for frame in stack.frames]
 
 
 def _path(home: SpaceState, frame: Frame, addresses: list[int], is_whole: bool) -> Path:
@@ -108,7 +105,7 @@ def _is_in(place: tuple[Binary, int] | None, binary: Binary, function: int) -> b
 
 def is_nested(home: SpaceState, registers: Registers, names: tuple[str, ...]) -> bool:
     """At an entry: whether a function of one of these names is further out on the stack."""
-    steps = walk(home, registers)
+    steps = StackReader(registers, home.space.memory).frames(home.space.modules)
     next(steps)
     for step in steps:
         module = home.space.modules.at(step.address)
