@@ -18,9 +18,7 @@ def run(bench: Bench) -> None:
             "corrected p50": lambda: median("corrected_latency_ns"),
         },
     )
-    print(
-        f"  the correction is off by {medians['corrected p50'] / medians['untraced'] - 1:+.1%}; the goal is 10%"
-    )
+    print(f"  the correction is off by {medians['corrected p50'] / medians['untraced'] - 1:+.1%}; the goal is 10%")
     _overhead(bench)
 
 

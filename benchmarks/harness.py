@@ -40,9 +40,7 @@ class Bench:
 
     def output(self, command: list) -> str:
         words = list(map(str, command))
-        return subprocess.run(
-            words, cwd=self.folder, stdout=PIPE, stderr=STDOUT, text=True, check=True
-        ).stdout
+        return subprocess.run(words, cwd=self.folder, stdout=PIPE, stderr=STDOUT, text=True, check=True).stdout
 
     def round_time(self, command: list) -> float:
         """Microseconds for one round, as the program itself timed them."""
@@ -61,9 +59,7 @@ class Bench:
     def running(self, command: list, sign: str, end: int = signal.SIGINT) -> Iterator[subprocess.Popen]:
         """Inside the block, the command has printed its sign."""
         words = list(map(str, command))
-        with subprocess.Popen(
-            words, cwd=self.folder, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True
-        ) as process:
+        with subprocess.Popen(words, cwd=self.folder, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True) as process:
             try:
                 if not any(sign in line for line in process.stdout):
                     raise RuntimeError(f"{words[0]} never printed {sign}")

@@ -31,17 +31,14 @@ def _race(bench: Bench, title: str, command: list) -> dict[str, float]:
         {
             "untraced": lambda: bench.round_time(command),
             "c2sys": lambda: bench.round_time([*BPF, "target", "--", *command]),
-            "bpftrace": lambda: bench.round_time(
-                bpftrace(command[0], "target", "-c", " ".join(map(str, command)))
-            ),
+            "bpftrace": lambda: bench.round_time(bpftrace(command[0], "target", "-c", " ".join(map(str, command)))),
         },
     )
 
 
 def _start_up(bench: Bench, tracers: dict) -> None:
     medians = bench.compare(
-        "Until tracing has begun, ms",
-        {name: partial(bench.start_time, *tracer) for name, tracer in tracers.items()},
+        "Until tracing has begun, ms", {name: partial(bench.start_time, *tracer) for name, tracer in tracers.items()}
     )
     print(f"  c2sys takes {medians['c2sys'] / medians['bpftrace']:.2f}x as long; the goal is at most 0.5x")
 
@@ -53,6 +50,5 @@ def _bystander(bench: Bench, tracers: dict) -> None:
 
     contenders = {"untraced": None, **tracers}
     bench.compare(
-        "A bystander, ns per syscall",
-        {name: partial(syscall_time, each) for name, each in contenders.items()},
+        "A bystander, ns per syscall", {name: partial(syscall_time, each) for name, each in contenders.items()}
     )

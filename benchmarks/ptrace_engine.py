@@ -23,9 +23,7 @@ def race(bench: Bench, title: str, load: list[int], prefixes: dict[str, list]) -
 def run(bench: Bench) -> None:
     if available("strace"):
         both = {"c2sys": TRACE, "strace -f -c": STRACE}
-        print_added(
-            race(bench, "7 syscalls in the function, 100 outside", [300, 7, 100], both), *both, "0.125x"
-        )
+        print_added(race(bench, "7 syscalls in the function, 100 outside", [300, 7, 100], both), *both, "0.125x")
         print_added(race(bench, "7 in the function, none outside", [2000, 7, 0], both), *both, "1.3x")
     if available("ltrace"):
         both = {"c2sys": TRACE, "ltrace -x": LTRACE}
@@ -43,9 +41,7 @@ def _own_syscalls(bench: Bench) -> None:
     ) as run:
         command = int(run.stdout.readline())
         tracer = re.search(r"TracerPid:\s+(\d+)", Path(f"/proc/{command}/status").read_text())[1]
-        wrappers = [
-            f"libc:{name}" for name in ("ptrace", "waitpid", "sigtimedwait", "pread64", "pwrite64", "recv")
-        ]
+        wrappers = [f"libc:{name}" for name in ("ptrace", "waitpid", "sigtimedwait", "pread64", "pwrite64", "recv")]
         with bench.running([*C2SYS, "--json", "own.json", "-p", tracer, *wrappers], "c2sys:"):
             print(file=run.stdin, flush=True)
             run.stdout.readline()

@@ -30,23 +30,13 @@ def _first_probe(bench: Bench) -> None:
                 "gdb": (["gdb", "-nx", "-batch", *attach, "-ex", f"break {function}"], "Breakpoint 1", 0),
                 "bpftrace": (bpftrace(path, function), "probes in place"),
             }
-            title = (
-                f"To the first probe in {os.path.basename(path)} ({os.path.getsize(path) / 1e6:.2f} MB), ms"
-            )
-            bench.compare(
-                title, {name: partial(bench.start_time, *tracer) for name, tracer in tracers.items()}
-            )
+            title = f"To the first probe in {os.path.basename(path)} ({os.path.getsize(path) / 1e6:.2f} MB), ms"
+            bench.compare(title, {name: partial(bench.start_time, *tracer) for name, tracer in tracers.items()})
 
 
 def _threads(bench: Bench) -> None:
-    crowds = {
-        "1 thread": (0, 1, 2000),
-        "1 of 1,000 threads": (999, 1, 2000),
-        "1,000 threads at once": (0, 1000, 4),
-    }
-    contenders = {
-        name: partial(bench.round_time, [*TRACE, "./crowd", *crowd]) for name, crowd in crowds.items()
-    }
+    crowds = {"1 thread": (0, 1, 2000), "1 of 1,000 threads": (999, 1, 2000), "1,000 threads at once": (0, 1000, 4)}
+    contenders = {name: partial(bench.round_time, [*TRACE, "./crowd", *crowd]) for name, crowd in crowds.items()}
     bench.compare("Threads, us per call of 7 syscalls", contenders)
 
 
@@ -58,9 +48,7 @@ def _functions(bench: Bench) -> None:
         source += "int main(void) {" + "".join(f"{name}();" for name in names) + "}"
         (bench.folder / "many.c").write_text("int getppid(void);\n" + source)
         bench.output(["gcc", "many.c", "-o", f"many{count}"])
-        contenders[f"{count} functions"] = partial(
-            bench.wall_time, [*C2SYS, f"many{count}:f*", "--", f"./many{count}"]
-        )
+        contenders[f"{count} functions"] = partial(bench.wall_time, [*C2SYS, f"many{count}:f*", "--", f"./many{count}"])
     bench.compare("A glob whose functions are each called once, ms in all", contenders)
 
 
@@ -75,7 +63,8 @@ def _children(bench: Bench) -> None:
 def _memory(bench: Bench) -> None:
     print("\nPeak memory with a line per call, MB")
     for calls in (20_000, 200_000, 1_000_000):
-        script = f"./load {calls} 1 0; cat /proc/$PPID/status /proc/$(awk '/TracerPid/ {{print $2}}' /proc/$$/status)/status"
+        tracer_id = "$(awk '/TracerPid/ {print $2}' /proc/$$/status)"
+        script = f"./load {calls} 1 0; cat /proc/$PPID/status /proc/{tracer_id}/status"
         output = bench.output([*C2SYS[:-1], "-o", "/dev/null", "target", "--", "sh", "-c", script])
         front, tracer = (int(size) / 1000 for size in re.findall(r"VmHWM:\s+(\d+)", output))
         print(f"  {calls:>9} calls: front process {front:.1f}, tracer {tracer:.1f}", flush=True)
@@ -94,9 +83,7 @@ def _pauses(bench: Bench) -> None:
     with bench.running(["./crowd", 1000, 0, 0], "ready", signal.SIGKILL) as target:
         contenders = {"untraced": False, "attach and detach": True}
         title = "Longest pause of a running thread among 1,000 idle ones, us"
-        bench.compare(
-            title, {name: partial(longest_pause, target, each) for name, each in contenders.items()}
-        )
+        bench.compare(title, {name: partial(longest_pause, target, each) for name, each in contenders.items()})
 
 
 def _merging(bench: Bench) -> None:

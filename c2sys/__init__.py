@@ -46,9 +46,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module 'c2sys' has no attribute {name!r}")
         homes = {"Function": "report.model", "Report": "report.model", "Histogram": "report.histogram"}
-        return getattr(
-            import_module("c2sys." + homes.get(name, "errors" if name.endswith("Error") else "api")), name
-        )
+        return getattr(import_module("c2sys." + homes.get(name, "errors" if name.endswith("Error") else "api")), name)
 
     def __dir__() -> list[str]:
         return __all__

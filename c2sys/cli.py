@@ -1,11 +1,10 @@
 """The c2sys command: words to options, signals to the session, and errors to one line."""
 
-import os
 import re
 import signal
 import sys
 from itertools import takewhile
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -15,6 +14,7 @@ from c2sys.front.command import Inheritance
 from c2sys.front.options import Options
 from c2sys.front.outputs import takes_standard_output
 from c2sys.front.session import Session
+from c2sys.front.tracer import Tracer
 from c2sys.output.files import Destination, TextSink
 from c2sys.report.model import Report
 from c2sys.text import printable
@@ -23,33 +23,25 @@ _STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
 _INTERRUPTED = 128 + signal.SIGINT
 
 
-def main() -> NoReturn:
-    _fill_closed_streams()
+def run(arguments: list[str], tracer: Tracer | None) -> int:
+    """Returns the exit status."""
     try:
-        status = _run(sys.argv[1:])
+        return _run(arguments, tracer)
     except Error as error:
         _notify(str(error))
-        status = error.exit_status
+        return error.exit_status
     except OSError as error:
         _notify(f"the system refused a request ({error}); check ulimit and the free memory")
-        status = Error.exit_status
+        return Error.exit_status
     except KeyboardInterrupt:
-        status = _INTERRUPTED
-    sys.exit(status)
-
-
-def _fill_closed_streams() -> None:
-    """Otherwise a file of ours would take the number. The command finds them closed, as they were."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STANDARD_ERROR:
-        pass
-    os.close(descriptor)
+        return _INTERRUPTED
 
 
 def _notify(line: str) -> None:
     TextSink(_STANDARD_ERROR).write(f"c2sys: {printable(line)}\n")
 
 
-def _run(arguments: list[str]) -> int:
+def _run(arguments: list[str], tracer: Tracer | None) -> int:
     # click would swallow the `--`.
     split = arguments.index("--") if "--" in arguments else len(arguments)
     values = _parse(arguments[:split])
@@ -63,27 +55,17 @@ def _run(arguments: list[str]) -> int:
         if is_listing:
             raise UsageError("--list needs a program, which --load has not; drop one of them")
         return _load((*words, *(command or ())), values)
-    leading = (
-        [] if command is not None else list(takewhile(lambda word: word.isascii() and word.isdigit(), words))
-    )
-    values |= {
-        "pids": [*values["pids"], *map(_pid, leading)],
-        "functions": words[len(leading) :],
-        "command": command,
-    }
-    return _list(values) if is_listing else _trace(values)
+    leading = [] if command is not None else list(takewhile(lambda word: word.isascii() and word.isdigit(), words))
+    values |= {"pids": [*values["pids"], *map(_pid, leading)], "functions": words[len(leading) :], "command": command}
+    return _list(values) if is_listing else _trace(values, tracer)
 
 
 def _parse(arguments: list[str]) -> dict[str, Any]:
     try:
         values = dict(usage.PARSER.make_context("c2sys", arguments).params)
     except click.ClickException as error:
-        raise UsageError(
-            f"{' '.join(error.format_message().split()).rstrip('.')}; see c2sys --help"
-        ) from None
-    values["pids"] = [
-        _pid(word) for text in values["pids"] for word in re.findall(r"[^,\s]+", text) or [text]
-    ]
+        raise UsageError(f"{' '.join(error.format_message().split()).rstrip('.')}; see c2sys --help") from None
+    values["pids"] = [_pid(word) for text in values["pids"] for word in re.findall(r"[^,\s]+", text) or [text]]
     sets = [re.sub(r"^(trace|t)=", "", text) for text in values["syscalls"]]
     if len(sets) > 1 and any(text.startswith("!") for text in sets):
         raise UsageError("-e with ! cannot be repeated; write one list, such as !futex,poll")
@@ -109,9 +91,7 @@ def _options(values: dict[str, Any]) -> Options:
     options = Options(**values)
     exports_to_stdout = takes_standard_output(options)
     if options.output is None:
-        options.output = (
-            _STANDARD_ERROR if exports_to_stdout or options.command is not None else _STANDARD_OUTPUT
-        )
+        options.output = _STANDARD_ERROR if exports_to_stdout or options.command is not None else _STANDARD_OUTPUT
     if exports_to_stdout and options.command is not None:
         options.stdout = _STANDARD_ERROR
     return options
@@ -137,13 +117,13 @@ def _list(values: dict[str, Any]) -> int:
     return 0
 
 
-def _trace(values: dict[str, Any]) -> int:
+def _trace(values: dict[str, Any], tracer: Tracer | None) -> int:
     options = _options(values)
     # Python adds LC_CTYPE to its own environment, and cannot learn an exit status if SIGCHLD is ignored.
     inheritance = Inheritance(procfs.read("/proc/self/environ").split(b"\0")[:-1], keeps_descriptors=True)
     if signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN:
         inheritance.ignored_signals.append(signal.SIGCHLD)
-    with Session(options, _notify, inheritance) as session:
+    with Session(options, _notify, inheritance, tracer) as session:
         _route_signals(session, is_command=options.command is not None)
         session.start()
         session.follow()

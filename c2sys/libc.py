@@ -12,9 +12,7 @@ _syscall.restype = ctypes.c_long
 
 
 def syscall(name: str, *arguments: object) -> int:
-    converted = [
-        ctypes.c_long(each) if isinstance(each, int) else each for each in (NUMBERS[name], *arguments)
-    ]
+    converted = [ctypes.c_long(each) if isinstance(each, int) else each for each in (NUMBERS[name], *arguments)]
     result: int = _syscall(*converted)
     if result == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

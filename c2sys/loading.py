@@ -63,9 +63,7 @@ def _text(raw: bytes) -> str:
     except UnicodeDecodeError:
         if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise Malformed("is cut short or damaged") from None
-        raise ReportError(
-            "it is not UTF-8, UTF-16 or UTF-32 text; if it is a report, save it as UTF-8"
-        ) from None
+        raise ReportError("it is not UTF-8, UTF-16 or UTF-32 text; if it is a report, save it as UTF-8") from None
     return text.lstrip("\ufeff").rstrip("\x1a")
 
 
@@ -92,9 +90,7 @@ def _check_nesting(document: Any) -> None:
         containers = [value for value in level if isinstance(value, list | dict)]
         if not containers:
             return
-        level = [
-            item for value in containers for item in (value.values() if isinstance(value, dict) else value)
-        ]
+        level = [item for value in containers for item in (value.values() if isinstance(value, dict) else value)]
     raise Malformed(f"is nested deeper than the limit of {NESTING_LIMIT}")
 
 
@@ -102,7 +98,5 @@ def _check_schema(schema: Any) -> None:
     if schema == SCHEMA:
         return
     if isinstance(schema, str) and re.fullmatch(r"c2sys/[0-9.]{1,9}", schema):
-        raise ReportError(
-            f"its format {schema} is newer than {SCHEMA}, which this version reads; upgrade c2sys"
-        )
+        raise ReportError(f"its format {schema} is newer than {SCHEMA}, which this version reads; upgrade c2sys")
     raise ReportError(f'it is not a c2sys report (no "schema": "{SCHEMA}"); name a file that --json wrote')

@@ -70,19 +70,13 @@ GROUPS = {
         _option("--max-growth", "PERCENT", "fail if syscalls per call grew by more"),
         _option("--load", None, "the arguments are reports to show or merge"),
     ],
-    "Other": [
-        _option("--version", None, "print the version"),
-        _option("-h --help", None, "print this help"),
-    ],
+    "Other": [_option("--version", None, "print the version"), _option("-h --help", None, "print this help")],
 }
 
 PARSER = click.Command(
     "c2sys",
     add_help_option=False,
-    params=[
-        *(option for options in GROUPS.values() for option in options),
-        click.Argument(["words"], nargs=-1),
-    ],
+    params=[*(option for options in GROUPS.values() for option in options), click.Argument(["words"], nargs=-1)],
 )
 VERSION_TEXT = f"c2sys {VERSION}\n"
 

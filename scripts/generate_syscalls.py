@@ -8,9 +8,7 @@ ARCHITECTURES = ("x86_64", "i386", "arm64")
 
 
 def table() -> str:
-    numbers = [
-        getattr(import_module(f"system_calls.tables.{name}"), f"syscalls_{name}") for name in ARCHITECTURES
-    ]
+    numbers = [getattr(import_module(f"system_calls.tables.{name}"), f"syscalls_{name}") for name in ARCHITECTURES]
     lines = ["# name x86_64 i386 aarch64; written by scripts/generate_syscalls.py"]
     for name in sorted(set().union(*numbers)):
         lines.append(" ".join([name, *(str(column.get(name, "-")) for column in numbers)]))

@@ -7,8 +7,7 @@ from c2sys.report.tally import FunctionTally
 
 call_lists = st.lists(
     st.tuples(
-        st.dictionaries(st.sampled_from(["read", "write", "futex"]), st.integers(1, 5000)),
-        st.integers(0, 2**44),
+        st.dictionaries(st.sampled_from(["read", "write", "futex"]), st.integers(1, 5000)), st.integers(0, 2**44)
     ),
     max_size=8,
 )
@@ -18,9 +17,7 @@ def make_report(calls, name="f", syscalls=None, label=None):
     """Each call is its syscalls and its latency."""
     tally = FunctionTally(name, labels=label is not None, corrected=True)
     for counts, latency in calls:
-        total = tally.add_calls(
-            {key: [count, count // 2, count] for key, count in counts.items()}, "returned", 1
-        )
+        total = tally.add_calls({key: [count, count // 2, count] for key, count in counts.items()}, "returned", 1)
         tally.add_latency(latency, latency // 10)
         tally.add_thread((0, 1, 1), "prog", 1, total)
         tally.commands.add("prog", 1, total)

@@ -130,12 +130,7 @@ class Lab(ExitStack):
 
     def _make(self, recipe, made):
         prefix, scratch = f"{CROSS}-linux-gnu-" if CROSS else "", made.with_suffix(".partial")
-        tools = {
-            "CC": f"{prefix}gcc",
-            "CXX": f"{prefix}g++",
-            "OBJCOPY": f"{prefix}objcopy",
-            "SRC": str(PROGRAMS),
-        }
+        tools = {"CC": f"{prefix}gcc", "CXX": f"{prefix}g++", "OBJCOPY": f"{prefix}objcopy", "SRC": str(PROGRAMS)}
         tools["GOARCH"] = {"x86_64": "amd64", "aarch64": "arm64"}[MACHINE]
         scratch.mkdir(exist_ok=True)
         subprocess.run(recipe, shell=True, check=True, cwd=scratch, env=os.environ | tools)
@@ -184,10 +179,7 @@ class Lab(ExitStack):
         return server
 
     def attach(self, pid, *arguments, prefix=(), stdout=DEVNULL):
-        command = [
-            *prefix,
-            *self.command_line("--json", "report.json", "-p", pid, *(arguments or ["target"])),
-        ]
+        command = [*prefix, *self.command_line("--json", "report.json", "-p", pid, *(arguments or ["target"]))]
         tracer = self.spawn(command, stdin=DEVNULL, stdout=stdout, stderr=PIPE)
         self.announcement = read_line(tracer.stderr)
         if "Yama" in self.announcement:

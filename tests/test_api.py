@@ -13,9 +13,7 @@ import c2sys
 
 def test_trace_save_and_load(both):
     both.compile("mail_queue.c", "-O2 -g")
-    report = c2sys.trace(
-        "maintain", command=["./prog"], cwd=both.folder, engine=both.engine, label="domain->name"
-    )
+    report = c2sys.trace("maintain", command=["./prog"], cwd=both.folder, engine=both.engine, label="domain->name")
     function = report["maintain"]
     assert (function.calls, function.syscalls["fcntl"].count, function.syscalls_per_call.max) == (204, 114, 8)
     assert (function.labels[0].label, report.runs[0].exit_status) == ("idle.example", 0)
@@ -94,6 +92,4 @@ def test_the_plugin_fails_like_the_command_line(lab, pytester):
     """)
     result = pytester.runpytest_subprocess()
     result.assert_outcomes(passed=2, failed=2)
-    result.stdout.fnmatch_lines(
-        ["E *maintain broke --max 7 in 1 of 204 calls*", "E *libc:getppid broke --max 0*"]
-    )
+    result.stdout.fnmatch_lines(["E *maintain broke --max 7 in 1 of 204 calls*", "E *libc:getppid broke --max 0*"])

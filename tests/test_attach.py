@@ -49,9 +49,7 @@ def test_an_unfinished_call_is_in_no_total(both):
     assert (ask(server, 3), ask(server, 0)) == ("done", "inside")
     (function,) = both.finish(tracer)["functions"]
     assert per_call(function) == {3: 1}
-    assert [(call["tid"], call["syscalls"]) for call in function["unfinished"]] == [
-        (server.pid, {"getppid": 1})
-    ]
+    assert [(call["tid"], call["syscalls"]) for call in function["unfinished"]] == [(server.pid, {"getppid": 1})]
     assert ask(server, "") == "done"
 
 

@@ -34,10 +34,7 @@ def test_the_objects_match_their_source(tmp_path, architecture):
     assert BUILD["source_digest"]().encode() in shipped, "run make bpf"
     need("clang", "llvm-strip")
     rebuilt = BUILD["build"](architecture, tmp_path).read_bytes()
-    if (
-        BUILT_BY
-        not in subprocess.run(["clang", "--version"], capture_output=True, text=True, check=True).stdout
-    ):
+    if BUILT_BY not in subprocess.run(["clang", "--version"], capture_output=True, text=True, check=True).stdout:
         pytest.skip("another clang gives other bytes; the source's digest matched")
     assert rebuilt == shipped, "run make bpf"
 

@@ -9,15 +9,11 @@ from c2sys.report.tally import CAPS
 
 
 @pytest.mark.parametrize(
-    ("budget", "status"),
-    [("8", 0), ("fsync=0", 0), ("%net=4", 0), ("7", 123), ("fcntl=1", 123), ("%net=3", 123)],
+    ("budget", "status"), [("8", 0), ("fsync=0", 0), ("%net=4", 0), ("7", 123), ("fcntl=1", 123), ("%net=3", 123)]
 )
 def test_budgets_on_the_mail_queue(both, budget, status):
     both.compile("mail_queue.c", "-O2 -g")
-    assert (
-        both.c2sys("-q", "--json", "report.json", "--max", budget, "maintain", "--", "./prog").returncode
-        == status
-    )
+    assert both.c2sys("-q", "--json", "report.json", "--max", budget, "maintain", "--", "./prog").returncode == status
     assert [check["passed"] for check in both.report()["checks"]] == [status == 0]
     assert both.run([*both.command_line()[:3], "--max", budget, "--load", "report.json"]).returncode == status
 
@@ -87,9 +83,7 @@ def test_budgets_hold_past_the_cap_on_patterns():
 def test_growth(lab, limit, status):
     lab.compile("load.c")
     lab.c2sys("--json", "old.json", "target", "--", "./prog", 10, 2, 0)
-    result = lab.c2sys(
-        "-q", "--baseline", "old.json", "--max-growth", limit, "target", "--", "./prog", 20, 3, 0
-    )
+    result = lab.c2sys("-q", "--baseline", "old.json", "--max-growth", limit, "target", "--", "./prog", 20, 3, 0)
     assert result.returncode == status
     assert ["getppid", "2.00", "3.00", "+50.0%"] in [line.split() for line in result.stderr.splitlines()]
 
@@ -97,9 +91,7 @@ def test_growth(lab, limit, status):
 def test_the_comparison_shows_what_came_and_went(lab):
     make_report([({"read": 1}, 1)]).save(lab.folder / "old.json")
     make_report([({"write": 1}, 1)]).save(lab.folder / "new.json")
-    rows = [
-        line.split() for line in lab.c2sys("--baseline", "old.json", "--load", "new.json").stdout.splitlines()
-    ]
+    rows = [line.split() for line in lab.c2sys("--baseline", "old.json", "--load", "new.json").stdout.splitlines()]
     assert ["write", "-", "1.00", "new"] in rows and ["read", "1.00", "-", "vanished"] in rows
 
 

@@ -72,18 +72,14 @@ def test_the_man_page_has_every_option_and_no_other(lab):
     items = re.findall(r"(?m)^\.It (Fl .*)", page.split(".Sh OPTIONS")[1].split("\n.Sh ")[0])
     documented = {"-" + flag for item in items for flag in re.findall(r"Fl ([-\w]+)", item)}
     assert documented == {
-        name
-        for options in usage.GROUPS.values()
-        for option in options
-        for name in option.opts + option.secondary_opts
+        name for options in usage.GROUPS.values() for option in options for name in option.opts + option.secondary_opts
     }
     need("mandoc")
     assert lab.run(["mandoc", "-T", "lint", "-W", "warning", ROOT / "man/c2sys.1"]).stdout == ""
 
 
 @given(
-    st.integers(0, 10**6),
-    st.sampled_from([("", 10**9), ("s", 10**9), ("ms", 10**6), ("us", 1000), ("m", 6 * 10**10)]),
+    st.integers(0, 10**6), st.sampled_from([("", 10**9), ("s", 10**9), ("ms", 10**6), ("us", 1000), ("m", 6 * 10**10)])
 )
 def test_durations(thousandths, unit):
     nanoseconds = parse_duration(f"{thousandths / 1000:.3f}{unit[0]}")
@@ -91,16 +87,10 @@ def test_durations(thousandths, unit):
     assert parse_duration(format_duration(nanoseconds)) == pytest.approx(nanoseconds, rel=0.05)
 
 
-@given(
-    st.sets(st.sampled_from(sorted(syscalls.ALL_NAMES)), min_size=1),
-    st.sampled_from(sorted(syscalls.ALL_NAMES)),
-)
+@given(st.sets(st.sampled_from(sorted(syscalls.ALL_NAMES)), min_size=1), st.sampled_from(sorted(syscalls.ALL_NAMES)))
 def test_a_selection_and_its_negation_split_the_syscalls(names, name):
     text = ",".join(names)
-    assert (name in parse_selection(text), name in parse_selection("!" + text)) == (
-        name in names,
-        name not in names,
-    )
+    assert (name in parse_selection(text), name in parse_selection("!" + text)) == (name in names, name not in names)
 
 
 @given(st.text("arg0*()->.str %!/,=[", max_size=16))

@@ -171,8 +171,7 @@ def test_unknown_refused_and_32_bit_syscalls(both):
 
 
 @pytest.mark.parametrize(
-    ("selection", "count"),
-    [("fcntl,close", 171), ("%net", 228), ("!fcntl", 286), ("trace=%memory", 1), ("/opt$", 114)],
+    ("selection", "count"), [("fcntl,close", 171), ("%net", 228), ("!fcntl", 286), ("trace=%memory", 1), ("/opt$", 114)]
 )
 def test_counting_only_some_syscalls(both, selection, count):
     both.compile("mail_queue.c", "-O2 -g")

@@ -60,18 +60,8 @@ def test_recursion_is_folded_for_display_only(lab):
     ("recipe", "tool", "function", "path"),
     [
         ("$CXX -O2 $SRC/exceptions.cc -o prog", "g++", "mail::Queue::flush", r"mail::Queue::flush;syscall"),
-        (
-            "rustc -O $SRC/panics.rs -o prog",
-            "rustc",
-            "panics::store::commit",
-            r"panics::store::commit;getppid",
-        ),
-        (
-            "go build -ldflags=-s -o prog $SRC/goroutines.go",
-            "go",
-            "main.target",
-            r"main.target;syscall\.\w+(\.\w+)?",
-        ),
+        ("rustc -O $SRC/panics.rs -o prog", "rustc", "panics::store::commit", r"panics::store::commit;getppid"),
+        ("go build -ldflags=-s -o prog $SRC/goroutines.go", "go", "main.target", r"main.target;syscall\.\w+(\.\w+)?"),
     ],
     ids=["c++", "rust", "go"],
 )
@@ -147,19 +137,12 @@ def test_labels_with_dwarf(both, flags, expression, label):
 
 def test_labels_without_dwarf(both):
     both.compile("mail_queue.c")
-    assert labels(both.function("--label", "str(*arg0)", "maintain")) == {
-        "busy.example": 57,
-        "idle.example": 147,
-    }
+    assert labels(both.function("--label", "str(*arg0)", "maintain")) == {"busy.example": 57, "idle.example": 147}
 
 
 @pytest.mark.parametrize(
     ("expression", "expected"),
-    [
-        ("str(arg1)", {"zero": 3, "one": 3, "two": 3}),
-        ("key", {"zero": 3, "one": 3, "two": 3}),
-        ("s.name", {"edge": 9}),
-    ],
+    [("str(arg1)", {"zero": 3, "one": 3, "two": 3}), ("key", {"zero": 3, "one": 3, "two": 3}), ("s.name", {"edge": 9})],
 )
 def test_labels_in_go(both, expression, expected):
     both.build("go build -o prog $SRC/go_panics.go", "go")
@@ -170,13 +153,7 @@ def test_labels_stay_text(both):
     both.compile("labels.c")
     found = labels(both.function("--label", "str(arg0)", "named"))
     long = "x" * (LONGEST_LABEL - 3) + "..."
-    assert set(found) == {
-        "</script><script>alert(1)</script>",
-        '\x1b[2J\n"\\\\xff',
-        "<null>",
-        "<unreadable>",
-        long,
-    }
+    assert set(found) == {"</script><script>alert(1)</script>", '\x1b[2J\n"\\\\xff', "<null>", "<unreadable>", long}
     assert "\x1b" not in both.text
 
 
@@ -184,11 +161,7 @@ def test_labels_are_capped_and_totals_stay_exact(both):
     both.compile("labels.c")
     report = both.trace("-q", "--label", "str(arg0)", "named", command=["./prog", "3000"])
     rows = report["functions"][0]["labels"]
-    assert (len(rows), rows[-1]["other"], rows[-1]["calls"]) == (
-        CAPS["labels"] + 1,
-        True,
-        3000 - CAPS["labels"],
-    )
+    assert (len(rows), rows[-1]["other"], rows[-1]["calls"]) == (CAPS["labels"] + 1, True, 3000 - CAPS["labels"])
     assert warnings(report) == {"capped"}
 
 
@@ -248,6 +221,4 @@ def test_a_slow_call_has_a_corrected_latency(lab):
     lab.compile("load.c")
     lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog", 5, 2, 0, 200_000)
     (function,) = lab.report()["functions"]
-    assert (
-        0 < function["corrected_latency_ns"]["sum"] == function["latency_ns"]["sum"] - function["tracing_ns"]
-    )
+    assert 0 < function["corrected_latency_ns"]["sum"] == function["latency_ns"]["sum"] - function["tracing_ns"]

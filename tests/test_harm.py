@@ -161,9 +161,7 @@ def test_idle_threads_notice_nothing(both, arguments):
     assert both.finish(tracer)["functions"][0]["calls"] == 1
     assert ask(server, "") == "done"
     # To read a SIGTRAP handler's address, one thread must be borrowed.
-    assert len(before - {status_field(tid, "voluntary_ctxt_switches") + tid for tid in waiters}) <= len(
-        arguments
-    )
+    assert len(before - {status_field(tid, "voluntary_ctxt_switches") + tid for tid in waiters}) <= len(arguments)
 
 
 @pytest.mark.parametrize(("function", "calls"), [("target", {1: 3}), ("other", {0: 1})])
@@ -221,9 +219,7 @@ def test_a_set_user_id_child_keeps_its_privilege(lab):
 
 @x86_only
 def test_32_bit_programs(both):
-    both.build(
-        "$CC -O2 $SRC/plain.c -o prog && $CC -m32 -static -nostdlib -fno-pie $SRC/tiny_32_bit.c -o tiny"
-    )
+    both.build("$CC -O2 $SRC/plain.c -o prog && $CC -m32 -static -nostdlib -fno-pie $SRC/tiny_32_bit.c -o tiny")
     if both.run(["sh", "-c", "./tiny"]).returncode != 3:
         pytest.skip("this kernel runs no 32-bit programs")
     assert_refused(both.c2sys("_start", "--", "./tiny"), "32-bit")
@@ -254,9 +250,7 @@ def test_a_command_keeps_the_terminal(lab):
     ours, theirs = pty.openpty()
     lab.callback(os.close, ours)
     lab.callback(os.close, theirs)
-    result = lab.c2sys(
-        "target", "--", "./prog", prefix=["setsid", "--ctty", "--wait"], stdin=theirs, input=None
-    )
+    result = lab.c2sys("target", "--", "./prog", prefix=["setsid", "--ctty", "--wait"], stdin=theirs, input=None)
     assert "descriptor 0 terminal 1" in result.stdout and "foreground 1" in result.stdout
 
 
@@ -274,9 +268,7 @@ def test_signals_reach_the_command(lab, number, send):
 
 def test_descendants_that_outlive_the_command_are_let_go(both):
     both.compile("on_demand.c")
-    script = (
-        "exec 3<&0; mkfifo up; (./prog <&3 | (read line; echo > up; echo $line; exec cat)) & read line < up"
-    )
+    script = "exec 3<&0; mkfifo up; (./prog <&3 | (read line; echo > up; echo $line; exec cat)) & read line < up"
     front = both.serve(*both.command_line("-o", "text", "target", "--", "sh", "-c", script))
     assert front.wait(PATIENCE) == 0
     assert ask(front, 1) == "done"

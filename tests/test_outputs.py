@@ -75,10 +75,7 @@ def test_intervals_replace_the_exports_whole(both):
             "no interval showed the call",
         )
     both.finish(tracer)
-    assert (
-        'c2sys_syscalls_total{function="target",syscall="getppid"} 6\n'
-        in (both.folder / "c2sys.prom").read_text()
-    )
+    assert 'c2sys_syscalls_total{function="target",syscall="getppid"} 6\n' in (both.folder / "c2sys.prom").read_text()
     assert sorted(os.listdir(both.folder)) == ["c2sys.prom", "prog", "report.json"]
 
 
@@ -133,12 +130,7 @@ def test_the_page_in_a_browser(lab):
     assert not re.search(r"https?:|<link|<img", page)
     assert "named;</script><img src=x onerror=alert(1)>\\x3bx;" in (lab.folder / "stacks").read_text()
     (lab.folder / "driven.html").write_text(page.replace("<body>", "<body>" + BROWSER_SCRIPT))
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     flags = ["--headless", "--disable-gpu", "--no-first-run", "--user-data-dir=profile", *quiet]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * IS_ROOT]
     dump = lab.run(["chromium", *flags, "--dump-dom", (lab.folder / "driven.html").as_uri()]).stdout

@@ -82,10 +82,4 @@ def test_a_missing_permission_is_named(lab):
 def test_kernel_symbols_cover_modules_but_not_gaps():
     symbols = KernelSymbols(b"1000 T __alias\n1000 T first\n2000 T _etext\n900000 t probe\t[driver]\n")
     found = [symbols.lookup(address) for address in (0x10, 0x1010, 0x2010, 0x900010, 0xA00000)]
-    assert found == [
-        ("kernel", None),
-        ("kernel", "first"),
-        ("kernel", None),
-        ("driver", "probe"),
-        ("kernel", None),
-    ]
+    assert found == [("kernel", None), ("kernel", "first"), ("kernel", None), ("driver", "probe"), ("kernel", None)]

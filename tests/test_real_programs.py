@@ -16,9 +16,7 @@ def connect(lab, name):
     connection = lab.enter_context(socket.socket(socket.AF_UNIX))
     folder = os.open(lab.folder, os.O_PATH)  # The full path may be too long for a socket address.
     lab.callback(os.close, folder)
-    eventually(
-        lambda: connection.connect_ex(f"/proc/self/fd/{folder}/{name}") == 0, "the server does not listen"
-    )
+    eventually(lambda: connection.connect_ex(f"/proc/self/fd/{folder}/{name}") == 0, "the server does not listen")
     return lab.enter_context(connection.makefile("rwb", 0))
 
 
@@ -43,8 +41,7 @@ def test_the_tree_changes_no_total_of_sqlite_or_python(lab):
     assert not any("[incomplete stack]" in row["frames"] for row in tree["stacks"])
     command = [sys.executable, "-I", "-S", "-B", "-c", "import json"]
     plain, tree = (
-        lab.function("-q", "-e", "%file", *options, "Py_RunMain", command=command)
-        for options in ([], ["--tree"])
+        lab.function("-q", "-e", "%file", *options, "Py_RunMain", command=command) for options in ([], ["--tree"])
     )
     assert totals(plain) == totals(tree) != {}
 
@@ -81,9 +78,7 @@ def test_redis(request, mode):
     tracer = lab.attach(server.pid, "-q", *["--tree"] * (mode == "tree"), "flushAppendOnlyFile", "rdbSave")
     assert [send(f"SET key{n} value") for n in range(100)] == [b"+OK\r\n"] * 100
     send("BGSAVE")
-    eventually(
-        lambda: "terminated with success" in (lab.folder / "redis.log").read_text(), "the save never ended"
-    )
+    eventually(lambda: "terminated with success" in (lab.folder / "redis.log").read_text(), "the save never ended")
     flush, save = lab.finish(tracer)["functions"]
     assert [row for row in patterns(flush) if row[1]] == [(100, {"fdatasync": 1, "write": 1})]
     assert save["calls"] == 1 and save["threads"][0]["pid"] != server.pid
@@ -94,9 +89,7 @@ def test_nginx(both):
     need("nginx")
     (both.folder / "small.txt").write_text("hello\n")
     (both.folder / "nginx.conf").write_text((ROOT / "examples/nginx.conf").read_text())
-    master = both.spawn(
-        ["nginx", "-p", ".", "-e", "error.log", "-c", "nginx.conf", *["-g", "user root;"] * IS_ROOT]
-    )
+    master = both.spawn(["nginx", "-p", ".", "-e", "error.log", "-c", "nginx.conf", *["-g", "user root;"] * IS_ROOT])
     client = connect(both, "nginx.sock")
 
     def fetch():

@@ -74,12 +74,7 @@ def test_two_real_runs_add_up(lab):
         lab.c2sys("--tree", "--label", "domain->name", "--json", name, "maintain", "--", "./prog")
     assert lab.c2sys("--json", "report.json", "--load", "a.json", "b.json").returncode == 0
     one, two = lab.report("a.json")["functions"][0], lab.report()["functions"][0]
-    for key, column in (
-        ("patterns", "calls"),
-        ("labels", "syscall_count"),
-        ("stacks", "count"),
-        ("commands", "calls"),
-    ):
+    for key, column in (("patterns", "calls"), ("labels", "syscall_count"), ("stacks", "count"), ("commands", "calls")):
         assert [2 * row[column] for row in one[key]] == [row[column] for row in two[key]]
     assert [row["run"] for row in two["threads"]] == [0, 1]
 
@@ -109,12 +104,8 @@ def test_the_first_format_opens_whole():
 
 def _mangle(value):
     if isinstance(value, dict):
-        return {key: _mangle(value[key]) for key in reversed(value)} | (
-            {"x-note": [1]} if "calls" in value else {}
-        )
-    return (
-        [*map(_mangle, value)] if isinstance(value, list) else float(value) if type(value) is int else value
-    )
+        return {key: _mangle(value[key]) for key in reversed(value)} | ({"x-note": [1]} if "calls" in value else {})
+    return [*map(_mangle, value)] if isinstance(value, list) else float(value) if type(value) is int else value
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
@@ -177,9 +168,7 @@ def test_any_damage_is_refused_or_harmless(data):
         if not place[key] or not isinstance(place[key], dict | list) or not data.draw(st.integers(0, 9)):
             break
         place = place[key]
-    place[key] = data.draw(
-        st.sampled_from([None, 0, -1, 1.5, 2**70, True, "", "\ud800", [], {}, [[]], math.nan])
-    )
+    place[key] = data.draw(st.sampled_from([None, 0, -1, 1.5, 2**70, True, "", "\ud800", [], {}, [[]], math.nan]))
     try:
         report = decoder(c2sys.Report)(document)
         verify(report)

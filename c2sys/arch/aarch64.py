@@ -97,9 +97,7 @@ def _emulation(word: int, address: int) -> Emulation | None:
     if word & 0xFF000000 == 0xD8000000:  # prfm of a literal
         return _branch(address + 4, None)
     if word & 0x3F000000 == 0x18000000:  # ldr and ldrsw of a literal
-        return _assign(
-            register, address + 4, partial(_literal, word >> 30, address + 4 * signed(word >> 5, 19))
-        )
+        return _assign(register, address + 4, partial(_literal, word >> 30, address + 4 * signed(word >> 5, 19)))
     return None
 
 

@@ -96,14 +96,8 @@ def _copy_conditional(instruction: Instruction, address: int) -> Copy | None:
     if moved is None or len(moved) + 2 * _FAR_JUMP_SIZE > COPY_SIZE:
         return None
     target = instruction.near_branch_target
-    exits = {
-        0: (instruction.ip, 0),
-        len(moved): (instruction.next_ip, 0),
-        len(moved) + _FAR_JUMP_SIZE: (target, 0),
-    }
-    return Copy(
-        moved[:-1] + bytes([_FAR_JUMP_SIZE]) + _far_jump(instruction.next_ip) + _far_jump(target), exits
-    )
+    exits = {0: (instruction.ip, 0), len(moved): (instruction.next_ip, 0), len(moved) + _FAR_JUMP_SIZE: (target, 0)}
+    return Copy(moved[:-1] + bytes([_FAR_JUMP_SIZE]) + _far_jump(instruction.next_ip) + _far_jump(target), exits)
 
 
 def _copy_call(instruction: Instruction, address: int) -> Copy | None:

@@ -1,4 +1,4 @@
-"""The tracer process: `python -m c2sys.engines SOCKET JOURNAL`, started by the front process."""
+"""The tracer process: `python -m c2sys.engines SOCKET JOURNAL ENGINE`, started by the front process."""
 
 import fcntl
 import gc
@@ -8,13 +8,12 @@ import signal
 import socket
 import sys
 import threading
+from importlib import import_module
 
 from c2sys import libc
+from c2sys.arch import cpu
 from c2sys.channel import Channel
-from c2sys.engines.following.supervisor import Supervisor
-from c2sys.engines.following.waiting import WAKING_SIGNALS
 from c2sys.errors import Error
-from c2sys.events import Finished
 from c2sys.journal import Journal
 
 _PATIENCE_SECONDS = 5
@@ -22,20 +21,32 @@ _PATIENCE_SECONDS = 5
 
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS})
-    for number in WAKING_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, no stop is announced.
     libc.prctl(libc.PR_SET_NAME, b"c2sys-tracer")
     # A fork of the front process keeps the socket open, so its end alone might never be seen.
     libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGIO)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     channel = _open_channel(int(sys.argv[1]))
+    _prepare(sys.argv[3])
     messages: list[object] = []
     while not messages and not channel.is_closed:
         messages = channel.receive(wait=True)
     if messages:
         _serve(channel, messages, Journal(int(sys.argv[2])))
     os._exit(0)
+
+
+def _prepare(engine: str) -> None:
+    """Do the slow things while the front process is still starting."""
+    gc.disable()
+    if engine == "bpf":
+        import_module("c2sys.engines.bpf.program").start_loading()
+    import_module("c2sys.engines.following.supervisor")
+    import_module(f"c2sys.engines.{engine}.engine")
+    cpu.displace(cpu.trap, 0)
+    gc.freeze()
+    gc.enable()
 
 
 def _open_channel(descriptor: int) -> Channel:
@@ -45,13 +56,15 @@ def _open_channel(descriptor: int) -> Channel:
 
 
 def _serve(channel: Channel, messages: list[object], journal: Journal) -> None:
+    from c2sys.engines.following.supervisor import Supervisor
+    from c2sys.events import Finished
+
     try:
         supervisor = Supervisor(channel, messages, journal)
     except Error as error:
         channel.post(Finished(None, error))
         channel.flush(wait=True)
         return
-    gc.freeze()
     # The end of a tracing thread frees its tracees without waking them, which PTRACE_DETACH cannot do.
     tracing = threading.Thread(target=supervisor.run)
     tracing.start()

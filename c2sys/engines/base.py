@@ -40,9 +40,7 @@ class Role(enum.Enum):
     SIGMASK = ("sigprocmask", "pthread_sigmask")
 
 
-SUPERVISED = frozenset(
-    {Role.LOADER, Role.RESOLVER, Role.RESOLVED, Role.PTRACE, Role.PRCTL, Role.EXIT, Role.LEAK_CHECK}
-)
+SUPERVISED = frozenset({Role.LOADER, Role.RESOLVER, Role.RESOLVED, Role.PTRACE, Role.PRCTL, Role.EXIT, Role.LEAK_CHECK})
 ESCAPES = frozenset(
     {Role.LONGJMP, Role.FORCED_UNWIND, Role.LANDING_PAD, Role.STACK_SWITCH, Role.GO_RECOVERY, Role.GO_EXIT}
 )

@@ -20,10 +20,6 @@ def find_current_offset(memory: Memory, goroutine: int) -> int | None:
     if words[0] == goroutine:  # g0, the scheduler's own.
         return None
     return next(
-        (
-            8 * index
-            for index in _SEARCHED_WORDS
-            if words[index] == goroutine and any(words[index + 1 : index + 5])
-        ),
+        (8 * index for index in _SEARCHED_WORDS if words[index] == goroutine and any(words[index + 1 : index + 5])),
         None,
     )

@@ -13,18 +13,13 @@ def destinations(space: Space, tid: int, hit: Hit) -> list[int]:
     if hit.role in _GO_LANDINGS:
         module = space.modules.at(hit.address)
         return (
-            [module.bias + symbol.address for symbol in module.binary.named([_GO_LANDINGS[hit.role]])]
-            if module
-            else []
+            [module.bias + symbol.address for symbol in module.binary.named([_GO_LANDINGS[hit.role]])] if module else []
         )
     if hit.role is Role.LANDING_PAD:
         candidates = [hit.arguments[1] & cpu.code_address_mask]
     else:
         # glibc unwinds a cancelled thread towards a jump buffer, which it passes as the third argument.
-        saved = (
-            space.memory.word(hit.arguments[2 if hit.role is Role.FORCED_UNWIND else 0] + cpu.jump_buffer_pc)
-            or 0
-        )
+        saved = space.memory.word(hit.arguments[2 if hit.role is Role.FORCED_UNWIND else 0] + cpu.jump_buffer_pc) or 0
         candidates = [unscramble(saved, pointer_guard(space, tid)), saved]
     return [address for address in candidates if space.modules.at(address)][:1]
 
@@ -32,9 +27,7 @@ def destinations(space: Space, tid: int, hit: Hit) -> list[int]:
 def pointer_guard(space: Space, tid: int) -> int:
     """glibc scrambles a jump buffer with the second half of the kernel's random bytes. musl does not."""
     if space.pointer_guard is None:
-        space.pointer_guard = (
-            space.memory.word(procfs.auxiliary_vector(tid).get(procfs.AT_RANDOM, 0) + 8) or 0
-        )
+        space.pointer_guard = space.memory.word(procfs.auxiliary_vector(tid).get(procfs.AT_RANDOM, 0) + 8) or 0
     return space.pointer_guard
 
 

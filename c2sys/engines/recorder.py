@@ -108,14 +108,7 @@ class Recorder:
         return count
 
     def finish(
-        self,
-        call: Call,
-        caller: Caller,
-        outcome: str,
-        start: int,
-        end: int,
-        delay: int = 0,
-        goroutine: int = 0,
+        self, call: Call, caller: Caller, outcome: str, start: int, end: int, delay: int = 0, goroutine: int = 0
     ) -> None:
         if self.calls_left == 0:
             return
@@ -130,11 +123,7 @@ class Recorder:
         if len(unfinished) < MOST_UNFINISHED:
             unfinished.append(unfinished_call(call, caller, elapsed))
         else:
-            self.warn(
-                "lost",
-                f"{call.function} has unfinished calls past the cap of {MOST_UNFINISHED}",
-                call.function,
-            )
+            self.warn("lost", f"{call.function} has unfinished calls past the cap of {MOST_UNFINISHED}", call.function)
 
     def report(self, running: list[tuple[str, UnfinishedCall]]) -> Report:
         """The front process adds the run."""
@@ -143,13 +132,8 @@ class Recorder:
         functions = {name: self._finish_tally(name) for name in self._entry_names()}
         for name, call in running:
             functions[name].unfinished.append(call)
-        warnings = [
-            *self._warnings,
-            *(caveat for tally in self._tallies.values() for caveat in tally.caveats()),
-        ]
-        warnings += [
-            self._no_calls(spec) for spec, names in self._specs.items() if not names & self._tallies.keys()
-        ]
+        warnings = [*self._warnings, *(caveat for tally in self._tallies.values() for caveat in tally.caveats())]
+        warnings += [self._no_calls(spec) for spec, names in self._specs.items() if not names & self._tallies.keys()]
         return Report([], warnings, list(functions.values()))
 
     def _entry_names(self) -> dict[str, None]:
@@ -157,9 +141,7 @@ class Recorder:
         return dict.fromkeys(
             name
             for spec, names in self._specs.items()
-            for name in (
-                sorted(names & self._tallies.keys()) if spec.pattern.is_glob else [from_system(spec.text)]
-            )
+            for name in (sorted(names & self._tallies.keys()) if spec.pattern.is_glob else [from_system(spec.text)])
         )
 
     def _finish_tally(self, name: str) -> Function:
@@ -179,9 +161,7 @@ class Recorder:
             else "in an existing child process (try --children), or only on other input"
         )
         return Caveat(
-            "no-calls",
-            f"{name} was never called: it may be inlined into its callers, or run {elsewhere}",
-            name,
+            "no-calls", f"{name} was never called: it may be inlined into its callers, or run {elsewhere}", name
         )
 
     def consult_dwarf(self) -> None:
@@ -189,8 +169,7 @@ class Recorder:
         for function, path, syscall in self._paths:
             lines = [place and place[0].line_at(place[1]) for place in path.places]
             self._tallies[function].add_sources(
-                (path.names, syscall),
-                [[f"{line[0].rpartition('/')[2]}:{line[1]}"] if line else [] for line in lines],
+                (path.names, syscall), [[f"{line[0].rpartition('/')[2]}:{line[1]}"] if line else [] for line in lines]
             )
         deadline = time.monotonic() + _INLINING_SECONDS
         for name in self._entry_names():

@@ -38,16 +38,10 @@ def find_program(options: Options) -> str:
         search = os.pathsep.join(os.get_exec_path(options.env))
         path = name and (shutil.which(name, path=search) or shutil.which(name, os.F_OK, search))
     if not path or not os.path.exists(path):
-        hint = (
-            f"try ./{name}"
-            if name and "/" not in name and os.path.isfile(name)
-            else "check its name and PATH"
-        )
+        hint = f"try ./{name}" if name and "/" not in name and os.path.isfile(name) else "check its name and PATH"
         raise CommandNotFoundError(f"cannot run {from_system(name)}: there is no such command; {hint}")
     if os.path.isdir(path) or not os.access(path, os.X_OK):
-        raise CommandError(
-            f"cannot run {from_system(name)}: it is not an executable file; check its name and mode"
-        )
+        raise CommandError(f"cannot run {from_system(name)}: it is not an executable file; check its name and mode")
     _refuse_truncated(path)
     return os.path.abspath(path) if options.cwd else path
 
@@ -56,17 +50,13 @@ def _refuse_truncated(path: str) -> None:
     """exec would hand it to a shell as a script, or let it die of SIGBUS."""
     try:
         elf = ElfFile.open(path)
-        is_whole = all(
-            part.offset + part.file_size <= elf.size for part in elf.segments if part.kind == PT_LOAD
-        )
+        is_whole = all(part.offset + part.file_size <= elf.size for part in elf.segments if part.kind == PT_LOAD)
     except (OSError, NotElf):
         return
     except BadElf as problem:
         is_whole = "truncated" not in str(problem)
     if not is_whole:
-        raise CommandError(
-            f"cannot run {from_system(path)}: the ELF file is truncated; rebuild or reinstall it"
-        )
+        raise CommandError(f"cannot run {from_system(path)}: the ELF file is truncated; rebuild or reinstall it")
 
 
 class Command:

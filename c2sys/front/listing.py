@@ -36,18 +36,12 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
         for match in search.matches(module)
     )
     lines = table(("address", "module", "function"), rows, left=(1, 2)) if rows else []
-    return "".join(line + "\n" for line in lines), search.error(
-        library.problems
-    ) if search.missing() else None
+    return "".join(line + "\n" for line in lines), search.error(library.problems) if search.missing() else None
 
 
 def _describe(symbol: Symbol) -> str:
     base, clone = names.split_clone(symbol)
-    return (
-        (names.demangle(base, parameters=True) or "(no symbol)")
-        + clone
-        + " (IFUNC)" * (symbol.kind is Kind.IFUNC)
-    )
+    return (names.demangle(base, parameters=True) or "(no symbol)") + clone + " (IFUNC)" * (symbol.kind is Kind.IFUNC)
 
 
 def _mapped_modules(pid: int, library: Library) -> list[Module]:

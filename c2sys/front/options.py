@@ -107,9 +107,7 @@ class Options:
 
     def _interval(self) -> int | None:
         interval = None if self.interval is None else parse_duration(self.interval)
-        _require(
-            interval is None or interval >= SHORTEST_INTERVAL, "--interval must be at least 10ms; try 1s"
-        )
+        _require(interval is None or interval >= SHORTEST_INTERVAL, "--interval must be at least 10ms; try 1s")
         return interval
 
     def _check_target(self) -> None:
@@ -117,50 +115,31 @@ class Options:
             bool(self.pids) or self.command is not None,
             "nothing to trace; try c2sys -p PID FUNC, or c2sys FUNC -- COMMAND",
         )
-        _require(
-            not self.pids or self.command is None,
-            "cannot both attach and run a command; give -p or --, not both",
-        )
+        _require(not self.pids or self.command is None, "cannot both attach and run a command; give -p or --, not both")
         _require(
             self.command is None or (len(self.command) > 0 and not isinstance(self.command, str)),
             "the command must be a program and its arguments; try c2sys FUNC -- ./program",
         )
-        _require(
-            not self.children or bool(self.pids),
-            "--children needs -p; a command's children are followed anyway",
-        )
+        _require(not self.children or bool(self.pids), "--children needs -p; a command's children are followed anyway")
         for pid in self.pids:
             _require(
-                0 < pid <= LARGEST_PID,
-                f"cannot attach to {pid}: there is no such process; find its id with pgrep",
+                0 < pid <= LARGEST_PID, f"cannot attach to {pid}: there is no such process; find its id with pgrep"
             )
 
     def _check_numbers(self) -> None:
         _require(self.count is None or self.count > 0, "--count must be at least 1")
         _require((self.min_syscalls or 0) >= 0, "--min-syscalls must be 0 or more")
         _require(self.hz is None or self.profile, "--hz sets the rate of --profile; add that")
+        _require(self.hz is None or 0 < self.hz <= HIGHEST_HZ, f"--hz must be from 1 to {HIGHEST_HZ}; try {DEFAULT_HZ}")
+        _require(self.overhead is None or 0 < self.overhead < math.inf, "--overhead must be above 0 percent; try 5")
         _require(
-            self.hz is None or 0 < self.hz <= HIGHEST_HZ,
-            f"--hz must be from 1 to {HIGHEST_HZ}; try {DEFAULT_HZ}",
-        )
-        _require(
-            self.overhead is None or 0 < self.overhead < math.inf, "--overhead must be above 0 percent; try 5"
-        )
-        _require(
-            not (self.quiet and (self.verbose or self.flow)),
-            "-q prints no lines, so -v and -F would show nothing",
+            not (self.quiet and (self.verbose or self.flow)), "-q prints no lines, so -v and -F would show nothing"
         )
         self.check_growth()
 
     def check_growth(self) -> None:
-        _require(
-            self.max_growth is None or self.baseline is not None,
-            "--max-growth needs --baseline FILE; add that",
-        )
-        _require(
-            self.max_growth is None or 0 <= self.max_growth < math.inf,
-            "--max-growth must be 0 or more; try 10",
-        )
+        _require(self.max_growth is None or self.baseline is not None, "--max-growth needs --baseline FILE; add that")
+        _require(self.max_growth is None or 0 <= self.max_growth < math.inf, "--max-growth must be 0 or more; try 10")
 
     def _check_engine(self) -> None:
         _require(self.engine in ENGINES, f"there is no engine {self.engine!r}; try ptrace or bpf")
@@ -176,9 +155,7 @@ class Options:
             )
 
     def _check_functions(self) -> None:
-        _require(
-            bool(self.functions) or self.profile, "no function was named; try c2sys -p PID FUNC, or --profile"
-        )
+        _require(bool(self.functions) or self.profile, "no function was named; try c2sys -p PID FUNC, or --profile")
         for name in (
             "count",
             "syscalls",

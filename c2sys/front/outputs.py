@@ -147,7 +147,6 @@ def _check_destinations(files: dict[str, Destination], inputs: list[str]) -> Non
         is_update = name == "json" and owners.get(key, "").startswith("a report")
         if key in owners and key != os.devnull and not is_update:
             raise UsageError(
-                f"--{name} would write over {owners[key]}, {from_system(destination.name)}; "
-                "choose another path"
+                f"--{name} would write over {owners[key]}, {from_system(destination.name)}; choose another path"
             )
         owners[key] = f"the output of --{name}"

@@ -26,9 +26,7 @@ _APPLICABLE = (
 def replay(paths: tuple[str, ...], options: Options) -> Report:
     for field in fields(options):
         if field.name not in _APPLICABLE and getattr(options, field.name) not in (field.default, []):
-            name = {"pids": "pid", "follow": "no-follow", "command": ""}.get(
-                field.name, field.name.replace("_", "-")
-            )
+            name = {"pids": "pid", "follow": "no-follow", "command": ""}.get(field.name, field.name.replace("_", "-"))
             raise UsageError(f"--{name} needs a live run, which --load is not; give it when you record")
     options.check_growth()
     outputs = Outputs(options, lambda line: None, paths)

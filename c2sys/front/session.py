@@ -36,6 +36,7 @@ class Session:
         options: Options,
         notify: Callable[[str], None] = lambda line: None,
         inheritance: Inheritance | None = None,
+        tracer: Tracer | None = None,
     ) -> None:
         self._options, self._request, self._notify = options, options.request(), notify
         self._inheritance = inheritance or Inheritance()
@@ -45,7 +46,7 @@ class Session:
         self._outputs = Outputs(options, notify)
         self._outputs.require_comparable(self._run(None))
         self._cleanup = ExitStack()
-        self._tracer: Tracer | None = None
+        self._tracer = tracer if self._request.functions else None
         self._profiler: Profiler | None = None
         self.command: Command | None = None
         self._result: Finished | None = None
@@ -63,14 +64,12 @@ class Session:
     def needs_following(self) -> bool:
         """Whether anything arrives before the final report."""
         request = self._request
-        return bool(
-            request.lines or request.flow or request.timeline or request.windows or request.interval_ns
-        )
+        return bool(request.lines or request.flow or request.timeline or request.windows or request.interval_ns)
 
     def start(self) -> None:
         """Returns when the probes are in place."""
         if self._request.functions:
-            self._tracer = Tracer()
+            self._tracer = self._tracer or Tracer(self._request.engine)
             self._cleanup.callback(self._tracer.close)
         if self._program:
             self.command = Command(
@@ -89,9 +88,7 @@ class Session:
         if self._options.profile:
             from c2sys.sampling.profiler import Profiler
 
-            self._profiler = Profiler(
-                replace(self._request, pids=tuple(self._pids)), self._options.hz or DEFAULT_HZ
-            )
+            self._profiler = Profiler(replace(self._request, pids=tuple(self._pids)), self._options.hz or DEFAULT_HZ)
             self._cleanup.callback(self._profiler.close)
         if self._tracer:
             if os.getpid() in self._pids:
@@ -124,10 +121,7 @@ class Session:
 
     def _follow_tracer(self, tracer: Tracer) -> None:
         poller = select.poll()
-        for source in (
-            tracer.channel.connection.fileno(),
-            *([self.command.descriptor] if self.command else []),
-        ):
+        for source in (tracer.channel.connection.fileno(), *([self.command.descriptor] if self.command else [])):
             poller.register(source, select.POLLIN)
         while not self._result:
             for descriptor, _ in poller.poll():
@@ -180,12 +174,7 @@ class Session:
             self._result = message
 
     def _on_ready(self, ready: Ready) -> None:
-        self._is_ready, self._pids, self._started, self._began = (
-            True,
-            ready.pids,
-            time.time(),
-            time.monotonic_ns(),
-        )
+        self._is_ready, self._pids, self._started, self._began = (True, ready.pids, time.time(), time.monotonic_ns())
         self._notify(_announcement(self._options, ready))
         if self._tracer:
             self._tracer.channel.post(STOP if self._must_stop else GO)
@@ -194,11 +183,7 @@ class Session:
         """Write everything, wait for the command, and then raise whatever went wrong."""
         assert self._result is not None
         report, error = self._result
-        if (
-            report
-            and isinstance(error, FunctionNotFoundError)
-            and not any(each.locations for each in report.functions)
-        ):
+        if report and isinstance(error, FunctionNotFoundError) and not any(each.locations for each in report.functions):
             report = None
         status = self.command.wait(_LINGERING_SECONDS) if self.command else None
         if report:

@@ -14,7 +14,7 @@ from c2sys.channel import Channel
 from c2sys.errors import Error
 
 # The tracer imports from the same places as this process, without the time that site takes.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; import c2sys.engines.__main__"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[4:]; import c2sys.engines.__main__"
 _EXIT_PATIENCE_SECONDS = 10
 
 
@@ -30,19 +30,17 @@ def start_thread(work: Callable[[], None]) -> threading.Thread:
 
 
 class Tracer:
-    def __init__(self) -> None:
+    def __init__(self, engine: str) -> None:
+        """`engine` is only what to prepare for; the request decides."""
         ours, theirs = socket.socketpair()
         self.channel = Channel(ours)
         descriptors = (theirs.fileno(), journal.create())
-        paths = [
-            *(path for path in sys.path if path and isinstance(path, str)),
-            str(Path(__file__).parents[2]),
-        ]
+        paths = [*(path for path in sys.path if path and isinstance(path, str)), str(Path(__file__).parents[2])]
         with theirs, open(descriptors[1], "rb"):
             self._journal = journal.Journal(descriptors[1])
             # In a session of its own, nothing that is typed at the terminal or sent to the job reaches it.
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, *map(str, descriptors), *paths],
+                [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, *map(str, descriptors), engine, *paths],
                 pass_fds=descriptors,
                 start_new_session=True,
                 stdin=subprocess.DEVNULL,

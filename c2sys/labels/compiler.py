@@ -44,9 +44,7 @@ def _untyped(expression: Expression, is_go: bool) -> Recipe:
     form = Form.UNTYPED if not expression.is_string else Form.COUNTED_STRING if is_go else Form.C_STRING
     if position + (form is Form.COUNTED_STRING and not loads) < len(registers):
         length = registers[position + 1] if form is Form.COUNTED_STRING and not loads else None
-        return Recipe(
-            registers[position], loads, form=form, length_register=length, at_return=expression.at_return
-        )
+        return Recipe(registers[position], loads, form=form, length_register=length, at_return=expression.at_return)
     if is_go or position >= 2 * len(registers):
         last = len(registers) - 1 if is_go else 2 * len(registers) - 1
         raise UsageError(f"there is no {expression.root}; try arg0 to arg{last}")

@@ -63,10 +63,7 @@ def is_float(kind: Entry | None) -> bool:
 def members(record: Entry, base: int = 0) -> Iterator[tuple[str, Entry, int]]:
     """Each with its offset, those of base classes and anonymous members included."""
     for child in record.iter_children():
-        if (
-            child.tag in ("DW_TAG_member", "DW_TAG_inheritance")
-            and "DW_AT_declaration" not in child.attributes
-        ):
+        if child.tag in ("DW_TAG_member", "DW_TAG_inheritance") and "DW_AT_declaration" not in child.attributes:
             offset = value_of(child, "DW_AT_data_member_location") or 0
             if not isinstance(offset, int):
                 continue
@@ -94,9 +91,7 @@ def described_place(dwarf: Dwarf, parameter: Entry, address: int) -> Place | Non
     steps, kind = _location(dwarf, parameter, address), bare_type(parameter)
     names = [step.op_name for step in steps if step.op_name != "DW_OP_piece"]
     numbers = [int(name[9:]) for name in names if name.startswith("DW_OP_reg") and name[9:].isdigit()]
-    is_in_words = len(numbers) == 1 or all(
-        step.args == [8] for step in steps if step.op_name == "DW_OP_piece"
-    )
+    is_in_words = len(numbers) == 1 or all(step.args == [8] for step in steps if step.op_name == "DW_OP_piece")
     if numbers and len(numbers) == len(names) and max(numbers) < len(cpu.dwarf_registers) and is_in_words:
         return Place(kind, tuple(cpu.dwarf_registers[number] for number in numbers))
     return None
@@ -112,10 +107,7 @@ def _location(dwarf: Dwarf, parameter: Entry, address: int) -> list[Any]:
     if isinstance(found, LocationExpr):
         # One place for the whole function may hold only after the prologue has moved the value there.
         steps = parse_expression(found.loc_expr)
-        passed = {
-            f"DW_OP_reg{cpu.dwarf_registers.index(register)}"
-            for register in (*cpu.arguments, *cpu.go_arguments)
-        }
+        passed = {f"DW_OP_reg{cpu.dwarf_registers.index(register)}" for register in (*cpu.arguments, *cpu.go_arguments)}
         return steps if all(step.op_name in (*passed, "DW_OP_piece") for step in steps) else []
     rows = (row for low, high, row in spans(list(found), parameter.cu) if low <= address < max(high, low + 1))
     return next((parse_expression(row.loc_expr) for row in rows), [])

@@ -56,20 +56,12 @@ class Recipe(NamedTuple):
         if value is None:
             return UNREADABLE
         value = (value + self.offset) & WORD_MASK
-        return (
-            self._string(value, min(length, self.longest), memory)
-            if self.is_string
-            else self.show_number(value)
-        )
+        return self._string(value, min(length, self.longest), memory) if self.is_string else self.show_number(value)
 
     def _string(self, address: int, length: int, memory: Memory) -> str:
         if not length:
             return ""
-        raw = (
-            memory.string(address, length)
-            if self.form is Form.C_STRING
-            else memory.read(address, length) or None
-        )
+        raw = memory.string(address, length) if self.form is Form.C_STRING else memory.read(address, length) or None
         if raw is None:
             return UNREADABLE if address else NULL
         return show_string(raw)
@@ -78,9 +70,7 @@ class Recipe(NamedTuple):
         shift, bits = self.bit_field or (0, 8 * self.size)
         value = value >> shift & (1 << bits) - 1
         if self.form is Form.FLOAT:
-            return (
-                f"{struct.unpack('d' if self.size == 8 else 'f', value.to_bytes(self.size, 'little'))[0]:g}"
-            )
+            return f"{struct.unpack('d' if self.size == 8 else 'f', value.to_bytes(self.size, 'little'))[0]:g}"
         if self.form is Form.UNTYPED:
             # With no type to go by, 0xffffffff is far more often an int of -1 than four billion.
             number = signed(value, 32 if value >> 16 == 0xFFFF else 64)

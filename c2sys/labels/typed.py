@@ -27,9 +27,7 @@ class Untyped(Exception):
     """DWARF is no help here, but the registers can still be read."""
 
 
-def compile_typed(
-    expression: Expression, dwarf: Dwarf, function: Entry, address: int, is_reshaped: bool
-) -> Recipe:
+def compile_typed(expression: Expression, dwarf: Dwarf, function: Entry, address: int, is_reshaped: bool) -> Recipe:
     try:
         place = _root(expression, dwarf, function, address, is_reshaped)
         for step in expression.steps:
@@ -42,9 +40,7 @@ def compile_typed(
 
 
 def _root(expression: Expression, dwarf: Dwarf, function: Entry, address: int, is_reshaped: bool) -> Place:
-    parameters = [
-        each for each in places.parameters(function) if not value_of(each, "DW_AT_variable_parameter")
-    ]
+    parameters = [each for each in places.parameters(function) if not value_of(each, "DW_AT_variable_parameter")]
     if not parameters and bare_type(function) is None and not value_of(function, "DW_AT_prototyped"):
         raise Untyped  # Assembly, or line tables only.
     if expression.at_return:
@@ -52,9 +48,7 @@ def _root(expression: Expression, dwarf: Dwarf, function: Entry, address: int, i
     names = [name_of(parameter) or f"arg{index}" for index, parameter in enumerate(parameters)]
     index = names.index(expression.root) if expression.root in names else expression.position
     if index is None or index >= len(parameters):
-        if index is not None and any(
-            each.tag == "DW_TAG_unspecified_parameters" for each in function.iter_children()
-        ):
+        if index is not None and any(each.tag == "DW_TAG_unspecified_parameters" for each in function.iter_children()):
             raise Untyped
         raise UsageError(f"it has no parameter {expression.root}; try {', '.join([*names, 'retval'])}")
     place = places.described_place(dwarf, parameters[index], address)
@@ -102,9 +96,7 @@ def _member(place: Place, name: str) -> Place:
         if member_name == name:
             return _bit_field(place, member, offset) or _part(place, bare_type(member), offset, name)
     record = name_of(place.kind) or "the record"
-    raise UsageError(
-        f"{record} has no member {name}; try {_member_names(place.kind) or 'a file that defines it'}"
-    )
+    raise UsageError(f"{record} has no member {name}; try {_member_names(place.kind) or 'a file that defines it'}")
 
 
 def _part(place: Place, kind: Entry | None, offset: int, name: str) -> Place:
@@ -146,17 +138,11 @@ def _finish(place: Place, is_string: bool) -> Recipe:
         return Recipe(place.registers[0], loads, form=Form.C_STRING)
     if size_of(kind) > 8:
         raise UsageError("it is wider than 64 bits; try another parameter or member")
-    return Recipe(
-        place.registers[0], loads, form=_number_form(kind), size=size_of(kind), bit_field=place.bit_field
-    )
+    return Recipe(place.registers[0], loads, form=_number_form(kind), size=size_of(kind), bit_field=place.bit_field)
 
 
 def _is_character(kind: Entry | None) -> bool:
-    return (
-        kind is not None
-        and value_of(kind, "DW_AT_encoding") in _CHARACTER_ENCODINGS
-        and name_of(kind) == "char"
-    )
+    return kind is not None and value_of(kind, "DW_AT_encoding") in _CHARACTER_ENCODINGS and name_of(kind) == "char"
 
 
 def _character_array(place: Place, kind: Entry, is_text: bool) -> Recipe:

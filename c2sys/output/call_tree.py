@@ -68,9 +68,7 @@ def _add(root: Node, row: StackRow) -> None:
 
 def render(function: Function) -> list[str]:
     rows = [row for top in build(function).ordered() for row in _rows(top, 0)]
-    lines = table(
-        ("syscalls", "time", "function (called from) -> its own syscalls"), rows[:_MOST_LINES], left=(2,)
-    )
+    lines = table(("syscalls", "time", "function (called from) -> its own syscalls"), rows[:_MOST_LINES], left=(2,))
     return lines + (
         [f"  ... and {len(rows) - _MOST_LINES} more rows; see --html or --folded"] * (len(rows) > _MOST_LINES)
     )
@@ -87,8 +85,6 @@ def _rows(node: Node, depth: int) -> Iterator[tuple[int, str, str]]:
 
 def _lines(sources: set[str]) -> str:
     by_file: dict[str, list[str]] = {}
-    for file, _, line in sorted(
-        (source.rpartition(":") for source in sources), key=lambda at: (at[0], at[2].zfill(9))
-    ):
+    for file, _, line in sorted((source.rpartition(":") for source in sources), key=lambda at: (at[0], at[2].zfill(9))):
         by_file.setdefault(file, []).append(line)
     return " ".join(f"{file}:{','.join(lines)}" for file, lines in by_file.items())

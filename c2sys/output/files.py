@@ -121,10 +121,7 @@ class TextSink:
             return
         try:
             if isinstance(self._target, int | Destination):
-                write_all(
-                    self._descriptor(self._target),
-                    text.encode(sys.getfilesystemencoding(), "backslashreplace"),
-                )
+                write_all(self._descriptor(self._target), text.encode(sys.getfilesystemencoding(), "backslashreplace"))
             else:
                 self._target.write(text)
                 self._target.flush()
@@ -136,9 +133,7 @@ class TextSink:
             return target
         if self._opened is None:
             mode = os.O_APPEND if target.is_stream else os.O_CREAT | os.O_TRUNC
-            self._opened = (
-                os.dup(1) if target.is_standard_output else os.open(target.name, os.O_WRONLY | mode, 0o666)
-            )
+            self._opened = os.dup(1) if target.is_standard_output else os.open(target.name, os.O_WRONLY | mode, 0o666)
         return self._opened
 
     def close(self) -> None:

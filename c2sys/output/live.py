@@ -49,9 +49,7 @@ def _syscall(syscall: SyscallEnded) -> str:
 def _flow(event: Flow | SyscallEnded) -> str:
     """A goroutine moves between threads, so it goes by its own address."""
     owner = f"g{event.goroutine & 0xFFFFFFF:07x}" if event.goroutine else event.tid
-    indent = "  " * min(event.depth, _DEEPEST_INDENT) + (
-        f"[{event.depth}] " if event.depth > _DEEPEST_INDENT else ""
-    )
+    indent = "  " * min(event.depth, _DEEPEST_INDENT) + (f"[{event.depth}] " if event.depth > _DEEPEST_INDENT else "")
     if isinstance(event, SyscallEnded):
         return f"{owner:>8}  {indent}{_syscall(event)}"
     if event.outcome is None:

@@ -50,10 +50,7 @@ def _escape(text: str) -> str:
 
 def _samples(report: Report) -> Iterator[Sample]:
     for function in report.functions:
-        yield from (
-            (name, {"function": function.name, **labels}, value)
-            for name, labels, value in _function(function)
-        )
+        yield from ((name, {"function": function.name, **labels}, value) for name, labels, value in _function(function))
     yield from (("warnings", {"code": caveat.code}, 1) for caveat in report.warnings)
     passed = {(check.function, check.rule, f"{check.limit:g}"): check.passed for check in report.checks}
     for (name, rule, limit), value in passed.items():

@@ -31,9 +31,7 @@ def render(report: Report) -> str:
         *(_profile(report.profile) if report.profile else ()),
         *(part for function in report.functions for part in _function(function)),
     ]
-    page, style, script = (
-        Path(__file__).with_suffix(suffix).read_text() for suffix in (".html", ".css", ".js")
-    )
+    page, style, script = (Path(__file__).with_suffix(suffix).read_text() for suffix in (".html", ".css", ".js"))
     return Template(page).substitute(title=_text(title), style=style, script=script, body="\n".join(parts))
 
 
@@ -75,13 +73,7 @@ def _tables(function: Function) -> Iterator[str]:
             _table(
                 ("syscall", "count", "per call", "errors", "time"),
                 [
-                    (
-                        name,
-                        row.count,
-                        f"{row.count / function.calls:.2f}",
-                        row.errors,
-                        format_duration(row.time_ns),
-                    )
+                    (name, row.count, f"{row.count / function.calls:.2f}", row.errors, format_duration(row.time_ns))
                     for name, row in function.syscalls.items()
                 ],
             ),
@@ -89,8 +81,7 @@ def _tables(function: Function) -> Iterator[str]:
         yield _card(
             "Patterns",
             _table(
-                ("syscalls", "calls"),
-                [(summary.pattern_text(row.syscalls), row.calls) for row in function.patterns],
+                ("syscalls", "calls"), [(summary.pattern_text(row.syscalls), row.calls) for row in function.patterns]
             ),
         )
     for title, rows, _ in summary.shares(function):
@@ -113,10 +104,7 @@ def _profile(profile: Profile) -> Iterator[str]:
     root = Node("", profile.samples)
     for row in profile.stacks:
         node, frames = root, row.frames or []
-        for name in (
-            row.command or call_tree.OTHER,
-            *(frames[index] for index, _ in call_tree.fold_recursion(frames)),
-        ):
+        for name in (row.command or call_tree.OTHER, *(frames[index] for index, _ in call_tree.fold_recursion(frames))):
             node = node.child(name)
             node.count += row.samples
     yield _flame_graph("Where the CPU time goes", root, "samples") + "<div class='cards'>"
@@ -137,9 +125,7 @@ def _card(title: str, content: str) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:
-    body = "".join(
-        "<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) + "</tr>" for row in rows[:_MOST_ROWS]
-    )
+    body = "".join("<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) + "</tr>" for row in rows[:_MOST_ROWS])
     more = f"<p class='quiet'>and {len(rows) - _MOST_ROWS} more</p>" if len(rows) > _MOST_ROWS else ""
     return f"<table><tr>{''.join(f'<th>{name}</th>' for name in header)}</tr>{body}</table>{more}"
 
@@ -155,7 +141,8 @@ def _histogram(histogram: Histogram, show: Callable[[int, int], str]) -> str:
         "<table class='histogram'>"
         + "".join(
             f"<tr><td>{show(bucket.low, bucket.high)}</td>"
-            f"<td><div class='bar' style='width:{bucket.count / tallest:.1%};min-width:{min(bucket.count, 2)}px'></div></td>"
+            f"<td><div class='bar' style='width:max({bucket.count / tallest:.1%}, {min(bucket.count, 2)}px)'></div>"
+            "</td>"
             f"<td>{bucket.count}</td></tr>"
             for bucket in buckets
         )

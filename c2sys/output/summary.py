@@ -7,7 +7,7 @@ from c2sys.output import call_tree
 from c2sys.output.tables import distribution, table
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Check, Function, Profile, ProfileRow, Report
+from c2sys.report.model import Check, Function, Pattern, Profile, ProfileRow, Report
 from c2sys.report.tally import describe_syscalls
 from c2sys.text import printable
 from c2sys.units import counted, format_duration
@@ -23,11 +23,7 @@ def render(report: Report, changes: Sequence[Change] = ()) -> str:
         _overview(report.functions),
         *map(_function, report.functions),
         _profile(report.profile) if report.profile else (),
-        [
-            _comparison(changes),
-            [f"warning: {caveat.message}" for caveat in report.warnings],
-            _checks(report.checks),
-        ],
+        [_comparison(changes), [f"warning: {caveat.message}" for caveat in report.warnings], _checks(report.checks)],
     )
     return "\n".join("".join(printable(line) + "\n" for line in block) for block in blocks if block)
 
@@ -35,9 +31,7 @@ def render(report: Report, changes: Sequence[Change] = ()) -> str:
 def headline(function: Function) -> str:
     if not function.calls:
         return f"{function.name}: no {'finished ' if function.unfinished else ''}calls"
-    abrupt = "".join(
-        f", {calls} {name}" for name, calls in function.outcomes.items() if calls and name != "returned"
-    )
+    abrupt = "".join(f", {calls} {name}" for name, calls in function.outcomes.items() if calls and name != "returned")
     return (
         f"{function.name}: {counted(function.calls, 'call')}, {counted(function.syscall_count, 'syscall')} "
         f"({function.syscall_count / function.calls:.2f} per call){abrupt}"
@@ -89,13 +83,7 @@ def _function(function: Function) -> Iterator[Block]:
         yield table(
             ("syscall", "count", "per call", "errors", "time"),
             (
-                (
-                    name,
-                    row.count,
-                    f"{row.count / function.calls:.2f}",
-                    row.errors,
-                    format_duration(row.time_ns),
-                )
+                (name, row.count, f"{row.count / function.calls:.2f}", row.errors, format_duration(row.time_ns))
                 for name, row in function.syscalls.items()
             ),
         )
@@ -117,25 +105,16 @@ def _function(function: Function) -> Iterator[Block]:
         ]
 
 
+def _pattern(row: Pattern) -> str:
+    size = "" if row.syscalls is None else f" x {sum(row.syscalls.values())}"
+    return f"  {counted(row.calls, 'call')}{size}: {pattern_text(row.syscalls)}"
+
+
 def _breakdowns(function: Function) -> Iterator[Block]:
     if function.syscall_count:
-        yield [
-            "Patterns:",
-            *_some(
-                [
-                    f"  {counted(row.calls, 'call')}{'' if row.syscalls is None else f' x {sum(row.syscalls.values())}'}: "
-                    f"{pattern_text(row.syscalls)}"
-                    for row in function.patterns
-                ],
-                MOST_ROWS,
-            ),
-        ]
+        yield ["Patterns:", *_some([_pattern(row) for row in function.patterns], MOST_ROWS)]
     for title, rows, most in shares(function):
-        yield [
-            f"By {title}:",
-            *table((title, "calls", "syscalls", "per call"), rows[:most]),
-            *_more(len(rows) - most),
-        ]
+        yield [f"By {title}:", *table((title, "calls", "syscalls", "per call"), rows[:most]), *_more(len(rows) - most)]
     if function.stacks:
         yield ["Call tree:", *call_tree.render(function)]
 
@@ -144,8 +123,7 @@ def shares(function: Function) -> Iterator[tuple[str, list[tuple[object, ...]], 
     """The tables by label, thread and command that say something, and how many rows of each to print."""
     labels = [(row.label, row.calls, row.syscall_count) for row in function.labels or []]
     threads = [
-        (None if row.other else f"{row.tid} {row.name}", row.calls, row.syscall_count)
-        for row in function.threads
+        (None if row.other else f"{row.tid} {row.name}", row.calls, row.syscall_count) for row in function.threads
     ]
     commands = [(row.name, row.calls, row.syscall_count) for row in function.commands]
     for title, rows, fewest, most in (
@@ -205,10 +183,7 @@ def _comparison(changes: Sequence[Change]) -> Block:
     rows = [
         _change_cells(each, indent)
         for change in changes
-        for each, indent in (
-            (change, ""),
-            *((row, "  ") for row in change.syscalls if row.before != row.after),
-        )
+        for each, indent in ((change, ""), *((row, "  ") for row in change.syscalls if row.before != row.after))
     ]
     return (
         ["Syscalls per call, against the baseline:", *table(("function", "before", "now", "change"), rows)]
@@ -229,9 +204,7 @@ def _change_cells(change: Change, indent: str) -> tuple[str, ...]:
 
 
 def _checks(checks: list[Check]) -> Block:
-    return [
-        f"ok: {check_text(check)}" if check.passed else f"FAILED: {check_text(check)}" for check in checks
-    ]
+    return [f"ok: {check_text(check)}" if check.passed else f"FAILED: {check_text(check)}" for check in checks]
 
 
 def check_text(check: Check) -> str:
@@ -240,6 +213,4 @@ def check_text(check: Check) -> str:
     if check.rule == "growth":
         return f"{check.function} changed by {check.observed or 0:+.1f}%, against a limit of {check.limit:g}%"
     subject = "" if check.rule == "total" else f"{check.rule} "
-    return (
-        f"{check.function} made at most {check.observed} {subject}per call, against a budget of {check.limit}"
-    )
+    return f"{check.function} made at most {check.observed} {subject}per call, against a budget of {check.limit}"

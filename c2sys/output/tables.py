@@ -29,11 +29,7 @@ def framed_buckets(histogram: Histogram) -> list[Bucket]:
     if not buckets:
         return []
     first, last = buckets[0].low, buckets[-1].high
-    return [
-        *([Bucket(first // 2, first - 1, 0)] if first else []),
-        *buckets,
-        Bucket(last + 1, 2 * last + 1, 0),
-    ]
+    return [*([Bucket(first // 2, first - 1, 0)] if first else []), *buckets, Bucket(last + 1, 2 * last + 1, 0)]
 
 
 def distribution(title: str, histogram: Histogram, show: Callable[[int], str] = str) -> list[str]:

@@ -51,13 +51,7 @@ class Timeline:
             if len(self._names) > _REMEMBERED_TRACKS:
                 self._names.clear()
             self._names[call.pid, _track(call)] = name
-            yield {
-                "ph": "M",
-                "name": "thread_name",
-                "pid": call.pid,
-                "tid": _track(call),
-                "args": {"name": name},
-            }
+            yield {"ph": "M", "name": "thread_name", "pid": call.pid, "tid": _track(call), "args": {"name": name}}
 
 
 def _track(event: CallEnded | SyscallEnded) -> int:

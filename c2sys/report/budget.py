@@ -77,15 +77,11 @@ def absent_functions(report: Report) -> list[str]:
 
 
 def _never_ran(name: str, budget: Budget) -> Check:
-    return Check(
-        name, budget.rule, budget.limit, None, False, printable(f"{name} broke {budget}: it never ran")
-    )
+    return Check(name, budget.rule, budget.limit, None, False, printable(f"{name} broke {budget}: it never ran"))
 
 
 def _check(function: Function, budget: Budget) -> Check:
-    seen = [
-        (pattern.syscalls, pattern.calls) for pattern in function.patterns if pattern.syscalls is not None
-    ]
+    seen = [(pattern.syscalls, pattern.calls) for pattern in function.patterns if pattern.syscalls is not None]
     seen += [(call.syscalls, 1) for call in function.unfinished]
     calls = function.calls + len(function.unfinished)
     if not calls:

@@ -53,9 +53,7 @@ def check_growth(baseline: Report, report: Report, changes: list[Change], limit:
         require_exact(each, f"--max-growth {limit:g}")
     traced = set(report)
     absent = [Change(name, None, None) for name in absent_functions(report)]
-    return [
-        _check(change, limit) for change in [change for change in changes if change.name in traced] + absent
-    ]
+    return [_check(change, limit) for change in [change for change in changes if change.name in traced] + absent]
 
 
 def _check(change: Change, limit: float) -> Check:

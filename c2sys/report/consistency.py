@@ -26,20 +26,14 @@ def _contradictions(function: Function, runs: int) -> Iterator[str]:
         ("syscall_count", function.syscall_count, syscall_counts),
     ):
         yield from (
-            f"{total} is {expected}, but {part} gives {found}"
-            for part, found in sums.items()
-            if found != expected
+            f"{total} is {expected}, but {part} gives {found}" for part, found in sums.items() if found != expected
         )
     for name, row in function.syscalls.items():
-        if not (
-            row.errors <= row.count and row.max_per_call <= row.count <= row.max_per_call * function.calls
-        ):
+        if not (row.errors <= row.count and row.max_per_call <= row.count <= row.max_per_call * function.calls):
             yield f"the count, errors and max_per_call of {name} cannot all be true"
     if not _patterns_agree(function):
         yield "patterns and syscalls disagree"
-    if any((row.run or 0) >= runs for row in function.threads) or any(
-        c.run >= runs for c in function.unfinished
-    ):
+    if any((row.run or 0) >= runs for row in function.threads) or any(c.run >= runs for c in function.unfinished):
         yield "a row names a run that is not in runs"
 
 
@@ -54,11 +48,7 @@ def _sums(function: Function) -> tuple[dict[str, int], dict[str, int]]:
         "syscalls": sum(row.count for row in function.syscalls.values()),
         "syscalls_per_call": function.syscalls_per_call.sum,
     }
-    for name, rows in (
-        ("threads", function.threads),
-        ("commands", function.commands),
-        ("labels", function.labels),
-    ):
+    for name, rows in (("threads", function.threads), ("commands", function.commands), ("labels", function.labels)):
         if rows is not None:
             calls[name] = sum(row.calls for row in rows)
             syscall_counts[name] = sum(row.syscall_count for row in rows)

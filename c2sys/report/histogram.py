@@ -106,10 +106,7 @@ class Histogram:
 
     def to_json(self) -> dict[str, Any]:
         keys = ("count", "sum", "min", "max", "mean", "p50", "p90", "p99", "p999")
-        return {key: getattr(self, key) for key in keys} | {
-            "log2": [vars(row) for row in self.log2],
-            "hdr": self.hdr,
-        }
+        return {key: getattr(self, key) for key in keys} | {"log2": [vars(row) for row in self.log2], "hdr": self.hdr}
 
 
 def bucket_of(value: int) -> int:

@@ -56,9 +56,7 @@ class Merger:
     def finish(self) -> Report:
         tallies = self._functions.values()
         called = {tally.name for tally in tallies if tally.latency.count}
-        warnings = [
-            caveat for caveat in self._warnings if caveat.code != "no-calls" or caveat.function not in called
-        ]
+        warnings = [caveat for caveat in self._warnings if caveat.code != "no-calls" or caveat.function not in called]
         warnings += [caveat for tally in tallies for caveat in tally.caveats()]
         warnings += self._profile.caveats() if self._profile else []
         return Report(

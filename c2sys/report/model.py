@@ -219,9 +219,7 @@ class Report:
 
         self.checks += check_budgets(self, [parse_budget(budget) for budget in budgets])
         if not self.passed:
-            error = BudgetError(
-                "\n".join(check.message or check.rule for check in self.checks if not check.passed)
-            )
+            error = BudgetError("\n".join(check.message or check.rule for check in self.checks if not check.passed))
             error.report = self
             raise error
 

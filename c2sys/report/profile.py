@@ -22,19 +22,13 @@ class ProfileTally:
         self.lost += profile.lost
         for table, rows in ((self.user, profile.user), (self.kernel, profile.kernel)):
             for row in rows:
-                table.add(
-                    None if row.other else (row.command or "", row.module or "", row.function), row.samples
-                )
+                table.add(None if row.other else (row.command or "", row.module or "", row.function), row.samples)
         for stack in profile.stacks:
-            self.stacks.add(
-                None if stack.frames is None else (stack.command or "", tuple(stack.frames)), stack.samples
-            )
+            self.stacks.add(None if stack.frames is None else (stack.command or "", tuple(stack.frames)), stack.samples)
 
     def caveats(self) -> Iterator[Caveat]:
         if any(None in table.rows for table in (self.user, self.kernel, self.stacks)):
-            yield Caveat(
-                "capped", f"the profile has functions or stacks past the cap of {CAP}; one row sums them"
-            )
+            yield Caveat("capped", f"the profile has functions or stacks past the cap of {CAP}; one row sums them")
 
     def finish(self) -> Profile:
         stacks = [
@@ -42,12 +36,7 @@ class ProfileTally:
             for key, samples, _ in self.stacks.ranked()
         ]
         return Profile(
-            self.hz,
-            sum(row.samples for row in stacks),
-            self.lost,
-            _rows(self.user),
-            _rows(self.kernel),
-            stacks,
+            self.hz, sum(row.samples for row in stacks), self.lost, _rows(self.user), _rows(self.kernel), stacks
         )
 
 

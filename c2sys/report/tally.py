@@ -40,9 +40,7 @@ class Table(Generic[Key]):
     def add(self, key: Key | None, first: int, second: int = 0) -> None:
         row = self.rows.get(key)
         if row is None:
-            row = self.rows.setdefault(
-                key if len(self.rows) - (None in self.rows) < self.cap else None, [0, 0]
-            )
+            row = self.rows.setdefault(key if len(self.rows) - (None in self.rows) < self.cap else None, [0, 0])
         row[0] += first
         row[1] += second
 
@@ -54,9 +52,7 @@ class Table(Generic[Key]):
 
 
 class FunctionTally:
-    def __init__(
-        self, name: str, *, labels: bool = False, stacks: bool = False, corrected: bool = False
-    ) -> None:
+    def __init__(self, name: str, *, labels: bool = False, stacks: bool = False, corrected: bool = False) -> None:
         self.name = name
         self.locations: set[Location] = set()
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
@@ -111,9 +107,7 @@ class FunctionTally:
 
     def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:
         if self.stacks is not None and key in self.stacks.rows:
-            for known, lines in zip(
-                self.sources.setdefault(key, [set() for _ in key[0]]), sources, strict=False
-            ):
+            for known, lines in zip(self.sources.setdefault(key, [set() for _ in key[0]]), sources, strict=False):
                 known.update(lines)
 
     def absorb(self, function: Function, first_run: int = 0) -> None:
@@ -130,9 +124,7 @@ class FunctionTally:
 
     def _absorb_rows(self, function: Function, first_run: int) -> None:
         for pattern in function.patterns:
-            self.patterns.add(
-                None if pattern.syscalls is None else pattern_key(pattern.syscalls), pattern.calls
-            )
+            self.patterns.add(None if pattern.syscalls is None else pattern_key(pattern.syscalls), pattern.calls)
         for row in function.threads:
             key = None if row.other else ((row.run or 0) + first_run, row.pid or 0, row.tid or 0)
             self.add_thread(key, row.name, row.calls, row.syscall_count)
@@ -157,9 +149,7 @@ class FunctionTally:
             for row in function.labels or [LabelRow(None, function.calls, function.syscall_count)]:
                 self.labels.add(row.label, row.calls, row.syscall_count)
         if self.stacks is not None and function.syscall_count:
-            for stack in function.stacks or [
-                StackRow(None, None, function.syscall_count, _time(function.syscalls))
-            ]:
+            for stack in function.stacks or [StackRow(None, None, function.syscall_count, _time(function.syscalls))]:
                 key = (tuple(stack.frames), stack.syscall) if stack.frames and stack.syscall else None
                 self.stacks.add(key, stack.count, stack.time_ns)
                 if key and stack.sources:
@@ -187,9 +177,7 @@ class FunctionTally:
     def finish(self) -> Function:
         return Function(
             name=self.name,
-            locations=sorted(
-                self.locations, key=lambda at: (at.module, at.address.zfill(18), at.symbol or "")
-            ),
+            locations=sorted(self.locations, key=lambda at: (at.module, at.address.zfill(18), at.symbol or "")),
             calls=self.latency.count,
             outcomes=dict(self.outcomes),
             syscall_count=self.syscalls_per_call.sum,
@@ -210,9 +198,7 @@ class FunctionTally:
             ],
             commands=[CommandRow(*row, row[0] is None) for row in self.commands.ranked()],
             unfinished=list(self.unfinished),
-            labels=None
-            if self.labels is None
-            else [LabelRow(*row, row[0] is None) for row in self.labels.ranked()],
+            labels=None if self.labels is None else [LabelRow(*row, row[0] is None) for row in self.labels.ranked()],
             stacks=None if self.stacks is None else [self._stack_row(*row) for row in self.stacks.ranked()],
         )
 
@@ -248,6 +234,4 @@ def commonest_first(syscalls: dict[str, int]) -> dict[str, int]:
 
 
 def describe_syscalls(syscalls: dict[str, int]) -> str:
-    return ", ".join(
-        name if count == 1 else f"{name} {count}" for name, count in commonest_first(syscalls).items()
-    )
+    return ", ".join(name if count == 1 else f"{name} {count}" for name, count in commonest_first(syscalls).items())

@@ -63,9 +63,7 @@ class Image:
             return int.from_bytes(raw, "little") if len(raw) == 8 else None
 
         walk = Walk(sample.registers[cpu.perf_pc], registers.__getitem__, read_word)
-        addresses = [
-            frame.address for _, frame in zip(range(_DEEPEST), walk.frames(self.modules), strict=False)
-        ]
+        addresses = [frame.address for _, frame in zip(range(_DEEPEST), walk.frames(self.modules), strict=False)]
         # JIT code has no CFI, but keeps frame pointers, which the kernel has followed.
         last = addresses[-1] + (len(addresses) > 1)
         if not self.modules.at(last) and last in sample.user_chain:

@@ -53,11 +53,7 @@ class Binary:
         """The symbols defined here under exactly these names."""
         wanted = set(wanted)
         found = (table.symbol(index) for table in self.tables for index in table.indexes_named(wanted))
-        return [
-            self._true_kind(symbol)
-            for symbol in found
-            if symbol.name in wanted and symbol.kind is not Kind.IMPORT
-        ]
+        return [self._true_kind(symbol) for symbol in found if symbol.name in wanted and symbol.kind is not Kind.IMPORT]
 
     def imports(self, name: str) -> bool:
         table = self.dynamic
@@ -67,9 +63,7 @@ class Binary:
 
     @cached_property
     def _extents(self) -> list[tuple[int, int, int, int]]:
-        return sorted(
-            (*extent, number) for number, table in enumerate(self.tables) for extent in table.extents()
-        )
+        return sorted((*extent, number) for number, table in enumerate(self.tables) for extent in table.extents())
 
     def function_at(self, address: int) -> Symbol | None:
         """The function that covers the address, by the name that people know it by; never a neighbour."""

@@ -135,9 +135,7 @@ class _Descriptions:
             return None
         entry = self._parser._parse_entry_at(self._base + self._places[index] - self._address)
         return (
-            entry
-            if isinstance(entry, FDE) and address < entry["initial_location"] + entry["address_range"]
-            else None
+            entry if isinstance(entry, FDE) and address < entry["initial_location"] + entry["address_range"] else None
         )
 
 
@@ -182,9 +180,5 @@ def _go_rule(size: int | None) -> Rule | None:
     if cpu.link is None:
         return Rule(cpu.dwarf_sp, size + cpu.call_push, None, {}, -cpu.call_push)
     return Rule(
-        cpu.dwarf_sp,
-        size,
-        None,
-        {cpu.dwarf_return: ("OFFSET", -size)} if size else {},
-        -size if size else None,
+        cpu.dwarf_sp, size, None, {cpu.dwarf_return: ("OFFSET", -size)} if size else {}, -size if size else None
     )

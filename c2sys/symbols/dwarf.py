@@ -26,9 +26,7 @@ _UNUSED = ("debug_frame", "eh_frame", "debug_pubtypes", "debug_pubnames", "debug
 class Dwarf:
     def __init__(self, elf: ElfFile, supplement: ElfFile | None = None) -> None:
         wanted = [name.removesuffix("_sec") for name in inspect.signature(DWARFInfo).parameters][1:]
-        self.sections = {
-            name: b"" if name in _UNUSED else elf.contents(elf.section(f".{name}")) for name in wanted
-        }
+        self.sections = {name: b"" if name in _UNUSED else elf.contents(elf.section(f".{name}")) for name in wanted}
         described = [
             DebugSectionDescriptor(BytesIO(data), name, 0, len(data), 0) if data else None
             for name, data in self.sections.items()
@@ -138,9 +136,7 @@ def name_of(entry: Entry) -> str | None:
 
 
 def value_of(entry: Entry, attribute: str) -> Any:
-    return next(
-        (each.attributes[attribute].value for each in lineage(entry) if attribute in each.attributes), None
-    )
+    return next((each.attributes[attribute].value for each in lineage(entry) if attribute in each.attributes), None)
 
 
 def type_of(entry: Entry) -> Entry | None:

@@ -33,9 +33,7 @@ class GoTable(Table):
 
     def symbol(self, index: int) -> Symbol:
         start, end = self._starts[index : index + 2]
-        return Symbol(
-            self.string(self.name_offsets[index]), self._text + start, end - start, Kind.GO_FUNCTION
-        )
+        return Symbol(self.string(self.name_offsets[index]), self._text + start, end - start, Kind.GO_FUNCTION)
 
     def extents(self) -> Iterator[tuple[int, int, int]]:
         starts = self._starts

@@ -41,9 +41,7 @@ def _own_slots(binary: Binary) -> dict[int, list[int]]:
 @lru_cache(4096)
 def _named_slots(binary: Binary, name: str) -> list[int]:
     table = binary.dynamic
-    indexes = (
-        {index for index in table.indexes_named([name]) if table.symbol(index).name == name} if table else ()
-    )
+    indexes = {index for index in table.indexes_named([name]) if table.symbol(index).name == name} if table else ()
     return (
         [
             address

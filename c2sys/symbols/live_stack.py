@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -57,7 +58,7 @@ class StackReader:
     def evidence(self) -> Evidence | None:
         """None if it would be dearer to check than to walk again."""
         addresses = sorted(self._words_used)
-        gaps = [following - address - 8 for address, following in zip(addresses, addresses[1:], strict=False)]
+        gaps = [following - address - 8 for address, following in pairwise(addresses)]
         if min(gaps, default=0) < 0 or sum(gaps) > _WIDEST_EVIDENCE:
             return None
         layout = struct.Struct("=" + "Q" * bool(addresses) + "".join(f"{gap}xQ" for gap in gaps))

@@ -58,8 +58,7 @@ class ModuleMap:
     def __init__(self, modules: list[Module]) -> None:
         self.modules = modules
         self._ranges = sorted(
-            ((start, end, module) for module in modules for start, end in module.ranges),
-            key=lambda row: row[0],
+            ((start, end, module) for module in modules for start, end in module.ranges), key=lambda row: row[0]
         )
         self._starts = [row[0] for row in self._ranges]
 
@@ -96,9 +95,7 @@ class Library:
     def scan(self, tid: int, memory: Memory, before: ModuleMap | None = None) -> ModuleMap:
         mappings = procfs.mappings(tid)
         # A module stays while any of it is mapped: its code may be writable just now, or on huge pages.
-        kept = [
-            module for module in (before.modules if before else []) if not mappings or module.is_in(mappings)
-        ]
+        kept = [module for module in (before.modules if before else []) if not mappings or module.is_in(mappings)]
         entry = procfs.auxiliary_vector(tid).get(procfs.AT_ENTRY, 0)
         found: dict[tuple[Binary, int], list[Mapping]] = {}
         for mapping in mappings:
@@ -107,13 +104,9 @@ class Library:
                 binary = self.binary(tid, mapping, memory, mappings)
                 if binary and (bias := load_bias(binary.elf, mapping)) is not None:
                     found.setdefault((binary, bias), []).append(mapping)
-        return ModuleMap(
-            kept + [Module.mapped(binary, bias, parts, entry) for (binary, bias), parts in found.items()]
-        )
+        return ModuleMap(kept + [Module.mapped(binary, bias, parts, entry) for (binary, bias), parts in found.items()])
 
-    def binary(
-        self, tid: int, mapping: Mapping, memory: Memory | None, mappings: list[Mapping]
-    ) -> Binary | None:
+    def binary(self, tid: int, mapping: Mapping, memory: Memory | None, mappings: list[Mapping]) -> Binary | None:
         path = mapping.path.removesuffix(_DELETED)
         pin = self._pinned.get(mapping.inode)
         found = _find_file(tid, mapping, [path, *([pin.path] if pin else [])], memory, mappings)
@@ -129,22 +122,12 @@ class Library:
 
     def _last_seen(self, mapping: Mapping) -> Binary | None:
         return next(
-            (
-                binary
-                for key, binary in reversed(self._binaries.items())
-                if key[:2] == (mapping.device, mapping.inode)
-            ),
+            (binary for key, binary in reversed(self._binaries.items()) if key[:2] == (mapping.device, mapping.inode)),
             None,
         )
 
     def _open(
-        self,
-        tid: int,
-        source: str | None,
-        path: str,
-        memory: Memory | None,
-        mapping: Mapping,
-        mappings: list[Mapping],
+        self, tid: int, source: str | None, path: str, memory: Memory | None, mapping: Mapping, mappings: list[Mapping]
     ) -> Binary | None:
         try:
             if source:
@@ -173,12 +156,7 @@ def _find_file(
 ) -> tuple[str, int] | None:
     """A readable name of the very file that is mapped, and its modification time."""
     inside = f"/proc/{tid}/root{paths[0]}"
-    for name in (
-        inside,
-        f"/proc/{tid}/exe",
-        f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}",
-        *paths,
-    ):
+    for name in (inside, f"/proc/{tid}/exe", f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}", *paths):
         try:
             details = os.stat(name) if mapping.inode else None
         except OSError:
@@ -186,10 +164,7 @@ def _find_file(
         if (
             details
             and os.access(name, os.R_OK)
-            and (
-                details.st_ino == mapping.inode
-                or (name == inside and _same_head(name, mapping, memory, mappings))
-            )
+            and (details.st_ino == mapping.inode or (name == inside and _same_head(name, mapping, memory, mappings)))
         ):
             return name, details.st_mtime_ns
     return None

@@ -43,11 +43,7 @@ class Search:
                 if symbols := _entries(module.binary, pattern):
                     self._found.add(spec)
                     found += [
-                        Match(
-                            spec,
-                            names.short_name(symbol) if pattern.is_glob else from_system(spec.text),
-                            symbol,
-                        )
+                        Match(spec, names.short_name(symbol) if pattern.is_glob else from_system(spec.text), symbol)
                         for symbol in symbols
                     ]
                     break
@@ -61,17 +57,12 @@ class Search:
         modules = self._searched(spec)
         if spec.module is not None or spec.pattern.address is not None:
             return not modules
-        loads_more = any(
-            module.binary.imports("dlopen") or module.binary.imports("dlmopen") for module in modules
-        )
+        loads_more = any(module.binary.imports("dlopen") or module.binary.imports("dlmopen") for module in modules)
         return loads_more and not (_other_kind(spec.pattern, modules) or _near_names(spec.pattern, modules))
 
     def error(self, problems: dict[str, str]) -> FunctionNotFoundError:
         return FunctionNotFoundError(
-            "; ".join(
-                f"cannot find {from_system(spec.text)}: {self._cause(spec, problems)}"
-                for spec in self.missing()
-            )
+            "; ".join(f"cannot find {from_system(spec.text)}: {self._cause(spec, problems)}" for spec in self.missing())
         )
 
     def _searched(self, spec: Spec) -> list[Module]:
@@ -131,9 +122,7 @@ def _entry_at(binary: Binary, address: int) -> list[Symbol]:
 def _bad_address(address: int, modules: list[Module]) -> str:
     binary = next((module for module in modules if module.is_executable), modules[0]).binary
     if not binary.elf.is_code(address):
-        return (
-            f"it is not in the code of {from_system(binary.path)}; give a function's address as nm prints it"
-        )
+        return f"it is not in the code of {from_system(binary.path)}; give a function's address as nm prints it"
     symbol = binary.function_at(address)
     start = symbol.address if symbol else binary.frame_rules.function_start(address)
     return f"it is inside a function, not at its start; try {start or 0:#x}"

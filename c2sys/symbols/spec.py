@@ -41,9 +41,7 @@ class Pattern:
         self.address = int(text, 16) if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", text) else None
         self._path, self._parameters = names.split_parameters(names.without_noise(text))
         # A star among parameters or generic arguments is a pointer.
-        self._short = (
-            names.without_brackets(names.shorten(text), "[", "]") if "." in text else names.shorten(text)
-        )
+        self._short = names.without_brackets(names.shorten(text), "[", "]") if "." in text else names.shorten(text)
         self.is_glob = bool(_WILDCARD.search(self._short))
         self._regex = re.compile(_translate(self._short), re.DOTALL) if self.is_glob else None
 
@@ -63,9 +61,7 @@ class Pattern:
     def matches(self, symbol: Symbol) -> bool:
         base = names.split_clone(symbol)[0]
         if self._regex is not None:
-            spellings = (
-                (names.short_name(symbol), base) if self.text.startswith("_") else (names.short_name(symbol),)
-            )
+            spellings = (names.short_name(symbol), base) if self.text.startswith("_") else (names.short_name(symbol),)
             return symbol.kind is not Kind.LABEL and any(map(self._regex.fullmatch, spellings))
         if self.text in (symbol.name, base):
             return True
@@ -75,11 +71,7 @@ class Pattern:
         """Parameters and generic arguments may be left out, but those given must agree."""
         path, parameters = names.split_parameters(names.without_noise(names.demangle(base, parameters=True)))
         typed = _tight(self._parameters).replace("(void)", "()")
-        if (
-            typed
-            and parameters
-            and typed not in (_tight(parameters), _tight(parameters.rpartition(")")[0]) + ")")
-        ):
+        if typed and parameters and typed not in (_tight(parameters), _tight(parameters.rpartition(")")[0]) + ")"):
             return False
         if not re.search(r"[<\[]", path) or _tight(self._path) in _aliases(names.shorten(path)):
             return True
@@ -92,9 +84,7 @@ class Spec:
         self.text = text
         self.module, name = _split_module(text)
         if not name.strip() or len(text) > LONGEST_SPEC or "\0" in text:
-            raise UsageError(
-                f"{text[:60]!r} names no function; write NAME or MODULE:NAME, such as libc:write"
-            )
+            raise UsageError(f"{text[:60]!r} names no function; write NAME or MODULE:NAME, such as libc:write")
         self.pattern = Pattern(name)
         self._whole = Pattern(text) if self.module is not None and not self.pattern.is_glob else None
 

@@ -60,12 +60,7 @@ class Table(ABC):
 
     def indexes_named(self, names: Iterable[str]) -> list[int]:
         return self._indexes(
-            {
-                found
-                for name in names
-                for end in (b"\0", b"@")
-                for found in self._occurrences(name.encode() + end)
-            }
+            {found for name in names for end in (b"\0", b"@") for found in self._occurrences(name.encode() + end)}
         )
 
     def _occurrences(self, fragment: bytes) -> Iterator[int]:

@@ -36,9 +36,7 @@ class StackFrame(NamedTuple):
 class Walk:
     """One stack, from the inside out. Registers are recovered only when a rule asks for them."""
 
-    def __init__(
-        self, pc: int, register: Callable[[int], int], read_word: Callable[[int], int | None]
-    ) -> None:
+    def __init__(self, pc: int, register: Callable[[int], int], read_word: Callable[[int], int | None]) -> None:
         self._pc, self._register, self._read_word = pc, register, read_word
         self._passed: list[tuple[Rule, int]] = []
         self.reached_the_end = False

@@ -8,7 +8,7 @@
 
 /* The kernel lends its tracing helpers only to programs that declare a GPL-compatible licence. */
 char program_license[] SEC("license") = "GPL";
-const char source_digest[] SEC("digest") = SOURCE_DIGEST;
+const char source_digest[] SEC(".rodata.digest") = SOURCE_DIGEST;
 
 struct place { struct stack *stack; s64 position; };
 

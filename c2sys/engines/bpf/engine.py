@@ -14,7 +14,7 @@ from c2sys.engines import caveats, jumps
 from c2sys.engines.base import ESCAPES, SUPERVISED, Engine, Entry, Hit, OpenCall, Role
 from c2sys.engines.bpf import layout
 from c2sys.engines.bpf.layout import Landing, Returning, Watch
-from c2sys.engines.bpf.program import Program
+from c2sys.engines.bpf.program import start_loading
 from c2sys.engines.bpf.results import Results, syscall_name
 from c2sys.engines.bpf.uprobes import Closer, Uprobes
 from c2sys.engines.following import kernel
@@ -44,7 +44,7 @@ class BpfEngine(Engine):
 
     def __init__(self, tasks: Tasks, recorder: Recorder, on_hit: Callable[[Thread, Hit], None]) -> None:
         super().__init__(tasks, recorder, on_hit)
-        self._program, self._closer = Program(), Closer()
+        self._program, self._closer = start_loading()(), Closer()
         self._results = Results(self._program, recorder)
         self._sites, self._summoned = self._program.map("sites"), self._program.map("summoned")
         self._uprobes: dict[Process, Uprobes] = {}
@@ -58,15 +58,9 @@ class BpfEngine(Engine):
 
     def _configure(self) -> None:
         request, shared = self.recorder.request, self._results.shared
-        shared.pid_namespace, shared.has_label = (
-            os.stat("/proc/self/ns/pid").st_ino,
-            request.label is not None,
-        )
+        shared.pid_namespace, shared.has_label = (os.stat("/proc/self/ns/pid").st_ino, request.label is not None)
         shared.wants_lines, shared.min_syscalls = request.lines, request.min_syscalls
-        shared.min_latency, shared.call_limit = (
-            request.min_latency_ns,
-            request.count + 1 if request.count else 0,
-        )
+        shared.min_latency, shared.call_limit = (request.min_latency_ns, request.count + 1 if request.count else 0)
         selection, table = parse_selection(request.syscalls), self._program.map("filter")
         shared.has_filter, shared.is_filter_negated = request.syscalls is not None, selection.negated
         numbered = [int(name[8:]) % 2**32 for name in selection.names if name not in syscalls.ALL_NAMES]
@@ -96,11 +90,7 @@ class BpfEngine(Engine):
                 self._results.exit(record, thread.stopped_at)
 
     def _each(self, space: Space) -> list[Uprobes]:
-        return [
-            self._uprobes[process]
-            for process in space.processes
-            if process.is_counted and not space.is_leaving
-        ]
+        return [self._uprobes[process] for process in space.processes if process.is_counted and not space.is_leaving]
 
     def place(self, space: Space, entries: dict[int, Entry], watches: dict[int, Role]) -> None:
         self._watched[space].update(watches)
@@ -109,9 +99,7 @@ class BpfEngine(Engine):
                 site = uprobes.site(address)
                 site.watch = _WATCHES.get(role, Watch.SUMMON)
                 site.pointer_guard = jumps.pointer_guard(space, procfs.live_thread(space.processes[0].pid))
-            points = {
-                self._describe_entry(uprobes, address, entry): address for address, entry in entries.items()
-            }
+            points = {self._describe_entry(uprobes, address, entry): address for address, entry in entries.items()}
             for point, reason in uprobes.attach({*watches, *points}).items():
                 if point in points:
                     self._warn_unprobed(space, points[point], reason)
@@ -130,9 +118,7 @@ class BpfEngine(Engine):
         )
         self._results.shared.has_go |= entry.is_go
         for name in entry.names[layout.MOST_NAMES :]:
-            caveats.unprobed(
-                self.recorder, name, f"it shares its address with {layout.MOST_NAMES} other traced names"
-            )
+            caveats.unprobed(self.recorder, name, f"it shares its address with {layout.MOST_NAMES} other traced names")
         return address + point.distance
 
     def _warn_unprobed(self, space: Space, address: int, reason: str) -> None:

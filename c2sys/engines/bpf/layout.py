@@ -7,11 +7,7 @@ from typing import Any
 MOST_FRAMES, MOST_ROWS, MOST_NAMES, MOST_LOADS = 32, 80, 8, 8
 POOL_SIZE, LABEL_SIZE, COMPAT_FLAG = 8192, 72, 0x80000000
 
-Watch = enum.IntEnum(
-    "Watch",
-    ["NONE", "SUMMON", "LONGJMP", "FORCED_UNWIND", "LANDING_PAD", "STACK_SWITCH"],
-    start=0,
-)
+Watch = enum.IntEnum("Watch", ["NONE", "SUMMON", "LONGJMP", "FORCED_UNWIND", "LANDING_PAD", "STACK_SWITCH"], start=0)
 Landing = enum.IntEnum("Landing", ["NONE", "NATIVE", "GO_RECOVERED", "GO_ENDED"], start=0)
 Returning = enum.IntEnum("Returning", ["NOT_ASKED", "PROBED", "UNSEEN", "NEVER"], start=0)
 LabelState = enum.IntEnum(
@@ -69,9 +65,7 @@ class Recipe(Structure):
 
 class Summons(Structure):
     _fields_ = _fields(
-        (c_uint64, "time new_return is_watch address"),
-        (c_uint64 * 3, "arguments"),
-        (c_uint64, "result return_address"),
+        (c_uint64, "time new_return is_watch address"), (c_uint64 * 3, "arguments"), (c_uint64, "result return_address")
     )
 
 
@@ -84,9 +78,7 @@ class Latency(Structure):
 
 
 class Line(Structure):
-    _fields_ = _fields(
-        (c_uint32, "function pid tid outcome"), (c_uint64, "syscalls start latency"), (Label, "label")
-    )
+    _fields_ = _fields((c_uint32, "function pid tid outcome"), (c_uint64, "syscalls start latency"), (Label, "label"))
 
 
 class Shared(Structure):

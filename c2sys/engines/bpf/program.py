@@ -5,9 +5,11 @@ import errno
 import mmap
 import os
 import struct
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from ctypes import Structure, addressof, c_char_p, c_int, c_void_p, sizeof
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -106,9 +108,7 @@ class Program:
             ("BTF (CONFIG_DEBUG_INFO_BTF)", os.path.exists("/sys/kernel/btf/vmlinux")),
         ):
             if not is_there:
-                raise Error(
-                    f"cannot use --engine bpf: this kernel has no {feature}; boot one that has, {_INSTEAD}"
-                )
+                raise Error(f"cannot use --engine bpf: this kernel has no {feature}; boot one that has, {_INSTEAD}")
         self.has_multi_links = not os.environ.get("C2SYS_PERF_UPROBES")
         self._object = self._load()
         if self.has_multi_links and not self._links_work():
@@ -137,9 +137,7 @@ class Program:
             raise Error(f"cannot use --engine bpf: libbpf cannot open {path}; reinstall c2sys")
         if self.has_multi_links:
             self._number(
-                "bpf_program__set_expected_attach_type",
-                self._program(loaded, b"on_probe"),
-                c_int(_UPROBE_MULTI),
+                "bpf_program__set_expected_attach_type", self._program(loaded, b"on_probe"), c_int(_UPROBE_MULTI)
             )
         if failure := self._number("bpf_object__load", loaded):
             raise _rejection(-failure)
@@ -173,13 +171,31 @@ class Program:
         return self._pointer("bpf_object__find_map_by_name", self._object, name.encode())
 
 
+@cache
+def start_loading() -> Callable[[], Program]:
+    """The kernel verifies the program while Python goes on importing. Call the result to wait for it."""
+    outcome: list[Program | Exception] = []
+
+    def load() -> None:
+        try:
+            outcome.append(Program())
+        except Exception as error:
+            outcome.append(error)
+
+    def result() -> Program:
+        loader.join()
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
+
+    loader = threading.Thread(target=load)
+    loader.start()
+    return result
+
+
 def _require_privilege() -> None:
-    if not (
-        procfs.has_capability(_CAP_SYS_ADMIN) or all(map(procfs.has_capability, (_CAP_BPF, _CAP_PERFMON)))
-    ):
-        raise Error(
-            f"cannot use --engine bpf: it needs CAP_BPF and CAP_PERFMON; run c2sys as root, {_INSTEAD}"
-        )
+    if not (procfs.has_capability(_CAP_SYS_ADMIN) or all(map(procfs.has_capability, (_CAP_BPF, _CAP_PERFMON)))):
+        raise Error(f"cannot use --engine bpf: it needs CAP_BPF and CAP_PERFMON; run c2sys as root, {_INSTEAD}")
 
 
 def _open_libbpf() -> ctypes.CDLL:

@@ -70,8 +70,7 @@ class Results:
         used = self._tickets[: min(self.shared.next_call + 1, layout.POOL_SIZE)]
         found = (self._pool[index] for index in compress(range(len(used)), used))
         return sorted(
-            (each for each in found if each.pid == pid and each.ticket != _ABANDONED),
-            key=lambda each: each.start,
+            (each for each in found if each.pid == pid and each.ticket != _ABANDONED), key=lambda each: each.start
         )
 
     def open_call(self, record: layout.Call) -> OpenCall:
@@ -81,9 +80,7 @@ class Results:
             known = call.syscalls.setdefault(syscall_name(row.id), [0, 0, 0])
             known[:] = known[0] + row.count, known[1] + row.errors, known[2] + row.time
         return OpenCall(
-            call,
-            Caller(record.pid, record.tid, decode(record.thread_name), decode(record.command)),
-            record.start,
+            call, Caller(record.pid, record.tid, decode(record.thread_name), decode(record.command)), record.start
         )
 
     def exit(self, record: layout.Call, now: int) -> None:
@@ -131,9 +128,7 @@ class Results:
             self._groups.delete(key)
         for key in [key for key in self._latencies.keys(layout.GroupKey) if key.epoch == epoch]:
             if (row := self._latencies.get(key, layout.Latency)) and row.count:
-                bucket = Histogram(
-                    row.count, row.sum, ~row.inverted_min & WORD_MASK, row.max, {key.hash: row.count}
-                )
+                bucket = Histogram(row.count, row.sum, ~row.inverted_min & WORD_MASK, row.max, {key.hash: row.count})
                 self._recorder.tally(self._names[key.function]).latency.add(bucket)
             self._latencies.delete(key)
 
@@ -155,7 +150,7 @@ class Results:
             return None
         if label.state in _FIXED_LABELS:
             return _FIXED_LABELS[label.state]
-        recipe, data = self._recipes[label.recipe - 1], bytes(label.data)
+        recipe, data = self._recipes[int(label.recipe) - 1], bytes(label.data)
         if label.state == LabelState.NUMBER:
             return recipe.show_number(int.from_bytes(data[:8], "little"))
         data = data[: label.length]

@@ -76,7 +76,7 @@ MAP(threads, TASK_STORAGE, int, struct thread, 0, BPF_F_NO_PREALLOC);
 MAP(goroutines, HASH, struct goroutine_key, struct stack, 4096, 0);
 MAP(go_offsets, LRU_HASH, u64, u64, 4096, 0);
 MAP(pool, ARRAY, u32, struct call, POOL_SIZE, BPF_F_MMAPABLE);
-MAP(sites, HASH, struct site_key, struct site, 1 << 18, BPF_F_NO_PREALLOC);
+MAP(sites, HASH, struct site_key, struct site, 1 << 17, BPF_F_NO_PREALLOC);
 MAP(recipes, HASH, u32, struct recipe, 4096, BPF_F_NO_PREALLOC);
 MAP(filter, HASH, u32, u32, 2048, BPF_F_NO_PREALLOC);
 MAP(summoned, HASH, u32, struct summons, 4096, 0);

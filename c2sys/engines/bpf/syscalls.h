@@ -93,8 +93,9 @@ static __always_inline void begin_syscall(struct thread *thread, struct task_str
             is_selected = !shared.is_filter_negated;
         else if (!is_selected)
             is_selected = shared.is_filter_negated;
+        /* Reading the stack is a tenth of the cost. A frame that goes unnoticed now is warned of later. */
+        if (regs->sp != thread->syscall.sp) end_abandoned(thread, &thread->stack, regs->sp, 0);
         thread->syscall = (struct syscall){USER_PC(regs), regs->sp, 0, id, is_selected && !IS_PROBE_SYSCALL(id)};
-        end_abandoned(thread, &thread->stack, thread->syscall.sp, 0);
         charge_thread(thread, (struct charge){id, .count = 1});
     }
     thread->syscall.start = bpf_ktime_get_ns();

@@ -81,9 +81,7 @@ class Uprobes:
             return {}
         except OSError as error:
             if len(addresses) == 1:
-                return {
-                    addresses[0]: f"the kernel refused a uprobe ({error.strerror}); use the ptrace engine"
-                }
+                return {addresses[0]: f"the kernel refused a uprobe ({error.strerror}); use the ptrace engine"}
         half = len(addresses) // 2
         return self._attach_in(module, addresses[:half]) | self._attach_in(module, addresses[half:])
 

@@ -58,10 +58,7 @@ def _seize_thread(pid: int, tid: int) -> bool:
         return False
     except OSError:
         # A thread that a seized one has just made is ours already, and will be reported as such.
-        if procfs.is_dead(tid) or procfs.status(tid).get("TracerPid") in (
-            str(threading.get_native_id()),
-            None,
-        ):
+        if procfs.is_dead(tid) or procfs.status(tid).get("TracerPid") in (str(threading.get_native_id()), None):
             return False
         raise refusal(pid, tid) from None
     return True

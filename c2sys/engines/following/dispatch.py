@@ -22,9 +22,7 @@ from c2sys.text import from_system
 
 
 class Dispatcher:
-    def __init__(
-        self, tasks: Tasks, engine: Engine, search: Search, announce: Callable[[Thread | None], None]
-    ) -> None:
+    def __init__(self, tasks: Tasks, engine: Engine, search: Search, announce: Callable[[Thread | None], None]) -> None:
         self._tasks, self._engine, self._announce = tasks, engine, announce
         self._request = engine.recorder.request
         self.family = Family(tasks, engine, self.handle)
@@ -66,9 +64,7 @@ class Dispatcher:
         self._next_poll = now + POLL_PERIOD
         self._restarts.tick(now)
         for orphan in self.family.adopt_orphans(now):
-            self._engine.scrub(
-                orphan.space, self.loader.library.scan(orphan.tid, orphan.space.memory).modules
-            )
+            self._engine.scrub(orphan.space, self.loader.library.scan(orphan.tid, orphan.space.memory).modules)
             self._admit(orphan, needs_scan=True)
         self.release.tick(now)
         self._engine.tick(now)
@@ -158,11 +154,7 @@ class Dispatcher:
 
     def _admit(self, thread: Thread, needs_scan: bool) -> None:
         space = thread.space
-        if (
-            space.is_leaving
-            or self.release.is_final
-            or not any(process.is_counted for process in space.processes)
-        ):
+        if space.is_leaving or self.release.is_final or not any(process.is_counted for process in space.processes):
             self.release.space(space)
         elif needs_scan:
             self.loader.update(space, thread.tid)

@@ -25,9 +25,7 @@ class Family:
     def deadline(self) -> int | None:
         return min((since + _ORPHAN_PATIENCE for _, since in self.newcomers.values()), default=None)
 
-    def add_process(
-        self, pid: int, space: Space, parent: Process | None = None, is_counted: bool = True
-    ) -> Process:
+    def add_process(self, pid: int, space: Space, parent: Process | None = None, is_counted: bool = True) -> Process:
         process = self._tasks.processes[pid] = Process(pid, space, is_counted)
         space.processes.append(process)
         self._engine.add_process(process, parent)
@@ -53,8 +51,7 @@ class Family:
             return Memory(tid)
         except PermissionError:
             self._engine.recorder.warn(
-                "unprobed",
-                f"the memory of process {tid} cannot be opened, since it is not dumpable; run c2sys as root",
+                "unprobed", f"the memory of process {tid} cannot be opened, since it is not dumpable; run c2sys as root"
             )
         except OSError:
             pass  # It has been killed.

@@ -32,9 +32,7 @@ class Hazards:
             if hit.role is Role.EXIT:
                 self._exiting.add(thread.tid)
         elif hit.role is Role.PRCTL and (first, second) == (_PR_SET_DUMPABLE, 0):
-            self._warn(
-                thread, "makes itself not dumpable, which would hide its children's memory; run c2sys as root"
-            )
+            self._warn(thread, "makes itself not dumpable, which would hide its children's memory; run c2sys as root")
             self._release.space(thread.space)
         elif hit.role is Role.PTRACE and first == _TRACEME:
             self._warn(thread, "uses ptrace itself, and can have only one tracer")
@@ -69,7 +67,7 @@ def untraceable(tid: int) -> str | None:
     try:
         memory = Memory(tid)
     except PermissionError:
-        return "may not be read by this user, so it was not traced, nor given any set-user-ID privilege; run c2sys as root"
+        return "is not readable, so it was not traced, and had no set-user-ID privilege; run c2sys as root"
     try:
         if not _was_denied_privilege(tid):
             return None
@@ -83,9 +81,7 @@ def _was_denied_privilege(tid: int) -> bool:
     path = f"/proc/{tid}/exe"
     try:
         mode = os.stat(path).st_mode
-        is_privileged = bool(mode & (stat.S_ISUID | stat.S_ISGID)) or "security.capability" in os.listxattr(
-            path
-        )
+        is_privileged = bool(mode & (stat.S_ISUID | stat.S_ISGID)) or "security.capability" in os.listxattr(path)
     except OSError:
         return False
     if not is_privileged or procfs.has_capability(CAP_SYS_PTRACE):
@@ -96,9 +92,7 @@ def _was_denied_privilege(tid: int) -> bool:
         and (not mode & stat.S_ISGID or str(details.st_gid) == fields["Gid"].split()[1])
         and mode & (stat.S_ISUID | stat.S_ISGID)
     )
-    return (
-        not gains_nothing and fields.get("NoNewPrivs") != "1" and not os.statvfs(path).f_flag & os.ST_NOSUID
-    )
+    return not gains_nothing and fields.get("NoNewPrivs") != "1" and not os.statvfs(path).f_flag & os.ST_NOSUID
 
 
 def _exec_again(tid: int, memory: Memory) -> bool:
@@ -107,8 +101,7 @@ def _exec_again(tid: int, memory: Memory) -> bool:
     path = memory.string(name, 4096) or b""
     try:
         if not os.path.samefile(
-            f"/proc/{tid}/{'root' if path.startswith(b'/') else 'cwd'}/{os.fsdecode(path)}",
-            f"/proc/{tid}/exe",
+            f"/proc/{tid}/{'root' if path.startswith(b'/') else 'cwd'}/{os.fsdecode(path)}", f"/proc/{tid}/exe"
         ):
             return False
     except OSError:

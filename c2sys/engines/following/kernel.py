@@ -91,9 +91,7 @@ def registers(tid: int) -> Registers:
     return values
 
 
-def set_registers(
-    tid: int, values: Registers | ctypes.c_int, register_set: int = binding.NT_PRSTATUS
-) -> None:
+def set_registers(tid: int, values: Registers | ctypes.c_int, register_set: int = binding.NT_PRSTATUS) -> None:
     _vector[0], _vector[1] = ctypes.addressof(values), ctypes.sizeof(values)
     request(binding.PTRACE_SETREGSET, tid, register_set, _vector)
 

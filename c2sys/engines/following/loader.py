@@ -45,12 +45,8 @@ class Loader:
         space.modules = self.library.scan(tid, space.memory, before)
         for module in set(before.modules) - set(space.modules.modules):
             self._engine.forget(space, module)
-            space.entries = {
-                address: entry for address, entry in space.entries.items() if address not in module
-            }
-            space.resolvers = {
-                address: row for address, row in space.resolvers.items() if address not in module
-            }
+            space.entries = {address: entry for address, entry in space.entries.items() if address not in module}
+            space.resolvers = {address: row for address, row in space.resolvers.items() if address not in module}
         added = [module for module in space.modules.modules if module not in set(before.modules)]
         entries: dict[int, Entry] = {}
         watches = self._watches(space, added)
@@ -103,14 +99,10 @@ class Loader:
             if role in self._roles
         }
         # Only a leak check makes exit of any interest.
-        is_sanitized = any(
-            Role.LEAK_CHECK in _watched(module.binary).values() for module in space.modules.modules
-        )
+        is_sanitized = any(Role.LEAK_CHECK in _watched(module.binary).values() for module in space.modules.modules)
         return {address: role for address, role in found.items() if is_sanitized or role is not Role.EXIT}
 
-    def _add_matches(
-        self, space: Space, module: Module, entries: dict[int, Entry], watches: dict[int, Role]
-    ) -> None:
+    def _add_matches(self, space: Space, module: Module, entries: dict[int, Entry], watches: dict[int, Role]) -> None:
         matches = self._search.matches(module)
         if matches and golang.is_go(module.binary.elf) and not module.binary.go:
             self._recorder.warn(
@@ -128,9 +120,7 @@ class Loader:
             else:
                 self._add_entry(space, module, match, entries)
 
-    def _add_implementation(
-        self, space: Space, address: int, match: Match, entries: dict[int, Entry]
-    ) -> None:
+    def _add_implementation(self, space: Space, address: int, match: Match, entries: dict[int, Entry]) -> None:
         if module := space.modules.at(address):
             symbol = module.binary.function_at(address - module.bias)
             if symbol is None or symbol.address != address - module.bias:

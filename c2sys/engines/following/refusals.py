@@ -36,9 +36,7 @@ def _cause(tid: int, fields: dict[str, str]) -> str:
         return "it is a kernel thread, which runs no program; try perf"
     if tracer := int(fields["TracerPid"]):
         pid = procfs.status(tracer).get("Tgid", tracer)
-        return (
-            f"another tracer, {procfs.name(int(pid))} (process {pid}), already traces it; detach that first"
-        )
+        return f"another tracer, {procfs.name(int(pid))} (process {pid}), already traces it; detach that first"
     scope = procfs.setting("kernel.yama.ptrace_scope") or 0
     if scope == 3:
         return "Yama forbids all tracing (kernel.yama.ptrace_scope is 3); only a reboot with a lower value undoes that"
@@ -56,9 +54,7 @@ def _missing_privilege(tid: int, fields: dict[str, str], scope: int) -> str | No
             return f"it belongs to another {kind} ({key.lower()} {min(others)}); run c2sys as that user, or as root"
     if int(fields["CapPrm"], 16) & ~int(procfs.status(os.getpid())["CapPrm"], 16):
         return f"it has capabilities that c2sys lacks; {_AS_ROOT}"
-    if os.stat(f"/proc/{tid}/mem").st_uid != os.getuid() or not (
-        scope or os.access(f"/proc/{tid}/exe", os.F_OK)
-    ):
+    if os.stat(f"/proc/{tid}/mem").st_uid != os.getuid() or not (scope or os.access(f"/proc/{tid}/exe", os.F_OK)):
         return f"it has made itself not dumpable, so tracing it takes a capability; {_AS_ROOT}"
     if scope:
         wrap = "start the program with c2sys FUNC -- COMMAND, " if scope == 1 else ""

@@ -34,9 +34,7 @@ _TIMESPECS = {
 }
 _SOCKET_TIMEOUTS = dict.fromkeys(
     ("read", "readv", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4"), socket.SO_RCVTIMEO
-) | dict.fromkeys(
-    ("write", "writev", "sendto", "sendmsg", "sendmmsg", "sendfile", "connect"), socket.SO_SNDTIMEO
-)
+) | dict.fromkeys(("write", "writev", "sendto", "sendmsg", "sendmmsg", "sendfile", "connect"), socket.SO_SNDTIMEO)
 _FRAGILE = {*_MILLISECONDS, *_TIMESPECS, *_SOCKET_TIMEOUTS, "semop", "io_uring_enter", "splice"}
 # A seccomp filter or a driver can answer EINTR with no signal at all, for ever.
 _MOST_BLIND_RETRIES = 16
@@ -74,11 +72,7 @@ class Restarts:
         for thread, deadline in list(self._timed.items()):
             if now >= deadline:
                 del self._timed[thread]
-                if (
-                    thread.wait
-                    and thread.wait.deadline == deadline
-                    and self._tasks.threads.get(thread.tid) is thread
-                ):
+                if thread.wait and thread.wait.deadline == deadline and self._tasks.threads.get(thread.tid) is thread:
                     self._tasks.interrupt(thread)
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
@@ -102,9 +96,7 @@ class Restarts:
         if thread.wait or registers[cpu.result] == EINTR & WORD_MASK:
             fields = procfs.status(thread.tid)
             is_caught = procfs.has_signal(fields, "SigCgt", number)
-            if procfs.has_signal(fields, "SigIgn", number) or (
-                number in _IGNORED_BY_DEFAULT and not is_caught
-            ):
+            if procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught):
                 self.on_needless_stop(thread, registers)
             else:
                 self.on_due_stop(thread, registers, is_caught)
@@ -113,9 +105,7 @@ class Restarts:
         wait = thread.wait
         if wait:
             wait.blind_retries = 0
-        if registers[cpu.result] == EINTR & WORD_MASK and not (
-            wait and (wait.is_rewound or wait.grace is not None)
-        ):
+        if registers[cpu.result] == EINTR & WORD_MASK and not (wait and (wait.is_rewound or wait.grace is not None)):
             self._rewind(thread, registers)
 
     def on_due_stop(self, thread: Thread, registers: Registers, runs_handler: bool = False) -> None:

@@ -188,9 +188,7 @@ class Supervisor:
     def _let_go(self) -> None:
         dispatcher, waiter = self._dispatcher, self._waiter
         next_poll = 0
-        while waiter.has_stop() or (
-            waiter.has_tracees and (dispatcher.release.is_busy or dispatcher.family.newcomers)
-        ):
+        while waiter.has_stop() or (waiter.has_tracees and (dispatcher.release.is_busy or dispatcher.family.newcomers)):
             if monotonic_ns() >= next_poll:
                 dispatcher.tick(monotonic_ns())
                 next_poll = monotonic_ns() + POLL_PERIOD
@@ -213,13 +211,7 @@ class Supervisor:
 
     def _deadline(self, end: int | None) -> int | None:
         has_news = self._outbox.events or self._request.windows
-        times = (
-            end,
-            self._end,
-            self._next_snapshot,
-            self._dispatcher.deadline,
-            self._next_tick if has_news else None,
-        )
+        times = (end, self._end, self._next_snapshot, self._dispatcher.deadline, self._next_tick if has_news else None)
         return min((time for time in times if time is not None), default=None)
 
     def _tick(self, now: int) -> None:
@@ -238,18 +230,11 @@ class Supervisor:
             or (self._end is not None and now >= self._end)
             or not self._waiter.has_tracees
         )
-        if (
-            self._next_snapshot
-            and self._request.interval_ns
-            and now >= self._next_snapshot
-            and not self._must_stop
-        ):
+        if self._next_snapshot and self._request.interval_ns and now >= self._next_snapshot and not self._must_stop:
             if not self._outbox.is_congested:
                 self._channel.post(Snapshot(self._snapshot(now)))
             # However long the snapshot took, the targets get as long again before the next.
-            self._next_snapshot = max(
-                self._next_snapshot + self._request.interval_ns, 2 * monotonic_ns() - now
-            )
+            self._next_snapshot = max(self._next_snapshot + self._request.interval_ns, 2 * monotonic_ns() - now)
 
     def _snapshot(self, now: int) -> Report:
         self.engine.collect()

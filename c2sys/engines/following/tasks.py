@@ -35,13 +35,7 @@ class Space:
 
     def forked(self, memory: Memory) -> "Space":
         return Space(
-            memory,
-            self.modules,
-            [],
-            dict(self.entries),
-            dict(self.resolvers),
-            self.pointer_guard,
-            self.is_leaving,
+            memory, self.modules, [], dict(self.entries), dict(self.resolvers), self.pointer_guard, self.is_leaving
         )
 
     @property

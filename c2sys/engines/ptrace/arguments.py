@@ -108,9 +108,7 @@ def _signature(name: str) -> str:
 
 def _kind(kind: str, argument: str, syscall: str) -> str:
     if "*" in kind:
-        is_text = kind.replace(" ", "") == "constchar*" or re.fullmatch(
-            r"(file|path|old|new)(name)?", argument
-        )
+        is_text = kind.replace(" ", "") == "constchar*" or re.fullmatch(r"(file|path|old|new)(name)?", argument)
         return "s" if is_text and "char" in kind and "buf" not in argument and "msg" not in argument else "x"
     if re.search(r"(^|[^n])fd$|^fd_|^fildes$", argument):
         return "d"

@@ -69,9 +69,7 @@ class Breakpoints:
 
     def update(self, site: Site) -> bool:
         """Put the trap in or take it out, as the site's uses require. Returns whether it is in."""
-        is_wanted = bool(
-            site.holds or (site.entry and self.are_entries_wanted) or site.role in self.wanted_roles
-        )
+        is_wanted = bool(site.holds or (site.entry and self.are_entries_wanted) or site.role in self.wanted_roles)
         if is_wanted and not site.is_unusable and not self._is_withdrawn:
             site.is_armed = site.is_armed or self._memory.write(site.address, cpu.trap)
         elif site.is_armed:

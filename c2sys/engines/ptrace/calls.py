@@ -53,13 +53,7 @@ class Calls:
         if names and admit and not admit(state, registers, entry):
             return
         frame = Frame(
-            entry,
-            position,
-            return_address,
-            None,
-            list(map(Call, names)),
-            stack.handlers,
-            state.thread.stopped_at,
+            entry, position, return_address, None, list(map(Call, names)), stack.handlers, state.thread.stopped_at
         )
         self._watch_return(state, frame)
         if self._request.label is not None and not (entry.label and entry.label.at_return):
@@ -80,9 +74,7 @@ class Calls:
 
     def _push(self, state: ThreadState, stack: CallStack, frame: Frame) -> None:
         if self._request.flow:
-            self._events.append(
-                Flow(state.thread.tid, len(stack.frames), frame.entry.title, goroutine=stack.goroutine)
-            )
+            self._events.append(Flow(state.thread.tid, len(stack.frames), frame.entry.title, goroutine=stack.goroutine))
         stack.frames.append(frame)
         stack.calls = stack.calls + frame.calls  # A new list: syscalls in flight keep the old one.
         stack.names.update(call.function for call in frame.calls)
@@ -154,18 +146,13 @@ class Calls:
         if position >= state.signal_sp or position < landing.from_position:
             stack.handlers = stack.frames[-1].handlers if stack.frames else 0
 
-    def _end_abandoned(
-        self, state: ThreadState, stack: CallStack, position: int, return_address: int
-    ) -> None:
+    def _end_abandoned(self, state: ThreadState, stack: CallStack, position: int, return_address: int) -> None:
         while (
             stack.frames
             and _is_comparable(stack, frame := stack.frames[-1])
             and (
                 frame.position < position
-                or (
-                    frame.position == position
-                    and (frame.return_address != return_address or frame.ends_unseen)
-                )
+                or (frame.position == position and (frame.return_address != return_address or frame.ends_unseen))
             )
         ):
             self._end_unseen(state, stack)
@@ -196,19 +183,14 @@ class Calls:
             caveats.stack_switch(self._recorder, stack.frames[-1].entry.names[0])
             self.end(state, stack, "unwound")
 
-    def end(
-        self, state: ThreadState, stack: CallStack, outcome: str, registers: Registers | None = None
-    ) -> None:
+    def end(self, state: ThreadState, stack: CallStack, outcome: str, registers: Registers | None = None) -> None:
         frame, home, thread = stack.frames[-1], state.home, state.thread
         if state.syscall or state.interrupted:
             self._before_end(state, frame)
         recipe = frame.entry.label
         if recipe and recipe.at_return:
             has_result = registers is not None and outcome == "returned" and not frame.ends_unseen
-            _label(
-                frame,
-                recipe.evaluate(registers, home.space.memory) if registers and has_result else NOT_RETURNED,
-            )
+            _label(frame, recipe.evaluate(registers, home.space.memory) if registers and has_result else NOT_RETURNED)
         self._pop(state, stack)
         delay = (stack.runner or thread).delay + stack.delay_offset - frame.delay_before
         self._ended.append((stack, frame, outcome, thread.stopped_at, max(delay, 0)))
@@ -265,9 +247,7 @@ class Calls:
             state.goroutine = None
             self.update_interest(state)
             return None
-        stack = home.goroutines.get(
-            home.space.memory.word(state.machine + (home.current_goroutine_offset or 0)) or 0
-        )
+        stack = home.goroutines.get(home.space.memory.word(state.machine + (home.current_goroutine_offset or 0)) or 0)
         if stack:
             _run(state, stack)
         return stack
@@ -285,10 +265,7 @@ class Calls:
         if home.current_goroutine_offset is None:
             home.current_goroutine_offset = goroutines.find_current_offset(memory, goroutine)
         machine = memory.word(goroutine + goroutines.MACHINE_OFFSET) or 0
-        if (
-            home.current_goroutine_offset is None
-            or memory.word(machine + home.current_goroutine_offset) != goroutine
-        ):
+        if home.current_goroutine_offset is None or memory.word(machine + home.current_goroutine_offset) != goroutine:
             return None
         state.machine = machine
         return int(goroutine)
@@ -296,9 +273,7 @@ class Calls:
 
 def open_calls(home: SpaceState, states: list[ThreadState]) -> Iterator[OpenCall]:
     for stack in (*(state.stack for state in states), *home.goroutines.values()):
-        yield from (
-            OpenCall(call, stack.caller, frame.start) for frame in stack.frames for call in frame.calls
-        )
+        yield from (OpenCall(call, stack.caller, frame.start) for frame in stack.frames for call in frame.calls)
 
 
 def _run(state: ThreadState, stack: CallStack | None) -> None:
@@ -310,9 +285,7 @@ def _run(state: ThreadState, stack: CallStack | None) -> None:
 
 
 def _stack_top(state: ThreadState, stack: CallStack) -> int:
-    return stack.goroutine and (
-        state.home.space.memory.word(stack.goroutine + goroutines.STACK_TOP_OFFSET) or 0
-    )
+    return stack.goroutine and (state.home.space.memory.word(stack.goroutine + goroutines.STACK_TOP_OFFSET) or 0)
 
 
 def _label(frame: Frame, label: str) -> None:
@@ -335,9 +308,7 @@ def _is_comparable(stack: CallStack, frame: Frame) -> bool:
     return frame.handlers == stack.handlers and not stack.has_switched
 
 
-def _is_jumped_over(
-    state: ThreadState, stack: CallStack, frame: Frame, landing: Landing, position: int
-) -> bool:
+def _is_jumped_over(state: ThreadState, stack: CallStack, frame: Frame, landing: Landing, position: int) -> bool:
     if stack.goroutine:  # The landing is a call that the recovered function makes.
         return frame.position <= position + cpu.call_push
     if position >= landing.from_position:

@@ -57,9 +57,7 @@ class Copies:
         self._free.setdefault(None, []).extend(range(address, address + PAGE_SIZE, COPY_SIZE))
 
     def _free_rooms(self, site: int, modules: ModuleMap) -> Iterator[list[int]]:
-        for module in sorted(
-            modules.modules, key=lambda module: min(abs(start - site) for start, _ in module.ranges)
-        ):
+        for module in sorted(modules.modules, key=lambda module: min(abs(start - site) for start, _ in module.ranges)):
             if module not in self._free:
                 self._free[module] = list(_padding(module))
             yield self._free[module]
@@ -78,16 +76,12 @@ class Copies:
 
     def forget(self, module: Module) -> None:
         self._free.pop(module, None)
-        self._originals = {
-            address: data for address, data in self._originals.items() if address not in module
-        }
+        self._originals = {address: data for address, data in self._originals.items() if address not in module}
         for site, placed in list(self.by_site.items()):
             if placed.address in module:
                 del self.by_site[site]
             elif site in module:
-                self.by_site[-placed.address] = self.by_site.pop(
-                    site
-                )  # No site's; the first to be used again.
+                self.by_site[-placed.address] = self.by_site.pop(site)  # No site's; the first to be used again.
 
     def restore(self) -> None:
         while self._originals:
@@ -100,6 +94,4 @@ def _padding(module: Module) -> Iterator[int]:
         end = segment.address + segment.size
         limit = min([end + -end % PAGE_SIZE, *(other.address for other in loaded if other.address >= end)])
         if segment.is_code and module.bias + end - 1 in module:
-            yield from range(
-                module.bias + end + -end % COPY_SIZE, module.bias + limit - COPY_SIZE + 1, COPY_SIZE
-            )
+            yield from range(module.bias + end + -end % COPY_SIZE, module.bias + limit - COPY_SIZE + 1, COPY_SIZE)

@@ -48,7 +48,6 @@ class PtraceEngine(Engine):
             from c2sys.engines.ptrace.throttle import Throttle
 
             self._throttle = Throttle(recorder.request.overhead, tasks, recorder, self._want_entries)
-        cpu.displace(cpu.trap, 0)  # Loads the decoder now, rather than while a thread waits.
 
     def add_process(self, process: Process, parent: Process | None) -> None:
         space = process.space
@@ -112,17 +111,9 @@ class PtraceEngine(Engine):
             site.entry = entry
             if site.original == cpu.trap != entry.module.binary.elf.read(entry.symbol.address, len(cpu.trap)):
                 site.is_unusable = True
-                caveats.unprobed(
-                    self.recorder, entry.names[0], "another tool has a probe at its entry; stop that tool"
-                )
-            elif (
-                not breakpoints.update(site)
-                and breakpoints.are_entries_wanted
-                and space.memory.read(address, 1)
-            ):
-                caveats.unprobed(
-                    self.recorder, entry.names[0], f"the code of {entry.module.name} cannot be written"
-                )
+                caveats.unprobed(self.recorder, entry.names[0], "another tool has a probe at its entry; stop that tool")
+            elif not breakpoints.update(site) and breakpoints.are_entries_wanted and space.memory.read(address, 1):
+                caveats.unprobed(self.recorder, entry.names[0], f"the code of {entry.module.name} cannot be written")
 
     def unwatch(self, space: Space, address: int) -> None:
         breakpoints = self._homes[space].breakpoints
@@ -174,13 +165,7 @@ class PtraceEngine(Engine):
             if not thread.space.is_leaving:
                 self._at_site(state, registers, site)
             if not thread.space.is_leaving:
-                step_past(
-                    state,
-                    registers,
-                    site,
-                    (self._states[peer] for peer in thread.space.threads),
-                    self.recorder,
-                )
+                step_past(state, registers, site, (self._states[peer] for peer in thread.space.threads), self.recorder)
         finally:
             # Even after a fault of ours, the thread is never left in the middle of an instruction.
             if pending and state.placed and not kernel.signal_mask(thread.tid) >> pending - 1 & 1:
@@ -197,9 +182,7 @@ class PtraceEngine(Engine):
         """A trap is merged into a SIGTRAP that the program already has pending."""
         if self._guard.seems_blocked(thread, kernel.signal_mask(thread.tid)):
             return site.is_armed
-        displaced = cpu.displace(
-            self._homes[thread.space].breakpoints.original_code(site.address), site.address
-        )
+        displaced = cpu.displace(self._homes[thread.space].breakpoints.original_code(site.address), site.address)
         return displaced is not None and 0 < cpu.trap_advance < displaced.length
 
     def _at_site(self, state: ThreadState, registers: Registers, site: Site) -> None:
@@ -215,15 +198,9 @@ class PtraceEngine(Engine):
             self._at_watch(state, registers, site.role, site.address)
 
     def _at_watch(self, state: ThreadState, registers: Registers, role: Role, address: int) -> None:
-        arguments = tuple(
-            registers[index] for index in (cpu.go_arguments if role in _GO_ROLES else cpu.arguments)[:3]
-        )
+        arguments = tuple(registers[index] for index in (cpu.go_arguments if role in _GO_ROLES else cpu.arguments)[:3])
         hit = Hit(
-            role,
-            address,
-            arguments,
-            registers[cpu.result],
-            cpu.return_address(registers, state.home.space.memory),
+            role, address, arguments, registers[cpu.result], cpu.return_address(registers, state.home.space.memory)
         )
         if role in SUPERVISED:
             self.on_hit(state.thread, hit)

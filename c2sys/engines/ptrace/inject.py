@@ -70,8 +70,7 @@ def injecting(thread: Thread, signal: int = 0) -> Iterator[Injector]:
 def _unfiltered(tid: int) -> Iterator[None]:
     """A filter that c2sys is under too, such as a container's, allows what c2sys itself does."""
     theirs, ours = (
-        [procfs.status(each).get(key) for key in ("Seccomp", "Seccomp_filters")]
-        for each in (tid, os.getpid())
+        [procfs.status(each).get(key) for key in ("Seccomp", "Seccomp_filters")] for each in (tid, os.getpid())
     )
     if theirs[0] in ("0", None) or (theirs == ours and theirs[1] is not None):
         yield

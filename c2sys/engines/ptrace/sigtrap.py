@@ -60,9 +60,7 @@ class SigtrapGuard:
         elif procfs.has_signal(fields, "SigCgt", signal.SIGTRAP):
             self._dispositions[thread.process] = _Disposition(None)
         else:
-            self._dispositions[thread.process] = _Disposition(
-                int(procfs.has_signal(fields, "SigIgn", signal.SIGTRAP))
-            )
+            self._dispositions[thread.process] = _Disposition(int(procfs.has_signal(fields, "SigIgn", signal.SIGTRAP)))
 
     def end_thread(self, thread: Thread) -> None:
         del self._masks[thread]
@@ -93,9 +91,7 @@ class SigtrapGuard:
         was_blocked, was_reset = self.seems_blocked(thread, mask), disposition.handler == _IGNORE
         if disposition.handler not in (_DEFAULT, _IGNORE) and (mask or was_blocked or disposition.has_run):
             # Here the kernel leaves evidence.
-            was_blocked = was_reset = not procfs.has_signal(
-                procfs.status(thread.tid), "SigCgt", signal.SIGTRAP
-            )
+            was_blocked = was_reset = not procfs.has_signal(procfs.status(thread.tid), "SigCgt", signal.SIGTRAP)
         if was_blocked:
             kernel.set_signal_mask(thread.tid, mask | _TRAP)
         return self._restore_handler(thread, disposition, pending) if was_reset else pending
@@ -133,17 +129,10 @@ class SigtrapGuard:
         if hit.role is Role.SIGMASK:
             before = self._masks[thread] = kernel.signal_mask(thread.tid)
             if new is not None:
-                choices = {
-                    signal.SIG_BLOCK: before | new,
-                    signal.SIG_UNBLOCK: before & ~new,
-                    signal.SIG_SETMASK: new,
-                }
-                self._masks[thread] = (
-                    choices.get(signal.Sigmasks(first), before) if 0 <= first <= 2 else before
-                )
+                choices = {signal.SIG_BLOCK: before | new, signal.SIG_UNBLOCK: before & ~new, signal.SIG_SETMASK: new}
+                self._masks[thread] = choices.get(signal.Sigmasks(first), before) if 0 <= first <= 2 else before
             is_predictable = all(
-                bool(mask & _TRAP) == (mask & _SIBLINGS == _SIBLINGS)
-                for mask in (before, self._masks[thread])
+                bool(mask & _TRAP) == (mask & _SIBLINGS == _SIBLINGS) for mask in (before, self._masks[thread])
             )
             disposition.masks_left = disposition.masks_left - 1 if is_predictable else 1000
             return disposition.masks_left > 0

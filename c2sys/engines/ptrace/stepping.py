@@ -50,11 +50,7 @@ def step_past(
 def _decode(state: ThreadState, site: Site) -> Displaced | None:
     displaced = cpu.displace(state.home.breakpoints.original_code(site.address), site.address)
     # A moved call does not reach the shadow stack, and its return would then be fatal.
-    if (
-        displaced
-        and displaced.is_call
-        and "shstk" in procfs.status(state.thread.tid).get("x86_Thread_features", "")
-    ):
+    if displaced and displaced.is_call and "shstk" in procfs.status(state.thread.tid).get("x86_Thread_features", ""):
         return None
     site.displaced = displaced
     return displaced
@@ -66,9 +62,7 @@ def _place(state: ThreadState, site: Site, build: Builder, peers: Iterable[Threa
     placed = copies.place(site.address, build, modules, occupied)
     if placed is None and (page := _map_page_near(state, site.address)):
         copies.add_page(page)
-        placed = copies.place(
-            site.address, build, modules, [each.address for each in copies.by_site.values()]
-        )
+        placed = copies.place(site.address, build, modules, [each.address for each in copies.by_site.values()])
     return placed
 
 
@@ -76,9 +70,7 @@ def _map_page_near(state: ThreadState, address: int) -> int | None:
     """Just below a mapping, where neither the heap nor the stack will want to grow."""
     mappings = [mapping for mapping in procfs.mappings(state.thread.tid) if mapping.start <= address]
     ends = [_LOWEST_ADDRESS, *(mapping.end for mapping in mappings)]
-    gaps = [
-        mapping.start - PAGE_SIZE for end, mapping in zip(ends, mappings, strict=False) if mapping.start > end
-    ]
+    gaps = [mapping.start - PAGE_SIZE for end, mapping in zip(ends, mappings, strict=False) if mapping.start > end]
     if not gaps:
         return None
     try:

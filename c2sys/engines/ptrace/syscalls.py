@@ -111,9 +111,7 @@ class Syscalls:
         state.syscall = Syscall(name, info.pc, info.sp, calls, rows, now, now)
         if calls and self._is_described:
             state.syscall.stack = stack
-            state.syscall.arguments = self._describe(
-                state.thread, name, kernel.syscall_arguments(state.thread.tid)
-            )
+            state.syscall.arguments = self._describe(state.thread, name, kernel.syscall_arguments(state.thread.tid))
 
     def _leave_handler(self, state: ThreadState, syscall: Syscall, info: SyscallInfo) -> None:
         """sigreturn has no result of its own: the register holds whatever the interrupted code had."""
@@ -128,9 +126,7 @@ class Syscalls:
 
     def _settle_within(self, state: ThreadState, frame: Frame) -> None:
         """A call is ending with a syscall under way: its thread has gone, or a handler has jumped out."""
-        for syscall in [
-            each for each in state.interrupted if any(call in each.calls for call in frame.calls)
-        ]:
+        for syscall in [each for each in state.interrupted if any(call in each.calls for call in frame.calls)]:
             state.interrupted.remove(syscall)
             self._settle(state, syscall, -errno.EINTR)
         if (running := state.syscall) and any(call in running.calls for call in frame.calls):

@@ -20,9 +20,7 @@ _SAVINGS_PERIOD = SECOND
 
 
 class Throttle:
-    def __init__(
-        self, percent: float, tasks: Tasks, recorder: Recorder, want_entries: Callable[[bool], None]
-    ) -> None:
+    def __init__(self, percent: float, tasks: Tasks, recorder: Recorder, want_entries: Callable[[bool], None]) -> None:
         self._share, self._tasks, self._recorder, self._want_entries = (
             percent / (100 + percent),
             tasks,
@@ -86,9 +84,7 @@ class Throttle:
     def report(self) -> None:
         if self._paused_at:
             now = monotonic_ns()
-            watched = 1 - (self._paused_for + (0 if self.is_open else now - self._paused_at)) / (
-                now - self._began
-            )
+            watched = 1 - (self._paused_for + (0 if self.is_open else now - self._paused_at)) / (now - self._began)
             self._recorder.warn(
                 "sampled",
                 f"this is a sample of {self._admitted} calls, each exact; to keep to "

@@ -16,9 +16,7 @@ _WALKS_PER_PLACE = 7
 
 
 class Tree:
-    def rows(
-        self, state: ThreadState, innermost: CallStack, syscall: str, registers: Registers
-    ) -> list[list[int]]:
+    def rows(self, state: ThreadState, innermost: CallStack, syscall: str, registers: Registers) -> list[list[int]]:
         """For each open call, the row of the path that leads from it to this syscall."""
         rows = []
         for stack in {innermost, state.stack}:
@@ -33,12 +31,7 @@ def _paths(home: SpaceState, registers: Registers, stack: CallStack) -> list[Pat
     """For each frame. A walk is not repeated while every word that it read is the same."""
     if not stack.frames:
         return []
-    key = (
-        registers[cpu.pc],
-        registers[cpu.sp],
-        stack.frames[-1].position,
-        *[id(each.entry) for each in stack.frames],
-    )
+    key = (registers[cpu.pc], registers[cpu.sp], stack.frames[-1].position, *[id(each.entry) for each in stack.frames])
     for known in home.walks.get(key, ()):
         if known.evidence.holds(registers, home.space.memory):
             return known.paths
@@ -58,10 +51,7 @@ def _walk_paths(home: SpaceState, reader: StackReader, stack: CallStack) -> list
     addresses: list[int] = []
     for step in reader.frames(home.space.modules):
         addresses.append(0 if step.is_trampoline else step.address)
-        while waiting and (waiting[-1].position + top, waiting[-1].return_address) == (
-            step.top,
-            step.return_address,
-        ):
+        while waiting and (waiting[-1].position + top, waiting[-1].return_address) == (step.top, step.return_address):
             frame = waiting.pop()
             found[frame] = _path(home, frame, addresses, True)
         if not waiting:
@@ -84,9 +74,7 @@ def _name_path(home: SpaceState, frame: Frame, addresses: list[int], is_whole: b
     places: list[tuple[Binary, int] | None] = []
     for address in addresses:
         module = home.space.modules.at(address)
-        names.append(
-            module.frame_name(address) if module else f"[unknown]+{address:#x}" if address else SIGNAL_FRAME
-        )
+        names.append(module.frame_name(address) if module else f"[unknown]+{address:#x}" if address else SIGNAL_FRAME)
         places.append((module.binary, address - module.bias) if module else None)
     entry, outermost = frame.entry, places[0]
     if _is_in(outermost, entry.module.binary, entry.symbol.address) or names[0] == entry.title:
