@@ -24,7 +24,7 @@ C2SYS = [sys.executable, "-m", "c2sys"]
 PATIENCE = int(os.environ.get("C2SYS_TEST_PATIENCE", 60))
 IS_ROOT = os.geteuid() == 0
 NO_PRIVILEGES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
-# Set by scripts/test_other_cpu.sh: programs are first built here for that CPU, then run there.
+# Set by scripts/test_in_qemu.sh: programs are first built here for that CPU, then run there.
 CROSS = os.environ.get("C2SYS_TEST_CROSS")
 MACHINE = CROSS or os.uname().machine
 

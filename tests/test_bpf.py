@@ -5,6 +5,7 @@ import re
 import runpy
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,12 @@ def test_the_objects_match_their_source(tmp_path, architecture):
     if BUILT_BY not in subprocess.run(["clang", "--version"], capture_output=True, text=True, check=True).stdout:
         pytest.skip("another clang gives other bytes; the source's digest matched")
     assert rebuilt == shipped, "run make bpf"
+
+
+def test_the_verifier_accepts_the_program(bpf_lab):
+    """When it does not, this is where to read why."""
+    result = bpf_lab.run([sys.executable, "-c", "from c2sys.engines.bpf.program import Program; Program()"])
+    assert result.returncode == 0, result.stderr[-6000:]
 
 
 def test_without_the_privilege(lab):
