@@ -11,7 +11,7 @@ KEEP int target(double scale, struct request *request, const char *text, signed 
 }
 
 KEEP void hostile(const char *text) __asm__("\"</script><img src=x onerror=alert(1)>;x\"");
-KEEP void hostile(const char *text) { INSIDE(1); }
+KEEP void hostile(const char *text) { INSIDE(1); NO_TAIL_CALL(); }
 KEEP void named(const char *text) { hostile(text); NO_TAIL_CALL(); }
 
 int main(int argc, char **argv) {

@@ -47,12 +47,13 @@ __noinline int find_current_offset(u64 machine, u64 goroutine)
 __noinline int end_frame(struct thread *thread, struct stack *stack, u32 outcome, u64 now)
 {
     if (!thread || !stack || !stack->depth) return 0;
-    struct call *call = call_of(frame_at(stack, --stack->depth));
+    struct frame *frame = frame_at(stack, --stack->depth);
+    struct call *call = call_of(frame);
     if (!stack->depth) stack->has_switched = thread->interrupted_count = 0;
     if (!call) return 0;
     call->outcome = outcome;
     call->tid = thread->tid;
-    tally(call, now);
+    tally(frame->call, now);
     return __sync_lock_test_and_set(&call->ticket, 0) & 0;
 }
 

@@ -41,9 +41,11 @@ __noinline int add_rows(struct call *sum, struct call *call)
     return 0;
 }
 
-/* Calls with the same thread, outcome, label and syscalls are one group. */
-__noinline int add_to_group(struct call *call, u64 hash, u32 epoch)
+/* Calls with the same thread, outcome, label and syscalls are one group.
+ * The call comes as its index: Linux 6.1 does not let a pointer argument be copied into a map. */
+__noinline int add_to_group(u32 record, u64 hash, u32 epoch)
 {
+    struct call *call = bpf_map_lookup_elem(&pool, &record);
     if (!call) return 0;
     hash = mix(mix(mix(hash, call->tid), call->label.state), call->label.recipe);
     for (int index = 0; index < LABEL_SIZE / 8 && shared.has_label; index++)
@@ -64,9 +66,8 @@ __noinline int add_to_group(struct call *call, u64 hash, u32 epoch)
     return 1;
 }
 
-__noinline int add_to_epoch(struct call *call, u64 hash, u64 elapsed, u32 epoch)
+static __always_inline int add_to_epoch(struct call *call, u32 record, u64 hash, u64 elapsed, u32 epoch)
 {
-    if (!call) return 0;
     u32 shift = bucket_shift(elapsed) & 63;
     struct group_key key = {elapsed >> shift << shift, call->function, epoch};
     struct latency *bucket = bpf_map_lookup_elem(&latencies, &key);
@@ -74,9 +75,9 @@ __noinline int add_to_epoch(struct call *call, u64 hash, u64 elapsed, u32 epoch)
         bpf_map_update_elem(&latencies, &key, &(struct latency){}, BPF_NOEXIST);
         if (!(bucket = bpf_map_lookup_elem(&latencies, &key))) return 0;
     }
-    if (!add_to_group(call, hash, epoch)) {
+    if (!add_to_group(record, hash, epoch)) {
         call->label = (struct label){LEFT_OUT};
-        if (!shared.has_label || !add_to_group(call, hash, epoch)) return 0;
+        if (!shared.has_label || !add_to_group(record, hash, epoch)) return 0;
     }
     __sync_fetch_and_add(&bucket->count, 1);
     __sync_fetch_and_add(&bucket->sum, elapsed);
@@ -98,8 +99,9 @@ static __always_inline void send_line(struct call *call, u64 syscalls, u64 elaps
     bpf_ringbuf_submit(line, BPF_RB_NO_WAKEUP);
 }
 
-__noinline int tally(struct call *call, u64 now)
+__noinline int tally(u32 record, u64 now)
 {
+    struct call *call = bpf_map_lookup_elem(&pool, &record);
     if (!call) return 0;
     if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
     u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;
@@ -117,7 +119,7 @@ __noinline int tally(struct call *call, u64 now)
         __sync_fetch_and_add(&shared.busy[epoch], -1);
         epoch ^= 1;
     }
-    if (!add_to_epoch(call, hash, elapsed, epoch)) __sync_fetch_and_add(&shared.lost_calls, 1);
+    if (!add_to_epoch(call, record, hash, elapsed, epoch)) __sync_fetch_and_add(&shared.lost_calls, 1);
     ordered = __sync_fetch_and_add(&shared.busy[epoch & 1], -1);
     return ordered & 0;
 }
