@@ -75,6 +75,13 @@ class Snapshot(NamedTuple):
     report: Report
 
 
+class Slow(NamedTuple):
+    """Stops are taking most of the target's time."""
+
+    delay: int
+    elapsed: int
+
+
 class Stopped(NamedTuple):
     """Nothing more is counted. The final report follows."""
 
@@ -86,7 +93,7 @@ class Finished(NamedTuple):
     error: Error | None
 
 
-Message = Seized | Ready | Events | Snapshot | Stopped | Finished
+Message = Seized | Ready | Events | Snapshot | Slow | Stopped | Finished
 
 # From the front process, after the request.
 GO, STOP = b"g", b"s"

@@ -102,7 +102,7 @@ def warnings(report):
 
 
 def assert_refused(result, *phrases, status=125):
-    lines = [line for line in result.stderr.splitlines() if not line.startswith("c2sys: tracing")]
+    lines = [line for line in result.stderr.splitlines() if not line.startswith(("c2sys: tracing", "c2sys: hint"))]
     assert result.returncode == status, result.stderr
     assert len(lines) == 1 and lines[0].startswith("c2sys: "), result.stderr
     for phrase in phrases:

@@ -1,7 +1,9 @@
 """Choosing processes, and ending the tracing."""
 
 import os
+import re
 import signal
+from subprocess import PIPE
 
 import pytest
 from support import (
@@ -158,3 +160,23 @@ def test_yama_is_named_and_commands_still_work(lab):
     server = lab.serve(*NO_PRIVILEGES, "./prog")
     assert_refused(lab.c2sys("-p", server.pid, "target", prefix=NO_PRIVILEGES), "Yama", "ptrace_scope")
     assert lab.function("main", prefix=NO_PRIVILEGES)["calls"] == 1
+
+
+def test_a_target_that_is_slowed_badly_gets_a_hint(lab):
+    lab.compile("load.c")
+    tracer = lab.spawn(lab.command_line("-q", "target", "--", "./prog", 10**9, 7, 0), stderr=PIPE)
+    assert read_line(tracer.stderr).startswith("c2sys: tracing")
+    assert "--engine bpf" in read_line(tracer.stderr)
+
+
+def test_memory_does_not_grow_with_the_calls(both):
+    both.compile("load.c")
+
+    def peaks(calls):
+        tracer = "$(sed -n 's/^TracerPid:.//p' /proc/$$/status)"
+        script = f"./prog {calls} 0 0; cat /proc/$PPID/status /proc/{tracer}/status"
+        output = both.c2sys("-q", "target", "--", "sh", "-c", script).stdout
+        return [int(kilobytes) for kilobytes in re.findall(r"VmHWM:\s+(\d+)", output)]
+
+    few, many = peaks(5000), peaks(50_000)
+    assert len(many) == 2 and all(late < early + 2000 for early, late in zip(few, many, strict=True))

@@ -75,7 +75,7 @@ def test_the_man_page_has_every_option_and_no_other(lab):
         name for options in usage.GROUPS.values() for option in options for name in option.opts + option.secondary_opts
     }
     need("mandoc")
-    assert lab.run(["mandoc", "-T", "lint", "-W", "warning", ROOT / "man/c2sys.1"]).stdout == ""
+    assert lab.run(["mandoc", "-T", "lint", ROOT / "man/c2sys.1"]).stdout == ""
 
 
 @given(

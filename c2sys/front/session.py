@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from c2sys import libc, procfs
 from c2sys.arch import cpu
 from c2sys.errors import Error, FunctionNotFoundError
-from c2sys.events import GO, STOP, Events, Finished, Message, Ready, Seized, Snapshot, Stopped
+from c2sys.events import GO, STOP, Events, Finished, Message, Ready, Seized, Slow, Snapshot, Stopped
 from c2sys.front.command import Command, Inheritance, find_program
 from c2sys.front.options import DEFAULT_HZ, Options
 from c2sys.front.outputs import Outputs
 from c2sys.front.tracer import Tracer
 from c2sys.report.model import Caveat, Report, Run, RunOptions
 from c2sys.text import from_system
-from c2sys.units import MILLISECOND, SECOND, counted
+from c2sys.units import MILLISECOND, SECOND, counted, format_duration
 from c2sys.version import VERSION
 
 if TYPE_CHECKING:
@@ -164,6 +164,8 @@ class Session:
             self._outputs.show_interim(self._complete(message.report, None))
         elif isinstance(message, Ready):
             self._on_ready(message)
+        elif isinstance(message, Slow):
+            self._notify(_hint(message))
         elif isinstance(message, Seized):
             self._is_seized = True
         elif isinstance(message, Stopped):
@@ -239,6 +241,13 @@ class Session:
                 options.overhead,
             ),
         )
+
+
+def _hint(slow: Slow) -> str:
+    return (
+        f"hint: stops cost the target {format_duration(slow.delay)} in the last {format_duration(slow.elapsed)}; "
+        "--engine bpf (as root) or --overhead 5 costs far less"
+    )
 
 
 def _announcement(options: Options, ready: Ready) -> str:

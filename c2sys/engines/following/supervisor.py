@@ -20,7 +20,7 @@ from c2sys.engines.following.waiting import Waiter
 from c2sys.engines.outbox import BATCH, Outbox
 from c2sys.engines.recorder import Recorder, unfinished_call
 from c2sys.errors import AttachError, Error
-from c2sys.events import GO, STOP, Finished, Ready, Seized, Snapshot, Stopped
+from c2sys.events import GO, STOP, Finished, Ready, Seized, Slow, Snapshot, Stopped
 from c2sys.journal import Journal
 from c2sys.memory import Memory
 from c2sys.report.model import Report
@@ -30,6 +30,7 @@ from c2sys.units import MILLISECOND, SECOND
 
 _TICK = 20 * MILLISECOND
 _ATTACH_PATIENCE = 5 * SECOND
+_PACE_PERIOD = SECOND // 2
 
 
 class Supervisor:
@@ -50,6 +51,8 @@ class Supervisor:
         self._end: int | None = None
         self._next_snapshot: int | None = None
         self._next_tick = 0
+        # The time and the total delay when the pace was last judged, for as long as a hint may be due.
+        self._pace: tuple[int, int] | None = None
 
     def _on_hit(self, thread: Thread, hit: Hit) -> None:
         self._dispatcher.on_hit(thread, hit)
@@ -154,6 +157,8 @@ class Supervisor:
             command.detour = self._hold
         self._end = None if self._request.duration_ns is None else now + self._request.duration_ns
         self._next_snapshot = self._request.interval_ns and now + self._request.interval_ns
+        if self._request.engine == "ptrace" and self._request.overhead is None:
+            self._pace = (now, self._tasks.total_delay)
         self._channel.post(
             Ready(
                 list(self._tasks.processes) or list(self._request.pids),
@@ -222,6 +227,8 @@ class Supervisor:
             self._unhold()
         self._dispatcher.tick(now)
         self._outbox.send(now, always=self._request.windows)
+        if self._pace and now >= self._pace[0] + _PACE_PERIOD:
+            self._judge_pace(now - self._pace[0], self._tasks.total_delay - self._pace[1])
         self._must_stop |= (
             STOP in messages
             or self._channel.is_closed
@@ -235,6 +242,11 @@ class Supervisor:
                 self._channel.post(Snapshot(self._snapshot(now)))
             # However long the snapshot took, the targets get as long again before the next.
             self._next_snapshot = max(self._next_snapshot + self._request.interval_ns, 2 * monotonic_ns() - now)
+
+    def _judge_pace(self, elapsed: int, delay: int) -> None:
+        self._pace = (monotonic_ns(), self._tasks.total_delay) if 2 * delay < elapsed else None
+        if self._pace is None:
+            self._channel.post(Slow(delay, elapsed))
 
     def _snapshot(self, now: int) -> Report:
         self.engine.collect()

@@ -116,12 +116,6 @@ class Tasks:
         thread.delay += delay
         self.total_delay += delay
 
-    def charge_overrun(self, thread: Thread) -> None:
-        """Work done after a resume is a delay too, as far as it outlasts the thread's way to its next stop."""
-        overrun = max(monotonic_ns() - thread.resumed_at - thread.trip, 0)
-        thread.delay += overrun
-        self.total_delay += overrun
-
     def interrupt(self, thread: Thread) -> None:
         thread.is_interrupted = True
         with suppress(kernel.Vanished):

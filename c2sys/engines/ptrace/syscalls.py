@@ -4,7 +4,6 @@ import errno
 from typing import TYPE_CHECKING
 
 from c2sys.arch import syscalls
-from c2sys.arch.base import Registers
 from c2sys.engines.following import kernel
 from c2sys.engines.following.kernel import SyscallInfo
 from c2sys.engines.following.tasks import Tasks
@@ -29,7 +28,7 @@ _DESTRUCTIVE = frozenset({"exit", "exit_group", "execve", "execveat", "vfork", "
 
 class Syscalls:
     def __init__(self, tasks: Tasks, recorder: Recorder) -> None:
-        self._tasks, self._resume = tasks, tasks.resume
+        self._resume = tasks.resume
         self._request, self._events = recorder.request, recorder.outbox.events
         self.calls = Calls(recorder, self._settle_within)
         self._selection = parse_selection(self._request.syscalls)
@@ -49,19 +48,17 @@ class Syscalls:
         """The thread must stop again before it runs any code, so most of this can follow its resume."""
         thread = state.thread
         name = syscalls.name_of(signed(info.value, 32), info.architecture == syscalls.AUDIT_ARCH_I386)
-        registers = kernel.registers(thread.tid) if self._tree else None
-        if self._is_described or state.goroutine or name in _DESTRUCTIVE:
-            self._begin(state, info, name, registers)
+        # Slow work after the resume would be taken for the syscall's own time.
+        if self._is_described or self._tree or state.goroutine or name in _DESTRUCTIVE:
+            self._begin(state, info, name)
             if name == "exit":  # A leader's death is reported only after that of all its threads.
                 self.calls.end_all(state, state.stack)
             self._resume(thread)
         else:
             self._resume(thread)
-            self._begin(state, info, name, registers)
+            self._begin(state, info, name)
         if state.syscall:
             state.syscall.running_since = thread.resumed_at
-        if self._tree:
-            self._tasks.charge_overrun(thread)
         self.calls.add_up()
 
     def on_exit(self, state: ThreadState, info: SyscallInfo) -> None:
@@ -91,7 +88,7 @@ class Syscalls:
         if state.interrupted and state.interrupted[-1].name == name:
             self._settle(state, state.interrupted.pop(), result)
 
-    def _begin(self, state: ThreadState, info: SyscallInfo, name: str, registers: Registers | None) -> None:
+    def _begin(self, state: ThreadState, info: SyscallInfo, name: str) -> None:
         last = state.interrupted[-1] if state.interrupted else None
         if last and (last.pc, last.sp) == (info.pc, info.sp) and name in (last.name, "restart_syscall"):
             state.syscall = state.interrupted.pop()
@@ -103,8 +100,8 @@ class Syscalls:
         if name not in self._selection:
             calls = []
         rows = [call.syscalls.get(name) or call.syscalls.setdefault(name, [0, 0, 0]) for call in calls]
-        if calls and self._tree and registers:
-            rows += self._tree.rows(state, stack, name, registers)
+        if calls and self._tree:
+            rows += self._tree.rows(state, stack, name, kernel.registers(state.thread.tid))
         for row in rows:
             row[0] += 1
         now = state.thread.stopped_at

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):/usr/sbin:/sbin:$(CURDIR)/build/tools/bin:$(HOME)/.cargo/bin
+OTHER_CPU := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
+NEED := PYTHON=$(PYTHON) scripts/need_packages.sh
+
+.PHONY: demo test lint bench bpf test-other-cpu clean
+
+demo: $(VENV)/runtime build/mail_queue
+	$(VENV)/bin/c2sys maintain -- build/mail_queue
+
+test: $(VENV)/development
+	@$(NEED) test
+	$(VENV)/bin/pytest -q -n auto --maxprocesses 8 $(TESTS)
+
+lint: $(VENV)/development
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+bench: $(VENV)/runtime
+	@$(NEED) bench
+	$(VENV)/bin/python -m benchmarks $(BENCHMARKS)
+
+bpf:
+	@$(NEED) bpf
+	$(PYTHON) scripts/build_bpf.py
+
+test-other-cpu: $(VENV)/development
+	@$(NEED) $(OTHER_CPU)
+	scripts/test_in_qemu.sh $(OTHER_CPU) $(TESTS)
+
+clean:
+	rm -rf $(VENV) build dist c2sys.egg-info
+
+build/mail_queue: examples/mail_queue.c
+	@$(NEED) base
+	@mkdir -p build
+	$(CC) -O1 -g $< -o $@
+
+$(VENV)/runtime: setup.cfg
+	@$(NEED) base
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install -q --disable-pip-version-check -e .
+	@$(VENV)/bin/python -m compileall -q c2sys
+	@touch $@
+
+$(VENV)/development: $(VENV)/runtime
+	$(VENV)/bin/pip install -q --disable-pip-version-check -e '.[dev]'
+	@touch $@

@@ -1,0 +1,92 @@
+#!/bin/sh
+# Install the Debian packages that a make target lacks, or name them where that cannot be done.
+#
+#     scripts/need_packages.sh base|test|bench|bpf|aarch64|x86_64
+set -eu
+cd "$(dirname "$0")/.."
+python=${PYTHON:-python3}
+tools=$PWD/build/tools
+PATH=$PATH:/usr/sbin:/sbin
+packages='' servers=''
+
+# Each takes a package, and what shows that it is there: a command that succeeds, or a program's name.
+unless() { package=$1 && shift && { "$@" >/dev/null 2>&1 || packages="$packages $package"; }; }
+program() { unless "$1" command -v "${2:-$1}"; }
+# Installing a server's package would start it on a public port, so it is only unpacked, into build/tools.
+server() { [ -x "$tools/bin/$2" ] || command -v "$2" >/dev/null || servers="$servers $1:$2"; }
+
+compiles() { echo "#include <$1>" | gcc -E -x c - $2; }
+has_library() { ldconfig -p | grep -q "$1"; }
+
+base() {
+    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+        echo "c2sys needs Python 3.11 or later, and $python is not that; try make PYTHON=python3.11" >&2 && exit 1
+    fi
+    program gcc
+    unless libc6-dev compiles stdio.h ''
+    unless python3-venv "$python" -c 'import ensurepip'
+    # hdrhistogram has no wheel for aarch64.
+    [ "$(uname -m)" = x86_64 ] ||
+        unless python3-dev compiles Python.h "-I$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+}
+
+bpf() {
+    program clang && program llvm llvm-strip
+    unless libbpf-dev test -e /usr/include/bpf/bpf_helpers.h
+}
+
+peers() {
+    unless libbpf1 has_library libbpf.so.1
+    program redis-tools redis-benchmark && server redis-server redis-server
+}
+
+foreign() {
+    program cpio && program golang-go go && program "$2" "qemu-system-$1"
+    program "g++-$(echo "$1" | tr _ -)-linux-gnu" "$1-linux-gnu-g++"
+}
+
+check() {
+    packages='' servers=''
+    case $1 in
+        base) base ;;
+        bpf) bpf ;;
+        bench) peers && program strace && program ltrace && program bpftrace && program gdb && program nodejs node ;;
+        aarch64) foreign aarch64 qemu-system-arm ;;
+        x86_64) foreign x86_64 qemu-system-x86 ;;
+        test)
+            bpf && peers
+            program g++ && program golang-go go && program rustc && program musl-tools musl-gcc && program git
+            program sqlite3 && program mandoc && program chromium && program xz-utils xz && program cmake
+            program util-linux setpriv && server nginx nginx && server prometheus promtool
+            ;;
+    esac
+}
+
+apt_get() {
+    if [ "$(id -u)" = 0 ]; then set -- apt-get "$@"; else set -- sudo DEBIAN_FRONTEND=noninteractive apt-get "$@"; fi
+    DEBIAN_FRONTEND=noninteractive "$@" -qq -o DPkg::Lock::Timeout=120 -o Acquire::Retries=3 >/dev/null
+}
+
+unpack() {
+    mkdir -p "$tools/bin" "$tools/$1"
+    (cd "$tools/$1" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1" && dpkg-deb -x ./*.deb . && rm ./*.deb)
+    # Debian's redis-server is a link to a program in redis-tools.
+    [ "$1" != redis-server ] || ln -sf "$(command -v redis-check-rdb)" "$tools/$1/usr/bin"
+    find "$tools/$1/usr" -path "*bin/$2" -exec ln -sf {} "$tools/bin" \;
+}
+
+check "$1"
+[ -n "$packages$servers" ] || exit 0
+if command -v apt-get >/dev/null; then
+    echo "Fetching Debian packages:$packages$(echo "$servers" | sed 's/:[^ ]*//g')" >&2
+    apt_get update || true
+    [ -z "$packages" ] || apt_get install -y --no-install-recommends $packages || true
+    for each in $servers; do unpack "${each%:*}" "${each#*:}" || true; done
+    check "$1"
+    [ -n "$packages$servers" ] || exit 0
+fi
+echo "Missing, and could not be installed (Debian's names):$packages$(echo "$servers" | sed 's/:[^ ]*//g')" >&2
+case $1 in
+    test | bench) [ -z "${CI:-}" ] && echo "What needs them will be skipped." >&2 ;;
+    *) exit 1 ;;
+esac
