@@ -36,7 +36,9 @@ class Bench:
     def __init__(self, folder: Path, rounds: int) -> None:
         self.folder, self._rounds = folder, rounds
         for name in ("load", "crowd"):
-            self.output(["gcc", "-O2", "-pthread", HERE / f"{name}.c", "-o", name])
+            self.output(
+                ["gcc", "-O2", "-pthread", "-I", HERE.parent / "tests/programs", HERE / f"{name}.c", "-o", name]
+            )
 
     def output(self, command: list) -> str:
         words = list(map(str, command))

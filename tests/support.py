@@ -20,6 +20,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "tests/programs"
+LOAD = "../../benchmarks/load.c"
 C2SYS = [sys.executable, "-m", "c2sys"]
 PATIENCE = int(os.environ.get("C2SYS_TEST_PATIENCE", 60))
 IS_ROOT = os.geteuid() == 0
@@ -138,7 +139,7 @@ class Lab(ExitStack):
 
     def compile(self, source, flags="-O2"):
         compiler = "$CXX" if source.endswith(".cc") else "$CC"
-        self.build(f"{compiler} {flags} -pthread $SRC/{source} -o prog")
+        self.build(f"{compiler} {flags} -pthread -I$SRC $SRC/{source} -o prog")
 
     def spawn(self, command, **options):
         options = {"stdin": PIPE, "stdout": PIPE, "process_group": 0, "bufsize": 0} | options

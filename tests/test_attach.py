@@ -7,6 +7,7 @@ from subprocess import PIPE
 
 import pytest
 from support import (
+    LOAD,
     NO_PRIVILEGES,
     PATIENCE,
     ask,
@@ -163,14 +164,14 @@ def test_yama_is_named_and_commands_still_work(lab):
 
 
 def test_a_target_that_is_slowed_badly_gets_a_hint(lab):
-    lab.compile("load.c")
+    lab.compile(LOAD)
     tracer = lab.spawn(lab.command_line("-q", "target", "--", "./prog", 10**9, 7, 0), stderr=PIPE)
     assert read_line(tracer.stderr).startswith("c2sys: tracing")
     assert "--engine bpf" in read_line(tracer.stderr)
 
 
 def test_memory_does_not_grow_with_the_calls(both):
-    both.compile("load.c")
+    both.compile(LOAD)
 
     def peaks(calls):
         tracer = "$(sed -n 's/^TracerPid:.//p' /proc/$$/status)"

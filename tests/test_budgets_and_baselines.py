@@ -2,7 +2,7 @@
 
 import pytest
 from reports import make_report
-from support import ask, assert_refused
+from support import LOAD, ask, assert_refused
 
 from c2sys.errors import BudgetError, UsageError
 from c2sys.report.tally import CAPS
@@ -81,7 +81,7 @@ def test_budgets_hold_past_the_cap_on_patterns():
 
 @pytest.mark.parametrize(("limit", "status"), [("10", 123), ("50%", 0), ("60", 0)])
 def test_growth(lab, limit, status):
-    lab.compile("load.c")
+    lab.compile(LOAD)
     lab.c2sys("--json", "old.json", "target", "--", "./prog", 10, 2, 0)
     result = lab.c2sys("-q", "--baseline", "old.json", "--max-growth", limit, "target", "--", "./prog", 20, 3, 0)
     assert result.returncode == status

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 import pytest
-from support import assert_refused, warnings
+from support import LOAD, assert_refused, per_call, warnings
 
 from c2sys.labels.recipe import LONGEST_LABEL
 from c2sys.output.call_tree import fold_recursion
@@ -203,14 +203,16 @@ def test_the_timeline_nests_syscalls_in_calls(lab):
 
 def test_sampling_sees_whole_calls_of_both_lengths(lab):
     lab.compile("alternating.c")
-    report = lab.trace("-q", "--overhead", 20, "target")
-    seen = {sum(row["syscalls"].values()): row["calls"] for row in report["functions"][0]["patterns"]}
-    assert set(seen) == {1, 3} and 0.5 < seen[1] / seen[3] < 2
+    server = lab.serve()
+    # It is attached between calls or inside one, so the first call seen may be only the rest of another.
+    report = lab.finish(lab.attach(server.pid, "-q", "--overhead", 20, "-n", 400, "target"), None)
+    seen = per_call(report["functions"][0])
+    assert seen[1] + seen[3] >= 399 and 0.5 < seen[1] / seen[3] < 2
     assert (warnings(report), report["runs"][0]["options"]["overhead"]) == ({"sampled"}, 20)
 
 
 def test_a_correction_that_would_swamp_the_latency_is_left_out(lab):
-    lab.compile("load.c")
+    lab.compile(LOAD)
     result = lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog", 200, 20, 0)
     (function,) = lab.report()["functions"]
     assert 0 < function["tracing_ns"] <= function["latency_ns"]["sum"]
@@ -218,7 +220,7 @@ def test_a_correction_that_would_swamp_the_latency_is_left_out(lab):
 
 
 def test_a_slow_call_has_a_corrected_latency(lab):
-    lab.compile("load.c")
+    lab.compile(LOAD)
     lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog", 5, 2, 0, 200_000)
     (function,) = lab.report()["functions"]
     assert 0 < function["corrected_latency_ns"]["sum"] == function["latency_ns"]["sum"] - function["tracing_ns"]

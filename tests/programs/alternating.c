@@ -1,4 +1,4 @@
-/* For a second, long calls of three syscalls alternate with short ones of one. Each recurses twice. */
+/* Long calls of three syscalls alternate with short ones of one. Each recurses twice. */
 #include "marks.h"
 
 KEEP void target(int is_long, int depth) {
@@ -9,5 +9,6 @@ KEEP void target(int is_long, int depth) {
 }
 
 int main(void) {
-    for (clock_t end = clock() + CLOCKS_PER_SEC; clock() < end;) TIMES(1000) target(i_ % 2, 2);
+    puts("ready"), fflush(stdout);
+    for (;;) TIMES(2) target(i_ % 2, 2);
 }

@@ -2,15 +2,22 @@
 
 import os
 import threading
+from collections.abc import Callable
+from time import monotonic_ns
 
 from c2sys import procfs
+from c2sys.engines.base import Engine
 from c2sys.engines.following import kernel
 from c2sys.engines.following.family import Family
 from c2sys.engines.following.refusals import foreign_program, refusal
-from c2sys.engines.following.tasks import Space, Tasks
+from c2sys.engines.following.release import PATIENCE, asleep_at
+from c2sys.engines.following.tasks import Space, Tasks, Thread
 from c2sys.engines.recorder import Recorder
 from c2sys.errors import AttachError
 from c2sys.memory import Memory
+from c2sys.units import SECOND
+
+_STUCK_AFTER = 5 * SECOND
 
 
 def open_memory(pid: int) -> Memory:
@@ -40,6 +47,47 @@ def choose_targets(pids: tuple[int, ...], children: bool, recorder: Recorder) ->
             if not procfs.is_dead(pid):
                 recorder.warn("untraced", str(error))
     return targets
+
+
+def seize_all(targets: dict[int, Memory], engine: Engine, family: Family, serve: Callable[[], bool]) -> None:
+    """`serve` handles stops for a moment, and says whether to go on."""
+    tasks = engine.tasks
+    settled: set[Thread] = set()
+    while True:
+        for pid, memory in targets.items():
+            if pid in tasks.processes or not settled:
+                seize(pid, memory, tasks, family)
+        fresh = [thread for thread in tasks.threads.values() if thread not in settled]
+        if all(thread.resumed_at for thread in fresh):
+            return
+        settled.update(fresh)
+        _settle(fresh, engine, serve)
+
+
+def _settle(threads: list[Thread], engine: Engine, serve: Callable[[], bool]) -> None:
+    """A clone that began before the seize makes an untraced child, so each thread is seen out of it."""
+    tasks, start = engine.tasks, monotonic_ns()
+    while True:
+        threads = [thread for thread in threads if thread.tid in tasks.threads and _may_be_cloning(thread)]
+        wanted = [
+            next(reversed(each.threads.values())) for each in tasks.processes.values() if engine.wants_to_stop(each)
+        ]
+        if not threads and not wanted:
+            return
+        if monotonic_ns() > start + _STUCK_AFTER:
+            raise AttachError(
+                f"cannot attach to {(threads + wanted)[0].process.pid}: a thread is stuck in "
+                "the kernel, perhaps on a dead file system; try again when it runs"
+            )
+        for thread in wanted + (threads if monotonic_ns() > start + PATIENCE else []):
+            if not thread.is_interrupted:
+                tasks.interrupt(thread)
+        if not serve():
+            return
+
+
+def _may_be_cloning(thread: Thread) -> bool:
+    return not thread.stopped_at and asleep_at(thread.tid) is None and not procfs.is_dead(thread.tid)
 
 
 def seize(pid: int, memory: Memory, tasks: Tasks, family: Family) -> None:

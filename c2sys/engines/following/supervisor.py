@@ -14,22 +14,20 @@ from c2sys.channel import Channel
 from c2sys.engines.base import Engine, Hit
 from c2sys.engines.following import attach, kernel
 from c2sys.engines.following.dispatch import Dispatcher
-from c2sys.engines.following.release import PATIENCE, POLL_PERIOD, asleep_at
+from c2sys.engines.following.release import POLL_PERIOD
 from c2sys.engines.following.tasks import Space, Tasks, Thread
 from c2sys.engines.following.waiting import Waiter
 from c2sys.engines.outbox import BATCH, Outbox
 from c2sys.engines.recorder import Recorder, unfinished_call
-from c2sys.errors import AttachError, Error
+from c2sys.errors import Error
 from c2sys.events import GO, STOP, Finished, Ready, Seized, Slow, Snapshot, Stopped
 from c2sys.journal import Journal
-from c2sys.memory import Memory
 from c2sys.report.model import Report
 from c2sys.request import Request
 from c2sys.symbols.search import Search
 from c2sys.units import MILLISECOND, SECOND
 
 _TICK = 20 * MILLISECOND
-_ATTACH_PATIENCE = 5 * SECOND
 _PACE_PERIOD = SECOND // 2
 
 
@@ -104,49 +102,10 @@ class Supervisor:
             loader.preview(Space(memory), procfs.live_thread(pid))
         if not all(map(self._search.may_yet_appear, self._search.missing())):
             raise self._search.error(loader.library.problems)
-        settled: set[Thread] = set()
-        while self._seize(targets, settled):
-            self._settle(settled)
+        attach.seize_all(targets, self.engine, self._dispatcher.family, self._serve_briefly)
         for space in self._tasks.spaces:
             loader.update(space, procfs.live_thread(space.processes[0].pid))
         self._announce(None)
-
-    def _seize(self, targets: dict[int, Memory], settled: set[Thread]) -> bool:
-        for pid, memory in targets.items():
-            if pid in self._tasks.processes or not settled:
-                attach.seize(pid, memory, self._tasks, self._dispatcher.family)
-        return any(thread not in settled and not thread.resumed_at for thread in self._tasks.threads.values())
-
-    def _settle(self, settled: set[Thread]) -> None:
-        """A clone that began before the seize makes an untraced child, so each thread is seen out of it."""
-        start = monotonic_ns()
-        unsettled = [thread for thread in self._tasks.threads.values() if thread not in settled]
-        settled.update(unsettled)
-        while not self._must_stop:
-            unsettled = [
-                thread
-                for thread in unsettled
-                if thread.tid in self._tasks.threads
-                and not thread.stopped_at
-                and asleep_at(thread.tid) is None
-                and not procfs.is_dead(thread.tid)
-            ]
-            wanted = [
-                next(reversed(process.threads.values()))
-                for process in self._tasks.processes.values()
-                if self.engine.wants_to_stop(process)
-            ]
-            if not unsettled and not wanted:
-                return
-            if monotonic_ns() > start + _ATTACH_PATIENCE:
-                raise AttachError(
-                    f"cannot attach to {(unsettled + wanted)[0].process.pid}: a thread is stuck in "
-                    "the kernel, perhaps on a dead file system; try again when it runs"
-                )
-            for thread in wanted + (unsettled if monotonic_ns() > start + PATIENCE else []):
-                if not thread.is_interrupted:
-                    self._tasks.interrupt(thread)
-            self._serve_briefly()
 
     def _announce(self, command: Thread | None) -> None:
         """The command is held until the front process has said that tracing has begun."""
@@ -200,9 +159,11 @@ class Supervisor:
             if stop := waiter.next_stop(len(self._tasks.threads), partial(int, next_poll)):
                 dispatcher.handle(*stop)
 
-    def _serve_briefly(self) -> None:
+    def _serve_briefly(self) -> bool:
+        """Returns whether to go on."""
         end = monotonic_ns() + POLL_PERIOD
         self._serve(lambda: monotonic_ns() >= end, end)
+        return not self._must_stop
 
     def _serve(self, is_done: Callable[[], bool], end: int | None = None) -> None:
         next_stop, handle = self._waiter.next_stop, self._dispatcher.handle

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from c2sys import procfs
 from c2sys.arch import cpu
 from c2sys.arch.base import Registers
-from c2sys.engines import caveats, goroutines, jumps
-from c2sys.engines.base import ESCAPES, Entry, Hit, OpenCall, Role
-from c2sys.engines.ptrace.state import CallStack, Frame, Landing, SpaceState, ThreadState
+from c2sys.engines import caveats
+from c2sys.engines.base import ESCAPES, Entry, OpenCall, Role
+from c2sys.engines.ptrace.stacks import open_stacks, stack_for, stack_top, switch_to
+from c2sys.engines.ptrace.state import CallStack, Frame, SpaceState, ThreadState
 from c2sys.engines.recorder import Call, Caller, Recorder
 from c2sys.events import Flow, Window
 from c2sys.labels.recipe import NOT_RETURNED, UNAVAILABLE
@@ -15,7 +16,6 @@ from c2sys.units import MILLISECOND
 
 WATCHED_IN_CALLS = ESCAPES | {Role.GO_EXECUTE}
 _NAME_LIFETIME = 100 * MILLISECOND
-_MOST_LANDINGS = 64
 # Further below a frame than any stack reaches.
 _ANOTHER_STACK = 1 << 30
 
@@ -27,14 +27,6 @@ class Calls:
         # Ended at this stop, and to be added up once the thread is running again.
         self._ended: list[tuple[CallStack, Frame, str, int, int]] = []
 
-    def stack_for(self, state: ThreadState, registers: Registers, entry: Entry) -> tuple[CallStack, int]:
-        """The call stack that a new frame belongs to, and the frame's position."""
-        position: int = registers[cpu.sp] + cpu.call_push
-        if entry.is_go and (goroutine := self._current_goroutine(state, registers)):
-            stack = state.home.goroutines.get(goroutine) or CallStack(state.stack.caller, goroutine)
-            return stack, position - _stack_top(state, stack)
-        return state.stack, position
-
     def enter(
         self,
         state: ThreadState,
@@ -43,7 +35,7 @@ class Calls:
         admit: Callable[[ThreadState, Registers, Entry], bool] | None,
     ) -> None:
         memory = state.home.space.memory
-        stack, position = self.stack_for(state, registers, entry)
+        stack, position = stack_for(state, registers, entry)
         return_address = cpu.return_address(registers, memory)
         if stack.frames:
             self._end_abandoned(state, stack, position, return_address)
@@ -82,7 +74,7 @@ class Calls:
         state.beginning = (stack, frame)
         if stack.goroutine:
             state.home.goroutines[stack.goroutine] = stack
-            _run(state, stack)
+            switch_to(state, stack)
         self.update_interest(state)
 
     def start_clock(self, state: ThreadState) -> None:
@@ -99,11 +91,9 @@ class Calls:
         stack.caller = state.stack.caller
 
     def arrive(self, state: ThreadState, registers: Registers, address: int) -> None:
-        """At a place that some call returns to, or that a jump lands on."""
-        for stack in self._stacks(state, registers):
-            position = registers[cpu.sp] - _stack_top(state, stack)
-            if address in stack.landings:
-                self._land(state, stack, stack.landings.pop(address), position)
+        """At a place that some call returns to."""
+        for stack in open_stacks(state, registers):
+            position = registers[cpu.sp] - stack_top(state, stack)
             frames, returning = stack.frames, None
             for index in reversed(range(len(frames))):
                 if frames[index].position == position and frames[index].return_address == address:
@@ -113,38 +103,6 @@ class Calls:
             while returning is not None and len(frames) > returning:
                 is_this_return = frames[-1].position == position or frames[-1].ends_unseen
                 self.end(state, stack, "returned" if is_this_return else "unwound", registers)
-
-    def on_escape(self, state: ThreadState, registers: Registers, hit: Hit) -> None:
-        home = state.home
-        if not home.open_frames:
-            home.are_escapes_watched = False
-            home.breakpoints.want(WATCHED_IN_CALLS, False)
-        if hit.role is Role.GO_EXECUTE:
-            state.machine = home.space.memory.word(registers[cpu.goroutine] + goroutines.MACHINE_OFFSET) or 0
-            _run(state, home.goroutines.get(hit.arguments[0]))
-            self.update_interest(state)
-            return
-        stack = state.goroutine if hit.role in (Role.GO_RECOVERY, Role.GO_EXIT) else state.stack
-        if stack is None or not stack.frames:
-            return
-        if hit.role is Role.STACK_SWITCH:
-            stack.has_switched = True
-            caveats.stack_switch(self._recorder, stack.calls[0].function)
-            return
-        for address in jumps.destinations(home.space, state.thread.tid, hit):
-            if address in stack.landings:
-                stack.landings[address].from_position = registers[cpu.sp]
-            elif len(stack.landings) < _MOST_LANDINGS and (site := home.breakpoints.hold(address)):
-                stack.landings[address] = Landing(site, hit.role, registers[cpu.sp])
-
-    def _land(self, state: ThreadState, stack: CallStack, landing: Landing, position: int) -> None:
-        state.home.breakpoints.let_go(landing.site)
-        if landing.role is Role.GO_EXIT:
-            self.end_all(state, stack)
-        while stack.frames and _is_jumped_over(state, stack, stack.frames[-1], landing, position):
-            self.end(state, stack, "unwound")
-        if position >= state.signal_sp or position < landing.from_position:
-            stack.handlers = stack.frames[-1].handlers if stack.frames else 0
 
     def _end_abandoned(self, state: ThreadState, stack: CallStack, position: int, return_address: int) -> None:
         while (
@@ -249,43 +207,13 @@ class Calls:
             return None
         stack = home.goroutines.get(home.space.memory.word(state.machine + (home.current_goroutine_offset or 0)) or 0)
         if stack:
-            _run(state, stack)
+            switch_to(state, stack)
         return stack
-
-    def _stacks(self, state: ThreadState, registers: Registers) -> Iterator[CallStack]:
-        if state.stack.frames:
-            yield state.stack
-        if state.home.goroutines and (stack := state.home.goroutines.get(registers[cpu.goroutine])):
-            _run(state, stack)
-            yield stack
-
-    def _current_goroutine(self, state: ThreadState, registers: Registers) -> int | None:
-        """None on the scheduler's stack and in signal handlers, where calls belong to the thread."""
-        home, memory, goroutine = state.home, state.home.space.memory, registers[cpu.goroutine]
-        if home.current_goroutine_offset is None:
-            home.current_goroutine_offset = goroutines.find_current_offset(memory, goroutine)
-        machine = memory.word(goroutine + goroutines.MACHINE_OFFSET) or 0
-        if home.current_goroutine_offset is None or memory.word(machine + home.current_goroutine_offset) != goroutine:
-            return None
-        state.machine = machine
-        return int(goroutine)
 
 
 def open_calls(home: SpaceState, states: list[ThreadState]) -> Iterator[OpenCall]:
     for stack in (*(state.stack for state in states), *home.goroutines.values()):
         yield from (OpenCall(call, stack.caller, frame.start) for frame in stack.frames for call in frame.calls)
-
-
-def _run(state: ThreadState, stack: CallStack | None) -> None:
-    """The thread now runs this goroutine, whose delay goes on from where its last thread left it."""
-    state.goroutine = stack
-    if stack and stack.runner is not state.thread:
-        stack.delay_offset += (stack.runner.delay if stack.runner else 0) - state.thread.delay
-        stack.runner = state.thread
-
-
-def _stack_top(state: ThreadState, stack: CallStack) -> int:
-    return stack.goroutine and (state.home.space.memory.word(stack.goroutine + goroutines.STACK_TOP_OFFSET) or 0)
 
 
 def _label(frame: Frame, label: str) -> None:
@@ -306,12 +234,3 @@ def _is_running(stack: CallStack, entry: Entry, position: int) -> bool:
 def _is_comparable(stack: CallStack, frame: Frame) -> bool:
     """Whether the thread is surely still on the stack that holds this frame."""
     return frame.handlers == stack.handlers and not stack.has_switched
-
-
-def _is_jumped_over(state: ThreadState, stack: CallStack, frame: Frame, landing: Landing, position: int) -> bool:
-    if stack.goroutine:  # The landing is a call that the recovered function makes.
-        return frame.position <= position + cpu.call_push
-    if position >= landing.from_position:
-        return landing.from_position <= frame.position <= position
-    # Downwards: out of a handler whose alternate stack lies higher, with the frames that began on it.
-    return frame.position <= position or 0 < state.signal_time <= frame.start

@@ -15,6 +15,7 @@ from c2sys.engines.following.tasks import Process, Space, Tasks, Thread
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.calls import WATCHED_IN_CALLS, open_calls
 from c2sys.engines.ptrace.copies import Copies
+from c2sys.engines.ptrace.escapes import Escapes
 from c2sys.engines.ptrace.round_trips import RoundTrips
 from c2sys.engines.ptrace.sigtrap import SigtrapGuard
 from c2sys.engines.ptrace.state import CallStack, SpaceState, ThreadState
@@ -41,6 +42,7 @@ class PtraceEngine(Engine):
         self._states: dict[Thread, ThreadState] = {}
         self._syscalls = Syscalls(tasks, recorder)
         self._calls = self._syscalls.calls
+        self._escapes = Escapes(self._calls, recorder)
         self._guard, self._round_trips = SigtrapGuard(recorder), RoundTrips(tasks)
         self._ever_patched: dict[Binary, set[int]] = {}
         self._throttle = None
@@ -188,6 +190,8 @@ class PtraceEngine(Engine):
     def _at_site(self, state: ThreadState, registers: Registers, site: Site) -> None:
         thread, breakpoints = state.thread, state.home.breakpoints
         if site.holds:
+            if state.stack.landings or state.home.goroutines:
+                self._escapes.arrive(state, registers, site.address)
             self._calls.arrive(state, registers, site.address)
         elif not (site.entry or site.role):
             site.is_busy = site.is_busy or breakpoints.are_entries_wanted
@@ -205,7 +209,7 @@ class PtraceEngine(Engine):
         if role in SUPERVISED:
             self.on_hit(state.thread, hit)
         elif role in WATCHED_IN_CALLS:
-            self._calls.on_escape(state, registers, hit)
+            self._escapes.on_hit(state, registers, hit)
         elif not self._guard.on_hit(state.thread, hit):
             state.home.breakpoints.want(frozenset({role}), False)
 

@@ -21,22 +21,18 @@ _SAVINGS_PERIOD = SECOND
 
 class Throttle:
     def __init__(self, percent: float, tasks: Tasks, recorder: Recorder, want_entries: Callable[[bool], None]) -> None:
-        self._share, self._tasks, self._recorder, self._want_entries = (
-            percent / (100 + percent),
-            tasks,
-            recorder,
-            want_entries,
-        )
+        self._tasks, self._recorder, self._want_entries = tasks, recorder, want_entries
+        self._share = percent / (100 + percent)
         self.deadline: int | None = None
         self.is_open = True
         self._credit = float(_BURST_COST)
         self._settled_at = self._began = monotonic_ns()
         self._charged = self._admitted = self._to_skip = self._paused_for = self._paused_at = 0
-        self._left_in_burst = 1
+        self._left_in_burst, self._start_up_delay = 1, 0
 
     def admit(self, state: ThreadState, registers: Registers, entry: Entry) -> bool:
         if not self._admitted:  # Starting the program is no part of the bill.
-            self._charged = self._tasks.total_delay
+            self._charged = self._start_up_delay = self._tasks.total_delay
         if self._left_in_burst == 0 and self.is_open:
             self._end_burst()
         if not self.is_open or self._to_skip:
@@ -53,7 +49,7 @@ class Throttle:
     def _end_burst(self) -> None:
         """A burst's length is fixed beforehand: ending it at a costly call would favour those."""
         self._pause_if_in_debt()
-        cost_per_call = self._tasks.total_delay // self._admitted
+        cost_per_call = (self._tasks.total_delay - self._start_up_delay) // self._admitted
         self._left_in_burst = max(1, min(_BURST_COST // max(cost_per_call, 1), _LONGEST_BURST))
 
     def _settle(self) -> int:
