@@ -119,6 +119,8 @@ class Lab(ExitStack):
 
     def build(self, recipe, *tools):
         """Run a shell recipe once for the whole suite, and copy what it made here."""
+        if CROSS and {"musl-gcc", "rustc"} & set(tools):
+            pytest.skip("this compiler builds only for its own CPU")
         made = self._builds / hashlib.sha256(recipe.encode()).hexdigest()[:16]
         with open(made.with_suffix(".lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
