@@ -58,6 +58,21 @@ def test_rust_names(lab, flags):
         "<names::shop::Cart as names::shop::Pay>::pay": {5: 1},
     }
     assert counts(lab.trace(*expected)) == expected
+    assert len(counts(lab.trace("names::shop::Cart::*"))) == 2
+
+
+def test_each_part_of_a_path_may_drop_its_generic_arguments():
+    symbol = Symbol("_ZN4mail3BoxIiE3putIdEEvT_", 0, 0, Kind.FUNCTION)
+    names = ("mail::Box<int>::put", "mail::Box::put<double>", "mail::Box<int>::put<double>", "mail::Box<long>::put")
+    assert [Pattern(name).matches(symbol) for name in names] == [True, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("mian", "did you mean main"), ("libc:target", "try prog:target"), ("11d0", "try 0x11d0")]
+)
+def test_a_slip_gets_its_own_advice(lab, name, advice):
+    lab.compile("plain.c")
+    assert_refused(lab.c2sys("-l", name, "--", "./prog"), advice)
 
 
 def test_versions_aliases_and_symbols_without_a_size(both):

@@ -38,6 +38,7 @@ class Aarch64(Cpu):
     syscall_register_set = 0x404  # NT_ARM_SYSTEM_CALL
     link = LINK
     call_push = 0
+    has_result_address_register = True
     arguments = tuple(range(8))
     syscall_arguments = tuple(range(6))
     go_arguments = tuple(range(16))

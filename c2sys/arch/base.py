@@ -61,6 +61,8 @@ class Cpu(ABC):
     go_arguments: tuple[int, ...]
     goroutine: int
     float_argument_count = 8
+    # Whether the address for a large result has a register apart from the arguments'.
+    has_result_address_register = False
 
     dwarf_registers: tuple[int, ...]
     dwarf_sp: int

@@ -18,7 +18,7 @@ def compile_label(expression: Expression, binary: Binary, symbol: Symbol) -> Rec
     is_go = symbol.kind is Kind.GO_FUNCTION
     is_reshaped = any(word in names.split_clone(symbol)[1] for word in ("isra", "constprop", "part", "arg"))
     # In Go, argN counts registers, as it must when there is no DWARF.
-    if function is not None and binary.dwarf and (needs_types or not is_go):
+    if function is not None and binary.dwarf and (needs_types or expression.at_return or not is_go):
         from c2sys.labels.typed import Untyped, compile_typed
 
         try:
@@ -27,7 +27,7 @@ def compile_label(expression: Expression, binary: Binary, symbol: Symbol) -> Rec
             pass
     if needs_types:
         raise UsageError(
-            "names and members need DWARF, and it has none; build with -g, install its debug "
+            "names and members need DWARF, and it has none; build with -g and no -gsplit-dwarf, install its debug "
             f"symbols, or try arg0 to arg{len(cpu.arguments) - 1}, retval, str(...) and *"
         )
     if is_reshaped and not expression.at_return:
@@ -35,17 +35,18 @@ def compile_label(expression: Expression, binary: Binary, symbol: Symbol) -> Rec
             f"the compiler rearranged the arguments of its clone {symbol.name}; build with -g, or name "
             "that clone's address to read its registers as they are"
         )
-    return _untyped(expression, is_go)
+    return _untyped(expression, is_go, has_lengths=is_go or (names.is_rust(symbol) and not expression.at_return))
 
 
-def _untyped(expression: Expression, is_go: bool) -> Recipe:
+def _untyped(expression: Expression, is_go: bool, has_lengths: bool) -> Recipe:
     registers = cpu.go_arguments if is_go else (cpu.result,) if expression.at_return else cpu.arguments
     position, loads = expression.position or 0, (0,) * len(expression.steps)
-    form = Form.UNTYPED if not expression.is_string else Form.COUNTED_STRING if is_go else Form.C_STRING
+    form = Form.UNTYPED if not expression.is_string else Form.COUNTED_STRING if has_lengths else Form.C_STRING
     if position + (form is Form.COUNTED_STRING and not loads) < len(registers):
         length = registers[position + 1] if form is Form.COUNTED_STRING and not loads else None
         return Recipe(registers[position], loads, form=form, length_register=length, at_return=expression.at_return)
-    if is_go or position >= 2 * len(registers):
-        last = len(registers) - 1 if is_go else 2 * len(registers) - 1
+    is_in_registers = is_go or form is Form.COUNTED_STRING
+    if is_in_registers or position >= 2 * len(registers):
+        last = len(registers) - 1 - (form is Form.COUNTED_STRING) if is_in_registers else 2 * len(registers) - 1
         raise UsageError(f"there is no {expression.root}; try arg0 to arg{last}")
     return Recipe(cpu.sp, (cpu.call_push + 8 * (position - len(registers)), *loads), form=form)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 from elftools.dwarf.locationlists import LocationExpr, LocationParser
@@ -87,14 +88,19 @@ def parameters(function: Entry) -> list[Entry]:
 
 
 def described_place(dwarf: Dwarf, parameter: Entry, address: int) -> Place | None:
-    """Where DWARF puts the parameter at this address, if that is in general registers."""
-    steps, kind = _location(dwarf, parameter, address), bare_type(parameter)
-    names = [step.op_name for step in steps if step.op_name != "DW_OP_piece"]
-    numbers = [int(name[9:]) for name in names if name.startswith("DW_OP_reg") and name[9:].isdigit()]
-    is_in_words = len(numbers) == 1 or all(step.args == [8] for step in steps if step.op_name == "DW_OP_piece")
-    if numbers and len(numbers) == len(names) and max(numbers) < len(cpu.dwarf_registers) and is_in_words:
-        return Place(kind, tuple(cpu.dwarf_registers[number] for number in numbers))
-    return None
+    """Where DWARF puts the parameter at this address, as far as that is in general registers."""
+    steps = _location(dwarf, parameter, address)
+    registers: list[int] = []
+    for step, piece in zip_longest(steps[::2], steps[1::2]):
+        number = step.op_name.removeprefix("DW_OP_reg")
+        if not number.isdigit() or int(number) >= len(cpu.dwarf_registers):
+            break
+        if piece and (piece.op_name != "DW_OP_piece" or piece.args[0] > 8):
+            break
+        registers.append(cpu.dwarf_registers[int(number)])
+        if piece and piece.args != [8]:
+            break  # What follows does not begin a word.
+    return Place(bare_type(parameter), tuple(registers)) if registers else None
 
 
 def _location(dwarf: Dwarf, parameter: Entry, address: int) -> list[Any]:
@@ -113,20 +119,9 @@ def _location(dwarf: Dwarf, parameter: Entry, address: int) -> list[Any]:
     return next((parse_expression(row.loc_expr) for row in rows), [])
 
 
-def conventional_place(function: Entry, wanted: Entry) -> Place | None:
-    """By the C calling convention. Records passed or returned by value make that uncertain: None."""
-    result = bare_type(function)
-    if result is not None and result.tag in RECORDS:
-        return None
-    integers = floats = 0
-    for parameter in parameters(function):
-        kind = bare_type(parameter)
-        if kind is None or kind.tag in RECORDS or size_of(kind) > 8 or floats > cpu.float_argument_count:
-            return None
-        if parameter is wanted and not is_float(kind):
-            if integers < len(cpu.arguments):
-                return Place(kind, (cpu.arguments[integers],))
-            return Place(kind, (cpu.sp,), True, offset=cpu.call_push + 8 * (integers - len(cpu.arguments)))
-        floats += is_float(kind)
-        integers += not is_float(kind)
-    return None
+def is_in_frame(parameter: Entry) -> bool:
+    """Whether it has one stack slot for the whole function, as every parameter has in unoptimised code."""
+    attribute = parameter.attributes.get("DW_AT_location")
+    if attribute is None or not isinstance(attribute.value, list):
+        return False
+    return any(step.op_name.startswith(("DW_OP_fbreg", "DW_OP_breg")) for step in parse_expression(attribute.value)[:1])

@@ -1,10 +1,12 @@
 """Compiling a label with the names and types that DWARF gives."""
 
 from dataclasses import replace
+from itertools import compress
 
 from c2sys.arch import cpu
 from c2sys.errors import UsageError
 from c2sys.labels import places
+from c2sys.labels.convention import RUST, conventional_place, is_returned_in_register, language_of
 from c2sys.labels.places import POINTERS, RECORDS, Place, bare_type, size_of
 from c2sys.labels.recipe import LONGEST_LABEL, Form, Recipe
 from c2sys.labels.syntax import DEREFERENCE, Expression
@@ -13,6 +15,7 @@ from c2sys.symbols.dwarf import Dwarf, Entry, name_of, value_of
 _SIGNED_ENCODINGS = (5, 6)
 _CHARACTER_ENCODINGS = (6, 8)
 _GO = 0x16
+_NO_CALL = 3
 # The members that hold a string's bytes and its length: Go's string and slice, Rust's &str, C++'s string.
 _COUNTED = (
     ("str", "len"),
@@ -43,37 +46,49 @@ def _root(expression: Expression, dwarf: Dwarf, function: Entry, address: int, i
     parameters = [each for each in places.parameters(function) if not value_of(each, "DW_AT_variable_parameter")]
     if not parameters and bare_type(function) is None and not value_of(function, "DW_AT_prototyped"):
         raise Untyped  # Assembly, or line tables only.
-    if expression.at_return:
-        return _result(function)
     names = [name_of(parameter) or f"arg{index}" for index, parameter in enumerate(parameters)]
+    found = [_place_of(parameter, dwarf, function, address, is_reshaped) for parameter in parameters]
+    usable = [*compress(names, found), *(["retval"] if _result(function) else [])]
+    advice = f"try {', '.join(usable)}" if usable else "none of its values can be read, so drop --label"
+    if expression.at_return:
+        if result := _result(function):
+            return result
+        raise UsageError(f"it returns no integer or pointer; {advice}")
     index = names.index(expression.root) if expression.root in names else expression.position
     if index is None or index >= len(parameters):
         if index is not None and any(each.tag == "DW_TAG_unspecified_parameters" for each in function.iter_children()):
             raise Untyped
-        raise UsageError(f"it has no parameter {expression.root}; try {', '.join([*names, 'retval'])}")
-    place = places.described_place(dwarf, parameters[index], address)
-    if place is None and not is_reshaped and not _is_go(function):
-        place = places.conventional_place(function, parameters[index])
-    if place is None:
-        raise UsageError(
-            f"{names[index]} is optimised out, or not in a general register, when it begins; "
-            f"try another of {', '.join([*names, 'retval'])}"
-        )
-    return place
+        raise UsageError(f"it has no parameter {expression.root}; {advice}")
+    if place := found[index]:
+        return place
+    raise UsageError(f"{names[index]} is optimised out, or not in a general register, when it begins; {advice}")
+
+
+def _place_of(parameter: Entry, dwarf: Dwarf, function: Entry, address: int, is_reshaped: bool) -> Place | None:
+    place = places.described_place(dwarf, parameter, address)
+    if place or is_reshaped or _is_go(function) or "DW_AT_location" not in parameter.attributes:
+        return place
+    # LLVM drops, splits and promotes the arguments of a private function, and keeps its name.
+    is_public = value_of(function, "DW_AT_external") and language_of(function) != RUST
+    is_unoptimised = all(map(places.is_in_frame, places.parameters(function)))
+    is_conventional = (is_public or is_unoptimised) and value_of(function, "DW_AT_calling_convention") != _NO_CALL
+    return conventional_place(function, parameter) if is_conventional else None
 
 
 def _is_go(function: Entry) -> bool:
-    return bool(value_of(function.cu.get_top_DIE(), "DW_AT_language") == _GO)
+    return language_of(function) == _GO
 
 
-def _result(function: Entry) -> Place:
+def _result(function: Entry) -> Place | None:
     if _is_go(function):
         results = [each for each in places.parameters(function) if value_of(each, "DW_AT_variable_parameter")]
         kind, registers = bare_type(results[0]) if results else None, cpu.go_arguments
     else:
         kind, registers = bare_type(function), (cpu.result,)
     if kind is None or places.is_float(kind) or size_of(kind) > 8 * len(registers):
-        raise UsageError("it returns no integer or pointer; try one of its parameters")
+        return None
+    if kind.tag in RECORDS and not (_is_go(function) or is_returned_in_register(function)):
+        return None
     return Place(kind, registers)
 
 
@@ -131,14 +146,24 @@ def _finish(place: Place, is_string: bool) -> Recipe:
     if kind is not None and kind.tag in RECORDS:
         if counted := _counted_string(place):
             return counted
-        if not is_string:
-            raise UsageError(f"it names a whole record; try one of its members: {_member_names(kind)}")
+        return _finish(_leading_text(place, kind, is_string), is_string)
     loads = (*place.loads, place.offset) if place.in_memory else ()
     if is_string or _is_character(target):
         return Recipe(place.registers[0], loads, form=Form.C_STRING)
     if size_of(kind) > 8:
         raise UsageError("it is wider than 64 bits; try another parameter or member")
     return Recipe(place.registers[0], loads, form=_number_form(kind), size=size_of(kind), bit_field=place.bit_field)
+
+
+def _leading_text(place: Place, record: Entry, is_string: bool) -> Place:
+    """str() of a record reads its first member, as it would with no DWARF, if that can be a C string."""
+    for _, member, offset in places.members(record) if is_string else ():
+        kind = bare_type(member)
+        if offset == 0 and kind is not None and kind.tag in (*POINTERS, "DW_TAG_array_type"):
+            target = bare_type(kind)
+            if target is None or value_of(target, "DW_AT_encoding") in _CHARACTER_ENCODINGS:
+                return replace(place, kind=kind)
+    raise UsageError(f"it names a whole record; try one of its members: {_member_names(record)}")
 
 
 def _is_character(kind: Entry | None) -> bool:
@@ -174,6 +199,7 @@ def _counted_string(place: Place) -> Recipe | None:
                     form=Form.COUNTED_STRING,
                     length_register=place.registers[offsets[length] // 8],
                 )
+            raise UsageError("the string's length is optimised out when it begins; try another parameter")
     return None
 
 

@@ -22,6 +22,10 @@ def split_clone(symbol: Symbol) -> tuple[str, str]:
     return (symbol.name[: match.start()], match[0]) if match else (symbol.name, "")
 
 
+def is_rust(symbol: Symbol) -> bool:
+    return bool(re.match(r"_R[A-Z]|_ZN.*17h[0-9a-f]{16}E", symbol.name))
+
+
 def demangle(name: str, parameters: bool = False) -> str:
     if not name.startswith(("_Z", "_R")):
         return name

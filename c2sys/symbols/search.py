@@ -84,6 +84,11 @@ class Search:
             return _bad_address(spec.pattern.address, modules)
         if cause := _other_kind(spec.pattern, modules):
             return cause
+        if re.fullmatch(r"[0-9][0-9a-fA-F]{3,15}", spec.pattern.text):
+            return f"an address starts with 0x; try {int(spec.pattern.text, 16):#x}"
+        for module in self._seen.values() if spec.module else ():
+            if module.path != VDSO and _entries(module.binary, spec.pattern):
+                return f"it is not in {spec.module}; try {module.name}:{from_system(spec.pattern.text)}"
         if near := _near_names(spec.pattern, modules):
             return f"no function has that name; did you mean {' or '.join(near)}?"
         for module in modules:
@@ -144,11 +149,12 @@ def _near_names(pattern: Pattern, modules: list[Module]) -> list[str]:
     wanted = names.shorten(pattern.text)
     word = (re.findall(r"\w+", wanted) or [wanted])[-1]
     third = max(2, len(word) // 3)
-    # A slip of the finger leaves the start or the end of the word whole.
+    # A slip of the finger leaves the start or the end of the word whole, unless the word is very short.
+    swaps = _swaps(word) if len(word) < 5 else []
     candidates = {
         names.short_name(symbol)
         for module in modules
-        for part in {word, word[:third], word[-third:], word[:third].lower()}
+        for part in {word, word[:third], word[-third:], word[:third].lower(), *swaps}
         for symbol in islice(module.binary.containing(part.encode()), _CANDIDATES)
         if symbol.kind in CODE
     }
@@ -157,4 +163,10 @@ def _near_names(pattern: Pattern, modules: list[Module]) -> list[str]:
         for name in candidates
         if name.endswith((f"::{wanted}", f".{wanted}", f"/{wanted}")) or name.lower() == wanted.lower()
     )
-    return fuller[:3] or get_close_matches(wanted, candidates, cutoff=0.8)
+    swapped = sorted(candidates.intersection(_swaps(wanted)))
+    return fuller[:3] or swapped[:3] or get_close_matches(wanted, candidates, cutoff=0.8)
+
+
+def _swaps(text: str) -> list[str]:
+    """With two neighbouring letters exchanged, which difflib scores too low in a short name."""
+    return [text[:at] + text[at + 1] + text[at] + text[at + 2 :] for at in range(len(text) - 1)]

@@ -61,7 +61,8 @@ class Pattern:
     def matches(self, symbol: Symbol) -> bool:
         base = names.split_clone(symbol)[0]
         if self._regex is not None:
-            spellings = (names.short_name(symbol), base) if self.text.startswith("_") else (names.short_name(symbol),)
+            short = names.short_name(symbol)
+            spellings = (short, _without_trait(short), *([base] if self.text.startswith("_") else []))
             return symbol.kind is not Kind.LABEL and any(map(self._regex.fullmatch, spellings))
         if self.text in (symbol.name, base):
             return True
@@ -76,7 +77,7 @@ class Pattern:
         if not re.search(r"[<\[]", path) or _tight(self._path) in _aliases(names.shorten(path)):
             return True
         given, actual = (_tight(each).replace("::<", "<") for each in (self._path, path))
-        return _tight(self._path) == _tight(self._short) or given == actual or "[...]" in given + actual
+        return _tight(self._path) == _tight(self._short) or _agree(given, actual) or "[...]" in given + actual
 
 
 class Spec:
@@ -131,6 +132,28 @@ def _tight(name: str) -> str:
     return name.replace(" ", "")
 
 
-def _aliases(short: str) -> tuple[str, str]:
+def _agree(given: str, actual: str) -> bool:
+    """Each part of a path may keep or drop its generic arguments."""
+    mine, theirs = _parts(given), _parts(actual)
+    return len(mine) == len(theirs) and all(
+        part in (other, names.without_brackets(other, "<", ">")) for part, other in zip(mine, theirs, strict=True)
+    )
+
+
+def _parts(path: str) -> list[str]:
+    parts: list[str] = []
+    for piece in path.split("::"):
+        if parts and parts[-1].count("<") > parts[-1].count(">"):
+            parts[-1] += f"::{piece}"
+        else:
+            parts.append(piece)
+    return parts
+
+
+def _without_trait(short: str) -> str:
     """A Rust trait method also goes by its type alone."""
-    return _tight(short), _tight(re.sub(r"^<(.+?) as .+>::", r"\1::", short))
+    return re.sub(r"^<(.+?) as .+>::", r"\1::", short) if short.startswith("<") else short
+
+
+def _aliases(short: str) -> tuple[str, str]:
+    return _tight(short), _tight(_without_trait(short))
