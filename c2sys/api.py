@@ -3,18 +3,15 @@
 import os
 import threading
 from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import fields
 from typing import Any
 
 from c2sys.errors import UsageError
+from c2sys.front.keywords import make_options
 from c2sys.front.options import Options, PathLike
 from c2sys.front.session import Session
 from c2sys.front.tracer import start_thread
 from c2sys.loading import load_reports
 from c2sys.report.model import Report
-
-_KEYWORDS = frozenset(field.name for field in fields(Options)) - {"functions", "pids"}
 
 
 def trace(
@@ -25,29 +22,36 @@ def trace(
     The keywords are the command line's long options. A broken budget raises BudgetError.
     """
     __tracebackhide__ = True
-    words = command if command is None or isinstance(command, str) else list(command)
-    with Session(_options(functions, pid, {"command": words, **options})) as session:
+    with Session(make_options(functions, pid, {"command": command, **options})) as session:
         session.start()
         session.follow()
-        return _judged(session.conclude())
+        report = session.conclude()
+    report.check()
+    return report
 
 
 def attach(pid: int | Iterable[int], *functions: str, **options: Any) -> "Tracing":
     """A context manager, inside which the probes are in place. `pid` may be os.getpid()."""
-    return Tracing(_options(functions, pid, options))
+    return Tracing(make_options(functions, pid, options))
 
 
 def load(*paths: PathLike) -> Report:
     """Read a saved report, or merge several."""
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UsageError('each path is an argument of its own; try c2sys.load("a.json", "b.json")')
     return load_reports(paths)
 
 
 class Tracing:
-    """What `attach` returns. `report` is there once the block has ended."""
+    """What `attach` returns. `report` is there once the block has ended.
+
+    The caller may be the target, so threads of our own, whose calls are not counted, talk to the tracer.
+    """
 
     def __init__(self, options: Options) -> None:
         self._session = Session(options)
-        self._follower: threading.Thread | None = None
+        self._worker: threading.Thread | None = None
+        self._has_begun, self._has_ended = threading.Event(), threading.Event()
         self._failure: BaseException | None = None
         self._report: Report | None = None
         self._owner = os.getpid()
@@ -59,50 +63,45 @@ class Tracing:
         return self._report
 
     def __enter__(self) -> "Tracing":
-        with ExitStack() as unless_started:
-            unless_started.enter_context(self._session).start()
-            unless_started.pop_all()
-        if self._session.needs_following:
-            self._follower = start_thread(self._follow)
+        if self._worker:
+            raise UsageError("this tracing has been used; call c2sys.attach again")
+        self._worker = start_thread(self._work)
+        try:
+            self._has_begun.wait()
+        except BaseException:
+            self._has_ended.set()
+            raise
+        if self._has_ended.is_set() and self._failure:
+            self._worker.join()
+            raise self._failure
         return self
 
-    def _follow(self) -> None:
+    def _work(self) -> None:
+        stopper = start_thread(self._stop_at_end)
         try:
-            self._session.follow()
+            with self._session as session:
+                session.start(own_threads=(threading.get_native_id(), stopper.native_id or 0))
+                self._has_begun.set()
+                session.follow()
+                stopper.join()
+                self._report = session.conclude()
         except BaseException as failure:
             self._failure = failure
+        self._has_ended.set()
+        stopper.join()
+        self._has_begun.set()
+
+    def _stop_at_end(self) -> None:
+        self._has_ended.wait()
+        self._session.stop()
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         __tracebackhide__ = True
-        if os.getpid() != self._owner:
+        if os.getpid() != self._owner or self._worker is None:
             return  # A child forked inside the block.
-        with self._session:
-            self._session.stop()
-            if self._follower:
-                self._follower.join()
-            else:
-                self._follow()
-            try:
-                if self._failure:
-                    raise self._failure
-                self._report = self._session.conclude()
-                _judged(self._report)
-            except Exception:
-                if kind is None:  # Otherwise the block's own exception is the one to see.
-                    raise
-
-
-def _options(functions: tuple[str, ...], pid: int | Iterable[int], keywords: dict[str, Any]) -> Options:
-    for name in keywords.keys() - _KEYWORDS:
-        raise UsageError(f"there is no option {name!r}; try one of {', '.join(sorted(_KEYWORDS))}")
-    if not all(isinstance(function, str) for function in functions):
-        raise UsageError('each function is a string of its own; try c2sys.trace("read", "write", pid=41)')
-    if isinstance(keywords.get("syscalls"), list | tuple | set):
-        keywords["syscalls"] = ",".join(keywords["syscalls"])
-    return Options(functions, [pid] if isinstance(pid, int) else list(pid or ()), **keywords)
-
-
-def _judged(report: Report) -> Report:
-    __tracebackhide__ = True
-    report.check()
-    return report
+        self._has_ended.set()
+        self._worker.join()
+        if kind is None:  # Otherwise the block's own exception is the one to see.
+            if self._failure:
+                raise self._failure
+            self.report.check()

@@ -101,7 +101,7 @@ def _load(paths: tuple[str, ...], values: dict[str, Any]) -> int:
     from c2sys.front.saved import replay
 
     options = _options(values)
-    report = replay(paths, options)
+    report = replay(paths, options, _notify)
     return _verdict(report, options) if options.max or options.max_growth is not None else 0
 
 

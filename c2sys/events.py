@@ -5,6 +5,9 @@ from typing import NamedTuple
 from c2sys.errors import Error
 from c2sys.report.model import Report
 
+# In place of an outcome, for a call that was still running when tracing stopped.
+UNFINISHED = "unfinished"
+
 
 class SyscallEnded(NamedTuple):
     pid: int
@@ -41,6 +44,7 @@ class Flow(NamedTuple):
     outcome: str | None = None
     latency: int = 0
     goroutine: int = 0
+    label: str | None = None
 
 
 class Window(NamedTuple):

@@ -25,10 +25,14 @@ class SyscallBudget:
     ) -> "Report":
         """Run the command; fail if it fails, or if any call of the function breaks a budget."""
         __tracebackhide__ = True
-        report = c2sys.trace(function, command=command, **options)
+        try:
+            report = c2sys.trace(function, command=command, max=[budget, *budgets], **options)
+        except c2sys.BudgetError as error:
+            assert error.report is not None
+            report = error.report
         if status := report.runs[0].exit_status:
             pytest.fail(f"{os.fspath(command[0])} exited with status {status}")
-        report.check(budget, *budgets)
+        report.check()
         return report
 
     def attach(

@@ -9,6 +9,8 @@ class Request:
     pids: tuple[int, ...] = ()
     # The one pid is a launcher that is about to become the command.
     is_command: bool = False
+    # Threads of a target that work for c2sys, and whose calls are not counted; at most two.
+    own_threads: tuple[int, ...] = ()
     children: bool = False
     follow: bool = True
     duration_ns: int | None = None

@@ -21,6 +21,10 @@ class Selection:
     def __contains__(self, name: str) -> bool:
         return (name in self.names) != self.negated
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.negated or self.names)
+
     def covers(self, other: "Selection") -> bool:
         if other.negated:
             return self.negated and self.names <= other.names
@@ -57,10 +61,10 @@ def _members(item: str) -> frozenset[str]:
             return frozenset()
     if item == "none":
         return frozenset()
-    if item in syscalls.ALL_NAMES or re.fullmatch(r"syscall_-?[0-9]+", item):
+    if item in syscalls.ALL_NAMES:
         return frozenset({item})
-    if re.fullmatch(r"[0-9]{1,10}", item):
-        return frozenset({syscalls.name_of(int(item))})
+    if number := re.fullmatch(r"(?:syscall_)?(-?[0-9]{1,10})", item):
+        return frozenset({syscalls.name_of(int(number[1]))})
     if item.startswith("/"):
         return _matching(item[1:])
     if members := classes().get(f"%{item}" if item in _OLD_CLASS_NAMES else item):

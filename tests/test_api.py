@@ -1,7 +1,9 @@
 """The Python API and the pytest plugin."""
 
+import io
 import os
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -66,6 +68,12 @@ def test_the_calling_process_needs_no_privilege(lab):
         ("maintain", {"max": 7}, c2sys.BudgetError, "1 of 204 calls"),
         ("maintain", {"duration": "soon"}, c2sys.UsageError, "1.5s"),
         ("maintain", {"colour": True}, c2sys.UsageError, "no option 'colour'"),
+        ("maintain", {"count": "3"}, c2sys.UsageError, "a whole number, not str"),
+        ("maintain", {"command": "./prog"}, c2sys.UsageError, "program and its arguments"),
+        ("maintain", {"command": None, "pid": "41"}, c2sys.UsageError, "pid=41"),
+        ("maintain", {"stdout": subprocess.PIPE}, c2sys.UsageError, "pass an open file"),
+        ("maintain", {"json": io.StringIO()}, c2sys.UsageError, "takes a path"),
+        ("maintain", {"cwd": "absent"}, c2sys.UsageError, "not a folder"),
         ("maintain", {"command": ["./absent"]}, c2sys.CommandNotFoundError, "no such command"),
         ("maintain", {"command": None, "pid": 4194303}, c2sys.AttachError, "no such process"),
     ],
@@ -93,3 +101,23 @@ def test_the_plugin_fails_like_the_command_line(lab, pytester):
     result = pytester.runpytest_subprocess()
     result.assert_outcomes(passed=2, failed=2)
     result.stdout.fnmatch_lines(["E *maintain broke --max 7 in 1 of 204 calls*", "E *libc:getppid broke --max 0*"])
+
+
+def test_its_own_calls_are_not_counted_in_the_calling_process(both):
+    script = (
+        "import c2sys, os, sys\n"
+        "names = 'libc:send', 'libc:recv', 'libc:poll', 'libc:write'\n"
+        f"with c2sys.attach(os.getpid(), *names, engine='{both.engine}', output=os.devnull) as tracing:\n"
+        "    os.write(2, b'x')\n"
+        "print([tracing.report[name].calls + len(tracing.report[name].unfinished) for name in names])"
+    )
+    result = both.run([sys.executable, "-c", script])
+    assert result.stdout == "[0, 0, 0, 1]\n", result.stderr
+
+
+def test_a_failed_attach_raises_before_the_block():
+    tracing = c2sys.attach(4194303, "main")
+    with pytest.raises(c2sys.AttachError), tracing:
+        pytest.fail("the block ran")
+    with pytest.raises(c2sys.UsageError, match="attach again"), tracing:
+        pytest.fail("the block ran")

@@ -5,6 +5,7 @@ from reports import make_report
 from support import LOAD, ask, assert_refused
 
 from c2sys.errors import BudgetError, UsageError
+from c2sys.report.model import UnfinishedCall
 from c2sys.report.tally import CAPS
 
 
@@ -50,6 +51,7 @@ def test_an_unfinished_call_can_break_a_budget(lab):
     [
         (["-e", "read", "--max", "fsync=0"], "-e leaves out"),
         (["-e", "!connect", "--max", "%net=0"], "-e leaves out"),
+        (["-e", "none", "--max", "0"], "-e leaves out"),
         (["--overhead", "5", "--max", "7"], "sample"),
         (["--max", "fsnyc=0"], "did you mean fsync"),
         (["--max", "-1"], "not a budget"),
@@ -105,3 +107,37 @@ def test_growth_from_nothing_fails(lab, old):
 def test_different_syscall_sets_are_not_compared(lab):
     make_report([({"read": 1}, 1)], syscalls="read").save(lab.folder / "old.json")
     assert_refused(lab.c2sys("--baseline", "old.json", "main", "--", "true"), "old.json", "same -e")
+
+
+def test_growth_covers_an_unfinished_call(lab):
+    report = make_report([({"read": 2}, 1)])
+    report.save(lab.folder / "old.json")
+    for so_far, status in ((1, 0), (500, 123)):
+        report["f"].unfinished = [UnfinishedCall(0, 1, 1, 1, {"read": so_far})]
+        report.save(lab.folder / "new.json")
+        assert lab.c2sys("--baseline", "old.json", "--max-growth", 10, "--load", "new.json").returncode == status
+
+
+def test_only_a_run_that_passes_renews_its_baseline(lab):
+    lab.compile(LOAD)
+    lab.c2sys("--json", "report.json", "target", "--", "./prog", 10, 2, 0)
+    renewing = ["--json", "report.json", "--baseline", "report.json", "--max-growth", 10, "target", "--", "./prog"]
+    for syscalls, status, kept in ((3, 123, 20), (1, 0, 10)):
+        assert lab.c2sys(*renewing, 10, syscalls, 0).returncode == status
+        assert lab.report()["functions"][0]["syscall_count"] == kept
+
+
+def test_a_glob_that_ran_in_one_merged_run_has_run(lab):
+    lab.compile(LOAD)
+    lab.c2sys("--json", "busy.json", "targe?", "--", "./prog", 10, 2, 0)
+    lab.c2sys("--json", "idle.json", "targe?", "--", "./prog", -1, 2, 0)
+    assert lab.c2sys("--max", 2, "--load", "idle.json").returncode == 123
+    assert lab.c2sys("--max", 2, "--load", "idle.json", "busy.json").returncode == 0
+
+
+def test_a_later_check_is_judged_by_itself():
+    report = make_report([({"read": 2}, 1)])
+    with pytest.raises(BudgetError):
+        report.check(1)
+    report.check(2)
+    assert [check.passed for check in report.checks] == [False, True]

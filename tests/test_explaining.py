@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 import pytest
-from support import LOAD, assert_refused, per_call, warnings
+from support import LOAD, ask, assert_refused, per_call, warnings, x86_only
 
 from c2sys.labels.recipe import LONGEST_LABEL
 from c2sys.output.call_tree import fold_recursion
@@ -168,7 +168,7 @@ def test_labels_are_capped_and_totals_stay_exact(both):
 @pytest.mark.parametrize(
     ("flags", "expression", "advice"),
     [
-        ("-O2 -g", "reqest", "try scale, request, text"),
+        ("-O2 -g", "reqest", "try request, text"),
         ("-O2 -g", "request->pear", "try weight, peer, inline_peer"),
         ("-O2 -g", "*request", "weight, peer"),
         ("-O2 -g", "scale", "not in a general register"),
@@ -224,3 +224,34 @@ def test_a_slow_call_has_a_corrected_latency(lab):
     lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog", 5, 2, 0, 200_000)
     (function,) = lab.report()["functions"]
     assert 0 < function["corrected_latency_ns"]["sum"] == function["latency_ns"]["sum"] - function["tracing_ns"]
+
+
+@pytest.mark.parametrize("flags", ["-O0 -g", "-O2 -g"])
+@pytest.mark.parametrize(("expression", "label"), [("pair.second", "6"), ("count", "7")])
+def test_labels_among_records_passed_by_value(lab, flags, expression, label):
+    lab.compile("by_value.c", flags)
+    assert labels(lab.function("--label", expression, "target")) == {label: 1}
+
+
+@x86_only
+def test_an_argument_that_the_optimiser_dropped_is_refused(lab):
+    lab.build("clang -O3 -g -I$SRC $SRC/by_value.c -o prog", "clang")
+    assert_refused(lab.c2sys("--label", "unused", "private", "--", "./prog"), "optimised out", "kept, retval")
+    assert labels(lab.function("--label", "kept", "private")) == {"21": 2}
+
+
+@pytest.mark.parametrize(("flags", "expression"), [("-g", "name"), ("-g -O", "name"), ("", "str(arg1)")])
+def test_a_rust_string_ends_at_its_length(lab, flags, expression):
+    lab.build(f"rustc -A warnings {flags} $SRC/names.rs -o prog", "rustc")
+    assert labels(lab.function("--label", expression, "names::shop::Cart::add")) == {"tea": 1}
+
+
+def test_an_unfinished_call_is_closed_in_the_flow_and_the_timeline(lab):
+    lab.compile("on_demand.c")
+    server = lab.serve()
+    tracer = lab.attach(server.pid, "-F", "-o", "flow", "--timeline", "timeline.json", "target")
+    assert ask(server, 0) == "inside"
+    lab.finish(tracer)
+    assert re.search(r"<- target .*\(unfinished\)", (lab.folder / "flow").read_text())
+    events = json.loads((lab.folder / "timeline.json").read_text())["traceEvents"]
+    assert [event["args"]["outcome"] for event in events if event["name"] == "target"] == ["unfinished"]

@@ -23,6 +23,7 @@ from c2sys.report.codec import Malformed, decoder
 from c2sys.report.consistency import verify
 from c2sys.report.histogram import Histogram
 from c2sys.report.merge import Merger
+from c2sys.report.tally import CAPS
 
 SAVED = ROOT / "tests/saved/c2sys-1.json"
 
@@ -176,3 +177,16 @@ def test_any_damage_is_refused_or_harmless(data):
         assert "\n" not in str(error)
     else:
         assert summary.render(report).encode() or not report.functions
+
+
+def test_a_merge_past_the_cap_keeps_the_commonest_rows_in_any_order():
+    rare = make_report([({"read": count}, 1) for count in range(1, CAPS["patterns"] + 1)])
+    common = make_report([({"write": 1}, 1)] * 3)
+    merged = []
+    for reports in ((rare, common), (common, rare)):
+        merger = Merger()
+        for report in reports:
+            merger.add(report)
+        merged.append(checked(merger.finish().to_json())["functions"][0]["patterns"])
+    assert merged[0] == merged[1]
+    assert merged[0][0] == {"calls": 3, "syscalls": {"write": 1}}

@@ -72,6 +72,7 @@ class OpenCall(NamedTuple):
     call: Call
     caller: Caller
     start: int
+    goroutine: int = 0
 
 
 class Engine(ABC):

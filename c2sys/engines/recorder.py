@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from c2sys.engines.outbox import Outbox
-from c2sys.events import CallEnded, SyscallEnded
+from c2sys.events import UNFINISHED, CallEnded, SyscallEnded
 from c2sys.report.model import Caveat, Function, Report, UnfinishedCall
 from c2sys.report.tally import FunctionTally, commonest_first
 from c2sys.request import Request
@@ -118,10 +118,13 @@ class Recorder:
             facts = (caller.pid, caller.tid, call.function, outcome, count, start, latency, call.label)
             self.outbox.events.append(CallEnded(*facts, tuple(call.details), caller.thread_name, goroutine))
 
-    def abandon(self, call: Call, caller: Caller, elapsed: int) -> None:
-        unfinished = self.tally(call.function).unfinished
+    def abandon(self, call: Call, caller: Caller, start: int, now: int, goroutine: int) -> None:
+        unfinished, row = self.tally(call.function).unfinished, unfinished_call(call, caller, now - start)
+        if self.request.timeline:
+            facts = (caller.pid, caller.tid, call.function, UNFINISHED, sum(row.syscalls.values()), start)
+            self.outbox.events.append(CallEnded(*facts, row.elapsed_ns, call.label, (), caller.thread_name, goroutine))
         if len(unfinished) < MOST_UNFINISHED:
-            unfinished.append(unfinished_call(call, caller, elapsed))
+            unfinished.append(row)
         else:
             self.warn("lost", f"{call.function} has unfinished calls past the cap of {MOST_UNFINISHED}", call.function)
 

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 from c2sys import procfs
 from c2sys.engines.following.refusals import refusal
-from c2sys.errors import Error
+from c2sys.errors import Error, UsageError
 from c2sys.front.command import find_program
 from c2sys.front.options import Options
 from c2sys.memory import Memory
@@ -23,6 +23,9 @@ from c2sys.text import from_system
 
 def list_functions(options: Options) -> tuple[str, Error | None]:
     """The table, and the error if some FUNC matched nothing."""
+    for name in ("json", "html", "folded", "timeline", "metrics", "max", "baseline"):
+        if getattr(options, name):
+            raise UsageError(f"--list traces nothing, so --{name} has no report to work on; drop one of them")
     request, library = options.request(), Library()
     search = Search(request.functions)
     if request.is_command:

@@ -135,6 +135,10 @@ class Options:
         _require(
             not (self.quiet and (self.verbose or self.flow)), "-q prints no lines, so -v and -F would show nothing"
         )
+        _require(
+            not self.flow or (self.min_syscalls is None and self.min_latency is None),
+            "-F prints a call before its end is known, so --min-syscalls and --min-latency cannot apply; try -v",
+        )
         self.check_growth()
 
     def check_growth(self) -> None:

@@ -27,7 +27,9 @@ def takes_standard_output(options: Options) -> bool:
 
 
 class Outputs:
-    def __init__(self, options: Options, notify: Callable[[str], None], inputs: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, options: Options, notify: Callable[[str], None], inputs: tuple[str, ...] = (), program: str | None = None
+    ) -> None:
         self._options, self._notify = options, notify
         self._budgets = options.budgets()
         files = {
@@ -35,8 +37,14 @@ class Outputs:
             for name in (*_FORMATS, "timeline", "output")
             if isinstance(path := getattr(options, name), str | os.PathLike)
         }
-        _check_destinations(files, [*inputs, *([os.fspath(options.baseline)] if options.baseline else [])])
+        _check_destinations(files, [*inputs, *([os.fspath(options.baseline)] if options.baseline else [])], program)
         self._exports = {name: files[name] for name in _FORMATS if name in files}
+        # Replacing the baseline with a run that failed against it would let the next run pass.
+        self._renews_baseline = (
+            options.max_growth is not None
+            and "json" in files
+            and files["json"].path == os.path.realpath(options.baseline or "")
+        )
         self._timeline_file = files.get("timeline")
         self._timeline = Timeline(self._timeline_file) if self._timeline_file else None
         target = files.get("output") if isinstance(options.output, str | os.PathLike) else options.output
@@ -80,7 +88,7 @@ class Outputs:
         """A failed write is told once; the last good file stays, and the next interval tries again."""
         for name, destination in self._exports.items():
             try:
-                if not destination.is_stream:
+                if not destination.is_stream and not (name == "json" and self._renews_baseline):
                     destination.replace(_render(name, report))
             except ReportError as error:
                 if str(error) not in self._complaints:
@@ -110,6 +118,9 @@ class Outputs:
 
     def export(self, report: Report) -> None:
         """Each file is tried, whatever becomes of the others."""
+        if self._renews_baseline and (self.failure or not report.passed or report.runs[-1].exit_status):
+            self._notify(f"{self._baseline_name} is left as it was, since this run failed")
+            del self._exports["json"]
         steps = [
             *([self._timeline.finish] if self._timeline else []),
             *(lambda name=name: self._exports[name].replace(_render(name, report)) for name in self._exports),
@@ -139,8 +150,9 @@ def _render(name: str, report: Report) -> str:
     return str(import_module(f"c2sys.output.{_FORMATS[name]}").render(report))
 
 
-def _check_destinations(files: dict[str, Destination], inputs: list[str]) -> None:
+def _check_destinations(files: dict[str, Destination], inputs: list[str], program: str | None) -> None:
     owners = {os.path.realpath(path): "a report that is being read" for path in inputs}
+    owners |= {os.path.realpath(program): "the program to be traced"} if program else {}
     for name, destination in files.items():
         destination.check()
         key = "-" if destination.is_standard_output else destination.path

@@ -1,5 +1,6 @@
 """--load: saved reports, shown, judged and exported again."""
 
+from collections.abc import Callable
 from dataclasses import fields
 
 from c2sys.errors import UsageError
@@ -23,13 +24,13 @@ _APPLICABLE = (
 )
 
 
-def replay(paths: tuple[str, ...], options: Options) -> Report:
+def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], None]) -> Report:
     for field in fields(options):
         if field.name not in _APPLICABLE and getattr(options, field.name) not in (field.default, []):
             name = {"pids": "pid", "follow": "no-follow", "command": ""}.get(field.name, field.name.replace("_", "-"))
             raise UsageError(f"--{name} needs a live run, which --load is not; give it when you record")
     options.check_growth()
-    outputs = Outputs(options, lambda line: None, paths)
+    outputs = Outputs(options, notify, paths)
     report = load_reports(paths)
     if options.tree and all(function.stacks is None for function in report.functions):
         raise UsageError("the report has no call tree; record it with --tree")

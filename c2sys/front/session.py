@@ -43,7 +43,7 @@ class Session:
         self._program = find_program(options) if self._request.is_command else None
         self._pids, self._started, self._began = list(self._request.pids), time.time(), time.monotonic_ns()
         self._ended: int | None = None
-        self._outputs = Outputs(options, notify)
+        self._outputs = Outputs(options, notify, program=self._program)
         self._outputs.require_comparable(self._run(None))
         self._cleanup = ExitStack()
         self._tracer = tracer if self._request.functions else None
@@ -60,14 +60,9 @@ class Session:
         self._cleanup.close()
         self._outputs.close()
 
-    @property
-    def needs_following(self) -> bool:
-        """Whether anything arrives before the final report."""
-        request = self._request
-        return bool(request.lines or request.flow or request.timeline or request.windows or request.interval_ns)
-
-    def start(self) -> None:
+    def start(self, own_threads: tuple[int, ...] = ()) -> None:
         """Returns when the probes are in place."""
+        self._request = replace(self._request, own_threads=own_threads)
         if self._request.functions:
             self._tracer = self._tracer or Tracer(self._request.engine)
             self._cleanup.callback(self._tracer.close)

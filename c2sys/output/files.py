@@ -16,6 +16,7 @@ _ADVICE = {
     errno.ENOSPC: "free some space",
     errno.EDQUOT: "free some space",
     errno.ENOENT: "create its folder",
+    errno.EACCES: "check the permissions of the file and its folder",
     errno.EISDIR: "name a file in it",
 }
 

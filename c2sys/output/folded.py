@@ -23,8 +23,11 @@ def stacks(report: Report) -> list[tuple[list[str], int]]:
 
 
 def render(report: Report) -> str:
-    if not report.profile and any(function.stacks is None for function in report.functions):
-        raise ReportError("cannot write folded stacks: the report has none; record it with --tree or --profile")
+    for function in () if report.profile else report.functions:
+        if function.stacks is None:
+            raise ReportError(
+                f"cannot write folded stacks: {function.name} has none; record it with --tree or --profile"
+            )
     counts: Counter[str] = Counter()
     for frames, count in stacks(report):
         counts[";".join(printable(frame).replace(";", "\\x3b") or "?" for frame in frames)] += count

@@ -2,7 +2,7 @@
 
 import errno
 
-from c2sys.events import CallEnded, Event, Flow, SyscallEnded
+from c2sys.events import UNFINISHED, CallEnded, Event, Flow, SyscallEnded
 from c2sys.request import Request
 from c2sys.text import printable
 from c2sys.units import counted, format_duration
@@ -14,7 +14,7 @@ def render(events: list[Event], request: Request) -> str:
     lines: list[str] = []
     for event in events:
         if isinstance(event, CallEnded):
-            if request.shows(event.syscall_count, event.latency):
+            if event.outcome != UNFINISHED and request.shows(event.syscall_count, event.latency):
                 lines += _call(event, request.verbose)
         elif request.flow and isinstance(event, Flow | SyscallEnded):
             lines.append(_flow(event))
@@ -30,16 +30,21 @@ def result_text(result: int | None) -> str:
 
 
 def _call(call: CallEnded, verbose: bool) -> list[str]:
-    label = "" if call.label is None else f" [{call.label}]"
-    outcome = "" if call.outcome == "returned" else f" ({call.outcome})"
     lines = [
-        f"{call.function}{label} induced {counted(call.syscall_count, 'syscall')} "
-        f"over {format_duration(call.latency)}{outcome}",
+        f"{_title(call)} induced {counted(call.syscall_count, 'syscall')} over {_ending(call)}",
         *(f"  {_syscall(each)}" for each in call.syscalls),
     ]
     if verbose and len(call.syscalls) < call.syscall_count:
         lines.append(f"  ... and {call.syscall_count - len(call.syscalls)} more")
     return lines
+
+
+def _title(call: CallEnded | Flow) -> str:
+    return call.function if call.label is None else f"{call.function} [{call.label}]"
+
+
+def _ending(call: CallEnded | Flow) -> str:
+    return format_duration(call.latency) + ("" if call.outcome == "returned" else f" ({call.outcome})")
 
 
 def _syscall(syscall: SyscallEnded) -> str:
@@ -54,5 +59,4 @@ def _flow(event: Flow | SyscallEnded) -> str:
         return f"{owner:>8}  {indent}{_syscall(event)}"
     if event.outcome is None:
         return f"{owner:>8}  {indent}-> {event.function}"
-    outcome = "" if event.outcome == "returned" else f" ({event.outcome})"
-    return f"{owner:>8}  {indent}<- {event.function}  {format_duration(event.latency)}{outcome}"
+    return f"{owner:>8}  {indent}<- {_title(event)}  {_ending(event)}"

@@ -33,7 +33,7 @@ class Budget:
 
     def require_counted(self, selection: Selection) -> None:
         """A total is a total of what -e selects; a budget that names syscalls needs them all."""
-        if self.rule != TOTAL and not selection.covers(self.selection):
+        if selection.is_empty or (self.rule != TOTAL and not selection.covers(self.selection)):
             raise UsageError(f"cannot decide {self}: -e leaves out syscalls that it limits; widen or drop -e")
 
 
@@ -42,7 +42,7 @@ def parse_budget(text: str | int) -> Budget:
     if not match:
         raise UsageError(f"{text!r} is not a budget; try 7, fsync=0 or %net=2")
     budget = Budget((match[1] or TOTAL).strip(), int(match[2]))
-    if not budget.selection.negated and not budget.selection.names:
+    if budget.selection.is_empty:
         raise UsageError(f"{budget} limits no syscall, so it could not fail; try fsync=0 or %net=2")
     return budget
 

@@ -1,6 +1,5 @@
 """Between the model's dataclasses and parsed JSON, guided by their annotations."""
 
-import math
 import types
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields, is_dataclass
@@ -81,7 +80,7 @@ def _whole(value: Any) -> int:
 
 
 def _number(value: Any) -> float:
-    _expect(type(value) in (int, float) and abs(value) < math.inf, "a number")
+    _expect(type(value) in (int, float) and abs(value) < 2**80, "a number")
     return int(value) if value == int(value) else float(value)
 
 

@@ -1,10 +1,12 @@
 """What changed since a baseline, in mean syscalls per call."""
 
+from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 
+from c2sys.errors import UsageError
 from c2sys.report.budget import absent_functions, require_exact
-from c2sys.report.merge import require_same_syscalls
+from c2sys.report.merge import counted_syscalls, require_same_syscalls
 from c2sys.report.model import Check, Function, Report
 from c2sys.text import printable
 
@@ -41,16 +43,27 @@ def _change(name: str, old: Function | None, new: Function | None) -> Change:
 
 
 def _means(function: Function | None) -> dict[str, Fraction]:
-    """By syscall, with the total under the empty name."""
+    """By syscall, with the total under the empty name.
+
+    An unfinished call can only make more syscalls, so it is taken in once it has passed the mean.
+    """
     if function is None or not function.calls:
         return {}
-    counts = {"": function.syscall_count} | {name: row.count for name, row in function.syscalls.items()}
-    return {name: Fraction(count, function.calls) for name, count in counts.items()}
+    counts = Counter({name: row.count for name, row in function.syscalls.items()})
+    long_calls = [
+        call for call in function.unfinished if sum(call.syscalls.values()) * function.calls > function.syscall_count
+    ]
+    for call in long_calls:
+        counts.update(call.syscalls)
+    calls = function.calls + len(long_calls)
+    return {name: Fraction(count, calls) for name, count in ({"": counts.total()} | counts).items()}
 
 
 def check_growth(baseline: Report, report: Report, changes: list[Change], limit: float) -> list[Check]:
     for each in (baseline, report):
         require_exact(each, f"--max-growth {limit:g}")
+    if counted_syscalls(report.runs).is_empty:
+        raise UsageError(f"cannot decide --max-growth {limit:g}: -e leaves out every syscall; widen or drop -e")
     traced = set(report)
     absent = [Change(name, None, None) for name in absent_functions(report)]
     return [_check(change, limit) for change in [change for change in changes if change.name in traced] + absent]
@@ -58,11 +71,11 @@ def check_growth(baseline: Report, report: Report, changes: list[Change], limit:
 
 def _check(change: Change, limit: float) -> Check:
     growth = change.growth
-    observed = None if growth is None else round(float(growth), 6)
+    observed = None if growth is None else float(growth)
     if growth is not None and growth <= Fraction(str(limit)):
         return Check(change.name, GROWTH_RULE, limit, observed, True)
     if change.after is None:
-        reason = "it never ran"
+        reason = "it never ran to its end"
     elif change.before is None:
         reason = "the baseline has no call of it; record a new baseline"
     else:

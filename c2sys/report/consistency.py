@@ -15,6 +15,8 @@ def verify(report: Report) -> None:
     for index, function in enumerate(report.functions):
         for what in _contradictions(function, len(report.runs)):
             raise Malformed(f"contradicts itself: {what}", f"functions[{index}]")
+    if any(check.passed and (check.observed is None or check.observed > check.limit) for check in report.checks):
+        raise Malformed("contradicts itself: one is marked as passed, but is not within its limit", "checks")
     if report.profile and report.profile.samples != sum(row.samples for row in report.profile.stacks):
         raise Malformed("contradicts itself: its stacks do not add up to its samples", "profile")
 
@@ -31,6 +33,8 @@ def _contradictions(function: Function, runs: int) -> Iterator[str]:
     for name, row in function.syscalls.items():
         if not (row.errors <= row.count and row.max_per_call <= row.count <= row.max_per_call * function.calls):
             yield f"the count, errors and max_per_call of {name} cannot all be true"
+    if any(row.syscall not in (None, *function.syscalls) for row in function.stacks or ()):
+        yield "stacks and syscalls disagree"
     if not _patterns_agree(function):
         yield "patterns and syscalls disagree"
     if any((row.run or 0) >= runs for row in function.threads) or any(c.run >= runs for c in function.unfinished):

@@ -6,6 +6,9 @@ from c2sys.report.profile import ProfileTally
 from c2sys.report.tally import FunctionTally
 from c2sys.selection import Selection, parse_selection
 
+# A merge holds this many times each cap, and keeps the commonest rows at the end, whichever came first.
+ROOM = 20
+
 
 def counted_syscalls(runs: list[Run]) -> Selection:
     return parse_selection(runs[0].options.syscalls)
@@ -25,16 +28,17 @@ class Merger:
         self._runs: list[Run] = []
         self._warnings: dict[Caveat, None] = {}
         self._functions: dict[str, FunctionTally] = {}
+        self._called: set[str | None] = set()
         self._profile: ProfileTally | None = None
 
     def add(self, report: Report, source: str = "a report") -> None:
         self.require_compatible(report, source)
         for function in report.functions:
             if function.name not in self._functions:
-                self._functions[function.name] = FunctionTally(function.name, corrected=True)
+                self._functions[function.name] = FunctionTally(function.name, corrected=True, room=ROOM)
             self._functions[function.name].absorb(function, len(self._runs))
         if report.profile:
-            self._profile = self._profile or ProfileTally(report.profile.hz)
+            self._profile = self._profile or ProfileTally(report.profile.hz, ROOM)
             if self._profile.hz != report.profile.hz:
                 raise ReportError(
                     f"cannot merge {source}: it was sampled at {report.profile.hz} Hz, "
@@ -42,6 +46,8 @@ class Merger:
                 )
             self._profile.absorb(report.profile)
         self._runs += report.runs
+        idle = {caveat.function for caveat in report.warnings if caveat.code == "no-calls"}
+        self._called |= {*report, *(name for run in report.runs for name in run.options.functions)} - idle
         self._warnings.update(dict.fromkeys(report.warnings))
 
     def require_compatible(self, report: Report, source: str) -> None:
@@ -55,8 +61,7 @@ class Merger:
 
     def finish(self) -> Report:
         tallies = self._functions.values()
-        called = {tally.name for tally in tallies if tally.latency.count}
-        warnings = [caveat for caveat in self._warnings if caveat.code != "no-calls" or caveat.function not in called]
+        warnings = [each for each in self._warnings if each.code != "no-calls" or each.function not in self._called]
         warnings += [caveat for tally in tallies for caveat in tally.caveats()]
         warnings += self._profile.caveats() if self._profile else []
         return Report(

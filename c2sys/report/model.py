@@ -213,13 +213,14 @@ class Report:
         return all(check.passed for check in self.checks)
 
     def check(self, *budgets: str | int) -> None:
-        """Hold the report to budgets as `--max` does; raise BudgetError if these or earlier checks fail."""
+        """Hold the report to budgets as `--max` does, or with none to its `checks`. Raises BudgetError."""
         __tracebackhide__ = True
         from c2sys.report.budget import check_budgets, parse_budget
 
-        self.checks += check_budgets(self, [parse_budget(budget) for budget in budgets])
-        if not self.passed:
-            error = BudgetError("\n".join(check.message or check.rule for check in self.checks if not check.passed))
+        checks = check_budgets(self, [parse_budget(budget) for budget in budgets]) if budgets else self.checks
+        self.checks += [check for check in checks if check not in self.checks]
+        if failures := [check.message or check.rule for check in checks if not check.passed]:
+            error = BudgetError("\n".join(failures))
             error.report = self
             raise error
 

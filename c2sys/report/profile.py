@@ -11,12 +11,12 @@ Place = tuple[str, str, str | None]
 
 
 class ProfileTally:
-    def __init__(self, hz: int) -> None:
+    def __init__(self, hz: int, room: int = 1) -> None:
         self.hz = hz
         self.lost = 0
-        self.user: Table[Place] = Table(CAP)
-        self.kernel: Table[Place] = Table(CAP)
-        self.stacks: Table[tuple[str, tuple[str, ...]]] = Table(CAP)
+        self.user: Table[Place] = Table(CAP, room)
+        self.kernel: Table[Place] = Table(CAP, room)
+        self.stacks: Table[tuple[str, tuple[str, ...]]] = Table(CAP, room)
 
     def absorb(self, profile: Profile) -> None:
         self.lost += profile.lost
@@ -27,7 +27,7 @@ class ProfileTally:
             self.stacks.add(None if stack.frames is None else (stack.command or "", tuple(stack.frames)), stack.samples)
 
     def caveats(self) -> Iterator[Caveat]:
-        if any(None in table.rows for table in (self.user, self.kernel, self.stacks)):
+        if any(table.is_capped for table in (self.user, self.kernel, self.stacks)):
             yield Caveat("capped", f"the profile has functions or stacks past the cap of {CAP}; one row sums them")
 
     def finish(self) -> Profile:

@@ -31,29 +31,41 @@ ThreadKey = tuple[int, int, int]
 
 
 class Table(Generic[Key]):
-    """Two sums for each key. The key None collects whatever came after the table was full."""
+    """Two sums for each key. The key None collects whatever is past the cap.
 
-    def __init__(self, cap: int) -> None:
-        self.cap = cap
+    It holds `room` times the cap while it is being filled, so that the largest rows can be chosen.
+    """
+
+    def __init__(self, cap: int, room: int = 1) -> None:
+        self._cap, self._most_rows = cap, cap * room
         self.rows: dict[Key | None, list[int]] = {}
+
+    @property
+    def is_capped(self) -> bool:
+        return None in self.rows or len(self.rows) > self._cap
 
     def add(self, key: Key | None, first: int, second: int = 0) -> None:
         row = self.rows.get(key)
         if row is None:
-            row = self.rows.setdefault(key if len(self.rows) - (None in self.rows) < self.cap else None, [0, 0])
+            has_room = len(self.rows) - (None in self.rows) < self._most_rows
+            row = self.rows.setdefault(key if has_room else None, [0, 0])
         row[0] += first
         row[1] += second
 
     def ranked(self) -> Iterator[tuple[Key | None, int, int]]:
-        def order(item: tuple[Any, list[int]]) -> tuple[Any, ...]:
-            return (True,) if item[0] is None else (False, -item[1][0], str(item[0]))
-
-        return ((key, first, second) for key, (first, second) in sorted(self.rows.items(), key=order))
+        rows = self.rows
+        keys = sorted((key for key in rows if key is not None), key=lambda key: (-rows[key][0], str(key)))
+        yield from ((key, rows[key][0], rows[key][1]) for key in keys[: self._cap])
+        if self.is_capped:
+            rest = [rows.get(key, [0, 0]) for key in (None, *keys[self._cap :])]
+            yield None, sum(row[0] for row in rest), sum(row[1] for row in rest)
 
 
 class FunctionTally:
-    def __init__(self, name: str, *, labels: bool = False, stacks: bool = False, corrected: bool = False) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, *, labels: bool = False, stacks: bool = False, corrected: bool = False, room: int = 1
+    ) -> None:
+        self.name, self._room = name, room
         self.locations: set[Location] = set()
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
         self.syscalls: dict[str, SyscallTotal] = {}
@@ -61,14 +73,21 @@ class FunctionTally:
         self.latency = Histogram()
         self.corrected = Histogram() if corrected else None
         self.tracing_ns = 0 if corrected else None
-        self.patterns: Table[PatternKey] = Table(CAPS["patterns"])
-        self.threads: Table[ThreadKey] = Table(CAPS["threads"])
+        self.patterns: Table[PatternKey] = self._table("patterns")
+        self.threads: Table[ThreadKey] = self._table("threads")
         self.thread_names: dict[ThreadKey, str] = {}
-        self.commands: Table[str] = Table(CAPS["commands"])
-        self.labels: Table[str] | None = Table(CAPS["labels"]) if labels else None
-        self.stacks: Table[StackKey] | None = Table(CAPS["stacks"]) if stacks else None
+        self.commands: Table[str] = self._table("commands")
+        self.labels: Table[str] | None = self._table("labels") if labels else None
+        self.stacks: Table[StackKey] | None = self._table("stacks") if stacks else None
         self.sources: dict[StackKey, list[set[str]]] = {}
         self.unfinished: list[UnfinishedCall] = []
+
+    def _table(self, name: str, first: int = 0, second: int = 0) -> Table[Any]:
+        """The sums are those of calls that were added before there was such a table."""
+        table: Table[Any] = Table(CAPS[name], self._room)
+        if first:
+            table.add(None, first, second)
+        return table
 
     def add_calls(self, syscalls: dict[str, list[int]], outcome: str, calls: int) -> int:
         """Calls that are alike. Each row is the count in one call, then the errors and time in all of them.
@@ -136,12 +155,10 @@ class FunctionTally:
         if function.calls:
             self._absorb_correction(function)
         if function.labels is not None and self.labels is None:
-            self.labels = _starting_with(
-                CAPS["labels"], self.latency.count, self.syscalls_per_call.sum - function.syscall_count
-            )
+            self.labels = self._table("labels", self.latency.count, self.syscalls_per_call.sum - function.syscall_count)
         if function.stacks is not None and self.stacks is None:
-            self.stacks = _starting_with(
-                CAPS["stacks"],
+            self.stacks = self._table(
+                "stacks",
                 self.syscalls_per_call.sum - function.syscall_count,
                 _time(self.syscalls) - _time(function.syscalls),
             )
@@ -166,7 +183,7 @@ class FunctionTally:
     def caveats(self) -> Iterator[Caveat]:
         for name, cap in CAPS.items():
             table: Table[Any] | None = getattr(self, name)
-            if table is not None and None in table.rows:
+            if table is not None and table.is_capped:
                 yield Caveat(
                     "capped",
                     f"{self.name} has {name} past the cap of {cap}, or not recorded; "
@@ -212,13 +229,6 @@ class FunctionTally:
             return StackRow(None, None, count, time_ns, other=True)
         sources = [sorted(lines)[:SOURCES_PER_FRAME] for lines in self.sources.get(key, [])]
         return StackRow(list(key[0]), key[1], count, time_ns, sources if any(sources) else None)
-
-
-def _starting_with(cap: int, first: int, second: int) -> Table[Any]:
-    table: Table[Any] = Table(cap)
-    if first:
-        table.add(None, first, second)
-    return table
 
 
 def _time(syscalls: dict[str, SyscallTotal]) -> int:

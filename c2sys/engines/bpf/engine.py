@@ -61,6 +61,7 @@ class BpfEngine(Engine):
         shared.pid_namespace, shared.has_label = (os.stat("/proc/self/ns/pid").st_ino, request.label is not None)
         shared.wants_lines, shared.min_syscalls = request.lines, request.min_syscalls
         shared.min_latency, shared.call_limit = (request.min_latency_ns, request.count + 1 if request.count else 0)
+        shared.own_threads[: len(request.own_threads)] = request.own_threads
         selection, table = parse_selection(request.syscalls), self._program.map("filter")
         shared.has_filter, shared.is_filter_negated = request.syscalls is not None, selection.negated
         numbered = [int(name[8:]) % 2**32 for name in selection.names if name not in syscalls.ALL_NAMES]

@@ -84,7 +84,9 @@ class Line(Structure):
 class Shared(Structure):
     _fields_ = _fields(
         (c_uint64, "pid_namespace has_go has_filter is_filter_negated has_label"),
-        (c_uint64, "wants_lines min_syscalls min_latency call_limit epoch"),
+        (c_uint64, "wants_lines min_syscalls min_latency call_limit"),
+        (c_uint64 * 2, "own_threads"),
+        (c_uint64, "epoch"),
         (c_uint64 * 2, "busy groups"),
         (c_uint64, "finished next_call lost_calls lost_syscalls dropped_lines switched_function"),
     )

@@ -85,7 +85,7 @@ class Results:
 
     def exit(self, record: layout.Call, now: int) -> None:
         """The kernel never hears that a thread has ended; the tracer does."""
-        call, caller, start = self.open_call(record)
+        call, caller, start, _ = self.open_call(record)
         if self.shared.call_limit:
             self.collect()
         self._recorder.finish(call, caller, "exited", start, now)
@@ -123,7 +123,7 @@ class Results:
     def _empty(self, epoch: int) -> None:
         for key in [key for key in self._groups.keys(layout.GroupKey) if key.epoch == epoch]:
             if group := self._groups.get(key, layout.Call):
-                call, caller, _ = self.open_call(group)
+                call, caller, *_ = self.open_call(group)
                 self._recorder.add_alike(call, caller, OUTCOMES[group.outcome], group.calls)
             self._groups.delete(key)
         for key in [key for key in self._latencies.keys(layout.GroupKey) if key.epoch == epoch]:

@@ -58,7 +58,7 @@ struct line { u32 function, pid, tid, outcome; u64 syscalls, start, latency; str
 
 struct shared {
     u64 pid_namespace, has_go, has_filter, is_filter_negated, has_label;
-    u64 wants_lines, min_syscalls, min_latency, call_limit;
+    u64 wants_lines, min_syscalls, min_latency, call_limit, own_threads[2];
     u64 epoch, busy[2], groups[2], finished, next_call;
     u64 lost_calls, lost_syscalls, dropped_lines, switched_function;
 };

@@ -36,6 +36,11 @@ def _cause(tid: int, fields: dict[str, str]) -> str:
         return "it is a kernel thread, which runs no program; try perf"
     if tracer := int(fields["TracerPid"]):
         pid = procfs.status(tracer).get("Tgid", tracer)
+        if procfs.name(int(pid)) == "c2sys-tracer":
+            return (
+                f"another tracer, c2sys-tracer (process {pid}), already traces it; "
+                "end that c2sys first, or give it --no-follow if this is a child of its target"
+            )
         return f"another tracer, {procfs.name(int(pid))} (process {pid}), already traces it; detach that first"
     scope = procfs.setting("kernel.yama.ptrace_scope") or 0
     if scope == 3:

@@ -55,8 +55,8 @@ class Release:
                 thread.detour = self._detach
                 self._unsettled[thread] = now
         try:
-            for call, caller, start in () if was_leaving else list(self._engine.open_calls(space)):
-                self._engine.recorder.abandon(call, caller, now - start)
+            for call, caller, start, goroutine in () if was_leaving else list(self._engine.open_calls(space)):
+                self._engine.recorder.abandon(call, caller, start, now, goroutine)
         finally:
             self._engine.withdraw(space)
 

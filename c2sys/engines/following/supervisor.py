@@ -109,7 +109,7 @@ class Supervisor:
 
     def _announce(self, command: Thread | None) -> None:
         """The command is held until the front process has said that tracing has begun."""
-        if self._is_ready:
+        if self._is_ready or self._error:
             return
         self._is_ready, self._dispatcher.loader.is_strict, now = True, False, monotonic_ns()
         if command and not command.detour:
@@ -216,7 +216,7 @@ class Supervisor:
                 (call.function, unfinished_call(call, caller, now - start))
                 for space in self._tasks.spaces
                 if not space.is_leaving
-                for call, caller, start in self.engine.open_calls(space)
+                for call, caller, start, _ in self.engine.open_calls(space)
             ]
         )
 

@@ -68,6 +68,7 @@ _SIGNATURES = {
     "epoll_pwait2": "dxixxn",
     "faccessat2": "dsxx",
     "fchmodat2": "dsox",
+    "getcwd": "xn",
     "getrandom": "xnx",
     "io_uring_enter": "diixxn",
     "io_uring_setup": "ix",

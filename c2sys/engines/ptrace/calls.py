@@ -1,6 +1,7 @@
 """Where calls begin and end."""
 
 from collections.abc import Callable, Iterator
+from time import monotonic_ns
 
 from c2sys import procfs
 from c2sys.arch import cpu
@@ -10,7 +11,7 @@ from c2sys.engines.base import ESCAPES, Entry, OpenCall, Role
 from c2sys.engines.ptrace.stacks import open_stacks, stack_for, stack_top, switch_to
 from c2sys.engines.ptrace.state import CallStack, Frame, SpaceState, ThreadState
 from c2sys.engines.recorder import Call, Caller, Recorder
-from c2sys.events import Flow, Window
+from c2sys.events import UNFINISHED, Flow, Window
 from c2sys.labels.recipe import NOT_RETURNED, UNAVAILABLE
 from c2sys.units import MILLISECOND
 
@@ -153,16 +154,19 @@ class Calls:
         delay = (stack.runner or thread).delay + stack.delay_offset - frame.delay_before
         self._ended.append((stack, frame, outcome, thread.stopped_at, max(delay, 0)))
         if self._request.flow:
-            self._events.append(
-                Flow(
-                    thread.tid,
-                    len(stack.frames),
-                    frame.entry.title,
-                    outcome,
-                    thread.stopped_at - frame.start,
-                    stack.goroutine,
-                )
-            )
+            self._show_end(thread.tid, stack, frame, outcome, thread.stopped_at)
+
+    def _show_end(self, tid: int, stack: CallStack, frame: Frame, outcome: str, now: int) -> None:
+        label = frame.calls[0].label if frame.calls else None
+        self._events.append(
+            Flow(tid, len(stack.frames), frame.entry.title, outcome, now - frame.start, stack.goroutine, label)
+        )
+
+    def close_flow(self, home: SpaceState, states: list[ThreadState]) -> None:
+        """Tracing has stopped, and every entry that was shown still gets its end."""
+        for stack in _stacks(home, states):
+            while stack.frames:
+                self._show_end(stack.caller.tid, stack, stack.frames.pop(), UNFINISHED, monotonic_ns())
 
     def _pop(self, state: ThreadState, stack: CallStack) -> None:
         frame, home = stack.frames.pop(), state.home
@@ -211,9 +215,15 @@ class Calls:
         return stack
 
 
+def _stacks(home: SpaceState, states: list[ThreadState]) -> list[CallStack]:
+    return [*(state.stack for state in states), *home.goroutines.values()]
+
+
 def open_calls(home: SpaceState, states: list[ThreadState]) -> Iterator[OpenCall]:
-    for stack in (*(state.stack for state in states), *home.goroutines.values()):
-        yield from (OpenCall(call, stack.caller, frame.start) for frame in stack.frames for call in frame.calls)
+    for stack in _stacks(home, states):
+        yield from (
+            OpenCall(call, stack.caller, frame.start, stack.goroutine) for frame in stack.frames for call in frame.calls
+        )
 
 
 def _label(frame: Frame, label: str) -> None:

@@ -37,7 +37,7 @@ class PtraceEngine(Engine):
         self, tasks: Tasks, recorder: Recorder, on_hit: Callable[[Thread, Hit], None], journal: Journal
     ) -> None:
         super().__init__(tasks, recorder, on_hit)
-        self._journal = journal
+        self._journal, self._own_threads = journal, recorder.request.own_threads
         self._homes: dict[Space, SpaceState] = {}
         self._states: dict[Thread, ThreadState] = {}
         self._syscalls = Syscalls(tasks, recorder)
@@ -131,6 +131,8 @@ class PtraceEngine(Engine):
 
     def withdraw(self, space: Space) -> None:
         self._homes[space].breakpoints.withdraw()
+        if self.recorder.request.flow:
+            self._calls.close_flow(self._homes[space], [self._states[thread] for thread in space.threads])
 
     def clean_up(self, space: Space) -> None:
         if home := self._homes.get(space):
@@ -196,7 +198,7 @@ class PtraceEngine(Engine):
         elif not (site.entry or site.role):
             site.is_busy = site.is_busy or breakpoints.are_entries_wanted
             breakpoints.update(site)
-        if site.entry and site.is_armed and thread.process.is_counted:
+        if site.entry and site.is_armed and thread.process.is_counted and thread.tid not in self._own_threads:
             self._calls.enter(state, registers, site.entry, self._throttle.admit if self._throttle else None)
         if site.role:
             self._at_watch(state, registers, site.role, site.address)
