@@ -21,6 +21,8 @@ MOST_UNFINISHED = 10_000
 _MOST_LOCATIONS = 1000
 _MOST_PATHS = 50_000
 _INLINING_SECONDS = 2
+# Every stop leaves the CPU's caches and predictors cold, so calls are tallied several times faster together.
+_BATCH = 24
 
 
 class Path:
@@ -61,6 +63,7 @@ class Recorder:
         self._specs: dict[Spec, set[str]] = {spec: set() for spec in search.specs}
         self._paths: set[tuple[str, Path, str]] = set()
         self._warnings: dict[Caveat, None] = {}
+        self._finished: list[tuple[Call, Caller, str, int, int]] = []
         self.places = 0
 
     def warn(self, code: str, message: str, function: str | None = None, replace: bool = False) -> None:
@@ -90,10 +93,13 @@ class Recorder:
             corrected=self.request.engine == "ptrace",
         )
 
-    def add_alike(self, call: Call, caller: Caller, outcome: str, calls: int) -> int:
-        """All but the latency of calls that are like this one. Returns the number of syscalls in each."""
+    def add_alike(self, call: Call, caller: Caller, outcome: str, calls: int) -> None:
+        """All but the latency of calls that are like this one."""
         if self.calls_left is not None:
             self.calls_left = max(self.calls_left - calls, 0)
+        self._add(call, caller, outcome, calls)
+
+    def _add(self, call: Call, caller: Caller, outcome: str, calls: int) -> None:
         tally = self.tally(call.function)
         count = tally.add_calls(call.syscalls, outcome, calls)
         tally.add_thread((0, caller.pid, caller.tid), caller.thread_name, calls, count * calls)
@@ -105,18 +111,29 @@ class Recorder:
                 tally.stacks.add((path.names, name) if path else None, times, elapsed)
                 if path and len(self._paths) < _MOST_PATHS:
                     self._paths.add((call.function, path, name))
-        return count
 
     def finish(
         self, call: Call, caller: Caller, outcome: str, start: int, end: int, delay: int = 0, goroutine: int = 0
     ) -> None:
         if self.calls_left == 0:
             return
-        count, latency = self.add_alike(call, caller, outcome, 1), max(end - start, 0)
-        self._tallies[call.function].add_latency(latency, delay)
-        if self.request.timeline or self.request.shows(count, latency):
-            facts = (caller.pid, caller.tid, call.function, outcome, count, start, latency, call.label)
-            self.outbox.events.append(CallEnded(*facts, tuple(call.details), caller.thread_name, goroutine))
+        if self.calls_left:
+            self.calls_left -= 1
+        latency, request = max(end - start, 0), self.request
+        if request.lines or request.timeline:
+            count = sum([row[0] for row in call.syscalls.values()])
+            if request.timeline or request.shows(count, latency):
+                facts = (caller.pid, caller.tid, call.function, outcome, count, start, latency, call.label)
+                self.outbox.events.append(CallEnded(*facts, tuple(call.details), caller.thread_name, goroutine))
+        self._finished.append((call, caller, outcome, latency, delay))
+        if len(self._finished) >= _BATCH:
+            self._add_finished()
+
+    def _add_finished(self) -> None:
+        for call, caller, outcome, latency, delay in self._finished:
+            self._add(call, caller, outcome, 1)
+            self._tallies[call.function].add_latency(latency, delay)
+        self._finished.clear()
 
     def abandon(self, call: Call, caller: Caller, start: int, now: int, goroutine: int) -> None:
         unfinished, row = self.tally(call.function).unfinished, unfinished_call(call, caller, now - start)
@@ -130,6 +147,7 @@ class Recorder:
 
     def report(self, running: list[tuple[str, UnfinishedCall]]) -> Report:
         """The front process adds the run."""
+        self._add_finished()
         for name, _ in running:
             self.tally(name)
         functions = {name: self._finish_tally(name) for name in self._entry_names()}
@@ -169,6 +187,7 @@ class Recorder:
 
     def consult_dwarf(self) -> None:
         """Lines and inlining take seconds to look up, so this waits until the targets are free."""
+        self._add_finished()
         for function, path, syscall in self._paths:
             lines = [place and place[0].line_at(place[1]) for place in path.places]
             self._tallies[function].add_sources(

@@ -39,7 +39,8 @@ _RegisterArray = ctypes.c_uint64 * cpu.register_count
 _SYSCALL_INFO = struct.Struct("B3xIQQq")
 _scratch = (ctypes.c_uint64 * 16)()
 _vector = (ctypes.c_uint64 * 2)()
-# The requests that every stop makes go straight to python-ptrace's libc: its wrapper doubles their cost.
+# The requests that every stop makes go straight to libc. Saving errno and yielding the GIL would double their cost.
+_quick_ptrace = ctypes.PyDLL(None)["ptrace"]
 _ptrace = libc["ptrace"]
 
 
@@ -60,7 +61,8 @@ def _failure(number: int) -> Exception:
 
 
 def request(kind: int, tid: int, address: int = 0, data: object = 0) -> None:
-    if _ptrace(kind, tid, address, data) < 0:
+    """A request that fails has no effect, so it can be made again to learn why."""
+    if _quick_ptrace(kind, tid, address, data) < 0 and _ptrace(kind, tid, address, data) < 0:
         raise _failure(ctypes.get_errno())
 
 
