@@ -44,7 +44,7 @@ def _own_syscalls(bench: Bench) -> None:
         wrappers = [f"libc:{name}" for name in ("ptrace", "waitpid", "sigtimedwait", "pread64", "pwrite64", "recv")]
         with bench.running([*C2SYS, "--json", "own.json", "-p", tracer, *wrappers], "c2sys:"):
             print(file=run.stdin, flush=True)
-            run.stdout.readline()
+            next(line for line in run.stdout if "ns_per_round" in line)
         run.stdin.close()
     functions = json.loads((bench.folder / "own.json").read_text())["functions"]
     print("\nThe tracer's own syscalls, per stop")

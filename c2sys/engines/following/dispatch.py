@@ -69,23 +69,28 @@ class Dispatcher:
         self.release.tick(now)
         self._engine.tick(now)
 
-    def handle(self, tid: int, status: int) -> int:
+    def handle(self, tid: int, status: int, was_waiting: bool = False) -> int:
         """Returns the time of the stop."""
         now = monotonic_ns()
         stop, number = classify(status)
-        thread = self._tasks.threads.get(tid)
+        thread, handler = self._tasks.threads.get(tid), self._handlers.get(stop)
         try:
-            if stop is Stop.EXEC:
+            if thread and handler:
+                thread.stop, thread.stopped_at = stop, now
+                # The tracer was late, by more than the trip allows for. Beyond a point it was the thread's own work.
+                if was_waiting and 0 < (lateness := now - thread.resumed_at - thread.trip) < 2 * thread.trip:
+                    thread.delay += lateness
+                    self._tasks.total_delay += lateness
+                # Any stop uses up an interrupt, but at a syscall's entry its effect is still to come.
+                if thread.is_interrupted:
+                    thread.is_interrupted = stop is Stop.SYSCALL
+                handler(thread, number)
+            elif stop is Stop.EXEC:
                 self._on_exec(tid, now)
             elif stop is Stop.DEATH:
                 self._on_death(tid, thread, now)
-            elif thread is None:
-                self.family.newcomers[tid] = (status, now)
             else:
-                thread.stop, thread.stopped_at = stop, now
-                # Any stop uses up an interrupt, but at a syscall's entry its effect is still to come.
-                thread.is_interrupted &= stop is Stop.SYSCALL
-                self._handlers[stop](thread, number)
+                self.family.newcomers[tid] = (status, now)
         except kernel.Vanished:
             pass
         except Exception:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from c2sys.engines.following.restarts import Wait
 
 QUICK_STOP = 7 * MICROSECOND
+_GROUP_STOP = Stop.GROUP  # Python 3.11 is slow to look up an enum's members.
 
 
 @dataclass(eq=False, slots=True)
@@ -103,7 +104,7 @@ class Tasks:
             return
         # Read the clock first: the thread may take this CPU as soon as it is resumed.
         thread.resumed_at = now = monotonic_ns()
-        if thread.stop is Stop.GROUP:
+        if thread.stop is _GROUP_STOP:
             kernel.request(kernel.LISTEN, thread.tid)
         elif thread.in_call or thread.wait or thread.is_guarded:
             kernel.request(kernel.SYSCALL, thread.tid, 0, signal)

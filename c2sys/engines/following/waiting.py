@@ -30,14 +30,20 @@ class Waiter:
         self._unspun = 0
         self._last_tid = self._streak = self._next_sweep = 0
 
-    def next_stop(self, tracees: int, deadline: Callable[[], int | None]) -> tuple[int, int] | None:
-        """A thread and its status; None if the deadline or a message came first."""
-        if self._ready or self._poll(tracees) or self._spin(tracees) or self._sleep(tracees, deadline()):
-            stop = self._ready.popleft()
-            self._streak = self._streak + 1 if stop[0] == self._last_tid else 0
-            self._last_tid = stop[0]
-            return stop
-        return None
+    def next_stop(self, tracees: int, deadline: Callable[[], int | None]) -> tuple[int, int, bool] | None:
+        """A thread, its status, and whether it stopped again before the tracer was done with its last stop.
+
+        None if the deadline or a message came first.
+        """
+        was_waiting = bool(self._ready) or (self._sweep(tracees) if tracees < _CROWD else self._poll(tracees))
+        if not (was_waiting or self._spin(tracees) or self._sleep(tracees, deadline())):
+            return None
+        tid, status = self._ready.popleft()
+        if tid == self._last_tid:
+            self._streak += 1
+            return tid, status, was_waiting
+        self._last_tid, self._streak = tid, 0
+        return tid, status, False
 
     def has_stop(self) -> bool:
         return bool(self._ready) or self._sweep(0)
@@ -59,15 +65,14 @@ class Waiter:
 
     def _sweep(self, tracees: int) -> bool:
         """Take every stop there is: wait always reports the first in its list, which could starve the rest."""
+        self.has_tracees = True
         try:
             while (stop := os.waitpid(-1, _POLL))[0]:
                 self._ready.append(stop)
                 if tracees == 1:
-                    break
+                    return True
         except ChildProcessError:
             self.has_tracees = False
-        else:
-            self.has_tracees = True
         if tracees >= _CROWD:
             self._next_sweep = monotonic_ns() + _SWEEP_EVERY
         return bool(self._ready)

@@ -26,7 +26,7 @@ class Calls:
         self._recorder, self._request, self._before_end = recorder, recorder.request, before_end
         self._events = recorder.outbox.events
         # Ended at this stop, and to be added up once the thread is running again.
-        self._ended: list[tuple[CallStack, Frame, str, int, int]] = []
+        self.ended: list[tuple[CallStack, Frame, str, int, int]] = []
 
     def enter(
         self,
@@ -152,7 +152,7 @@ class Calls:
             _label(frame, recipe.evaluate(registers, home.space.memory) if registers and has_result else NOT_RETURNED)
         self._pop(state, stack)
         delay = (stack.runner or thread).delay + stack.delay_offset - frame.delay_before
-        self._ended.append((stack, frame, outcome, thread.stopped_at, max(delay, 0)))
+        self.ended.append((stack, frame, outcome, thread.stopped_at, max(delay, 0)))
         if self._request.flow:
             self._show_end(thread.tid, stack, frame, outcome, thread.stopped_at)
 
@@ -190,10 +190,10 @@ class Calls:
             self.end(state, stack, "exited")
 
     def add_up(self) -> None:
-        for stack, frame, outcome, end, delay in self._ended:
+        for stack, frame, outcome, end, delay in self.ended:
             for call in frame.calls:
                 self._recorder.finish(call, stack.caller, outcome, frame.start, end, delay, stack.goroutine)
-        self._ended.clear()
+        self.ended.clear()
 
     def update_interest(self, state: ThreadState) -> None:
         thread = state.thread

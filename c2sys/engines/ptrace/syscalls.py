@@ -1,6 +1,7 @@
 """Counting the syscalls of threads that are in a call."""
 
 import errno
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from c2sys.arch import syscalls
@@ -26,6 +27,11 @@ _MOST_INTERRUPTED = 32
 _DESTRUCTIVE = frozenset({"exit", "exit_group", "execve", "execveat", "vfork", "clone", "clone3", "munmap"})
 
 
+@lru_cache(1024)
+def _name_of(number: int, architecture: int) -> str:
+    return syscalls.name_of(signed(number, 32), architecture == syscalls.AUDIT_ARCH_I386)
+
+
 class Syscalls:
     def __init__(self, tasks: Tasks, recorder: Recorder) -> None:
         self._resume = tasks.resume
@@ -47,7 +53,7 @@ class Syscalls:
     def on_entry(self, state: ThreadState, info: SyscallInfo) -> None:
         """The thread must stop again before it runs any code, so most of this can follow its resume."""
         thread = state.thread
-        name = syscalls.name_of(signed(info.value, 32), info.architecture == syscalls.AUDIT_ARCH_I386)
+        name = _name_of(info.value, info.architecture)
         # Slow work after the resume would be taken for the syscall's own time.
         if self._is_described or self._tree or state.goroutine or name in _DESTRUCTIVE:
             self._begin(state, info, name)
@@ -59,7 +65,8 @@ class Syscalls:
             self._begin(state, info, name)
         if state.syscall:
             state.syscall.running_since = thread.resumed_at
-        self.calls.add_up()
+        if self.calls.ended:
+            self.calls.add_up()
 
     def on_exit(self, state: ThreadState, info: SyscallInfo) -> None:
         thread, syscall = state.thread, state.syscall
@@ -97,7 +104,7 @@ class Syscalls:
         stack, calls = state.stack, state.stack.calls
         if state.goroutine and (goroutine := self.calls.running_goroutine(state)):
             stack, calls = goroutine, goroutine.calls + calls
-        if name not in self._selection:
+        if self._request.syscalls is not None and name not in self._selection:
             calls = []
         rows = [call.syscalls.get(name) or call.syscalls.setdefault(name, [0, 0, 0]) for call in calls]
         if calls and self._tree:

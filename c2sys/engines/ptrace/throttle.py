@@ -14,8 +14,8 @@ from c2sys.units import MILLISECOND, SECOND
 
 # The first call after a pause tends to follow a long one. Letting a random number pass breaks that link.
 _MOST_SKIPPED = 60
-_LONGEST_BURST = 10
-_BURST_COST = 4 * MILLISECOND
+_LONGEST_BURST = 12
+_BURST_COST = 6 * MILLISECOND
 _SAVINGS_PERIOD = SECOND
 
 
@@ -28,11 +28,12 @@ class Throttle:
         self._credit = float(_BURST_COST)
         self._settled_at = self._began = monotonic_ns()
         self._charged = self._admitted = self._to_skip = self._paused_for = self._paused_at = 0
-        self._left_in_burst, self._start_up_delay = 1, 0
+        self._left_in_burst = self._burst_length = 1
+        self._delay_before_burst = self._cost_of_bursts = 0
 
     def admit(self, state: ThreadState, registers: Registers, entry: Entry) -> bool:
         if not self._admitted:  # Starting the program is no part of the bill.
-            self._charged = self._start_up_delay = self._tasks.total_delay
+            self._charged = self._tasks.total_delay
         if self._left_in_burst == 0 and self.is_open:
             self._end_burst()
         if not self.is_open or self._to_skip:
@@ -42,6 +43,8 @@ class Throttle:
         if self._paused_at and is_nested(state.home, registers, entry.names):
             self._pause_if_in_debt()
             return False
+        if self._left_in_burst == self._burst_length:
+            self._delay_before_burst = self._tasks.total_delay
         self._admitted += 1
         self._left_in_burst -= 1
         return True
@@ -49,8 +52,9 @@ class Throttle:
     def _end_burst(self) -> None:
         """A burst's length is fixed beforehand: ending it at a costly call would favour those."""
         self._pause_if_in_debt()
-        cost_per_call = (self._tasks.total_delay - self._start_up_delay) // self._admitted
-        self._left_in_burst = max(1, min(_BURST_COST // max(cost_per_call, 1), _LONGEST_BURST))
+        self._cost_of_bursts += self._tasks.total_delay - self._delay_before_burst
+        affordable = _BURST_COST * self._admitted // max(self._cost_of_bursts, 1)
+        self._left_in_burst = self._burst_length = max(1, min(affordable, _LONGEST_BURST))
 
     def _settle(self) -> int:
         now = monotonic_ns()
