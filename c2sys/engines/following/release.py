@@ -1,6 +1,7 @@
 """Letting go of an address space: probes out first, then each thread as soon as it is safe."""
 
 from contextlib import suppress
+from itertools import chain, islice
 from time import monotonic_ns
 
 from c2sys import procfs
@@ -16,6 +17,7 @@ _FORKING = ("clone", "clone3", "fork", "vfork")
 # An interrupt can cut a read or a write short, so a running thread first gets this long to fall asleep.
 PATIENCE = 2 * MILLISECOND
 POLL_PERIOD = MILLISECOND // 2
+_THREADS_PER_TICK = 24
 
 
 def asleep_at(tid: int) -> int | None:
@@ -27,7 +29,8 @@ def asleep_at(tid: int) -> int | None:
 class Release:
     def __init__(self, tasks: Tasks, engine: Engine, family: Family) -> None:
         self._tasks, self._engine, self._family = tasks, engine, family
-        self._unsettled: dict[Thread, int] = {}
+        # Each with the time when it was first seen awake.
+        self._unsettled: dict[Thread, int | None] = {}
         self._queued: list[tuple[Thread, int, Space]] = []
         self.is_final = False
 
@@ -53,7 +56,7 @@ class Release:
             thread.in_call = thread.is_guarded = False
             if thread.detour is None:
                 thread.detour = self._detach
-                self._unsettled[thread] = now
+                self._unsettled[thread] = None
         try:
             for call, caller, start, goroutine in () if was_leaving else list(self._engine.open_calls(space)):
                 self._engine.recorder.abandon(call, caller, start, now, goroutine)
@@ -67,10 +70,14 @@ class Release:
         thread.detour = lambda thread, signal: self._queued.append((thread, signal, space))
 
     def tick(self, now: int) -> None:
-        for thread, since in list(self._unsettled.items()):
+        # A few at a time and in turn, so that a thread that has stopped need not wait for a thousand others.
+        for thread, since in list(islice(self._unsettled.items(), _THREADS_PER_TICK)):
             if self._tasks.threads.get(thread.tid) is not thread or self._needs_no_stop(thread):
                 self._settled(thread)
-            elif not thread.is_interrupted and (now > since + PATIENCE or not self.is_final):
+                continue
+            del self._unsettled[thread]
+            self._unsettled[thread] = since = since or now
+            if not thread.is_interrupted and (now > since + PATIENCE or not self.is_final):
                 self._tasks.interrupt(thread)
         for row in list(self._queued):
             thread, signal, space = row
@@ -88,7 +95,7 @@ class Release:
 
     def _settled(self, thread: Thread) -> None:
         self._unsettled.pop(thread, None)
-        others = (*self._unsettled, *(row[0] for row in self._queued))
+        others = chain(self._unsettled, (row[0] for row in self._queued))
         if not any(other.space is thread.space for other in others):
             self._engine.clean_up(thread.space)
 
