@@ -47,7 +47,8 @@ def percentiles(histogram: Histogram) -> str:
 def latency_notes(function: Function) -> list[str]:
     lines = [percentiles(function.latency_ns)]
     if function.tracing_ns is not None and function.latency_ns.sum:
-        share = f"tracing is about {function.tracing_ns / function.latency_ns.sum:.0%} of this"
+        part = function.tracing_ns / function.latency_ns.sum
+        share = "tracing is nearly all of this" if part > 0.95 else f"tracing is about {part:.0%} of this"
         if function.corrected_latency_ns is None:
             lines.append(f"{share}, too much to tell the latency without it")
         else:
