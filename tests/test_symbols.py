@@ -193,7 +193,9 @@ def test_any_func_is_read_or_refused(text, name):
         pattern = Spec(text).pattern
     except UsageError:
         return
-    assert not pattern.matches(Symbol(name, 1, 1, Kind.FUNCTION)) or pattern.fragment in name.encode()
+    assert not pattern.matches(Symbol(name, 1, 1, Kind.FUNCTION)) or all(
+        fragment in name.encode() for fragment in pattern.fragments
+    )
 
 
 @given(st.text("ab*?", min_size=1, max_size=8), st.text("ab", min_size=1, max_size=8))

@@ -42,12 +42,12 @@ class Binary:
     def is_go(self, address: int) -> bool:
         return self.go is not None and self.go.covers(address)
 
-    def containing(self, fragment: bytes) -> Iterator[Symbol]:
-        return (self._true_kind(symbol) for table in self.tables for symbol in table.containing(fragment))
+    def containing(self, *fragments: bytes) -> Iterator[Symbol]:
+        return (self._true_kind(symbol) for table in self.tables for symbol in table.containing(*fragments))
 
     def matching(self, pattern: Pattern) -> list[Symbol]:
         """Symbols of every kind."""
-        return list(dict.fromkeys(filter(pattern.matches, self.containing(pattern.fragment))))
+        return list(dict.fromkeys(filter(pattern.matches, self.containing(*pattern.fragments))))
 
     def named(self, wanted: Iterable[str]) -> list[Symbol]:
         """The symbols defined here under exactly these names."""

@@ -10,6 +10,7 @@ from c2sys.symbols import names
 from c2sys.symbols.tables import Kind, Symbol
 
 LONGEST_SPEC = 4096
+_MOST_FRAGMENTS = 4
 _WILDCARD = re.compile(r"(?<!\()(?<!operator)(?<!operator->)\*|\?")
 # Mangling abbreviates or encodes these words, so a symbol need not contain them.
 _ELIDED = frozenset(
@@ -46,8 +47,8 @@ class Pattern:
         self._regex = re.compile(_translate(self._short), re.DOTALL) if self.is_glob else None
 
     @cached_property
-    def fragment(self) -> bytes:
-        """Bytes that every matching symbol contains."""
+    def fragments(self) -> list[bytes]:
+        """Words that every matching symbol contains."""
         text = self._short.partition("operator")[0]
         words = [
             word
@@ -56,7 +57,7 @@ class Pattern:
         ]
         if not self.is_glob and "::" not in text and text == self._short:
             words = re.findall(r"\w+", text, re.ASCII)
-        return max(words, key=len, default="").encode()
+        return [word.encode() for word in sorted(set(words), key=len)[-_MOST_FRAGMENTS:]]
 
     def matches(self, symbol: Symbol) -> bool:
         base = names.split_clone(symbol)[0]

@@ -49,13 +49,17 @@ class Table(ABC):
     def string(self, offset: int) -> str:
         return decode(self.strings[offset : self.strings.find(b"\0", offset)])
 
-    def containing(self, fragment: bytes) -> Iterator[Symbol]:
-        if not fragment:
+    def containing(self, *fragments: bytes) -> Iterator[Symbol]:
+        if not any(fragments):
             return map(self.symbol, range(len(self.name_offsets)))
-        # Linkers share the tails of names, so a name can start anywhere before the fragment.
+        strings = self.strings
         offsets: set[int] = set()
-        for found in self._occurrences(fragment):
-            offsets.update(range(self.strings.rfind(b"\0", 0, found) + 1, found + 1))
+        for found in self._occurrences(min(fragments, key=strings.count) if fragments[1:] else fragments[0]):
+            start = strings.rfind(b"\0", 0, found) + 1
+            name = strings[start : strings.find(b"\0", found)]
+            # Linkers share the tails of names, so a name can start anywhere before the fragment.
+            if all(fragment in name for fragment in fragments):
+                offsets.update(range(start, found + 1))
         return map(self.symbol, self._indexes(offsets))
 
     def indexes_named(self, names: Iterable[str]) -> list[int]:
