@@ -200,3 +200,8 @@ def test_the_stops_are_the_fewest_possible(lab):
     inside, outside = map(int, lab.c2sys("-q", "target", "--", "./prog").stdout.split())
     assert inside <= 500 * (2 + 2 * 3) * 1.03
     assert outside <= 5
+
+
+def test_children_come_and_go_after_the_leader_has_exited(both):
+    both.compile("leaderless.c")
+    assert per_call(both.function("target")) == {1: 21}

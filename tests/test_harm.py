@@ -272,3 +272,25 @@ def test_descendants_that_outlive_the_command_are_let_go(both):
     front = both.serve(*both.command_line("-o", "text", "target", "--", "sh", "-c", script))
     assert front.wait(PATIENCE) == 0
     assert ask(front, 1) == "done"
+
+
+def test_a_library_is_unloaded_while_another_thread_calls(both):
+    both.build(
+        "$CC -shared -fPIC -Dtarget=other $SRC/plugin.c -o plugin.so && $CC -O2 -pthread $SRC/unloading.c -o prog"
+    )
+    assert both.function("-q", "target")["calls"] == 4000
+
+
+def test_code_that_is_copied_to_huge_pages(both):
+    both.compile("huge_text.c", "-O2 -fno-toplevel-reorder")
+    server = both.serve()
+    tracer = both.attach(server.pid)
+    server.stdin.close()
+    for report in (both.finish(tracer, None), both.trace("target")):
+        found = (report["functions"][0]["calls"], "unprobed" in warnings(report))
+        assert found == ((7, False) if both.engine == "ptrace" else (0, True))
+
+
+def test_its_own_sigtrap_while_another_thread_blocks_it(both):
+    both.compile("trap_race.c")
+    assert warnings(both.trace("-q", "target")) == ({"released"} if both.engine == "ptrace" else set())

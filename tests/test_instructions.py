@@ -86,10 +86,15 @@ def test_x86_64_refuses_a_copy_that_cannot_reach_its_operand():
         ("55", ProbePoint(0, 0)),  # push
         ("f30f1efa 4883ec18 e800010000", ProbePoint(8, 24)),  # endbr64; sub rsp; call
         ("488b07 55", ProbePoint()),  # A load that may fault comes first.
-        ("31c0 ffc0 75fc", ProbePoint()),  # A loop jumps in between.
         ("31c0 c3", ProbePoint()),
     ],
 )
 def test_where_a_uprobe_may_slide(code, point):
-    body = bytes.fromhex(code)
-    assert X86_64().cheap_probe(body, SITE, body) == point
+    assert X86_64().cheap_probe(bytes.fromhex(code), SITE) == point
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"), [("31c0 ffc0 75fc", True), ("31c0 ffc0 75fa", False), ("31c0 ffc0 e9f9ffffff", True)]
+)
+def test_a_jump_into_the_slide_is_seen(code, expected):
+    assert X86_64().may_jump_between(bytes.fromhex(code), SITE, SITE, SITE + 4) == expected

@@ -202,3 +202,12 @@ def test_any_func_is_read_or_refused(text, name):
 def test_globs_mean_what_they_do_in_a_shell(glob, name):
     expected = re.fullmatch(glob.replace("?", ".").replace("*", ".*"), name)
     assert Pattern(glob).matches(Symbol(name, 1, 1, Kind.FUNCTION)) == bool(expected)
+
+
+@pytest.mark.parametrize("mangling", ["", "-C symbol-mangling-version=v0"])
+def test_an_async_function_is_counted_per_poll(lab, mangling):
+    lab.build(f"rustc --edition 2021 -g {mangling} $SRC/futures.rs -o prog && $OBJCOPY -g prog bare", "rustc")
+    assert per_call(lab.function("futures::fetch")) == {1: 5, 0: 1}
+    (warning,) = lab.trace("futures::fetch", command=["./bare"])["warnings"]
+    body = re.search(r"trace (\S+),", warning["message"])[1]
+    assert per_call(lab.function(body, command=["./bare"])) == {1: 5, 0: 1}

@@ -68,3 +68,8 @@ def test_c_code_called_from_go(both):
 def test_fibers_run_unharmed_with_a_warning(both):
     both.compile("fibers.c")
     assert warnings(both.trace("target")) == {"stack-switch"}
+
+
+def test_exceptions_in_a_stripped_program_with_its_own_unwinder(both):
+    both.compile("exceptions.cc", "-O2 -static-libgcc -static-libstdc++ -s -Wl,--export-dynamic-symbol=*flush*")
+    assert_ends(both.trace("mail::Queue::flush"), {2: 20}, {"returned": 10, "unwound": 10})

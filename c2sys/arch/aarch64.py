@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from functools import partial
 
-from c2sys.arch.base import Copy, Cpu, Displaced, ProbePoint, Registers
+from c2sys.arch.base import Copy, Cpu, Displaced, Registers
 from c2sys.memory import WORD_MASK, Memory, signed
 
 LINK, SP, PC, PSTATE = 30, 31, 32, 33
@@ -43,6 +43,7 @@ class Aarch64(Cpu):
     syscall_arguments = tuple(range(6))
     go_arguments = tuple(range(16))
     goroutine = 28
+    callee_saved = tuple(range(19, 30))
 
     dwarf_registers = tuple(range(32))
     dwarf_sp = SP
@@ -56,6 +57,9 @@ class Aarch64(Cpu):
 
     jump_buffer_pc = 88
     jump_buffer_rotation = 0
+    landing_pad_setter = (
+        rb"\0\0\xb9\xc0\x03\x5f\xd6(?:....){0,7}?((?:\x5f\x24\x03\xd5)?\x01\x8c\x01\xf9\xc0\x03\x5f\xd6)"
+    )
     irelative_relocation = 1032
     symbol_relocations = (257, 1025, 1026)
 
@@ -68,9 +72,6 @@ class Aarch64(Cpu):
         if word & 0xFEFFF000 == 0xD63F0000 or word & 0x3B000000 == 0x18000000:
             return None  # An authenticated call, or a literal for a vector register.
         return Displaced(4, copy_to=partial(_copy, word, address))
-
-    def cheap_probe(self, code: bytes, address: int, body: bytes = b"") -> ProbePoint:
-        return ProbePoint()
 
     def left_syscall(self, registers: Registers, memory: Memory) -> int | None:
         # The kernel has already forgotten the syscall when it stops a thread for a signal.

@@ -60,6 +60,7 @@ class Cpu(ABC):
     syscall_arguments: tuple[int, ...]
     go_arguments: tuple[int, ...]
     goroutine: int
+    callee_saved: tuple[int, ...]
     float_argument_count = 8
     # Whether the address for a large result has a register apart from the arguments'.
     has_result_address_register = False
@@ -77,6 +78,8 @@ class Cpu(ABC):
 
     jump_buffer_pc: int
     jump_buffer_rotation: int
+    # libgcc's _Unwind_SetIP, as the first group, told from any other setter by the function before it.
+    landing_pad_setter: bytes
     irelative_relocation: int
     symbol_relocations: tuple[int, ...]
 
@@ -90,9 +93,13 @@ class Cpu(ABC):
     def displace(self, code: bytes, address: int) -> Displaced | None:
         """None if the instruction can be neither emulated nor moved."""
 
-    @abstractmethod
-    def cheap_probe(self, code: bytes, address: int, body: bytes = b"") -> ProbePoint:
-        """Where a uprobe costs least. Nothing in `body`, the function that starts here, may jump between."""
+    def cheap_probe(self, code: bytes, address: int) -> ProbePoint:
+        """Where, straight on from here, a uprobe costs least."""
+        return ProbePoint()
+
+    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
+        """Whether the code at this address may hold a jump to above `low`, and not above `high`."""
+        return True
 
     @abstractmethod
     def left_syscall(self, registers: Registers, memory: Memory) -> int | None:

@@ -1,5 +1,7 @@
 """x86-64: registers and conventions."""
 
+import re
+
 from c2sys.arch.base import Cpu, Displaced, ProbePoint, Registers
 from c2sys.memory import WORD_MASK, Memory
 
@@ -9,6 +11,7 @@ _DWARF_ORDER = (RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R
 _SIGCONTEXT_ORDER = (R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP)
 _PERF_ORDER = (RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP, RIP, R8, R9, R10, R11, R12, R13, R14, R15)
 _SIGCONTEXT_OFFSET = 40
+_JUMP = re.compile(rb"(?=[\x70-\x7f\xe0-\xe3\xeb](.)|(?:[\xe8\xe9]|\x0f[\x80-\x8f])(....))", re.DOTALL)
 
 
 class X86_64(Cpu):
@@ -33,6 +36,7 @@ class X86_64(Cpu):
     syscall_arguments = (RDI, RSI, RDX, R10, R8, R9)
     go_arguments = (RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11)
     goroutine = R14
+    callee_saved = (RBX, RBP, R12, R13, R14, R15)
 
     dwarf_registers = _DWARF_ORDER
     dwarf_sp = 7
@@ -46,6 +50,7 @@ class X86_64(Cpu):
 
     jump_buffer_pc = 56
     jump_buffer_rotation = 17
+    landing_pad_setter = rb"\x89\x06\x48\x8b\x87\x98\0\0\0\xc3.{0,31}?((?:\xf3\x0f\x1e\xfa)?\x48\x89\xb7\x98\0\0\0\xc3)"
     irelative_relocation = 37
     symbol_relocations = (1, 6, 7)
 
@@ -54,10 +59,19 @@ class X86_64(Cpu):
 
         return x86_64_code.displace(code, address)
 
-    def cheap_probe(self, code: bytes, address: int, body: bytes = b"") -> ProbePoint:
+    def cheap_probe(self, code: bytes, address: int) -> ProbePoint:
         from c2sys.arch import x86_64_code
 
-        return x86_64_code.cheap_probe(code, address, body)
+        return x86_64_code.cheap_probe(code, address)
+
+    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
+        """Every byte is tried as the start of a jump, since where instructions start is not known."""
+        return any(
+            low
+            < address + jump.end(jump.lastindex or 0) + int.from_bytes(jump[1] or jump[2], "little", signed=True)
+            <= high
+            for jump in _JUMP.finditer(code)
+        )
 
     def left_syscall(self, registers: Registers, memory: Memory) -> int | None:
         number: int = registers[ORIG_RAX]

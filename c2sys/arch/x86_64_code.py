@@ -117,13 +117,11 @@ def _copy_call(instruction: Instruction, address: int) -> Copy | None:
     return Copy(code, {0: (instruction.ip, 0), _PUSH_SIZE: (instruction.ip, 8)})
 
 
-def cheap_probe(code: bytes, address: int, body: bytes) -> ProbePoint:
+def cheap_probe(code: bytes, address: int) -> ProbePoint:
     """The kernel emulates a probed push, jump or call. Anything else it single-steps, at far more cost."""
     growth = 0
     for _, instruction in zip(range(_LONGEST_SLIDE), Decoder(64, code, ip=address), strict=False):
         if _is_emulated(instruction):
-            if instruction.ip > address and _jumps_between(body, address, instruction.ip):
-                break
             return ProbePoint(instruction.ip - address, growth)
         step = _stack_growth(instruction)
         if step is None:
@@ -161,7 +159,3 @@ def _may_fault(instruction: Instruction) -> bool:
         return False
     is_go_stack_check = instruction.mnemonic == Mnemonic.CMP and instruction.op0_register == Register.RSP
     return not is_go_stack_check and instruction.memory_base not in (Register.RSP, Register.RIP)
-
-
-def _jumps_between(body: bytes, start: int, end: int) -> bool:
-    return any(start < instruction.near_branch_target <= end for instruction in Decoder(64, body, ip=start))

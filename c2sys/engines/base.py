@@ -136,6 +136,10 @@ class Engine(ABC):
         """Resumes the thread."""
         self.tasks.resume(thread)
 
+    def endangers(self, thread: Thread, number: int) -> bool:
+        """Whether this signal of the program's can be delivered safely only once the probes are out."""
+        return False
+
     def on_signal(self, thread: Thread, registers: Registers, number: int) -> int:
         """The program is about to get this signal. Returns the one to deliver."""
         return number

@@ -8,6 +8,7 @@ from c2sys.events import UNFINISHED, CallEnded, SyscallEnded
 from c2sys.report.model import Caveat, Function, Report, UnfinishedCall
 from c2sys.report.tally import FunctionTally, commonest_first
 from c2sys.request import Request
+from c2sys.symbols import futures, names
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
 from c2sys.symbols.search import Match, Search
@@ -203,6 +204,14 @@ class Recorder:
                     "not seen; to see them, build it with noinline",
                     name,
                 )
+            self._warn_if_async(name)
+
+    def _warn_if_async(self, name: str) -> None:
+        tally = self._tallies.get(name)
+        for match, module in self._matches.get(name, {}).values() if tally and not tally.syscalls else ():
+            for closure in () if module.binary.debug else futures.closures(module.binary, match.spec.pattern):
+                body = names.short_name(closure)
+                self.warn("async", f"if {name} is async, it only builds a future; trace {body}, or build with -g", name)
 
 
 def _inlined_sites(places: list[tuple[Binary, Symbol]], deadline: float) -> int:

@@ -26,6 +26,8 @@ class Module:
     ranges: tuple[tuple[int, int], ...] = field(compare=False)
     is_executable: bool = field(compare=False, default=False)
     inode: int = field(compare=False, default=0)
+    # The ranges that the program has copied to anonymous memory, to have them on huge pages.
+    remapped: tuple[tuple[int, int], ...] = field(compare=False, default=())
 
     @classmethod
     def mapped(cls, binary: Binary, bias: int, parts: list[Mapping], entry: int = 0) -> "Module":
@@ -37,6 +39,7 @@ class Module:
             ranges,
             any(start <= entry < end for start, end in ranges),
             parts[0].inode,
+            tuple((part.start, part.end) for part in parts if part.inode != parts[0].inode),
         )
 
     def is_in(self, mappings: list[Mapping]) -> bool:
@@ -104,6 +107,8 @@ class Library:
                 binary = self.binary(tid, mapping, memory, mappings)
                 if binary and (bias := load_bias(binary.elf, mapping)) is not None:
                     found.setdefault((binary, bias), []).append(mapping)
+        for (binary, bias), parts in found.items():
+            parts += [each for each in mappings if _is_remapped(each, parts[0], binary.elf, bias)]
         return ModuleMap(kept + [Module.mapped(binary, bias, parts, entry) for (binary, bias), parts in found.items()])
 
     def binary(self, tid: int, mapping: Mapping, memory: Memory | None, mappings: list[Mapping]) -> Binary | None:
@@ -141,6 +146,11 @@ class Library:
             problem = f"cannot be read ({error.strerror})" if isinstance(error, OSError) else error
             self.problems[path] = f"{problem}; rebuild or reinstall it"
         return None
+
+
+def _is_remapped(mapping: Mapping, own: Mapping, elf: ElfFile, bias: int) -> bool:
+    is_anonymous = not mapping.inode or mapping.path.startswith("/anon_hugepage")
+    return bool(own.inode) and is_anonymous and mapping.executable and elf.is_code(mapping.start - bias)
 
 
 def load_bias(elf: ElfFile, mapping: Mapping) -> int | None:

@@ -6,7 +6,7 @@ from c2sys.symbols.tables import Kind, Symbol
 
 _CLONE = re.compile(
     r"(\.(?:(?:part|isra|constprop|llvm|lto_priv|clone|specialized|__uniq|cold)\.[0-9]+"
-    r"|cold|localalias|argprom|argelim|[0-9]+))+$"
+    r"|cold|cfi|cfi_jt|localalias|argprom|argelim|[0-9]+))+$"
 )
 _OPERATOR = re.compile(r"\boperator\s*(\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?)")
 _NOISE = re.compile(r"\[abi:[^\]]*\]|\(anonymous namespace\)::|::h[0-9a-f]{16}$")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from c2sys.errors import FunctionNotFoundError
 from c2sys.report.model import Location
-from c2sys.symbols import names
+from c2sys.symbols import futures, names
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.symbols.spec import Pattern, Spec
@@ -89,6 +89,8 @@ class Search:
         for module in self._seen.values() if spec.module else ():
             if module.path != VDSO and _entries(module.binary, spec.pattern):
                 return f"it is not in {spec.module}; try {module.name}:{from_system(spec.pattern.text)}"
+        for closure in (each for module in modules for each in futures.closures(module.binary, spec.pattern)):
+            return f"it is inlined; if it is async, try its body, {names.short_name(closure)}"
         if near := _near_names(spec.pattern, modules):
             return f"no function has that name; did you mean {' or '.join(near)}?"
         for module in modules:
@@ -107,6 +109,8 @@ class Search:
 def _entries(binary: Binary, pattern: Pattern) -> list[Symbol]:
     if pattern.address is not None:
         return _entry_at(binary, pattern.address)
+    if bodies := [each for each in futures.closures(binary, pattern) if futures.is_async_body(binary, each)]:
+        return bodies
     found = {
         (symbol.address, names.short_name(symbol)): symbol
         for symbol in binary.matching(pattern)

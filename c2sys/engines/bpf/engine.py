@@ -16,7 +16,7 @@ from c2sys.engines.bpf import layout
 from c2sys.engines.bpf.layout import Landing, Returning, Watch
 from c2sys.engines.bpf.program import start_loading
 from c2sys.engines.bpf.results import Results, syscall_name
-from c2sys.engines.bpf.uprobes import Closer, Uprobes
+from c2sys.engines.bpf.uprobes import NO_FILE, Closer, Uprobes
 from c2sys.engines.following import kernel
 from c2sys.engines.following.tasks import Process, Space, Tasks, Thread
 from c2sys.engines.recorder import Recorder
@@ -35,7 +35,7 @@ _WATCHES = {
 _LANDINGS = {Role.GO_RECOVERY: Landing.GO_RECOVERED, Role.GO_EXIT: Landing.GO_ENDED}
 _POLL_PERIOD, _COLLECT_PERIOD = 20 * MILLISECOND, 250 * MILLISECOND
 _CROWDED_GROUPS = 512
-_SLIDE_BYTES = 96
+_SLIDE_BYTES, _NEIGHBOURHOOD = 96, 4096
 
 
 class BpfEngine(Engine):
@@ -49,6 +49,7 @@ class BpfEngine(Engine):
         self._sites, self._summoned = self._program.map("sites"), self._program.map("summoned")
         self._uprobes: dict[Process, Uprobes] = {}
         self._watched: dict[Space, dict[int, Role]] = {}
+        self._strays: set[int] = set()
         label = None if recorder.request.label is None else parse_label(recorder.request.label)
         # A probe that has slid forward sees registers that the code has since changed.
         self._may_slide_entries = label is None or label.at_return
@@ -77,9 +78,15 @@ class BpfEngine(Engine):
                 self._warn_unprobed(process.space, address, reason)
 
     def end_process(self, process: Process) -> None:
-        self._uprobes.pop(process).forget()
+        ended = self._uprobes.pop(process)
+        self._guard_leaderless()
+        ended.forget()
         if len(process.space.processes) == 1:
             del self._watched[process.space]
+
+    def _guard_leaderless(self) -> None:
+        for uprobes in self._uprobes.values():
+            uprobes.outlive_leader()
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> None:
         """The kernel makes a thread's state when it first hits a probe."""
@@ -132,6 +139,7 @@ class BpfEngine(Engine):
             uprobes.publish(address)
 
     def forget(self, space: Space, module: Module) -> None:
+        self._guard_leaderless()
         for uprobes in self._each(space):
             uprobes.forget(module)
 
@@ -144,6 +152,7 @@ class BpfEngine(Engine):
     def _silence(self, space: Space) -> None:
         """So that no call is both finished in the kernel and unfinished here."""
         for process in space.processes:
+            self._remove_strays(process)
             self._uprobes[process].forget()
         if any(self._results.records(process.pid) for process in space.processes):
             time.sleep(0.002)
@@ -169,6 +178,21 @@ class BpfEngine(Engine):
                 record.start = time.monotonic_ns()  # This stop is no part of the call.
         self.tasks.resume(thread)
         return True
+
+    def on_signal(self, thread: Thread, registers: Registers, number: int) -> int:
+        address = registers[cpu.pc] - cpu.trap_advance
+        if number == signal.SIGTRAP and kernel.signal_is_from_kernel(thread.tid):
+            self._remove_strays(thread.process)
+            if address in self._strays:
+                registers[cpu.pc] = address
+                kernel.set_registers(thread.tid, registers)
+                return 0
+        return number
+
+    def _remove_strays(self, process: Process) -> None:
+        if strays := self._uprobes[process].remove_strays():
+            self._strays.update(strays)
+            caveats.unprobed(self.recorder, None, NO_FILE)
 
     def _probe_return(self, thread: Thread, address: int) -> None:
         uprobes, module, point = self._uprobes[thread.process], thread.space.modules.at(address), ProbePoint()
@@ -215,6 +239,7 @@ class BpfEngine(Engine):
         request, shared = self.recorder.request, self._results.shared
         if now >= self._next_collection or request.count or shared.groups[shared.epoch] > _CROWDED_GROUPS:
             self._next_collection = now + _COLLECT_PERIOD
+            self._guard_leaderless()
             self.collect()
         self._results.take_lines()
         self.deadline = now + _POLL_PERIOD
@@ -228,5 +253,12 @@ class BpfEngine(Engine):
 
 @lru_cache(1 << 16)
 def _cheap_probe(binary: Binary, address: int, size: int) -> ProbePoint:
-    body = binary.elf.read(address, size)
-    return cpu.cheap_probe(body or binary.elf.read(address, _SLIDE_BYTES), address, body)
+    """Functions written in assembly jump into their neighbours, as mempcpy does into memmove."""
+    elf = binary.elf
+    point, segment = cpu.cheap_probe(elf.read(address, _SLIDE_BYTES), address), elf.segment_at(address)
+    if point.distance and segment:
+        start = max(address - _NEIGHBOURHOOD, segment.address)
+        code = elf.read(start, address + size + _NEIGHBOURHOOD - start)
+        if cpu.may_jump_between(code, start, address, address + point.distance):
+            return ProbePoint()
+    return point

@@ -9,14 +9,17 @@ from collections.abc import Iterable
 from ctypes import addressof, create_string_buffer
 
 from c2sys import procfs
+from c2sys.arch import cpu
 from c2sys.engines.bpf.layout import Site, SiteKey
 from c2sys.engines.bpf.program import Map, Program, link_many
 from c2sys.engines.following.tasks import Process
+from c2sys.journal import restore
 from c2sys.sampling.perf import open_event
 from c2sys.symbols.modules import Module
 
 _SET_BPF = 0x40042408
 _CLOSERS = 32
+NO_FILE = "its code has no file for a uprobe; use the ptrace engine"
 
 
 class Closer:
@@ -48,6 +51,7 @@ class Uprobes:
         self.sites: dict[int, Site] = {}
         self.probed: set[int] = set()
         self._links: dict[Module, list[int]] = {}
+        self._has_lost_leader = False
 
     def site(self, address: int) -> Site:
         return self.sites.get(address) or self.sites.setdefault(address, Site())
@@ -62,8 +66,8 @@ class Uprobes:
             module = self._process.space.modules.at(address)
             if not self.publish(address):
                 failures[address] = "the kernel's table of probes is full"
-            elif module is None or module.binary.is_copy:
-                failures[address] = "its code has no file for a uprobe; use the ptrace engine"
+            elif module is None or module.binary.is_copy or any(low <= address < high for low, high in module.remapped):
+                failures[address] = NO_FILE
             elif address not in self.probed:
                 by_module.setdefault(module, []).append(address)
         for module, wanted in by_module.items():
@@ -102,6 +106,26 @@ class Uprobes:
             os.close(event)
             raise
         return event
+
+    def outlive_leader(self) -> None:
+        """Once the leader has gone, the kernel takes the probes out when any other link to them is closed."""
+        process = self._process
+        if not self._has_lost_leader and len(process.threads) > 1 and procfs.is_dead(process.pid):
+            self._has_lost_leader, addresses = True, list(self.probed)
+            self.probed.clear()
+            self.attach(addresses)
+
+    def remove_strays(self) -> list[int]:
+        """A program that copies its code to huge pages copies our traps, which the kernel no longer knows."""
+        space, mappings = self._process.space, procfs.mappings(procfs.live_thread(self._process.pid))
+        strays = []
+        for mapping in [each for each in mappings if each.executable] if self.probed else ():
+            module = space.modules.at(mapping.start)
+            if module and mapping.inode != module.inode:
+                for address in (each for each in self.probed if mapping.start <= each < mapping.end):
+                    restore(space.memory, address, module.binary.elf.read(address - module.bias, len(cpu.trap)))
+                    strays.append(address)
+        return strays
 
     def inherit(self, parent: "Uprobes") -> dict[int, str]:
         for address, site in parent.sites.items():

@@ -136,6 +136,8 @@ class Dispatcher:
         registers = kernel.registers(thread.tid)
         if number != self._engine.signal or not self._engine.claim(thread, registers):
             self._restarts.on_signal(thread, registers, number)
+            if self._engine.endangers(thread, number):
+                self._hazards.on_endangered_trap(thread)
             self._tasks.resume(thread, self._engine.on_signal(thread, registers, number))
 
     def _on_interrupt(self, thread: Thread, number: int) -> None:

@@ -55,6 +55,10 @@ class Hazards:
                 self._warn(thread, "starts a leak check, which uses ptrace itself")
             self._release.hold_until_free(thread, thread.space)
 
+    def on_endangered_trap(self, thread: Thread) -> None:
+        self._warn(thread, "handles SIGTRAP while another of its threads blocks it; try --engine bpf")
+        self._release.hold_until_free(thread, thread.space)
+
     def _warn(self, thread: Thread, reason: str) -> None:
         if not thread.space.is_leaving:
             self._recorder.warn("released", f"c2sys let go of {thread.process} early: it {reason}")

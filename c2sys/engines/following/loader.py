@@ -1,9 +1,11 @@
 """Keeping probes on the right functions as libraries come and go."""
 
+import re
 from dataclasses import replace
 from functools import lru_cache
 
 from c2sys import procfs
+from c2sys.arch import cpu
 from c2sys.engines.base import Engine, Entry, Hit, Role
 from c2sys.engines.following.refusals import CAP_SYS_PTRACE
 from c2sys.engines.following.tasks import Space, Thread
@@ -157,7 +159,23 @@ class Loader:
 
 @lru_cache(1024)
 def _watched(binary: Binary) -> dict[int, Role]:
-    return {symbol.address: _ROLES[symbol.name] for symbol in binary.named(_ROLES) if symbol.kind in CODE}
+    found = {symbol.address: _ROLES[symbol.name] for symbol in binary.named(_ROLES) if symbol.kind in CODE}
+    return (
+        found
+        if Role.LANDING_PAD in found.values()
+        else found | dict.fromkeys(_hidden_unwinders(binary), Role.LANDING_PAD)
+    )
+
+
+def _hidden_unwinders(binary: Binary) -> list[int]:
+    """A stripped program that has libgcc linked in has no name for the function that shows where a throw lands."""
+    elf = binary.elf
+    text = elf.section(".text")
+    if not (text and binary.is_stripped and elf.section(".gcc_except_table")) or binary.imports("_Unwind_Resume"):
+        return []
+    return [
+        text.address + found.start(1) for found in re.finditer(cpu.landing_pad_setter, elf.contents(text), re.DOTALL)
+    ]
 
 
 @lru_cache(64)

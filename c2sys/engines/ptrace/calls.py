@@ -37,17 +37,15 @@ class Calls:
     ) -> None:
         memory = state.home.space.memory
         stack, position = stack_for(state, registers, entry)
-        return_address = cpu.return_address(registers, memory)
+        frame = Frame(entry, position, cpu.return_address(registers, memory), registers, state.thread.stopped_at)
         if stack.frames:
-            self._end_abandoned(state, stack, position, return_address)
+            self._end_abandoned(state, stack, frame)
         names = [name for name in entry.names if name not in stack.names]
         if not names and (not self._request.flow or _is_running(stack, entry, position)):
             return
         if names and admit and not admit(state, registers, entry):
             return
-        frame = Frame(
-            entry, position, return_address, None, list(map(Call, names)), stack.handlers, state.thread.stopped_at
-        )
+        frame.calls, frame.handlers = list(map(Call, names)), stack.handlers
         self._watch_return(state, frame)
         if self._request.label is not None and not (entry.label and entry.label.at_return):
             _label(frame, entry.label.evaluate(registers, memory) if entry.label else UNAVAILABLE)
@@ -105,15 +103,10 @@ class Calls:
                 is_this_return = frames[-1].position == position or frames[-1].ends_unseen
                 self.end(state, stack, "returned" if is_this_return else "unwound", registers)
 
-    def _end_abandoned(self, state: ThreadState, stack: CallStack, position: int, return_address: int) -> None:
-        while (
-            stack.frames
-            and _is_comparable(stack, frame := stack.frames[-1])
-            and (
-                frame.position < position
-                or (frame.position == position and (frame.return_address != return_address or frame.ends_unseen))
-            )
-        ):
+    def _end_abandoned(self, state: ThreadState, stack: CallStack, new: Frame) -> None:
+        while stack.frames and _is_comparable(stack, frame := stack.frames[-1]):
+            if frame.position > new.position or _is_tail_call(frame, new):
+                return
             self._end_unseen(state, stack)
 
     def check_frames(self, state: ThreadState, sp: int) -> None:
@@ -229,6 +222,14 @@ def open_calls(home: SpaceState, states: list[ThreadState]) -> Iterator[OpenCall
 def _label(frame: Frame, label: str) -> None:
     for call in frame.calls:
         call.label = label
+
+
+def _is_tail_call(frame: Frame, new: Frame) -> bool:
+    """A function that jumps to its own start has restored its caller's registers; a new call may find others."""
+    if (frame.position, frame.return_address) != (new.position, new.return_address) or frame.ends_unseen:
+        return False
+    is_same_function = frame.entry is new.entry and not new.entry.is_go
+    return not is_same_function or all(frame.registers[index] == new.registers[index] for index in cpu.callee_saved)
 
 
 def _is_running(stack: CallStack, entry: Entry, position: int) -> bool:

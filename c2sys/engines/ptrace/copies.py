@@ -2,7 +2,8 @@
 
 A copy runs in the padding between the end of a module's code and the end of its page, so that the target
 need not map anything. A thread is moved out of a copy before any signal handler runs. Nothing else can
-point into one, so its room can be used again, and is restored at detach.
+point into one, so its room can be used again, and is restored at detach. A library that may be unloaded
+lends room only to its own instructions.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -30,8 +31,13 @@ class Placed(NamedTuple):
         return place is not None
 
 
+class _Room(NamedTuple):
+    original: bytes
+    written: bytes
+
+
 class Copies:
-    def __init__(self, memory: Memory, originals: dict[int, bytes] | None = None) -> None:
+    def __init__(self, memory: Memory, originals: dict[int, _Room] | None = None) -> None:
         self._memory = memory
         self._originals = dict(originals or {})
         self.by_site: dict[int, Placed] = {}
@@ -48,7 +54,8 @@ class Copies:
                 return placed
         taken = set(occupied)
         for other, old in self.by_site.items():
-            if old.address not in taken and (placed := self._write(site, old.address, build)):
+            is_safe = old.address not in taken and _may_host(modules.at(old.address), site)
+            if is_safe and (placed := self._write(site, old.address, build)):
                 del self.by_site[other]
                 return placed
         return None
@@ -57,7 +64,8 @@ class Copies:
         self._free.setdefault(None, []).extend(range(address, address + PAGE_SIZE, COPY_SIZE))
 
     def _free_rooms(self, site: int, modules: ModuleMap) -> Iterator[list[int]]:
-        for module in sorted(modules.modules, key=lambda module: min(abs(start - site) for start, _ in module.ranges)):
+        hosts = [module for module in modules.modules if _may_host(module, site)]
+        for module in sorted(hosts, key=lambda module: min(abs(start - site) for start, _ in module.ranges)):
             if module not in self._free:
                 self._free[module] = list(_padding(module))
             yield self._free[module]
@@ -67,8 +75,8 @@ class Copies:
         copy = build(address)
         if copy is None:
             return None
-        if address not in self._originals:
-            self._originals[address] = self._memory.read(address, COPY_SIZE)
+        known = self._originals.get(address)
+        self._originals[address] = _Room(known.original if known else self._memory.read(address, COPY_SIZE), copy.code)
         if not self._memory.write(address, copy.code):
             return None
         self.by_site[site] = Placed(address, copy)
@@ -85,7 +93,14 @@ class Copies:
 
     def restore(self) -> None:
         while self._originals:
-            self._memory.write(*self._originals.popitem())
+            address, room = self._originals.popitem()
+            # The library may have gone a moment ago, and something else be mapped in its place.
+            if self._memory.read(address, len(room.written)) == room.written:
+                self._memory.write(address, room.original)
+
+
+def _may_host(module: Module | None, site: int) -> bool:
+    return module is None or module.is_executable or module.name.startswith("ld-") or site in module
 
 
 def _padding(module: Module) -> Iterator[int]:

@@ -258,6 +258,9 @@ class PtraceEngine(Engine):
     def syscall_settled(self, thread: Thread, name: str, result: int) -> None:
         self._syscalls.settle_interrupted(self._states[thread], name, result)
 
+    def endangers(self, thread: Thread, number: int) -> bool:
+        return number == self.signal and self._guard.may_lose_handler(thread)
+
     def on_signal(self, thread: Thread, registers: Registers, number: int) -> int:
         state = self._states[thread]
         self._step_out(state, registers)

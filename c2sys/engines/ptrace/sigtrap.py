@@ -2,7 +2,7 @@
 
 When a thread that blocks or ignores SIGTRAP hits a trap, the kernel unblocks the signal and resets its
 handler before the tracer hears of it. So both must be known beforehand, from watching libc's sigaction
-and sigprocmask. Those watches retire in programs that call them all the time.
+and sigprocmask. The second watch retires in a program that blocks all signals or none, as nearly all do.
 """
 
 import signal
@@ -39,7 +39,7 @@ class _Disposition:
     handler: int | None  # None: there is one, at an address not yet known.
     is_one_shot: bool = False
     has_run: bool = False
-    actions_left: int = 1000
+    last_reset_by: Thread | None = None
     masks_left: int = 64
 
 
@@ -92,6 +92,8 @@ class SigtrapGuard:
         if disposition.handler not in (_DEFAULT, _IGNORE) and (mask or was_blocked or disposition.has_run):
             # Here the kernel leaves evidence.
             was_blocked = was_reset = not procfs.has_signal(procfs.status(thread.tid), "SigCgt", signal.SIGTRAP)
+        if was_reset:
+            disposition.last_reset_by = thread
         if was_blocked:
             kernel.set_signal_mask(thread.tid, mask | _TRAP)
         return self._restore_handler(thread, disposition, pending) if was_reset else pending
@@ -111,6 +113,15 @@ class SigtrapGuard:
                 disposition.handler = _DEFAULT
             return pending
         return 0
+
+    def may_lose_handler(self, thread: Thread) -> bool:
+        """Whether another thread's trap may reset the handler just as this one's own SIGTRAP is delivered."""
+        disposition, threads = self._dispositions[thread.process], thread.process.threads
+        if disposition.handler in (_DEFAULT, _IGNORE) or len(threads) == 1:
+            return False
+        other = disposition.last_reset_by
+        is_caught = procfs.has_signal(procfs.status(thread.tid), "SigCgt", signal.SIGTRAP)
+        return not is_caught or (other is not None and other is not thread and other.tid in threads)
 
     def on_program_trap(self, thread: Thread) -> int:
         """The program's own SIGTRAP has come. Returns the signal to deliver."""
@@ -142,8 +153,7 @@ class SigtrapGuard:
                 new,
                 bool((flags or 0) & _RESET_AFTER_USE) and new > _IGNORE,
             )
-        disposition.actions_left -= 1
-        return disposition.actions_left > 0
+        return True
 
 
 def _exchange_handler(thread: Thread, handler: int | None, pending: int) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from c2sys.arch.base import Registers
 from c2sys.engines.base import Entry, Role
 from c2sys.engines.following.tasks import Space, Thread
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
@@ -21,11 +22,12 @@ class Frame:
     # sp once it has returned; in Go, less the top of the goroutine's stack, which moves.
     position: int
     return_address: int
-    site: Site | None
-    calls: list[Call]
-    # How many signal handlers, which may have stacks of their own, were running when it began.
-    handlers: int
+    registers: Registers
     start: int
+    site: Site | None = None
+    calls: list[Call] = field(default_factory=list)
+    # How many signal handlers, which may have stacks of their own, were running when it began.
+    handlers: int = 0
     delay_before: int = 0
     # It has a return address, but one that cannot take a breakpoint.
     ends_unseen: bool = False
