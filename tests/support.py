@@ -27,6 +27,7 @@ IS_ROOT = os.geteuid() == 0
 NO_PRIVILEGES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
 # Set by scripts/test_in_qemu.sh: programs are first built here for that CPU, then run there.
 CROSS = os.environ.get("C2SYS_TEST_CROSS")
+IS_EMULATED = "C2SYS_TEST_BUILDS" in os.environ
 MACHINE = CROSS or os.uname().machine
 
 x86_only = pytest.mark.skipif(MACHINE != "x86_64", reason="the case exists only on x86-64")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import (
+    IS_EMULATED,
     NO_PRIVILEGES,
     PATIENCE,
     ask,
@@ -31,7 +32,8 @@ class BusyServer:
 
     def __init__(self, lab, *arguments, prefix=()):
         lab.compile("busy_server.c")
-        self.process = lab.spawn([*prefix, "./prog", *arguments])
+        # Under qemu, Python would take minutes to start beside three busy threads.
+        self.process = lab.spawn([*["nice"] * IS_EMULATED, *prefix, "./prog", *arguments])
         self.advance()
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
         self.pid = int(children.read_text()) if "--fork" in prefix else self.process.pid
