@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from support import (
     IS_EMULATED,
+    MACHINE,
     NO_PRIVILEGES,
     PATIENCE,
     ask,
@@ -169,6 +170,9 @@ def test_idle_threads_notice_nothing(both, arguments):
 @pytest.mark.parametrize(("function", "calls"), [("target", {1: 3}), ("other", {0: 1})])
 def test_ignored_signals_break_no_wait(both, function, calls):
     both.compile("waits.c")
+    if MACHINE == "aarch64" and "this kernel hides" in (result := both.c2sys(function, "--", "./prog")).stderr:
+        assert result.stdout.startswith("0 Success\n")
+        pytest.skip("this kernel hides a broken wait's first argument, so only epoll can be run again")
     found = both.function(function)
     assert per_call(found) == calls
     assert "epoll_pwait" not in totals(found, "errors")
@@ -240,7 +244,8 @@ def test_a_command_inherits_everything(both):
         os.dup2(1, 17)
         os.close(2)
 
-    options = {"input": b"hello\n", "env": {b"ODD": b"\xff"}, "preexec_fn": disturb, "close_fds": False}
+    environment = {b"ODD": b"\xff", b"PYTHONPATH": os.environb.get(b"PYTHONPATH", b"")}
+    options = {"input": b"hello\n", "env": environment, "preexec_fn": disturb, "close_fds": False}
     command = ["./prog", "--", "-p", ""]
     plain, traced = both.run(command, **options), both.c2sys("target", "--", *command, **options)
     assert "descriptor 17" in plain.stdout and "input hello" in plain.stdout

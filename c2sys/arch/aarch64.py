@@ -23,6 +23,7 @@ class Aarch64(Cpu):
     name = "aarch64"
     elf_machine = 183
     trap = _words(0xD4200000)
+    uprobe_trap = _words(0xD42000A0)
     trap_advance = 0
     longest_instruction = 4
     syscall_instruction = _words(0xD4000001)

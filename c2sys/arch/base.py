@@ -41,6 +41,7 @@ class Cpu(ABC):
     name: str
     elf_machine: int
     trap: bytes
+    uprobe_trap: bytes
     trap_advance: int
     longest_instruction: int
     syscall_instruction: bytes

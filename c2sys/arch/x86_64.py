@@ -17,7 +17,7 @@ _JUMP = re.compile(rb"(?=[\x70-\x7f\xe0-\xe3\xeb](.)|(?:[\xe8\xe9]|\x0f[\x80-\x8
 class X86_64(Cpu):
     name = "x86_64"
     elf_machine = 62
-    trap = b"\xcc"
+    trap = uprobe_trap = b"\xcc"
     trap_advance = 1
     longest_instruction = 15
     syscall_instruction = b"\x0f\x05"

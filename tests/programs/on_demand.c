@@ -12,5 +12,6 @@ int main(int argc, char **argv) {
     int k;
     if (argc > 1 && fork()) return wait(0) < 0;
     puts("ready"), fflush(stdout);
-    while (scanf("%d", &k) == 1) target(k), puts("done"), fflush(stdout);
+    const char *volatile done = "done\n";
+    while (scanf("%d", &k) == 1) target(k), fwrite(done, 1, strlen(done), stdout), fflush(stdout);
 }

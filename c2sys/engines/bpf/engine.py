@@ -205,7 +205,8 @@ class BpfEngine(Engine):
             uprobes.site(address).returning = Returning.PROBED
         elif procfs.is_code(thread.tid, address):
             uprobes.site(address).returning = Returning.UNSEEN
-            caveats.unknown_return(self.recorder, None)
+            if thread.space.memory.read(address, len(cpu.sigreturn_code)) != cpu.sigreturn_code:
+                caveats.unknown_return(self.recorder, None)
         else:
             uprobes.site(address).returning = Returning.NEVER
         uprobes.publish(address)

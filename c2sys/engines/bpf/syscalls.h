@@ -94,7 +94,9 @@ static __always_inline void begin_syscall(struct thread *thread, struct task_str
         else if (!is_selected)
             is_selected = shared.is_filter_negated;
         /* Reading the stack is a tenth of the cost. A frame that goes unnoticed now is warned of later. */
-        if (regs->sp != thread->syscall.sp) end_abandoned(thread, &thread->stack, regs->sp, 0);
+        /* At sigreturn the handler's frame has gone too, though its return into the vDSO can take no probe. */
+        if (regs->sp != thread->syscall.sp || id == SIGRETURN)
+            end_abandoned(thread, &thread->stack, regs->sp + (id == SIGRETURN), 0);
         thread->syscall = (struct syscall){USER_PC(regs), regs->sp, 0, id, is_selected && !IS_PROBE_SYSCALL(id)};
         charge_thread(thread, (struct charge){id, .count = 1});
     }

@@ -13,7 +13,6 @@ from c2sys.arch import cpu
 from c2sys.engines.bpf.layout import Site, SiteKey
 from c2sys.engines.bpf.program import Map, Program, link_many
 from c2sys.engines.following.tasks import Process
-from c2sys.journal import restore
 from c2sys.sampling.perf import open_event
 from c2sys.symbols.modules import Module
 
@@ -123,8 +122,10 @@ class Uprobes:
             module = space.modules.at(mapping.start)
             if module and mapping.inode != module.inode:
                 for address in (each for each in self.probed if mapping.start <= each < mapping.end):
-                    restore(space.memory, address, module.binary.elf.read(address - module.bias, len(cpu.trap)))
-                    strays.append(address)
+                    original = module.binary.elf.read(address - module.bias, len(cpu.trap))
+                    if space.memory.read(address, len(cpu.trap)) == cpu.uprobe_trap != original:
+                        space.memory.write(address, original)
+                        strays.append(address)
         return strays
 
     def inherit(self, parent: "Uprobes") -> dict[int, str]:

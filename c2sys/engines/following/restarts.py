@@ -17,6 +17,7 @@ from c2sys.arch import cpu, syscalls
 from c2sys.arch.base import Registers
 from c2sys.engines.base import Engine
 from c2sys.engines.following import kernel
+from c2sys.engines.following.first_argument import first_argument
 from c2sys.engines.following.kernel import SyscallInfo
 from c2sys.engines.following.tasks import Tasks, Thread
 from c2sys.memory import WORD_MASK, signed
@@ -121,8 +122,15 @@ class Restarts:
     def _rewind(self, thread: Thread, registers: Registers) -> None:
         number = cpu.left_syscall(registers, thread.space.memory)
         name = syscalls.NATIVE.get(-1 if number is None else number)
-        first = _first_argument(thread.tid, registers) if name in _FRAGILE else None
-        if number is None or name is None or first is None:
+        if number is None or name is None or name not in _FRAGILE:
+            return
+        first = first_argument(thread, name, registers)
+        if first is None:
+            self._engine.recorder.warn(
+                "interrupted",
+                f"tracing made {name} fail with EINTR in {thread.process}, "
+                "and this kernel hides what is needed to run it again",
+            )
             return
         registers[cpu.syscall_arguments[0]], registers[cpu.syscall_number] = first, number
         wait = thread.wait = thread.wait or self._watch(thread, name, registers)
@@ -148,18 +156,6 @@ class Restarts:
         thread.wait = None
         self._timed.pop(thread, None)
         self._engine.syscall_settled(thread, wait.name, result)
-
-
-def _first_argument(tid: int, registers: Registers) -> int | None:
-    if cpu.syscall_register_set is None:
-        return int(registers[cpu.syscall_arguments[0]])
-    # The result has replaced it. Only /proc shows the original, and only while a syscall is set.
-    syscall = procfs.blocked_syscall(tid)
-    if syscall is None:
-        kernel.set_syscall(tid, cpu.syscall_register_set, registers[cpu.syscall_number])
-        syscall = procfs.blocked_syscall(tid)
-        kernel.set_syscall(tid, cpu.syscall_register_set, -1)
-    return syscall and syscall.arguments[0]
 
 
 def _timeout(thread: Thread, name: str, arguments: list[int]) -> tuple[int, int] | None:

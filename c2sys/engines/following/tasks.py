@@ -7,6 +7,7 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING
 
 from c2sys import procfs
+from c2sys.arch import cpu
 from c2sys.engines.following import kernel
 from c2sys.engines.following.stops import Stop
 from c2sys.memory import Memory
@@ -77,6 +78,8 @@ class Thread:
     is_guarded: bool = False
 
     is_interrupted: bool = False
+    # On aarch64, the syscall that it slept in just before it was interrupted.
+    slept_in: procfs.BlockedSyscall | None = None
     # Interrupts still to be made only to measure them.
     probes_left: int = 0
     # Takes the place of resuming it.
@@ -102,6 +105,7 @@ class Tasks:
         if thread.detour:
             thread.detour(thread, signal)
             return
+        thread.slept_in = None
         # Read the clock first: the thread may take this CPU as soon as it is resumed.
         thread.resumed_at = now = monotonic_ns()
         if thread.stop is _GROUP_STOP:
@@ -119,5 +123,6 @@ class Tasks:
 
     def interrupt(self, thread: Thread) -> None:
         thread.is_interrupted = True
+        thread.slept_in = None if cpu.syscall_register_set is None else procfs.blocked_syscall(thread.tid)
         with suppress(kernel.Vanished):
             kernel.request(kernel.INTERRUPT, thread.tid)
