@@ -1,7 +1,7 @@
 """Programs whose right answer is known by construction: getppid inside a call, getuid outside."""
 
 import pytest
-from support import outcomes, per_call, totals, warnings, x86_only
+from support import MACHINE, outcomes, per_call, totals, warnings, x86_only
 
 PLUGIN = "$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so"
 
@@ -126,8 +126,12 @@ def test_instructions_that_depend_on_their_address(both):
     names = ("odd_indirect", "odd_flags", "odd_site", "odd_trap", "helper", "odd_call")
     report = both.trace(*names)
     found = [per_call(each) for each in report["functions"]]
-    assert found[:5] == [{1: 6}, {0: 3, 1: 3}, {2: 6}, {1: 6}, {1: 27}]
-    assert set(found[5]) == {1} and not warnings(report)
+    expected = dict(zip(names, [{1: 6}, {0: 3, 1: 3}, {2: 6}, {1: 6}, {1: 27}], strict=False))
+    # aarch64 has no uprobe for an svc, nor on newer kernels for a literal load.
+    refused = {each["function"] for each in report["warnings"]}
+    assert refused <= ({"odd_indirect", "odd_trap"} if (MACHINE, both.engine) == ("aarch64", "bpf") else set())
+    assert found[:5] == [{} if name in refused else calls for name, calls in expected.items()]
+    assert set(found[5]) == {1} and warnings(report) == ({"unprobed", "no-calls"} if refused else set())
 
 
 def test_code_with_no_padding(both):

@@ -34,6 +34,8 @@ class Role(enum.Enum):
     GO_RECOVERY = ("runtime.recovery",)
     GO_EXIT = ("runtime.Goexit",)
     GO_EXECUTE = ("runtime.execute",)
+    # A leader that exits takes its uprobes with it.
+    THREAD_EXIT = ("pthread_exit",)
     # These change what a trap does to the program.
     SIGACTION = ("sigaction",)
     GO_SIGACTION = ("runtime.sigaction",)

@@ -40,7 +40,7 @@ _SLIDE_BYTES, _NEIGHBOURHOOD = 96, 4096
 
 class BpfEngine(Engine):
     signal = signal.SIGSTOP
-    roles = SUPERVISED | ESCAPES
+    roles = SUPERVISED | ESCAPES | {Role.THREAD_EXIT}
 
     def __init__(self, tasks: Tasks, recorder: Recorder, on_hit: Callable[[Thread, Hit], None]) -> None:
         super().__init__(tasks, recorder, on_hit)
@@ -85,8 +85,10 @@ class BpfEngine(Engine):
             del self._watched[process.space]
 
     def _guard_leaderless(self) -> None:
-        for uprobes in self._uprobes.values():
-            uprobes.outlive_leader()
+        """For a leader that has gone by a raw exit, which no watch sees."""
+        for process, uprobes in self._uprobes.items():
+            if len(process.threads) > 1 and procfs.is_dead(process.pid):
+                uprobes.outlive_leader()
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> None:
         """The kernel makes a thread's state when it first hits a probe."""
@@ -172,12 +174,20 @@ class BpfEngine(Engine):
         role = self._watched[thread.space].get(summons.address)
         if summons.is_watch and role and not thread.space.is_leaving:
             hit = Hit(role, summons.address, tuple(summons.arguments), summons.result, summons.return_address)
-            (self.on_hit if role in SUPERVISED else self._probe_landing)(thread, hit)
+            self._on_watch(thread, hit)
         for record in self._results.records(thread.process.pid):
             if (record.tid, record.start) == (thread.tid, summons.time):
                 record.start = time.monotonic_ns()  # This stop is no part of the call.
         self.tasks.resume(thread)
         return True
+
+    def _on_watch(self, thread: Thread, hit: Hit) -> None:
+        if hit.role in SUPERVISED:
+            self.on_hit(thread, hit)
+        elif hit.role in ESCAPES:
+            self._probe_landing(thread, hit)
+        elif thread.tid == thread.process.pid:
+            self._uprobes[thread.process].outlive_leader()
 
     def on_signal(self, thread: Thread, registers: Registers, number: int) -> int:
         address = registers[cpu.pc] - cpu.trap_advance

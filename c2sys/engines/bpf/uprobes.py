@@ -93,7 +93,8 @@ class Uprobes:
         path = f"/proc/self/fd/{elf.descriptor}"
         offsets = [elf.offset_of(address - module.bias) or 0 for address in addresses]
         # The kernel finds a process by its leader's memory. Without a leader, only the table selects.
-        pid = 0 if procfs.live_thread(self._process.pid) != self._process.pid else self._process.pid
+        has_leader = not self._has_lost_leader and procfs.live_thread(self._process.pid) == self._process.pid
+        pid = self._process.pid if has_leader else 0
         if self._program.has_multi_links:
             return link_many(self._program.probe, path, offsets, pid)
         name = create_string_buffer(path.encode())
@@ -107,9 +108,8 @@ class Uprobes:
         return event
 
     def outlive_leader(self) -> None:
-        """Once the leader has gone, the kernel takes the probes out when any other link to them is closed."""
-        process = self._process
-        if not self._has_lost_leader and len(process.threads) > 1 and procfs.is_dead(process.pid):
+        """Probes that were tied to the leader would go with it, or when any other link to them is closed."""
+        if not self._has_lost_leader:
             self._has_lost_leader, addresses = True, list(self.probed)
             self.probed.clear()
             self.attach(addresses)

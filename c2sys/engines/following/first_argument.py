@@ -8,8 +8,15 @@ from c2sys import procfs
 from c2sys.arch import cpu
 from c2sys.arch.base import Registers
 from c2sys.engines.following import kernel
+from c2sys.engines.following.stops import Stop
 from c2sys.engines.following.tasks import Thread
 from c2sys.memory import signed
+
+
+def has_left_handler(thread: Thread) -> bool:
+    """sigreturn restores the registers of the syscall that the handler broke, whose EINTR is due."""
+    is_ambiguous = cpu.syscall_register_set is not None and thread.stop is Stop.SYSCALL
+    return is_ambiguous and procfs.blocked_syscall(thread.tid) is None
 
 
 def first_argument(thread: Thread, name: str, registers: Registers) -> int | None:

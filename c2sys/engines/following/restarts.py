@@ -17,7 +17,7 @@ from c2sys.arch import cpu, syscalls
 from c2sys.arch.base import Registers
 from c2sys.engines.base import Engine
 from c2sys.engines.following import kernel
-from c2sys.engines.following.first_argument import first_argument
+from c2sys.engines.following.first_argument import first_argument, has_left_handler
 from c2sys.engines.following.kernel import SyscallInfo
 from c2sys.engines.following.tasks import Tasks, Thread
 from c2sys.memory import WORD_MASK, signed
@@ -122,7 +122,7 @@ class Restarts:
     def _rewind(self, thread: Thread, registers: Registers) -> None:
         number = cpu.left_syscall(registers, thread.space.memory)
         name = syscalls.NATIVE.get(-1 if number is None else number)
-        if number is None or name is None or name not in _FRAGILE:
+        if number is None or name is None or name not in _FRAGILE or has_left_handler(thread):
             return
         first = first_argument(thread, name, registers)
         if first is None:

@@ -31,7 +31,7 @@ _GO_ROLES = (Role.GO_EXECUTE, Role.GO_SIGACTION)
 
 class PtraceEngine(Engine):
     signal = signal.SIGTRAP
-    roles = frozenset(Role)
+    roles = frozenset(Role) - {Role.THREAD_EXIT}
 
     def __init__(
         self, tasks: Tasks, recorder: Recorder, on_hit: Callable[[Thread, Hit], None], journal: Journal
