@@ -52,8 +52,10 @@ class BusyServer:
     def round_trip(self, lab, number=signal.SIGINT, prefix=()):
         tracer = lab.attach(self.pid, "-q", "target", prefix=prefix)
         self.advance()
-        (function,) = lab.finish(tracer, number)["functions"]
-        assert set(per_call(function)) == {2}
+        report = lab.finish(tracer, number)
+        (function,) = report["functions"]
+        assert set(per_call(function)) == {2} and "stack-switch" not in warnings(report)
+        assert all(call["syscalls"] in ({}, {"getppid": 1}, {"getppid": 2}) for call in function["unfinished"])
         self.assert_unharmed()
 
 

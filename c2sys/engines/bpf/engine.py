@@ -147,22 +147,23 @@ class BpfEngine(Engine):
 
     def open_calls(self, space: Space) -> Iterator[OpenCall]:
         if space.is_leaving:
-            self._silence(space)
+            self._close_entries(space)
         for process in space.processes:
-            yield from map(self._results.open_call, self._results.records(process.pid))
+            records = self._results.abandon(process.pid) if space.is_leaving else self._results.records(process.pid)
+            yield from map(self._results.open_call, records)
 
-    def _silence(self, space: Space) -> None:
-        """So that no call is both finished in the kernel and unfinished here."""
+    def _close_entries(self, space: Space) -> None:
+        """The returns stay probed: a call whose return went unseen would be charged with what follows it."""
         for process in space.processes:
-            self._remove_strays(process)
-            self._uprobes[process].forget()
+            self._uprobes[process].close_entries()
         if any(self._results.records(process.pid) for process in space.processes):
-            time.sleep(0.002)
+            time.sleep(0.002)  # Short calls end meanwhile, so that none is both finished and unfinished.
 
     def withdraw(self, space: Space) -> None:
         for process in space.processes:
-            self._uprobes[process].forget()
             self._results.abandon(process.pid)
+            self._remove_strays(process)
+            self._uprobes[process].forget()
 
     def claim(self, thread: Thread, registers: Registers) -> bool:
         summons = self._summoned.get(c_uint32(thread.tid), layout.Summons)

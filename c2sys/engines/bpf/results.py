@@ -94,9 +94,12 @@ class Results:
             self._goroutines.delete(record.owner)
         record.ticket = 0
 
-    def abandon(self, pid: int) -> None:
-        for record in self.records(pid):
-            record.ticket = _ABANDONED
+    def abandon(self, pid: int) -> list[layout.Call]:
+        """The kernel leaves these records as they are from now on."""
+        records = self.records(pid)
+        for record in records:
+            record.ticket = record.ticket and _ABANDONED
+        return [record for record in records if record.ticket == _ABANDONED]
 
     def take_lines(self) -> None:
         self._recorder.outbox.events.extend(

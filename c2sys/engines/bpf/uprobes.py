@@ -135,6 +135,12 @@ class Uprobes:
                 self.publish(address)
         return self.attach(parent.probed)
 
+    def close_entries(self) -> None:
+        for address, site in self.sites.items():
+            if site.function_count:
+                site.function_count = 0
+                self.publish(address)
+
     def forget(self, module: Module | None = None) -> None:
         """Of a module, or all. The table goes first: a probe that is not in it does nothing."""
         for address in [address for address in self.sites if module is None or address in module]:

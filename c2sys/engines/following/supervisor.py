@@ -91,6 +91,14 @@ class Supervisor:
         else:
             self._attach()
         self._serve(self._is_over)
+        self._reap_the_dead()
+
+    def _reap_the_dead(self) -> None:
+        """The front process may hear of a command's end first. Its open calls have exited, and are not unfinished."""
+        pid = self._request.pids[0]
+        while pid in self._tasks.processes and procfs.is_dead(procfs.live_thread(pid)) and self._waiter.has_stop():
+            if stop := self._waiter.next_stop(len(self._tasks.threads), monotonic_ns):
+                self._dispatcher.handle(*stop)
 
     def _is_over(self) -> bool:
         return self._must_stop or self._recorder.calls_left == 0 or not self._dispatcher.has_targets
