@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _PROFILE_PERIOD = 50 * MILLISECOND
 _LINGERING_SECONDS = 0.2
+# Python runs no handler for a signal that comes just before a wait begins, until that wait ends.
+_SIGNAL_CHECK_MILLISECONDS = 500
 
 
 class Session:
@@ -119,7 +121,7 @@ class Session:
         for source in (tracer.channel.connection.fileno(), *([self.command.descriptor] if self.command else [])):
             poller.register(source, select.POLLIN)
         while not self._result:
-            for descriptor, _ in poller.poll():
+            for descriptor, _ in poller.poll(_SIGNAL_CHECK_MILLISECONDS):
                 if descriptor == tracer.channel.connection.fileno():
                     self._receive(tracer, wait=False)
                 else:
