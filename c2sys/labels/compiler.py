@@ -42,8 +42,9 @@ def _untyped(expression: Expression, is_go: bool, has_lengths: bool) -> Recipe:
     registers = cpu.go_arguments if is_go else (cpu.result,) if expression.at_return else cpu.arguments
     position, loads = expression.position or 0, (0,) * len(expression.steps)
     form = Form.UNTYPED if not expression.is_string else Form.COUNTED_STRING if has_lengths else Form.C_STRING
-    if position + (form is Form.COUNTED_STRING and not loads) < len(registers):
-        length = registers[position + 1] if form is Form.COUNTED_STRING and not loads else None
+    takes_two_registers = form is Form.COUNTED_STRING and not loads
+    if position + takes_two_registers < len(registers):
+        length = registers[position + 1] if takes_two_registers else None
         return Recipe(registers[position], loads, form=form, length_register=length, at_return=expression.at_return)
     is_in_registers = is_go or form is Form.COUNTED_STRING
     if is_in_registers or position >= 2 * len(registers):

@@ -48,10 +48,11 @@ def _root(expression: Expression, dwarf: Dwarf, function: Entry, address: int, i
         raise Untyped  # Assembly, or line tables only.
     names = [name_of(parameter) or f"arg{index}" for index, parameter in enumerate(parameters)]
     found = [_place_of(parameter, dwarf, function, address, is_reshaped) for parameter in parameters]
-    usable = [*compress(names, found), *(["retval"] if _result(function) else [])]
+    result = _result(function)
+    usable = [*compress(names, found), *(["retval"] if result else [])]
     advice = f"try {', '.join(usable)}" if usable else "none of its values can be read, so drop --label"
     if expression.at_return:
-        if result := _result(function):
+        if result:
             return result
         raise UsageError(f"it returns no integer or pointer; {advice}")
     index = names.index(expression.root) if expression.root in names else expression.position

@@ -217,8 +217,10 @@ class Report:
         __tracebackhide__ = True
         from c2sys.report.budget import check_budgets, parse_budget
 
-        checks = check_budgets(self, [parse_budget(budget) for budget in budgets]) if budgets else self.checks
-        self.checks += [check for check in checks if check not in self.checks]
+        checks = self.checks
+        if budgets:
+            checks = check_budgets(self, [parse_budget(budget) for budget in budgets])
+            self.checks += [check for check in checks if check not in self.checks]
         if failures := [check.message or check.rule for check in checks if not check.passed]:
             error = BudgetError("\n".join(failures))
             error.report = self
