@@ -76,7 +76,7 @@ class Uprobes:
     def _attach_in(self, module: Module, addresses: list[int]) -> dict[int, str]:
         """One instruction that the kernel will not probe fails a whole link, so the list is halved."""
         try:
-            if self._program.has_multi_links or len(addresses) == 1:
+            if (self._program.has_multi_links and not self._has_lost_leader) or len(addresses) == 1:
                 self._links.setdefault(module, []).append(self._link(module, addresses))
                 self.probed.update(addresses)
                 return {}
@@ -92,14 +92,15 @@ class Uprobes:
         elf = module.binary.elf
         path = f"/proc/self/fd/{elf.descriptor}"
         offsets = [elf.offset_of(address - module.bias) or 0 for address in addresses]
-        # The kernel finds a process by its leader's memory. Without a leader, only the table selects.
-        has_leader = not self._has_lost_leader and procfs.live_thread(self._process.pid) == self._process.pid
-        pid = self._process.pid if has_leader else 0
-        if self._program.has_multi_links:
+        # A link finds its process by the leader's memory. A perf event takes any live thread.
+        pid = procfs.live_thread(self._process.pid)
+        if self._has_lost_leader:
+            pid = next((tid for tid in self._process.threads if tid != self._process.pid), pid)
+        if self._program.has_multi_links and pid == self._process.pid:
             return link_many(self._program.probe, path, offsets, pid)
         name = create_string_buffer(path.encode())
         attributes = struct.pack("II48xQQ", self._program.uprobe_source, 72, addressof(name), offsets[0])
-        event = open_event(attributes, pid or -1, -1 if pid else 0)
+        event = open_event(attributes, pid, -1)
         try:
             fcntl.ioctl(event, _SET_BPF, self._program.probe)
         except OSError:
