@@ -12,7 +12,7 @@ def main() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
-    from c2sys.front.tracer import Tracer
+    from c2sys.session.tracer import Tracer
 
     words = list(takewhile("--".__ne__, sys.argv[1:]))
     wants_bpf = "--engine=bpf" in words or ("--engine", "bpf") in pairwise(words)
@@ -20,9 +20,9 @@ def main() -> None:
         tracer = None if _NO_TRACING.intersection(words) else Tracer("bpf" if wants_bpf else "ptrace")
     except OSError:
         tracer = None  # The session tries again, and says what is wrong.
-    from c2sys import cli
+    from c2sys.cli import main
 
-    sys.exit(cli.run(sys.argv[1:], tracer))
+    sys.exit(main.run(sys.argv[1:], tracer))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from c2sys.errors import UsageError
-from c2sys.front.keywords import make_options
-from c2sys.front.options import Options, PathLike
-from c2sys.front.session import Session
-from c2sys.front.tracer import start_thread
-from c2sys.loading import load_reports
 from c2sys.report.model import Report
+from c2sys.session.keywords import make_options
+from c2sys.session.loading import load_reports
+from c2sys.session.options import Options, PathLike
+from c2sys.session.session import Session
+from c2sys.session.tracer import start_thread
 
 
 def trace(

@@ -1,9 +1,9 @@
-"""Write c2sys/arch/syscalls.txt from the system-calls package: python scripts/generate_syscalls.py"""
+"""Write c2sys/arch/syscall_numbers.txt from the system-calls package: python scripts/generate_syscalls.py"""
 
 from importlib import import_module
 from pathlib import Path
 
-TABLE = Path(__file__).resolve().parent.parent / "c2sys/arch/syscalls.txt"
+TABLE = Path(__file__).resolve().parent.parent / "c2sys/arch/syscall_numbers.txt"
 ARCHITECTURES = ("x86_64", "i386", "arm64")
 
 

@@ -31,7 +31,7 @@ def lab(tmp_path, builds):
 @cache
 def bpf_obstacle():
     """Only what the machine lacks is a reason to skip; a program that the kernel rejects is a failure."""
-    from c2sys import procfs
+    from c2sys.linux import procfs
 
     if not (procfs.has_capability(21) and procfs.read("/proc/self/uid_map").split()[2] == b"4294967295"):
         return "the bpf engine needs root"

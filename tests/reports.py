@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from c2sys.report.model import Report, Run, RunOptions
-from c2sys.report.tally import FunctionTally
+from c2sys.report.tally import FunctionTally, SyscallCount
 
 call_lists = st.lists(
     st.tuples(
@@ -17,7 +17,9 @@ def make_report(calls, name="f", syscalls=None, label=None):
     """Each call is its syscalls and its latency."""
     tally = FunctionTally(name, labels=label is not None, corrected=True)
     for counts, latency in calls:
-        total = tally.add_calls({key: [count, count // 2, count] for key, count in counts.items()}, "returned", 1)
+        total = tally.add_calls(
+            {key: SyscallCount(count, count // 2, count) for key, count in counts.items()}, "returned", 1
+        )
         tally.add_latency(latency, latency // 10)
         tally.add_thread((0, 1, 1), "prog", 1, total)
         tally.commands.add("prog", 1, total)

@@ -21,7 +21,7 @@ from support import (
     warnings,
 )
 
-from c2sys import procfs
+from c2sys.linux import procfs
 
 LATE_PLUGIN = "$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so && $CC -O2 $SRC/loaded_twice.c -o prog"
 

@@ -22,7 +22,7 @@ from support import (
     warnings,
 )
 
-from c2sys import libc
+from c2sys.linux import libc
 
 BUILD = runpy.run_path(str(ROOT / "scripts/build_bpf.py"))
 # The clang that built the objects in the repository: Debian 12's.

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from support import ROOT, assert_refused, need
 
 import c2sys
-from c2sys import libc, usage
-from c2sys.arch import syscalls
-from c2sys.labels.syntax import parse_label
-from c2sys.selection import classes, parse_selection
-from c2sys.units import format_duration, parse_duration
+from c2sys.arch import syscall_numbers
+from c2sys.base.units import format_duration, parse_duration
+from c2sys.cli import usage
+from c2sys.linux import libc
+from c2sys.probes.labels.syntax import parse_label
+from c2sys.syscalls.selection import classes, parse_selection
 
 
 @pytest.mark.parametrize(
@@ -87,7 +88,10 @@ def test_durations(thousandths, unit):
     assert parse_duration(format_duration(nanoseconds)) == pytest.approx(nanoseconds, rel=0.05)
 
 
-@given(st.sets(st.sampled_from(sorted(syscalls.ALL_NAMES)), min_size=1), st.sampled_from(sorted(syscalls.ALL_NAMES)))
+@given(
+    st.sets(st.sampled_from(sorted(syscall_numbers.ALL_NAMES)), min_size=1),
+    st.sampled_from(sorted(syscall_numbers.ALL_NAMES)),
+)
 def test_a_selection_and_its_negation_split_the_syscalls(names, name):
     text = ",".join(names)
     assert (name in parse_selection(text), name in parse_selection("!" + text)) == (name in names, name not in names)
@@ -103,6 +107,6 @@ def test_parsers_accept_or_advise(text):
 
 
 def test_syscall_tables():
-    assert set().union(*classes().values()) <= syscalls.ALL_NAMES
-    assert syscalls.name_of(64, is_32_bit=True) == "getppid"
+    assert set().union(*classes().values()) <= syscall_numbers.ALL_NAMES
+    assert syscall_numbers.name_of(64, is_32_bit=True) == "getppid"
     assert libc.syscall("getpid") == os.getpid()

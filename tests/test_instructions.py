@@ -8,7 +8,7 @@ import capstone
 import pytest
 
 from c2sys.arch.aarch64 import LINK, PC, Aarch64
-from c2sys.arch.base import COPY_SIZE, ProbePoint
+from c2sys.arch.interface import COPY_SIZE, ProbePoint
 from c2sys.arch.x86_64 import X86_64
 
 SITE, ROOM = 0x7000_1000, 0x7002_0F00

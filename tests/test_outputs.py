@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from reports import make_report
 from support import IS_ROOT, ROOT, ask, assert_refused, checked, eventually, need, read_line
 
+from c2sys.base.text import printable
 from c2sys.output import metrics
-from c2sys.text import printable
 
 SAVED = ROOT / "tests/saved/c2sys-1.json"
 

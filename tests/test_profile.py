@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from support import IS_ROOT, NO_PRIVILEGES, ask, assert_refused, warnings
 
-from c2sys import procfs
+from c2sys.linux import procfs
 from c2sys.sampling.text_symbols import KernelSymbols
 
 PARANOIA = procfs.setting("kernel.perf_event_paranoid")

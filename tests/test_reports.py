@@ -17,13 +17,13 @@ from reports import call_lists, make_report
 from support import ROOT, assert_refused, checked
 
 import c2sys
-from c2sys.loading import SIZE_LIMIT
 from c2sys.output import summary
 from c2sys.report.codec import Malformed, decoder
 from c2sys.report.consistency import verify
 from c2sys.report.histogram import Histogram
 from c2sys.report.merge import Merger
 from c2sys.report.tally import CAPS
+from c2sys.session.loading import SIZE_LIMIT
 
 SAVED = ROOT / "tests/saved/c2sys-1.json"
 

@@ -2,7 +2,7 @@
 
 import os
 
-from c2sys.arch.base import Cpu
+from c2sys.arch.interface import Cpu
 from c2sys.errors import Error
 
 

@@ -4,8 +4,9 @@ import struct
 from collections.abc import Callable
 from functools import partial
 
-from c2sys.arch.base import Copy, Cpu, Displaced, Registers
-from c2sys.memory import WORD_MASK, Memory, signed
+from c2sys.arch.interface import Copy, Cpu, Displaced, Registers
+from c2sys.base.words import WORD_MASK, signed
+from c2sys.linux.memory import Memory
 
 LINK, SP, PC, PSTATE = 30, 31, 32, 33
 _ZERO_REGISTER = 31

@@ -2,8 +2,9 @@
 
 import re
 
-from c2sys.arch.base import Cpu, Displaced, ProbePoint, Registers
-from c2sys.memory import WORD_MASK, Memory
+from c2sys.arch.interface import Cpu, Displaced, ProbePoint, Registers
+from c2sys.base.words import WORD_MASK
+from c2sys.linux.memory import Memory
 
 (R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RAX, RCX, RDX, RSI, RDI, ORIG_RAX, RIP, CS, EFLAGS, RSP) = range(20)
 

@@ -6,9 +6,10 @@ from functools import partial
 
 from iced_x86 import Code, Decoder, Encoder, FlowControl, Instruction, Mnemonic, OpKind, Register
 
-from c2sys.arch.base import COPY_SIZE, Copy, Displaced, ProbePoint, Registers
+from c2sys.arch.interface import COPY_SIZE, Copy, Displaced, ProbePoint, Registers
 from c2sys.arch.x86_64 import RIP
-from c2sys.memory import Memory, signed
+from c2sys.base.words import signed
+from c2sys.linux.memory import Memory
 
 _FAR_JUMP_SIZE = 14
 _PUSH_SIZE = 6

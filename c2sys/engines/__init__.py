@@ -1,1 +1,1 @@
-"""What runs in the tracer process."""
+"""The ways of counting calls. Each is a package here that declares its `CAPABILITIES`."""

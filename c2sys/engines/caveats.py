@@ -1,6 +1,6 @@
 """Warnings that both engines give, in the same words."""
 
-from c2sys.engines.recorder import Recorder
+from c2sys.tracer.recorder import Recorder
 
 
 def stack_switch(recorder: Recorder, function: str | None) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from c2sys.base.units import format_duration
 from c2sys.output.tables import table
 from c2sys.report.model import Function, StackRow
 from c2sys.report.tally import describe_syscalls
-from c2sys.units import format_duration
 
 OTHER = "[other]"
 _DEEPEST = 200

@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
+from c2sys.base.text import from_system
 from c2sys.errors import ReportError
-from c2sys.text import from_system
 
 STANDARD_OUTPUT = "-"
 _ADVICE = {

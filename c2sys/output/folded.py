@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from c2sys.base.text import printable
 from c2sys.errors import ReportError
 from c2sys.output.call_tree import OTHER
 from c2sys.report.model import Report
-from c2sys.text import printable
 
 
 def stacks(report: Report) -> list[tuple[list[str], int]]:

@@ -2,10 +2,10 @@
 
 import errno
 
-from c2sys.events import UNFINISHED, CallEnded, Event, Flow, SyscallEnded
-from c2sys.request import Request
-from c2sys.text import printable
-from c2sys.units import counted, format_duration
+from c2sys.base.text import printable
+from c2sys.base.units import counted, format_duration
+from c2sys.protocol.messages import UNFINISHED, CallEnded, Event, Flow, SyscallEnded
+from c2sys.protocol.request import Request
 
 _DEEPEST_INDENT = 100
 

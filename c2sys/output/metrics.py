@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from c2sys.base.text import printable
+from c2sys.base.units import SECOND
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Function, Report
-from c2sys.text import printable
-from c2sys.units import SECOND
 
 # Every host must use the same bounds for their histograms to add up: these powers of two, less one.
 _SYSCALL_BITS = range(21)

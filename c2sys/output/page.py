@@ -8,13 +8,13 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from c2sys.base.text import printable
+from c2sys.base.units import counted, format_duration
 from c2sys.output import call_tree, summary
 from c2sys.output.call_tree import Node
 from c2sys.output.tables import framed_buckets
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Function, Profile, Report, Run
-from c2sys.text import printable
-from c2sys.units import counted, format_duration
 
 _MOST_ROWS = 50
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from c2sys.base.text import printable
+from c2sys.base.units import counted, format_duration
 from c2sys.output import call_tree
 from c2sys.output.tables import distribution, table
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Check, Function, Pattern, Profile, ProfileRow, Report
 from c2sys.report.tally import describe_syscalls
-from c2sys.text import printable
-from c2sys.units import counted, format_duration
 
 MOST_ROWS = 10
 MOST_LABELS = 20

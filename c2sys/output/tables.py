@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from c2sys.base.text import printable
 from c2sys.report.histogram import Bucket, Histogram
-from c2sys.text import printable
 
 _BAR_WIDTH = 40
 _WIDEST_PADDING = 44

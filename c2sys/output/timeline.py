@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from c2sys.events import CallEnded, Event, SyscallEnded
 from c2sys.output.files import Destination
 from c2sys.output.live import result_text
+from c2sys.protocol.messages import CallEnded, Event, SyscallEnded
 
 _REMEMBERED_TRACKS = 10_000
 

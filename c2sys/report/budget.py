@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
+from c2sys.base.text import printable
+from c2sys.base.units import counted
 from c2sys.errors import UsageError
 from c2sys.report.merge import counted_syscalls
 from c2sys.report.model import Check, Function, Report
 from c2sys.report.tally import describe_syscalls
-from c2sys.selection import Selection, parse_selection
-from c2sys.text import printable
-from c2sys.units import counted
+from c2sys.syscalls.selection import Selection, parse_selection
 
 TOTAL = "total"
 # Warnings that mean that some calls, or some of their syscalls, went uncounted.

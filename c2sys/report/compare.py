@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 
+from c2sys.base.text import printable
 from c2sys.errors import UsageError
 from c2sys.report.budget import absent_functions, require_exact
 from c2sys.report.merge import counted_syscalls, require_same_syscalls
 from c2sys.report.model import Check, Function, Report
-from c2sys.text import printable
 
 GROWTH_RULE = "growth"
 

@@ -4,7 +4,7 @@ from c2sys.errors import ReportError
 from c2sys.report.model import Caveat, Report, Run
 from c2sys.report.profile import ProfileTally
 from c2sys.report.tally import FunctionTally
-from c2sys.selection import Selection, parse_selection
+from c2sys.syscalls.selection import Selection, parse_selection
 
 # A merge holds this many times each cap, and keeps the commonest rows at the end, whichever came first.
 ROOM = 20

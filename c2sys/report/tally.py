@@ -30,6 +30,15 @@ StackKey = tuple[tuple[str, ...], str]
 ThreadKey = tuple[int, int, int]
 
 
+class SyscallCount:
+    """How often one call made one kind of syscall, how many of those failed, and how long they took."""
+
+    __slots__ = ("count", "errors", "time_ns")
+
+    def __init__(self, count: int = 0, errors: int = 0, time_ns: int = 0) -> None:
+        self.count, self.errors, self.time_ns = count, errors, time_ns
+
+
 class Table(Generic[Key]):
     """Two sums for each key. The key None collects whatever is past the cap.
 
@@ -89,15 +98,15 @@ class FunctionTally:
             table.add(None, first, second)
         return table
 
-    def add_calls(self, syscalls: dict[str, list[int]], outcome: str, calls: int) -> int:
+    def add_calls(self, syscalls: dict[str, SyscallCount], outcome: str, calls: int) -> int:
         """Calls that are alike. Each row is the count in one call, then the errors and time in all of them.
 
         Returns the number of syscalls in one call.
         """
         total, pattern = 0, []
-        for name, (count, errors, time_ns) in syscalls.items():
-            if count:
-                self.add_syscall(name, count * calls, errors, time_ns, count)
+        for name, row in syscalls.items():
+            if count := row.count:
+                self.add_syscall(name, count * calls, row.errors, row.time_ns, count)
                 pattern.append((name, count))
                 total += count
         self.patterns.add(tuple(sorted(pattern)), calls)

@@ -1,6 +1,5 @@
 """Sampling events, and their ring buffers."""
 
-import ctypes
 import errno
 import fcntl
 import mmap
@@ -9,11 +8,12 @@ import resource
 import struct
 import time
 
-from c2sys import libc, procfs
 from c2sys.arch import cpu
+from c2sys.base.units import SECOND
 from c2sys.errors import AttachError, Error
-from c2sys.memory import PAGE_SIZE
-from c2sys.units import SECOND
+from c2sys.linux import procfs
+from c2sys.linux.memory import PAGE_SIZE
+from c2sys.linux.perf_event import open_event
 
 _SOFTWARE, _CPU_CLOCK = 1, 0
 # IP, TID, TIME, CALLCHAIN, REGS_USER, STACK_USER: records.py reads them in this order.
@@ -23,16 +23,10 @@ _EXCLUDE_KERNEL = 1 << 5 | 1 << 6 | 1 << 21  # Its samples, the hypervisor's, an
 # mmap, comm, task, sample_id_all, mmap2, comm_exec, use_clockid.
 _SIDE_BAND = sum(1 << bit for bit in (8, 9, 13, 18, 23, 24, 25))
 _ATTRIBUTES = struct.Struct("IIQQQQQII24xQIi16x")
-_CLOSE_ON_EXEC = 8
 _DISABLE, _SET_OUTPUT = 0x2401, 0x2405
 _HEAD, _TAIL = 128, 129  # Words of the ring's first page.
 _RING_SIZES = (4 << 20, 512 << 10, 128 << 10)
 STACK_BYTES = 16 << 10
-
-
-def open_event(attributes: bytes, tid: int, processor: int) -> int:
-    buffer = ctypes.create_string_buffer(attributes)
-    return libc.syscall("perf_event_open", buffer, tid, processor, -1, _CLOSE_ON_EXEC)
 
 
 class Ring:

@@ -5,17 +5,17 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from c2sys import procfs
 from c2sys.arch import cpu
-from c2sys.memory import Memory
-from c2sys.procfs import Mapping
+from c2sys.base.text import from_system
+from c2sys.linux import procfs
+from c2sys.linux.memory import Memory
+from c2sys.linux.procfs import Mapping
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.sampling.records import Born, Died, Mapped, Named, Sample
 from c2sys.sampling.text_symbols import PerfMap
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, load_bias
 from c2sys.symbols.unwind import Walk
-from c2sys.text import from_system
 
 _DEEPEST = 256
 # An exiting thread is still sampled for a while after the record of its death.

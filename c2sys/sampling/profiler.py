@@ -7,18 +7,18 @@ from bisect import bisect_right
 from collections import deque
 from operator import attrgetter
 
-from c2sys import procfs
-from c2sys.events import Events, Window
-from c2sys.front.tracer import start_thread
+from c2sys.base.units import MILLISECOND, counted
+from c2sys.linux import procfs
+from c2sys.protocol.messages import Events, Window
+from c2sys.protocol.request import Request
 from c2sys.report.model import Caveat, Profile
 from c2sys.report.profile import ProfileTally
-from c2sys.request import Request
 from c2sys.sampling import records
 from c2sys.sampling.perf import Sampler, paranoia_advice
 from c2sys.sampling.processes import Processes
 from c2sys.sampling.records import Lost, Mapped, Record, Sample
 from c2sys.sampling.text_symbols import KernelSymbols
-from c2sys.units import MILLISECOND, counted
+from c2sys.session.tracer import start_thread
 
 _DRAIN_SECONDS = 0.004
 # Each CPU has its own ring, so a record is used only when any older one must have been drained too.

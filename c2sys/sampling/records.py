@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from c2sys.arch import cpu
-from c2sys.procfs import Mapping
-from c2sys.text import decode
+from c2sys.base.text import decode
+from c2sys.linux.procfs import Mapping
 
 _LOST, _COMM, _EXIT, _FORK, _SAMPLE, _MMAP2, _LOST_SAMPLES = 2, 3, 4, 7, 9, 10, 13
 _CONTEXT_KERNEL, _CONTEXT_USER, _FIRST_CONTEXT = 2**64 - 128, 2**64 - 512, 2**64 - 4095

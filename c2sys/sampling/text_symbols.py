@@ -6,8 +6,8 @@ from bisect import bisect_right
 from contextlib import suppress
 from functools import cached_property
 
-from c2sys import procfs
-from c2sys.text import decode
+from c2sys.base.text import decode
+from c2sys.linux import procfs
 
 KERNEL = "kernel"
 # kallsyms gives no sizes. No function is this long, so such an address lies in a gap.

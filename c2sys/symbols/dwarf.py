@@ -11,8 +11,8 @@ from typing import Any
 
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
+from c2sys.base.text import decode
 from c2sys.symbols.elf import ElfFile
-from c2sys.text import decode
 
 # pyelftools' entries and units. Damaged DWARF makes it raise nearly anything, hence the broad guards.
 Entry = Any

@@ -13,7 +13,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from c2sys.arch import cpu
-from c2sys.text import decode
+from c2sys.base.text import decode
+from c2sys.linux import libc
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
@@ -85,7 +86,7 @@ class ElfFile:
 
     @classmethod
     def from_parts(cls, parts: list[tuple[int, bytes]]) -> "ElfFile":
-        descriptor = os.memfd_create("c2sys-elf")
+        descriptor = libc.memfd_create("c2sys-elf")
         for offset, data in parts:
             os.pwrite(descriptor, data, offset)
         return cls(descriptor)

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from c2sys.arch import cpu
-from c2sys.memory import Memory
+from c2sys.linux.memory import Memory
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.tables import Kind, Symbol

@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from c2sys.arch import cpu
-from c2sys.arch.base import Registers
-from c2sys.memory import PAGE_SIZE, Memory
+from c2sys.arch.interface import Registers
+from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.symbols.modules import ModuleMap
 from c2sys.symbols.unwind import StackFrame, Walk
 

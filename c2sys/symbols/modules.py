@@ -5,12 +5,12 @@ from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from c2sys import procfs
-from c2sys.memory import PAGE_SIZE, Memory
-from c2sys.procfs import Mapping
+from c2sys.base.text import from_system
+from c2sys.linux import procfs
+from c2sys.linux.memory import PAGE_SIZE, Memory
+from c2sys.linux.procfs import Mapping
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import BadElf, ElfFile, NotElf
-from c2sys.text import from_system
 
 VDSO = "[vdso]"
 _DELETED = " (deleted)"

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import NamedTuple
 
+from c2sys.base.text import decode
 from c2sys.symbols.elf import PT_DYNAMIC, SHT_DYNSYM, SHT_SYMTAB, ElfFile
-from c2sys.text import decode
 
 _SYMBOL = struct.Struct("<IBxHQQ")
 _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 5, 6, 10

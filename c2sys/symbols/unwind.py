@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from c2sys.arch import cpu
-from c2sys.memory import WORD_MASK
+from c2sys.base.words import WORD_MASK
 from c2sys.symbols.cfi import Expression, Rule
 from c2sys.symbols.modules import ModuleMap
 

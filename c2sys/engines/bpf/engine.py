@@ -7,24 +7,24 @@ from collections.abc import Callable, Iterator
 from ctypes import c_uint32
 from functools import lru_cache
 
-from c2sys import procfs
-from c2sys.arch import cpu, syscalls
-from c2sys.arch.base import ProbePoint, Registers
-from c2sys.engines import caveats, jumps
-from c2sys.engines.base import ESCAPES, SUPERVISED, Engine, Entry, Hit, OpenCall, Role
+from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch.interface import ProbePoint, Registers
+from c2sys.base.units import MILLISECOND
+from c2sys.engines import caveats
 from c2sys.engines.bpf import layout
 from c2sys.engines.bpf.layout import Landing, Returning, Watch
 from c2sys.engines.bpf.program import start_loading
 from c2sys.engines.bpf.results import Results, syscall_name
 from c2sys.engines.bpf.uprobes import NO_FILE, Closer, Uprobes
-from c2sys.engines.following import kernel
-from c2sys.engines.following.tasks import Process, Space, Tasks, Thread
-from c2sys.engines.recorder import Recorder
-from c2sys.labels.syntax import parse_label
-from c2sys.selection import parse_selection
+from c2sys.engines.interface import ESCAPES, SUPERVISED, Engine, Entry, Hit, OpenCall, Role
+from c2sys.linux import procfs, ptrace
+from c2sys.probes.labels.syntax import parse_label
+from c2sys.runtimes import jumps
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
-from c2sys.units import MILLISECOND
+from c2sys.syscalls.selection import parse_selection
+from c2sys.tracee.tasks import Process, Space, Tasks, Thread
+from c2sys.tracer.recorder import Recorder
 
 _WATCHES = {
     Role.LONGJMP: Watch.LONGJMP,
@@ -65,7 +65,7 @@ class BpfEngine(Engine):
         shared.own_threads[: len(request.own_threads)] = request.own_threads
         selection, table = parse_selection(request.syscalls), self._program.map("filter")
         shared.has_filter, shared.is_filter_negated = request.syscalls is not None, selection.negated
-        numbered = [int(name[8:]) % 2**32 for name in selection.names if name not in syscalls.ALL_NAMES]
+        numbered = [int(name[8:]) % 2**32 for name in selection.names if name not in syscall_numbers.ALL_NAMES]
         for identity in (*range(1024), *range(layout.COMPAT_FLAG, layout.COMPAT_FLAG + 1024), *numbered):
             if selection.names and syscall_name(identity) in selection.names:
                 table.put(c_uint32(identity), c_uint32(1))
@@ -167,7 +167,7 @@ class BpfEngine(Engine):
 
     def claim(self, thread: Thread, registers: Registers) -> bool:
         summons = self._summoned.get(c_uint32(thread.tid), layout.Summons)
-        if summons is None or not kernel.signal_is_from_kernel(thread.tid):
+        if summons is None or not ptrace.signal_is_from_kernel(thread.tid):
             return False
         self._summoned.delete(c_uint32(thread.tid))
         if summons.new_return and not thread.space.is_leaving:
@@ -192,11 +192,11 @@ class BpfEngine(Engine):
 
     def on_signal(self, thread: Thread, registers: Registers, number: int) -> int:
         address = registers[cpu.pc] - cpu.trap_advance
-        if number == signal.SIGTRAP and kernel.signal_is_from_kernel(thread.tid):
+        if number == signal.SIGTRAP and ptrace.signal_is_from_kernel(thread.tid):
             self._remove_strays(thread.process)
             if address in self._strays:
                 registers[cpu.pc] = address
-                kernel.set_registers(thread.tid, registers)
+                ptrace.set_registers(thread.tid, registers)
                 return 0
         return number
 
@@ -242,7 +242,7 @@ class BpfEngine(Engine):
         records = [record for record in self._results.records(thread.process.pid) if record.tid == thread.tid]
         for record in records:
             row = record.rows[record.last_row]
-            if record.row_count and row.id == syscalls.NUMBERS[name] and row.errors + errors >= 0:
+            if record.row_count and row.id == syscall_numbers.NUMBERS[name] and row.errors + errors >= 0:
                 row.count, row.errors = row.count + count, row.errors + errors
 
     def tick(self, now: int) -> None:

@@ -13,11 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from c2sys import libc, procfs
 from c2sys.arch import cpu
 from c2sys.engines.bpf import layout
 from c2sys.errors import Error
-from c2sys.memory import PAGE_SIZE
+from c2sys.linux import libc, procfs
+from c2sys.linux.memory import PAGE_SIZE
 
 _LOOKUP, _UPDATE, _DELETE, _NEXT_KEY, _LINK_CREATE = 1, 2, 3, 4, 28
 _UPROBE_MULTI = 48

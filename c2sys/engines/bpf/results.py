@@ -5,21 +5,22 @@ import time
 from ctypes import c_uint32, sizeof
 from itertools import compress
 
-from c2sys.arch import syscalls
+from c2sys.arch import syscall_numbers
+from c2sys.base.text import decode
+from c2sys.base.units import counted
+from c2sys.base.words import WORD_MASK, signed
 from c2sys.engines import caveats
-from c2sys.engines.base import OpenCall
 from c2sys.engines.bpf import layout
 from c2sys.engines.bpf.layout import LabelState
 from c2sys.engines.bpf.program import Program
-from c2sys.engines.recorder import Call, Caller, Recorder
-from c2sys.events import CallEnded
-from c2sys.labels import recipe as labels
-from c2sys.labels.recipe import Form, Recipe
-from c2sys.memory import WORD_MASK, signed
+from c2sys.engines.interface import OpenCall
+from c2sys.probes.labels import recipe as labels
+from c2sys.probes.labels.recipe import Form, Recipe
+from c2sys.protocol.messages import CallEnded
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import OUTCOMES
-from c2sys.text import decode
-from c2sys.units import counted
+from c2sys.report.tally import SyscallCount
+from c2sys.tracer.recorder import Call, Caller, Recorder
 
 _FIXED_LABELS = {
     LabelState.UNAVAILABLE: labels.UNAVAILABLE,
@@ -32,8 +33,8 @@ _ABANDONED = 1  # A ticket that no frame has, and that keeps the record from bei
 
 def syscall_name(identity: int) -> str:
     if identity >> 16 == layout.COMPAT_FLAG >> 16:
-        return syscalls.name_of(identity & 0xFFFF, is_32_bit=True)
-    return syscalls.name_of(signed(identity, 32))
+        return syscall_numbers.name_of(identity & 0xFFFF, is_32_bit=True)
+    return syscall_numbers.name_of(signed(identity, 32))
 
 
 class Results:
@@ -77,8 +78,12 @@ class Results:
         call = Call(self._names[record.function])
         call.label = self._label(record.label)
         for row in record.rows[: record.row_count]:
-            known = call.syscalls.setdefault(syscall_name(row.id), [0, 0, 0])
-            known[:] = known[0] + row.count, known[1] + row.errors, known[2] + row.time
+            known = call.syscalls.setdefault(syscall_name(row.id), SyscallCount())
+            known.count, known.errors, known.time_ns = (
+                known.count + row.count,
+                known.errors + row.errors,
+                known.time_ns + row.time,
+            )
         return OpenCall(
             call, Caller(record.pid, record.tid, decode(record.thread_name), decode(record.command)), record.start
         )

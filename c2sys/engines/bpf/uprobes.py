@@ -8,13 +8,13 @@ import threading
 from collections.abc import Iterable
 from ctypes import addressof, create_string_buffer
 
-from c2sys import procfs
 from c2sys.arch import cpu
 from c2sys.engines.bpf.layout import Site, SiteKey
 from c2sys.engines.bpf.program import Map, Program, link_many
-from c2sys.engines.following.tasks import Process
-from c2sys.sampling.perf import open_event
+from c2sys.linux import procfs
+from c2sys.linux.perf_event import open_event
 from c2sys.symbols.modules import Module
+from c2sys.tracee.tasks import Process
 
 _SET_BPF = 0x40042408
 _CLOSERS = 32

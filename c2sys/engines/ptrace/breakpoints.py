@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from c2sys.arch import cpu
-from c2sys.arch.base import Displaced
-from c2sys.engines.base import Entry, Role
-from c2sys.journal import Journal, restore
-from c2sys.memory import Memory
+from c2sys.arch.interface import Displaced
+from c2sys.engines.interface import Entry, Role
+from c2sys.linux.memory import Memory
+from c2sys.protocol.journal import Journal, restore
 from c2sys.symbols.modules import Module
 
 

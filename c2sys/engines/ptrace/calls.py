@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from time import monotonic_ns
 
-from c2sys import procfs
 from c2sys.arch import cpu
-from c2sys.arch.base import Registers
+from c2sys.arch.interface import Registers
+from c2sys.base.units import MILLISECOND
 from c2sys.engines import caveats
-from c2sys.engines.base import ESCAPES, Entry, OpenCall, Role
+from c2sys.engines.interface import ESCAPES, Entry, OpenCall, Role
 from c2sys.engines.ptrace.stacks import open_stacks, stack_for, stack_top, switch_to
 from c2sys.engines.ptrace.state import CallStack, Frame, SpaceState, ThreadState
-from c2sys.engines.recorder import Call, Caller, Recorder
-from c2sys.events import UNFINISHED, Flow, Window
-from c2sys.labels.recipe import NOT_RETURNED, UNAVAILABLE
-from c2sys.units import MILLISECOND
+from c2sys.linux import procfs
+from c2sys.probes.labels.recipe import NOT_RETURNED, UNAVAILABLE
+from c2sys.protocol.messages import UNFINISHED, Flow, Window
+from c2sys.tracer.recorder import Call, Caller, Recorder
 
 WATCHED_IN_CALLS = ESCAPES | {Role.GO_EXECUTE}
 _NAME_LIFETIME = 100 * MILLISECOND

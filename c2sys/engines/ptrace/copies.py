@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from c2sys.arch import cpu
-from c2sys.arch.base import COPY_SIZE, Copy, Registers
-from c2sys.memory import PAGE_SIZE, Memory
+from c2sys.arch.interface import COPY_SIZE, Copy, Registers
+from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.symbols.elf import PT_LOAD
 from c2sys.symbols.modules import VDSO, Module, ModuleMap
 

@@ -3,28 +3,27 @@
 import signal
 from collections.abc import Callable, Iterator
 
-from c2sys import procfs
 from c2sys.arch import cpu
-from c2sys.arch.base import Registers
+from c2sys.arch.interface import Registers
 from c2sys.engines import caveats
-from c2sys.engines.base import SUPERVISED, Engine, Entry, Hit, OpenCall, Role
-from c2sys.engines.following import kernel
-from c2sys.engines.following.kernel import SyscallInfo
-from c2sys.engines.following.stops import Stop
-from c2sys.engines.following.tasks import Process, Space, Tasks, Thread
+from c2sys.engines.interface import SUPERVISED, Engine, Entry, Hit, OpenCall, Role
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.calls import WATCHED_IN_CALLS, open_calls
 from c2sys.engines.ptrace.copies import Copies
 from c2sys.engines.ptrace.escapes import Escapes
 from c2sys.engines.ptrace.round_trips import RoundTrips
-from c2sys.engines.ptrace.sigtrap import SigtrapGuard
 from c2sys.engines.ptrace.state import CallStack, SpaceState, ThreadState
 from c2sys.engines.ptrace.stepping import step_past
 from c2sys.engines.ptrace.syscalls import Syscalls
-from c2sys.engines.recorder import Caller, Recorder
-from c2sys.journal import Journal, restore
+from c2sys.linux import procfs, ptrace
+from c2sys.linux.ptrace import SyscallInfo
+from c2sys.linux.stops import Stop
+from c2sys.protocol.journal import Journal, restore
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
+from c2sys.tracee.sigtrap import SigtrapGuard
+from c2sys.tracee.tasks import Process, Space, Tasks, Thread
+from c2sys.tracer.recorder import Caller, Recorder
 
 _GO_ROLES = (Role.GO_EXECUTE, Role.GO_SIGACTION)
 
@@ -160,7 +159,7 @@ class PtraceEngine(Engine):
         site = state.home.breakpoints.sites.get(registers[cpu.pc] - cpu.trap_advance)
         if site is None:
             return False
-        pending = 0 if kernel.signal_is_from_kernel(thread.tid) else self.signal
+        pending = 0 if ptrace.signal_is_from_kernel(thread.tid) else self.signal
         if pending and not self._hides_trap(thread, site):
             return False
         state.placed, registers[cpu.pc] = None, site.address
@@ -172,9 +171,9 @@ class PtraceEngine(Engine):
                 step_past(state, registers, site, (self._states[peer] for peer in thread.space.threads), self.recorder)
         finally:
             # Even after a fault of ours, the thread is never left in the middle of an instruction.
-            if pending and state.placed and not kernel.signal_mask(thread.tid) >> pending - 1 & 1:
+            if pending and state.placed and not ptrace.signal_mask(thread.tid) >> pending - 1 & 1:
                 state.placed.step_out(registers)
-            kernel.set_registers(thread.tid, registers)
+            ptrace.set_registers(thread.tid, registers)
         self._round_trips.stops += 1
         if state.beginning and not pending:
             thread.probes_left = self._round_trips.take_due()
@@ -184,7 +183,7 @@ class PtraceEngine(Engine):
 
     def _hides_trap(self, thread: Thread, site: Site) -> bool:
         """A trap is merged into a SIGTRAP that the program already has pending."""
-        if self._guard.seems_blocked(thread, kernel.signal_mask(thread.tid)):
+        if self._guard.seems_blocked(thread, ptrace.signal_mask(thread.tid)):
             return site.is_armed
         displaced = cpu.displace(self._homes[thread.space].breakpoints.original_code(site.address), site.address)
         return displaced is not None and 0 < cpu.trap_advance < displaced.length
@@ -220,7 +219,7 @@ class PtraceEngine(Engine):
         if thread.probes_left and (thread.detour or thread.stop is Stop.GROUP):
             thread.probes_left = 0
         if thread.probes_left:
-            kernel.request(kernel.INTERRUPT, thread.tid)
+            ptrace.request(ptrace.INTERRUPT, thread.tid)
         self.tasks.resume(thread, pending)
         if state.beginning:
             self._calls.start_clock(state)
@@ -247,7 +246,7 @@ class PtraceEngine(Engine):
         if thread.space.is_leaving or not thread.in_call:
             self._states[thread].syscall = None
             self.tasks.resume(thread)
-        elif info.phase == kernel.SYSCALL_ENTRY:
+        elif info.phase == ptrace.SYSCALL_ENTRY:
             self._syscalls.on_entry(self._states[thread], info)
         else:
             self._syscalls.on_exit(self._states[thread], info)
@@ -271,11 +270,11 @@ class PtraceEngine(Engine):
 
     def steady(self, thread: Thread) -> None:
         if self._states[thread].placed:
-            self._step_out(self._states[thread], kernel.registers(thread.tid))
+            self._step_out(self._states[thread], ptrace.registers(thread.tid))
 
     def _step_out(self, state: ThreadState, registers: Registers) -> None:
         if state.placed and state.placed.step_out(registers):
-            kernel.set_registers(state.thread.tid, registers)
+            ptrace.set_registers(state.thread.tid, registers)
         state.placed = None
 
     def may_be_unsteady(self, thread: Thread, pc: int) -> bool:

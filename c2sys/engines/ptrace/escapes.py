@@ -1,13 +1,14 @@
 """Frames that are left without a return: by longjmp, an exception or a Go panic."""
 
 from c2sys.arch import cpu
-from c2sys.arch.base import Registers
-from c2sys.engines import caveats, goroutines, jumps
-from c2sys.engines.base import Hit, Role
+from c2sys.arch.interface import Registers
+from c2sys.engines import caveats
+from c2sys.engines.interface import Hit, Role
 from c2sys.engines.ptrace.calls import WATCHED_IN_CALLS, Calls
 from c2sys.engines.ptrace.stacks import open_stacks, stack_top, switch_to
 from c2sys.engines.ptrace.state import CallStack, Frame, Landing, ThreadState
-from c2sys.engines.recorder import Recorder
+from c2sys.runtimes import golang, jumps
+from c2sys.tracer.recorder import Recorder
 
 _MOST_LANDINGS = 64
 
@@ -22,7 +23,7 @@ class Escapes:
             home.are_escapes_watched = False
             home.breakpoints.want(WATCHED_IN_CALLS, False)
         if hit.role is Role.GO_EXECUTE:
-            state.machine = home.space.memory.word(registers[cpu.goroutine] + goroutines.MACHINE_OFFSET) or 0
+            state.machine = home.space.memory.word(registers[cpu.goroutine] + golang.MACHINE_OFFSET) or 0
             switch_to(state, home.goroutines.get(hit.arguments[0]))
             self._calls.update_interest(state)
             return

@@ -7,7 +7,7 @@ the long stop at a breakpoint, and the others follow stops as short as a syscall
 
 from collections import deque
 
-from c2sys.engines.following.tasks import QUICK_STOP, Tasks, Thread
+from c2sys.tracee.tasks import QUICK_STOP, Tasks, Thread
 
 _BATCH = 5
 _STOPS_PER_BATCH = 256

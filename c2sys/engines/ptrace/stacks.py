@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from c2sys.arch import cpu
-from c2sys.arch.base import Registers
-from c2sys.engines import goroutines
-from c2sys.engines.base import Entry
+from c2sys.arch.interface import Registers
+from c2sys.engines.interface import Entry
 from c2sys.engines.ptrace.state import CallStack, ThreadState
+from c2sys.runtimes import golang
 
 
 def stack_for(state: ThreadState, registers: Registers, entry: Entry) -> tuple[CallStack, int]:
@@ -35,15 +35,15 @@ def switch_to(state: ThreadState, stack: CallStack | None) -> None:
 
 
 def stack_top(state: ThreadState, stack: CallStack) -> int:
-    return stack.goroutine and (state.home.space.memory.word(stack.goroutine + goroutines.STACK_TOP_OFFSET) or 0)
+    return stack.goroutine and (state.home.space.memory.word(stack.goroutine + golang.STACK_TOP_OFFSET) or 0)
 
 
 def _current_goroutine(state: ThreadState, registers: Registers) -> int | None:
     """None on the scheduler's stack and in signal handlers, where calls belong to the thread."""
     home, memory, goroutine = state.home, state.home.space.memory, registers[cpu.goroutine]
     if home.current_goroutine_offset is None:
-        home.current_goroutine_offset = goroutines.find_current_offset(memory, goroutine)
-    machine = memory.word(goroutine + goroutines.MACHINE_OFFSET) or 0
+        home.current_goroutine_offset = golang.find_current_offset(memory, goroutine)
+    machine = memory.word(goroutine + golang.MACHINE_OFFSET) or 0
     if home.current_goroutine_offset is None or memory.word(machine + home.current_goroutine_offset) != goroutine:
         return None
     state.machine = machine

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from c2sys.arch.base import Registers
-from c2sys.engines.base import Entry, Role
-from c2sys.engines.following.tasks import Space, Thread
+from c2sys.arch.interface import Registers
+from c2sys.engines.interface import Entry, Role
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.copies import Copies, Placed
-from c2sys.engines.recorder import Call, Caller, Path
+from c2sys.report.tally import SyscallCount
+from c2sys.tracee.tasks import Space, Thread
+from c2sys.tracer.recorder import Call, Caller, Path
 
 if TYPE_CHECKING:
     from c2sys.symbols.live_stack import Evidence
@@ -66,7 +67,7 @@ class Syscall:
     sp: int
     calls: list[Call]
     # Each row that it has been counted in, and that its error and time go to.
-    rows: list[list[int]]
+    rows: list[SyscallCount]
     start: int
     running_since: int
     elapsed: int = 0

@@ -3,16 +3,16 @@
 import mmap
 from collections.abc import Iterable
 
-from c2sys import procfs
 from c2sys.arch import cpu
-from c2sys.arch.base import Displaced, Registers
+from c2sys.arch.interface import Displaced, Registers
 from c2sys.engines import caveats
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.copies import Builder, Placed
-from c2sys.engines.ptrace.inject import Forbidden, injecting
 from c2sys.engines.ptrace.state import ThreadState
-from c2sys.engines.recorder import Recorder
-from c2sys.memory import PAGE_SIZE
+from c2sys.linux import procfs
+from c2sys.linux.memory import PAGE_SIZE
+from c2sys.tracee.inject import Forbidden, injecting
+from c2sys.tracer.recorder import Recorder
 
 _MAP_FIXED_NOREPLACE = 0x100000
 _LOWEST_ADDRESS = 1 << 20

@@ -4,16 +4,17 @@ import errno
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from c2sys.arch import syscalls
-from c2sys.engines.following import kernel
-from c2sys.engines.following.kernel import SyscallInfo
-from c2sys.engines.following.tasks import Tasks
+from c2sys.arch import syscall_numbers
+from c2sys.base.words import signed
 from c2sys.engines.ptrace.calls import Calls
 from c2sys.engines.ptrace.state import Frame, Syscall, ThreadState
-from c2sys.engines.recorder import Recorder
-from c2sys.events import SyscallEnded
-from c2sys.memory import signed
-from c2sys.selection import parse_selection
+from c2sys.linux import ptrace
+from c2sys.linux.ptrace import SyscallInfo
+from c2sys.protocol.messages import SyscallEnded
+from c2sys.report.tally import SyscallCount
+from c2sys.syscalls.selection import parse_selection
+from c2sys.tracee.tasks import Tasks
+from c2sys.tracer.recorder import Recorder
 
 if TYPE_CHECKING:
     from c2sys.engines.ptrace.tree import Tree
@@ -29,7 +30,7 @@ _DESTRUCTIVE = frozenset({"exit", "exit_group", "execve", "execveat", "vfork", "
 
 @lru_cache(1024)
 def _name_of(number: int, architecture: int) -> str:
-    return syscalls.name_of(signed(number, 32), architecture == syscalls.AUDIT_ARCH_I386)
+    return syscall_numbers.name_of(signed(number, 32), architecture == syscall_numbers.AUDIT_ARCH_I386)
 
 
 class Syscalls:
@@ -46,9 +47,9 @@ class Syscalls:
 
             self._tree = tree.Tree()
         if self._is_described:
-            from c2sys.engines.ptrace.arguments import describe
+            from c2sys.syscalls.arguments import capture
 
-            self._describe = describe
+            self._describe = capture
 
     def on_entry(self, state: ThreadState, info: SyscallInfo) -> None:
         """The thread must stop again before it runs any code, so most of this can follow its resume."""
@@ -106,16 +107,18 @@ class Syscalls:
             stack, calls = goroutine, goroutine.calls + calls
         if self._request.syscalls is not None and name not in self._selection:
             calls = []
-        rows = [call.syscalls.get(name) or call.syscalls.setdefault(name, [0, 0, 0]) for call in calls]
+        rows = [call.syscalls.get(name) or call.syscalls.setdefault(name, SyscallCount()) for call in calls]
         if calls and self._tree:
-            rows += self._tree.rows(state, stack, name, kernel.registers(state.thread.tid))
+            rows += self._tree.rows(state, stack, name, ptrace.registers(state.thread.tid))
         for row in rows:
-            row[0] += 1
+            row.count += 1
         now = state.thread.stopped_at
         state.syscall = Syscall(name, info.pc, info.sp, calls, rows, now, now)
         if calls and self._is_described:
             state.syscall.stack = stack
-            state.syscall.arguments = self._describe(state.thread, name, kernel.syscall_arguments(state.thread.tid))
+            state.syscall.arguments = self._describe(
+                name, ptrace.syscall_arguments(state.thread.tid), state.thread.tid, state.thread.space.memory
+            )
 
     def _leave_handler(self, state: ThreadState, syscall: Syscall, info: SyscallInfo) -> None:
         """sigreturn has no result of its own: the register holds whatever the interrupted code had."""
@@ -141,8 +144,8 @@ class Syscalls:
     def _settle(self, state: ThreadState, syscall: Syscall, result: int | None) -> None:
         failed = result is not None and -_LARGEST_ERRNO <= result < 0
         for row in syscall.rows:
-            row[1] += failed
-            row[2] += syscall.elapsed
+            row.errors += failed
+            row.time_ns += syscall.elapsed
         if syscall.stack:
             event = SyscallEnded(
                 state.thread.process.pid,

@@ -4,13 +4,13 @@ import random
 from collections.abc import Callable
 from time import monotonic_ns
 
-from c2sys.arch.base import Registers
-from c2sys.engines.base import Entry
-from c2sys.engines.following.tasks import Tasks
+from c2sys.arch.interface import Registers
+from c2sys.base.units import MILLISECOND, SECOND
+from c2sys.engines.interface import Entry
 from c2sys.engines.ptrace.state import ThreadState
 from c2sys.engines.ptrace.tree import is_nested
-from c2sys.engines.recorder import Recorder
-from c2sys.units import MILLISECOND, SECOND
+from c2sys.tracee.tasks import Tasks
+from c2sys.tracer.recorder import Recorder
 
 # The first call after a pause tends to follow a long one. Letting a random number pass breaks that link.
 _MOST_SKIPPED = 60

@@ -1,14 +1,14 @@
 """--tree: the stack between each open call and a syscall."""
 
 from c2sys.arch import cpu
-from c2sys.arch.base import Registers
-from c2sys.engines.goroutines import STACK_TOP_OFFSET
+from c2sys.arch.interface import Registers
 from c2sys.engines.ptrace.state import CallStack, Frame, KnownWalk, SpaceState, ThreadState
-from c2sys.engines.recorder import Path
 from c2sys.report.model import INCOMPLETE_STACK
-from c2sys.report.tally import CAPS
+from c2sys.report.tally import CAPS, SyscallCount
+from c2sys.runtimes.golang import STACK_TOP_OFFSET
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.live_stack import StackReader
+from c2sys.tracer.recorder import Path
 
 SIGNAL_FRAME = "[signal]"
 _CACHED_PATHS = 20_000
@@ -16,14 +16,14 @@ _WALKS_PER_PLACE = 7
 
 
 class Tree:
-    def rows(self, state: ThreadState, innermost: CallStack, syscall: str, registers: Registers) -> list[list[int]]:
+    def rows(self, state: ThreadState, innermost: CallStack, syscall: str, registers: Registers) -> list[SyscallCount]:
         """For each open call, the row of the path that leads from it to this syscall."""
         rows = []
         for stack in {innermost, state.stack}:
             for frame, path in zip(stack.frames, _paths(state.home, registers, stack), strict=True):
                 for call in frame.calls:
                     is_kept = len(call.paths) < CAPS["stacks"] or (path, syscall) in call.paths
-                    rows.append(call.paths.setdefault((path if is_kept else None, syscall), [0, 0, 0]))
+                    rows.append(call.paths.setdefault((path if is_kept else None, syscall), SyscallCount()))
         return rows
 
 

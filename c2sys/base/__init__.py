@@ -1,0 +1,1 @@
+"""Text, durations and machine words, which every other package uses."""

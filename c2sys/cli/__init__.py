@@ -1,0 +1,1 @@
+"""The c2sys command: options, help, completion and signals."""

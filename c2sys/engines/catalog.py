@@ -1,0 +1,42 @@
+"""Which engines there are, and what each can do. Asking loads none of their code."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from typing import NamedTuple
+
+DEFAULT_ENGINE = "ptrace"
+
+
+class Capabilities(NamedTuple):
+    """What an engine declares about itself, so that no other code needs to know its name."""
+
+    # Its place in lists: after the default, the one to recommend first.
+    rank: int
+    needs_root: bool
+    # Whether it stops a thread at each syscall of a call, so that latency needs correcting.
+    stops_threads: bool
+    # For each long option that it cannot honour, why. "profile" means --profile with a FUNC.
+    refusals: Mapping[str, str]
+
+
+# What no engine can do while it counts without the tracer.
+NEEDS_STOPS = {
+    "tree": "it needs a stop at each syscall, to unwind the stack",
+    "flow": "it needs every nested entry and syscall as an event",
+    "verbose": "it needs a stop at each syscall, to read the arguments",
+    "timeline": "it needs every syscall as an event",
+    "overhead": "that engine is cheap enough to trace every call",
+    "profile": "it needs every call's start and end as events",
+    "folded": "it needs a stop at each syscall, to unwind the stack",
+}
+
+
+@cache
+def engines() -> dict[str, Capabilities]:
+    """Every engine by its name, in order of rank."""
+    folder = os.path.dirname(__file__)
+    names = [name for name in os.listdir(folder) if os.path.exists(f"{folder}/{name}/engine.py")]
+    found = {name: import_module(f"c2sys.engines.{name}").CAPABILITIES for name in names}
+    return dict(sorted(found.items(), key=lambda item: item[1].rank))

@@ -1,0 +1,38 @@
+"""The few kernel calls that Python's os module lacks."""
+
+import ctypes
+import os
+
+from c2sys.arch.syscall_numbers import NUMBERS
+
+PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_PTRACER = 1, 15, 0x59616D61
+_MFD_CLOEXEC = 1
+
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_syscall.restype = ctypes.c_long
+
+
+def syscall(name: str, *arguments: object) -> int:
+    converted = [ctypes.c_long(each) if isinstance(each, int) else each for each in (NUMBERS[name], *arguments)]
+    result: int = _syscall(*converted)
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def memfd_create(name: str, flags: int = 0) -> int:
+    """conda's and uv's Pythons lack os.memfd_create, since they are built for a glibc that has none."""
+    return syscall("memfd_create", name.encode(), flags | _MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    """They lack os.pidfd_open too."""
+    return syscall("pidfd_open", pid, 0)
+
+
+def prctl(option: int, argument: int | bytes) -> bool:
+    try:
+        syscall("prctl", option, argument, 0, 0, 0)
+    except OSError:
+        return False
+    return True

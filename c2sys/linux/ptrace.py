@@ -1,0 +1,169 @@
+"""ptrace requests, by name."""
+
+import ctypes
+import errno
+import os
+import signal
+import struct
+import warnings
+from typing import NamedTuple
+
+from c2sys.arch import cpu
+from c2sys.arch.interface import Registers
+from c2sys.linux import procfs
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # python-ptrace has invalid escapes, which Python 3.12 reports.
+    from ptrace.binding import func as binding
+    from ptrace.ctypes_libc import libc
+    from ptrace.error import PtraceError
+
+CONT: int = binding.PTRACE_CONT
+SYSCALL: int = binding.PTRACE_SYSCALL
+DETACH: int = binding.PTRACE_DETACH
+SEIZE, INTERRUPT, LISTEN = 0x4206, 0x4207, 0x4208
+GETSIGMASK, SETSIGMASK, GET_SYSCALL_INFO = 0x420A, 0x420B, 0x420E
+
+OPTIONS: int = (
+    binding.PTRACE_O_TRACESYSGOOD
+    | binding.PTRACE_O_TRACEFORK
+    | binding.PTRACE_O_TRACEVFORK
+    | binding.PTRACE_O_TRACECLONE
+    | binding.PTRACE_O_TRACEEXEC
+)
+SUSPEND_SECCOMP = 1 << 21
+WAIT_ALL = 0x40000000
+SYSCALL_ENTRY, SYSCALL_EXIT = 1, 2
+
+_RegisterArray = ctypes.c_uint64 * cpu.register_count
+_SYSCALL_INFO = struct.Struct("B3xIQQq")
+_scratch = (ctypes.c_uint64 * 16)()
+_vector = (ctypes.c_uint64 * 2)()
+# The requests that every stop makes go straight to libc. Saving errno and yielding the GIL would double their cost.
+_quick_ptrace = ctypes.PyDLL(None)["ptrace"]
+_ptrace = libc["ptrace"]
+
+
+class Vanished(Exception):
+    """A thread that was known to be stopped has been killed. Its death will be reported by wait."""
+
+
+class SyscallInfo(NamedTuple):
+    phase: int
+    architecture: int
+    pc: int
+    sp: int
+    value: int  # The number at entry, the result at exit.
+
+
+def _failure(number: int) -> Exception:
+    return Vanished() if number == errno.ESRCH else OSError(number, os.strerror(number))
+
+
+def request(kind: int, tid: int, address: int = 0, data: object = 0) -> None:
+    """A request that fails has no effect, so it can be made again to learn why."""
+    if _quick_ptrace(kind, tid, address, data) < 0 and _ptrace(kind, tid, address, data) < 0:
+        raise _failure(ctypes.get_errno())
+
+
+def _rare_request(kind: int, tid: int, data: int) -> None:
+    try:
+        binding.ptrace(kind, tid, 0, data)
+    except PtraceError as error:
+        raise _failure(error.errno) from None
+
+
+def seize(tid: int) -> None:
+    _rare_request(SEIZE, tid, OPTIONS)
+
+
+def set_options(tid: int, options: int) -> None:
+    _rare_request(binding.PTRACE_SETOPTIONS, tid, options)
+
+
+def event_message(tid: int) -> int:
+    _rare_request(binding.PTRACE_GETEVENTMSG, tid, ctypes.addressof(_scratch))
+    return int(_scratch[0])
+
+
+def registers(tid: int) -> Registers:
+    values = _RegisterArray()
+    _vector[0], _vector[1] = ctypes.addressof(values), 8 * cpu.register_count
+    request(binding.PTRACE_GETREGSET, tid, binding.NT_PRSTATUS, _vector)
+    return values
+
+
+def set_registers(tid: int, values: Registers | ctypes.c_int, register_set: int = binding.NT_PRSTATUS) -> None:
+    _vector[0], _vector[1] = ctypes.addressof(values), ctypes.sizeof(values)
+    request(binding.PTRACE_SETREGSET, tid, register_set, _vector)
+
+
+def set_syscall(tid: int, register_set: int, number: int) -> None:
+    set_registers(tid, ctypes.c_int(number), register_set)
+
+
+def syscall_info(tid: int) -> SyscallInfo:
+    request(GET_SYSCALL_INFO, tid, 88, _scratch)
+    return tuple.__new__(SyscallInfo, _SYSCALL_INFO.unpack_from(_scratch))
+
+
+def syscall_arguments(tid: int) -> tuple[int, ...]:
+    """At a syscall's entry."""
+    request(GET_SYSCALL_INFO, tid, 88, _scratch)
+    return tuple(_scratch[4:10])
+
+
+def signal_mask(tid: int) -> int:
+    request(GETSIGMASK, tid, 8, _scratch)
+    mask: int = _scratch[0]
+    return mask
+
+
+def set_signal_mask(tid: int, mask: int) -> None:
+    _scratch[0] = mask
+    request(SETSIGMASK, tid, 8, _scratch)
+
+
+def stop_signal(tid: int) -> int:
+    request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
+    return int(_scratch[0] & 0xFFFFFFFF)
+
+
+def signal_is_from_kernel(tid: int) -> bool:
+    request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
+    code: int = _scratch[1] & 0xFFFFFFFF
+    return 0 < code < 1 << 31
+
+
+def awaits_signal(tid: int, number: int) -> bool:
+    """Whether the thread would stop with this signal as soon as it is resumed."""
+    fields = procfs.status(tid)
+    return procfs.has_signal(fields, "SigPnd", number) and not procfs.has_signal(fields, "SigBlk", number)
+
+
+def is_ours(tid: int) -> bool:
+    """Whether wait still has something to say about this thread."""
+    try:
+        os.waitid(os.P_PID, tid, os.WEXITED | os.WNOHANG | os.WNOWAIT | WAIT_ALL)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def await_stop(tid: int) -> int:
+    """The status of this thread's next stop. Its death, or an exec that takes its id, is left to the loop."""
+    peek = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | WAIT_ALL
+    try:
+        while not (stop := os.waitid(os.P_PID, tid, peek)):
+            # A dead leader is not reported while it has threads, and those wait for the loop.
+            if procfs.is_dead(tid):
+                raise Vanished
+            os.sched_yield()
+    except ChildProcessError:
+        raise Vanished from None
+    if stop.si_code != os.CLD_TRAPPED or stop.si_status == signal.SIGTRAP | binding.PTRACE_EVENT_EXEC << 8:
+        raise Vanished
+    stop = os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | WAIT_ALL)
+    if stop is None:
+        raise Vanished
+    return stop.si_status << 8 | 0x7F

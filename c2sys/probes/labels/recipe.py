@@ -1,0 +1,90 @@
+"""A compiled label: a register, some loads, and a way to show the result. It only ever reads."""
+
+import enum
+import struct
+from typing import NamedTuple
+
+from c2sys.arch.interface import Registers
+from c2sys.base.text import decode
+from c2sys.base.words import WORD_MASK, signed
+from c2sys.linux.memory import Memory
+
+LONGEST_LABEL = 64
+UNREADABLE = "<unreadable>"
+NULL = "<null>"
+NOT_RETURNED = "<no return value>"
+UNAVAILABLE = "<unavailable>"
+
+
+class Form(enum.IntEnum):
+    UNTYPED = 0
+    SIGNED = 1
+    UNSIGNED = 2
+    POINTER = 3
+    FLOAT = 4
+    C_STRING = 5
+    COUNTED_STRING = 6
+
+
+class Recipe(NamedTuple):
+    register: int
+    # Each load reads at the value so far plus an offset: a word, but the last reads `size` bytes.
+    loads: tuple[int, ...] = ()
+    offset: int = 0
+    form: Form = Form.UNTYPED
+    size: int = 8
+    # A counted string's length is in this register, or else this far from the last load.
+    length_register: int | None = None
+    length_distance: int = 8
+    longest: int = LONGEST_LABEL + 1
+    bit_field: tuple[int, int] | None = None
+    at_return: bool = False
+
+    @property
+    def is_string(self) -> bool:
+        return self.form >= Form.C_STRING
+
+    def evaluate(self, registers: Registers, memory: Memory) -> str:
+        value: int | None = registers[self.register]
+        length = self.longest if self.length_register is None else registers[self.length_register]
+        for index, offset in enumerate(self.loads, 1):
+            if value is None:
+                break
+            is_last = index == len(self.loads)
+            if is_last and self.form is Form.COUNTED_STRING:
+                length = memory.word(value + offset + self.length_distance) or 0
+            value = memory.word(value + offset, self.size if is_last else 8)
+        if value is None:
+            return UNREADABLE
+        value = (value + self.offset) & WORD_MASK
+        return self._string(value, min(length, self.longest), memory) if self.is_string else self.show_number(value)
+
+    def _string(self, address: int, length: int, memory: Memory) -> str:
+        if not length:
+            return ""
+        raw = memory.string(address, length) if self.form is Form.C_STRING else memory.read(address, length) or None
+        if raw is None:
+            return UNREADABLE if address else NULL
+        return show_string(raw)
+
+    def show_number(self, value: int) -> str:
+        shift, bits = self.bit_field or (0, 8 * self.size)
+        value = value >> shift & (1 << bits) - 1
+        if self.form is Form.FLOAT:
+            return f"{struct.unpack('d' if self.size == 8 else 'f', value.to_bytes(self.size, 'little'))[0]:g}"
+        if self.form is Form.UNTYPED:
+            # With no type to go by, 0xffffffff is far more often an int of -1 than four billion.
+            number = signed(value, 32 if value >> 16 == 0xFFFF else 64)
+            return str(number) if abs(number) < 1 << 44 else f"{value:#x}"
+        if self.form is Form.POINTER:
+            return f"{value:#x}"
+        return str(signed(value, bits) if self.form is Form.SIGNED else value)
+
+
+def show_string(raw: bytes) -> str:
+    if len(raw) <= LONGEST_LABEL:
+        return decode(raw)
+    end = LONGEST_LABEL - 3
+    while end > LONGEST_LABEL - 6 and raw[end] & 0xC0 == 0x80:
+        end -= 1
+    return decode(raw[:end]) + "..."

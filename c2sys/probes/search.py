@@ -1,0 +1,176 @@
+"""The functions that the FUNCs mean in each module, and why one was not found."""
+
+import re
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from c2sys.base.text import from_system
+from c2sys.errors import FunctionNotFoundError
+from c2sys.report.model import Location
+from c2sys.symbols import futures, names
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.modules import VDSO, Module
+from c2sys.symbols.spec import Pattern, Spec
+from c2sys.symbols.tables import CODE, Kind, Symbol
+
+_REMEMBERED_MODULES = 200
+_CANDIDATES = 3000
+
+
+class Match(NamedTuple):
+    spec: Spec
+    name: str
+    symbol: Symbol
+
+    def location(self, module: Module) -> Location:
+        return Location(from_system(module.path), self.symbol.name or None, f"{self.symbol.address:#x}")
+
+
+class Search:
+    def __init__(self, functions: tuple[str, ...]) -> None:
+        self.specs = [Spec(text) for text in functions]
+        self._found: set[Spec] = set()
+        self._seen: dict[Binary, Module] = {}
+
+    def matches(self, module: Module) -> list[Match]:
+        if len(self._seen) < _REMEMBERED_MODULES:
+            self._seen.setdefault(module.binary, module)
+        found = []
+        # The vDSO repeats libc's names, and makes no syscall that libc's function would not.
+        for spec in self.specs if module.path != VDSO else ():
+            for pattern in spec.patterns_for(module.path, module.is_executable):
+                if symbols := _entries(module.binary, pattern):
+                    self._found.add(spec)
+                    found += [
+                        Match(spec, names.short_name(symbol) if pattern.is_glob else from_system(spec.text), symbol)
+                        for symbol in symbols
+                    ]
+                    break
+        return found
+
+    def missing(self) -> list[Spec]:
+        return [spec for spec in self.specs if spec not in self._found]
+
+    def may_yet_appear(self, spec: Spec) -> bool:
+        """Whether waiting is more use than refusing: the name looks like one of a library still to come."""
+        modules = self._searched(spec)
+        if spec.module is not None or spec.pattern.address is not None:
+            return not modules
+        loads_more = any(module.binary.imports("dlopen") or module.binary.imports("dlmopen") for module in modules)
+        return loads_more and not (_other_kind(spec.pattern, modules) or _near_names(spec.pattern, modules))
+
+    def error(self, problems: dict[str, str]) -> FunctionNotFoundError:
+        return FunctionNotFoundError(
+            "; ".join(f"cannot find {from_system(spec.text)}: {self._cause(spec, problems)}" for spec in self.missing())
+        )
+
+    def _searched(self, spec: Spec) -> list[Module]:
+        return [
+            module
+            for module in self._seen.values()
+            if module.path != VDSO and (spec.module is None or spec.names_module(module.path))
+        ]
+
+    def _cause(self, spec: Spec, problems: dict[str, str]) -> str:
+        modules = self._searched(spec)
+        damaged = {module.path: module.binary.elf.damage for module in modules if module.binary.elf.damage}
+        for path, problem in (damaged | problems).items():
+            return f"{from_system(path)} {problem}"
+        if not modules:
+            loaded = ", ".join(sorted({module.name for module in self._seen.values()} - {VDSO})[:12])
+            return f"no module {spec.module} was loaded; try one of {loaded}"
+        if spec.pattern.address is not None:
+            return _bad_address(spec.pattern.address, modules)
+        if cause := _other_kind(spec.pattern, modules):
+            return cause
+        if re.fullmatch(r"[0-9][0-9a-fA-F]{3,15}", spec.pattern.text):
+            return f"an address starts with 0x; try {int(spec.pattern.text, 16):#x}"
+        for module in self._seen.values() if spec.module else ():
+            if module.path != VDSO and _entries(module.binary, spec.pattern):
+                return f"it is not in {spec.module}; try {module.name}:{from_system(spec.pattern.text)}"
+        for closure in (each for module in modules for each in futures.closures(module.binary, spec.pattern)):
+            return f"it is inlined; if it is async, try its body, {names.short_name(closure)}"
+        if near := _near_names(spec.pattern, modules):
+            return f"no function has that name; did you mean {' or '.join(near)}?"
+        for module in modules:
+            if module.binary.is_stripped and (module.is_executable or spec.module):
+                return (
+                    f"{from_system(module.path)} is stripped; install its debug symbols, "
+                    "or give the function as 0xADDRESS"
+                )
+        return (
+            "no function has that name, so it may be inlined everywhere; try --list with a glob, "
+            "or MODULE:NAME for a library that is loaded later"
+        )
+
+
+@lru_cache(2048)
+def _entries(binary: Binary, pattern: Pattern) -> list[Symbol]:
+    if pattern.address is not None:
+        return _entry_at(binary, pattern.address)
+    if bodies := [each for each in futures.closures(binary, pattern) if futures.is_async_body(binary, each)]:
+        return bodies
+    found = {
+        (symbol.address, names.short_name(symbol)): symbol
+        for symbol in binary.matching(pattern)
+        if symbol.kind in (*CODE, Kind.LABEL) and ".cold" not in names.split_clone(symbol)[1]
+    }
+    return sorted(found.values(), key=lambda symbol: (symbol.address, symbol.name))
+
+
+def _entry_at(binary: Binary, address: int) -> list[Symbol]:
+    """A breakpoint anywhere but at a function's start could split an instruction."""
+    if symbol := binary.function_at(address):
+        return [symbol] if symbol.address == address else []
+    if binary.elf.is_code(address) and binary.frame_rules.function_start(address) in (address, None):
+        return [Symbol("", address, 0, Kind.FUNCTION)]
+    return []
+
+
+def _bad_address(address: int, modules: list[Module]) -> str:
+    binary = next((module for module in modules if module.is_executable), modules[0]).binary
+    if not binary.elf.is_code(address):
+        return f"it is not in the code of {from_system(binary.path)}; give a function's address as nm prints it"
+    symbol = binary.function_at(address)
+    start = symbol.address if symbol else binary.frame_rules.function_start(address)
+    return f"it is inside a function, not at its start; try {start or 0:#x}"
+
+
+def _other_kind(pattern: Pattern, modules: list[Module]) -> str | None:
+    for module in modules:
+        for symbol in module.binary.matching(pattern):
+            if symbol.kind is Kind.DATA:
+                return f"it is data in {module.name}, not a function; try --list with a glob"
+            if symbol.kind in CODE:
+                return f"{symbol.name} is a cold part, which is never called; name the function itself"
+    return None
+
+
+def _near_names(pattern: Pattern, modules: list[Module]) -> list[str]:
+    from difflib import get_close_matches
+
+    wanted = names.shorten(pattern.text)
+    word = (re.findall(r"\w+", wanted) or [wanted])[-1]
+    third = max(2, len(word) // 3)
+    # A slip of the finger leaves the start or the end of the word whole, unless the word is very short.
+    swaps = _swaps(word) if len(word) < 5 else []
+    candidates = {
+        names.short_name(symbol)
+        for module in modules
+        for part in {word, word[:third], word[-third:], word[:third].lower(), *swaps}
+        for symbol in islice(module.binary.containing(part.encode()), _CANDIDATES)
+        if symbol.kind in CODE
+    }
+    fuller = sorted(
+        name
+        for name in candidates
+        if name.endswith((f"::{wanted}", f".{wanted}", f"/{wanted}")) or name.lower() == wanted.lower()
+    )
+    swapped = sorted(candidates.intersection(_swaps(wanted)))
+    return fuller[:3] or swapped[:3] or get_close_matches(wanted, candidates, cutoff=0.8)
+
+
+def _swaps(text: str) -> list[str]:
+    """With two neighbouring letters exchanged, which difflib scores too low in a short name."""
+    return [text[:at] + text[at + 1] + text[at] + text[at + 2 :] for at in range(len(text) - 1)]

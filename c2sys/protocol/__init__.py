@@ -1,0 +1,1 @@
+"""What passes between the front process and the tracer."""

@@ -1,0 +1,70 @@
+"""Every breakpoint that may be in place, in memory shared with the front process.
+
+If the tracer is killed, this is how the front process knows what to undo.
+"""
+
+import mmap
+import os
+import struct
+from contextlib import closing
+
+from c2sys.arch import cpu
+from c2sys.linux import libc, procfs
+from c2sys.linux.memory import Memory
+
+_RECORD = struct.Struct("=QI4s")
+_CAPACITY = 1 << 22  # Only the pages in use take memory.
+
+
+def create() -> int:
+    descriptor = libc.memfd_create("c2sys-journal")
+    os.ftruncate(descriptor, _CAPACITY * _RECORD.size)
+    return descriptor
+
+
+class Journal:
+    def __init__(self, descriptor: int) -> None:
+        self._records = mmap.mmap(descriptor, 0)
+        self._used = 0
+        self._free: list[int] = []
+
+    def add(self, pid: int, address: int, original: bytes) -> int | None:
+        if not self._free and self._used + 1 < _CAPACITY:
+            self._free.append(self._used)
+            self._used += 1
+        if not self._free:
+            return None
+        index = self._free.pop()
+        _RECORD.pack_into(self._records, index * _RECORD.size, address, pid, original)
+        return index
+
+    def remove(self, index: int) -> None:
+        _RECORD.pack_into(self._records, index * _RECORD.size, 1, 0, b"")
+        self._free.append(index)
+
+    def undo(self) -> None:
+        patches: dict[int, list[tuple[int, bytes]]] = {}
+        for offset in range(0, len(self._records), _RECORD.size):
+            address, pid, original = _RECORD.unpack_from(self._records, offset)
+            if not address:
+                break
+            if pid:
+                patches.setdefault(pid, []).append((address, original[: len(cpu.trap)]))
+        for pid, rows in patches.items():
+            _undo_in(pid, rows)
+
+
+def _undo_in(pid: int, patches: list[tuple[int, bytes]]) -> None:
+    try:
+        memory = Memory(procfs.live_thread(pid))
+    except OSError:
+        return
+    with closing(memory):
+        for address, original in patches:
+            restore(memory, address, original)
+
+
+def restore(memory: Memory, address: int, original: bytes) -> None:
+    """Only our own trap is replaced: the page may since have been unmapped, or rewritten."""
+    if memory.read(address, len(cpu.trap)) == cpu.trap:
+        memory.write(address, original)

@@ -1,0 +1,133 @@
+"""The wrapped command."""
+
+import errno
+import marshal
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from c2sys.base.text import from_system
+from c2sys.errors import CommandError, CommandNotFoundError
+from c2sys.linux import libc, procfs
+from c2sys.session.options import Options
+from c2sys.symbols.elf import PT_LOAD, BadElf, ElfFile, NotElf
+
+_CANCEL_SECONDS = 5
+
+
+@dataclass
+class Inheritance:
+    """What the command line hands on, exactly as it received it. The API follows subprocess instead."""
+
+    environment: list[bytes] | None = None
+    keeps_descriptors: bool = False
+    ignored_signals: list[int] = field(default_factory=list)
+
+
+def find_program(options: Options) -> str:
+    """The file that exec would run."""
+    name = os.fspath((options.command or [""])[0])
+    if "/" in name:
+        path: str | None = os.path.join(options.cwd, name) if options.cwd else name
+    else:
+        search = os.pathsep.join(os.get_exec_path(options.env))
+        path = name and (shutil.which(name, path=search) or shutil.which(name, os.F_OK, search))
+    if not path or not os.path.exists(path):
+        hint = f"try ./{name}" if name and "/" not in name and os.path.isfile(name) else "check its name and PATH"
+        raise CommandNotFoundError(f"cannot run {from_system(name)}: there is no such command; {hint}")
+    if os.path.isdir(path) or not os.access(path, os.X_OK):
+        raise CommandError(f"cannot run {from_system(name)}: it is not an executable file; check its name and mode")
+    _refuse_truncated(path)
+    return os.path.abspath(path) if options.cwd else path
+
+
+def _refuse_truncated(path: str) -> None:
+    """exec would hand it to a shell as a script, or let it die of SIGBUS."""
+    try:
+        elf = ElfFile.open(path)
+        is_whole = all(part.offset + part.file_size <= elf.size for part in elf.segments if part.kind == PT_LOAD)
+    except (OSError, NotElf):
+        return
+    except BadElf as problem:
+        is_whole = "truncated" not in str(problem)
+    if not is_whole:
+        raise CommandError(f"cannot run {from_system(path)}: the ELF file is truncated; rebuild or reinstall it")
+
+
+class Command:
+    def __init__(self, options: Options, path: str, inheritance: Inheritance, tracer: int) -> None:
+        environment = inheritance.environment
+        if options.env is not None or environment is None:
+            variables = os.environ if options.env is None else options.env
+            environment = [os.fsencode(f"{name}={value}") for name, value in variables.items()]
+        self._path = path
+        self._orders = marshal.dumps(
+            (
+                os.fsencode(path),
+                [os.fsencode(word) for word in options.command or ()],
+                environment,
+                [int(number) for number in inheritance.ignored_signals],
+            )
+        )
+        self._link, theirs = socket.socketpair()
+        with theirs:
+            theirs.set_inheritable(inheritance.keeps_descriptors)
+            launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
+            self._process = subprocess.Popen(
+                [*launcher, str(theirs.fileno()), str(tracer)],
+                cwd=options.cwd,
+                restore_signals=False,
+                # Any umask keeps subprocess from posix_spawn, which leaves two of glibc's signals ignored.
+                umask=int(procfs.status(os.getpid())["Umask"], 8),
+                stdin=options.stdin,
+                stdout=options.stdout,
+                stderr=options.stderr,
+                close_fds=not inheritance.keeps_descriptors,
+                pass_fds=() if inheritance.keeps_descriptors else (theirs.fileno(),),
+            )
+        self.pid = self._process.pid
+        self.descriptor = libc.pidfd_open(self.pid)
+        self._link.recv(1)
+
+    def run(self) -> None:
+        with self._link, suppress(ConnectionError):
+            self._link.sendall(self._orders, socket.MSG_NOSIGNAL)
+            if failure := self._link.recv(16):
+                raise self._error(int(failure))
+
+    def _error(self, number: int) -> CommandError:
+        if number == errno.ENOENT:
+            return CommandNotFoundError(
+                f"cannot run {from_system(self._path)}: its interpreter does not exist; "
+                "check its #! line, or the loader that it was linked for"
+            )
+        return CommandError(
+            f"cannot run {from_system(self._path)}: {os.strerror(number)}; check that it runs by itself"
+        )
+
+    def signal(self, number: int) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        """The exit status as a shell gives it."""
+        try:
+            status = self._process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            return None
+        return status if status >= 0 else 128 - status
+
+    def cancel(self) -> None:
+        """A launcher that has had no orders exits without running anything."""
+        self._link.close()
+        self.wait(_CANCEL_SECONDS)
+
+    def close(self) -> None:
+        self._link.close()
+        os.close(self.descriptor)

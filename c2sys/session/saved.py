@@ -1,0 +1,45 @@
+"""--load: saved reports, shown, judged and exported again."""
+
+from collections.abc import Callable
+from dataclasses import fields
+
+from c2sys.errors import UsageError
+from c2sys.report.model import Report
+from c2sys.session.loading import load_reports
+from c2sys.session.options import Options
+from c2sys.session.outputs import Outputs
+
+_APPLICABLE = (
+    "output",
+    "quiet",
+    "json",
+    "folded",
+    "html",
+    "metrics",
+    "max",
+    "baseline",
+    "max_growth",
+    "tree",
+    "profile",
+)
+
+
+def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], None]) -> Report:
+    for field in fields(options):
+        if field.name not in _APPLICABLE and getattr(options, field.name) not in (field.default, []):
+            name = {"pids": "pid", "follow": "no-follow", "command": ""}.get(field.name, field.name.replace("_", "-"))
+            raise UsageError(f"--{name} needs a live run, which --load is not; give it when you record")
+    options.check_growth()
+    outputs = Outputs(options, notify, paths)
+    report = load_reports(paths)
+    if options.tree and all(function.stacks is None for function in report.functions):
+        raise UsageError("the report has no call tree; record it with --tree")
+    if options.profile and report.profile is None:
+        raise UsageError("the report has no profile; record it with --profile")
+    outputs.require_comparable(report.runs[0])
+    outputs.show_summary(report, outputs.judge(report))
+    outputs.export(report)
+    outputs.close()
+    if outputs.failure:
+        raise outputs.failure
+    return report

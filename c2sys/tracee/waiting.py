@@ -1,0 +1,105 @@
+"""Waiting for the next stop: quickly when one is near, fairly among threads, and with no CPU when idle."""
+
+import os
+import signal
+from collections import deque
+from collections.abc import Callable
+from time import monotonic_ns
+
+from c2sys.base.units import MICROSECOND, SECOND
+from c2sys.linux.ptrace import WAIT_ALL
+
+ENDING_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU})
+WAKING_SIGNALS = ENDING_SIGNALS | {signal.SIGCHLD, signal.SIGIO}
+
+_POLL = os.WNOHANG | WAIT_ALL
+# Waking the tracer is half of a stop's cost, so it polls for about as long as two wake-ups take.
+_SPIN = 120 * MICROSECOND
+_MOST_CREDIT, _MISS_PENALTY, _RETRY_EVERY = 16, 4, 16
+# wait(-1) walks every tracee. Among this many, a thread that keeps stopping alone is asked by its id.
+_CROWD, _STREAK, _SWEEP_EVERY = 32, 8, 500 * MICROSECOND
+
+
+class Waiter:
+    def __init__(self) -> None:
+        self.has_tracees = True
+        self.was_told_to_end = False
+        self._ready: deque[tuple[int, int]] = deque()
+        self._may_spin = len(os.sched_getaffinity(0)) > 1
+        self._credit = _MOST_CREDIT
+        self._unspun = 0
+        self._last_tid = self._streak = self._next_sweep = 0
+
+    def next_stop(self, tracees: int, deadline: Callable[[], int | None]) -> tuple[int, int, bool] | None:
+        """A thread, its status, and whether it stopped again before the tracer was done with its last stop.
+
+        None if the deadline or a message came first.
+        """
+        was_waiting = bool(self._ready) or (self._sweep(tracees) if tracees < _CROWD else self._poll(tracees))
+        if not (was_waiting or self._spin(tracees) or self._sleep(tracees, deadline())):
+            return None
+        tid, status = self._ready.popleft()
+        if tid == self._last_tid:
+            self._streak += 1
+            return tid, status, was_waiting
+        self._last_tid, self._streak = tid, 0
+        return tid, status, False
+
+    def has_stop(self) -> bool:
+        return bool(self._ready) or self._sweep(0)
+
+    def take_signals(self) -> None:
+        while signal.sigtimedwait(ENDING_SIGNALS, 0):
+            self.was_told_to_end = True
+
+    def _poll(self, tracees: int) -> bool:
+        if tracees < _CROWD or self._streak < _STREAK or monotonic_ns() > self._next_sweep:
+            return self._sweep(tracees)
+        try:
+            stop = os.waitpid(self._last_tid, _POLL)
+        except ChildProcessError:
+            return self._sweep(tracees)
+        if stop[0]:
+            self._ready.append(stop)
+        return bool(stop[0])
+
+    def _sweep(self, tracees: int) -> bool:
+        """Take every stop there is: wait always reports the first in its list, which could starve the rest."""
+        self.has_tracees = True
+        try:
+            while (stop := os.waitpid(-1, _POLL))[0]:
+                self._ready.append(stop)
+                if tracees == 1:
+                    return True
+        except ChildProcessError:
+            self.has_tracees = False
+        if tracees >= _CROWD:
+            self._next_sweep = monotonic_ns() + _SWEEP_EVERY
+        return bool(self._ready)
+
+    def _spin(self, tracees: int) -> bool:
+        """Only while it pays: it fails if stops are rare, or if the thread needs this very CPU."""
+        self._unspun += 1
+        if not self._may_spin or (self._credit <= 0 and self._unspun < _RETRY_EVERY):
+            return False
+        self._unspun, end = 0, monotonic_ns() + _SPIN
+        while monotonic_ns() < end:
+            if self._poll(tracees):
+                self._credit = min(self._credit + 1, _MOST_CREDIT)
+                return True
+        self._credit = max(self._credit - _MISS_PENALTY, 0)
+        return False
+
+    def _sleep(self, tracees: int, deadline: int | None) -> bool:
+        # One SIGCHLD stands for any number of stops, so it is always followed by a sweep.
+        while self.has_tracees or deadline is not None:
+            if deadline is None:
+                woken: signal.struct_siginfo | None = signal.sigwaitinfo(WAKING_SIGNALS)
+            else:
+                woken = signal.sigtimedwait(WAKING_SIGNALS, max(deadline - monotonic_ns(), 0) / SECOND)
+            if woken is None or woken.si_signo != signal.SIGCHLD:
+                self.was_told_to_end |= woken is not None and woken.si_signo in ENDING_SIGNALS
+                break
+            if self._sweep(tracees):
+                return True
+        return False
