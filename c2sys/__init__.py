@@ -1,13 +1,11 @@
 """Count the system calls that one call of a function causes, in a running Linux program."""
 
-from importlib import import_module
-
 from c2sys.version import VERSION as __version__
 
 # Everything is imported on first use: pytest loads this package at every start, for the plugin.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from c2sys.api import Tracing, attach, load, trace
+    from c2sys.api import Report, Tracing, attach, load, trace
     from c2sys.errors import (
         AttachError,
         BudgetError,
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from c2sys.report.histogram import Histogram
-    from c2sys.report.model import Function, Report
+    from c2sys.report.model import Function
 
 __all__ = [
     "AttachError",
@@ -45,8 +43,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'c2sys' has no attribute {name!r}")
-        homes = {"Function": "report.model", "Report": "report.model", "Histogram": "report.histogram"}
-        return getattr(import_module("c2sys." + homes.get(name, "errors" if name.endswith("Error") else "api")), name)
+        from importlib import import_module  # Here, for start-up time.
+
+        records = {"Function": "report.model", "Histogram": "report.histogram"}
+        module = "errors" if name.endswith("Error") else records.get(name, "api")
+        return getattr(import_module(f"c2sys.{module}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,28 +1,35 @@
 """Where the c2sys command begins. It starts the tracer first, so that both processes import at once."""
 
+# `signal` takes milliseconds to import, during which Ctrl-C would print a traceback.
+import _signal  # type: ignore[import-not-found]
+import gc
 import os
 import sys
-from itertools import pairwise, takewhile
-
-_NO_TRACING = {"--load", "--list", "-l", "--help", "-h", "--version", "--profile"}
 
 
 def main() -> None:
-    # Otherwise a file of ours would take a closed stream's number. The command still finds it closed.
+    # Ctrl-C is held back until there is code to clean up after it.
+    signal_mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGINT])
+    _fill_standard_descriptors()
+    gc.disable()  # Imports make many objects and no garbage.
+    try:
+        from c2sys.cli.early import start_tracer  # Here, for start-up time.
+
+        tracer = start_tracer(sys.argv[1:])
+        from c2sys.cli.main import run  # Here, for start-up time: the tracer is importing meanwhile.
+    except MemoryError:
+        os.write(2, b"c2sys: memory ran out; raise the limit (ulimit -v), or free some\n")
+        sys.exit(125)
+    gc.freeze()
+    gc.enable()
+    sys.exit(run(sys.argv[1:], tracer, signal_mask))
+
+
+def _fill_standard_descriptors() -> None:
+    """Otherwise a file of ours would take a closed stream's number. The command still finds it closed."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
-    from c2sys.session.tracer import Tracer
-
-    words = list(takewhile("--".__ne__, sys.argv[1:]))
-    wants_bpf = "--engine=bpf" in words or ("--engine", "bpf") in pairwise(words)
-    try:
-        tracer = None if _NO_TRACING.intersection(words) else Tracer("bpf" if wants_bpf else "ptrace")
-    except OSError:
-        tracer = None  # The session tries again, and says what is wrong.
-    from c2sys.cli import main
-
-    sys.exit(main.run(sys.argv[1:], tracer))
 
 
 if __name__ == "__main__":

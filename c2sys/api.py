@@ -2,16 +2,69 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from c2sys.errors import UsageError
-from c2sys.report.model import Report
+from c2sys.base import debug
+from c2sys.base.threads import start_thread
+from c2sys.errors import BudgetError, Error, UsageError
+from c2sys.output import json_file, summary
+from c2sys.output.files import Destination
+from c2sys.output.notices import print_debug
+from c2sys.report import codec, model
+from c2sys.report.budget import check_budgets, parse_budget
 from c2sys.session.keywords import make_options
 from c2sys.session.loading import load_reports
 from c2sys.session.options import Options, PathLike
 from c2sys.session.session import Session
-from c2sys.session.tracer import start_thread
+
+
+class Report(model.Report):
+    """What one or more runs found, with the fields of the JSON. `report["name"]` is the entry of one function."""
+
+    def __str__(self) -> str:
+        return summary.render(self)
+
+    def check(self, *budgets: str | int) -> None:
+        """Hold the report to budgets as `--max` does, or with none to its `checks`. Raises BudgetError."""
+        __tracebackhide__ = True
+        checks = self.checks
+        if budgets:
+            checks = check_budgets(self, [parse_budget(budget) for budget in budgets])
+            self.checks += [check for check in checks if check not in self.checks]
+        if failures := [check.message or check.rule for check in checks if not check.passed]:
+            error = BudgetError("\n".join(failures))
+            error.report = self
+            raise error
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the JSON form as a dictionary."""
+        return codec.to_json(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the JSON form, atomically."""
+        Destination(path).replace(json_file.render(self))
+
+
+def _public(record: model.Report) -> Report:
+    return Report(**vars(record))
+
+
+@contextmanager
+def _running(options: Options) -> Iterator[None]:
+    """Keep the log on for a run that asks for it, and make the report that an error carries a public one."""
+    if options.debug:
+        debug.enable(print_debug)
+    try:
+        yield
+    except Error as error:
+        if error.report is not None:
+            error.report = _public(error.report)
+        raise
+    finally:
+        if options.debug:
+            debug.disable()
 
 
 def trace(
@@ -22,16 +75,17 @@ def trace(
     The keywords are the command line's long options. A broken budget raises BudgetError.
     """
     __tracebackhide__ = True
-    with Session(make_options(functions, pid, {"command": command, **options})) as session:
+    checked = make_options(functions, pid, {"command": command, **options})
+    with _running(checked), Session(checked) as session:
         session.start()
         session.follow()
-        report = session.conclude()
+        report = _public(session.conclude())
     report.check()
     return report
 
 
 def attach(pid: int | Iterable[int], *functions: str, **options: Any) -> "Tracing":
-    """A context manager, inside which the probes are in place. `pid` may be os.getpid()."""
+    """Return a context manager, inside which the probes are in place. `pid` may be os.getpid()."""
     return Tracing(make_options(functions, pid, options))
 
 
@@ -39,7 +93,7 @@ def load(*paths: PathLike) -> Report:
     """Read a saved report, or merge several."""
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise UsageError('each path is an argument of its own; try c2sys.load("a.json", "b.json")')
-    return load_reports(paths)
+    return _public(load_reports(paths))
 
 
 class Tracing:
@@ -49,7 +103,7 @@ class Tracing:
     """
 
     def __init__(self, options: Options) -> None:
-        self._session = Session(options)
+        self._options, self._session = options, Session(options)
         self._worker: threading.Thread | None = None
         self._has_begun, self._has_ended = threading.Event(), threading.Event()
         self._failure: BaseException | None = None
@@ -79,12 +133,12 @@ class Tracing:
     def _work(self) -> None:
         stopper = start_thread(self._stop_at_end)
         try:
-            with self._session as session:
+            with _running(self._options), self._session as session:
                 session.start(own_threads=(threading.get_native_id(), stopper.native_id or 0))
                 self._has_begun.set()
                 session.follow()
                 stopper.join()
-                self._report = session.conclude()
+                self._report = _public(session.conclude())
         except BaseException as failure:
             self._failure = failure
         self._has_ended.set()

@@ -1,16 +1,13 @@
 """Failures that a user can act on. Each message says what failed, why, and what to try."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from c2sys.report.model import Report
+from typing import Any
 
 
 class Error(Exception):
     """c2sys could not do its job. `report` is what it had found by then, if anything."""
 
     exit_status = 125
-    report: "Report | None" = None
+    report: Any = None  # A c2sys.Report or None; that class stands on this module, so it cannot be named here.
 
 
 class UsageError(Error):

@@ -9,7 +9,7 @@ set -eu
 
 cpu=$1
 shift
-[ $# -gt 0 ] || set -- tests/test_counts.py tests/test_unwinding.py tests/test_harm.py tests/test_attach.py
+[ $# -gt 0 ] || set -- tests/counting/test_counts.py tests/counting/test_unwinding.py tests/harm/test_harm.py tests/attaching
 case $cpu in
     aarch64) debian=arm64 console=ttyAMA0 machine="-M virt -cpu cortex-a72" ;;
     x86_64) debian=amd64 console=ttyS0 machine="-M q35 -cpu max" ;;

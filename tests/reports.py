@@ -2,7 +2,8 @@
 
 from hypothesis import strategies as st
 
-from c2sys.report.model import Report, Run, RunOptions
+from c2sys import Report
+from c2sys.report.model import Run, RunOptions
 from c2sys.report.tally import FunctionTally, SyscallCount
 
 call_lists = st.lists(

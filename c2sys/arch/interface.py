@@ -1,110 +1,111 @@
-"""What the engines and the unwinder need to know about a CPU."""
+"""What c2sys needs to know about a CPU's registers and conventions. `code.py` has its instructions."""
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from functools import cached_property
+from importlib import import_module
+from typing import TypeAlias
 
-from c2sys.linux.memory import Memory
+from c2sys.arch.code import InstructionSet, Readable
 
+# A thread's registers, in the order of the kernel's NT_PRSTATUS set.
 Registers: TypeAlias = ctypes.Array[ctypes.c_uint64]
-COPY_SIZE = 32
-
-
-class Copy(NamedTuple):
-    """An instruction moved elsewhere, followed by the jump back."""
-
-    code: bytes
-    # For each offset at which a thread can stop: the pc that it stands for, and what to add to sp.
-    exits: dict[int, tuple[int, int]]
-
-
-class Displaced(NamedTuple):
-    """How to get past the instruction under a breakpoint: by emulation, or by a copy at a given address."""
-
-    length: int
-    emulate: Callable[[Registers, Memory], None] | None = None
-    copy_to: Callable[[int], Copy | None] | None = None
-    is_call: bool = False
-
-
-class ProbePoint(NamedTuple):
-    """A place that every thread reaches straight from another, with `stack_growth` more bytes of stack."""
-
-    distance: int = 0
-    stack_growth: int = 0
 
 
 class Cpu(ABC):
-    """Register numbers are indexes into the kernel's NT_PRSTATUS set."""
+    """The facts about one CPU. A register is given as its index in `Registers`, unless a field says otherwise."""
 
+    # As `uname -m` prints it. It is also the name of the package, and of the column in syscall_numbers.txt.
     name: str
+    # e_machine in the header of an ELF file.
     elf_machine: int
+    # A breakpoint instruction. Every instruction starts at a multiple of its length.
     trap: bytes
+    # The one that the kernel writes for a uprobe.
     uprobe_trap: bytes
+    # How far past a breakpoint the pc is when the thread stops for it.
     trap_advance: int
     longest_instruction: int
     syscall_instruction: bytes
+    # A regular expression for code that loads the number of clone or clone3, and soon makes the syscall.
+    raw_clone: bytes
+    # The code to which a signal handler returns.
     sigreturn_code: bytes
+    # Code that calls execve, and the registers in which it takes the three arguments.
     exec_stub: bytes
     exec_stub_arguments: tuple[int, int, int]
 
     register_count: int
     pc: int
     sp: int
+    # Where a function or a syscall leaves its result.
     result: int
+    # Where a program puts a syscall's number.
     syscall_number: int
+    # The register set that holds the current syscall, on a CPU whose result overwrites the first argument.
     syscall_register_set: int | None = None
+    # Where the kernel reads the number from, at the stop on entering a syscall, unless that set holds it.
+    entered_syscall: int
+    # Where a call leaves its return address, or None if it pushes it.
     link: int | None
+    # How many bytes a call pushes.
     call_push: int
+    # The integer arguments of a C function, of a syscall, and of a Go function.
     arguments: tuple[int, ...]
     syscall_arguments: tuple[int, ...]
     go_arguments: tuple[int, ...]
+    # Where Go code keeps the current goroutine.
     goroutine: int
+    # The registers that a function gives back to its caller unchanged.
     callee_saved: tuple[int, ...]
+    # How many floating-point arguments travel in registers.
     float_argument_count = 8
     # Whether the address for a large result has a register apart from the arguments'.
     has_result_address_register = False
 
+    # For each DWARF register number, the register.
     dwarf_registers: tuple[int, ...]
+    # The DWARF numbers of sp and of the return address.
     dwarf_sp: int
     dwarf_return: int
+    # The bits of a return address that are the address.
     code_address_mask: int
     # From sp at the return of a signal handler: where the kernel saved the pc and each DWARF register.
     signal_frame_pc: int
     signal_frame_registers: tuple[int, ...]
+    # The registers to ask of perf_event, and the places in a sample of the pc and of each DWARF register.
     perf_register_mask: int
     perf_pc: int
     perf_registers: tuple[int, ...]
 
+    # Where a jmp_buf holds the pc, and by how many bits glibc rotates it when it scrambles it.
     jump_buffer_pc: int
     jump_buffer_rotation: int
-    # libgcc's _Unwind_SetIP, as the first group, told from any other setter by the function before it.
+    # A regular expression for libgcc's _Unwind_SetIP, as its first group, told from other setters by what precedes it.
     landing_pad_setter: bytes
+    # The kinds of relocation that store an IFUNC's choice: the module's own, and those that name a symbol.
     irelative_relocation: int
     symbol_relocations: tuple[int, ...]
 
-    def return_address(self, registers: Registers, memory: Memory) -> int:
-        """Valid at a function's first instruction."""
+    @cached_property
+    def instructions(self) -> InstructionSet:
+        """The decoder is loaded on first use, for start-up time: the front process never needs it."""
+        found: InstructionSet = import_module(f"c2sys.arch.{self.name}.instructions").INSTRUCTIONS
+        return found
+
+    def return_address(self, registers: Registers, memory: Readable) -> int:
+        """Where the function will return to, for a thread that is at its first instruction."""
         if self.link is None:
             return memory.word(registers[self.sp]) or 0
         return int(registers[self.link]) & self.code_address_mask
 
     @abstractmethod
-    def displace(self, code: bytes, address: int) -> Displaced | None:
-        """None if the instruction can be neither emulated nor moved."""
-
-    def cheap_probe(self, code: bytes, address: int) -> ProbePoint:
-        """Where, straight on from here, a uprobe costs least."""
-        return ProbePoint()
-
-    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
-        """Whether the code at this address may hold a jump to above `low`, and not above `high`."""
-        return True
+    def left_syscall(self, registers: Registers, memory: Readable) -> int | None:
+        """The number of the syscall that a thread in a signal stop has just left, if any."""
 
     @abstractmethod
-    def left_syscall(self, registers: Registers, memory: Memory) -> int | None:
-        """The number of the syscall that a thread in a signal stop has just left, if any."""
+    def restarting_syscall(self, registers: Registers, memory: Readable) -> int | None:
+        """The number of the syscall that the kernel may run again when the thread leaves its signal stop."""
 
     @abstractmethod
     def forget_syscall(self, registers: Registers) -> None:

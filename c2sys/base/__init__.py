@@ -1,1 +1,1 @@
-"""Text, durations and machine words, which every other package uses."""
+"""Text, durations, machine words, threads and the debug log, which every other package uses."""

@@ -1,6 +1,7 @@
 """Bytes from the target, turned into text that is safe to show."""
 
 import os
+from collections.abc import Iterable
 
 
 def decode(raw: bytes) -> str:
@@ -17,6 +18,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else _escape(ord(letter)) for letter in text)
+
+
+def alternatives(words: Iterable[str]) -> str:
+    """Join words as in "a, b or c"."""
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _escape(code: int) -> str:

@@ -4,36 +4,92 @@ from typing import Any
 
 import click
 
-from c2sys.version import VERSION
+from c2sys.base.text import alternatives
+from c2sys.cli import completion
+from c2sys.engines.catalog import DEFAULT_ENGINE, engines
 
-_SYNOPSIS = """\
-Usage: c2sys [OPTIONS] -p PID FUNC...          attach; Ctrl-C prints the summary
-       c2sys [OPTIONS] FUNC... -- COMMAND...   run a command to its end
-       c2sys [OPTIONS] --load FILE...          show or merge saved reports
-
+WIDTH = 80
+_FORMS = (
+    "[OPTIONS] -p PID FUNC...          attach; Ctrl-C prints the summary",
+    "[OPTIONS] FUNC... -- COMMAND...   run a command to its end",
+    "[OPTIONS] --load FILE...          show or merge saved reports",
+)
+# click does not rewrap a paragraph that starts with \b.
+_SUMMARY = """\b
 Count the system calls that each call of a function causes, and time it.
 FUNC is [MODULE:]NAME: a symbol, a C++, Rust or Go name, a glob, or 0xADDRESS.
 """
-
-_EXAMPLES = """
-Examples:
-  c2sys -p $(pidof redis-server) flushAppendOnlyFile
-  c2sys --tree --label 'str(arg0)' libc:fopen -- ./server
-  c2sys -q --max 7 --max fsync=0 'mail::Queue::flush' -- ./queue_test
-  c2sys --profile --html build.html -- make
-
-Exit status: the command's own; 123 for a broken budget; 125 if c2sys failed.
-See man c2sys.
+_EXAMPLES = """\b
+c2sys -p $(pidof redis-server) flushAppendOnlyFile
+c2sys --tree --label 'str(arg0)' libc:fopen -- ./server
+c2sys -q --max 7 --max fsync=0 'mail::Queue::flush' -- ./queue_test
+c2sys --profile --html build.html -- make
 """
+_EPILOG = """\b
+Exit status: the command's own; 123 for a broken budget; 125 if c2sys failed.
+See man c2sys, which also says how to turn on completion in your shell.
+"""
+# By the placeholder of an option's value.
+_COMPLETIONS = {
+    "PID": completion.pids,
+    "SET": completion.syscall_sets,
+    "ENGINE": completion.engine_names,
+    "FILE": completion.files,
+}
+
+
+class _Command(click.Command):
+    """A click command whose help has its options in groups, and that keeps what follows `--` apart."""
+
+    def __init__(self, groups: dict[str, list[click.Option]]) -> None:
+        options = [option for group in groups.values() for option in group]
+        words = click.Argument(["words"], nargs=-1, shell_complete=completion.words)
+        super().__init__("c2sys", params=[*options, words], help=_SUMMARY, add_help_option=False)
+        self._groups = groups
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click would swallow the `--`, and mix the command with the FUNCs."""
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = args[split + 1 :] if split < len(args) else None
+        return rest
+
+    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for index, form in enumerate(_FORMS):
+            formatter.write_usage(ctx.command_path, form, prefix=" " * len("Usage: ") if index else None)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in self._groups.items():
+            with formatter.section(title):
+                formatter.write_dl([record for option in options if (record := option.get_help_record(ctx))])
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            formatter.write_text(_EXAMPLES)
+        formatter.write_paragraph()
+        formatter.write_text(_EPILOG)
+
+
+def command() -> click.Command:
+    """Make the parser, which also gives the help and the completions."""
+    return _Command(
+        {
+            "What to trace": _targets(),
+            "What to show": _views(),
+            "Where to write (- is stdout)": _files(),
+            "Budgets and saved reports": _budgets(),
+            "Other": _others(),
+        }
+    )
 
 
 def _option(names: str, metavar: str | None, summary: str, **details: Any) -> click.Option:
     details |= {"metavar": metavar} if metavar else {"is_flag": True}
-    return click.Option(names.split(), help=summary, **details)
+    return click.Option(names.split(), help=summary, shell_complete=_COMPLETIONS.get(metavar or ""), **details)
 
 
-GROUPS = {
-    "What to trace": [
+def _targets() -> list[click.Option]:
+    return [
         _option("-p --pid pids", "PID", "attach to all its threads; repeatable", multiple=True),
         _option("--children", None, "also attach to descendants that already exist"),
         _option("-f --follow/--no-follow", None, "trace new child processes; on by default", default=True),
@@ -41,10 +97,13 @@ GROUPS = {
         _option("-n --count", "N", "stop after N finished calls", type=int),
         _option("-e --syscalls", "SET", "count only read,write or %net or !futex", multiple=True),
         _option("-l --list listing", None, "list the functions that match; trace nothing"),
-        _option("--engine", "ptrace|bpf", "bpf counts in the kernel, and needs root", default="ptrace"),
+        _option("--engine", "ENGINE", _engine_summary(), default=DEFAULT_ENGINE),
         _option("--overhead", "PERCENT", "trace a sample of calls, at about this cost"),
-    ],
-    "What to show": [
+    ]
+
+
+def _views() -> list[click.Option]:
+    return [
         _option("-q --quiet", None, "the summary only, no line per call"),
         _option("-v --verbose", None, "each call's syscalls, with arguments and results"),
         _option("--min-syscalls", "N", "lines only for calls with N or more (default 1)", type=int),
@@ -55,37 +114,38 @@ GROUPS = {
         _option("--profile", None, "sample user and kernel stacks; FUNC is optional"),
         _option("--hz", "N", "samples a second (default 997)", type=int),
         _option("-i --interval", "TIME", "print the summary and export this often"),
-    ],
-    "Where to write (- is stdout)": [
+    ]
+
+
+def _files() -> list[click.Option]:
+    return [
         _option("-o --output", "FILE", "the text (default: stdout; stderr with --)"),
         _option("--json", "FILE", "the report, for --load and for programs"),
         _option("--html", "FILE", "one offline page, with a flame graph"),
         _option("--folded", "FILE", "stacks for flame graph tools"),
         _option("--timeline", "FILE", "calls and syscalls for Perfetto"),
         _option("--metrics", "FILE", "Prometheus text"),
-    ],
-    "Budgets and saved reports": [
+    ]
+
+
+def _budgets() -> list[click.Option]:
+    return [
         _option("--max", "[SYSCALL=]N", "a limit per call: 7, fsync=0, %net=2; repeatable", multiple=True),
         _option("--baseline", "FILE", "compare with a saved report"),
         _option("--max-growth", "PERCENT", "fail if syscalls per call grew by more"),
         _option("--load", None, "the arguments are reports to show or merge"),
-    ],
-    "Other": [_option("--version", None, "print the version"), _option("-h --help", None, "print this help")],
-}
-
-PARSER = click.Command(
-    "c2sys",
-    add_help_option=False,
-    params=[*(option for options in GROUPS.values() for option in options), click.Argument(["words"], nargs=-1)],
-)
-VERSION_TEXT = f"c2sys {VERSION}\n"
+    ]
 
 
-def help_text() -> str:
-    lines = []
-    for title, options in GROUPS.items():
-        lines += ["", f"{title}:"]
-        for option in options:
-            names = f"{', '.join(option.opts + option.secondary_opts)} {option.metavar or ''}"
-            lines.append(f"  {names:<28}{option.help}")
-    return _SYNOPSIS + "\n".join(lines) + "\n" + _EXAMPLES
+def _others() -> list[click.Option]:
+    return [
+        _option("--debug", None, "log what c2sys decides, to stderr"),
+        _option("--version", None, "print the version"),
+        _option("-h --help", None, "print this help"),
+    ]
+
+
+def _engine_summary() -> str:
+    notes = {name: " (as root)" for name, engine in engines().items() if engine.needs_root}
+    notes[DEFAULT_ENGINE] = " (default)"
+    return alternatives(name + notes.get(name, "") for name in engines())

@@ -36,3 +36,12 @@ def prctl(option: int, argument: int | bytes) -> bool:
     except OSError:
         return False
     return True
+
+
+def borrow_descriptor(pid: int, number: int) -> int:
+    """Duplicate a descriptor of a traced process into this one."""
+    process = pidfd_open(pid)
+    try:
+        return syscall("pidfd_getfd", process, number, 0)
+    finally:
+        os.close(process)

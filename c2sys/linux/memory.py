@@ -1,8 +1,10 @@
 """The memory of a traced process."""
 
 import os
+from collections.abc import Callable
 
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+MAP_FIXED_NOREPLACE = 0x100000
 
 
 class Memory:
@@ -10,14 +12,30 @@ class Memory:
 
     def __init__(self, tid: int | None, writable: bool = True) -> None:
         """Without a thread, nothing can be read or written."""
-        self._descriptor = -1
+        self.descriptor = -1
+        # Names a thread of the process that the caller traces now.
+        self.traced_thread: Callable[[], int | None] = lambda: None
         if tid is not None:
-            self._descriptor = os.open(f"/proc/{tid}/mem", os.O_RDWR if writable else os.O_RDONLY)
+            self.descriptor = os.open(f"/proc/{tid}/mem", os.O_RDWR if writable else os.O_RDONLY)
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether any process still has this address space. One that is gone reads as empty, with no error."""
+        try:
+            return bool(os.pread(self.descriptor, 1, 0))
+        except OSError:
+            return self.descriptor >= 0
+
+    def reopen(self, tid: int) -> None:
+        """Switch to the address space that this thread has now."""
+        descriptor = os.open(f"/proc/{tid}/mem", os.O_RDWR)
+        self.close()
+        self.descriptor = descriptor
 
     def read(self, address: int, size: int) -> bytes:
         """As many of the bytes as are mapped."""
         try:
-            return os.pread(self._descriptor, size, address)
+            return os.pread(self.descriptor, size, address)
         except (OSError, OverflowError):
             return b""
 
@@ -30,12 +48,19 @@ class Memory:
         return raw.partition(b"\0")[0] if raw else None
 
     def write(self, address: int, data: bytes) -> bool:
+        """Under proc_mem.force_override=ptrace, code can be written only through a thread that is still traced."""
         try:
-            return os.pwrite(self._descriptor, data, address) == len(data)
+            return os.pwrite(self.descriptor, data, address) == len(data)
+        except OSError:
+            tid = self.traced_thread() if self.read(address, 1) else None
+        try:
+            if tid:
+                self.reopen(tid)
+            return bool(tid) and os.pwrite(self.descriptor, data, address) == len(data)
         except OSError:
             return False
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
+        descriptor, self.descriptor = self.descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)

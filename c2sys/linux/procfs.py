@@ -4,12 +4,16 @@ import os
 import struct
 from typing import NamedTuple
 
+from c2sys.base.resources import raise_if_shortage
 from c2sys.base.text import decode
 
-AT_ENTRY, AT_RANDOM, AT_EXECFN = 9, 25, 31
+AT_BASE, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN = 7, 9, 25, 26, 31
+CAP_SYS_PTRACE = 19
 
 
 class Mapping(NamedTuple):
+    """One line of /proc/PID/maps."""
+
     start: int
     end: int
     executable: bool
@@ -21,6 +25,8 @@ class Mapping(NamedTuple):
 
 
 class BlockedSyscall(NamedTuple):
+    """The syscall in which a thread sleeps. `pc` is the instruction after it."""
+
     number: int
     arguments: tuple[int, ...]
     pc: int
@@ -30,7 +36,8 @@ def read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall()
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return b""
 
 
@@ -59,7 +66,8 @@ def name(tid: int) -> str:
 def threads(pid: int) -> list[int]:
     try:
         return [int(entry) for entry in os.listdir(f"/proc/{pid}/task")]
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return []
 
 
@@ -70,11 +78,39 @@ def live_thread(pid: int) -> int:
     return next((tid for tid in threads(pid) if not is_dead(tid)), pid)
 
 
+def processes() -> list[int]:
+    return [int(entry) for entry in os.listdir("/proc") if entry.isdigit()]
+
+
+def statistics(tid: int) -> list[bytes]:
+    """The fields of a thread's stat file, from its state on, which proc(5) numbers 3."""
+    return read(f"/proc/{tid}/task/{tid}/stat").rpartition(b")")[2].split()
+
+
+def cpu_time(tid: int) -> int:
+    """For how many nanoseconds the thread has run. The kernel brings it up to date at each tick."""
+    if (fields := read(f"/proc/{tid}/schedstat").split()) and int(fields[0]):
+        return int(fields[0])
+    return sum(map(int, statistics(tid)[11:13])) * 10**9 // os.sysconf("SC_CLK_TCK")
+
+
+def has_shadow_stack(tid: int) -> bool:
+    return "shstk" in status(tid).get("x86_Thread_features", "")
+
+
+def has_own_filter(tid: int) -> bool:
+    """Whether the thread is under a seccomp filter that this process is not, such as a container's would be."""
+    theirs, ours = (
+        (fields.get("Seccomp", "0"), fields.get("Seccomp_filters")) for fields in map(status, (tid, os.getpid()))
+    )
+    return theirs[0] != "0" and (theirs != ours or theirs[1] is None)
+
+
 def descendants(ancestors: list[int]) -> list[int]:
     children: dict[int, list[int]] = {}
-    for entry in filter(str.isdigit, os.listdir("/proc")):
-        if fields := read(f"/proc/{entry}/stat").rpartition(b")")[2].split():
-            children.setdefault(int(fields[1]), []).append(int(entry))
+    for pid in processes():
+        if fields := statistics(pid):
+            children.setdefault(int(fields[1]), []).append(pid)
     found = list(ancestors)
     for pid in found:
         found += [child for child in children.get(pid, []) if child not in ancestors]
@@ -82,23 +118,14 @@ def descendants(ancestors: list[int]) -> list[int]:
 
 
 def mappings(tid: int) -> list[Mapping]:
-    found = []
-    for line in os.fsdecode(read(f"/proc/{tid}/maps")).split("\n")[:-1]:
-        span, permissions, offset, device, inode, *path = line.split(None, 5)
-        start, end = span.split("-")
-        found.append(
-            Mapping(
-                int(start, 16),
-                int(end, 16),
-                permissions[2] == "x",
-                permissions[3] == "s",
-                int(offset, 16),
-                device,
-                int(inode),
-                path[0].replace("\\012", "\n") if path else "",
-            )
-        )
-    return found
+    return [parse_mapping(line) for line in read(f"/proc/{tid}/maps").split(b"\n")[:-1]]
+
+
+def parse_mapping(line: bytes) -> Mapping:
+    span, permissions, offset, device, inode, *rest = os.fsdecode(line).split(None, 5)
+    start, end = (int(address, 16) for address in span.split("-"))
+    path = rest[0].replace("\\012", "\n") if rest else ""
+    return Mapping(start, end, "x" in permissions, "s" in permissions, int(offset, 16), device, int(inode), path)
 
 
 def is_code(tid: int, address: int) -> bool:

@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import os
-import signal
 import struct
 import warnings
 from typing import NamedTuple
@@ -31,10 +30,12 @@ OPTIONS: int = (
     | binding.PTRACE_O_TRACECLONE
     | binding.PTRACE_O_TRACEEXEC
 )
+TRACE_EXIT: int = binding.PTRACE_O_TRACEEXIT
 SUSPEND_SECCOMP = 1 << 21
 WAIT_ALL = 0x40000000
 SYSCALL_ENTRY, SYSCALL_EXIT = 1, 2
 
+_GETREGSET, _SETREGSET, _PRSTATUS = binding.PTRACE_GETREGSET, binding.PTRACE_SETREGSET, binding.NT_PRSTATUS
 _RegisterArray = ctypes.c_uint64 * cpu.register_count
 _SYSCALL_INFO = struct.Struct("B3xIQQq")
 _scratch = (ctypes.c_uint64 * 16)()
@@ -49,6 +50,8 @@ class Vanished(Exception):
 
 
 class SyscallInfo(NamedTuple):
+    """What PTRACE_GET_SYSCALL_INFO says at a syscall stop."""
+
     phase: int
     architecture: int
     pc: int
@@ -89,21 +92,33 @@ def event_message(tid: int) -> int:
 def registers(tid: int) -> Registers:
     values = _RegisterArray()
     _vector[0], _vector[1] = ctypes.addressof(values), 8 * cpu.register_count
-    request(binding.PTRACE_GETREGSET, tid, binding.NT_PRSTATUS, _vector)
+    if _quick_ptrace(_GETREGSET, tid, _PRSTATUS, _vector):
+        request(_GETREGSET, tid, _PRSTATUS, _vector)
     return values
 
 
-def set_registers(tid: int, values: Registers | ctypes.c_int, register_set: int = binding.NT_PRSTATUS) -> None:
+def set_registers(tid: int, values: Registers | ctypes.c_int, register_set: int = _PRSTATUS) -> None:
     _vector[0], _vector[1] = ctypes.addressof(values), ctypes.sizeof(values)
-    request(binding.PTRACE_SETREGSET, tid, register_set, _vector)
+    if _quick_ptrace(_SETREGSET, tid, register_set, _vector):
+        request(_SETREGSET, tid, register_set, _vector)
 
 
 def set_syscall(tid: int, register_set: int, number: int) -> None:
     set_registers(tid, ctypes.c_int(number), register_set)
 
 
+def change_syscall(tid: int, number: int) -> None:
+    """At a syscall's entry: make another in its place. A seccomp filter sees only the new one."""
+    values = registers(tid)
+    values[cpu.entered_syscall] = number
+    set_registers(tid, values)
+    if cpu.syscall_register_set is not None:
+        set_syscall(tid, cpu.syscall_register_set, number)
+
+
 def syscall_info(tid: int) -> SyscallInfo:
-    request(GET_SYSCALL_INFO, tid, 88, _scratch)
+    if _quick_ptrace(GET_SYSCALL_INFO, tid, 88, _scratch) < 0:
+        request(GET_SYSCALL_INFO, tid, 88, _scratch)
     return tuple.__new__(SyscallInfo, _SYSCALL_INFO.unpack_from(_scratch))
 
 
@@ -135,10 +150,21 @@ def signal_is_from_kernel(tid: int) -> bool:
     return 0 < code < 1 << 31
 
 
-def awaits_signal(tid: int, number: int) -> bool:
-    """Whether the thread would stop with this signal as soon as it is resumed."""
+def signal_details(tid: int) -> bytes:
+    """The whole siginfo_t of the signal that the thread has stopped for."""
+    request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
+    return bytes(_scratch)
+
+
+def set_signal_details(tid: int, details: bytes) -> None:
+    request(binding.PTRACE_SETSIGINFO, tid, 0, details)
+
+
+def awaits_signal(tid: int, numbers: tuple[int, ...]) -> bool:
+    """Whether the thread would stop with one of these signals as soon as it is resumed."""
     fields = procfs.status(tid)
-    return procfs.has_signal(fields, "SigPnd", number) and not procfs.has_signal(fields, "SigBlk", number)
+    due = int(fields.get("SigPnd", "0"), 16) & ~int(fields.get("SigBlk", "0"), 16)
+    return any(due >> number - 1 & 1 for number in numbers)
 
 
 def is_ours(tid: int) -> bool:
@@ -161,7 +187,7 @@ def await_stop(tid: int) -> int:
             os.sched_yield()
     except ChildProcessError:
         raise Vanished from None
-    if stop.si_code != os.CLD_TRAPPED or stop.si_status == signal.SIGTRAP | binding.PTRACE_EVENT_EXEC << 8:
+    if stop.si_code != os.CLD_TRAPPED or stop.si_status >> 8 in (binding.PTRACE_EVENT_EXEC, binding.PTRACE_EVENT_EXIT):
         raise Vanished
     stop = os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | WAIT_ALL)
     if stop is None:

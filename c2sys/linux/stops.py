@@ -5,10 +5,14 @@ import os
 import signal
 from functools import cache
 
-_EVENT_EXEC, _EVENT_STOP = 4, 128
+_EVENT_STOP = 128
+# The statuses that nearly every stop has.
+SYSCALL_STATUS, TRAP_STATUS = (signal.SIGTRAP | 0x80) << 8 | 0x7F, signal.SIGTRAP << 8 | 0x7F
 
 
 class Stop(enum.IntEnum):
+    """The kinds of thing that wait reports about a traced thread."""
+
     SYSCALL = 0
     SIGNAL = 1
     INTERRUPT = 2  # Also a new thread's first stop, and the end of a group stop.
@@ -16,6 +20,10 @@ class Stop(enum.IntEnum):
     CLONE = 4
     EXEC = 5
     DEATH = 6
+    EXIT = 7  # It is about to end, and still has its memory.
+
+
+_EVENTS = {4: Stop.EXEC, 6: Stop.EXIT}
 
 
 @cache
@@ -27,5 +35,5 @@ def classify(status: int) -> tuple[Stop, int]:
     if event == _EVENT_STOP:
         return Stop.INTERRUPT if number == signal.SIGTRAP else Stop.GROUP, number
     if event:
-        return Stop.EXEC if event == _EVENT_EXEC else Stop.CLONE, number
+        return _EVENTS.get(event, Stop.CLONE), number
     return Stop.SYSCALL if number == signal.SIGTRAP | 0x80 else Stop.SIGNAL, number

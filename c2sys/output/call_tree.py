@@ -15,6 +15,8 @@ _MOST_LINES = 400
 
 @dataclass
 class Node:
+    """One function on one call path. Its count and time include its children's."""
+
     name: str
     count: int = 0
     time_ns: int = 0

@@ -3,12 +3,14 @@
 import errno
 import os
 import select
+import signal
 import stat
 import sys
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import TextIO
 
 from c2sys.base.text import from_system
+from c2sys.base.threads import signals_blocked
 from c2sys.errors import ReportError
 
 STANDARD_OUTPUT = "-"
@@ -52,12 +54,18 @@ class Destination:
         if not self.is_standard_output and os.path.exists(self.name) and not os.access(self.name, os.W_OK):
             raise self.error(OSError(errno.EACCES, os.strerror(errno.EACCES)))
         if not self.is_stream or not (self.is_standard_output or os.path.exists(self.name)):
-            self.write("")
-            self.discard()
+            with self._uninterrupted():
+                self.write("")
+                self.discard()
 
     def replace(self, text: str) -> None:
-        self.write(text)
-        self.commit()
+        with self._uninterrupted():
+            self.write(text)
+            self.commit()
+
+    def _uninterrupted(self) -> AbstractContextManager[object]:
+        """Ctrl-C would leave the temporary file behind. A stream has none, and may block for ever."""
+        return signals_blocked([] if self.is_stream else [signal.SIGINT])
 
     def write(self, text: str) -> None:
         try:

@@ -23,8 +23,8 @@ def stacks(report: Report) -> list[tuple[list[str], int]]:
 
 
 def render(report: Report) -> str:
-    for function in () if report.profile else report.functions:
-        if function.stacks is None:
+    for function in report.functions:
+        if function.stacks is None and not report.profile:
             raise ReportError(
                 f"cannot write folded stacks: {function.name} has none; record it with --tree or --profile"
             )

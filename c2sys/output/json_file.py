@@ -3,11 +3,12 @@
 import json
 from typing import Any
 
+from c2sys.report.codec import to_json
 from c2sys.report.model import Report
 
 
 def render(report: Report) -> str:
-    return _layout(report.to_json(), "") + "\n"
+    return _layout(to_json(report), "") + "\n"
 
 
 def _layout(value: Any, indent: str) -> str:

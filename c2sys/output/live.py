@@ -4,15 +4,16 @@ import errno
 
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
-from c2sys.protocol.messages import UNFINISHED, CallEnded, Event, Flow, SyscallEnded
+from c2sys.output.arguments import arguments_text
+from c2sys.protocol.messages import UNFINISHED, CallEnded, Events, Flow, SyscallEnded
 from c2sys.protocol.request import Request
 
 _DEEPEST_INDENT = 100
 
 
-def render(events: list[Event], request: Request) -> str:
-    lines: list[str] = []
-    for event in events:
+def render(message: Events, request: Request) -> str:
+    lines = [f"[{message.dropped} lines were dropped here: the reader fell behind]"] if message.dropped else []
+    for event in message.events:
         if isinstance(event, CallEnded):
             if event.outcome != UNFINISHED and request.shows(event.syscall_count, event.latency):
                 lines += _call(event, request.verbose)
@@ -48,7 +49,8 @@ def _ending(call: CallEnded | Flow) -> str:
 
 
 def _syscall(syscall: SyscallEnded) -> str:
-    return f"{syscall.name}({syscall.arguments}) = {result_text(syscall.result)}  {format_duration(syscall.elapsed)}"
+    arguments = arguments_text(syscall.arguments)
+    return f"{syscall.name}({arguments}) = {result_text(syscall.result)}  {format_duration(syscall.elapsed)}"
 
 
 def _flow(event: Flow | SyscallEnded) -> str:

@@ -29,7 +29,7 @@ def render(report: Report) -> str:
             for check in report.checks
         ),
         *(_profile(report.profile) if report.profile else ()),
-        *(part for function in report.functions for part in _function(function)),
+        *(part for function in report.functions for part in _function(function, report.runs)),
     ]
     page, style, script = (Path(__file__).with_suffix(suffix).read_text() for suffix in (".html", ".css", ".js"))
     return Template(page).substitute(title=_text(title), style=style, script=script, body="\n".join(parts))
@@ -53,11 +53,11 @@ def _provenance(runs: list[Run]) -> str:
     return " · ".join(facts + ([f"and {counted(len(runs) - 1, 'more run')}"] if len(runs) > 1 else []))
 
 
-def _function(function: Function) -> Iterator[str]:
+def _function(function: Function, runs: list[Run]) -> Iterator[str]:
     yield f"<section><h2>{_text(summary.headline(function))}</h2><div class='cards'>"
     if function.calls:
         yield _card("Syscalls per call", _histogram(function.syscalls_per_call, _count_range))
-        notes = "".join(f"<p class='quiet'>{_text(line)}</p>" for line in summary.latency_notes(function))
+        notes = "".join(f"<p class='quiet'>{_text(line)}</p>" for line in summary.latency_notes(function, runs))
         yield _card("Latency", _histogram(function.latency_ns, lambda low, _: format_duration(low)) + notes)
     yield from _tables(function)
     yield "</div>"

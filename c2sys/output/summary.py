@@ -5,12 +5,14 @@ from itertools import chain
 
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
+from c2sys.engines.catalog import engines
 from c2sys.output import call_tree
+from c2sys.output.notices import engine_option
 from c2sys.output.tables import distribution, table
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Check, Function, Pattern, Profile, ProfileRow, Report
-from c2sys.report.tally import describe_syscalls
+from c2sys.report.model import Check, Function, Pattern, Profile, ProfileRow, Report, Run
+from c2sys.report.tally import SWAMPED_BELOW, describe_syscalls
 
 MOST_ROWS = 10
 MOST_LABELS = 20
@@ -21,7 +23,7 @@ Block = list[str]
 def render(report: Report, changes: Sequence[Change] = ()) -> str:
     blocks = chain(
         _overview(report.functions),
-        *map(_function, report.functions),
+        *(_function(function, report.runs) for function in report.functions),
         _profile(report.profile) if report.profile else (),
         [_comparison(changes), [f"warning: {caveat.message}" for caveat in report.warnings], _checks(report.checks)],
     )
@@ -44,16 +46,30 @@ def percentiles(histogram: Histogram) -> str:
     )
 
 
-def latency_notes(function: Function) -> list[str]:
-    lines = [percentiles(function.latency_ns)]
-    if function.tracing_ns is not None and function.latency_ns.sum:
-        part = function.tracing_ns / function.latency_ns.sum
-        share = "tracing is nearly all of this" if part > 0.95 else f"tracing is about {part:.0%} of this"
-        if function.corrected_latency_ns is None:
-            lines.append(f"{share}, too much to tell the latency without it")
-        else:
-            lines += [f"{share}; without it, an estimated", percentiles(function.corrected_latency_ns)]
-    return lines
+def latency_notes(function: Function, runs: list[Run]) -> list[str]:
+    """Give the percentiles, and as much as is known of tracing's part in them."""
+    measured = percentiles(function.latency_ns)
+    if function.tracing_ns is None:
+        return [measured, *_unknown_delay(runs)]
+    if not function.latency_ns.sum:
+        return [measured]
+    part = function.tracing_ns / function.latency_ns.sum
+    share = "tracing is nearly all of this" if part > 0.95 else f"tracing is about {part:.0%} of this"
+    if function.corrected_latency_ns is not None:
+        return [measured, f"{share}; without it, an estimated", percentiles(function.corrected_latency_ns)]
+    # The estimate is left out for the median's sake, while a few long calls can make up most of the sum.
+    if part < 1 - SWAMPED_BELOW:
+        share = "tracing is most of a typical call"
+    return [measured, f"{share}, too much to tell the latency without it"]
+
+
+def _unknown_delay(runs: list[Run]) -> list[str]:
+    known = engines()
+    if not runs or not all(run.engine in known and known[run.engine].stops_threads for run in runs):
+        return []
+    others = [name for name, engine in known.items() if not engine.stops_threads]
+    advice = [f"{engine_option(others[0])} measures latency without stopping threads"] if others else []
+    return ["tracing's part of this is unknown: the machine was too busy to time the stops", *advice]
 
 
 def pattern_text(syscalls: dict[str, int] | None) -> str:
@@ -77,7 +93,7 @@ def _overview(functions: list[Function]) -> Iterator[Block]:
         )
 
 
-def _function(function: Function) -> Iterator[Block]:
+def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
     yield [headline(function)]
     if function.syscall_count:
         yield ["Total syscalls witnessed:"]
@@ -91,7 +107,7 @@ def _function(function: Function) -> Iterator[Block]:
     if function.calls:
         yield distribution("syscalls per invocation", function.syscalls_per_call)
         yield distribution("latency", function.latency_ns, format_duration)
-        yield [f"  {line}" for line in latency_notes(function)]
+        yield [f"  {line}" for line in latency_notes(function, runs)]
         yield from _breakdowns(function)
     if function.unfinished:
         yield [

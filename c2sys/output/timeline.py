@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from c2sys.output.arguments import arguments_text
 from c2sys.output.files import Destination
 from c2sys.output.live import result_text
 from c2sys.protocol.messages import CallEnded, Event, SyscallEnded
@@ -12,6 +13,8 @@ _REMEMBERED_TRACKS = 10_000
 
 
 class Timeline:
+    """A trace-event file that grows beside its destination, and takes its place at `finish`."""
+
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
         self._prefix = '{"displayTimeUnit": "ns", "traceEvents": [\n'
@@ -25,6 +28,9 @@ class Timeline:
     def finish(self) -> None:
         self._destination.replace(("" if self._prefix == ",\n" else self._prefix) + "\n]}\n")
 
+    def discard(self) -> None:
+        self._destination.discard()
+
     def _records(self, event: Event) -> Iterator[dict[str, Any]]:
         if isinstance(event, SyscallEnded):
             yield _slice(
@@ -32,7 +38,7 @@ class Timeline:
                 event.name,
                 "syscall",
                 event.elapsed,
-                {"arguments": event.arguments, "result": result_text(event.result)},
+                {"arguments": arguments_text(event.arguments), "result": result_text(event.result)},
             )
         elif isinstance(event, CallEnded):
             details = {"syscalls": event.syscall_count, "outcome": event.outcome}

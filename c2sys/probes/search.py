@@ -1,24 +1,27 @@
 """The functions that the FUNCs mean in each module, and why one was not found."""
 
 import re
-from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from c2sys.base.debug import log
+from c2sys.base.resources import files_to_keep
 from c2sys.base.text import from_system
 from c2sys.errors import FunctionNotFoundError
 from c2sys.report.model import Location
 from c2sys.symbols import futures, names
-from c2sys.symbols.binary import Binary
+from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.symbols.spec import Pattern, Spec
 from c2sys.symbols.tables import CODE, Kind, Symbol
 
-_REMEMBERED_MODULES = 200
+_REMEMBERED_MODULES = 100
 _CANDIDATES = 3000
 
 
 class Match(NamedTuple):
+    """A function that a FUNC means, and the name of the report entry that counts it."""
+
     spec: Spec
     name: str
     symbol: Symbol
@@ -28,26 +31,46 @@ class Match(NamedTuple):
 
 
 class Search:
+    """Looks for the FUNCs in each module that it is shown, and can explain those that it never found."""
+
     def __init__(self, functions: tuple[str, ...]) -> None:
         self.specs = [Spec(text) for text in functions]
         self._found: set[Spec] = set()
         self._seen: dict[Binary, Module] = {}
 
     def matches(self, module: Module) -> list[Match]:
-        if len(self._seen) < _REMEMBERED_MODULES:
-            self._seen.setdefault(module.binary, module)
-        found = []
+        """Return the functions in the module that the FUNCs mean."""
         # The vDSO repeats libc's names, and makes no syscall that libc's function would not.
-        for spec in self.specs if module.path != VDSO else ():
-            for pattern in spec.patterns_for(module.path, module.is_executable):
-                if symbols := _entries(module.binary, pattern):
-                    self._found.add(spec)
-                    found += [
-                        Match(spec, names.short_name(symbol) if pattern.is_glob else from_system(spec.text), symbol)
-                        for symbol in symbols
-                    ]
-                    break
+        if module.path == VDSO:
+            return []
+        found = [match for spec in self.specs for match in self._matches_of(spec, module)]
+        self._remember(module)
         return found
+
+    def _matches_of(self, spec: Spec, module: Module) -> list[Match]:
+        for pattern in spec.patterns_for(module.path, module.is_executable):
+            if symbols := _entries(module.binary, pattern):
+                self._found.add(spec)
+                for symbol in symbols:
+                    log("found %s in %s: %s at %#x", spec.text, module.path, symbol.name, symbol.address)
+                return [
+                    Match(spec, names.short_name(symbol) if pattern.is_glob else from_system(spec.text), symbol)
+                    for symbol in symbols
+                ]
+        log("%s is not in %s: %s", spec.text, module.path, _why_absent(spec, module))
+        return []
+
+    def _remember(self, module: Module) -> None:
+        """Modules are kept only to explain a missing FUNC, and only some, since each holds files open."""
+        missing = self.missing()
+        if not missing:
+            self._seen.clear()
+            return
+        is_first_named = any(
+            spec.module and spec.names_module(module.path) and not self._searched(spec) for spec in missing
+        )
+        if is_first_named or len(self._seen) < files_to_keep(_REMEMBERED_MODULES):
+            self._seen.setdefault(module.binary, module)
 
     def missing(self) -> list[Spec]:
         return [spec for spec in self.specs if spec not in self._found]
@@ -66,11 +89,7 @@ class Search:
         )
 
     def _searched(self, spec: Spec) -> list[Module]:
-        return [
-            module
-            for module in self._seen.values()
-            if module.path != VDSO and (spec.module is None or spec.names_module(module.path))
-        ]
+        return [module for module in self._seen.values() if spec.module is None or spec.names_module(module.path)]
 
     def _cause(self, spec: Spec, problems: dict[str, str]) -> str:
         modules = self._searched(spec)
@@ -78,7 +97,7 @@ class Search:
         for path, problem in (damaged | problems).items():
             return f"{from_system(path)} {problem}"
         if not modules:
-            loaded = ", ".join(sorted({module.name for module in self._seen.values()} - {VDSO})[:12])
+            loaded = ", ".join(sorted({module.name for module in self._seen.values()})[:12])
             return f"no module {spec.module} was loaded; try one of {loaded}"
         if spec.pattern.address is not None:
             return _bad_address(spec.pattern.address, modules)
@@ -86,8 +105,8 @@ class Search:
             return cause
         if re.fullmatch(r"[0-9][0-9a-fA-F]{3,15}", spec.pattern.text):
             return f"an address starts with 0x; try {int(spec.pattern.text, 16):#x}"
-        for module in self._seen.values() if spec.module else ():
-            if module.path != VDSO and _entries(module.binary, spec.pattern):
+        for module in self._seen.values():
+            if spec.module and _entries(module.binary, spec.pattern):
                 return f"it is not in {spec.module}; try {module.name}:{from_system(spec.pattern.text)}"
         for closure in (each for module in modules for each in futures.closures(module.binary, spec.pattern)):
             return f"it is inlined; if it is async, try its body, {names.short_name(closure)}"
@@ -105,7 +124,15 @@ class Search:
         )
 
 
-@lru_cache(2048)
+def _why_absent(spec: Spec, module: Module) -> str:
+    if spec.module is not None and not spec.names_module(module.path):
+        return "the FUNC names another module"
+    if spec.pattern.address is not None:
+        return "no function starts there, or this is not the executable"
+    return "it is stripped, and exports no such function" if module.binary.is_stripped else "no function has that name"
+
+
+@per_binary
 def _entries(binary: Binary, pattern: Pattern) -> list[Symbol]:
     if pattern.address is not None:
         return _entry_at(binary, pattern.address)
@@ -148,7 +175,7 @@ def _other_kind(pattern: Pattern, modules: list[Module]) -> str | None:
 
 
 def _near_names(pattern: Pattern, modules: list[Module]) -> list[str]:
-    from difflib import get_close_matches
+    from difflib import get_close_matches  # Here, for start-up time.
 
     wanted = names.shorten(pattern.text)
     word = (re.findall(r"\w+", wanted) or [wanted])[-1]

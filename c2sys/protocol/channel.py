@@ -9,7 +9,7 @@ _LENGTH = struct.Struct("Q")
 
 
 class Channel:
-    """Both ends run as one user from one installation, so they can exchange pickles."""
+    """One end of the socket. Both ends run as one user from one installation, so they can exchange pickles."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -37,7 +37,7 @@ class Channel:
             self._unsent.clear()
 
     def receive(self, wait: bool = False) -> list[Any]:
-        """The messages that have arrived whole."""
+        """Return the messages that have arrived whole."""
         try:
             data = self.connection.recv(1 << 18, 0 if wait else socket.MSG_DONTWAIT)
         except BlockingIOError:

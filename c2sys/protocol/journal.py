@@ -7,12 +7,14 @@ import mmap
 import os
 import struct
 from contextlib import closing
+from functools import partial
 
 from c2sys.arch import cpu
 from c2sys.linux import libc, procfs
 from c2sys.linux.memory import Memory
 
 _RECORD = struct.Struct("=QI4s")
+_PTRACE_SEIZE = 0x4206
 _CAPACITY = 1 << 22  # Only the pages in use take memory.
 
 
@@ -23,12 +25,15 @@ def create() -> int:
 
 
 class Journal:
+    """A list of the traps in each process, with the bytes that they replaced."""
+
     def __init__(self, descriptor: int) -> None:
         self._records = mmap.mmap(descriptor, 0)
         self._used = 0
         self._free: list[int] = []
 
     def add(self, pid: int, address: int, original: bytes) -> int | None:
+        """Note a trap before it is written. Returns its index, or None if the journal is full."""
         if not self._free and self._used + 1 < _CAPACITY:
             self._free.append(self._used)
             self._used += 1
@@ -55,13 +60,24 @@ class Journal:
 
 
 def _undo_in(pid: int, patches: list[tuple[int, bytes]]) -> None:
+    tid = procfs.live_thread(pid)
     try:
-        memory = Memory(procfs.live_thread(pid))
+        memory = Memory(tid)
     except OSError:
         return
+    memory.traced_thread = partial(_seize, tid)
     with closing(memory):
         for address, original in patches:
             restore(memory, address, original)
+
+
+def _seize(tid: int) -> int | None:
+    """For a kernel that lets only a tracer write code. The process is freed when the calling thread ends."""
+    try:
+        libc.syscall("ptrace", _PTRACE_SEIZE, tid, 0, 0)
+    except OSError:
+        return None
+    return tid
 
 
 def restore(memory: Memory, address: int, original: bytes) -> None:

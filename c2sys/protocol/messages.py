@@ -4,17 +4,20 @@ from typing import NamedTuple
 
 from c2sys.errors import Error
 from c2sys.report.model import Report
+from c2sys.syscalls.arguments import Argument
 
 # In place of an outcome, for a call that was still running when tracing stopped.
 UNFINISHED = "unfinished"
 
 
 class SyscallEnded(NamedTuple):
+    """A syscall made during a call has ended. `depth` is its indent in the flow."""
+
     pid: int
     tid: int
     depth: int
     name: str
-    arguments: str
+    arguments: tuple[Argument, ...]  # Empty unless the request shows them.
     result: int | None  # None if it never returned.
     start: int
     elapsed: int
@@ -22,6 +25,8 @@ class SyscallEnded(NamedTuple):
 
 
 class CallEnded(NamedTuple):
+    """A call has ended, or tracing has stopped while it ran."""
+
     pid: int
     tid: int
     function: str
@@ -63,12 +68,16 @@ class Seized(NamedTuple):
 
 
 class Ready(NamedTuple):
+    """The probes are in place, in `places` functions. `awaited` are the FUNCs whose library is still to come."""
+
     pids: list[int]
     places: int
     awaited: list[str]
 
 
 class Events(NamedTuple):
+    """A batch of events, and the number that were dropped before it because the front process fell behind."""
+
     events: list[Event]
     dropped: int
     # No later message holds an event from before this time.
@@ -76,6 +85,8 @@ class Events(NamedTuple):
 
 
 class Snapshot(NamedTuple):
+    """The report so far, for --interval."""
+
     report: Report
 
 
@@ -86,6 +97,12 @@ class Slow(NamedTuple):
     elapsed: int
 
 
+class Log(NamedTuple):
+    """One line of the tracer's --debug log, which the front process prints."""
+
+    line: str
+
+
 class Stopped(NamedTuple):
     """Nothing more is counted. The final report follows."""
 
@@ -93,11 +110,13 @@ class Stopped(NamedTuple):
 
 
 class Finished(NamedTuple):
+    """The last message: the report, the error, or both."""
+
     report: Report | None
     error: Error | None
 
 
-Message = Seized | Ready | Events | Snapshot | Slow | Stopped | Finished
+Message = Seized | Ready | Events | Snapshot | Slow | Log | Stopped | Finished
 
 # From the front process, after the request.
 GO, STOP = b"g", b"s"

@@ -1,10 +1,20 @@
 """What the front process asks of the tracer."""
 
+import enum
 from dataclasses import dataclass
+
+
+class Mode(enum.Enum):
+    """What a run is about."""
+
+    CALLS = enum.auto()  # The calls of the FUNCs, with or without a profile of them.
+    PROFILE = enum.auto()  # CPU samples alone, which need no tracer and stop nothing.
 
 
 @dataclass(frozen=True)
 class Request:
+    """The first message to the tracer: what to trace, and which events to send back."""
+
     functions: tuple[str, ...]
     pids: tuple[int, ...] = ()
     # The one pid is a launcher that is about to become the command.
@@ -21,6 +31,8 @@ class Request:
     engine: str = "ptrace"
     overhead: float | None = None
     interval_ns: int | None = None
+    # Whether the tracer sends its log of decisions.
+    debug: bool = False
 
     # Which events the front process wants as they happen.
     lines: bool = False
@@ -31,5 +43,8 @@ class Request:
     timeline: bool = False
     windows: bool = False
 
+    mode: Mode = Mode.CALLS
+
     def shows(self, syscall_count: int, latency_ns: int) -> bool:
+        """Whether such a call gets a line."""
         return self.lines and syscall_count >= self.min_syscalls and latency_ns >= self.min_latency_ns

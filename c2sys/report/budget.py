@@ -9,15 +9,16 @@ from c2sys.errors import UsageError
 from c2sys.report.merge import counted_syscalls
 from c2sys.report.model import Check, Function, Report
 from c2sys.report.tally import describe_syscalls
+from c2sys.report.warnings import INEXACT, Code
 from c2sys.syscalls.selection import Selection, parse_selection
 
 TOTAL = "total"
-# Warnings that mean that some calls, or some of their syscalls, went uncounted.
-INEXACT = frozenset({"sampled", "lost", "unprobed", "released", "stack-switch", "unknown-return"})
 
 
 @dataclass(frozen=True)
 class Budget:
+    """A limit on each call. `rule` is a set of syscalls as typed, or TOTAL."""
+
     rule: str
     limit: int
 
@@ -71,7 +72,7 @@ def absent_functions(report: Report) -> list[str]:
     absent = [
         caveat.function
         for caveat in report.warnings
-        if caveat.code == "no-calls" and caveat.function and caveat.function not in names
+        if caveat.code == Code.NO_CALLS and caveat.function and caveat.function not in names
     ]
     return absent or ([] if names else ["(no function)"])
 

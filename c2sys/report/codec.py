@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, get_args, get_origin, get_type_hints
 
 from c2sys.report.histogram import LARGEST_COUNT, LARGEST_VALUE, Bucket, Histogram, bucket_of, decode_buckets
+from c2sys.report.model import SCHEMA, Report
 
 Decoder = Callable[[Any], Any]
 
@@ -20,6 +21,10 @@ class Malformed(ValueError):
 
     def __str__(self) -> str:
         return f"{self.place.lstrip('.') or 'the report'} {self.problem}"
+
+
+def to_json(report: Report) -> dict[str, Any]:
+    return {"schema": SCHEMA, **encode(report)}
 
 
 def encode(value: Any) -> Any:
@@ -117,6 +122,8 @@ def _record(kind: Any, members: list[tuple[str, Decoder, bool]], value: Any) -> 
 
 @dataclass
 class _SavedHistogram:
+    """The keys of a histogram that are read; the others are derived from these."""
+
     count: int
     sum: int
     min: int | None

@@ -18,6 +18,8 @@ _PRECISION_BITS = 11  # HdrHistogram's 2048 sub-buckets, which three digits need
 
 @dataclass(frozen=True)
 class Bucket:
+    """The number of values from `low` to `high`, both included."""
+
     low: int
     high: int
     count: int
@@ -95,7 +97,7 @@ class Histogram:
 
     @property
     def hdr(self) -> str:
-        from hdrh.histogram import HdrHistogram
+        from hdrh.histogram import HdrHistogram  # Here, for start-up time.
 
         encoder = HdrHistogram(1, LARGEST_VALUE, _DIGITS)
         for low, times in self.buckets.items():
@@ -120,7 +122,7 @@ def _width(low: int) -> int:
 
 def decode_buckets(hdr: str) -> dict[int, int]:
     """The buckets of an `hdr` string. Raises ValueError."""
-    from hdrh.histogram import HdrHistogram
+    from hdrh.histogram import HdrHistogram  # Here, for start-up time.
 
     _check_expansion(hdr)
     try:

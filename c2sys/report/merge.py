@@ -4,6 +4,7 @@ from c2sys.errors import ReportError
 from c2sys.report.model import Caveat, Report, Run
 from c2sys.report.profile import ProfileTally
 from c2sys.report.tally import FunctionTally
+from c2sys.report.warnings import Code
 from c2sys.syscalls.selection import Selection, parse_selection
 
 # A merge holds this many times each cap, and keeps the commonest rows at the end, whichever came first.
@@ -24,6 +25,8 @@ def require_same_syscalls(first: list[Run], second: list[Run], action: str) -> N
 
 
 class Merger:
+    """Sums the reports that it is given, without holding on to them."""
+
     def __init__(self) -> None:
         self._runs: list[Run] = []
         self._warnings: dict[Caveat, None] = {}
@@ -46,7 +49,7 @@ class Merger:
                 )
             self._profile.absorb(report.profile)
         self._runs += report.runs
-        idle = {caveat.function for caveat in report.warnings if caveat.code == "no-calls"}
+        idle = {caveat.function for caveat in report.warnings if caveat.code == Code.NO_CALLS}
         self._called |= {*report, *(name for run in report.runs for name in run.options.functions)} - idle
         self._warnings.update(dict.fromkeys(report.warnings))
 
@@ -61,7 +64,7 @@ class Merger:
 
     def finish(self) -> Report:
         tallies = self._functions.values()
-        warnings = [each for each in self._warnings if each.code != "no-calls" or each.function not in self._called]
+        warnings = [each for each in self._warnings if each.code != Code.NO_CALLS or each.function not in self._called]
         warnings += [caveat for tally in tallies for caveat in tally.caveats()]
         warnings += self._profile.caveats() if self._profile else []
         return Report(

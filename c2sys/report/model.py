@@ -1,11 +1,9 @@
 """A report, field for field as in its JSON form."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from c2sys.errors import BudgetError
 from c2sys.report.histogram import Histogram
 
 SCHEMA = "c2sys/1"
@@ -20,6 +18,8 @@ def _omitted(default: Any) -> Any:
 
 @dataclass
 class RunOptions:
+    """The options that decide what a run counted."""
+
     functions: list[str]
     syscalls: str | None = None
     label: str | None = None
@@ -29,6 +29,8 @@ class RunOptions:
 
 @dataclass
 class Run:
+    """Where, when and how one run was made."""
+
     version: str
     engine: str
     arch: str
@@ -53,6 +55,8 @@ class Caveat:
 
 @dataclass(frozen=True)
 class Location:
+    """One place where a function was found. The address is as nm prints it."""
+
     module: str
     symbol: str | None
     address: str
@@ -60,6 +64,8 @@ class Location:
 
 @dataclass
 class SyscallTotal:
+    """One kind of syscall, summed over all of a function's calls."""
+
     count: int = 0
     errors: int = 0
     time_ns: int = 0
@@ -68,6 +74,8 @@ class SyscallTotal:
 
 @dataclass
 class Pattern:
+    """How many calls made exactly these syscalls."""
+
     calls: int
     syscalls: dict[str, int] | None
     other: bool = _omitted(False)
@@ -75,6 +83,8 @@ class Pattern:
 
 @dataclass
 class ThreadRow:
+    """The calls of one thread. `run` is an index into the report's runs."""
+
     run: int | None
     pid: int | None
     tid: int | None
@@ -86,6 +96,8 @@ class ThreadRow:
 
 @dataclass
 class CommandRow:
+    """The calls of the threads that have one name."""
+
     name: str | None
     calls: int
     syscall_count: int
@@ -94,6 +106,8 @@ class CommandRow:
 
 @dataclass
 class LabelRow:
+    """The calls that have one label."""
+
     label: str | None
     calls: int
     syscall_count: int
@@ -102,6 +116,8 @@ class LabelRow:
 
 @dataclass
 class UnfinishedCall:
+    """A call that was still running when tracing stopped. It is in no total."""
+
     run: int
     pid: int
     tid: int
@@ -111,6 +127,8 @@ class UnfinishedCall:
 
 @dataclass
 class StackRow:
+    """The syscalls of one kind that one call path made. Frames run from the outermost in."""
+
     frames: list[str] | None
     syscall: str | None
     count: int
@@ -122,6 +140,8 @@ class StackRow:
 
 @dataclass
 class Function:
+    """Everything that was counted under one name. In each table, a row marked `other` sums what is past the cap."""
+
     name: str
     locations: list[Location]
     calls: int
@@ -148,6 +168,8 @@ class Function:
 
 @dataclass
 class Check:
+    """The verdict of one budget on one function."""
+
     function: str
     rule: str
     limit: float
@@ -158,6 +180,8 @@ class Check:
 
 @dataclass
 class ProfileRow:
+    """The samples whose innermost frame was in one function."""
+
     command: str | None
     module: str | None
     function: str | None
@@ -167,6 +191,8 @@ class ProfileRow:
 
 @dataclass
 class ProfileStack:
+    """The samples that had one stack."""
+
     command: str | None
     frames: list[str] | None
     samples: int
@@ -175,6 +201,8 @@ class ProfileStack:
 
 @dataclass
 class Profile:
+    """The CPU samples of --profile."""
+
     hz: int
     samples: int
     lost: int
@@ -185,7 +213,7 @@ class Profile:
 
 @dataclass
 class Report:
-    """What one or more runs found. `report["name"]` is the entry of one function."""
+    """What one or more runs found. `report["name"]` is the entry of one function. c2sys.Report builds on it."""
 
     runs: list[Run]
     warnings: list[Caveat]
@@ -202,38 +230,7 @@ class Report:
     def __iter__(self) -> Iterator[str]:
         return (function.name for function in self.functions)
 
-    def __str__(self) -> str:
-        from c2sys.output.summary import render
-
-        return render(self)
-
     @property
     def passed(self) -> bool:
         """Whether every entry of `checks` passed."""
         return all(check.passed for check in self.checks)
-
-    def check(self, *budgets: str | int) -> None:
-        """Hold the report to budgets as `--max` does, or with none to its `checks`. Raises BudgetError."""
-        __tracebackhide__ = True
-        from c2sys.report.budget import check_budgets, parse_budget
-
-        checks = self.checks
-        if budgets:
-            checks = check_budgets(self, [parse_budget(budget) for budget in budgets])
-            self.checks += [check for check in checks if check not in self.checks]
-        if failures := [check.message or check.rule for check in checks if not check.passed]:
-            error = BudgetError("\n".join(failures))
-            error.report = self
-            raise error
-
-    def to_json(self) -> dict[str, Any]:
-        from c2sys.report.codec import encode
-
-        return {"schema": SCHEMA, **encode(self)}
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the JSON form, atomically."""
-        from c2sys.output.files import Destination
-        from c2sys.output.json_file import render
-
-        Destination(path).replace(render(self))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from c2sys.report.model import Caveat, Profile, ProfileRow, ProfileStack
 from c2sys.report.tally import Table
+from c2sys.report.warnings import Code
 
 CAP = 50_000
 
@@ -11,6 +12,8 @@ Place = tuple[str, str, str | None]
 
 
 class ProfileTally:
+    """The samples so far, by user function, by kernel function and by stack."""
+
     def __init__(self, hz: int, room: int = 1) -> None:
         self.hz = hz
         self.lost = 0
@@ -28,7 +31,9 @@ class ProfileTally:
 
     def caveats(self) -> Iterator[Caveat]:
         if any(table.is_capped for table in (self.user, self.kernel, self.stacks)):
-            yield Caveat("capped", f"the profile has functions or stacks past the cap of {CAP}; one row sums them")
+            yield Caveat(
+                Code.CAPPED.value, f"the profile has functions or stacks past the cap of {CAP}; one row sums them"
+            )
 
     def finish(self) -> Profile:
         stacks = [

@@ -18,11 +18,14 @@ from c2sys.report.model import (
     ThreadRow,
     UnfinishedCall,
 )
+from c2sys.report.warnings import Code
 
 CAPS = {"patterns": 1000, "threads": 2000, "commands": 1000, "labels": 1000, "stacks": 10_000}
 SOURCES_PER_FRAME = 8
 # A corrected median under this share of the measured one is mostly the error of the correction.
 SWAMPED_BELOW = 0.2
+# With more than this share of calls whose delay is unknown, there is no estimate at all.
+MOST_UNKNOWN_DELAYS = 0.02
 
 Key = TypeVar("Key", bound=Hashable)
 PatternKey = tuple[tuple[str, int], ...]
@@ -71,6 +74,8 @@ class Table(Generic[Key]):
 
 
 class FunctionTally:
+    """The totals so far for one report entry. `finish` makes its Function, and may be called at any time."""
+
     def __init__(
         self, name: str, *, labels: bool = False, stacks: bool = False, corrected: bool = False, room: int = 1
     ) -> None:
@@ -82,6 +87,8 @@ class FunctionTally:
         self.latency = Histogram()
         self.corrected = Histogram() if corrected else None
         self.tracing_ns = 0 if corrected else None
+        # The calls whose delay is unknown, and their summed latency. They are in neither of the two above.
+        self._uncorrected_calls = self._uncorrected_ns = 0
         self.patterns: Table[PatternKey] = self._table("patterns")
         self.threads: Table[ThreadKey] = self._table("threads")
         self.thread_names: dict[ThreadKey, str] = {}
@@ -114,9 +121,13 @@ class FunctionTally:
         self.syscalls_per_call.record(total, calls)
         return total
 
-    def add_latency(self, latency: int, delay: int) -> None:
+    def add_latency(self, latency: int, delay: int | None) -> None:
+        """Record one call's latency. `delay` is the part that tracing added, or None if that cannot be known."""
         self.latency.record(latency)
-        if self.corrected is not None and self.tracing_ns is not None:
+        if delay is None:
+            self._uncorrected_calls += 1
+            self._uncorrected_ns += latency
+        elif self.corrected is not None and self.tracing_ns is not None:
             self.corrected.record(max(latency - delay, 0))
             self.tracing_ns += min(delay, latency)
 
@@ -194,13 +205,14 @@ class FunctionTally:
             table: Table[Any] | None = getattr(self, name)
             if table is not None and table.is_capped:
                 yield Caveat(
-                    "capped",
+                    Code.CAPPED.value,
                     f"{self.name} has {name} past the cap of {cap}, or not recorded; "
                     "one row sums them, and the totals are exact",
                     self.name,
                 )
 
     def finish(self) -> Function:
+        corrected, tracing_ns = self._correction()
         return Function(
             name=self.name,
             locations=sorted(self.locations, key=lambda at: (at.module, at.address.zfill(18), at.symbol or "")),
@@ -210,8 +222,8 @@ class FunctionTally:
             syscalls={name: replace(row) for name, row in self.syscalls.items()},
             syscalls_per_call=self.syscalls_per_call.copy(),
             latency_ns=self.latency.copy(),
-            corrected_latency_ns=self._trusted_correction(),
-            tracing_ns=self.tracing_ns if self.latency.count else None,
+            corrected_latency_ns=corrected,
+            tracing_ns=tracing_ns,
             patterns=[
                 Pattern(calls, None if key is None else commonest_first(dict(key)), key is None)
                 for key, calls, _ in self.patterns.ranked()
@@ -228,10 +240,21 @@ class FunctionTally:
             stacks=None if self.stacks is None else [self._stack_row(*row) for row in self.stacks.ranked()],
         )
 
-    def _trusted_correction(self) -> Histogram | None:
-        if self.corrected is None or (self.corrected.p50 or 0) <= SWAMPED_BELOW * (self.latency.p50 or 0):
-            return None
-        return self.corrected.copy()
+    def _correction(self) -> tuple[Histogram | None, int | None]:
+        """Return the corrected latency and the time that tracing added, each only if it can be trusted."""
+        unknown = self._uncorrected_calls
+        if not self.latency.count or unknown > MOST_UNKNOWN_DELAYS * self.latency.count:
+            return None, None
+        if self.corrected is None or self.tracing_ns is None:
+            return None, self.tracing_ns
+        corrected, tracing_ns = self.corrected.copy(), self.tracing_ns
+        if unknown:
+            # They take the median of the others, but never more time than they were measured to take.
+            typical = min(corrected.p50 or 0, self._uncorrected_ns // unknown)
+            corrected.record(typical, unknown)
+            tracing_ns += self._uncorrected_ns - typical * unknown
+        is_swamped = (corrected.p50 or 0) <= SWAMPED_BELOW * (self.latency.p50 or 0)
+        return None if is_swamped else corrected, tracing_ns
 
     def _stack_row(self, key: StackKey | None, count: int, time_ns: int) -> StackRow:
         if key is None:

@@ -1,25 +1,101 @@
-"""The little of Go's runtime that says which goroutine a thread is running."""
+"""The little of Go's runtime that says which goroutine a thread is running, and where a panic ends."""
 
 import struct
+from functools import partial
 
+from c2sys.arch import cpu
+from c2sys.arch.interface import Registers
 from c2sys.linux.memory import Memory
+from c2sys.runtimes.interface import Contexts, ContextSwitch, Hit, Jump, Landing, Runtime, Scene
+from c2sys.symbols import golang
+from c2sys.symbols.binary import Binary
 
-# In runtime.g, unchanged since Go 1.5.
-STACK_TOP_OFFSET = 8
-MACHINE_OFFSET = 48
+# In runtime.g, unchanged since Go 1.5. A thread's runtime.m is called its machine.
+_STACK_TOP_OFFSET = 8
+_MACHINE_OFFSET = 48
 _SEARCHED_WORDS = range(14, 48)
 
 
-def find_current_offset(memory: Memory, goroutine: int) -> int | None:
-    """Where runtime.m keeps its current goroutine, which moves between releases; None if this is not it.
+class Goroutines(Contexts):
+    """A goroutine is known by the address of its runtime.g."""
 
-    The same pointer stands earlier, in m.tls, but there only zeros follow it.
-    """
-    raw = memory.read(memory.word(goroutine + MACHINE_OFFSET) or 0, 512)
-    words = struct.unpack("64Q", raw) if len(raw) == 512 else (goroutine,)
-    if words[0] == goroutine:  # g0, the scheduler's own.
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory)
+        self._machines: dict[int, int] = {}
+        self._current_offset: int | None = None
+
+    def at_entry(self, tid: int, registers: Registers) -> int:
+        """On the scheduler's stack and in signal handlers, calls belong to the thread."""
+        goroutine: int = registers[cpu.goroutine]
+        machine = self._machine_of(goroutine)
+        if self._current_offset is None:
+            self._current_offset = self._find_current_offset(machine, goroutine)
+        if self._current_offset is None or self.memory.word(machine + self._current_offset) != goroutine:
+            return 0
+        self._machines[tid] = machine
+        return goroutine
+
+    def at_breakpoint(self, registers: Registers) -> int:
+        return int(registers[cpu.goroutine])
+
+    def at_syscall(self, tid: int) -> int:
+        """One that the scheduler makes has no goroutine."""
+        return self.memory.word(self._machines.get(tid, 0) + (self._current_offset or 0)) or 0
+
+    def at_switch(self, tid: int, registers: Registers, hit: Hit) -> int:
+        self._machines[tid] = self._machine_of(registers[cpu.goroutine])
+        return hit.arguments[0]
+
+    def stack_top(self, context: int) -> int:
+        return self.memory.word(context + _STACK_TOP_OFFSET) or 0
+
+    def forget_thread(self, tid: int) -> None:
+        self._machines.pop(tid, None)
+
+    def _machine_of(self, goroutine: int) -> int:
+        return self.memory.word(goroutine + _MACHINE_OFFSET) or 0
+
+    def _find_current_offset(self, machine: int, goroutine: int) -> int | None:
+        """Where runtime.m keeps its current goroutine, which moves between releases; None if this is not it.
+
+        The same pointer stands earlier, in m.tls, but there only zeros follow it.
+        """
+        raw = self.memory.read(machine, 512)
+        if len(raw) < 512:
+            return None
+        words = struct.unpack("64Q", raw)
+        if words[0] == goroutine:  # g0, the scheduler's own.
+            return None
+        for index in _SEARCHED_WORDS:
+            if words[index] == goroutine and any(words[index + 1 : index + 5]):
+                return 8 * index
         return None
-    return next(
-        (8 * index for index in _SEARCHED_WORDS if words[index] == goroutine and any(words[index + 1 : index + 5])),
-        None,
+
+
+def _addresses_of(name: str, scene: Scene, hit: Hit) -> list[int]:
+    module = scene.modules.at(hit.address)
+    if module is None:
+        return []
+    return [module.bias + symbol.address for symbol in module.binary.named([name])]
+
+
+def _jump(start: str, end: str, landing: Landing) -> Jump:
+    return Jump(title=start, symbols=(start,), landing=landing, destinations=partial(_addresses_of, end))
+
+
+def _obstacle(binary: Binary) -> str | None:
+    return (
+        "was built by a Go older than 1.18, or an unknown one" if golang.is_go(binary.elf) and not binary.go else None
     )
+
+
+RUNTIME = Runtime(
+    (
+        _jump("runtime.recovery", "runtime.deferreturn", Landing.RECOVERED),
+        _jump("runtime.Goexit", "runtime.goexit1", Landing.ENDED),
+        ContextSwitch(title="runtime.execute", symbols=("runtime.execute",), arguments=cpu.go_arguments),
+    ),
+    Goroutines,
+    Binary.is_go,
+    _obstacle,
+)

@@ -30,6 +30,8 @@ STACK_BYTES = 16 << 10
 
 
 class Ring:
+    """The buffer into which the kernel writes one CPU's records."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         for size in _RING_SIZES:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from c2sys.arch import cpu
+from c2sys.base.debug import log
 from c2sys.base.text import from_system
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
@@ -24,6 +25,8 @@ _REMEMBERED_DEAD = 256
 
 @dataclass
 class Image:
+    """The code that one process has mapped since its last exec."""
+
     pid: int
     modules: ModuleMap = field(default_factory=lambda: ModuleMap([]))
     unreadable: list[Mapping] = field(default_factory=list)
@@ -72,6 +75,8 @@ class Image:
 
 
 class Processes:
+    """Follows the kernel's records of forks, execs, mappings and exits, in their order."""
+
     def __init__(self) -> None:
         self.library = Library()
         self._images: dict[int, Image] = {}
@@ -122,9 +127,8 @@ class Processes:
     def _map(self, pid: int, mapping: Mapping) -> None:
         image = self.image(pid)
         if mapping.path == VDSO:
-            binary, mapping = self._vdso, mapping._replace(offset=0)
-        else:
-            binary = self.library.binary(pid, mapping, None, []) if mapping.inode else None
+            mapping = mapping._replace(offset=0)
+        binary = self._binary(pid, mapping)
         modules = [each for each in image.modules.modules if not _overlaps(each, mapping)]
         if binary and (bias := load_bias(binary.elf, mapping)) is not None:
             same = [each for each in image.modules.modules if (each.binary, each.bias) == (binary, bias)]
@@ -134,6 +138,16 @@ class Processes:
         elif mapping.inode:
             image.unreadable = [mapping, *image.unreadable[:100]]
         image.modules = ModuleMap(modules)
+
+    def _binary(self, pid: int, mapping: Mapping) -> Binary | None:
+        """A shortage of descriptors costs the profile only the names in this mapping."""
+        try:
+            if mapping.path == VDSO:
+                return self._vdso
+            return self.library.binary(pid, mapping, None, []) if mapping.inode else None
+        except OSError as error:
+            log("cannot open %s: %s", mapping.path, error)
+            return None
 
     @cached_property
     def _vdso(self) -> Binary | None:

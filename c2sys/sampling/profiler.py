@@ -7,18 +7,19 @@ from bisect import bisect_right
 from collections import deque
 from operator import attrgetter
 
+from c2sys.base.threads import start_thread
 from c2sys.base.units import MILLISECOND, counted
 from c2sys.linux import procfs
 from c2sys.protocol.messages import Events, Window
-from c2sys.protocol.request import Request
+from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Caveat, Profile
 from c2sys.report.profile import ProfileTally
+from c2sys.report.warnings import Code
 from c2sys.sampling import records
 from c2sys.sampling.perf import Sampler, paranoia_advice
 from c2sys.sampling.processes import Processes
 from c2sys.sampling.records import Lost, Mapped, Record, Sample
 from c2sys.sampling.text_symbols import KernelSymbols
-from c2sys.session.tracer import start_thread
 
 _DRAIN_SECONDS = 0.004
 # Each CPU has its own ring, so a record is used only when any older one must have been drained too.
@@ -28,6 +29,8 @@ _TRACING_FRAMES = ("ptrace", "exc_int3", "syscall_trace_e", "brk_handler", "do_d
 
 
 class Profiler:
+    """Samples the targets, and counts each sample once every record from before it has been seen."""
+
     def __init__(self, request: Request, hz: int) -> None:
         self._request = request
         self._pids = [int(procfs.status(pid).get("Tgid", pid)) for pid in request.pids]
@@ -42,8 +45,9 @@ class Profiler:
         self._are_windows_lost = False
         self._must_stop = threading.Event()
         self._drainer = start_thread(self._drain_until_stopped)
-        for pid in () if request.is_command else self._pids:
-            self._processes.add_running(pid)
+        if not request.is_command:
+            for pid in self._pids:
+                self._processes.add_running(pid)
 
     def _drain_until_stopped(self) -> None:
         """A thread of its own keeps the rings empty while a large symbol table is being read."""
@@ -98,16 +102,18 @@ class Profiler:
             self._tally.lost += record.samples
         elif not isinstance(record, Sample):
             self._processes.apply(record)
-        elif record.tid in self._in_call if self._request.functions else self._is_followed(record.pid):
+        elif self._is_wanted(record):
             self._count(record)
 
-    def _is_followed(self, pid: int) -> bool:
-        return self._request.follow or pid in self._pids
+    def _is_wanted(self, sample: Sample) -> bool:
+        if self._request.mode is Mode.CALLS:
+            return sample.tid in self._in_call
+        return self._request.follow or sample.pid in self._pids
 
     def _count(self, sample: Sample) -> None:
         command, image = self._processes.name(sample.tid), self._processes.image(sample.pid)
         kernel = [self._kernel_frame(each - bool(depth)) for depth, each in enumerate(sample.kernel_chain)]
-        if self._request.functions and any(word in frame for frame in kernel for word in _TRACING_FRAMES):
+        if self._request.mode is Mode.CALLS and any(word in frame for frame in kernel for word in _TRACING_FRAMES):
             return  # The cost of c2sys's own stops is no part of the program.
         if sample.in_kernel:
             self._tally.kernel.add((command, *self._kernel.lookup(sample.address)), 1)
@@ -123,15 +129,15 @@ class Profiler:
         profile, caveats = self._tally.finish(), list(self._tally.caveats())
         profile.lost += self._overflowed
         if not self._sampler.sees_kernel:
-            caveats.append(Caveat("no-kernel-samples", f"only user code was sampled: {paranoia_advice(1)}"))
+            caveats.append(Caveat(Code.NO_KERNEL_SAMPLES.value, f"only user code was sampled: {paranoia_advice(1)}"))
         elif profile.kernel and self._kernel.are_hidden:
             setting = f"kernel.kptr_restrict is {procfs.setting('kernel.kptr_restrict')}"
             advice = "set it to 0 with sysctl" if os.geteuid() == 0 else "run as root, or set it to 0"
-            caveats.append(Caveat("no-kernel-names", f"kernel functions have no names: {setting}; {advice}"))
+            caveats.append(Caveat(Code.NO_KERNEL_NAMES.value, f"kernel functions have no names: {setting}; {advice}"))
         if profile.lost:
             message = f"the profile lacks {counted(profile.lost, 'sample')} that came too fast; lower --hz"
-            caveats.append(Caveat("lost-samples", message))
+            caveats.append(Caveat(Code.LOST_SAMPLES.value, message))
         if self._are_windows_lost:
             message = "the ends of some calls were dropped, so the profile may hold samples from outside them"
-            caveats.append(Caveat("lost-samples", message))
+            caveats.append(Caveat(Code.LOST_SAMPLES.value, message))
         return profile, caveats

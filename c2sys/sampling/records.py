@@ -17,6 +17,8 @@ _REGISTER_COUNT = cpu.perf_register_mask.bit_count()
 
 
 class Sample(NamedTuple):
+    """Where one thread was when the timer fired."""
+
     time: int
     pid: int
     tid: int
@@ -30,12 +32,16 @@ class Sample(NamedTuple):
 
 
 class Mapped(NamedTuple):
+    """A process has mapped code."""
+
     time: int
     pid: int
     mapping: Mapping
 
 
 class Named(NamedTuple):
+    """A thread has a new name, of its own choice or by an exec."""
+
     time: int
     pid: int
     tid: int
@@ -44,6 +50,8 @@ class Named(NamedTuple):
 
 
 class Born(NamedTuple):
+    """A thread or a process has started."""
+
     time: int
     pid: int
     parent_pid: int
@@ -52,12 +60,16 @@ class Born(NamedTuple):
 
 
 class Died(NamedTuple):
+    """A thread has exited."""
+
     time: int
     pid: int
     tid: int
 
 
 class Lost(NamedTuple):
+    """The kernel found a ring full, and dropped records."""
+
     time: int
     samples: int
 

@@ -16,6 +16,8 @@ _TEXT_ENDS = (b"_etext", b"_einittext")
 
 
 class KernelSymbols:
+    """Names the kernel's addresses from /proc/kallsyms, which is read on first use."""
+
     def __init__(self, listing: bytes | None = None) -> None:
         self._listing = listing
         self._known: dict[int, tuple[str, str | None]] = {}

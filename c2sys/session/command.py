@@ -4,14 +4,15 @@ import errno
 import marshal
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from c2sys.base.text import from_system
+from c2sys.base.threads import signals_blocked
 from c2sys.errors import CommandError, CommandNotFoundError
 from c2sys.linux import libc, procfs
 from c2sys.session.options import Options
@@ -30,7 +31,7 @@ class Inheritance:
 
 
 def find_program(options: Options) -> str:
-    """The file that exec would run."""
+    """Return the file that exec would run."""
     name = os.fspath((options.command or [""])[0])
     if "/" in name:
         path: str | None = os.path.join(options.cwd, name) if options.cwd else name
@@ -59,27 +60,29 @@ def _refuse_truncated(path: str) -> None:
         raise CommandError(f"cannot run {from_system(path)}: the ELF file is truncated; rebuild or reinstall it")
 
 
+def _orders(options: Options, path: str, inheritance: Inheritance) -> bytes:
+    environment = inheritance.environment
+    if options.env is not None or environment is None:
+        variables = os.environ if options.env is None else options.env
+        environment = [os.fsencode(f"{name}={value}") for name, value in variables.items()]
+    arguments = [os.fsencode(word) for word in options.command or ()]
+    return marshal.dumps((os.fsencode(path), arguments, environment, list(map(int, inheritance.ignored_signals))))
+
+
 class Command:
+    """The command's process. It begins as a launcher, which waits until `run` gives it the orders to exec."""
+
     def __init__(self, options: Options, path: str, inheritance: Inheritance, tracer: int) -> None:
-        environment = inheritance.environment
-        if options.env is not None or environment is None:
-            variables = os.environ if options.env is None else options.env
-            environment = [os.fsencode(f"{name}={value}") for name, value in variables.items()]
-        self._path = path
-        self._orders = marshal.dumps(
-            (
-                os.fsencode(path),
-                [os.fsencode(word) for word in options.command or ()],
-                environment,
-                [int(number) for number in inheritance.ignored_signals],
-            )
-        )
+        """`tracer` is the process that may attach to it, or 0."""
+        self._path, self._orders = path, _orders(options, path, inheritance)
+        self.has_orders = False
         self._link, theirs = socket.socketpair()
-        with theirs:
+        # The launcher unblocks SIGINT when Ctrl-C can no longer make its Python print a traceback.
+        with theirs, signals_blocked([signal.SIGINT]) as blocked:
             theirs.set_inheritable(inheritance.keeps_descriptors)
-            launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
+            launcher = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "launcher.py")]
             self._process = subprocess.Popen(
-                [*launcher, str(theirs.fileno()), str(tracer)],
+                [*launcher, str(theirs.fileno()), str(tracer), str(int(signal.SIGINT in blocked))],
                 cwd=options.cwd,
                 restore_signals=False,
                 # Any umask keeps subprocess from posix_spawn, which leaves two of glibc's signals ignored.
@@ -95,6 +98,8 @@ class Command:
         self._link.recv(1)
 
     def run(self) -> None:
+        """Let the launcher become the command. Raises CommandError if exec fails."""
+        self.has_orders = True
         with self._link, suppress(ConnectionError):
             self._link.sendall(self._orders, socket.MSG_NOSIGNAL)
             if failure := self._link.recv(16):
@@ -116,7 +121,7 @@ class Command:
                 os.kill(self.pid, number)
 
     def wait(self, timeout: float | None = None) -> int | None:
-        """The exit status as a shell gives it."""
+        """Return the exit status as a shell gives it, or None if the time runs out."""
         try:
             status = self._process.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -129,5 +134,7 @@ class Command:
         self.wait(_CANCEL_SECONDS)
 
     def close(self) -> None:
+        if not self.has_orders:
+            self.cancel()
         self._link.close()
         os.close(self.descriptor)

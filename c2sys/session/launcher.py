@@ -14,11 +14,13 @@ _PR_SET_PTRACER = 0x59616D61
 
 
 def main() -> None:
-    link, tracer = int(sys.argv[1]), int(sys.argv[2])
+    link, tracer, keeps_sigint_blocked = map(int, sys.argv[1:])
     os.set_inheritable(link, False)
     libc = ctypes.CDLL(None, use_errno=True)
     if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    if not keeps_sigint_blocked:
+        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGINT])
     if tracer:
         libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(tracer), 0, 0, 0)  # Under Yama, only ancestors may attach.
     os.write(link, b"r")

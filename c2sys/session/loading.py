@@ -17,6 +17,8 @@ from c2sys.report.model import SCHEMA, Report
 
 SIZE_LIMIT = 256 << 20
 NESTING_LIMIT = 32
+# More than a report of the largest size holds. Parsed, each takes some twenty times its bytes in the file.
+CONTAINER_LIMIT, VALUE_LIMIT = 10_000_000, 40_000_000
 _AGAIN = "restore it, or record it again with --json"
 
 
@@ -40,6 +42,8 @@ def _load(path: str) -> Report:
         Merger().require_compatible(report, "its own runs")
     except Malformed as error:
         raise ReportError(f"cannot load {from_system(path)}: {error}; {_AGAIN}") from None
+    except MemoryError:
+        raise ReportError(f"cannot load {from_system(path)}: memory ran out; raise the limit (ulimit -v)") from None
     except (ReportError, UsageError) as error:
         raise ReportError(f"cannot load {from_system(path)}: {error}") from None
     return report
@@ -69,8 +73,9 @@ def _text(raw: bytes) -> str:
 
 def _parse(raw: bytes) -> Any:
     text = _text(raw)
-    if not text.strip():
+    if not text or text.isspace():
         raise Malformed("is empty")
+    _check_parsed_size(text)
     try:
         document = json.loads(text)
     except RecursionError:
@@ -82,6 +87,13 @@ def _parse(raw: bytes) -> Any:
     _check_nesting(document)
     _check_schema(document.get("schema") if isinstance(document, dict) else None)
     return document
+
+
+def _check_parsed_size(text: str) -> None:
+    if text.count("[") + text.count("{") > CONTAINER_LIMIT:
+        raise Malformed(f"has lists and objects past the limit of {CONTAINER_LIMIT:,}")
+    if text.count(",") > VALUE_LIMIT:
+        raise Malformed(f"has values past the limit of {VALUE_LIMIT:,}")
 
 
 def _check_nesting(document: Any) -> None:

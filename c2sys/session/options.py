@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, TextIO, TypeAlias
 
+from c2sys.base.text import alternatives
 from c2sys.base.units import MILLISECOND, parse_duration
+from c2sys.engines.catalog import DEFAULT_ENGINE, Capabilities, engines
 from c2sys.errors import UsageError
 from c2sys.probes.labels.syntax import parse_label
-from c2sys.protocol.request import Request
+from c2sys.protocol.request import Mode, Request
 from c2sys.report.budget import Budget, parse_budget
 from c2sys.symbols.spec import Spec
 from c2sys.syscalls.selection import parse_selection
@@ -17,17 +19,10 @@ from c2sys.syscalls.selection import parse_selection
 PathLike: TypeAlias = str | os.PathLike[str]
 Stream: TypeAlias = int | IO[Any] | None
 
-ENGINES = ("ptrace", "bpf")
 DEFAULT_HZ, HIGHEST_HZ = 997, 20_000
 SHORTEST_INTERVAL = 10 * MILLISECOND
 LARGEST_PID = 1 << 22
-_NEEDS_STOPS = {
-    "tree": "it needs a stop at each syscall, to unwind the stack",
-    "flow": "it needs every nested entry and syscall as an event",
-    "verbose": "it needs a stop at each syscall, to read the arguments",
-    "timeline": "it needs every syscall as an event",
-    "overhead": "that engine is cheap enough to trace every call",
-}
+_ABOUT_CALLS = ("count", "syscalls", "label", "tree", "flow", "verbose", "timeline", "overhead", "baseline", "max")
 
 
 @dataclass
@@ -46,8 +41,9 @@ class Options:
     tree: bool = False
     profile: bool = False
     hz: int | None = None
-    engine: str = "ptrace"
+    engine: str = DEFAULT_ENGINE
     overhead: float | None = None
+    debug: bool = False
 
     output: PathLike | TextIO | int | None = None
     quiet: bool = False
@@ -76,14 +72,48 @@ class Options:
     def budgets(self) -> list[Budget]:
         return [parse_budget(each) for each in ([self.max] if isinstance(self.max, str | int) else self.max)]
 
+    @property
+    def mode(self) -> Mode:
+        return Mode.PROFILE if self.profile and not self.functions else Mode.CALLS
+
+    @property
+    def has_budgets(self) -> bool:
+        """Whether the run can fail a check, by --max or --max-growth."""
+        return bool(self.budgets()) or self.max_growth is not None
+
+    @property
+    def may_sample(self) -> bool:
+        """Whether --overhead could be added."""
+        return self.overhead is None and not self.has_budgets and "overhead" not in engines()[self.engine].refusals
+
+    def faster_engine(self) -> str | None:
+        """Name the best engine that stops no thread and would lose nothing that was asked for, if there is one."""
+        has_tree = self._has_tree(engines()[self.engine])
+        for name, engine in engines().items():
+            if not engine.stops_threads and not self._refused_by(engine) and self._has_tree(engine) == has_tree:
+                return name
+        return None
+
+    def _refused_by(self, engine: Capabilities) -> list[str]:
+        """Return the options given that the engine cannot honour. With --profile, --folded shows the samples."""
+        given = [name for name in engine.refusals if getattr(self, name, None) not in (None, False)]
+        return [name for name in given if not (name == "folded" and self.profile)]
+
+    def _has_tree(self, engine: Capabilities) -> bool:
+        """A picture needs stacks: the profile's, or else the tree's. A page does without if it must."""
+        wants_picture = self.folded is not None or (self.html is not None and "tree" not in engine.refusals)
+        return self.tree or (wants_picture and not self.profile)
+
     def request(self) -> Request:
+        """Check every option, and return what the tracer needs of them. Raises UsageError."""
         self._check_target()
         self._check_numbers()
         self._check_engine()
         self._check_functions()
-        wants_picture = self.folded is not None or (self.html is not None and self.engine == "ptrace")
         return Request(
             functions=tuple(dict.fromkeys(self.functions)),
+            mode=self.mode,
+            debug=self.debug,
             pids=tuple(self.pids),
             is_command=self.command is not None,
             children=self.children,
@@ -92,7 +122,7 @@ class Options:
             syscalls=self.syscalls,
             label=self.label,
             duration_ns=None if self.duration is None else parse_duration(self.duration),
-            tree=self.tree or (wants_picture and not self.profile),
+            tree=self._has_tree(engines()[self.engine]),
             engine=self.engine,
             overhead=self.overhead,
             interval_ns=self._interval(),
@@ -146,34 +176,21 @@ class Options:
         _require(self.max_growth is None or 0 <= self.max_growth < math.inf, "--max-growth must be 0 or more; try 10")
 
     def _check_engine(self) -> None:
-        _require(self.engine in ENGINES, f"there is no engine {self.engine!r}; try ptrace or bpf")
-        reasons = _NEEDS_STOPS | (
-            {"profile": "it needs every call's start and end as events"}
-            if self.profile
-            else {"folded": _NEEDS_STOPS["tree"]}
-        )
-        for name, reason in reasons.items() if self.engine == "bpf" and self.functions else ():
-            _require(
-                getattr(self, name) in (None, False),
-                f"--engine bpf cannot honour --{name}: {reason}; use the ptrace engine for it",
+        _require(self.engine in engines(), f"there is no engine {self.engine!r}; try {alternatives(engines())}")
+        engine = engines()[self.engine]
+        if self.functions and (refused := self._refused_by(engine)):
+            name = refused[0]
+            able = [other for other, each in engines().items() if name not in each.refusals]
+            raise UsageError(
+                f"--engine {self.engine} cannot honour --{name}: {engine.refusals[name]}; "
+                f"use the {alternatives(able)} engine for it"
             )
 
     def _check_functions(self) -> None:
         _require(bool(self.functions) or self.profile, "no function was named; try c2sys -p PID FUNC, or --profile")
-        for name in (
-            "count",
-            "syscalls",
-            "label",
-            "tree",
-            "flow",
-            "verbose",
-            "timeline",
-            "overhead",
-            "baseline",
-            "max",
-        ):
+        for name in _ABOUT_CALLS:
             _require(
-                bool(self.functions) or getattr(self, name) in (None, False, (), []),
+                self.mode is Mode.CALLS or getattr(self, name) in (None, False, (), []),
                 f"--{name} is about a function's calls; name a FUNC",
             )
         for function in self.functions:
@@ -184,7 +201,7 @@ class Options:
         for budget in budgets:
             budget.require_counted(selection)
         _require(
-            self.overhead is None or not (budgets or self.max_growth is not None),
+            self.overhead is None or not self.has_budgets,
             "cannot decide a budget from a sample of calls; drop --overhead",
         )
 

@@ -21,6 +21,7 @@ _APPLICABLE = (
     "max_growth",
     "tree",
     "profile",
+    "debug",
 )
 
 
@@ -36,8 +37,8 @@ def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], Non
         raise UsageError("the report has no call tree; record it with --tree")
     if options.profile and report.profile is None:
         raise UsageError("the report has no profile; record it with --profile")
-    outputs.require_comparable(report.runs[0])
-    outputs.show_summary(report, outputs.judge(report))
+    outputs.judge.require_comparable(report.runs[0])
+    outputs.judge_and_show(report)
     outputs.export(report)
     outputs.close()
     if outputs.failure:

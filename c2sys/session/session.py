@@ -1,4 +1,4 @@
-"""One run, from the start of the tracer to the finished report."""
+"""One run, from the start of its processes to the finished report."""
 
 import os
 import select
@@ -6,32 +6,35 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from c2sys.arch import cpu
-from c2sys.base.text import from_system
-from c2sys.base.units import MILLISECOND, SECOND, counted, format_duration
+from c2sys.base.debug import log
 from c2sys.errors import Error, FunctionNotFoundError
 from c2sys.linux import libc, procfs
-from c2sys.protocol.messages import GO, STOP, Events, Finished, Message, Ready, Seized, Slow, Snapshot, Stopped
-from c2sys.report.model import Caveat, Report, Run, RunOptions
+from c2sys.protocol.messages import GO, STOP, Finished, Ready, Snapshot, Stopped
+from c2sys.protocol.request import Mode, Request
+from c2sys.report.model import Report
 from c2sys.session.command import Command, Inheritance, find_program
 from c2sys.session.options import DEFAULT_HZ, Options
 from c2sys.session.outputs import Outputs
+from c2sys.session.progress import Progress
 from c2sys.session.tracer import Tracer
-from c2sys.version import VERSION
 
-if TYPE_CHECKING:
-    from c2sys.sampling.profiler import Profiler
-
-_PROFILE_PERIOD = 50 * MILLISECOND
-_LINGERING_SECONDS = 0.2
+_PROFILE_PERIOD_MILLISECONDS = 50
+_CANCEL_CHECK_MILLISECONDS = 50
 # Python runs no handler for a signal that comes just before a wait begins, until that wait ends.
 _SIGNAL_CHECK_MILLISECONDS = 500
+_LINGERING_SECONDS = 0.2
+
+
+class Cancelled(Exception):
+    """`Session.cancel` was called in time, so nothing was traced."""
 
 
 class Session:
-    """`start`, then `follow` until tracing ends, then `conclude`. `stop` may come from a signal handler."""
+    """Owns a run's processes. Call `start`, then `follow` until tracing ends, then `conclude`.
+
+    `stop` and `cancel` may be called from a signal handler or another thread.
+    """
 
     def __init__(
         self,
@@ -40,20 +43,18 @@ class Session:
         inheritance: Inheritance | None = None,
         tracer: Tracer | None = None,
     ) -> None:
-        self._options, self._request, self._notify = options, options.request(), notify
+        """Check the options and the files, and start nothing. `tracer` is one that was started ahead, if any."""
+        self._options, self._request = options, options.request()
         self._inheritance = inheritance or Inheritance()
         self._program = find_program(options) if self._request.is_command else None
-        self._pids, self._started, self._began = list(self._request.pids), time.time(), time.monotonic_ns()
-        self._ended: int | None = None
         self._outputs = Outputs(options, notify, program=self._program)
-        self._outputs.require_comparable(self._run(None))
+        self._progress = Progress(options, self._request, self._outputs, notify)
+        self._outputs.judge.require_comparable(self._progress.run.describe())
         self._cleanup = ExitStack()
-        self._tracer = tracer if self._request.functions else None
-        self._profiler: Profiler | None = None
+        self._early_tracer = tracer
+        self._tracer: Tracer | None = None
+        self._must_stop = self._is_cancelled = False
         self.command: Command | None = None
-        self._result: Finished | None = None
-        self._is_seized = self._is_ready = self._must_stop = False
-        self._dropped = 0
 
     def __enter__(self) -> "Session":
         return self
@@ -62,139 +63,134 @@ class Session:
         self._cleanup.close()
         self._outputs.close()
 
+    @property
+    def is_tracing(self) -> bool:
+        """Whether start-up is over."""
+        return self._progress.is_ready
+
+    def cancel(self) -> None:
+        """Make `start` raise Cancelled, unless the command has been told to run: it is never left half started."""
+        self._is_cancelled = True
+
+    def stop(self) -> None:
+        """End the tracing, now or as soon as it has begun."""
+        self._must_stop = True
+        if self._tracer and (self._progress.is_ready or self._progress.is_seized):
+            self._tracer.channel.post(STOP)
+
     def start(self, own_threads: tuple[int, ...] = ()) -> None:
-        """Returns when the probes are in place."""
-        self._request = replace(self._request, own_threads=own_threads)
-        if self._request.functions:
-            self._tracer = self._tracer or Tracer(self._request.engine)
+        """Return when the probes are in place. The calls of `own_threads` are not counted."""
+        log("%s", self._request)
+        if self._request.mode is not Mode.PROFILE:
+            self._tracer = self._early_tracer or Tracer(self._request.engine)
             self._cleanup.callback(self._tracer.close)
+            log("the tracer is process %d", self._tracer.pid)
+        request = replace(self._request, own_threads=own_threads)
         if self._program:
-            self.command = Command(
-                self._options, self._program, self._inheritance, self._tracer.pid if self._tracer else 0
-            )
-            self._cleanup.callback(self.command.close)
-            self._pids = [self.command.pid]
+            request = replace(request, pids=(self._start_launcher(self._program),))
         try:
-            self._begin()
+            self._begin(request)
         except Error:
             if self.command:
                 self.command.cancel()
             raise
 
-    def _begin(self) -> None:
-        if self._options.profile:
-            from c2sys.sampling.profiler import Profiler
+    def _start_launcher(self, program: str) -> int:
+        self.command = Command(self._options, program, self._inheritance, self._tracer.pid if self._tracer else 0)
+        self._cleanup.callback(self.command.close)
+        log("process %d will become %s", self.command.pid, program)
+        return self.command.pid
 
-            self._profiler = Profiler(replace(self._request, pids=tuple(self._pids)), self._options.hz or DEFAULT_HZ)
-            self._cleanup.callback(self._profiler.close)
+    def _begin(self, request: Request) -> None:
+        progress = self._progress
+        progress.run.begin(list(request.pids))
+        self._raise_if_cancelled()
+        if self._options.profile:
+            self._start_profiler(request)
         if self._tracer:
-            if os.getpid() in self._pids:
+            if os.getpid() in request.pids:
                 libc.prctl(libc.PR_SET_PTRACER, self._tracer.pid)
-            self._tracer.channel.post(replace(self._request, pids=tuple(self._pids)))
-            self._receive_until(lambda: self._is_seized or self._is_ready)
+            self._tracer.ask(request)
+            self._receive_until(self._tracer, lambda: progress.is_seized or progress.is_ready)
+        self._raise_if_cancelled()
         if self.command:
             self.command.run()
         if self._tracer:
-            self._receive_until(lambda: self._is_ready)
+            self._receive_until(self._tracer, lambda: progress.is_ready)
+            self._tracer.channel.post(STOP if self._must_stop else GO)
         else:
-            self._on_ready(Ready(self._pids, 0, []))
+            progress.handle(Ready(list(request.pids), 0, []))
 
-    def _receive_until(self, condition: Callable[[], bool]) -> None:
-        while self._tracer and not condition() and not self._result:
-            self._receive(self._tracer, wait=True)
-        if self._result and self._result.error and not condition():
-            raise self._result.error
+    def _start_profiler(self, request: Request) -> None:
+        from c2sys.sampling.profiler import Profiler  # Here, for start-up time.
 
-    def stop(self) -> None:
-        self._must_stop = True
-        if self._tracer and (self._is_ready or self._is_seized):
-            self._tracer.channel.post(STOP)
+        self._progress.profiler = Profiler(request, self._options.hz or DEFAULT_HZ)
+        self._cleanup.callback(self._progress.profiler.close)
+
+    def _raise_if_cancelled(self) -> None:
+        if self._is_cancelled and not (self.command and self.command.has_orders):
+            raise Cancelled
+
+    def _receive_until(self, tracer: Tracer, condition: Callable[[], bool]) -> None:
+        while not condition() and not self._progress.result:
+            self._raise_if_cancelled()
+            if _readable([tracer.descriptor], _CANCEL_CHECK_MILLISECONDS):
+                self._receive(tracer)
+        if self._progress.result and self._progress.result.error and not condition():
+            raise self._progress.result.error
+
+    def _receive(self, tracer: Tracer) -> None:
+        for message in tracer.receive():
+            self._progress.handle(message)
 
     def follow(self) -> None:
-        if self._tracer:
+        """Show what happens until tracing ends."""
+        if self._request.mode is Mode.PROFILE:
+            self._follow_profile()
+        else:
+            assert self._tracer is not None
             self._follow_tracer(self._tracer)
-        elif self._profiler:
-            self._follow_profile(self._profiler)
 
     def _follow_tracer(self, tracer: Tracer) -> None:
-        poller = select.poll()
-        for source in (tracer.channel.connection.fileno(), *([self.command.descriptor] if self.command else [])):
-            poller.register(source, select.POLLIN)
-        while not self._result:
-            for descriptor, _ in poller.poll(_SIGNAL_CHECK_MILLISECONDS):
-                if descriptor == tracer.channel.connection.fileno():
-                    self._receive(tracer, wait=False)
+        sources = [tracer.descriptor, self.command.descriptor] if self.command else [tracer.descriptor]
+        while not self._progress.result:
+            for descriptor in _readable(sources, _SIGNAL_CHECK_MILLISECONDS):
+                if descriptor == tracer.descriptor:
+                    self._receive(tracer)
                 else:
-                    poller.unregister(descriptor)
+                    log("stopping: the command has ended")
+                    sources.remove(descriptor)
                     self.stop()
-            if self._outputs.has_lost_its_reader and not self.command and not self._must_stop:
+            if self._outputs.display.has_lost_its_reader and not self.command and not self._must_stop:
+                log("stopping: nothing reads the text any more")
                 self.stop()
 
-    def _follow_profile(self, profiler: "Profiler") -> None:
-        """With no FUNC there is no tracer, and the targets are never stopped."""
-        request, snapshots = self._request, 0
-        while not self._must_stop and not all(procfs.is_dead(procfs.live_thread(pid)) for pid in self._pids):
-            elapsed = time.monotonic_ns() - self._began
+    def _follow_profile(self) -> None:
+        """A profile alone has no tracer, so the front process keeps the time and makes the messages itself."""
+        request, progress, snapshots = self._request, self._progress, 0
+        assert progress.profiler is not None
+        while not self._must_stop and not all(procfs.is_dead(procfs.live_thread(pid)) for pid in progress.run.pids):
+            elapsed = progress.run.elapsed_ns
             if request.duration_ns is not None and elapsed >= request.duration_ns:
                 break
             if request.interval_ns and elapsed // request.interval_ns > snapshots:
                 snapshots = elapsed // request.interval_ns
-                self._outputs.show_interim(self._complete(Report([], [], []), None))
-            profiler.catch_up(time.monotonic_ns())
-            select.select([self.command.descriptor] if self.command else [], [], [], _PROFILE_PERIOD / SECOND)
-        self._on_message(Stopped(time.monotonic_ns()))
-        self._result = Finished(Report([], [], []), None)
-
-    def _receive(self, tracer: Tracer, wait: bool) -> None:
-        for message in tracer.channel.receive(wait):
-            self._on_message(message)
-        if tracer.channel.is_closed and not self._result:
-            self._result = Finished(None, tracer.failure())
-
-    def _on_message(self, message: Message) -> None:
-        if isinstance(message, Events):
-            self._dropped += message.dropped
-            self._outputs.show_events(message.events, message.dropped, self._request)
-            if self._profiler:
-                self._profiler.add_windows(message)
-        elif isinstance(message, Snapshot):
-            self._outputs.show_interim(self._complete(message.report, None))
-        elif isinstance(message, Ready):
-            self._on_ready(message)
-        elif isinstance(message, Slow):
-            self._notify(_hint(message))
-        elif isinstance(message, Seized):
-            self._is_seized = True
-        elif isinstance(message, Stopped):
-            self._ended = message.time
-            if self._profiler:
-                self._profiler.stop(message.time)
-        else:
-            self._result = message
-
-    def _on_ready(self, ready: Ready) -> None:
-        self._is_ready, self._pids, self._started, self._began = (True, ready.pids, time.time(), time.monotonic_ns())
-        self._notify(_announcement(self._options, ready))
-        if self._tracer:
-            self._tracer.channel.post(STOP if self._must_stop else GO)
+                progress.handle(Snapshot(Report([], [], [])))
+            progress.profiler.catch_up(time.monotonic_ns())
+            _readable([self.command.descriptor] if self.command else [], _PROFILE_PERIOD_MILLISECONDS)
+        progress.handle(Stopped(time.monotonic_ns()))
+        progress.handle(Finished(Report([], [], []), None))
 
     def conclude(self) -> Report:
         """Write everything, wait for the command, and then raise whatever went wrong."""
-        assert self._result is not None
-        report, error = self._result
+        assert self._progress.result is not None
+        report, error = self._progress.result
         if report and isinstance(error, FunctionNotFoundError) and not any(each.locations for each in report.functions):
             report = None
-        status = self.command.wait(_LINGERING_SECONDS) if self.command else None
         if report:
-            report = self._complete(report, status)
-            self._outputs.show_summary(report, self._outputs.judge(report))
-        if self.command and status is None:
-            if report:
-                self._outputs.export_interim(report)
-            status = self.command.wait()
-        if report:
-            report.runs[0].exit_status = status
-            self._outputs.export(report)
+            self._publish(report)
+        elif self.command:
+            self.command.wait()
         self._outputs.close()
         if error := error or self._outputs.failure:
             error.report = report
@@ -202,56 +198,19 @@ class Session:
         assert report is not None
         return report
 
-    def _complete(self, report: Report, status: int | None) -> Report:
-        report.runs = [self._run(status)]
-        if self._profiler:
-            report.profile, caveats = self._profiler.result()
-            report.warnings += caveats
-        if self._dropped:
-            report.warnings.append(
-                Caveat(
-                    "dropped",
-                    f"{counted(self._dropped, 'live event')} could not be shown in time "
-                    "and are missing from the lines or the timeline; the totals are exact",
-                )
-            )
-        return report
-
-    def _run(self, status: int | None) -> Run:
-        options, system = self._options, os.uname()
-        return Run(
-            version=VERSION,
-            engine=options.engine,
-            arch=cpu.name,
-            kernel=system.release,
-            host=from_system(system.nodename),
-            command=[from_system(os.fspath(word)) for word in options.command] if options.command else None,
-            pids=self._pids,
-            started=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._started)),
-            duration_ns=max((self._ended or time.monotonic_ns()) - self._began, 0),
-            exit_status=status,
-            options=RunOptions(
-                [from_system(name) for name in self._request.functions],
-                options.syscalls,
-                options.label,
-                options.follow,
-                options.overhead,
-            ),
-        )
+    def _publish(self, report: Report) -> None:
+        """The command may run on for long after tracing has ended, so the report does not wait for its status."""
+        status = self.command.wait(_LINGERING_SECONDS) if self.command else None
+        self._outputs.judge_and_show(self._progress.complete(report, status))
+        if self.command and status is None:
+            self._outputs.exports.write_interim(report)
+            report.runs[0].exit_status = self.command.wait()
+        self._outputs.export(report)
 
 
-def _hint(slow: Slow) -> str:
-    return (
-        f"hint: stops cost the target {format_duration(slow.delay)} in the last {format_duration(slow.elapsed)}; "
-        "--engine bpf (as root) or --overhead 5 costs far less"
-    )
-
-
-def _announcement(options: Options, ready: Ready) -> str:
-    what = ", ".join(dict.fromkeys(options.functions)) or "CPU samples"
-    places = f" ({ready.places} functions)" if ready.places > len(options.functions) else ""
-    if options.command:
-        return from_system(f"tracing {what}{places} in {os.fspath(options.command[0])}")
-    where = f"process {ready.pids[0]}" if len(ready.pids) == 1 else counted(len(ready.pids), "process")
-    awaited = f"; waiting for a library that has {', '.join(ready.awaited)}" if ready.awaited else ""
-    return from_system(f"tracing {what}{places} in {where}{awaited}; Ctrl-C to stop")
+def _readable(descriptors: list[int], timeout_milliseconds: int) -> list[int]:
+    """select cannot take a descriptor past 1023, which a caller of the API may well give us."""
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poller.poll(timeout_milliseconds)]

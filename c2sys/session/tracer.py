@@ -5,37 +5,35 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Callable
-from pathlib import Path
+from typing import TYPE_CHECKING
 
+from c2sys.base.debug import log
+from c2sys.base.threads import start_thread
 from c2sys.errors import Error
 from c2sys.protocol import journal
 from c2sys.protocol.channel import Channel
 
+if TYPE_CHECKING:
+    from c2sys.protocol.messages import Message
+    from c2sys.protocol.request import Request
+
 # The tracer imports from the same places as this process, without the time that site takes.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[4:]; import c2sys.tracer.__main__"
-_EXIT_PATIENCE_SECONDS = 10
-
-
-def start_thread(work: Callable[[], None]) -> threading.Thread:
-    """With every signal blocked, so that signals still wake the threads of the caller."""
-    thread = threading.Thread(target=work, name="c2sys", daemon=True)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        thread.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return thread
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[4:]; from c2sys.tracer.__main__ import main; main()"
+_DETACH_PATIENCE_SECONDS = 10
+_EXIT_PATIENCE_SECONDS = 0.5
 
 
 class Tracer:
+    """Starts the tracer process, passes its messages on, and removes its breakpoints if it is killed."""
+
     def __init__(self, engine: str) -> None:
         """`engine` is only what to prepare for; the request decides."""
         ours, theirs = socket.socketpair()
         self.channel = Channel(ours)
+        self.descriptor = ours.fileno()
         descriptors = (theirs.fileno(), journal.create())
-        paths = [*(path for path in sys.path if path and isinstance(path, str)), str(Path(__file__).parents[2])]
+        installed_in = __file__.rsplit(os.sep, 3)[0]
+        paths = [*(path for path in sys.path if path and isinstance(path, str)), installed_in]
         with theirs, open(descriptors[1], "rb"):
             self._journal = journal.Journal(descriptors[1])
             # In a session of its own, nothing that is typed at the terminal or sent to the job reaches it.
@@ -49,10 +47,11 @@ class Tracer:
             )
         self.pid = self._process.pid
         self._last_words = b""
+        self._was_asked = self._has_answered = self._is_closed = False
         self._watchdog = start_thread(self._watch)
 
     def _watch(self) -> None:
-        """A thread, because the main one may be stuck on a pipe when the tracer is killed."""
+        """This runs in a thread, because the main one may be stuck on a pipe when the tracer is killed."""
         assert self._process.stderr is not None
         with self._process.stderr:
             while text := os.read(self._process.stderr.fileno(), 4096):
@@ -60,9 +59,27 @@ class Tracer:
         if self._process.wait():
             self._journal.undo()
 
-    def failure(self) -> Error:
-        """Once the channel has closed without a result."""
+    def ask(self, request: "Request") -> None:
+        """Tell the tracer what to trace. Until then it touches no process."""
+        self._was_asked = True
+        self.channel.post(request)
+        self.channel.flush(wait=True)
+
+    def receive(self) -> "list[Message]":
+        """Return the messages that have come, without waiting. The last is a Finished, even if the tracer dies."""
+        from c2sys.protocol.messages import Finished  # Here, for start-up time.
+
+        messages: list[Message] = self.channel.receive()
+        self._has_answered |= any(isinstance(message, Finished) for message in messages)
+        if self.channel.is_closed and not self._has_answered:
+            messages.append(Finished(None, self._failure()))
+        return messages
+
+    def _failure(self) -> Error:
+        """Say why the channel has closed without a result."""
         self._watchdog.join()
+        for line in self._last_words.decode(errors="replace").splitlines():
+            log("the tracer said: %s", line)
         status = self._process.returncode
         if status < 0:
             return Error(
@@ -72,7 +89,12 @@ class Tracer:
         cause = self._last_words.decode(errors="replace").strip().rpartition("\n")[2] or f"status {status}"
         return Error(f"the tracer process failed ({cause}); check that c2sys is installed whole")
 
-    def close(self, wait: bool = True) -> None:
+    def close(self) -> None:
+        """Hang up, at which the tracer detaches and exits. Once it has answered, it is not waited for long."""
+        if self._is_closed:
+            return
+        self._is_closed = True
         self.channel.connection.close()
-        if wait:
-            self._watchdog.join(_EXIT_PATIENCE_SECONDS)
+        if not self._was_asked:
+            self._process.kill()
+        self._watchdog.join(_EXIT_PATIENCE_SECONDS if self._has_answered else _DETACH_PATIENCE_SECONDS)

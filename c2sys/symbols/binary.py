@@ -1,11 +1,11 @@
 """One program or library with all its symbols, wherever they are kept. Addresses are as nm prints them."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from c2sys.symbols import names
+from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.debug_files import find_debug_file, find_supplement, mini_debug_info
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.golang import go_table
@@ -16,8 +16,13 @@ if TYPE_CHECKING:
     from c2sys.symbols.cfi import FrameRules
     from c2sys.symbols.dwarf import Dwarf
 
+Result = TypeVar("Result")
+Key = TypeVarTuple("Key")
+
 
 class Binary:
+    """A file's symbols and unwind data. It holds the file, and its debug file, open for as long as it lives."""
+
     def __init__(self, elf: ElfFile, path: str, root: str = "", copied_at: int | None = None) -> None:
         """`copied_at` is the load bias, if `elf` is only a copy of a process's memory."""
         self.elf, self.path, self.is_copy = elf, path, copied_at is not None
@@ -31,6 +36,18 @@ class Binary:
         self.is_stripped = not self.go and all(table.is_dynamic for table in tables)
         self.tables: list[Table] = [*tables, self.go] if self.go else list(tables)
         self._frame_names: dict[int, str | None] = {}
+        self._is_prepared = False
+        # The results of the functions that are marked with @per_binary.
+        self.memo: dict[tuple[object, ...], Any] = {}
+
+    def prepare_unwinding(self) -> None:
+        """Do now whatever is slow in unwinding and naming a first frame here. Doing it again costs little."""
+        if not self._is_prepared:
+            self._is_prepared = True
+            self.frame_rules.prepare()
+            self.function_at(0)
+            if any(b"\0_Z" in table.strings or b"\0_R" in table.strings for table in self.tables):
+                names.prepare_demangling()
 
     def _true_kind(self, symbol: Symbol) -> Symbol:
         if symbol.kind is Kind.FUNCTION and self.is_go(symbol.address):
@@ -61,20 +78,14 @@ class Binary:
             table.symbol(index).kind is Kind.IMPORT for index in table.indexes_named([name])
         )
 
-    @cached_property
-    def _extents(self) -> list[tuple[int, int, int, int]]:
-        return sorted((*extent, number) for number, table in enumerate(self.tables) for extent in table.extents())
-
     def function_at(self, address: int) -> Symbol | None:
         """The function that covers the address, by the name that people know it by; never a neighbour."""
-        end = bisect_right(self._extents, (address + 1,))
-        if not end:
-            return None
-        rows = self._extents[bisect_left(self._extents, (self._extents[end - 1][0],)) : end]
+        nearest = [symbol for table in self.tables for symbol in table.nearest_functions(address)]
+        start = max((symbol.address for symbol in nearest), default=0)
         covering = [
-            self._true_kind(self.tables[number].symbol(index))
-            for start, size, index, number in rows
-            if address < start + max(size, 1)
+            self._true_kind(symbol)
+            for symbol in nearest
+            if symbol.address == start and address < start + max(symbol.size, 1)
         ]
         return min((symbol for symbol in covering if symbol.kind in CODE), key=_familiarity, default=None)
 
@@ -93,15 +104,34 @@ class Binary:
     def dwarf(self) -> "Dwarf | None":
         if not self.debug or not self.debug.section(".debug_info"):
             return None
-        from c2sys.symbols.dwarf import Dwarf
+        from c2sys.symbols.dwarf import Dwarf  # Here, for start-up time.
 
-        return Dwarf(self.debug, self._supplement)
+        with tolerating_damage("DWARF"):
+            return Dwarf(self.debug, self._supplement)
+        return None
 
     @cached_property
     def frame_rules(self) -> "FrameRules":
-        from c2sys.symbols.cfi import FrameRules
+        from c2sys.symbols.cfi import FrameRules  # Here, for start-up time.
 
         return FrameRules(self.elf, self.debug, self.go)
+
+
+def per_binary(function: Callable[[Binary, *Key], Result]) -> Callable[[Binary, *Key], Result]:
+    """Cache a function's results in the binary that is its first argument.
+
+    `lru_cache` would keep the binary alive, and so its files open, after every process has unmapped it.
+    """
+
+    @wraps(function)
+    def cached(binary: Binary, /, *arguments: *Key) -> Result:
+        key = (function, *arguments)
+        if key not in binary.memo:
+            binary.memo[key] = function(binary, *arguments)
+        result: Result = binary.memo[key]
+        return result
+
+    return cached
 
 
 def _familiarity(symbol: Symbol) -> tuple[bool, int, int, str]:

@@ -1,23 +1,17 @@
 """For each address, the rule that finds the caller's frame."""
 
-import struct
-from bisect import bisect_right
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cached_property
-from io import BytesIO
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from elftools.dwarf.callframe import FDE, CallFrameInfo
 from elftools.dwarf.dwarf_expr import DWARFExprParser
-from elftools.dwarf.structs import DWARFStructs
 
 from c2sys.arch import cpu
-from c2sys.symbols.elf import PT_GNU_EH_FRAME, ElfFile
+from c2sys.symbols.damage import tolerating_damage
+from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.fdes import Fde, FdeIndex, Row, debug_frame_index, eh_frame_index, structs
 from c2sys.symbols.golang import GoTable
 
-_STRUCTS = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
-_USUAL_INDEX = b"\x01\x1b\x03\x3b"  # Version 1; 32-bit offsets, relative to the index.
 _CACHED_RULES = 100_000
 
 Expression = list[Any]
@@ -42,15 +36,19 @@ class Rule(NamedTuple):
 SIGNAL_FRAME = Rule(cpu.dwarf_sp, 0, None, {}, None, is_signal_frame=True)
 _OUTERMOST = Rule(cpu.dwarf_sp, 0, None, {cpu.dwarf_return: ("UNDEFINED", 0)}, None)
 # Each begins a stack, or moves to the scheduler's.
-_GO_OUTERMOST = tuple(f"runtime.{name}" for name in ("goexit", "mstart", "mcall", "morestack", "systemstack"))
+_GO_OUTERMOST = ("runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.systemstack")
 
 
 class FrameRules:
+    """The unwind rules of one binary. Where its tables are missing or damaged, an address has no rule."""
+
     def __init__(self, elf: ElfFile, debug: ElfFile | None, go: GoTable | None) -> None:
         self._elf, self._debug, self._go = elf, debug, go
         self._rules: dict[tuple[int, bool], Rule | None] = {}
-        self._starts: dict[int, int | None] = {}
-        self._tables: dict[int, list[Any]] = {}
+
+    def prepare(self) -> None:
+        """Read the indexes now, rather than while a thread is stopped."""
+        _ = self._eh_frame, self._debug_frame, _expression_parser()
 
     def rule(self, address: int, is_return: bool) -> Rule | None:
         """A return address belongs to the call before it."""
@@ -62,13 +60,10 @@ class FrameRules:
         return self._rules[key]
 
     def function_start(self, address: int) -> int | None:
-        if address not in self._starts:
-            if self._go and self._go.covers(address):
-                self._starts[address] = self._go.function_start(address)
-            else:
-                description = self._description(address)
-                self._starts[address] = description and int(description["initial_location"])
-        return self._starts[address]
+        if self._go and self._go.covers(address):
+            return self._go.function_start(address)
+        fde = self._fde(address)
+        return fde.start if fde else None
 
     def _find_rule(self, address: int, inside: int) -> Rule | None:
         # Only some C libraries describe their signal trampoline, so it is known by its code.
@@ -77,94 +72,48 @@ class FrameRules:
             self._elf.read(address, len(code)) == code or address == inside
         ):
             return SIGNAL_FRAME
-        with suppress(Exception):  # Damaged tables make pyelftools raise nearly anything.
-            if self._go and self._go.covers(inside):
-                is_first = self._go.name_at(inside) in _GO_OUTERMOST
-                return _OUTERMOST if is_first else _go_rule(self._go.frame_size(inside))
-            if description := self._description(inside):
-                rows = self._rows(description)
-                return _rule(rows[bisect_right(rows, inside, key=lambda row: row["pc"]) - 1])
+        if self._go and self._go.covers(inside):
+            is_first = self._go.name_at(inside) in _GO_OUTERMOST
+            return _OUTERMOST if is_first else _go_rule(self._go.frame_size(inside))
+        fde = self._fde(inside)
+        if row := fde and fde.row_at(inside):
+            with tolerating_damage("an unwind rule"):
+                return _rule(row)
         return None
 
-    def _rows(self, description: Any) -> list[Any]:
-        start = description["initial_location"]
-        if start not in self._tables:
-            # pyelftools parses DW_CFA_GNU_args_size, then fails on it. It says nothing about the frame.
-            description.instructions = [each for each in description.instructions if each.opcode != 0x2E]
-            self._tables[start] = description.get_decoded().table
-        return self._tables[start]
-
-    def _description(self, address: int) -> Any:
-        with suppress(Exception):
-            for table in (self._eh_frame, self._debug_frame):
-                if table and (description := table.covering(address)):
-                    return description
-        return None
+    def _fde(self, address: int) -> Fde | None:
+        if self._eh_frame and (fde := self._eh_frame.covering(address)):
+            return fde
+        return self._debug_frame.covering(address) if self._debug_frame else None
 
     @cached_property
-    def _eh_frame(self) -> "_Descriptions | None":
-        index, section = self._elf.segment(PT_GNU_EH_FRAME), self._elf.section(".eh_frame")
-        raw = self._elf.read_file(index.offset, index.file_size) if index else b""
-        if index and raw.startswith(_USUAL_INDEX):
-            distance, count = struct.unpack_from("<iI", raw, 4)
-            start, pairs = index.address + 4 + distance, memoryview(raw)[12 : 12 + 8 * count].cast("i")
-            segment = self._elf.segment_at(start)
-            size = section.size if section else segment.address + segment.file_size - start if segment else 0
-            return _Descriptions(self._elf.read(start, size), start, pairs[::2], pairs[1::2], index.address)
-        return _scan(self._elf.contents(section), section.address) if section else None
+    def _eh_frame(self) -> FdeIndex | None:
+        return eh_frame_index(self._elf)
 
     @cached_property
-    def _debug_frame(self) -> "_Descriptions | None":
-        elf = self._debug or self._elf
-        data = elf.contents(elf.section(".debug_frame"))
-        return _scan(data, None) if data else None
+    def _debug_frame(self) -> FdeIndex | None:
+        return debug_frame_index(self._debug or self._elf)
 
 
-class _Descriptions:
-    """The FDEs of one section, parsed singly. `starts` and `places` are relative to `base`."""
-
-    def __init__(
-        self, data: bytes, address: int | None, starts: Sequence[int], places: Sequence[int], base: int
-    ) -> None:
-        self._parser = CallFrameInfo(BytesIO(data), len(data), address or 0, _STRUCTS, address is not None)
-        self._address, self._starts, self._places, self._base = address or 0, starts, places, base
-
-    def covering(self, address: int) -> Any:
-        index = bisect_right(self._starts, address - self._base) - 1
-        if index < 0:
-            return None
-        entry = self._parser._parse_entry_at(self._base + self._places[index] - self._address)
-        return (
-            entry if isinstance(entry, FDE) and address < entry["initial_location"] + entry["address_range"] else None
-        )
-
-
-def _scan(data: bytes, address: int | None) -> _Descriptions:
-    """An index for .eh_frame at `address`, or for .debug_frame, when the linker wrote none."""
-    rows, offset = [], 0
-    while offset + 16 <= len(data) and (length := int.from_bytes(data[offset : offset + 4], "little")):
-        parent, relative = struct.unpack_from("<Ii", data, offset + 4)
-        if address is not None and parent:
-            rows.append((address + offset + 8 + relative, address + offset))
-        elif address is None and parent != 0xFFFFFFFF:
-            rows.append((int.from_bytes(data[offset + 8 : offset + 16], "little"), offset))
-        offset += 4 + length
-    rows.sort()
-    return _Descriptions(data, address, [row[0] for row in rows], [row[1] for row in rows], 0)
+@cache
+def _expression_parser() -> DWARFExprParser:
+    return DWARFExprParser(structs())
 
 
 def parse_expression(raw: Sequence[int]) -> Expression:
-    return list(DWARFExprParser(_STRUCTS).parse_expr(raw))
+    return list(_expression_parser().parse_expr(raw))
 
 
-def _rule(row: dict[Any, Any]) -> Rule:
+def _rule(row: Row) -> Rule | None:
+    frame = row["cfa"]
+    if not frame.expr and (frame.reg is None or frame.offset is None):
+        return None
     saved = {
         register: (rule.type, parse_expression(rule.arg) if "EXPRESSION" in rule.type else rule.arg)
         for register, rule in row.items()
         if isinstance(register, int) and rule.type != "SAME_VALUE"
     }
     kind, argument = saved.get(cpu.dwarf_return, ("", None))
-    frame = row["cfa"]
     return Rule(
         frame.reg,
         frame.offset,

@@ -4,6 +4,8 @@ import os
 import zlib
 from collections.abc import Iterator
 
+from c2sys.base.debug import log
+from c2sys.base.resources import raise_if_shortage
 from c2sys.symbols.elf import BadElf, ElfFile
 
 _DEBUG_ROOT = "/usr/lib/debug"
@@ -16,7 +18,9 @@ def find_debug_file(elf: ElfFile, path: str, root: str) -> ElfFile | None:
     by_link = [f"{place}/{name}" for place in (folder, f"{folder}/.debug", _DEBUG_ROOT + folder) if name]
     for debug in _open_each([*_by_build_id(elf.build_id), *by_link], root):
         if debug.build_id == elf.build_id if elf.build_id else _checksum(debug) == link[-4:]:
+            log("found the debug file of %s", path)
             return debug
+        log("a debug file of %s is from another build", path)
     return None
 
 
@@ -31,7 +35,7 @@ def mini_debug_info(elf: ElfFile) -> ElfFile | None:
     packed = elf.contents(elf.section(".gnu_debugdata"))
     if not packed:
         return None
-    import lzma
+    import lzma  # Here, for start-up time.
 
     try:
         return ElfFile.from_parts([(0, lzma.decompress(packed))])
@@ -59,7 +63,9 @@ def _open_each(paths: list[str], root: str) -> Iterator[ElfFile]:
         for prefix in dict.fromkeys((root, "")):
             try:
                 elf = ElfFile.open(prefix + path)
-            except (OSError, BadElf):
+            except (OSError, BadElf) as error:
+                raise_if_shortage(error)
+                log("no debug file at %s%s: %s", prefix, path, getattr(error, "strerror", error))
                 continue
             if elf.section(".symtab") or elf.section(".debug_info"):
                 yield elf

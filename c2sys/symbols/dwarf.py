@@ -4,7 +4,6 @@ import inspect
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
 from typing import Any
@@ -12,9 +11,10 @@ from typing import Any
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
 from c2sys.base.text import decode
+from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.elf import ElfFile
 
-# pyelftools' entries and units. Damaged DWARF makes it raise nearly anything, hence the broad guards.
+# pyelftools' entries and units.
 Entry = Any
 Unit = Any
 
@@ -24,6 +24,8 @@ _UNUSED = ("debug_frame", "eh_frame", "debug_pubtypes", "debug_pubnames", "debug
 
 
 class Dwarf:
+    """The debugging information of one binary. `function_at` and `line_at` give None where it is damaged."""
+
     def __init__(self, elf: ElfFile, supplement: ElfFile | None = None) -> None:
         wanted = [name.removesuffix("_sec") for name in inspect.signature(DWARFInfo).parameters][1:]
         self.sections = {name: b"" if name in _UNUSED else elf.contents(elf.section(f".{name}")) for name in wanted}
@@ -39,18 +41,15 @@ class Dwarf:
     def _unit_ranges(self) -> list[tuple[int, int, int]]:
         """Clang and Go write no .debug_aranges, so each unit that it lacks is asked."""
         found: list[tuple[int, int, int]] = []
-        with suppress(Exception):
-            table = self.info.get_aranges()
-            found += [
-                (row.begin_addr, row.begin_addr + row.length, row.info_offset)
-                for row in (table.entries if table else [])
-            ]
+        with tolerating_damage("DWARF"):
+            if table := self.info.get_aranges():
+                found += [(row.begin_addr, row.begin_addr + row.length, row.info_offset) for row in table.entries]
         listed = {offset for _, _, offset in found}
-        with suppress(Exception):
+        with tolerating_damage("DWARF"):
             for unit in self.info.iter_CUs():
                 if unit.cu_offset not in listed:
                     found += [(*span, unit.cu_offset) for span in self.ranges(unit.get_top_DIE())]
-        return sorted(row for row in found if row[0])
+        return sorted(row for row in found if row[0] and all(isinstance(number, int) for number in row))
 
     def unit_at(self, address: int) -> Unit | None:
         index = bisect_right(self._unit_ranges, (address + 1,)) - 1
@@ -69,17 +68,15 @@ class Dwarf:
         return [(low, high) for low, high, _ in spans(rows, entry.cu)]
 
     def function_at(self, address: int) -> Entry | None:
-        with suppress(Exception):
+        with tolerating_damage("DWARF"):
             if unit := self.unit_at(address):
-                return next(
-                    entry
-                    for entry in subprograms(unit.get_top_DIE())
-                    if any(low <= address < high for low, high in self.ranges(entry))
-                )
+                for entry in subprograms(unit.get_top_DIE()):
+                    if any(low <= address < high for low, high in self.ranges(entry)):
+                        return entry
         return None
 
     def line_at(self, address: int) -> tuple[str, int] | None:
-        with suppress(Exception):
+        with tolerating_damage("DWARF"):
             if unit := self.unit_at(address):
                 if unit.cu_offset not in self._lines:
                     self._lines[unit.cu_offset] = self._line_table(unit)

@@ -31,10 +31,12 @@ class BadElf(Exception):
 
 
 class NotElf(BadElf):
-    pass
+    """The file is something else altogether, such as a script."""
 
 
 class Segment(NamedTuple):
+    """A program header: a part of the file as the loader sees it."""
+
     kind: int
     flags: int
     offset: int
@@ -49,6 +51,8 @@ class Segment(NamedTuple):
 
 
 class Section(NamedTuple):
+    """A section header: a part of the file as the linker sees it."""
+
     name: str
     kind: int
     flags: int
@@ -59,7 +63,7 @@ class Section(NamedTuple):
 
 
 class ElfFile:
-    """Owns its descriptor, so that names resolve after the process and the path have gone."""
+    """An open ELF file. It owns its descriptor, so that names resolve after the process and the path have gone."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -87,8 +91,12 @@ class ElfFile:
     @classmethod
     def from_parts(cls, parts: list[tuple[int, bytes]]) -> "ElfFile":
         descriptor = libc.memfd_create("c2sys-elf")
-        for offset, data in parts:
-            os.pwrite(descriptor, data, offset)
+        try:
+            for offset, data in parts:
+                os.pwrite(descriptor, data, offset)
+        except OSError:
+            os.close(descriptor)
+            raise
         return cls(descriptor)
 
     def __del__(self) -> None:
@@ -177,7 +185,7 @@ class ElfFile:
 
 def _decompress(method: int, raw: bytes) -> bytes:
     if method == _ZSTD:
-        import zstandard
+        import zstandard  # Here, for start-up time.
 
         try:
             return zstandard.ZstdDecompressor().stream_reader(raw, read_across_frames=True).read()

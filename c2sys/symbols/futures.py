@@ -4,6 +4,7 @@ import re
 
 from c2sys.symbols import names
 from c2sys.symbols.binary import Binary
+from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.spec import Pattern
 from c2sys.symbols.tables import CODE, Symbol
 
@@ -26,7 +27,9 @@ def closures(binary: Binary, pattern: Pattern) -> list[Symbol]:
 
 def is_async_body(binary: Binary, closure: Symbol) -> bool:
     """Only DWARF tells it from an ordinary closure."""
-    from c2sys.symbols.dwarf import name_of
+    from c2sys.symbols.dwarf import name_of  # Here, for start-up time.
 
     entry = binary.dwarf.function_at(closure.address) if binary.dwarf else None
-    return entry is not None and (name_of(entry) or "").startswith("{async_fn#")
+    with tolerating_damage("DWARF"):
+        return entry is not None and (name_of(entry) or "").startswith("{async_fn#")
+    return False

@@ -2,8 +2,8 @@
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
 
+from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.tables import Kind, Symbol, Table
 
@@ -15,6 +15,8 @@ _FUNCTION = struct.Struct("<16xIII4xI")
 
 
 class GoTable(Table):
+    """The table of one binary. Its methods take only addresses that it `covers`."""
+
     def __init__(self, data: bytes, text: int) -> None:
         self._data, self._text = data, text
         (self._quantum, _, count, _, _, names, self._units, self._files, self._values, self._functions) = (
@@ -35,21 +37,30 @@ class GoTable(Table):
         start, end = self._starts[index : index + 2]
         return Symbol(self.string(self.name_offsets[index]), self._text + start, end - start, Kind.GO_FUNCTION)
 
-    def extents(self) -> Iterator[tuple[int, int, int]]:
-        starts = self._starts
-        return ((self._text + starts[i], starts[i + 1] - starts[i], i) for i in range(len(self._records)))
+    def nearest_functions(self, address: int) -> list[Symbol]:
+        return [self.symbol(self._index(address))] if self.covers(address) else []
+
+    def _index(self, address: int) -> int:
+        return bisect_right(self._starts, address - self._text) - 1
 
     def name_at(self, address: int) -> str:
-        return self.symbol(bisect_right(self._starts, address - self._text) - 1).name
+        return self.symbol(self._index(address)).name
 
     def function_start(self, address: int) -> int:
-        return address - self._function(address)[0]
+        return int(self._text + self._starts[self._index(address)])
 
     def frame_size(self, address: int) -> int | None:
-        distance, (sizes, _, _, _) = self._function(address)
-        return self._value(sizes, distance)
+        with tolerating_damage("a Go frame size"):
+            distance, (sizes, _, _, _) = self._function(address)
+            return self._value(sizes, distance)
+        return None
 
     def line(self, address: int) -> tuple[str, int] | None:
+        with tolerating_damage("a Go line table"):
+            return self._line(address)
+        return None
+
+    def _line(self, address: int) -> tuple[str, int] | None:
         distance, (_, files, lines, unit) = self._function(address)
         file, line = self._value(files, distance), self._value(lines, distance)
         if file is None or line is None:
@@ -58,7 +69,7 @@ class GoTable(Table):
         return self._data[start : self._data.find(b"\0", start)].decode(errors="backslashreplace"), line
 
     def _function(self, address: int) -> tuple[int, tuple[int, ...]]:
-        index = bisect_right(self._starts, address - self._text) - 1
+        index = self._index(address)
         return (
             address - self._text - self._starts[index],
             _FUNCTION.unpack_from(self._data, self._functions + self._records[index]),
@@ -79,13 +90,14 @@ class GoTable(Table):
         return None
 
     def _varint(self, position: int) -> tuple[int, int]:
-        value = shift = 0
-        while True:
+        value = 0
+        for shift in range(0, 35, 7):
             byte = self._data[position]
             value |= (byte & 0x7F) << shift
-            position, shift = position + 1, shift + 7
+            position += 1
             if byte < 0x80:
                 return value, position
+        raise ValueError("a varint is longer than 32 bits")
 
 
 def is_go(elf: ElfFile) -> bool:
@@ -93,17 +105,16 @@ def is_go(elf: ElfFile) -> bool:
 
 
 def go_table(elf: ElfFile) -> GoTable | None:
+    if not is_go(elf):
+        return None
     # An external linker folds the table into .data.rel.ro.
-    for name in (".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro") if is_go(elf) else ():
-        if section := elf.section(name):
-            data = elf.contents(section)
-            for start in (data.find(magic + tail) for magic in _MAGICS for tail in (b"\1\10", b"\4\10")):
-                text = _text_start(elf, section.address + start) if start >= 0 else 0
-                if text and elf.is_code(text):
-                    try:
-                        return GoTable(data[start:], text)
-                    except struct.error:
-                        continue
+    for section in filter(None, map(elf.section, (".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"))):
+        data = elf.contents(section)
+        for start in (data.find(magic + tail) for magic in _MAGICS for tail in (b"\1\10", b"\4\10")):
+            text = _text_start(elf, section.address + start) if start >= 0 else 0
+            if text and elf.is_code(text):
+                with tolerating_damage("a Go function table"):
+                    return GoTable(data[start:], text)
     return None
 
 

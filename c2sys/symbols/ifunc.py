@@ -1,10 +1,8 @@
 """Which implementation an IFUNC has selected, as far as the loader has written it down."""
 
-from functools import lru_cache
-
 from c2sys.arch import cpu
 from c2sys.linux.memory import Memory
-from c2sys.symbols.binary import Binary
+from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.tables import Kind, Symbol
 
@@ -29,7 +27,7 @@ def _is_implementation(address: int, resolver: Symbol, modules: ModuleMap) -> bo
     return all(symbol.address != address - module.bias for symbol in resolvers)
 
 
-@lru_cache(64)
+@per_binary
 def _own_slots(binary: Binary) -> dict[int, list[int]]:
     slots: dict[int, list[int]] = {}
     for address, kind, _, addend in binary.elf.relocations():
@@ -38,16 +36,16 @@ def _own_slots(binary: Binary) -> dict[int, list[int]]:
     return slots
 
 
-@lru_cache(4096)
+@per_binary
 def _named_slots(binary: Binary, name: str) -> list[int]:
     table = binary.dynamic
-    indexes = {index for index in table.indexes_named([name]) if table.symbol(index).name == name} if table else ()
-    return (
-        [
-            address
-            for address, kind, index, addend in binary.elf.relocations()
-            if index in indexes and kind in cpu.symbol_relocations and not addend
-        ]
-        if indexes
-        else []
-    )
+    if table is None:
+        return []
+    indexes = {index for index in table.indexes_named([name]) if table.symbol(index).name == name}
+    if not indexes:
+        return []
+    return [
+        address
+        for address, kind, index, addend in binary.elf.relocations()
+        if index in indexes and kind in cpu.symbol_relocations and not addend
+    ]

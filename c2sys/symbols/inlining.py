@@ -3,10 +3,10 @@
 import struct
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 
 from c2sys.symbols.binary import Binary
+from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.dwarf import Dwarf, Entry, Unit, lineage, name_of, subprograms, value_of
 from c2sys.symbols.names import short_name
 from c2sys.symbols.tables import Symbol
@@ -21,7 +21,7 @@ def inlined_sites(binary: Binary, symbol: Symbol, deadline: float) -> int:
     if not section or section.size > _LARGEST_DEBUG_INFO or not binary.dwarf:
         return 0
     sites: set[int] = set()
-    with suppress(Exception):
+    with tolerating_damage("DWARF"):
         for origin in _abstract_instances(binary.dwarf, symbol, deadline):
             sites.update(
                 copy.offset
@@ -64,9 +64,12 @@ def _units_naming(dwarf: Dwarf, name: str) -> Iterator[Unit]:
 
 def _copies(dwarf: Dwarf, origin: Entry) -> Iterator[Entry]:
     """Parsing every entry would take minutes, so look for the bytes that refer to the origin."""
-    data, home = dwarf.sections["debug_info"], origin.cu
+    data, own_unit = dwarf.sections["debug_info"], origin.cu
     local = _occurrences(
-        data, struct.pack("<I", origin.offset - home.cu_offset), home.cu_offset, home.cu_offset + home.size
+        data,
+        struct.pack("<I", origin.offset - own_unit.cu_offset),
+        own_unit.cu_offset,
+        own_unit.cu_offset + own_unit.size,
     )
     for position in {*local, *islice(_occurrences(data, struct.pack("<I", origin.offset)), 5000)}:
         unit = dwarf.info.get_CU_containing(position)
@@ -80,7 +83,7 @@ def _inlined_at(unit: Unit, code: bytes, start: int, origin: Entry) -> Entry | N
     if code[-1] >= 0x80 or (len(code) == 2 and code[0] < 0x80):
         return None
     number = code[0] if len(code) == 1 else code[0] & 0x7F | code[1] << 7
-    with suppress(Exception):
+    with tolerating_damage("DWARF"):
         if unit.get_abbrev_table().get_abbrev(number)["tag"] == "DW_TAG_inlined_subroutine":
             entry = unit.get_DIE_from_refaddr(start)
             if entry.get_DIE_from_attribute("DW_AT_abstract_origin").offset == origin.offset:

@@ -1,25 +1,36 @@
 """The binaries that a process has mapped, and where."""
 
 import os
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
+from weakref import WeakValueDictionary
 
+from c2sys.base.debug import log
+from c2sys.base.resources import files_to_keep, raise_if_shortage
 from c2sys.base.text import from_system
 from c2sys.linux import procfs
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import BadElf, ElfFile, NotElf
+from c2sys.symbols.maps import Maps
 
 VDSO = "[vdso]"
+KEPT_BINARIES = 48
 _DELETED = " (deleted)"
-_CACHED_FILES = 256
 _PINNED_FILES = 128
+_REMEMBERED_FAILURES = 1024
+
+# A file's device, inode and modification time; the last is None if only memory holds the file.
+_FileKey = tuple[str, int, int | None]
 
 
 @dataclass(frozen=True)
 class Module:
+    """A binary as one process has mapped it. `bias` is what the loader added to its addresses."""
+
     binary: Binary
     bias: int
     path: str = field(compare=False)
@@ -58,19 +69,34 @@ class Module:
 
 
 class ModuleMap:
+    """The modules of one process at one time, by address. It is never changed once it has been made."""
+
     def __init__(self, modules: list[Module]) -> None:
         self.modules = modules
-        self._ranges = sorted(
-            ((start, end, module) for module in modules for start, end in module.ranges), key=lambda row: row[0]
-        )
-        self._starts = [row[0] for row in self._ranges]
+        # The reading that it was made from, if any, against which the next scan compares its own.
+        self.maps: Maps | None = None
+        self._ranges = sorted(((*span, module) for module in modules for span in module.ranges), key=itemgetter(0))
 
     def at(self, address: int) -> Module | None:
-        index = bisect_right(self._starts, address) - 1
+        index = bisect_right(self._ranges, address, key=itemgetter(0)) - 1
         return self._ranges[index][2] if index >= 0 and address < self._ranges[index][1] else None
+
+    def changed(self, gone: list[Module], added: list[Module], maps: Maps) -> "ModuleMap":
+        """Make the next map without sorting again what stays."""
+        new = ModuleMap([])
+        new.modules, new._ranges, new.maps = self.modules + added, self._ranges.copy(), maps
+        if dropped := set(map(id, gone)):
+            new.modules = [module for module in new.modules if id(module) not in dropped]
+            new._ranges = [row for row in new._ranges if id(row[2]) not in dropped]
+        for module in added:
+            for start, end in module.ranges:
+                insort(new._ranges, (start, end, module), key=itemgetter(0))
+        return new
 
 
 class _Pin:
+    """An open file, with a path that works even after the file has been deleted."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self.path = descriptor, f"/proc/self/fd/{descriptor}"
 
@@ -79,57 +105,87 @@ class _Pin:
 
 
 class Library:
-    """Opens each file once, however many processes map it."""
+    """Opens each file once, however many processes map it.
+
+    A binary stays open while a module uses it. So do the few that were asked for last, since the next exec is likely
+    to want them. `problems` says, by path, why a file could not be used.
+    """
 
     def __init__(self) -> None:
-        self._binaries: dict[tuple[object, ...], Binary | None] = {}
+        self._in_use: WeakValueDictionary[_FileKey, Binary] = WeakValueDictionary()
+        self._recent: dict[Binary, None] = {}
+        self._unusable: set[_FileKey] = set()
+        self._latest_scan: ModuleMap | None = None
         self._pinned: dict[int, _Pin] = {}
         self.problems: dict[str, str] = {}
 
     def pin(self, pid: int, mapping: Mapping) -> None:
         """Hold a file open, cheaply and from any thread, in case it is deleted before it is needed."""
         if mapping.inode and mapping.inode not in self._pinned:
-            if len(self._pinned) >= _PINNED_FILES:
+            if len(self._pinned) >= files_to_keep(_PINNED_FILES):
                 del self._pinned[next(iter(self._pinned))]
-            if found := _find_file(pid, mapping, [mapping.path], None, []):
-                with suppress(OSError):
+            with suppress(OSError):
+                if found := _find_file(pid, mapping, [mapping.path], None, []):
                     self._pinned[mapping.inode] = _Pin(os.open(found[0], os.O_RDONLY | os.O_NONBLOCK))
 
     def scan(self, tid: int, memory: Memory, before: ModuleMap | None = None) -> ModuleMap:
-        mappings = procfs.mappings(tid)
-        # A module stays while any of it is mapped: its code may be writable just now, or on huge pages.
-        kept = [module for module in (before.modules if before else []) if not mappings or module.is_in(mappings)]
-        entry = procfs.auxiliary_vector(tid).get(procfs.AT_ENTRY, 0)
+        """Find the modules of a process. Given an earlier result, only what has changed since is looked at.
+
+        Raises OSError if this process runs out of descriptors or memory; a later scan tries again.
+        """
+        before = before or ModuleMap([])
+        maps = Maps(tid, before.maps)
+        if not maps.mappings:
+            return before
+        gone = _unmapped(before, maps)
+        added = self._new_modules(tid, memory, _new_code(before, gone, maps), maps.mappings)
+        # It is held so that a look before attaching leaves nothing to be read again while threads are stopped.
+        self._latest_scan = before.changed(gone, added, maps)
+        return self._latest_scan
+
+    def _new_modules(self, tid: int, memory: Memory, code: list[Mapping], mappings: list[Mapping]) -> list[Module]:
         found: dict[tuple[Binary, int], list[Mapping]] = {}
-        for mapping in mappings:
-            is_code = mapping.executable and not mapping.shared and (mapping.inode or mapping.path == VDSO)
-            if is_code and not any(module.is_in([mapping]) for module in kept):
-                binary = self.binary(tid, mapping, memory, mappings)
-                if binary and (bias := load_bias(binary.elf, mapping)) is not None:
-                    found.setdefault((binary, bias), []).append(mapping)
+        for mapping in code:
+            binary = self.binary(tid, mapping, memory, mappings)
+            if binary and (bias := load_bias(binary.elf, mapping)) is not None:
+                found.setdefault((binary, bias), []).append(mapping)
+        if not found:
+            return []
+        anonymous = sorted(each for each in mappings if each.executable and _is_anonymous(each))
         for (binary, bias), parts in found.items():
-            parts += [each for each in mappings if _is_remapped(each, parts[0], binary.elf, bias)]
-        return ModuleMap(kept + [Module.mapped(binary, bias, parts, entry) for (binary, bias), parts in found.items()])
+            if parts[0].inode:
+                parts += [each for each in anonymous if binary.elf.is_code(each.start - bias)]
+        entry = procfs.auxiliary_vector(tid).get(procfs.AT_ENTRY, 0)
+        return [Module.mapped(binary, bias, parts, entry) for (binary, bias), parts in found.items()]
 
     def binary(self, tid: int, mapping: Mapping, memory: Memory | None, mappings: list[Mapping]) -> Binary | None:
+        """Return the binary behind a mapping, or None if it has none that can be read. Raises as `scan` does."""
         path = mapping.path.removesuffix(_DELETED)
         pin = self._pinned.get(mapping.inode)
         found = _find_file(tid, mapping, [path, *([pin.path] if pin else [])], memory, mappings)
         # A file that we hold open keeps its inode number; only its contents can change.
         key = (mapping.device, mapping.inode, found[1] if found else None)
-        known = self._binaries.get(key) or (None if found else self._last_seen(mapping))
-        if known or (found and key in self._binaries):
-            return known
-        if len(self._binaries) >= _CACHED_FILES:
-            del self._binaries[next(iter(self._binaries))]
-        self._binaries[key] = self._open(tid, found[0] if found else None, path, memory, mapping, mappings)
-        return self._binaries[key]
+        binary = self._in_use.get(key) or (None if found else self._last_seen(mapping))
+        if binary is None and key not in self._unusable:
+            binary = self._open(tid, found[0] if found else None, path, memory, mapping, mappings)
+            if binary:
+                log("read %s from %s", path, found[0] if found else "the process's memory")
+                self._in_use[key] = binary
+            elif found and len(self._unusable) < _REMEMBERED_FAILURES:
+                self._unusable.add(key)
+        if binary:
+            self._keep(binary)
+        return binary
+
+    def _keep(self, binary: Binary) -> None:
+        self._recent.pop(binary, None)
+        self._recent[binary] = None
+        if len(self._recent) > files_to_keep(KEPT_BINARIES):
+            del self._recent[next(iter(self._recent))]
 
     def _last_seen(self, mapping: Mapping) -> Binary | None:
-        return next(
-            (binary for key, binary in reversed(self._binaries.items()) if key[:2] == (mapping.device, mapping.inode)),
-            None,
-        )
+        versions = [binary for key, binary in self._in_use.items() if key[:2] == (mapping.device, mapping.inode)]
+        return versions[-1] if versions else None
 
     def _open(
         self, tid: int, source: str | None, path: str, memory: Memory | None, mapping: Mapping, mappings: list[Mapping]
@@ -143,14 +199,32 @@ class Library:
         except NotElf:
             pass  # A just-in-time compiler's file.
         except (OSError, BadElf) as error:
+            raise_if_shortage(error)
+            log("cannot use %s: %s", path, error)
             problem = f"cannot be read ({error.strerror})" if isinstance(error, OSError) else error
             self.problems[path] = f"{problem}; rebuild or reinstall it"
         return None
 
 
-def _is_remapped(mapping: Mapping, own: Mapping, elf: ElfFile, bias: int) -> bool:
-    is_anonymous = not mapping.inode or mapping.path.startswith("/anon_hugepage")
-    return bool(own.inode) and is_anonymous and mapping.executable and elf.is_code(mapping.start - bias)
+def _unmapped(before: ModuleMap, maps: Maps) -> list[Module]:
+    """A module stays while any of it is mapped: its code may be writable just now, or on huge pages."""
+    suspects = before.modules
+    if before.maps:
+        inodes = {mapping.inode for mapping in maps.removed}
+        suspects = [module for module in suspects if module.inode in inodes and module.is_in(maps.removed)]
+    return [module for module in suspects if not module.is_in(maps.mappings)]
+
+
+def _new_code(before: ModuleMap, gone: list[Module], maps: Maps) -> list[Mapping]:
+    """Return the new mappings of code that belong to no module that stays."""
+    code = [each for each in maps.added if each.executable and not each.shared and (each.inode or each.path == VDSO)]
+    inodes = {mapping.inode for mapping in code}
+    owners = [module for module in before.modules if module.inode in inodes and module not in gone]
+    return [mapping for mapping in code if not any(module.is_in([mapping]) for module in owners)]
+
+
+def _is_anonymous(mapping: Mapping) -> bool:
+    return not mapping.inode or mapping.path.startswith("/anon_hugepage")
 
 
 def load_bias(elf: ElfFile, mapping: Mapping) -> int | None:
@@ -169,7 +243,8 @@ def _find_file(
     for name in (inside, f"/proc/{tid}/exe", f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}", *paths):
         try:
             details = os.stat(name) if mapping.inode else None
-        except OSError:
+        except OSError as error:
+            raise_if_shortage(error)
             continue
         if (
             details
@@ -191,7 +266,7 @@ def _same_head(name: str, mapping: Mapping, memory: Memory | None, mappings: lis
 
 def _copy_from_memory(memory: Memory, mapping: Mapping, mappings: list[Mapping]) -> ElfFile:
     """The vDSO, or a library that an upgrade has replaced: its exported names and its CFI are in memory."""
-    parts = [part for part in mappings if (part.inode, part.path) == (mapping.inode, mapping.path)]
+    parts = sorted(part for part in mappings if (part.inode, part.path) == (mapping.inode, mapping.path))
     copies = [(part.offset, memory.read(part.start, part.end - part.start)) for part in parts]
     elf = ElfFile.from_parts([(offset, data) for offset, data in copies if len(data) >= PAGE_SIZE])
     elf.damage = None

@@ -29,10 +29,15 @@ def is_rust(symbol: Symbol) -> bool:
 def demangle(name: str, parameters: bool = False) -> str:
     if not name.startswith(("_Z", "_R")):
         return name
-    import multi_demangle
+    import multi_demangle  # Here, for start-up time.
 
     options = multi_demangle.DemangleOptions(return_type=False, parameters=parameters)
     return str(multi_demangle.demangle_symbol(name, options))
+
+
+def prepare_demangling() -> None:
+    """Load the demangler and compile the expressions that shorten its names."""
+    shorten(demangle("_ZN1aIiE1bEv"))
 
 
 def short_name(symbol: Symbol) -> str:

@@ -35,7 +35,7 @@ _ELIDED = frozenset(
 
 
 class Pattern:
-    """NAME, without MODULE."""
+    """The NAME of a FUNC, which decides whether a symbol is meant."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -82,6 +82,8 @@ class Pattern:
 
 
 class Spec:
+    """One FUNC, split into its MODULE, if it has one, and the pattern of its NAME."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.module, name = _split_module(text)

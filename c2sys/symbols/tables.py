@@ -3,7 +3,10 @@
 import enum
 import struct
 from abc import ABC, abstractmethod
+from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -11,10 +14,13 @@ from c2sys.base.text import decode
 from c2sys.symbols.elf import PT_DYNAMIC, SHT_DYNSYM, SHT_SYMTAB, ElfFile
 
 _SYMBOL = struct.Struct("<IBxHQQ")
+_INFO_OFFSET = 4
 _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 5, 6, 10
 
 
 class Kind(enum.Enum):
+    """What a symbol names."""
+
     FUNCTION = enum.auto()
     GO_FUNCTION = enum.auto()
     IFUNC = enum.auto()
@@ -28,6 +34,8 @@ CODE = (Kind.FUNCTION, Kind.GO_FUNCTION, Kind.IFUNC)
 
 
 class Symbol(NamedTuple):
+    """One name of a function or of data, without its version, at the address that nm prints."""
+
     name: str
     address: int
     size: int
@@ -36,15 +44,18 @@ class Symbol(NamedTuple):
 
 
 class Table(ABC):
+    """A table of symbols, each known by its index. `name_offsets` says where in `strings` each name begins."""
+
     strings: bytes
     name_offsets: Sequence[int]
 
     @abstractmethod
-    def symbol(self, index: int) -> Symbol: ...
+    def symbol(self, index: int) -> Symbol:
+        """Unpack one symbol."""
 
     @abstractmethod
-    def extents(self) -> Iterator[tuple[int, int, int]]:
-        """The address, size and index of each function."""
+    def nearest_functions(self, address: int) -> list[Symbol]:
+        """Return the function that starts last at or before the address, under each of its names."""
 
     def string(self, offset: int) -> str:
         return decode(self.strings[offset : self.strings.find(b"\0", offset)])
@@ -80,10 +91,13 @@ class Table(ABC):
 
 
 class ElfTable(Table):
+    """.symtab or .dynsym."""
+
     def __init__(self, rows: bytes, strings: bytes, is_dynamic: bool) -> None:
         self._rows = rows[: len(rows) // _SYMBOL.size * _SYMBOL.size]
         self.strings = strings
         self.name_offsets = memoryview(self._rows).cast("I")[:: _SYMBOL.size // 4]
+        self._addresses = memoryview(self._rows).cast("Q")[1 :: _SYMBOL.size // 8]
         self.is_dynamic = is_dynamic
 
     def symbol(self, index: int) -> Symbol:
@@ -91,12 +105,20 @@ class ElfTable(Table):
         kind = _KINDS.get(info & 15, Kind.DATA) if section else Kind.IMPORT
         return Symbol(self.string(name).partition("@")[0], address, size, kind, info >> 4 != 0)
 
-    def extents(self) -> Iterator[tuple[int, int, int]]:
-        return (
-            (address, size, index)
-            for index, (_, info, section, address, size) in enumerate(_SYMBOL.iter_unpack(self._rows))
-            if section and info & 15 in (2, 10)
-        )
+    def nearest_functions(self, address: int) -> list[Symbol]:
+        indexes, address_of = self._functions_by_address, self._addresses.__getitem__
+        end = bisect_right(indexes, address, key=address_of)
+        if not end:
+            return []
+        start = bisect_left(indexes, address_of(indexes[end - 1]), key=address_of)
+        return [self.symbol(index) for index in indexes[start:end]]
+
+    @cached_property
+    def _functions_by_address(self) -> Sequence[int]:
+        """Their indexes. No Python code runs for each symbol, since a large program has 200,000."""
+        is_function = bytes(_KINDS.get(info & 15) in CODE for info in range(256))
+        wanted = self._rows[_INFO_OFFSET :: _SYMBOL.size].translate(is_function)
+        return array("I", sorted(compress(range(len(wanted)), wanted), key=self._addresses.__getitem__))
 
 
 def elf_tables(elf: ElfFile) -> list[ElfTable]:

@@ -10,6 +10,7 @@ from c2sys.symbols.cfi import Expression, Rule
 from c2sys.symbols.modules import ModuleMap
 
 DEPTH_LIMIT = 4096
+_END_OF_USER_SPACE = 1 << 62
 
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "DW_OP_plus": operator.add,
@@ -27,6 +28,8 @@ class Lost(Exception):
 
 
 class StackFrame(NamedTuple):
+    """One frame of a walk. A trampoline is the frame that the kernel makes for a signal handler to return to."""
+
     address: int  # Inside the instruction that the frame is at.
     top: int  # sp once it has returned.
     return_address: int
@@ -49,7 +52,7 @@ class Walk:
             rule = module.binary.frame_rules.rule(pc - module.bias, is_return) if module else None
             try:
                 top = self._step(rule)
-            except Lost:
+            except (Lost, RecursionError):  # Damaged rules can refer to one another all the way up.
                 self.reached_the_end = rule is not None and rule.is_outermost
                 yield StackFrame(pc - is_return, 0, 0)
                 return
@@ -71,6 +74,8 @@ class Walk:
             top = self._evaluate(rule.expression, depth, [])
         else:
             top = self._value(rule.register, depth) + rule.offset
+        if not 0 <= top <= WORD_MASK:
+            raise Lost
         self._passed.append((rule, top))
         pc = (
             self._value(cpu.dwarf_return, depth + 1)
@@ -83,7 +88,7 @@ class Walk:
         return top
 
     def _load(self, address: int) -> int:
-        value = self._read_word(address)
+        value = self._read_word(address) if 0 <= address < _END_OF_USER_SPACE else None
         if value is None:
             raise Lost
         return value
@@ -129,5 +134,5 @@ class Walk:
                 else:
                     stack[-2:] = [_OPERATORS[name](stack[-2], stack[-1])]
             return stack[-1] & WORD_MASK
-        except LookupError:
+        except (LookupError, TypeError):
             raise Lost from None

@@ -1,59 +1,73 @@
-"""A syscall's arguments as text: paths, descriptors, sizes and the start of what is written."""
+"""A syscall's arguments as typed records: paths, descriptors, sizes and the start of what is written."""
 
-import fcntl
+import enum
 import os
 import re
 import socket
 from functools import cache
+from typing import NamedTuple
 
-from ptrace.syscall.prototypes import SYSCALL_PROTOTYPES
-
-from c2sys.base.text import decode, from_system
+from c2sys.base.text import from_system
 from c2sys.base.words import signed
 from c2sys.linux.memory import Memory
 
+
+class Type(enum.Enum):
+    """How to read an argument. The values are the letters of a signature."""
+
+    DESCRIPTOR = "d"
+    STRING = "s"
+    INT = "i"
+    LONG = "n"
+    FILE_MODE = "o"
+    WORD = "x"
+    FLAGS = "f"
+    OPEN_FLAGS = "O"
+    FCNTL_COMMAND = "C"
+    ADDRESS_FAMILY = "A"
+    SOCKET_TYPE = "T"
+
+
+class Number(NamedTuple):
+    """A count, a mode, an address or unnamed flags, with the base in which people write it."""
+
+    value: int
+    base: int
+
+
+class Constant(NamedTuple):
+    """A value whose bits have names, such as O_RDONLY."""
+
+    value: int
+    kind: Type
+
+
+class Descriptor(NamedTuple):
+    """A file descriptor, and what /proc said that it was, if it was open."""
+
+    number: int
+    path: str | None
+
+
+class Text(NamedTuple):
+    """A path, the name of a unix socket, or the start of some data."""
+
+    raw: bytes
+    is_cut: bool
+
+
+class InternetAddress(NamedTuple):
+    """An IPv4 or IPv6 address, as its 4 or 16 bytes, and a port."""
+
+    host: bytes
+    port: int
+
+
+Argument = Number | Constant | Descriptor | Text | InternetAddress
+
 _LONGEST_PATH, _LONGEST_DATA = 256, 32
-_AT_FDCWD = -100
+_INT_MASK, _MODE_MASK = 0xFFFFFFFF, 0o177777
 _WRITERS = ("write", "pwrite64", "sendto")
-_OPEN_FLAGS = (
-    "CREAT",
-    "EXCL",
-    "NOCTTY",
-    "TRUNC",
-    "APPEND",
-    "NONBLOCK",
-    "SYNC",
-    "DSYNC",
-    "TMPFILE",
-    "DIRECTORY",
-    "DIRECT",
-    "NOFOLLOW",
-    "PATH",
-    "CLOEXEC",
-)
-# For a kind of argument: the mask and the names of its choice, and the names of its flags.
-_CONSTANTS = {
-    "O": (
-        3,
-        {0: "O_RDONLY", 1: "O_WRONLY", 2: "O_RDWR"},
-        {getattr(os, f"O_{name}"): f"O_{name}" for name in _OPEN_FLAGS},
-    ),
-    "C": (
-        -1,
-        {
-            value: name.removesuffix("64")
-            for name, value in vars(fcntl).items()
-            if re.fullmatch(r"F_(OFD_)?(GET|SET|DUP)\w+", name)
-        },
-        {},
-    ),
-    "A": (-1, {int(family): family.name for family in socket.AddressFamily}, {}),
-    "T": (
-        15,
-        {int(kind): kind.name for kind in socket.SocketKind},
-        {int(flag): flag.name for flag in (socket.SOCK_NONBLOCK, socket.SOCK_CLOEXEC)},
-    ),
-}
 # Where python-ptrace's table lacks a syscall, gives its 32-bit form, or says too little.
 _SIGNATURES = {
     "bind": "dxi",
@@ -87,84 +101,86 @@ _SIGNATURES = {
 }
 
 
-def capture(name: str, arguments: tuple[int, ...], tid: int, memory: Memory) -> str:
-    shown = [_show(tid, memory, kind, value) for kind, value in zip(_signature(name), arguments, strict=False)]
+def prepare() -> None:
+    """Load the prototypes now, which the first `capture` would otherwise do while a thread is stopped."""
+    _signature("read")
+
+
+def capture(name: str, arguments: tuple[int, ...], tid: int, memory: Memory) -> tuple[Argument, ...]:
+    """Read what the registers of a thread that is entering this syscall mean and point to."""
+    found = [_read(kind, value, tid, memory) for kind, value in zip(_signature(name), arguments, strict=False)]
     if name in _WRITERS:
         data = memory.read(arguments[1], min(arguments[2], _LONGEST_DATA))
-        shown[1] = _quote(data, arguments[2] > len(data)) if data or not arguments[2] else shown[1]
-    elif name in ("open", "openat") and not re.search("O_CREAT|O_TMPFILE", shown[-2]):
-        shown.pop()  # The mode is whatever the register held.
+        if data or not arguments[2]:
+            found[1] = Text(data, arguments[2] > len(data))
+    elif name in ("open", "openat") and not _creates(arguments[len(found) - 2]):
+        found.pop()  # The mode is whatever the register held.
     elif name in ("connect", "bind"):
-        shown[1] = _socket_address(memory, arguments[1], arguments[2] & 0xFF) or shown[1]
-    return ", ".join(shown)
+        found[1] = _socket_address(memory.read(arguments[1], arguments[2] & 0xFF)) or found[1]
+    return tuple(found)
+
+
+def _creates(flags: int) -> bool:
+    return bool(flags & os.O_CREAT) or flags & os.O_TMPFILE == os.O_TMPFILE
 
 
 @cache
-def _signature(name: str) -> str:
-    """A letter for each argument: descriptor, string, int, number, octal, hex, flags, or one of _CONSTANTS."""
+def _signature(name: str) -> tuple[Type, ...]:
+    from ptrace.syscall.prototypes import SYSCALL_PROTOTYPES  # Here, for start-up time.
+
     if name in _SIGNATURES or name not in SYSCALL_PROTOTYPES:
-        return _SIGNATURES.get(name, "xxxxxx")
-    return "".join(_kind(kind, argument, name) for kind, argument in SYSCALL_PROTOTYPES[name][1])
+        return tuple(map(Type, _SIGNATURES.get(name, "xxxxxx")))
+    return tuple(_guess_type(declared, argument, name) for declared, argument in SYSCALL_PROTOTYPES[name][1])
 
 
-def _kind(kind: str, argument: str, syscall: str) -> str:
-    if "*" in kind:
-        is_text = kind.replace(" ", "") == "constchar*" or re.fullmatch(r"(file|path|old|new)(name)?", argument)
-        return "s" if is_text and "char" in kind and "buf" not in argument and "msg" not in argument else "x"
+def _guess_type(declared: str, argument: str, syscall: str) -> Type:
+    """Go by the C type and the name that the prototype gives the argument."""
+    if "*" in declared:
+        is_text = declared.replace(" ", "") == "constchar*" or re.fullmatch(r"(file|path|old|new)(name)?", argument)
+        return Type.STRING if is_text and "char" in declared and not re.search("buf|msg", argument) else Type.WORD
     if re.search(r"(^|[^n])fd$|^fd_|^fildes$", argument):
-        return "d"
+        return Type.DESCRIPTOR
     if argument == "mode" and not syscall.endswith(("access", "accessat", "fallocate")):
-        return "o"
+        return Type.FILE_MODE
     if re.search(r"flags|prot|addr|start|brk|mask", argument):
-        return "x" if "long" in kind else "f"
-    return "n" if re.search(r"long|size_t|off|64", kind) else "i"
+        return Type.WORD if "long" in declared else Type.FLAGS
+    return Type.LONG if re.search(r"long|size_t|off|64", declared) else Type.INT
 
 
-def _show(tid: int, memory: Memory, kind: str, value: int) -> str:
-    if kind in _CONSTANTS:
-        return _constant(value & 0xFFFFFFFF, *_CONSTANTS[kind])
-    if kind == "d":
-        return _descriptor(tid, signed(value, 32))
-    if kind == "s" and (text := memory.string(value, _LONGEST_PATH)) is not None:
-        return _quote(text, len(text) == _LONGEST_PATH)
-    if kind in "in":
-        return str(signed(value, 32 if kind == "i" else 64))
-    if kind == "o":
-        return f"0{value & 0o177777:o}"
-    value &= 0xFFFFFFFF if kind == "f" else value
-    return f"{value:#x}" if value else "0"
+def _read(kind: Type, value: int, tid: int, memory: Memory) -> Argument:
+    match kind:
+        case Type.DESCRIPTOR:
+            return _descriptor(tid, signed(value, 32))
+        case Type.STRING:
+            text = memory.string(value, _LONGEST_PATH)
+            return Number(value, 16) if text is None else Text(text, len(text) == _LONGEST_PATH)
+        case Type.INT:
+            return Number(signed(value, 32), 10)
+        case Type.LONG:
+            return Number(signed(value), 10)
+        case Type.FILE_MODE:
+            return Number(value & _MODE_MASK, 8)
+        case Type.WORD:
+            return Number(value, 16)
+        case Type.FLAGS:
+            return Number(value & _INT_MASK, 16)
+        case _:
+            return Constant(value & _INT_MASK, kind)
 
 
-def _constant(value: int, mask: int, choices: dict[int, str], flags: dict[int, str]) -> str:
-    names, rest = [choices.get(value & mask, str(value & mask))], value & ~mask
-    for bits, name in flags.items():
-        if rest & bits == bits:
-            names.append(name)
-            rest &= ~bits
-    return "|".join([*names, f"{rest:#x}"] if rest else names)
-
-
-def _descriptor(tid: int, number: int) -> str:
-    if number == _AT_FDCWD:
-        return "AT_FDCWD"
+def _descriptor(tid: int, number: int) -> Descriptor:
     try:
-        return f"{number}<{from_system(os.readlink(f'/proc/{tid}/fd/{number}'))}>"
+        return Descriptor(number, from_system(os.readlink(f"/proc/{tid}/fd/{number}")) if number >= 0 else None)
     except OSError:
-        return str(number)
+        return Descriptor(number, None)
 
 
-def _quote(raw: bytes, is_cut: bool) -> str:
-    escaped = raw.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n").replace(b"\r", b"\\r")
-    return f'"{decode(escaped)}"{"..." if is_cut else ""}'
-
-
-def _socket_address(memory: Memory, address: int, size: int) -> str | None:
-    raw = memory.read(address, size)
+def _socket_address(raw: bytes) -> Argument | None:
     family, port = int.from_bytes(raw[:2], "little"), int.from_bytes(raw[2:4], "big")
     if family == socket.AF_UNIX:
-        return _quote(raw[2:3].replace(b"\0", b"@") + raw[3:].partition(b"\0")[0], False)
+        return Text(raw[2:3].replace(b"\0", b"@") + raw[3:].partition(b"\0")[0], False)
     if family == socket.AF_INET and len(raw) >= 8:
-        return f"{socket.inet_ntop(family, raw[4:8])}:{port}"
+        return InternetAddress(raw[4:8], port)
     if family == socket.AF_INET6 and len(raw) >= 24:
-        return f"[{socket.inet_ntop(family, raw[8:24])}]:{port}"
+        return InternetAddress(raw[8:24], port)
     return None

@@ -83,7 +83,7 @@ def _matching(pattern: str) -> frozenset[str]:
 
 
 def _advice(item: str) -> str:
-    from difflib import get_close_matches
+    from difflib import get_close_matches  # Here, for start-up time.
 
     if near := get_close_matches(item, [*syscall_numbers.ALL_NAMES, *classes()], cutoff=0.7):
         return f"did you mean {' or '.join(near)}?"

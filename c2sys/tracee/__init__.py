@@ -1,1 +1,1 @@
-"""Following processes with ptrace: attach, fork, exec, libraries, signals and detach. Both engines use it."""
+"""Following threads and processes with ptrace: attach, fork, exec, libraries, signals and detach."""

@@ -1,111 +1,179 @@
-"""Taking hold of running processes, without stopping them."""
+"""Taking hold of running processes, which may fork, exec, load libraries or end at any moment of it."""
 
 import os
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from time import monotonic_ns
 
+from c2sys.base.debug import log
+from c2sys.base.resources import raise_if_shortage
 from c2sys.base.units import SECOND
-from c2sys.engines.interface import Engine
 from c2sys.errors import AttachError
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import Memory
+from c2sys.report.warnings import Code, Warnings
 from c2sys.tracee.family import Family
+from c2sys.tracee.progress import Progress, asleep_at
 from c2sys.tracee.refusals import foreign_program, refusal
-from c2sys.tracee.release import PATIENCE, asleep_at
-from c2sys.tracee.tasks import Space, Tasks, Thread
-from c2sys.tracer.recorder import Recorder
+from c2sys.tracee.sharers import memory_sharers
+from c2sys.tracee.tasks import Life, Space, Tasks, Thread
+from c2sys.tracee.waiting import Waiter
 
-_STUCK_AFTER = 5 * SECOND
+_STUCK_AFTER = 10 * SECOND
 
 
 def open_memory(pid: int) -> Memory:
     """Tests the same permission as ptrace, and touches nothing."""
-    tid = procfs.live_thread(pid)
+    tid = _steady_thread(pid)
     try:
         memory = Memory(tid)
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         raise refusal(pid, tid) from None
-    if not procfs.mappings(tid) or procfs.status(tid).get("TracerPid", "0") != "0":
-        raise refusal(pid, tid)
-    if problem := foreign_program(tid):
-        raise AttachError(f"cannot attach to {pid}: it {problem}")
+    problem = foreign_program(tid)
+    if problem or procfs.status(tid).get("TracerPid", "0") not in ("0", str(threading.get_native_id())):
+        memory.close()
+        raise AttachError(f"cannot attach to {pid}: it {problem}") if problem else refusal(pid, tid)
     return memory
 
 
-def choose_targets(pids: tuple[int, ...], children: bool, recorder: Recorder) -> dict[int, Memory]:
-    """A thread's id stands for its process."""
-    leaders = list(dict.fromkeys(int(procfs.status(pid).get("Tgid", pid)) for pid in pids))
-    targets = {pid: open_memory(pid) for pid in leaders}
-    ours = {os.getpid(), os.getppid()}
-    for pid in procfs.descendants(leaders) if children else ():
+def _steady_thread(pid: int) -> int:
+    """In the middle of an exec, a process briefly shows no live thread, or no mappings."""
+    for _ in range(20):
+        if procfs.read(f"/proc/{(tid := procfs.live_thread(pid))}/maps"):
+            return tid
+        os.sched_yield()
+    raise refusal(pid, tid)
+
+
+def choose_targets(pids: tuple[int, ...], children: bool, warnings: Warnings) -> list[int]:
+    """The processes to attach to. A thread's id stands for its process."""
+    targets = list(dict.fromkeys(int(procfs.status(pid).get("Tgid", pid)) for pid in pids))
+    for pid in targets:
+        open_memory(pid).close()
+    descendants = procfs.descendants(targets) if children else []
+    for pid in [pid for pid in descendants if pid not in (os.getpid(), os.getppid())]:
         try:
-            if pid not in ours:
-                targets[pid] = open_memory(pid)
+            open_memory(pid).close()
+            targets.append(pid)
         except AttachError as error:
             if not procfs.is_dead(pid):
-                recorder.warn("untraced", str(error))
+                warnings.add(Code.UNTRACED, str(error))
     return targets
 
 
-def seize_all(targets: dict[int, Memory], engine: Engine, family: Family, serve: Callable[[], bool]) -> None:
-    """`serve` handles stops for a moment, and says whether to go on."""
-    tasks = engine.tasks
-    settled: set[Thread] = set()
-    while True:
-        for pid, memory in targets.items():
-            if pid in tasks.processes or not settled:
-                seize(pid, memory, tasks, family)
-        fresh = [thread for thread in tasks.threads.values() if thread not in settled]
-        if all(thread.resumed_at for thread in fresh):
-            return
-        settled.update(fresh)
-        _settle(fresh, engine, serve)
+class Attacher:
+    """Seizes every thread that runs in the targets' memory, without stopping any."""
+
+    def __init__(self, tasks: Tasks, family: Family, waiter: Waiter, serve: Callable[[], bool]) -> None:
+        """`serve` handles stops for a moment, and says whether to go on."""
+        self._tasks, self._family, self._waiter, self._serve = tasks, family, waiter, serve
+
+    def seize_all(self, pids: list[int]) -> None:
+        """A clone that began before its thread was seized makes an untraced child, so this repeats until none is new."""
+        settled: set[Thread] = set()
+        while True:
+            for pid in pids:
+                self._drop_vanished(pid)
+                self.seize(pid)
+            self._seize_sharers()
+            fresh = [thread for thread in self._tasks.threads.values() if thread not in settled]
+            if all(thread.resumed_at for thread in fresh) and not any(map(self._is_missing, pids)):
+                break
+            settled.update(fresh)
+            if not self._see_out_of_clone(fresh):
+                return
+        for space in self._tasks.spaces:
+            # An exec by a thread that was not yet seized has been reported to nobody.
+            if not self._family.is_instrumented(space) and (tid := space.live_thread()):
+                _reopen(space.memory, tid)
+
+    def seize(self, pid: int, shared: Space | None = None) -> None:
+        """Threads may be born while this goes on, so it repeats until it finds no new one."""
+        tried: set[int] = set()
+        while fresh := [tid for tid in procfs.threads(pid) if tid not in tried and tid not in self._tasks.threads]:
+            tried.update(fresh)
+            with closing(self._waiter.reap_meanwhile()):
+                for tid in fresh:
+                    if _seize_thread(pid, tid):
+                        self._add(pid, tid, shared)
+        self._drop_vanished(pid)
+
+    def _is_missing(self, pid: int) -> bool:
+        return pid not in self._tasks.processes and not procfs.is_dead(procfs.live_thread(pid))
+
+    def _add(self, pid: int, tid: int, shared: Space | None) -> None:
+        process = self._tasks.processes.get(pid)
+        if process is None:
+            log("attached to process %d", pid)
+            process = self._family.add_process(pid, shared or Space(Memory(None)), is_counted=shared is None)
+        self._family.add_thread(tid, process)
+        if process.space.memory.descriptor < 0:
+            _reopen(process.space.memory, tid)
+
+    def _drop_vanished(self, pid: int) -> None:
+        """A thread that calls exec takes the leader's id, and if it was not seized in time, nothing is reported."""
+        if process := self._tasks.processes.get(pid):
+            listed = set(procfs.threads(pid)) - {pid}
+            for thread in [each for tid, each in process.threads.items() if tid not in listed]:
+                if not ptrace.is_ours(thread.tid):
+                    self._family.end_thread(thread)
+
+    def _seize_sharers(self) -> None:
+        spaces = [space for space in self._tasks.spaces if not self._family.is_instrumented(space)]
+        owners = {space.live_thread(): space for space in spaces}
+        for pid, owner in memory_sharers(list(owners)):
+            known, space = self._tasks.processes.get(pid), owners[owner]
+            if known is None or known.space is space:
+                self.seize(pid, space)
+            elif space.processes and known.space in spaces:
+                self._family.move_process(known, space)
+
+    def _see_out_of_clone(self, threads: list[Thread]) -> bool:
+        """Returns whether to go on. A fork that is still copying memory keeps probes out of it until it is done."""
+        start, waiting = monotonic_ns(), {thread: Progress(thread) for thread in threads}
+        while waiting := {
+            thread: progress for thread, progress in waiting.items() if _may_be_cloning(thread, progress)
+        }:
+            if monotonic_ns() > start + _STUCK_AFTER:
+                raise stuck(next(iter(waiting)).process.pid)
+            if not self._serve():
+                return False
+        return self._serve()
 
 
-def _settle(threads: list[Thread], engine: Engine, serve: Callable[[], bool]) -> None:
-    """A clone that began before the seize makes an untraced child, so each thread is seen out of it."""
-    tasks, start = engine.tasks, monotonic_ns()
-    while True:
-        threads = [thread for thread in threads if thread.tid in tasks.threads and _may_be_cloning(thread)]
-        wanted = [
-            next(reversed(each.threads.values())) for each in tasks.processes.values() if engine.wants_to_stop(each)
-        ]
-        if not threads and not wanted:
-            return
-        if monotonic_ns() > start + _STUCK_AFTER:
-            raise AttachError(
-                f"cannot attach to {(threads + wanted)[0].process.pid}: a thread is stuck in "
-                "the kernel, perhaps on a dead file system; try again when it runs"
-            )
-        for thread in wanted + (threads if monotonic_ns() > start + PATIENCE else []):
-            if not thread.is_interrupted:
-                tasks.interrupt(thread)
-        if not serve():
-            return
+def stuck(pid: int) -> AttachError:
+    cause = "a thread is stuck in the kernel, perhaps on a dead file system, or gets no CPU time"
+    return AttachError(f"cannot attach to {pid}: {cause}; try again when it runs")
 
 
-def _may_be_cloning(thread: Thread) -> bool:
-    return not thread.stopped_at and asleep_at(thread.tid) is None and not procfs.is_dead(thread.tid)
+def _may_be_cloning(thread: Thread, progress: Progress) -> bool:
+    if thread.life is Life.GONE or thread.stopped_at or asleep_at(thread) is not None:
+        return False
+    return not (procfs.is_dead(thread.tid) or progress.has_run())
 
 
-def seize(pid: int, memory: Memory, tasks: Tasks, family: Family) -> None:
-    """Threads may be born while this goes on, so it repeats until it finds no new one."""
-    tried: set[int] = set()
-    while fresh := [tid for tid in procfs.threads(pid) if tid not in tried and tid not in tasks.threads]:
-        tried.update(fresh)
-        for tid in filter(lambda tid: _seize_thread(pid, tid), fresh):
-            family.add_thread(tid, tasks.processes.get(pid) or family.add_process(pid, Space(memory)))
+def _reopen(memory: Memory, tid: int) -> None:
+    try:
+        memory.reopen(tid)
+    except (ProcessLookupError, FileNotFoundError):
+        log("thread %d has ended before its memory could be opened", tid)
 
 
 def _seize_thread(pid: int, tid: int) -> bool:
-    try:
-        ptrace.seize(tid)
-    except ptrace.Vanished:
-        return False
-    except OSError:
-        # A thread that a seized one has just made is ours already, and will be reported as such.
-        if procfs.is_dead(tid) or procfs.status(tid).get("TracerPid") in (str(threading.get_native_id()), None):
+    for is_last_try in (False, True):
+        try:
+            ptrace.seize(tid)
+        except ptrace.Vanished:
             return False
-        raise refusal(pid, tid) from None
+        except OSError:
+            # A thread that a seized one has just made is ours already, and will be reported as such.
+            if procfs.is_dead(tid) or procfs.status(tid).get("TracerPid") in (str(threading.get_native_id()), None):
+                return False
+            # The first try may have met a leader that an exec has since replaced.
+            if is_last_try:
+                raise refusal(pid, tid) from None
+        else:
+            break
     return True

@@ -1,64 +1,94 @@
-"""Threads and processes as they are born and as they end."""
+"""Threads and processes as they are born and as they end, each with its engine's probes and hooks."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 
 from c2sys.arch import cpu, syscall_numbers
+from c2sys.base.debug import log
 from c2sys.base.units import SECOND
-from c2sys.engines.interface import Engine
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import Memory
-from c2sys.tracee.tasks import Process, Space, Tasks, Thread
+from c2sys.report.warnings import Code, Warnings
+from c2sys.tracee.probing import Instrumenter, NoProbes, Probes, StopHooks
+from c2sys.tracee.sigtrap import SigtrapGuard
+from c2sys.tracee.tasks import Life, Process, Space, Tasks, Thread
 
 CLONE_VM, CLONE_THREAD, CLONE_UNTRACED = 0x100, 0x10000, 0x800000
+FORKING = ("clone", "clone3", "fork", "vfork")
 _ORPHAN_PATIENCE = SECOND
 
 
 class Family:
-    def __init__(self, tasks: Tasks, engine: Engine, handle_stop: Callable[[int, int], object]) -> None:
-        self._tasks, self._engine, self._handle_stop = tasks, engine, handle_stop
-        # A child's first stop can be reported before its parent's, which says what it is.
+    """Keeps `Tasks` true, and tells the engine of each change."""
+
+    def __init__(self, tasks: Tasks, instrumenter: Instrumenter, sigtrap: SigtrapGuard, warnings: Warnings) -> None:
+        self._tasks, self.instrumenter, self._sigtrap, self._warnings = tasks, instrumenter, sigtrap, warnings
+        self._no_probes = NoProbes(tasks)
+        self.probes: dict[Space, Probes] = {}
+        self.hooks: dict[int, StopHooks] = {}
+        # A child's first stop can be reported before its parent's, which says what it is: its status, and when.
         self.newcomers: dict[int, tuple[int, int]] = {}
 
     @property
     def deadline(self) -> int | None:
         return min((since + _ORPHAN_PATIENCE for _, since in self.newcomers.values()), default=None)
 
-    def add_process(self, pid: int, space: Space, parent: Process | None = None, is_counted: bool = True) -> Process:
+    def is_instrumented(self, space: Space) -> bool:
+        return self.probes[space] is not self._no_probes
+
+    def instrument(self, space: Space, stopped: Thread | None) -> None:
+        self.probes[space] = probes = self.instrumenter.instrument(space, stopped)
+        for thread in space.threads:
+            self.hooks[thread.tid] = probes.add_thread(thread, None)
+
+    def add_process(self, pid: int, space: Space, is_counted: bool = True) -> Process:
         process = self._tasks.processes[pid] = Process(pid, space, is_counted)
         space.processes.append(process)
-        self._engine.add_process(process, parent)
+        self.probes.setdefault(space, self._no_probes)
         return process
 
     def add_thread(self, tid: int, process: Process, parent: Thread | None = None) -> Thread:
         thread = self._tasks.threads[tid] = process.threads[tid] = Thread(tid, process, process.space)
-        self._engine.add_thread(thread, parent)
+        self.hooks[tid] = StopHooks(thread, self._tasks)  # So that it can be let go even if the rest fails.
+        self._sigtrap.add_thread(thread, parent)
+        self.hooks[tid] = self.probes[process.space].add_thread(thread, parent)
         return thread
 
+    def move_process(self, process: Process, space: Space) -> None:
+        """It has turned out to run in the same memory as another process. Neither has probes yet."""
+        process.space.processes.remove(process)
+        if not process.space.processes:
+            del self.probes[process.space]
+            process.space.memory.close()
+        process.space = space
+        space.processes.append(process)
+        for thread in process.threads.values():
+            thread.space = space
+
     def add_child(self, parent: Thread, follow: bool) -> Thread | None:
-        """At the parent's stop. None if the child has already gone, or cannot be held."""
+        """At the parent's stop. Returns None if the child has already gone."""
         tid, flags = ptrace.event_message(parent.tid), _clone_flags(parent)
         if tid in self._tasks.threads or not ptrace.is_ours(tid):
             return None
         if flags & CLONE_THREAD:
             return self.add_thread(tid, parent.process, parent)
+        log("process %d has a child, %d", parent.process.pid, tid)
         space = parent.space if flags & CLONE_VM else parent.space.forked(self._open_memory(tid))
-        return self.add_thread(tid, self.add_process(tid, space, parent.process, follow), parent)
+        process = self.add_process(tid, space, follow and parent.process.is_counted)
+        if space is not parent.space:
+            is_exact = len(parent.process.threads) == len(parent.space.processes) == 1 and not space.is_leaving
+            self.probes[space] = self.probes[parent.space].forked(space, parent, is_exact)
+        return self.add_thread(tid, process, parent)
 
     def _open_memory(self, tid: int) -> Memory:
         try:
             return Memory(tid)
         except PermissionError:
-            self._engine.recorder.warn(
-                "unprobed", f"the memory of process {tid} cannot be opened, since it is not dumpable; run c2sys as root"
-            )
-        except OSError:
+            message = f"the memory of process {tid} cannot be opened, since it is not dumpable; run c2sys as root"
+            self._warnings.add(Code.UNPROBED, message)
+        except (ProcessLookupError, FileNotFoundError):
             pass  # It has been killed.
         return Memory(None)
-
-    def greet(self, thread: Thread) -> None:
-        if newcomer := self.newcomers.pop(thread.tid, None):
-            self._handle_stop(thread.tid, newcomer[0])
 
     def adopt_orphans(self, now: int) -> list[Thread]:
         """A parent that is killed in the middle of fork never reports its child."""
@@ -70,26 +100,46 @@ class Family:
         return orphans
 
     def end_thread(self, thread: Thread) -> None:
-        process = thread.process
-        with suppress(ptrace.Vanished):
-            self._engine.end_thread(thread)
-        del self._tasks.threads[thread.tid], process.threads[thread.tid]
-        if not process.threads:
-            self._engine.end_process(process)
-            del self._tasks.processes[process.pid]
-            process.space.processes.remove(process)
-            if not process.space.processes:
-                process.space.memory.close()
+        process, space = thread.process, thread.space
+        try:
+            with suppress(ptrace.Vanished):
+                self.hooks.pop(thread.tid).end()
+        finally:
+            self._sigtrap.end_thread(thread)
+            thread.life = Life.GONE
+            del self._tasks.threads[thread.tid], process.threads[thread.tid]
+            if not process.threads:
+                self._end_empty_process(process, space)
 
-    def end_process(self, process: Process) -> None:
+    def _end_empty_process(self, process: Process, space: Space) -> None:
+        del self._tasks.processes[process.pid]
+        try:
+            if space.processes == [process] and not space.is_leaving and space.memory.is_alive:
+                # An attach that ran into an exec may have probed the new program in the belief that it was the old.
+                space.is_leaving = True
+                self.probes[space].remove()
+                self.probes[space].clean_up()
+            self.probes[space].end_process(process)
+        finally:
+            space.processes.remove(process)
+            if not space.processes:
+                del self.probes[space]
+                space.memory.close()
+
+    def end_process(self, process: Process, now: int) -> None:
         for thread in list(process.threads.values()):
+            thread.stopped_at = now
             self.end_thread(thread)
+
+
+def clone_flags(name: str, arguments: Sequence[int], memory: Memory) -> int:
+    """The flags of one of the `FORKING` syscalls."""
+    if name == "clone3":
+        return memory.word(arguments[0]) or 0
+    return arguments[0] if name == "clone" else CLONE_VM if name == "vfork" else 0
 
 
 def _clone_flags(parent: Thread) -> int:
     registers, memory = ptrace.registers(parent.tid), parent.space.memory
-    name = syscall_numbers.NATIVE.get(cpu.left_syscall(registers, memory) or 0)
-    first: int = registers[cpu.syscall_arguments[0]]
-    if name == "clone3":
-        return memory.word(first) or 0
-    return first if name == "clone" else CLONE_VM if name == "vfork" else 0
+    name = syscall_numbers.name_of(cpu.left_syscall(registers, memory) or 0)
+    return clone_flags(name, [registers[cpu.syscall_arguments[0]]], memory)

@@ -1,12 +1,10 @@
-"""The first argument of a syscall that has just failed. On aarch64, the result has taken its register."""
+"""The first argument of a syscall that has just ended. On aarch64, the result has taken its register."""
 
-import errno
 import os
 from contextlib import suppress
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
-from c2sys.base.words import signed
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.stops import Stop
 from c2sys.tracee.tasks import Thread
@@ -21,9 +19,9 @@ def has_left_handler(thread: Thread) -> bool:
 def first_argument(thread: Thread, name: str, registers: Registers) -> int | None:
     if cpu.syscall_register_set is None:
         return int(registers[cpu.syscall_arguments[0]])
-    earlier = thread.slept_in
+    earlier, thread.slept_in = thread.slept_in, None
     syscall = procfs.blocked_syscall(thread.tid) or _revived(thread.tid, cpu.syscall_register_set, registers)
-    if syscall and signed(syscall.arguments[0]) != -errno.EINTR:
+    if syscall and syscall.arguments[0] != registers[cpu.result]:
         return syscall.arguments[0]
     if earlier and (earlier.number, earlier.pc, *earlier.arguments[1:]) == tuple(
         registers[index] for index in (cpu.syscall_number, cpu.pc, *cpu.syscall_arguments[1:])

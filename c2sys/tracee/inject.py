@@ -1,6 +1,5 @@
 """Making a stopped thread run a syscall, and leaving it as it was. This is a last resort."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -18,6 +17,8 @@ class Forbidden(Exception):
 
 
 class Injector:
+    """Runs syscalls in one thread, all of whose signals are blocked meanwhile."""
+
     def __init__(self, thread: Thread, instruction: int, signal: int) -> None:
         self._thread, self._instruction, self._signal = thread, instruction, signal
         self._saved = ptrace.registers(thread.tid)
@@ -41,24 +42,33 @@ class Injector:
         self._signal = number if stop is Stop.SIGNAL else 0  # Only SIGSTOP gets through the mask.
         return stop
 
-    def finish(self) -> None:
-        """End in a stop of the signal path, where the kernel will still restart an interrupted syscall."""
+    def reach_signal_path(self) -> None:
+        """Stop where the thread is about to return to its code, and the kernel will still restart a syscall."""
         while True:
             ptrace.request(ptrace.INTERRUPT, self._thread.tid)
             self._thread.stop = self._run(ptrace.CONT)
             if self._thread.stop in (Stop.INTERRUPT, Stop.GROUP):
-                break
+                return
+
+    def begin(self) -> None:
+        if self._thread.stop is Stop.EXEC:  # The exec has yet to write its result to the registers.
+            self.reach_signal_path()
+            self._saved = ptrace.registers(self._thread.tid)
+
+    def finish(self) -> None:
+        self.reach_signal_path()
         ptrace.set_registers(self._thread.tid, self._saved)
 
 
 @contextmanager
 def injecting(thread: Thread, signal: int = 0) -> Iterator[Injector]:
-    """At a signal or interrupt stop. `signal` is the program's own, and goes back into its queue."""
+    """At a signal, interrupt or exec stop. `signal` is the program's own, and goes back into its queue."""
     instruction = _find_syscall_instruction(thread)
     with _unfiltered(thread.tid):
         mask, injector = ptrace.signal_mask(thread.tid), Injector(thread, instruction, signal)
         ptrace.set_signal_mask(thread.tid, WORD_MASK)
         try:
+            injector.begin()
             yield injector
         finally:
             injector.finish()
@@ -68,10 +78,7 @@ def injecting(thread: Thread, signal: int = 0) -> Iterator[Injector]:
 @contextmanager
 def _unfiltered(tid: int) -> Iterator[None]:
     """A filter that c2sys is under too, such as a container's, allows what c2sys itself does."""
-    theirs, ours = (
-        [procfs.status(each).get(key) for key in ("Seccomp", "Seccomp_filters")] for each in (tid, os.getpid())
-    )
-    if theirs[0] in ("0", None) or (theirs == ours and theirs[1] is not None):
+    if not procfs.has_own_filter(tid):
         yield
         return
     try:

@@ -6,7 +6,6 @@ from c2sys.arch import cpu
 from c2sys.errors import AttachError
 from c2sys.linux import procfs
 
-CAP_SYS_PTRACE = 19
 _KERNEL_THREAD = 0x200000
 _AS_ROOT = "run c2sys as root, or with CAP_SYS_PTRACE"
 
@@ -32,7 +31,7 @@ def _cause(tid: int, fields: dict[str, str]) -> str:
         return "there is no such process; find its id with pgrep"
     if fields["State"][0] in "ZX":
         return "it has exited, and waits for its parent to notice; find a live process with pgrep"
-    if int(procfs.read(f"/proc/{tid}/stat").rpartition(b")")[2].split()[6]) & _KERNEL_THREAD:
+    if int((procfs.statistics(tid) or [b"0"] * 7)[6]) & _KERNEL_THREAD:
         return "it is a kernel thread, which runs no program; try perf"
     if tracer := int(fields["TracerPid"]):
         pid = procfs.status(tracer).get("Tgid", tracer)
@@ -45,7 +44,7 @@ def _cause(tid: int, fields: dict[str, str]) -> str:
     scope = procfs.setting("kernel.yama.ptrace_scope") or 0
     if scope == 3:
         return "Yama forbids all tracing (kernel.yama.ptrace_scope is 3); only a reboot with a lower value undoes that"
-    if not procfs.has_capability(CAP_SYS_PTRACE) and (cause := _missing_privilege(tid, fields, scope)):
+    if not procfs.has_capability(procfs.CAP_SYS_PTRACE) and (cause := _missing_privilege(tid, fields, scope)):
         return cause
     return (
         "a security policy (seccomp, SELinux, AppArmor or a user namespace) forbids it; "

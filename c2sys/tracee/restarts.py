@@ -1,188 +1,248 @@
-"""Undoing the EINTR that tracing causes.
+"""Undoing what a needless wake-up does to a syscall.
 
-A traced thread is woken by signals that it ignores, and by PTRACE_INTERRUPT. The kernel restarts most
-syscalls by itself, but fails these. They are run again; if a handler runs after all, they fail after all.
+A traced thread is woken by signals that it ignores, and by PTRACE_INTERRUPT. `syscalls/waits.py` and
+`syscalls/transfers.py` list what that breaks. Such a syscall is run again, or given what is left of its work, and
+watched until it has the result that it would have had. If a handler runs after all, it is broken after all.
 """
 
 import errno
-import os
-import signal
-import socket
-import struct
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
-from c2sys.base.units import MICROSECOND, MILLISECOND, SECOND
 from c2sys.base.words import WORD_MASK, signed
-from c2sys.engines.interface import Engine
-from c2sys.linux import libc, procfs, ptrace
+from c2sys.linux import procfs, ptrace
 from c2sys.linux.ptrace import SyscallInfo
+from c2sys.report.warnings import Code, Warnings
+from c2sys.syscalls import transfers, waits
+from c2sys.syscalls.waits import Invocation
 from c2sys.tracee.first_argument import first_argument, has_left_handler
-from c2sys.tracee.tasks import Tasks, Thread
+from c2sys.tracee.probing import StopHooks
+from c2sys.tracee.tasks import FOR_RESTART, Life, Tasks, Thread
 
 EINTR = -errno.EINTR
-_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
-# Which argument is the timeout, and the result when it runs out.
-_MILLISECONDS = {"epoll_wait": (3, 0), "epoll_pwait": (3, 0)}
-_TIMESPECS = {
-    "epoll_pwait2": (3, 0),
-    "rt_sigtimedwait": (2, -errno.EAGAIN),
-    "semtimedop": (3, -errno.EAGAIN),
-    "io_getevents": (4, 0),
-}
-_SOCKET_TIMEOUTS = dict.fromkeys(
-    ("read", "readv", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4"), socket.SO_RCVTIMEO
-) | dict.fromkeys(("write", "writev", "sendto", "sendmsg", "sendmmsg", "sendfile", "connect"), socket.SO_SNDTIMEO)
-_FRAGILE = {*_MILLISECONDS, *_TIMESPECS, *_SOCKET_TIMEOUTS, "semop", "io_uring_enter", "splice"}
+# The kernel's own results for a syscall that it will run again, unless a handler prevents that.
+RESTARTING = (-512, -513, -514, -516)
 # A seccomp filter or a driver can answer EINTR with no signal at all, for ever.
 _MOST_BLIND_RETRIES = 16
 _MOST_HANDLER_SYSCALLS = 16
+_RED_ZONE = 128
 
 
 @dataclass(slots=True)
-class Wait:
-    """An interrupted syscall, watched until it has its final result."""
+class _Rerun:
+    """A syscall that was woken for nothing, until it has its final result."""
 
     name: str
+    call: Invocation
+    # The instruction after it.
     pc: int
     deadline: int | None = None
     expired_result: int = 0
+    # How much of a transfer has been done.
+    done: int = 0
+    # c2sys has put the pc back, and the thread has not yet entered the syscall again.
     is_rewound: bool = False
+    # The kernel is about to run restart_syscall, which must be turned back into this one.
+    awaits_restart: bool = False
     blind_retries: int = 0
-    # Set when the EINTR is the program's due: how many syscalls may pass before it has surely seen it.
-    grace: int | None = None
 
 
 class Restarts:
-    def __init__(self, tasks: Tasks, engine: Engine) -> None:
-        self._tasks, self._engine = tasks, engine
-        self._timed: dict[Thread, int] = {}
+    """Keeps the syscalls of traced threads from noticing their stops."""
 
-    @property
-    def deadline(self) -> int | None:
-        return min(self._timed.values(), default=None)
+    def __init__(self, tasks: Tasks, hooks: Mapping[int, StopHooks], warnings: Warnings) -> None:
+        self._tasks, self._hooks, self._warnings = tasks, hooks, warnings
+        self._reruns: dict[Thread, _Rerun] = {}
+        self.deadlines: dict[Thread, int] = {}
+        # Threads whose EINTR is the program's due, with how many syscalls may pass before it has surely seen it.
+        self._due: dict[Thread, int] = {}
 
-    def is_due(self, now: int) -> bool:
-        return bool(self._timed) and now >= min(self._timed.values())
+    def is_unfinished(self, thread: Thread) -> bool:
+        """Whether the program would notice if the thread lost its tracer now."""
+        rerun = self._reruns.get(thread)
+        return rerun is not None and bool(rerun.done or rerun.awaits_restart)
+
+    def give_up(self, thread: Thread) -> None:
+        """End a transfer at the thread's next stop, with what has been done."""
+        if (rerun := self._reruns.get(thread)) and rerun.done:
+            rerun.deadline = 0
+
+    def forget(self, thread: Thread) -> None:
+        for table in (self._reruns, self.deadlines, self._due):
+            table.pop(thread, None)
+        thread.syscall_stops &= ~FOR_RESTART
 
     def tick(self, now: int) -> None:
-        """A restarted wait has its whole timeout again, so it is cut short when the first one is up."""
-        for thread, deadline in list(self._timed.items()):
+        """A wait that runs again has its whole timeout again, so it is cut short when the first one is up."""
+        for thread, deadline in list(self.deadlines.items()):
             if now >= deadline:
-                del self._timed[thread]
-                if thread.wait and thread.wait.deadline == deadline and self._tasks.threads.get(thread.tid) is thread:
-                    self._tasks.interrupt(thread)
+                del self.deadlines[thread]
+                self._tasks.interrupt(thread)
+        for thread in [thread for thread in (*self._reruns, *self._due) if thread.life is Life.GONE]:
+            self.forget(thread)
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
-        wait = thread.wait
-        if info.phase == ptrace.SYSCALL_ENTRY:
-            if wait and wait.grace is not None:
-                ended = syscall_numbers.name_of(info.value) == "rt_sigreturn"
-                wait.grace = 0 if ended and wait.grace else wait.grace - 1
-                thread.wait = wait if wait.grace >= 0 else None
-            elif wait:
-                wait.is_rewound = False
-        elif wait and wait.grace is not None:
-            pass
-        elif info.value == EINTR and (not wait or wait.blind_retries < _MOST_BLIND_RETRIES):
-            self._rewind(thread, ptrace.registers(thread.tid))
-        else:
-            thread.wait = None
-            self._timed.pop(thread, None)
-
-    def on_signal(self, thread: Thread, registers: Registers, number: int) -> None:
-        if thread.wait or registers[cpu.result] == EINTR & WORD_MASK:
-            fields = procfs.status(thread.tid)
-            is_caught = procfs.has_signal(fields, "SigCgt", number)
-            if procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught):
-                self.on_needless_stop(thread, registers)
-            else:
-                self.on_due_stop(thread, registers, is_caught)
+        rerun, is_entry = self._reruns.get(thread), info.phase == ptrace.SYSCALL_ENTRY
+        if thread in self._due:
+            if is_entry:
+                self._count_down(thread, syscall_numbers.name_of(info.value))
+        elif rerun is None:
+            if not is_entry:
+                self._mend(thread, ptrace.registers(thread.tid))
+        elif is_entry:
+            self._on_entry(thread, rerun, syscall_numbers.name_of(info.value))
+        elif not rerun.awaits_restart:
+            self._on_exit(thread, rerun, info.value)
 
     def on_needless_stop(self, thread: Thread, registers: Registers) -> None:
-        wait = thread.wait
-        if wait:
-            wait.blind_retries = 0
-        if registers[cpu.result] == EINTR & WORD_MASK and not (wait and (wait.is_rewound or wait.grace is not None)):
-            self._rewind(thread, registers)
+        """The thread has stopped for an ignored signal or an interrupt."""
+        rerun = self._reruns.get(thread)
+        if rerun is None and thread not in self._due:
+            self._mend(thread, registers)
+        elif rerun:
+            rerun.blind_retries = 0
+            rerun.awaits_restart = rerun.name in waits.CONTINUED
+            if rerun.is_rewound and self._has_expired(thread, rerun):
+                self._settle(thread, rerun, registers, rerun.expired_result)
 
     def on_due_stop(self, thread: Thread, registers: Registers, runs_handler: bool = False) -> None:
-        """A handler or a stop signal breaks these waits untraced, too."""
-        wait = thread.wait
-        if wait and wait.is_rewound:
-            self._settle(thread, wait, registers, EINTR)
-        # After a handler, only aarch64 gives no sign that the EINTR in the registers is an old one.
+        """A handler or a stop signal breaks these syscalls untraced, too."""
+        rerun = self._reruns.get(thread)
+        if rerun and rerun.is_rewound:
+            self._settle(thread, rerun, registers, EINTR)
+        self.forget(thread)
+        # After a handler, only aarch64 gives no sign that the result in the registers is an old one.
         is_ambiguous = not runs_handler or cpu.syscall_register_set is not None
-        if registers[cpu.result] == EINTR & WORD_MASK and is_ambiguous:
-            thread.wait = Wait("", 0, grace=_MOST_HANDLER_SYSCALLS if runs_handler else 0)
+        if is_ambiguous and (registers[cpu.result] == EINTR & WORD_MASK or rerun):
+            self._due[thread] = _MOST_HANDLER_SYSCALLS if runs_handler else 0
+            thread.syscall_stops |= FOR_RESTART
 
-    def _rewind(self, thread: Thread, registers: Registers) -> None:
-        number = cpu.left_syscall(registers, thread.space.memory)
-        name = syscall_numbers.NATIVE.get(-1 if number is None else number)
-        if number is None or name is None or name not in _FRAGILE or has_left_handler(thread):
-            return
+    def _count_down(self, thread: Thread, name: str) -> None:
+        left = self._due[thread]
+        self._due[thread] = 0 if name == "rt_sigreturn" and left else left - 1
+        if self._due[thread] < 0:
+            self.forget(thread)
+
+    def _mend(self, thread: Thread, registers: Registers) -> None:
+        memory = thread.space.memory
+        if (number := cpu.restarting_syscall(registers, memory)) is not None:
+            self._follow_restart(thread, syscall_numbers.name_of(number), registers)
+        elif (number := cpu.left_syscall(registers, memory)) is not None and not has_left_handler(thread):
+            name, result = syscall_numbers.name_of(number), signed(registers[cpu.result])
+            if result == EINTR and name in waits.FAILING:
+                self._run_again(thread, name, registers)
+            elif result > 0 and name in transfers.TRANSFERS:
+                self._carry_on(thread, name, registers, result)
+
+    def _follow_restart(self, thread: Thread, name: str, registers: Registers) -> None:
+        call = _invocation(thread, registers, registers[cpu.syscall_arguments[0]])
+        if name in waits.POSTPONED and (timeout := waits.POSTPONED[name](call)):
+            self._watch(thread, _Rerun(name, call, 0), timeout)
+        elif name in waits.CONTINUED and procfs.has_own_filter(thread.tid):
+            self._watch(thread, _Rerun(name, call, 0, awaits_restart=True), waits.CONTINUED[name](call))
+
+    def _run_again(self, thread: Thread, name: str, registers: Registers) -> None:
         first = first_argument(thread, name, registers)
         if first is None:
-            self._engine.recorder.warn(
-                "interrupted",
-                f"tracing made {name} fail with EINTR in {thread.process}, "
-                "and this kernel hides what is needed to run it again",
+            hidden = "this kernel hides what is needed to run it again"
+            self._warnings.add(
+                Code.INTERRUPTED, f"tracing made {name} fail with EINTR in {thread.process}, and {hidden}"
             )
             return
-        registers[cpu.syscall_arguments[0]], registers[cpu.syscall_number] = first, number
-        wait = thread.wait = thread.wait or self._watch(thread, name, registers)
-        wait.is_rewound = True
-        wait.blind_retries += 1
-        self._engine.syscall_rewound(thread, name)
-        if wait.deadline is not None and thread.stopped_at >= wait.deadline:
-            self._settle(thread, wait, registers, wait.expired_result)
+        rerun = _Rerun(name, _invocation(thread, registers, first), registers[cpu.pc])
+        self._watch(thread, rerun, waits.FAILING[name](rerun.call))
+        self._rewind(thread, rerun, registers, list(rerun.call.arguments))
+
+    def _carry_on(self, thread: Thread, name: str, registers: Registers, done: int) -> None:
+        first = first_argument(thread, name, registers)
+        if first is None:
             return
-        registers[cpu.pc] -= len(cpu.syscall_instruction)
+        rerun = _Rerun(name, _invocation(thread, registers, first), registers[cpu.pc], done=done)
+        if rest := transfers.remainder(name, rerun.call, done, _scratch(registers)):
+            find_timeout = waits.FAILING.get(name) or waits.POSTPONED.get(name)
+            self._watch(thread, rerun, find_timeout(rerun.call) if find_timeout else None)
+            self._rewind(thread, rerun, registers, rest)
+
+    def _watch(self, thread: Thread, rerun: _Rerun, timeout: waits.Timeout | None) -> None:
+        self._reruns[thread] = rerun
+        thread.syscall_stops |= FOR_RESTART
+        if timeout:
+            rerun.deadline = self.deadlines[thread] = (thread.syscall_start or thread.stopped_at) + timeout.length
+            rerun.expired_result = timeout.result
+
+    def _on_entry(self, thread: Thread, rerun: _Rerun, name: str) -> None:
+        if name == "restart_syscall" and rerun.awaits_restart:
+            ptrace.change_syscall(thread.tid, syscall_numbers.NUMBERS[rerun.name])
+        elif name != rerun.name:
+            self.forget(thread)
+        rerun.is_rewound = rerun.awaits_restart = False
+        if self._has_expired(thread, rerun) and thread in self._reruns:
+            self._tasks.interrupt(thread)
+
+    def _on_exit(self, thread: Thread, rerun: _Rerun, result: int) -> None:
+        registers = ptrace.registers(thread.tid)
+        rerun.pc = registers[cpu.pc]
+        if rerun.done:
+            self._on_piece(thread, rerun, registers, result)
+        elif result in RESTARTING and not self._has_expired(thread, rerun):
+            rerun.awaits_restart = rerun.name in waits.CONTINUED
+        elif result in RESTARTING or (result == EINTR and rerun.blind_retries < _MOST_BLIND_RETRIES):
+            self._rewind(thread, rerun, registers, list(rerun.call.arguments))
+        elif (rerun.name, result) in waits.SECOND_RESULTS:
+            self._hooks[thread.tid].syscall_rewound(rerun.name, result)
+            self._settle(thread, rerun, registers, waits.SECOND_RESULTS[rerun.name, result])
+        else:
+            self.forget(thread)
+
+    def _on_piece(self, thread: Thread, rerun: _Rerun, registers: Registers, result: int) -> None:
+        rerun.done += max(result, 0)
+        may_go_on = (
+            result > 0 or result in RESTARTING or (result == EINTR and rerun.blind_retries < _MOST_BLIND_RETRIES)
+        )
+        rest = transfers.remainder(rerun.name, rerun.call, rerun.done, _scratch(registers)) if may_go_on else None
+        if rest:
+            self._rewind(thread, rerun, registers, rest)
+        else:
+            self._hooks[thread.tid].syscall_rewound(rerun.name, result)
+            self._settle(thread, rerun, registers, 0)
+
+    def _has_expired(self, thread: Thread, rerun: _Rerun) -> bool:
+        return rerun.deadline is not None and thread.stopped_at >= rerun.deadline
+
+    def _rewind(self, thread: Thread, rerun: _Rerun, registers: Registers, arguments: list[int]) -> None:
+        self._hooks[thread.tid].syscall_rewound(rerun.name, signed(registers[cpu.result]))
+        if self._has_expired(thread, rerun):
+            self._settle(thread, rerun, registers, rerun.expired_result)
+            return
+        rerun.is_rewound, rerun.blind_retries = True, rerun.blind_retries + 1
+        _set_arguments(registers, arguments)
+        registers[cpu.syscall_number] = syscall_numbers.NUMBERS[rerun.name]
+        registers[cpu.pc] = rerun.pc - len(cpu.syscall_instruction)
         ptrace.set_registers(thread.tid, registers)
 
-    def _watch(self, thread: Thread, name: str, registers: Registers) -> Wait:
-        wait = Wait(name, registers[cpu.pc])
-        if timeout := _timeout(thread, name, [registers[index] for index in cpu.syscall_arguments]):
-            wait.deadline = self._timed[thread] = (thread.syscall_start or thread.stopped_at) + timeout[0]
-            wait.expired_result = timeout[1]
-        return wait
-
-    def _settle(self, thread: Thread, wait: Wait, registers: Registers, result: int) -> None:
-        registers[cpu.pc], registers[cpu.result] = wait.pc, result & WORD_MASK
+    def _settle(self, thread: Thread, rerun: _Rerun, registers: Registers, result: int) -> None:
+        """A transfer that has done anything reports that, whatever ended it."""
+        result = rerun.done or result
+        _set_arguments(registers, list(rerun.call.arguments))
+        registers[cpu.pc], registers[cpu.result] = rerun.pc, result & WORD_MASK
+        cpu.forget_syscall(registers)
         ptrace.set_registers(thread.tid, registers)
-        thread.wait = None
-        self._timed.pop(thread, None)
-        self._engine.syscall_settled(thread, wait.name, result)
+        self.forget(thread)
+        self._hooks[thread.tid].syscall_settled(rerun.name, result)
 
 
-def _timeout(thread: Thread, name: str, arguments: list[int]) -> tuple[int, int] | None:
-    """How long the syscall waits at most, and what it then returns."""
-    if name in _MILLISECONDS:
-        index, result = _MILLISECONDS[name]
-        milliseconds = signed(arguments[index], 32)
-        return (milliseconds * MILLISECOND, result) if milliseconds >= 0 else None
-    if name in _TIMESPECS:
-        index, result = _TIMESPECS[name]
-        raw = thread.space.memory.read(arguments[index], 16)
-        seconds, nanoseconds = struct.unpack("qq", raw) if len(raw) == 16 else (-1, 0)
-        return (seconds * SECOND + nanoseconds, result) if 0 <= seconds < 1 << 30 else None
-    if name in _SOCKET_TIMEOUTS and (length := _socket_timeout(thread.process.pid, arguments[0], name)):
-        return length, -errno.EINPROGRESS if name == "connect" else -errno.EAGAIN
-    return None
+def _invocation(thread: Thread, registers: Registers, first: int) -> Invocation:
+    arguments = [first, *(registers[index] for index in cpu.syscall_arguments[1:])]
+    return Invocation(thread.process.pid, thread.tid, thread.space.memory, arguments)
 
 
-def _socket_timeout(pid: int, descriptor: int, name: str) -> int:
-    opened: list[int] = []
-    value = bytes(16)
-    with suppress(OSError):
-        opened.append(libc.pidfd_open(pid))
-        opened.append(libc.syscall("pidfd_getfd", opened[0], signed(descriptor, 32), 0))
-        with socket.socket(fileno=opened[-1]) as connection:
-            opened.pop()
-            value = connection.getsockopt(socket.SOL_SOCKET, _SOCKET_TIMEOUTS[name], 16)
-    for each in opened:
-        os.close(each)
-    seconds, microseconds = struct.unpack("qq", value)
-    return int(min(seconds, 1 << 30) * SECOND + microseconds * MICROSECOND)
+def _set_arguments(registers: Registers, arguments: list[int]) -> None:
+    for index, value in zip(cpu.syscall_arguments, arguments, strict=True):
+        registers[index] = value & WORD_MASK
+
+
+def _scratch(registers: Registers) -> int:
+    """Stack that only a signal handler could use, and a handler ends the transfer first."""
+    return int(registers[cpu.sp] - _RED_ZONE - transfers.SCRATCH_SIZE) & ~15

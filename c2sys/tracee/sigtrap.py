@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 from c2sys.arch import cpu
 from c2sys.base.words import signed
-from c2sys.engines.interface import Hit, Role
 from c2sys.linux import procfs, ptrace
+from c2sys.probes import watches
+from c2sys.report.warnings import Code, Warnings
+from c2sys.runtimes.interface import Hit
 from c2sys.tracee.inject import Forbidden, injecting
-from c2sys.tracee.tasks import Process, Thread
-from c2sys.tracer.recorder import Recorder
+from c2sys.tracee.tasks import Process, Space, Thread
 
-_DEFAULT, _IGNORE = 0, 1
+_DEFAULT, _IGNORE, _UNKNOWABLE = 0, 1, -1
 _ACTION_SIZE = 32
 _BELOW_RED_ZONE = 128 + _ACTION_SIZE
 _FLAGS_OFFSET, _RESET_AFTER_USE = 136, 0x80000000
@@ -35,6 +36,8 @@ _COMPARED = ~_bits(signal.SIGTRAP, signal.SIGKILL, signal.SIGSTOP, 32, 33, 34)
 
 @dataclass(slots=True)
 class _Disposition:
+    """What a process does with SIGTRAP."""
+
     handler: int | None  # None: there is one, at an address not yet known.
     is_one_shot: bool = False
     has_run: bool = False
@@ -43,8 +46,10 @@ class _Disposition:
 
 
 class SigtrapGuard:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    """Knows each process's action for SIGTRAP and each thread's mask, and restores them after a trap."""
+
+    def __init__(self, warnings: Warnings) -> None:
+        self._warnings = warnings
         self._dispositions: dict[Process, _Disposition] = {}
         self._masks: dict[Thread, int] = {}
 
@@ -62,19 +67,42 @@ class SigtrapGuard:
             self._dispositions[thread.process] = _Disposition(int(procfs.has_signal(fields, "SigIgn", signal.SIGTRAP)))
 
     def end_thread(self, thread: Thread) -> None:
-        del self._masks[thread]
+        self._masks.pop(thread, None)
         if len(thread.process.threads) == 1:
-            del self._dispositions[thread.process]
+            self._dispositions.pop(thread.process, None)
 
-    def is_handler_unknown(self, process: Process) -> bool:
-        return self._dispositions[process].handler is None
+    def is_trap_harmless(self, space: Space) -> bool:
+        """Whether no thread is known to block or ignore SIGTRAP."""
+        is_ignored = any(self._dispositions[process].handler == _IGNORE for process in space.processes)
+        return not is_ignored and not any(self._masks[thread] & _TRAP for thread in space.threads)
 
-    def learn_handler(self, thread: Thread) -> None:
+    def must_learn_first(self, space: Space) -> bool:
+        """Whether the very first trap could reset a handler whose address is not yet known."""
+        is_unknown = any(self._dispositions[process].handler is None for process in space.processes)
+        return is_unknown and not self.is_trap_harmless(space)
+
+    def learn_handler(self, thread: Thread, pending: int = 0) -> int:
+        """Read the handler's address, if it is not known. Returns `pending` if that is still to be passed on."""
         disposition = self._dispositions[thread.process]
+        if disposition.handler is not None:
+            return pending
         try:
-            disposition.handler = _exchange_handler(thread, None, 0)
+            disposition.handler = _exchange_handler(thread, None, pending)
         except Forbidden:
-            disposition.handler = -1
+            disposition.handler = _UNKNOWABLE
+            return pending
+        return 0
+
+    def before_handler(self, thread: Thread, number: int) -> int:
+        """A handler may run with SIGTRAP blocked. Returns the signal, unless it has gone back into its queue."""
+        if self._dispositions[thread.process].handler is not None:
+            return number
+        # Borrowing the thread would end a mask that only lasts for one wait, as ppoll's does.
+        is_own_mask = int(procfs.status(thread.tid).get("SigBlk", "0"), 16) == ptrace.signal_mask(thread.tid)
+        return self.learn_handler(thread, number) if is_own_mask else number
+
+    def note_mask(self, thread: Thread, mask: int) -> None:
+        self._masks[thread] = mask
 
     def seems_blocked(self, thread: Thread, mask: int) -> bool:
         known = self._masks[thread]
@@ -85,26 +113,28 @@ class SigtrapGuard:
     def after_trap(self, thread: Thread, pending: int) -> int:
         """`pending` is a SIGTRAP of the program's own, or 0. Returns it if it is still to be passed on."""
         mask, disposition = ptrace.signal_mask(thread.tid), self._dispositions[thread.process]
-        if not (mask or self._masks[thread] or disposition.handler):
+        if not (mask or self._masks[thread] or disposition.handler != _DEFAULT):
             return pending
         was_blocked, was_reset = self.seems_blocked(thread, mask), disposition.handler == _IGNORE
-        if disposition.handler not in (_DEFAULT, _IGNORE) and (mask or was_blocked or disposition.has_run):
+        if disposition.handler not in (_DEFAULT, _IGNORE) and (
+            mask or was_blocked or disposition.has_run or disposition.handler is None
+        ):
             # Here the kernel leaves evidence.
             was_blocked = was_reset = not procfs.has_signal(procfs.status(thread.tid), "SigCgt", signal.SIGTRAP)
         if was_reset:
             disposition.last_reset_by = thread
         if was_blocked:
             ptrace.set_signal_mask(thread.tid, mask | _TRAP)
-        return self._restore_handler(thread, disposition, pending) if was_reset else pending
+        return self._restore_handler(thread, disposition, pending) if was_reset else self.learn_handler(thread, pending)
 
     def _restore_handler(self, thread: Thread, disposition: _Disposition, pending: int) -> int:
         try:
-            if disposition.handler in (None, -1):
+            if disposition.handler in (None, _UNKNOWABLE):
                 raise Forbidden
             _exchange_handler(thread, disposition.handler, pending)
         except Forbidden:
-            self._recorder.warn(
-                "sigtrap",
+            self._warnings.add(
+                Code.SIGTRAP,
                 f"a breakpoint reset the SIGTRAP action of {thread.process}, and its "
                 "seccomp filter kept c2sys from restoring it; as root, c2sys can",
             )
@@ -136,7 +166,7 @@ class SigtrapGuard:
         """Whether the function is still worth watching."""
         disposition, memory = self._dispositions[thread.process], thread.space.memory
         first, new = signed(hit.arguments[0], 32), memory.word(hit.arguments[1])
-        if hit.role is Role.SIGMASK:
+        if hit.watch is watches.SIGMASK:
             before = self._masks[thread] = ptrace.signal_mask(thread.tid)
             if new is not None:
                 choices = {signal.SIG_BLOCK: before | new, signal.SIG_UNBLOCK: before & ~new, signal.SIG_SETMASK: new}
@@ -147,7 +177,7 @@ class SigtrapGuard:
             disposition.masks_left = disposition.masks_left - 1 if is_predictable else 1000
             return disposition.masks_left > 0
         if first == signal.SIGTRAP and new is not None:
-            flags = memory.word(hit.arguments[1] + _FLAGS_OFFSET, 4) if hit.role is Role.SIGACTION else 0
+            flags = memory.word(hit.arguments[1] + _FLAGS_OFFSET, 4) if hit.watch is watches.SIGACTION else 0
             disposition.handler, disposition.is_one_shot = (
                 new,
                 bool((flags or 0) & _RESET_AFTER_USE) and new > _IGNORE,

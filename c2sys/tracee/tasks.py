@@ -1,54 +1,83 @@
 """The traced threads, processes and address spaces, and the one place that resumes a thread."""
 
+import enum
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic_ns
-from typing import TYPE_CHECKING
 
-from c2sys.arch import cpu
 from c2sys.base.units import MICROSECOND
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import Memory
+from c2sys.linux.ptrace import CONT, LISTEN, SYSCALL, request
 from c2sys.linux.stops import Stop
+from c2sys.probes.entries import Entry
 from c2sys.probes.search import Match
+from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module, ModuleMap
 
-if TYPE_CHECKING:
-    from c2sys.engines.interface import Entry
-    from c2sys.tracee.restarts import Wait
-
 QUICK_STOP = 7 * MICROSECOND
-_GROUP_STOP = Stop.GROUP  # Python 3.11 is slow to look up an enum's members.
+
+# The reasons for which a thread stops at syscalls. They are plain bits, since every stop tests them.
+FOR_ENGINE, FOR_RESTART, FOR_HAZARD = 1, 2, 4
+
+
+class Life(enum.Enum):
+    """Where a thread is on its way from attach to detach."""
+
+    # It is resumed after each stop.
+    TRACED = enum.auto()
+    # It stays stopped until something else has happened.
+    HELD = enum.auto()
+    # Its probes are out. It is detached at its next stop at which that is safe.
+    LEAVING = enum.auto()
+    # It has been detached, or has ended.
+    GONE = enum.auto()
+
+
+# Python 3.11 is slow to look up an enum's members.
+_GROUP_STOP, _TRACED = Stop.GROUP, Life.TRACED
 
 
 @dataclass(eq=False, slots=True)
 class Space:
-    """An address space. A vfork child shares its parent's."""
+    """An address space, and what is to be probed in it. A vfork child shares its parent's."""
 
     memory: Memory
     modules: ModuleMap = field(default_factory=lambda: ModuleMap([]))
     processes: list["Process"] = field(default_factory=list)
-    entries: dict[int, "Entry"] = field(default_factory=dict)
+    entries: dict[int, Entry] = field(default_factory=dict)
+    watches: dict[int, Watch] = field(default_factory=dict)
+    # The IFUNC resolvers whose choices are traced, by address.
     resolvers: dict[int, tuple[Module, list[Match]]] = field(default_factory=dict)
-    pointer_guard: int | None = None
+    # The loader is adding or removing libraries, so the list of modules cannot be relied on.
+    is_loading: bool = False
+    # Its probes have been removed, and nothing in it is counted any more.
     is_leaving: bool = False
 
+    def __post_init__(self) -> None:
+        self.memory.traced_thread = self.live_thread
+
     def forked(self, memory: Memory) -> "Space":
-        return Space(
-            memory, self.modules, [], dict(self.entries), dict(self.resolvers), self.pointer_guard, self.is_leaving
-        )
+        copies = (dict(self.entries), dict(self.watches), dict(self.resolvers))
+        return Space(memory, self.modules, [], *copies, self.is_loading, self.is_leaving)
 
     @property
     def threads(self) -> Iterator["Thread"]:
         return (thread for process in self.processes for thread in process.threads.values())
 
+    def live_thread(self) -> int:
+        """A traced thread through which to look at it, or 0. A leader that has exited shows nothing."""
+        return next((thread.tid for thread in self.threads if not procfs.is_dead(thread.tid)), 0)
+
 
 @dataclass(eq=False, slots=True)
 class Process:
+    """A thread group."""
+
     pid: int
     space: Space
-    # False for a child that is not followed, but must be held while it shares the probes of its parent.
+    # False for one that nobody chose, but that must be traced while it shares the probes of another.
     is_counted: bool = True
     threads: dict[int, "Thread"] = field(default_factory=dict)
 
@@ -58,36 +87,38 @@ class Process:
 
 @dataclass(eq=False, slots=True)
 class Thread:
+    """A traced thread, with what is known of its last stop. Times are CLOCK_MONOTONIC."""
+
     tid: int
     process: Process
     space: Space
+    life: Life = Life.TRACED
     stop: Stop = Stop.INTERRUPT
     stopped_at: int = 0
     resumed_at: int = 0
-    # The estimated time, in all, for which stops have kept it from running.
-    delay: int = 0
-    # The part of that which lies between its last resume and its next stop.
-    trip: int = 0
-    # When it entered the syscall that it is in, if that was seen.
-    syscall_start: int | None = None
-
-    # Any of these three makes it stop at syscalls.
-    in_call: bool = False
-    wait: "Wait | None" = None
-    is_guarded: bool = False
-
+    # FOR_ENGINE, FOR_RESTART and FOR_HAZARD.
+    syscall_stops: int = 0
+    # When it entered the syscall that it is in, if that was seen; otherwise 0.
+    syscall_start: int = 0
+    # An interrupt has been sent, and has not yet had its effect.
     is_interrupted: bool = False
-    # On aarch64, the syscall that it slept in just before it was interrupted.
+    # The syscall in which it slept just before that.
     slept_in: procfs.BlockedSyscall | None = None
-    # Interrupts still to be made only to measure them.
-    probes_left: int = 0
-    # Takes the place of resuming it.
-    detour: Callable[["Thread", int], None] | None = None
-    # The IFUNC resolver that it is in, and where that returns.
-    resolving: tuple[int, int] | None = None
+    # For how long, in all, the tracer has held it at stops, and the estimate of what the stops cost besides.
+    held: int = 0
+    trips: int = 0
+    # The part of `trips` that lies between its last resume and its next stop.
+    trip: int = 0
+
+    @property
+    def delay(self) -> int:
+        """The estimated time for which stops have kept it from running."""
+        return self.held + self.trips
 
 
 class Tasks:
+    """Everything that is traced."""
+
     def __init__(self) -> None:
         self.threads: dict[int, Thread] = {}
         self.processes: dict[int, Process] = {}
@@ -95,33 +126,52 @@ class Tasks:
         # after a long stop, because the thread's CPU has gone to sleep.
         self.quick_trip = self.slow_trip = 0
         self.total_delay = 0
+        # Takes a thread that is leaving in place of `resume`.
+        self.see_off: Callable[[Thread, int], None] = self.run
+        # A trap has led to more than counting, so the tracer must look at its deadlines again.
+        self.needs_attention = False
+        self._held_signals: dict[Thread, int] = {}
 
     @property
     def spaces(self) -> list[Space]:
         return list(dict.fromkeys(process.space for process in self.processes.values()))
 
     def resume(self, thread: Thread, signal: int = 0) -> None:
-        if thread.detour:
-            thread.detour(thread, signal)
-            return
-        thread.slept_in = None
+        """Be done with a stop: the thread goes on, unless it is held or leaving."""
+        if thread.life is _TRACED:
+            self.run(thread, signal)
+        elif thread.life is Life.HELD:
+            self._held_signals[thread] = signal
+        elif thread.life is Life.LEAVING:
+            self.see_off(thread, signal)
+
+    def run(self, thread: Thread, signal: int = 0) -> None:
         # Read the clock first: the thread may take this CPU as soon as it is resumed.
         thread.resumed_at = now = monotonic_ns()
         if thread.stop is _GROUP_STOP:
-            ptrace.request(ptrace.LISTEN, thread.tid)
-        elif thread.in_call or thread.wait or thread.is_guarded:
-            ptrace.request(ptrace.SYSCALL, thread.tid, 0, signal)
+            request(LISTEN, thread.tid)
+        elif thread.syscall_stops:
+            request(SYSCALL, thread.tid, 0, signal)
         else:
-            thread.syscall_start = None
-            ptrace.request(ptrace.CONT, thread.tid, 0, signal)
+            request(CONT, thread.tid, 0, signal)
+            thread.syscall_start = 0
         held = now - thread.stopped_at
-        thread.trip = self.quick_trip if held < QUICK_STOP else self.slow_trip
-        delay = held + thread.trip
-        thread.delay += delay
-        self.total_delay += delay
+        thread.trip = trip = self.quick_trip if held < QUICK_STOP else self.slow_trip
+        thread.held += held
+        thread.trips += trip
+        self.total_delay += held + trip
+
+    def release_hold(self, thread: Thread) -> None:
+        """Let a thread that was held go on as it would have."""
+        signal = self._held_signals.pop(thread, None)
+        if thread.life is Life.HELD:
+            thread.life, thread.stopped_at = Life.LEAVING if thread.space.is_leaving else Life.TRACED, monotonic_ns()
+            if signal is not None:
+                with suppress(ptrace.Vanished):
+                    self.resume(thread, signal)
 
     def interrupt(self, thread: Thread) -> None:
-        thread.is_interrupted = True
-        thread.slept_in = None if cpu.syscall_register_set is None else procfs.blocked_syscall(thread.tid)
+        """Make a thread stop. This breaks a syscall as a signal would, so the caller must know that it may."""
+        thread.is_interrupted, thread.slept_in = True, procfs.blocked_syscall(thread.tid)
         with suppress(ptrace.Vanished):
-            ptrace.request(ptrace.INTERRUPT, thread.tid)
+            request(ptrace.INTERRUPT, thread.tid)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable
 from time import monotonic_ns
@@ -12,6 +13,7 @@ from c2sys.linux.ptrace import WAIT_ALL
 ENDING_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU})
 WAKING_SIGNALS = ENDING_SIGNALS | {signal.SIGCHLD, signal.SIGIO}
 
+_REAPING_SECONDS = 0.002
 _POLL = os.WNOHANG | WAIT_ALL
 # Waking the tracer is half of a stop's cost, so it polls for about as long as two wake-ups take.
 _SPIN = 120 * MICROSECOND
@@ -20,10 +22,34 @@ _MOST_CREDIT, _MISS_PENALTY, _RETRY_EVERY = 16, 4, 16
 _CROWD, _STREAK, _SWEEP_EVERY = 32, 8, 500 * MICROSECOND
 
 
+class Reaper:
+    """A second thread that takes wait's reports while the tracing thread may be blocked in PTRACE_SEIZE.
+
+    That request waits for an exec to finish, and the exec waits until the threads that it killed have been reaped.
+    """
+
+    def __init__(self, collect: Callable[[], object]) -> None:
+        self._is_done = threading.Event()
+        self._thread = threading.Thread(target=self._work, args=(collect,))
+        self._thread.start()
+
+    def _work(self, collect: Callable[[], object]) -> None:
+        while not self._is_done.wait(_REAPING_SECONDS):
+            collect()
+
+    def close(self) -> None:
+        self._is_done.set()
+        self._thread.join()
+
+
 class Waiter:
+    """The only caller of wait for the tracer's main loop."""
+
     def __init__(self) -> None:
         self.has_tracees = True
         self.was_told_to_end = False
+        # A message or a signal has come since `take_signals`.
+        self.was_woken = False
         self._ready: deque[tuple[int, int]] = deque()
         self._may_spin = len(os.sched_getaffinity(0)) > 1
         self._credit = _MOST_CREDIT
@@ -45,10 +71,14 @@ class Waiter:
         self._last_tid, self._streak = tid, 0
         return tid, status, False
 
+    def reap_meanwhile(self) -> Reaper:
+        return Reaper(lambda: self._sweep(0))
+
     def has_stop(self) -> bool:
         return bool(self._ready) or self._sweep(0)
 
     def take_signals(self) -> None:
+        self.was_woken = False
         while signal.sigtimedwait(ENDING_SIGNALS, 0):
             self.was_told_to_end = True
 
@@ -102,4 +132,5 @@ class Waiter:
                 break
             if self._sweep(tracees):
                 return True
+        self.was_woken = True
         return False

@@ -1,28 +1,28 @@
 """Events on their way to the front process. When it falls behind they are dropped, and counted."""
 
 from c2sys.protocol.channel import Channel
-from c2sys.protocol.messages import Event, Events
+from c2sys.protocol.messages import Events
+from c2sys.tracer.recorder import Recorder
 
 _BACKLOG_LIMIT = 4 << 20
-BATCH = 256
 
 
 class Outbox:
-    def __init__(self, channel: Channel) -> None:
-        self.channel = channel
-        self.events: list[Event] = []
-        self.dropped = 0
-        self._reported = 0
+    """Sends the recorder's events in batches, without ever waiting."""
+
+    def __init__(self, channel: Channel, recorder: Recorder) -> None:
+        self._channel, self._recorder = channel, recorder
 
     @property
     def is_congested(self) -> bool:
-        return self.channel.backlog > _BACKLOG_LIMIT
+        return self._channel.backlog > _BACKLOG_LIMIT
 
     def send(self, now: int, always: bool = False) -> None:
-        self.channel.flush()
+        recorder = self._recorder
+        self._channel.flush()
         if self.is_congested:
-            self.dropped += len(self.events)
-        elif self.events or always or self.dropped > self._reported:
-            self.channel.post(Events(self.events, self.dropped - self._reported, now))
-            self._reported = self.dropped
-        self.events.clear()
+            recorder.dropped_events += len(recorder.events)
+        elif recorder.events or recorder.dropped_events or always:
+            self._channel.post(Events(recorder.events, recorder.dropped_events, now))
+            recorder.dropped_events = 0
+        recorder.events.clear()

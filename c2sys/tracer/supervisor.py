@@ -3,48 +3,66 @@
 import os
 import signal
 import threading
-import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
 from functools import partial
 from time import monotonic_ns
 
+from c2sys.base.debug import log, log_fault
 from c2sys.base.units import MILLISECOND, SECOND
-from c2sys.engines.interface import Engine, Hit
-from c2sys.errors import Error
+from c2sys.engines.catalog import engines
+from c2sys.engines.interface import Engine, Run
+from c2sys.errors import AttachError, Error
 from c2sys.linux import procfs, ptrace
+from c2sys.probes.entries import Entries
 from c2sys.probes.search import Search
 from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Seized, Slow, Snapshot, Stopped
 from c2sys.protocol.request import Request
-from c2sys.report.model import Report
+from c2sys.report.warnings import Code, Warnings
 from c2sys.tracee import attach
-from c2sys.tracee.dispatch import Dispatcher
-from c2sys.tracee.release import POLL_PERIOD
-from c2sys.tracee.tasks import Space, Tasks, Thread
+from c2sys.tracee.detach import POLL_PERIOD
+from c2sys.tracee.events import Events
+from c2sys.tracee.family import Family
+from c2sys.tracee.reserve import ran_out_of
+from c2sys.tracee.sigtrap import SigtrapGuard
+from c2sys.tracee.tasks import Life, Space, Tasks, Thread
 from c2sys.tracee.waiting import Waiter
-from c2sys.tracer.outbox import BATCH, Outbox
-from c2sys.tracer.recorder import Recorder, unfinished_call
+from c2sys.tracer.loop import StopLoop
+from c2sys.tracer.outbox import Outbox
+from c2sys.tracer.recorder import Recorder
+from c2sys.tracer.reporter import Reporter
 
 _TICK = 20 * MILLISECOND
 _PACE_PERIOD = SECOND // 2
+# How long to wait for the loader to finish a change, for a thread to borrow, and for the last thread to be clear.
+_LOADER_PATIENCE, _BORROWING_PATIENCE, _DETACH_PATIENCE = SECOND, 10 * SECOND, 30 * SECOND
+_MOST_FAILED_DETACHES = 100
 
 
 class Supervisor:
-    def __init__(self, channel: Channel, messages: list[object], journal: Journal) -> None:
-        request = messages[0]
-        assert isinstance(request, Request)
+    """Takes one request from start to end. `run` is the whole work of the tracing thread."""
+
+    def __init__(self, channel: Channel, request: Request, engine: type[Engine], journal: Journal) -> None:
         self._request, self._channel, self._front = request, channel, os.getppid()
-        self._tasks, self._waiter, self._search = Tasks(), Waiter(), Search(request.functions)
-        self._outbox = Outbox(channel)
-        self._recorder = Recorder(request, self._outbox, self._search)
-        self.engine = _make_engine(request.engine, self._tasks, self._recorder, self._on_hit, journal)
-        self._dispatcher = Dispatcher(self._tasks, self.engine, self._search, self._announce)
+        tasks, warnings = self._tasks, self._warnings = Tasks(), Warnings()
+        self._entries = Entries(Search(request.functions), request.label, warnings)
+        self._recorder, self._sigtrap = Recorder(request, warnings), SigtrapGuard(warnings)
+        self._reporter = Reporter(request, self._recorder, self._entries, warnings)
+        self._outbox, self._waiter = Outbox(channel, self._recorder), Waiter()
+        self.engine = engine(
+            Run(
+                request, tasks, self._recorder, warnings, journal, self._sigtrap, lambda *hit: self._events.on_hit(*hit)
+            )
+        )
+        self._family = Family(tasks, self.engine, self._sigtrap, warnings)
+        self._events: Events = Events(request, tasks, self._family, self._sigtrap, self._entries, journal, warnings)
+        self._events.on_command_ready = self._announce
+        self._loop = StopLoop(tasks, self._family, self._events, self._waiter, self._recorder)
         self.has_stopped_counting = threading.Event()
-        self._must_stop = STOP in messages
-        self._is_ready = False
-        self._held: tuple[Thread, int] | None = None
+        self.must_stop = self._is_ready = False
+        self._held_command: Thread | None = None
         self._error: Error | None = None
         self._end: int | None = None
         self._next_snapshot: int | None = None
@@ -52,140 +70,185 @@ class Supervisor:
         # The time and the total delay when the pace was last judged, for as long as a hint may be due.
         self._pace: tuple[int, int] | None = None
 
-    def _on_hit(self, thread: Thread, hit: Hit) -> None:
-        self._dispatcher.on_hit(thread, hit)
-
     def run(self) -> None:
         """Whatever goes wrong, the targets are let go."""
         try:
             self._guarded(self._trace)
             if self._error and self._request.is_command and not self._is_ready:
                 self._guarded(self._cancel_command)
+            self._guarded(self._await_loaders)
             self._guarded(self._stop_counting)
         finally:
             self.has_stopped_counting.set()
-        while not self._guarded(self._let_go):
-            pass
+        deadline = monotonic_ns() + _DETACH_PATIENCE
+        for _ in range(_MOST_FAILED_DETACHES):
+            if self._guarded(partial(self._see_all_off, deadline)):
+                break
 
     def result(self) -> Finished:
         if not self._is_ready and self._error:
             return Finished(None, self._error)
-        self._guarded(self._recorder.consult_dwarf)
-        if self._search.missing() and not self._error:
-            self._error = self._search.error(self._dispatcher.loader.library.problems)
-        return Finished(self._recorder.report([]), self._error)
+        self._guarded(self._reporter.consult_dwarf)
+        search = self._entries.search
+        if search.missing() and not self._error:
+            self._error = search.error(self._events.libraries.files.problems)
+        return Finished(self._reporter.report([], 0), self._error)
 
     def _guarded(self, step: Callable[[], None]) -> bool:
         try:
             step()
         except Exception as error:
-            self._error = self._error or (error if isinstance(error, Error) else _internal(error))
+            log_fault()
+            self._events.reserve.spend()
+            self._note_failure(error)
             return False
         return True
 
+    def _note_failure(self, error: Exception) -> None:
+        lacking = ran_out_of(error)
+        if lacking and self._is_ready:
+            self._warnings.add(Code.RELEASED, f"c2sys let go of its targets early: it ran out of {lacking}")
+        elif lacking:
+            self._error = self._error or Error(f"cannot trace: c2sys ran out of {lacking}; raise the limit")
+        else:
+            self._error = self._error or (error if isinstance(error, Error) else _internal(error))
+
     def _trace(self) -> None:
+        attacher = attach.Attacher(self._tasks, self._family, self._waiter, self._serve_briefly)
         if self._request.is_command:
-            (pid,) = self._request.pids
-            attach.seize(pid, attach.open_memory(pid), self._tasks, self._dispatcher.family)
+            attach.open_memory(self._request.pids[0]).close()
+            attacher.seize(self._request.pids[0])
             self._channel.post(Seized())
         else:
-            self._attach()
-        self._serve(self._is_over)
+            self._attach(attacher)
+        self._serve(lambda: self.must_stop or self._recorder.calls_left == 0 or not self._events.has_targets)
         self._reap_the_dead()
 
-    def _reap_the_dead(self) -> None:
-        """The front process may hear of a command's end first. Its open calls have exited, and are not unfinished."""
-        pid = self._request.pids[0]
-        while pid in self._tasks.processes and procfs.is_dead(procfs.live_thread(pid)) and self._waiter.has_stop():
-            if stop := self._waiter.next_stop(len(self._tasks.threads), monotonic_ns):
-                self._dispatcher.handle(*stop)
-
-    def _is_over(self) -> bool:
-        return self._must_stop or self._recorder.calls_left == 0 or not self._dispatcher.has_targets
-
-    def _attach(self) -> None:
-        loader = self._dispatcher.loader
-        targets = attach.choose_targets(self._request.pids, self._request.children, self._recorder)
-        for pid, memory in targets.items():
-            loader.preview(Space(memory), procfs.live_thread(pid))
-        if not all(map(self._search.may_yet_appear, self._search.missing())):
-            raise self._search.error(loader.library.problems)
-        attach.seize_all(targets, self.engine, self._dispatcher.family, self._serve_briefly)
-        for space in self._tasks.spaces:
-            loader.update(space, procfs.live_thread(space.processes[0].pid))
+    def _attach(self, attacher: attach.Attacher) -> None:
+        libraries, search = self._events.libraries, self._entries.search
+        pids = attach.choose_targets(self._request.pids, self._request.children, self._warnings)
+        for pid in pids:
+            self._preview(pid)
+        if not all(map(search.may_yet_appear, search.missing())):
+            raise search.error(libraries.files.problems)
+        attacher.seize_all(pids)
+        deadline = monotonic_ns() + _BORROWING_PATIENCE
+        while not self.must_stop and (bare := self._bare_spaces()):
+            if monotonic_ns() > deadline:
+                raise attach.stuck(bare[0].processes[0].pid)
+            for space in bare:
+                self._begin(space)
+            self._serve_briefly()
+        self._await_loaders()
+        libraries.previewed.clear()
         self._announce(None)
+
+    def _preview(self, pid: int) -> None:
+        try:
+            with closing(attach.open_memory(pid)) as memory:
+                self._events.libraries.preview(pid, memory)
+        except AttachError:
+            if pid in self._request.pids:
+                raise
+
+    def _bare_spaces(self) -> list[Space]:
+        return [space for space in self._tasks.spaces if not (space.is_leaving or self._family.is_instrumented(space))]
+
+    def _begin(self, space: Space) -> None:
+        borrower = self._events.borrower
+        if not (self.engine.needs_stopped_thread or (self.engine.uses_traps and self._sigtrap.must_learn_first(space))):
+            self._instrument(space, None)
+        elif space not in borrower.loans:
+            borrower.ask(space, partial(self._instrument, space), self._events.libraries.permanent_entries(space))
+            borrower.tick(monotonic_ns())
+
+    def _instrument(self, space: Space, stopped: Thread | None) -> None:
+        if stopped and self.engine.uses_traps:
+            self._sigtrap.learn_handler(stopped)
+        self._family.instrument(space, stopped)
+        self._events.libraries.begin(space, stopped.tid if stopped else space.live_thread())
+
+    def _await_loaders(self) -> None:
+        """While a library is coming or going, its code can be neither probed nor restored."""
+        deadline = monotonic_ns() + _LOADER_PATIENCE
+        while any(space.is_loading and not space.is_leaving for space in self._tasks.spaces):
+            if monotonic_ns() > deadline or self._error:
+                return
+            self._serve_briefly()
 
     def _announce(self, command: Thread | None) -> None:
         """The command is held until the front process has said that tracing has begun."""
         if self._is_ready or self._error:
             return
-        self._is_ready, self._dispatcher.loader.is_strict, now = True, False, monotonic_ns()
-        if command and not command.detour:
-            command.detour = self._hold
-        self._end = None if self._request.duration_ns is None else now + self._request.duration_ns
-        self._next_snapshot = self._request.interval_ns and now + self._request.interval_ns
-        if self._request.engine == "ptrace" and self._request.overhead is None:
+        request, now = self._request, monotonic_ns()
+        self._is_ready, self._entries.is_strict = True, False
+        if command and command.life is Life.TRACED:
+            self._held_command, command.life = command, Life.HELD
+        self._end = None if request.duration_ns is None else now + request.duration_ns
+        self._next_snapshot = request.interval_ns and now + request.interval_ns
+        if engines()[request.engine].stops_threads and request.overhead is None:
             self._pace = (now, self._tasks.total_delay)
-        self._channel.post(
-            Ready(
-                list(self._tasks.processes) or list(self._request.pids),
-                self._recorder.places,
-                [spec.text for spec in self._search.missing()],
-            )
-        )
+        pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
+        awaited = [spec.text for spec in self._entries.search.missing()]
+        self._channel.post(Ready(pids, sum(map(len, self._entries.found.values())), awaited))
 
-    def _hold(self, thread: Thread, number: int) -> None:
-        self._held = (thread, number)
-
-    def _unhold(self, before_resuming: Callable[[], None] = lambda: None) -> None:
-        held, self._held = self._held, None
-        if held:
-            held[0].detour, held[0].stopped_at = None, monotonic_ns()
-        before_resuming()
-        if held:
-            with suppress(ptrace.Vanished):
-                self._tasks.resume(*held)
+    def _release_command(self) -> None:
+        command, self._held_command = self._held_command, None
+        if command:
+            self._tasks.release_hold(command)
 
     def _cancel_command(self) -> None:
         """None of the command's own code has run yet."""
         if self._request.pids[0] in self._tasks.processes or ptrace.is_ours(self._request.pids[0]):
             os.kill(self._request.pids[0], signal.SIGKILL)
 
+    def _reap_the_dead(self) -> None:
+        """The front process may hear of a command's end first. Its open calls have exited, and are not unfinished."""
+        pid = self._request.pids[0]
+        while pid in self._tasks.processes and procfs.is_dead(procfs.live_thread(pid)) and self._waiter.has_stop():
+            self._loop.serve(0, monotonic_ns)
+
     def _stop_counting(self) -> None:
-        self._unhold(self._dispatcher.release.everything)
-        self.engine.collect()
+        try:
+            self._events.let_all_go()
+        finally:
+            self._release_command()
+        self.engine.drain()
         self._outbox.send(monotonic_ns(), always=True)
         self._channel.post(Stopped(monotonic_ns()))
 
-    def _let_go(self) -> None:
-        dispatcher, waiter = self._dispatcher, self._waiter
-        next_poll = 0
-        while waiter.has_stop() or (waiter.has_tracees and (dispatcher.release.is_busy or dispatcher.family.newcomers)):
-            if monotonic_ns() >= next_poll:
-                dispatcher.tick(monotonic_ns())
+    def _see_all_off(self, deadline: int) -> None:
+        events, waiter, next_poll = self._events, self._waiter, 0
+        while waiter.has_stop() or (waiter.has_tracees and (events.detacher.is_busy or self._family.newcomers)):
+            now = monotonic_ns()
+            if now > deadline:
+                log("some threads are stuck, and are left as they are")
+                return
+            if now >= next_poll:
+                events.tick(now)
                 next_poll = monotonic_ns() + POLL_PERIOD
-            if stop := waiter.next_stop(len(self._tasks.threads), partial(int, next_poll)):
-                dispatcher.handle(*stop)
+            self._loop.serve(next_poll, partial(int, next_poll))
 
     def _serve_briefly(self) -> bool:
         """Returns whether to go on."""
         end = monotonic_ns() + POLL_PERIOD
         self._serve(lambda: monotonic_ns() >= end, end)
-        return not self._must_stop
+        return not self.must_stop
 
     def _serve(self, is_done: Callable[[], bool], end: int | None = None) -> None:
-        next_stop, handle = self._waiter.next_stop, self._dispatcher.handle
-        threads, events = self._tasks.threads, self._outbox.events
-        deadline = partial(self._deadline, end)
+        wake_at = partial(self._wake_at, end)
         while not is_done():
-            stop = next_stop(len(threads), deadline)
-            now = handle(*stop) if stop else monotonic_ns()
-            if stop is None or now >= self._next_tick or len(events) >= BATCH or self._dispatcher.is_due(now):
+            deadline = wake_at()
+            self._tasks.needs_attention = False
+            self._loop.serve(self._next_tick if deadline is None else min(deadline, self._next_tick), wake_at)
+            now = monotonic_ns()
+            if now >= self._next_tick or self._waiter.was_woken or (deadline is not None and now >= deadline):
                 self._tick(now)
 
-    def _deadline(self, end: int | None) -> int | None:
-        has_news = self._outbox.events or self._request.windows
-        times = (end, self._end, self._next_snapshot, self._dispatcher.deadline, self._next_tick if has_news else None)
+    def _wake_at(self, end: int | None) -> int | None:
+        has_news = self._recorder.events or self._request.windows
+        times = [end, self._end, self._next_snapshot, self._events.deadline, self.engine.deadline]
+        times += [self._next_tick] if has_news else []
         return min((time for time in times if time is not None), default=None)
 
     def _tick(self, now: int) -> None:
@@ -193,57 +256,39 @@ class Supervisor:
         self._waiter.take_signals()
         messages = self._channel.receive()
         if GO in messages:
-            self._unhold()
-        self._dispatcher.tick(now)
+            self._release_command()
+        self._events.tick(now)
+        self.engine.tick(now)
         self._outbox.send(now, always=self._request.windows)
         if self._pace and now >= self._pace[0] + _PACE_PERIOD:
             self._judge_pace(now - self._pace[0], self._tasks.total_delay - self._pace[1])
-        self._must_stop |= (
+        self.must_stop |= (
             STOP in messages
             or self._channel.is_closed
             or self._waiter.was_told_to_end
             or os.getppid() != self._front
             or (self._end is not None and now >= self._end)
-            or not self._waiter.has_tracees
+            or (self._is_ready and not self._waiter.has_tracees)
         )
-        if self._next_snapshot and self._request.interval_ns and now >= self._next_snapshot and not self._must_stop:
-            if not self._outbox.is_congested:
-                self._channel.post(Snapshot(self._snapshot(now)))
-            # However long the snapshot took, the targets get as long again before the next.
-            self._next_snapshot = max(self._next_snapshot + self._request.interval_ns, 2 * monotonic_ns() - now)
+        if self._next_snapshot and now >= self._next_snapshot and not self.must_stop:
+            self._send_snapshot(self._next_snapshot, now)
 
     def _judge_pace(self, elapsed: int, delay: int) -> None:
         self._pace = (monotonic_ns(), self._tasks.total_delay) if 2 * delay < elapsed else None
         if self._pace is None:
             self._channel.post(Slow(delay, elapsed))
 
-    def _snapshot(self, now: int) -> Report:
-        self.engine.collect()
-        return self._recorder.report(
-            [
-                (call.function, unfinished_call(call, caller, now - start))
-                for space in self._tasks.spaces
-                if not space.is_leaving
-                for call, caller, start, _ in self.engine.open_calls(space)
-            ]
-        )
-
-
-def _make_engine(
-    name: str, tasks: Tasks, recorder: Recorder, on_hit: Callable[[Thread, Hit], None], journal: Journal
-) -> Engine:
-    if name == "bpf":
-        from c2sys.engines.bpf.engine import BpfEngine
-
-        return BpfEngine(tasks, recorder, on_hit)
-    from c2sys.engines.ptrace.engine import PtraceEngine
-
-    return PtraceEngine(tasks, recorder, on_hit, journal)
+    def _send_snapshot(self, due: int, now: int) -> None:
+        if not self._outbox.is_congested:
+            self.engine.drain()
+            self._channel.post(Snapshot(self._reporter.report(self.engine.open_calls(), now)))
+        # However long the snapshot took, the targets get as long again before the next.
+        self._next_snapshot = max(due + (self._request.interval_ns or 0), 2 * monotonic_ns() - now)
 
 
 def _internal(error: Exception) -> Error:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return Error(
-        f"the tracer failed and let go of its targets: {error!r} at {os.path.basename(place.filename)}:"
-        f"{place.lineno}; please report this as a bug"
-    )
+    place = error.__traceback__
+    while place and place.tb_next:
+        place = place.tb_next
+    where = f" at {os.path.basename(place.tb_frame.f_code.co_filename)}:{place.tb_lineno}" if place else ""
+    return Error(f"the tracer failed and let go of its targets: {error!r}{where}; please report this, with --debug")

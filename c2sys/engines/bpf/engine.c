@@ -1,131 +1,49 @@
-/* The uprobe handler. Every probed address has one probe, and `sites` says what the address is.
- *
- * No return address is ever rewritten. When a call will return to an address that has no probe yet, the
- * thread summons the tracer with a SIGSTOP, which the tracer takes and the program never sees.
+/* The programs that the kernel runs: one at every uprobe, and one each at syscalls' entries, exits and signals.
+ * Every task on the machine passes through the last three, so the way out comes first.
  */
-#include "label.h"
+#include "sites.h"
 #include "syscalls.h"
 
 /* The kernel lends its tracing helpers only to programs that declare a GPL-compatible licence. */
 char program_license[] SEC("license") = "GPL";
 const char source_digest[] SEC(".rodata.digest") = SOURCE_DIGEST;
 
-struct place { struct stack *stack; s64 position; };
+enum { SIGSTOP = 19, SIGWINCH = 28 };
 
-static __always_inline u64 return_address(struct registers *registers, s64 growth)
+/* The id that the tracer knows the task by: the one in the tracer's pid namespace. */
+LOCAL u32 id_for_tracer(struct pid *pid)
 {
-#if defined(C2SYS_x86_64)
-    return user_word(registers->values[SP] + growth);
-#else
-    return CODE_ADDRESS(registers->values[LINK]);
-#endif
-}
-
-/* The stack of the goroutine in the register, if it has open calls, and where sp is on it. */
-static __always_inline struct place go_place(struct thread *thread, u64 goroutine, u64 sp)
-{
-    struct goroutine_key key = {thread->goroutine.tgid, thread->exec_id, goroutine};
-    struct stack *stack = shared.has_go ? bpf_map_lookup_elem(&goroutines, &key) : NULL;
-    return (struct place){stack, stack ? sp - user_word(goroutine + STACK_TOP_OFFSET) : 0};
-}
-
-/* False on the scheduler's stack and in signal handlers, where calls belong to the thread. */
-__noinline int adopt_goroutine(struct thread *thread, u64 goroutine)
-{
-    if (!thread) return 0;
-    u64 process = (u64)thread->goroutine.tgid << 32 | thread->exec_id;
-    u64 machine = user_word(goroutine + MACHINE_OFFSET), *known = bpf_map_lookup_elem(&go_offsets, &process);
-    u64 offset = known ? *known : find_current_offset(machine, goroutine);
-    if (!offset || user_word(machine + offset) != goroutine) return 0;
-    if (!known) bpf_map_update_elem(&go_offsets, &process, &offset, BPF_ANY);
-    thread->machine = machine;
-    struct goroutine_key key = {thread->goroutine.tgid, thread->exec_id, goroutine};
-    struct stack *empty = bpf_map_lookup_elem(&empty_stack, &(u32){0});
-    if (empty && !bpf_map_lookup_elem(&goroutines, &key)) bpf_map_update_elem(&goroutines, &key, empty, BPF_NOEXIST);
-    return 1;
-}
-
-static __always_inline void enter(struct thread *thread, struct site *site, struct registers *registers,
-                                  struct summons *summons)
-{
-    u64 goroutine = registers->values[GOROUTINE], address = return_address(registers, site->entry_growth);
-    struct place place = {&thread->stack, registers->values[SP] + site->entry_growth + CALL_PUSH};
-    if (site->is_go && adopt_goroutine(thread, goroutine))
-        place = go_place(thread, goroutine, place.position);
-    else
-        goroutine = 0;
-    if (!place.stack) {
-        __sync_fetch_and_add(&shared.lost_calls, 1);
-        return;
+    u32 deepest = BPF_CORE_READ(pid, level);
+    for (u32 level = 0; level <= deepest && level < 32; level++) {
+        struct upid *number = (void *)pid + bpf_core_field_offset(pid->numbers) + level * bpf_core_type_size(struct upid);
+        if (BPF_CORE_READ(number, ns, ns.inum) == shared.pid_namespace) return BPF_CORE_READ(number, nr);
     }
-    end_abandoned(thread, place.stack, place.position, address);
-    struct frame frame = {place.position, address, bpf_ktime_get_ns()};
-    for (u32 name = 0; name < MOST_NAMES && name < site->function_count; name++) {
-        frame.function = site->functions[name];
-        struct call *call = bpf_map_lookup_elem(&pool, &(int){open_frame(thread, place.stack, &frame)});
-        if (!call) continue;
-        call->owner = (struct goroutine_key){thread->goroutine.tgid, thread->exec_id, goroutine};
-        if (shared.has_label) read_label(&call->label, site->recipe, registers, false);
-        summons->time = frame.ticket;
-    }
-    if (summons->time && returning_of(thread, address) == NOT_ASKED) summons->new_return = address;
+    return 0;
 }
 
-static __noinline void leave(struct thread *thread, struct place *place, struct site *site, struct registers *registers)
+/* Stands for one program in one process. */
+INLINE u64 process_of(struct task_struct *task)
 {
-    struct stack *stack = place->stack;
-    if (!stack || !stack->depth) return;
-    s64 position = place->position + site->return_growth;
-    u32 remaining = depth_after_return(stack, position, site->returns_to);
-    u64 now = bpf_ktime_get_ns();
-    for (int frames = 0; frames < MOST_FRAMES && stack->depth > remaining; frames++) {
-        struct frame *frame = frame_at(stack, stack->depth - 1);
-        struct call *call = shared.has_label && frame->position == position ? call_of(frame) : NULL;
-        if (call && call->label.state == NOT_RETURNED) read_label(&call->label, call->label.recipe, registers, true);
-        end_frame(thread, stack, frame->position == position ? RETURNED : UNWOUND, now);
-    }
+    return (u64)task->tgid << 32 | (u32)task->self_exec_id;
 }
 
-static __always_inline void land(struct thread *thread, struct stack *stack, s64 position, u32 landing)
+/* A thread's state is new, or is left from before an exec. */
+INLINE void refresh(struct thread *thread, struct task_struct *task)
 {
-    for (int frames = 0; frames < MOST_FRAMES && end_if_jumped_over(thread, stack, position, landing); frames++) {}
+    if (thread->goroutine.process == process_of(task)) return;
+    thread->tid = id_for_tracer(BPF_CORE_READ(task, thread_pid));
+    thread->pid = id_for_tracer(BPF_CORE_READ(task, group_leader, thread_pid));
+    thread->goroutine = (struct goroutine_key){process_of(task)};
+    thread->machine = thread->stack.depth = thread->stack.handler_count = thread->interrupted_count = 0;
 }
 
-static __always_inline bool is_landing(struct thread *thread, u64 address)
+/* The tracer takes the signal, and the program never sees it. Should the tracer die first, SIGWINCH does nothing,
+ * whereas SIGSTOP leaves the process stopped; so that is only for a thread that blocks the other. */
+INLINE void summon(struct thread *thread, struct task_struct *task, struct summons *summons)
 {
-    struct site *site = bpf_map_lookup_elem(&sites, &(struct site_key){thread->pid, CODE_ADDRESS(address)});
-    return site && site->landing;
-}
-
-/* Whether the tracer must see this hit: an escape matters only until its destination has a probe. */
-static __always_inline bool needs_tracer(struct thread *thread, struct site *site, struct registers *registers)
-{
-    u64 first = registers->values[ARGUMENT_0], second = registers->values[ARGUMENT_1];
-    u64 third = registers->values[ARGUMENT_2];
-    PIN(first);
-    PIN(third);
-    if (site->watch == SUMMON) return true;
-    if (!site->watch || !thread->stack.depth) return false;
-    if (site->watch == STACK_SWITCH) {
-        thread->stack.has_switched = 1;
-        shared.switched_function = thread->stack.frames[0].function + 1;
-        return false;
-    }
-    if (site->watch == LANDING_PAD) return !is_landing(thread, second);
-    u64 saved = user_word((site->watch == FORCED_UNWIND ? third : first) + JUMP_BUFFER_PC);
-    u64 rotated = saved >> JUMP_BUFFER_ROTATION | saved << (-JUMP_BUFFER_ROTATION & 63);
-    return !is_landing(thread, rotated ^ site->pointer_guard) && !is_landing(thread, saved);
-}
-
-static __always_inline void summon(struct thread *thread, struct summons *summons, struct registers *registers)
-{
-    summons->address = registers->values[PC];
-    summons->arguments[0] = registers->values[ARGUMENT_0];
-    summons->arguments[1] = registers->values[ARGUMENT_1];
-    summons->arguments[2] = registers->values[ARGUMENT_2];
-    summons->result = registers->values[RESULT];
-    summons->return_address = return_address(registers, 0);
-    if (bpf_map_update_elem(&summoned, &thread->tid, summons, BPF_ANY) || bpf_send_signal_thread(SIGSTOP))
+    if (!task->ptrace) return;
+    u32 signal = task->blocked.sig[0] >> (SIGWINCH - 1) & 1 ? SIGSTOP : SIGWINCH;
+    if (bpf_map_update_elem(&summoned, &thread->tid, summons, BPF_ANY) || bpf_send_signal_thread(signal))
         __sync_fetch_and_add(&shared.lost_calls, 1);
 }
 
@@ -136,22 +54,52 @@ int on_probe(struct registers *registers)
     struct thread *thread = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!thread) return __sync_fetch_and_add(&shared.lost_calls, 1) & 0;
     refresh(thread, task);
-    struct site *site = bpf_map_lookup_elem(&sites, &(struct site_key){thread->pid, registers->values[PC]});
-    if (!site) return 0;
-    struct place own = {&thread->stack, registers->values[SP]};
-    struct place go = go_place(thread, registers->values[GOROUTINE], own.position);
-    if (site->returns_to) {
-        leave(thread, &own, site, registers);
-        leave(thread, &go, site, registers);
-    }
-    if (site->landing == NATIVE_LANDING) land(thread, own.stack, own.position, site->landing);
-    if (site->landing > NATIVE_LANDING) land(thread, go.stack, go.position + CALL_PUSH, site->landing);
-    if (go.stack && !go.stack->depth)
-        bpf_map_delete_elem(&goroutines, &(struct goroutine_key){thread->goroutine.tgid, thread->exec_id,
-                                                                 registers->values[GOROUTINE]});
+    struct site *site = host_site(thread, registers->values[PC]);
     struct summons summons = {};
-    if (site->function_count) enter(thread, site, registers, &summons);
-    summons.is_watch = needs_tracer(thread, site, registers);
-    if (summons.is_watch || summons.new_return) summon(thread, &summons, registers);
+    if (site && at_site(thread, site, registers, &summons)) summon(thread, task, &summons);
+    return 0;
+}
+
+INLINE void begin(struct thread *thread, struct task_struct *task, struct pt_regs *regs, u32 id)
+{
+    if (thread->interrupted_count && !bpf_map_delete_elem(&taken_over, &thread->tid)) thread->interrupted_count--;
+    if (!IS_PROBE_SYSCALL(id)) begin_syscall(thread, IS_32_BIT(task) ? id | COMPAT_FLAG : id, USER_PC(regs), regs->sp);
+}
+
+SEC("tp_btf/sys_enter")
+int on_syscall_entry(u64 *context)
+{
+    struct pt_regs *regs = (void *)context[0];
+    struct task_struct *task = bpf_get_current_task_btf();
+    u64 go_offset = shared.has_go ? host_go_offset(process_of(task)) : 0;
+    struct thread *thread = bpf_task_storage_get(&threads, task, 0, go_offset ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
+    if (!thread) return 0;
+    refresh(thread, task);
+    if (go_offset) find_goroutine(thread, go_offset, USER_GOROUTINE(regs), regs->sp);
+    if (is_in_call(thread)) begin(thread, task, regs, context[1]);
+    return 0;
+}
+
+SEC("tp_btf/sys_exit")
+int on_syscall_exit(u64 *context)
+{
+    struct pt_regs *regs = (void *)context[0];
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
+    if (!thread) return 0;
+    /* A seccomp filter has refused it, which skips the tracepoint at entry. */
+    if (!thread->in_syscall && is_in_call(thread)) begin(thread, task, regs, SYSCALL_NUMBER(regs));
+    if (thread->in_syscall) end_syscall(thread, context[1], USER_PC(regs), regs->sp);
+    return 0;
+}
+
+SEC("tp_btf/signal_deliver")
+int on_signal(u64 *context)
+{
+    struct k_sigaction *action = (void *)context[2];
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
+    if (!thread || (u64)BPF_CORE_READ(action, sa.sa_handler) <= 1) return 0;
+    enter_handler(&thread->stack, ((struct pt_regs *)bpf_task_pt_regs(task))->sp);
     return 0;
 }

@@ -8,13 +8,12 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from ctypes import Structure, addressof, c_char_p, c_int, c_void_p, sizeof
-from functools import cache
+from ctypes import Structure, addressof, c_char_p, c_int, c_void_p
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from c2sys.arch import cpu
-from c2sys.engines.bpf import layout
 from c2sys.errors import Error
 from c2sys.linux import libc, procfs
 from c2sys.linux.memory import PAGE_SIZE
@@ -23,6 +22,7 @@ _LOOKUP, _UPDATE, _DELETE, _NEXT_KEY, _LINK_CREATE = 1, 2, 3, 4, 28
 _UPROBE_MULTI = 48
 _CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 21, 38, 39
 _UPROBE_SOURCE = "/sys/bus/event_source/devices/uprobe/type"
+_TRACEPOINTS = (b"on_syscall_entry", b"on_syscall_exit", b"on_signal")
 _INSTEAD = "or use the ptrace engine"
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
 
@@ -35,13 +35,15 @@ def bpf(command: int, attributes: bytes) -> int:
 
 
 def link_many(program: int, path: str, offsets: list[int], pid: int) -> int:
-    """One link for any number of uprobes in a file; Linux 6.6 and later."""
+    """One link for any number of uprobes in a file; Linux 6.6 and later. With pid 0 it would reach every process."""
     name, places = ctypes.create_string_buffer(os.fsencode(path)), (ctypes.c_uint64 * len(offsets))(*offsets)
     details = (program, _UPROBE_MULTI, addressof(name), addressof(places), len(offsets), pid)
     return bpf(_LINK_CREATE, struct.pack("I4xI4xQQ16xI4xI4x", *details))
 
 
 class Map:
+    """A BPF map, with ctypes structures for its keys and values."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
 
@@ -110,12 +112,12 @@ class Program:
             if not is_there:
                 raise Error(f"cannot use --engine bpf: this kernel has no {feature}; boot one that has, {_INSTEAD}")
         self.has_multi_links = not os.environ.get("C2SYS_PERF_UPROBES")
-        self._object = self._load()
+        self._object = self._load_all()
         if self.has_multi_links and not self._links_work():
             self._libbpf.bpf_object__close(c_void_p(self._object))
             self.has_multi_links = False
-            self._object = self._load()
-        for name in (b"on_syscall_entry", b"on_syscall_exit"):
+            self._object = self._load_all()
+        for name in _TRACEPOINTS:
             if not self._pointer("bpf_program__attach", self._program(self._object, name)):
                 raise _rejection(ctypes.get_errno())
 
@@ -130,23 +132,45 @@ class Program:
     def _program(self, owner: int, name: bytes) -> int:
         return self._pointer("bpf_object__find_program_by_name", owner, name)
 
-    def _load(self) -> int:
+    def _open(self) -> int:
         path = Path(__file__).with_name(f"engine.{cpu.name}.o")
-        loaded = self._pointer("bpf_object__open_file", os.fsencode(path), None)
-        if not loaded:
+        opened = self._pointer("bpf_object__open_file", os.fsencode(path), None)
+        if not opened:
             raise Error(f"cannot use --engine bpf: libbpf cannot open {path}; reinstall c2sys")
+        return opened
+
+    def _load(self, opened: int) -> int:
+        if failure := self._number("bpf_object__load", opened):
+            raise _rejection(-failure)
+        return opened
+
+    def _load_all(self) -> int:
+        opened = self._open()
         if self.has_multi_links:
             self._number(
-                "bpf_program__set_expected_attach_type", self._program(loaded, b"on_probe"), c_int(_UPROBE_MULTI)
+                "bpf_program__set_expected_attach_type", self._program(opened, b"on_probe"), c_int(_UPROBE_MULTI)
             )
-        if failure := self._number("bpf_object__load", loaded):
-            raise _rejection(-failure)
-        return loaded
+        return self._load(opened)
+
+    @cached_property
+    def perf_probe(self) -> int:
+        """A program that was loaded for links cannot go on a perf event, so a second one is, with the same maps."""
+        if not self.has_multi_links:
+            return self.probe
+        opened, each = self._open(), 0
+        while each := self._pointer("bpf_object__next_map", opened, c_void_p(each)):
+            twin = self._pointer(
+                "bpf_object__find_map_by_name", self._object, c_void_p(self._pointer("bpf_map__name", each))
+            )
+            self._number("bpf_map__reuse_fd", each, c_int(self._number("bpf_map__fd", twin)))
+        for name in _TRACEPOINTS:
+            self._number("bpf_program__set_autoload", self._program(opened, name), c_int(0))
+        return self._number("bpf_program__fd", self._program(self._load(opened), b"on_probe"))
 
     def _links_work(self) -> bool:
         """A kernel that has these links, and filters them by process rather than by thread, refuses pid -1."""
         failures = []
-        for pid in (0, 2**32 - 1):
+        for pid in (os.getpid(), 2**32 - 1):
             try:
                 os.close(link_many(self.probe, "/", [0], pid))
             except OSError as error:
@@ -158,11 +182,7 @@ class Program:
         return self._number("bpf_program__fd", self._program(self._object, b"on_probe"))
 
     def map(self, name: str) -> Map:
-        found = self._find_map(name)
-        kind = layout.MAP_VALUES.get(name)
-        if kind and self._number("bpf_map__value_size", found) != sizeof(kind):
-            raise Error(f"cannot use --engine bpf: its compiled {name} differs from layout.py; run make bpf")
-        return Map(self._number("bpf_map__fd", found))
+        return Map(self._number("bpf_map__fd", self._find_map(name)))
 
     def ring(self, name: str) -> RingBuffer:
         return RingBuffer(self.map(name), self._number("bpf_map__max_entries", self._find_map(name)))

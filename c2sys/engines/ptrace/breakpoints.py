@@ -3,23 +3,26 @@
 from dataclasses import dataclass, replace
 
 from c2sys.arch import cpu
-from c2sys.arch.interface import Displaced
-from c2sys.engines.interface import Entry, Role
-from c2sys.linux.memory import Memory
+from c2sys.arch.code import Displaced
+from c2sys.probes import watches
+from c2sys.probes.entries import Entry
 from c2sys.protocol.journal import Journal, restore
+from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
+from c2sys.tracee.libraries import is_permanent
+from c2sys.tracee.tasks import Space
 
 
 @dataclass(eq=False, slots=True)
 class Site:
-    """Kept after its trap is removed: a thread may have hit it just before."""
+    """An address that has, or has had, a breakpoint. It is kept afterwards: a thread may have hit it just before."""
 
     address: int
     original: bytes
     journal_index: int | None
     is_armed: bool = False
     entry: Entry | None = None
-    role: Role | None = None
+    watch: Watch | None = None
     # How many open calls and pending jumps expect a thread here.
     holds: int = 0
     # It has fired for nothing, so it is now removed as soon as nobody expects it.
@@ -29,55 +32,69 @@ class Site:
 
 
 class Breakpoints:
-    def __init__(self, pid: int, memory: Memory, journal: Journal) -> None:
-        self._pid, self._memory, self._journal = pid, memory, journal
+    """Puts traps in and takes them out, as the uses of each site require."""
+
+    def __init__(self, space: Space, journal: Journal) -> None:
+        self._space, self._memory, self._journal = space, space.memory, journal
+        self._pid = space.processes[0].pid
         self.sites: dict[int, Site] = {}
         self.are_entries_wanted = True
-        self.wanted_roles = set(Role)
+        self._paused: set[Watch] = set()
         self._is_withdrawn = False
+        # Sites that are due to change once the loader can no longer be unmapping them.
+        self._postponed: set[Site] = set()
 
-    def forked(self, pid: int, memory: Memory, is_exact: bool) -> "Breakpoints":
-        """Unless `is_exact`, breakpoints came and went while the child's memory was being copied."""
-        child = Breakpoints(pid, memory, self._journal)
-        child.are_entries_wanted, child.wanted_roles = self.are_entries_wanted, set(self.wanted_roles)
+    def forked(self, space: Space, is_exact: bool) -> "Breakpoints":
+        child = Breakpoints(space, self._journal)
+        child.are_entries_wanted, child._paused = self.are_entries_wanted, set(self._paused)
         for address, site in self.sites.items():
             found = cpu.trap if site.is_armed else site.original
             if not is_exact:
-                found = memory.read(address, len(cpu.trap))
+                found = space.memory.read(address, len(cpu.trap))
             if found in (cpu.trap, site.original):
-                copy = replace(
-                    site,
-                    holds=0,
-                    is_armed=found == cpu.trap,
-                    journal_index=self._journal.add(pid, address, site.original),
-                )
-                child.sites[address] = copy
-                if not is_exact or not (copy.entry or copy.role):
+                index = self._journal.add(child._pid, address, site.original)
+                copy = child.sites[address] = replace(site, holds=0, is_armed=found == cpu.trap, journal_index=index)
+                if not is_exact or not (copy.entry or copy.watch):
                     child.update(copy)
         return child
 
     def site(self, address: int) -> Site:
         if address not in self.sites:
             original = self._memory.read(address, len(cpu.trap))
-            self.sites[address] = Site(
-                address,
-                original,
-                self._journal.add(self._pid, address, original),
-                is_unusable=len(original) < len(cpu.trap) or address % len(cpu.trap) != 0,
-            )
+            index = self._journal.add(self._pid, address, original)
+            is_unusable = len(original) < len(cpu.trap) or address % len(cpu.trap) != 0 or index is None
+            self.sites[address] = Site(address, original, index, is_unusable=is_unusable)
         return self.sites[address]
 
     def update(self, site: Site) -> bool:
-        """Put the trap in or take it out, as the site's uses require. Returns whether it is in."""
-        is_wanted = bool(site.holds or (site.entry and self.are_entries_wanted) or site.role in self.wanted_roles)
+        """For a site whose module cannot be going away. Returns whether the trap is in."""
+        is_watched = site.watch is not None and site.watch not in self._paused
+        is_wanted = site.holds or is_watched or (site.entry and self.are_entries_wanted)
         if is_wanted and not site.is_unusable and not self._is_withdrawn:
-            site.is_armed = site.is_armed or self._memory.write(site.address, cpu.trap)
+            if not site.is_armed and self._memory.read(site.address, len(cpu.trap)) == site.original:
+                site.is_armed = self._memory.write(site.address, cpu.trap)
         elif site.is_armed:
             restore(self._memory, site.address, site.original)
             site.is_armed = False
         return site.is_armed
 
+    def _update_when_safe(self, site: Site) -> None:
+        """A watch on jumps cannot wait: a call would miss its end. It lies in libc or the unwinder, which stay."""
+        module = self._space.modules.at(site.address) if self._space.is_loading else None
+        if module and not is_permanent(module) and site.entry:
+            self._postponed.add(site)
+        else:
+            self.update(site)
+
+    def catch_up(self) -> None:
+        """The loader is idle again."""
+        while self._postponed:
+            site = self._postponed.pop()
+            if self.sites.get(site.address) is site:
+                self.update(site)
+
     def hold(self, address: int) -> Site | None:
+        """Expect a thread at this address. Returns None if it cannot take a breakpoint."""
         site = self.sites.get(address) or self.site(address)
         site.holds += 1
         if site.is_armed or self.update(site):
@@ -85,22 +102,22 @@ class Breakpoints:
         site.holds -= 1
         return None
 
-    def let_go(self, site: Site) -> None:
+    def drop_hold(self, site: Site) -> None:
         """The trap usually stays, which spares two writes for each call."""
         site.holds -= 1
         if site.is_busy and not site.holds and self.sites.get(site.address) is site:
             self.update(site)
 
-    def want(self, roles: frozenset[Role], is_wanted: bool) -> None:
-        self.wanted_roles = self.wanted_roles | roles if is_wanted else self.wanted_roles - roles
+    def pause(self, chosen: frozenset[Watch], is_paused: bool) -> None:
+        self._paused = self._paused | chosen if is_paused else self._paused - chosen
         for site in self.sites.values():
-            if site.role in roles:
-                self.update(site)
+            if site.watch in chosen:
+                self._update_when_safe(site)
 
-    def want_entries(self, is_wanted: bool) -> None:
-        self.are_entries_wanted = is_wanted
+    def want_entries(self, are_wanted: bool) -> None:
+        self.are_entries_wanted = are_wanted
         for site in self.sites.values():
-            self.update(site)
+            self._update_when_safe(site)
 
     def original_code(self, address: int) -> bytes:
         code = bytearray(self._memory.read(address, cpu.longest_instruction))
@@ -110,8 +127,9 @@ class Breakpoints:
         return bytes(code)
 
     def withdraw(self) -> None:
+        """While the loader's trap is in, no library can begin to go away."""
         self._is_withdrawn = True
-        for site in self.sites.values():
+        for site in sorted(self.sites.values(), key=lambda site: site.watch is watches.LOADER):
             self.update(site)
 
     def forget(self, module: Module | None = None) -> None:

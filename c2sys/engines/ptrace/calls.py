@@ -1,222 +1,249 @@
-"""Where calls begin and end."""
+"""Where the calls of one thread begin and end, by the rules of `engines/rules.py`."""
 
-from collections.abc import Callable, Iterator
-from time import monotonic_ns
+from collections.abc import Callable
+from operator import itemgetter
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.base.units import MILLISECOND
 from c2sys.engines import caveats
-from c2sys.engines.interface import ESCAPES, Entry, OpenCall, Role
-from c2sys.engines.ptrace.stacks import open_stacks, stack_for, stack_top, switch_to
-from c2sys.engines.ptrace.state import CallStack, Frame, SpaceState, ThreadState
+from c2sys.engines.interface import Call, Caller, Run
+from c2sys.engines.ptrace.cpu_waits import CpuWaits
+from c2sys.engines.ptrace.space import CallStack, Frame, PendingJump, SpaceState
 from c2sys.linux import procfs
+from c2sys.probes.entries import Entry
 from c2sys.probes.labels.recipe import NOT_RETURNED, UNAVAILABLE
-from c2sys.protocol.messages import UNFINISHED, Flow, Window
-from c2sys.tracer.recorder import Call, Caller, Recorder
+from c2sys.protocol.messages import Flow, Window
+from c2sys.runtimes.interface import ContextSwitch, Hit, Jump, Landing, Scene
+from c2sys.tracee.tasks import FOR_ENGINE, Thread
 
-WATCHED_IN_CALLS = ESCAPES | {Role.GO_EXECUTE}
 _NAME_LIFETIME = 100 * MILLISECOND
-# Further below a frame than any stack reaches.
-_ANOTHER_STACK = 1 << 30
+_MOST_PENDING_JUMPS = 64
+_SP, _CALL_PUSH, _callee_saved = cpu.sp, cpu.call_push, itemgetter(*cpu.callee_saved)
+
+# Says whether to trace the call that is beginning.
+Admission = Callable[[SpaceState, Registers, Entry], bool]
 
 
 class Calls:
-    def __init__(self, recorder: Recorder, before_end: Callable[[ThreadState, Frame], None]) -> None:
-        self._recorder, self._request, self._before_end = recorder, recorder.request, before_end
-        self._events = recorder.outbox.events
-        # Ended at this stop, and to be added up once the thread is running again.
-        self.ended: list[tuple[CallStack, Frame, str, int, int]] = []
+    """The open calls of a thread, and of the context that it runs."""
 
-    def enter(
-        self,
-        state: ThreadState,
-        registers: Registers,
-        entry: Entry,
-        admit: Callable[[ThreadState, Registers, Entry], bool] | None,
-    ) -> None:
-        memory = state.home.space.memory
-        stack, position = stack_for(state, registers, entry)
-        frame = Frame(entry, position, cpu.return_address(registers, memory), registers, state.thread.stopped_at)
+    def __init__(self, thread: Thread, state: SpaceState, run: Run, admit: Admission | None) -> None:
+        self._thread, self._state, self._run, self._admit = thread, state, run, admit
+        self._request, self._events, self._memory = run.request, run.sink.events, state.space.memory
+        self._cpu_waits = CpuWaits(thread)
+        self._caller, self._named_at, self._calls_begun = Caller(thread.process.pid, thread.tid, "", ""), 0, 0
+        self.stack = CallStack(runner=thread)
+        # The context with open calls that the thread ran last.
+        self.context_stack: CallStack | None = None
+        # The frame whose clock starts when the thread is next let into the function.
+        self.beginning: tuple[CallStack, Frame] | None = None
+        # Ended at this stop, and to be delivered once the thread is running again.
+        self.ended: list[tuple[Frame, str, int, int]] = []
+        # Told of each frame just before it ends.
+        self.before_end: Callable[[Frame], None] = lambda frame: None
+
+    def enter(self, registers: Registers, entry: Entry, address: int) -> None:
+        """The thread is at the first instruction of a traced function."""
+        stack, position, fingerprint = self.stack, registers[_SP] + _CALL_PUSH, 0
+        if entry.contexts:
+            stack = self._stack_at_entry(registers, entry)
+            position -= self._state.stack_top(stack)
+        else:
+            fingerprint = hash(_callee_saved(registers))
+        return_address, now = cpu.return_address(registers, self._memory), self._thread.stopped_at
+        frame = Frame(address, position, return_address, fingerprint, entry=entry, calls=[], start=now)
+        names = entry.names
         if stack.frames:
-            self._end_abandoned(state, stack, frame)
-        names = [name for name in entry.names if name not in stack.names]
-        if not names and (not self._request.flow or _is_running(stack, entry, position)):
+            self._end_abandoned(stack, stack.abandoned_before(frame))
+            running = {call.function for call in stack.calls}
+            names = tuple(name for name in names if name not in running)
+            if not names and (not self._request.flow or _is_same_frame(stack, frame)):
+                return
+        if names and self._admit and not self._admit(self._state, registers, entry):
             return
-        if names and admit and not admit(state, registers, entry):
-            return
-        frame.calls, frame.handlers = list(map(Call, names)), stack.handlers
-        self._watch_return(state, frame)
+        frame.calls, frame.level = [Call(name, self._caller, now) for name in names], len(stack.handlers)
         if self._request.label is not None and not (entry.label and entry.label.at_return):
-            _label(frame, entry.label.evaluate(registers, memory) if entry.label else UNAVAILABLE)
-        self._push(state, stack, frame)
+            _label(frame, entry.label.evaluate(registers, self._memory) if entry.label else UNAVAILABLE)
+        self._push(stack, frame)
 
-    def _watch_return(self, state: ThreadState, frame: Frame) -> None:
-        home, address = state.home, frame.return_address
+    def _stack_at_entry(self, registers: Registers, entry: Entry) -> CallStack:
+        state = self._state
+        if state.contexts is None and entry.contexts:
+            state.contexts = entry.contexts(self._memory)
+        context = state.contexts.at_entry(self._thread.tid, registers) if state.contexts else 0
+        return (state.context_stacks.get(context) or CallStack(context=context)) if context else self.stack
+
+    def _push(self, stack: CallStack, frame: Frame) -> None:
+        state, address = self._state, frame.return_address
         # JIT code is moved and rewritten, so it never gets a breakpoint.
-        if address in home.breakpoints.sites or home.space.modules.at(address):
-            frame.site = home.breakpoints.hold(address)
-        if frame.site is None and procfs.is_code(state.thread.tid, address):
-            frame.ends_unseen = True
-            caveats.unknown_return(self._recorder, frame.entry.names[0])
-        if not home.are_escapes_watched:
-            home.are_escapes_watched = True
-            home.breakpoints.want(WATCHED_IN_CALLS, True)
-
-    def _push(self, state: ThreadState, stack: CallStack, frame: Frame) -> None:
+        if address in state.breakpoints.sites or state.space.modules.at(address):
+            frame.site = state.breakpoints.hold(address)
+        if frame.site is None:
+            frame.ends_unseen = procfs.is_code(self._thread.tid, address)
+            frame.never_returns = not frame.ends_unseen
+            if frame.ends_unseen:
+                caveats.unknown_return(self._run.warnings, frame.entry.names[0])
+        if not state.are_frames_watched:
+            state.watch_frames(True)
         if self._request.flow:
-            self._events.append(Flow(state.thread.tid, len(stack.frames), frame.entry.title, goroutine=stack.goroutine))
+            self._events.append(Flow(self._thread.tid, len(stack.frames), frame.entry.title, goroutine=stack.context))
         stack.frames.append(frame)
         stack.calls = stack.calls + frame.calls  # A new list: syscalls in flight keep the old one.
-        stack.names.update(call.function for call in frame.calls)
-        state.home.open_frames += 1
-        state.beginning = (stack, frame)
-        if stack.goroutine:
-            state.home.goroutines[stack.goroutine] = stack
-            switch_to(state, stack)
-        self.update_interest(state)
+        state.open_frames += 1
+        self.beginning = (stack, frame)
+        if stack.context:
+            state.context_stacks[stack.context] = stack
+            self._switch_to(stack)
+        self._update_interest()
 
-    def start_clock(self, state: ThreadState) -> None:
-        """Once the thread has been resumed into the function."""
-        assert state.beginning is not None
-        (stack, frame), thread = state.beginning, state.thread
-        frame.start = max(frame.start, thread.resumed_at)
-        frame.delay_before = thread.delay + stack.delay_offset - thread.trip
-        state.calls_begun += 1
+    def start_clock(self) -> None:
+        """The thread has been resumed into the function."""
+        assert self.beginning is not None
+        (stack, frame), thread = self.beginning, self._thread
+        frame.start = start = max(frame.start, thread.resumed_at)
+        frame.delay_before = thread.held + thread.trips + stack.delay_offset - thread.trip
+        frame.waits_before = self._cpu_waits.at_start()
+        self._calls_begun += 1
         # Threads are often named just after they start, and seldom later.
-        if state.calls_begun & (state.calls_begun - 1) == 0 or frame.start > state.named_at + _NAME_LIFETIME:
-            state.named_at, pid = frame.start, thread.process.pid
-            state.stack.caller = Caller(pid, thread.tid, procfs.name(thread.tid), procfs.name(pid))
-        stack.caller = state.stack.caller
+        if self._calls_begun & (self._calls_begun - 1) == 0 or start > self._named_at + _NAME_LIFETIME:
+            self._named_at, pid = start, thread.process.pid
+            self._caller = Caller(pid, thread.tid, procfs.name(thread.tid), procfs.name(pid))
+        caller = self._caller._replace(context=stack.context) if stack.context else self._caller
+        for call in frame.calls:
+            call.start, call.caller = start, caller
 
-    def arrive(self, state: ThreadState, registers: Registers, address: int) -> None:
-        """At a place that some call returns to."""
-        for stack in open_stacks(state, registers):
-            position = registers[cpu.sp] - stack_top(state, stack)
-            frames, returning = stack.frames, None
-            for index in reversed(range(len(frames))):
-                if frames[index].position == position and frames[index].return_address == address:
-                    returning = index
-                elif frames[index].position > position and frames[index].handlers == frames[0].handlers:
-                    break
-            while returning is not None and len(frames) > returning:
-                is_this_return = frames[-1].position == position or frames[-1].ends_unseen
-                self.end(state, stack, "returned" if is_this_return else "unwound", registers)
+    def arrive(self, registers: Registers, address: int) -> None:
+        """The thread is at a place that some call returns to, or that some jump lands on."""
+        state = self._state
+        if self.stack.frames:
+            self._arrive_on(self.stack, registers, registers[_SP], address)
+        if state.contexts and (stack := state.context_stacks.get(state.contexts.at_breakpoint(registers))):
+            self._switch_to(stack)
+            self._arrive_on(stack, registers, registers[_SP] - state.stack_top(stack), address)
 
-    def _end_abandoned(self, state: ThreadState, stack: CallStack, new: Frame) -> None:
-        while stack.frames and _is_comparable(stack, frame := stack.frames[-1]):
-            if frame.position > new.position or _is_tail_call(frame, new):
-                return
-            self._end_unseen(state, stack)
-
-    def check_frames(self, state: ThreadState, sp: int) -> None:
-        """At a syscall: notice frames that have gone by means that no watch has seen."""
-        stack = state.stack
-        while stack.frames:
+    def _arrive_on(self, stack: CallStack, registers: Registers, position: int, address: int) -> None:
+        if stack.jumps and (jump := stack.jumps.pop(address, None)):
+            self._state.breakpoints.drop_hold(jump.site)
+            for _ in range(stack.left_by_jump(jump.landing, jump.start, position)):
+                self._end(stack, "exited" if jump.landing is Landing.ENDED else "unwound")
+        for _ in range(stack.ended_by_return(position, address)):
             frame = stack.frames[-1]
-            if _is_comparable(stack, frame) and frame.position - sp > _ANOTHER_STACK:
-                stack.has_switched = True
-                caveats.stack_switch(self._recorder, stack.calls[0].function)
-            is_passed = sp > frame.position and _is_comparable(stack, frame)
-            if not is_passed and (
-                cpu.link is not None
-                or frame.return_address
-                == (state.home.space.memory.word(frame.position - cpu.call_push) or frame.return_address)
-            ):
-                return
-            if not (frame.site or frame.ends_unseen):
-                return  # An entry point, such as _start, which has no return address.
-            self._end_unseen(state, stack)
+            self._end(stack, "returned" if frame.position == position or frame.ends_unseen else "unwound", registers)
 
-    def _end_unseen(self, state: ThreadState, stack: CallStack) -> None:
-        if stack.frames[-1].ends_unseen:
-            self.end(state, stack, "returned")
-        else:
-            caveats.stack_switch(self._recorder, stack.frames[-1].entry.names[0])
-            self.end(state, stack, "unwound")
+    def on_hit(self, registers: Registers, hit: Hit) -> None:
+        """The thread is at one of a runtime's watches."""
+        state, watch = self._state, hit.watch
+        if not state.open_frames:
+            state.watch_frames(False)
+        if isinstance(watch, ContextSwitch):
+            context = state.contexts.at_switch(self._thread.tid, registers, hit) if state.contexts else 0
+            self._switch_to(state.context_stacks.get(context))
+            self._update_interest()
+        elif isinstance(watch, Jump):
+            stack = self.stack if watch.landing is Landing.NATIVE else self.context_stack
+            if stack and stack.frames:
+                self._expect_landing(stack, watch, hit, registers[_SP])
+        elif self.stack.frames:
+            self.stack.has_switched = True
+            caveats.stack_switch(self._run.warnings, self.stack.calls[0].function)
 
-    def end(self, state: ThreadState, stack: CallStack, outcome: str, registers: Registers | None = None) -> None:
-        frame, home, thread = stack.frames[-1], state.home, state.thread
-        if state.syscall or state.interrupted:
-            self._before_end(state, frame)
-        recipe = frame.entry.label
-        if recipe and recipe.at_return:
-            has_result = registers is not None and outcome == "returned" and not frame.ends_unseen
-            _label(frame, recipe.evaluate(registers, home.space.memory) if registers and has_result else NOT_RETURNED)
-        self._pop(state, stack)
-        delay = (stack.runner or thread).delay + stack.delay_offset - frame.delay_before
-        self.ended.append((stack, frame, outcome, thread.stopped_at, max(delay, 0)))
-        if self._request.flow:
-            self._show_end(thread.tid, stack, frame, outcome, thread.stopped_at)
+    def _expect_landing(self, stack: CallStack, watch: Jump, hit: Hit, sp: int) -> None:
+        for address in watch.destinations(Scene(self._thread.tid, self._memory, self._state.space.modules), hit):
+            if address in stack.jumps:
+                stack.jumps[address] = stack.jumps[address]._replace(start=sp)
+            elif len(stack.jumps) < _MOST_PENDING_JUMPS and (site := self._state.breakpoints.hold(address)):
+                stack.jumps[address] = PendingJump(site, watch.landing, sp)
 
-    def _show_end(self, tid: int, stack: CallStack, frame: Frame, outcome: str, now: int) -> None:
-        label = frame.calls[0].label if frame.calls else None
-        self._events.append(
-            Flow(tid, len(stack.frames), frame.entry.title, outcome, now - frame.start, stack.goroutine, label)
-        )
+    def check_frames(self, sp: int) -> None:
+        """At a syscall: notice frames that have gone by means that no watch has seen."""
+        stack = self.stack
+        had_switched, count = stack.has_switched, stack.abandoned_at(sp, self._memory.word)
+        if stack.has_switched and not had_switched:
+            caveats.stack_switch(self._run.warnings, stack.calls[0].function)
+        if count:
+            self._end_abandoned(stack, count)
 
-    def close_flow(self, home: SpaceState, states: list[ThreadState]) -> None:
-        """Tracing has stopped, and every entry that was shown still gets its end."""
-        for stack in _stacks(home, states):
-            while stack.frames:
-                self._show_end(stack.caller.tid, stack, stack.frames.pop(), UNFINISHED, monotonic_ns())
-
-    def _pop(self, state: ThreadState, stack: CallStack) -> None:
-        frame, home = stack.frames.pop(), state.home
-        if frame.calls:
-            stack.calls = stack.calls[: -len(frame.calls)]
-            stack.names.difference_update(call.function for call in frame.calls)
-        home.open_frames -= 1
-        if frame.site:
-            home.breakpoints.let_go(frame.site)
-        if not stack.frames:
-            stack.handlers, stack.has_switched = 0, False
-            while stack.landings:
-                home.breakpoints.let_go(stack.landings.popitem()[1].site)
-            home.goroutines.pop(stack.goroutine, None)
-            if state.goroutine is stack:
-                state.goroutine = None
-            self.update_interest(state)
-
-    def end_all(self, state: ThreadState, stack: CallStack) -> None:
-        while stack.frames:
-            self.end(state, stack, "exited")
-
-    def add_up(self) -> None:
-        for stack, frame, outcome, end, delay in self.ended:
-            for call in frame.calls:
-                self._recorder.finish(call, stack.caller, outcome, frame.start, end, delay, stack.goroutine)
-        self.ended.clear()
-
-    def update_interest(self, state: ThreadState) -> None:
-        thread = state.thread
-        in_call = bool(state.stack.frames or state.goroutine)
-        if in_call != thread.in_call and self._request.windows:
-            self._events.append(Window(thread.tid, thread.stopped_at, in_call))
-        thread.in_call = in_call
-
-    def running_goroutine(self, state: ThreadState) -> CallStack | None:
-        """At a syscall. One that the scheduler makes, with no goroutine, belongs to no call."""
-        home = state.home
-        if not home.goroutines:
-            state.goroutine = None
-            self.update_interest(state)
+    def running_context(self) -> CallStack | None:
+        """At a syscall: the context that makes it, if that has open calls."""
+        state = self._state
+        if not (state.context_stacks and state.contexts):
+            self.context_stack = None
+            self._update_interest()
             return None
-        stack = home.goroutines.get(home.space.memory.word(state.machine + (home.current_goroutine_offset or 0)) or 0)
+        stack = state.context_stacks.get(state.contexts.at_syscall(self._thread.tid))
         if stack:
-            switch_to(state, stack)
+            self._switch_to(stack)
         return stack
 
+    def end_all(self, stack: CallStack) -> None:
+        while stack.frames:
+            self._end(stack, "exited")
 
-def _stacks(home: SpaceState, states: list[ThreadState]) -> list[CallStack]:
-    return [*(state.stack for state in states), *home.goroutines.values()]
+    def _end_abandoned(self, stack: CallStack, count: int) -> None:
+        for _ in range(count):
+            frame = stack.frames[-1]
+            if not frame.ends_unseen:
+                caveats.stack_switch(self._run.warnings, frame.entry.names[0])
+            self._end(stack, "returned" if frame.ends_unseen else "unwound")
+
+    def _end(self, stack: CallStack, outcome: str, registers: Registers | None = None) -> None:
+        frame, thread, state = stack.frames.pop(), self._thread, self._state
+        self.before_end(frame)
+        recipe = frame.entry.label
+        if recipe and recipe.at_return:
+            has_result = outcome == "returned" and not frame.ends_unseen
+            _label(frame, recipe.evaluate(registers, self._memory) if registers and has_result else NOT_RETURNED)
+        if frame.calls:
+            stack.calls = stack.calls[: -len(frame.calls)]
+        state.open_frames -= 1
+        if frame.site:
+            state.breakpoints.drop_hold(frame.site)
+        runner = stack.runner or thread
+        delay = runner.held + runner.trips + stack.delay_offset - frame.delay_before
+        self.ended.append((frame, outcome, thread.stopped_at, delay))
+        if self._request.flow:
+            self._events.append(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
+        if not stack.frames:
+            self._retire(stack)
+
+    def _retire(self, stack: CallStack) -> None:
+        stack.reset()
+        while stack.jumps:
+            self._state.breakpoints.drop_hold(stack.jumps.popitem()[1].site)
+        if stack.context:
+            self._state.context_stacks.pop(stack.context, None)
+            if self.context_stack is stack:
+                self.context_stack = None
+        self._update_interest()
+
+    def deliver(self) -> None:
+        """Hand the calls that ended at this stop to the recorder."""
+        for frame, outcome, end, estimate in self.ended:
+            delay = self._cpu_waits.corrected(frame.waits_before, end - frame.start, estimate)
+            for call in frame.calls:
+                self._run.sink.finish(call, outcome, end, delay)
+        self.ended.clear()
+
+    def _switch_to(self, stack: CallStack | None) -> None:
+        self.context_stack = stack
+        if stack:
+            stack.run_on(self._thread)
+
+    def _update_interest(self) -> None:
+        """Only a thread that is in a call stops at syscalls."""
+        thread = self._thread
+        interest = FOR_ENGINE if self.stack.frames or self.context_stack else 0
+        if interest != thread.syscall_stops & FOR_ENGINE:
+            thread.syscall_stops ^= FOR_ENGINE
+            if self._request.windows:
+                self._events.append(Window(thread.tid, thread.stopped_at, bool(interest)))
 
 
-def open_calls(home: SpaceState, states: list[ThreadState]) -> Iterator[OpenCall]:
-    for stack in _stacks(home, states):
-        yield from (
-            OpenCall(call, stack.caller, frame.start, stack.goroutine) for frame in stack.frames for call in frame.calls
-        )
+def flow_end(tid: int, stack: CallStack, frame: Frame, outcome: str, now: int) -> Flow:
+    """The event for a frame that has just been taken off the stack."""
+    label = frame.calls[0].label if frame.calls else None
+    return Flow(tid, len(stack.frames), frame.entry.title, outcome, now - frame.start, stack.context, label)
 
 
 def _label(frame: Frame, label: str) -> None:
@@ -224,24 +251,11 @@ def _label(frame: Frame, label: str) -> None:
         call.label = label
 
 
-def _is_tail_call(frame: Frame, new: Frame) -> bool:
-    """A function that jumps to its own start has restored its caller's registers; a new call may find others."""
-    if (frame.position, frame.return_address) != (new.position, new.return_address) or frame.ends_unseen:
-        return False
-    is_same_function = frame.entry is new.entry and not new.entry.is_go
-    return not is_same_function or all(frame.registers[index] == new.registers[index] for index in cpu.callee_saved)
-
-
-def _is_running(stack: CallStack, entry: Entry, position: int) -> bool:
+def _is_same_frame(stack: CallStack, new: Frame) -> bool:
     """A loop to the first instruction, a stack that has grown, or a jump into a clone is no new frame."""
     for frame in reversed(stack.frames):
-        if frame.position != position:
+        if frame.position != new.position:
             break
-        if frame.entry.title == entry.title:
+        if frame.entry.title == new.entry.title:
             return True
     return False
-
-
-def _is_comparable(stack: CallStack, frame: Frame) -> bool:
-    """Whether the thread is surely still on the stack that holds this frame."""
-    return frame.handlers == stack.handlers and not stack.has_switched

@@ -10,15 +10,19 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from c2sys.arch import cpu
-from c2sys.arch.interface import COPY_SIZE, Copy, Registers
+from c2sys.arch.code import COPY_SIZE, Copy
+from c2sys.arch.interface import Registers
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.symbols.elf import PT_LOAD
 from c2sys.symbols.modules import VDSO, Module, ModuleMap
+from c2sys.tracee.libraries import is_permanent
 
 Builder = Callable[[int], Copy | None]
 
 
 class Placed(NamedTuple):
+    """A copy, and where it has been written."""
+
     address: int
     copy: Copy
 
@@ -32,22 +36,37 @@ class Placed(NamedTuple):
 
 
 class _Room(NamedTuple):
+    """The bytes that a piece of padding had, and has now."""
+
     original: bytes
     written: bytes
 
 
 class Copies:
+    """Hands out the padding of one address space."""
+
     def __init__(self, memory: Memory, originals: dict[int, _Room] | None = None) -> None:
         self._memory = memory
         self._originals = dict(originals or {})
         self.by_site: dict[int, Placed] = {}
+        self._reserved: set[int] = set()
         self._free: dict[Module | None, list[int]] = {}
 
     def forked(self, memory: Memory) -> "Copies":
-        return Copies(memory, self._originals)
+        child = Copies(memory, self._originals)
+        child._reserved = set(self._reserved)
+        return child
+
+    def reserve(self, site: int, build: Builder, modules: ModuleMap) -> Placed | None:
+        """Room that threads enter without a stop, and that is therefore never used again."""
+        placed = self.place(site, build, modules, [each.address for each in self.by_site.values()])
+        if placed:
+            del self.by_site[site]
+            self._reserved.add(placed.address)
+        return placed
 
     def place(self, site: int, build: Builder, modules: ModuleMap, occupied: Iterable[int]) -> Placed | None:
-        """Free room, nearest first; else the oldest copy that no thread may still be in."""
+        """Free room, in code that stays if there is any; else the oldest copy that no thread may still be in."""
         for rooms in self._free_rooms(site, modules):
             if rooms and (placed := self._write(site, rooms[-1], build)):
                 rooms.pop()
@@ -65,11 +84,28 @@ class Copies:
 
     def _free_rooms(self, site: int, modules: ModuleMap) -> Iterator[list[int]]:
         hosts = [module for module in modules.modules if _may_host(module, site)]
-        for module in sorted(hosts, key=lambda module: min(abs(start - site) for start, _ in module.ranges)):
+        for module in sorted(hosts, key=lambda module: (not is_permanent(module), abs(module.ranges[0][0] - site))):
             if module not in self._free:
-                self._free[module] = list(_padding(module))
+                self._free[module] = self._unused_padding(module)
             yield self._free[module]
         yield self._free.get(None, [])
+
+    def _unused_padding(self, module: Module) -> list[int]:
+        """A tracer that was killed may have left a gate's stub here, and the jump to it."""
+        return [
+            address
+            for address in _padding(module)
+            if address not in self._reserved and (address in self._originals or self._is_as_in_file(module, address))
+        ]
+
+    def _is_as_in_file(self, module: Module, address: int) -> bool:
+        elf, found = module.binary.elf, self._memory.read(address, COPY_SIZE)
+        segment = max(
+            (each for each in elf.segments if each.is_code and each.address <= address - module.bias),
+            key=lambda each: each.address,
+        )
+        offset = address - module.bias - segment.address + segment.offset
+        return found in (elf.read_file(offset, COPY_SIZE).ljust(COPY_SIZE, b"\0"), bytes(COPY_SIZE))
 
     def _write(self, site: int, address: int, build: Builder) -> Placed | None:
         copy = build(address)
@@ -100,12 +136,14 @@ class Copies:
 
 
 def _may_host(module: Module | None, site: int) -> bool:
-    return module is None or module.is_executable or module.name.startswith("ld-") or site in module
+    return module is None or is_permanent(module) or site in module
 
 
 def _padding(module: Module) -> Iterator[int]:
+    if module.path == VDSO:
+        return
     loaded = [segment for segment in module.binary.elf.segments if segment.kind == PT_LOAD]
-    for segment in loaded if module.path != VDSO else ():
+    for segment in loaded:
         end = segment.address + segment.size
         limit = min([end + -end % PAGE_SIZE, *(other.address for other in loaded if other.address >= end)])
         if segment.is_code and module.bias + end - 1 in module:

@@ -1,7 +1,7 @@
 """Measuring what a stop costs the thread, during the run and on that thread.
 
 A thread that is interrupted just before it is resumed stops again without running any of its code.
-The time from the resume to the sight of that stop is pure tracing. The first probe of a batch follows
+The time from the resume to the sight of that stop is pure tracing. The first timing of a batch follows
 the long stop at a breakpoint, and the others follow stops as short as a syscall's.
 """
 
@@ -16,6 +16,8 @@ _REMEMBERED = 48
 
 
 class RoundTrips:
+    """Times stops that do nothing, and keeps the estimates in `Tasks` up to date."""
+
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
         self._quick: deque[int] = deque(maxlen=_REMEMBERED)
@@ -24,13 +26,13 @@ class RoundTrips:
         self.stops = _FIRST_BATCHES * _STOPS_PER_BATCH
 
     def take_due(self) -> int:
-        """How many probes to make now."""
+        """How many timings to make now."""
         if self.stops < _STOPS_PER_BATCH:
             return 0
         self.stops = min(self.stops - _STOPS_PER_BATCH, _FIRST_BATCHES * _STOPS_PER_BATCH)
         return _BATCH
 
-    def on_probe(self, thread: Thread) -> None:
+    def on_timing(self, thread: Thread) -> None:
         self._is_quick[thread] = thread.resumed_at - thread.stopped_at < QUICK_STOP
 
     def note(self, thread: Thread) -> None:

@@ -1,27 +1,34 @@
 """--overhead: trace calls in bursts, and keep the entries out of the code until each burst is paid for."""
 
-import random
+import os
 from collections.abc import Callable
 from time import monotonic_ns
 
 from c2sys.arch.interface import Registers
 from c2sys.base.units import MILLISECOND, SECOND
-from c2sys.engines.interface import Entry
-from c2sys.engines.ptrace.state import ThreadState
-from c2sys.engines.ptrace.tree import is_nested
-from c2sys.tracee.tasks import Tasks
-from c2sys.tracer.recorder import Recorder
+from c2sys.engines.interface import Run
+from c2sys.engines.ptrace.calls import Admission
+from c2sys.engines.ptrace.space import SpaceState
+from c2sys.probes.entries import Entry
+from c2sys.report.warnings import Code
 
 # The first call after a pause tends to follow a long one. Letting a random number pass breaks that link.
-_MOST_SKIPPED = 60
+_MOST_SKIPPED = 64
 _LONGEST_BURST = 12
 _BURST_COST = 6 * MILLISECOND
 _SAVINGS_PERIOD = SECOND
 
 
 class Throttle:
-    def __init__(self, percent: float, tasks: Tasks, recorder: Recorder, want_entries: Callable[[bool], None]) -> None:
-        self._tasks, self._recorder, self._want_entries = tasks, recorder, want_entries
+    """Decides which calls are traced, so that their stops stay within a share of the time."""
+
+    def __init__(self, percent: float, run: Run, want_entries: Callable[[bool], None], is_nested: Admission) -> None:
+        self._tasks, self._warnings, self._want_entries, self._is_nested = (
+            run.tasks,
+            run.warnings,
+            want_entries,
+            is_nested,
+        )
         self._share = percent / (100 + percent)
         self.deadline: int | None = None
         self.is_open = True
@@ -31,7 +38,7 @@ class Throttle:
         self._left_in_burst = self._burst_length = 1
         self._delay_before_burst = self._cost_of_bursts = 0
 
-    def admit(self, state: ThreadState, registers: Registers, entry: Entry) -> bool:
+    def admit(self, state: SpaceState, registers: Registers, entry: Entry) -> bool:
         if not self._admitted:  # Starting the program is no part of the bill.
             self._charged = self._tasks.total_delay
         if self._left_in_burst == 0 and self.is_open:
@@ -40,7 +47,7 @@ class Throttle:
             self._to_skip = max(self._to_skip - 1, 0)
             return False
         # An entry nested in a call that began during a pause is only a part of that call.
-        if self._paused_at and is_nested(state.home, registers, entry.names):
+        if self._paused_at and self._is_nested(state, registers, entry):
             self._pause_if_in_debt()
             return False
         if self._left_in_burst == self._burst_length:
@@ -69,6 +76,7 @@ class Throttle:
             self.is_open, self._paused_at = False, now
             self.deadline = now + int(-self._credit / self._share)
             self._want_entries(False)
+            self._tasks.needs_attention = True
 
     def tick(self, now: int) -> None:
         if self.deadline is None or now < self.deadline:
@@ -77,7 +85,7 @@ class Throttle:
         if self._credit < 0:
             self.deadline = now + int(-self._credit / self._share)
             return
-        self.is_open, self.deadline, self._to_skip = True, None, random.randrange(_MOST_SKIPPED)
+        self.is_open, self.deadline, self._to_skip = True, None, os.urandom(1)[0] % _MOST_SKIPPED
         self._paused_for += now - self._paused_at
         self._want_entries(True)
 
@@ -85,9 +93,5 @@ class Throttle:
         if self._paused_at:
             now = monotonic_ns()
             watched = 1 - (self._paused_for + (0 if self.is_open else now - self._paused_at)) / (now - self._began)
-            self._recorder.warn(
-                "sampled",
-                f"this is a sample of {self._admitted} calls, each exact; to keep to "
-                f"--overhead, entries were watched for only {watched:.1%} of the time",
-                replace=True,
-            )
+            rest = f"{self._admitted} calls, each exact; to keep to --overhead, entries were watched for only {watched:.1%}"
+            self._warnings.renew(Code.SAMPLED, "this is a sample of ", f"{rest} of the time")

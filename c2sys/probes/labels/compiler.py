@@ -19,7 +19,7 @@ def compile_label(expression: Expression, binary: Binary, symbol: Symbol) -> Rec
     is_reshaped = any(word in names.split_clone(symbol)[1] for word in ("isra", "constprop", "part", "arg"))
     # In Go, argN counts registers, as it must when there is no DWARF.
     if function is not None and binary.dwarf and (needs_types or expression.at_return or not is_go):
-        from c2sys.probes.labels.typed import Untyped, compile_typed
+        from c2sys.probes.labels.typed import Untyped, compile_typed  # Here, for start-up time.
 
         try:
             return compile_typed(expression, binary.dwarf, function, symbol.address, is_reshaped)

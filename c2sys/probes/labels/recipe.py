@@ -17,6 +17,8 @@ UNAVAILABLE = "<unavailable>"
 
 
 class Form(enum.IntEnum):
+    """How the value that a recipe reaches is shown."""
+
     UNTYPED = 0
     SIGNED = 1
     UNSIGNED = 2
@@ -27,6 +29,8 @@ class Form(enum.IntEnum):
 
 
 class Recipe(NamedTuple):
+    """The steps from a thread's registers to a label, worked out once for each function."""
+
     register: int
     # Each load reads at the value so far plus an offset: a word, but the last reads `size` bytes.
     loads: tuple[int, ...] = ()

@@ -11,6 +11,8 @@ _EXAMPLES = "try arg0, retval, str(arg1), str(*arg0) or str(domain->name)"
 
 
 class Expression(NamedTuple):
+    """A parsed --label: where it starts, and the members and dereferences that follow."""
+
     root: str
     # In the order in which they apply: member names, and DEREFERENCE.
     steps: tuple[str, ...]

@@ -158,9 +158,9 @@ def _finish(place: Place, is_string: bool) -> Recipe:
 
 def _leading_text(place: Place, record: Entry, is_string: bool) -> Place:
     """str() of a record reads its first member, as it would with no DWARF, if that can be a C string."""
-    for _, member, offset in places.members(record) if is_string else ():
+    for _, member, offset in places.members(record):
         kind = bare_type(member)
-        if offset == 0 and kind is not None and kind.tag in (*POINTERS, "DW_TAG_array_type"):
+        if is_string and offset == 0 and kind is not None and kind.tag in (*POINTERS, "DW_TAG_array_type"):
             target = bare_type(kind)
             if target is None or value_of(target, "DW_AT_encoding") in _CHARACTER_ENCODINGS:
                 return replace(place, kind=kind)

@@ -1,0 +1,85 @@
+"""aarch64: decoding instructions, and writing jumps."""
+
+import struct
+
+from c2sys.arch.aarch64 import moving
+from c2sys.arch.aarch64.cpu import words
+from c2sys.arch.code import Copy, Displaced, Effect, Flow, Instruction, InstructionSet
+from c2sys.base.words import signed
+
+_NOP = 0xD503201F
+_BTI_MASK, _BTI = 0xFFFFFF3F, 0xD503241F
+_PACIASP, _PACIBSP = 0xD503233F, 0xD503237F
+
+
+class Aarch64Instructions(InstructionSet):
+    """aarch64's machine code. Every instruction is one word, so any of them can become a jump."""
+
+    jump_length = 4
+    jump_reach = (1 << 27) - 4
+    no_operation = words(_NOP)
+
+    def decode(self, code: bytes, address: int) -> list[Instruction]:
+        found = struct.unpack_from(f"<{len(code) // 4}I", code)
+        return [_decode(word, address + 4 * index) for index, word in enumerate(found)]
+
+    def starts_instruction(self, code: bytes, offset: int) -> bool:
+        return offset % 4 == 0
+
+    def effect(self, code: bytes, address: int) -> Effect:
+        word = int.from_bytes(code[:4], "little")
+        written = frozenset({word & 31})
+        if word & 0x7FE00000 == 0x52800000:  # movz
+            return Effect(written, constant=word >> 5 & 0xFFFF, stack_growth=0)
+        if word & 0x7FE0FFE0 == 0x2A0003E0 and word >> 16 & 31 != 31:  # mov
+            return Effect(written, source=word >> 16 & 31, stack_growth=0)
+        if word == _NOP or self.is_landing_pad(code):
+            return Effect(frozenset(), stack_growth=0)
+        if word & 0x0A000000 == 0x08000000:  # A load or a store may also write its base, and a second register.
+            return Effect(written | {word >> 5 & 31, word >> 10 & 31, word >> 16 & 31})
+        return Effect(written)
+
+    def displace(self, code: bytes, address: int) -> Displaced | None:
+        return moving.displace(code, address)
+
+    def jump(self, address: int, target: int) -> bytes | None:
+        word = moving.branch(address, target)
+        return None if word is None else words(word)
+
+    def gate(self, register: int, values: tuple[int, ...]) -> tuple[bytes, int]:
+        first, *others = values
+        # cmp wN, first; for each other: b.eq to the trap, and cmp wN, other; then b.ne over the trap.
+        code = [0x7100001F | first << 10 | register << 5]
+        for index, value in enumerate(others):
+            code += [0x54000000 | 2 * (len(others) - index) + 1 << 5, 0x7100001F | value << 10 | register << 5]
+        return words(*code, 0x54000041, 0xD4200000), 4 * len(code) + 4
+
+    def agent_call(self, address: int, pointer: int) -> Copy:
+        # stp x16, x30, [sp, -64]!; ldr x16, pointer; blr x16; ldp x16, x30, [sp], 64
+        # Go keeps its frame pointer just below sp, so the top of those 64 bytes is left alone.
+        load = 0x58000010 | ((pointer - address - 4) // 4 & 0x7FFFF) << 5
+        return Copy(words(0xA9BC7BF0, load, 0xD63F0200, 0xA8C47BF0), {0: (0, 0)})
+
+    def is_landing_pad(self, code: bytes) -> bool:
+        word = int.from_bytes(code[:4], "little")
+        return word & _BTI_MASK == _BTI or word in (_PACIASP, _PACIBSP)
+
+    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
+        return any(low < each.target <= high for each in self.decode(code, address))
+
+
+def _decode(word: int, address: int) -> Instruction:
+    if word & 0x7C000000 == 0x14000000:  # b, bl
+        return Instruction(address, 4, Flow.CALL if word >> 31 else Flow.JUMP, address + 4 * signed(word, 26))
+    if bits := moving.offset_bits(word):
+        return Instruction(address, 4, Flow.BRANCH, address + 4 * signed(word >> 5, bits))
+    if word & 0xFE000000 == 0xD6000000:  # br, blr and ret, with their authenticated forms
+        return Instruction(address, 4, (Flow.INDIRECT_JUMP, Flow.CALL, Flow.RETURN, Flow.INVALID)[word >> 21 & 3], 0)
+    if word & 0xFFE0001F == 0xD4000001:
+        return Instruction(address, 4, Flow.SYSCALL, 0)
+    if word >> 16 == 0 or word & 0xFFE0001F == 0xD4200000:  # udf, brk
+        return Instruction(address, 4, Flow.RETURN, 0)
+    return Instruction(address, 4, Flow.PADDING if word == _NOP else Flow.NEXT, 0)
+
+
+INSTRUCTIONS = Aarch64Instructions()

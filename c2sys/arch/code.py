@@ -1,0 +1,149 @@
+"""What c2sys needs to know about a CPU's instructions, to decode, move and patch them."""
+
+import ctypes
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
+
+# The room that a displaced instruction may take, with its jump back.
+COPY_SIZE = 32
+
+
+class Readable(Protocol):
+    """The memory of a process, as far as this package needs it."""
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def word(self, address: int, size: int = 8) -> int | None: ...
+
+
+Emulation = Callable[["ctypes.Array[ctypes.c_uint64]", Readable], None]
+
+
+class Copy(NamedTuple):
+    """An instruction moved elsewhere, followed by the jump back."""
+
+    code: bytes
+    # For each offset at which a thread can stop: the pc that it stands for, and what to add to sp.
+    exits: dict[int, tuple[int, int]]
+
+
+class Displaced(NamedTuple):
+    """The ways to get a thread past an instruction that a breakpoint or a jump has replaced."""
+
+    length: int
+    # Builds a copy that will work at the given address, or gives None if that is too far away.
+    copy_to: Callable[[int], Copy | None]
+    # Does the instruction's work on the registers of a stopped thread, which is cheaper, where that is simple.
+    emulate: Emulation | None = None
+    is_call: bool = False
+
+
+class Flow(enum.IntEnum):
+    """Where control goes after an instruction."""
+
+    NEXT = 0
+    PADDING = 1  # A no-op, or the trap with which some compilers fill gaps.
+    CALL = 2
+    SYSCALL = 3
+    BRANCH = 4  # To its target, or to the next instruction.
+    JUMP = 5
+    INDIRECT_JUMP = 6
+    RETURN = 7  # Also an instruction that only faults.
+    INVALID = 8
+
+
+class Instruction(NamedTuple):
+    """One decoded instruction. `target` is 0 unless it is a direct jump, branch or call."""
+
+    address: int
+    length: int
+    flow: int
+    target: int
+
+    @property
+    def end(self) -> int:
+        return self.address + self.length
+
+
+class Effect(NamedTuple):
+    """What an instruction that falls through does to the registers."""
+
+    written: frozenset[int]
+    # If it only loads a constant into its one register, or only copies another register to it: that.
+    constant: int | None = None
+    source: int | None = None
+    # How far it lowers sp. None if that is not known, or if it may fault.
+    stack_growth: int | None = None
+
+
+class ProbePoint(NamedTuple):
+    """A place that every thread reaches straight from another, with `stack_growth` more bytes of stack."""
+
+    distance: int = 0
+    stack_growth: int = 0
+
+
+class InstructionSet(ABC):
+    """Decodes and writes one CPU's machine code. `code` is always the bytes that lie at `address`."""
+
+    # The length of the jump that `jump` makes, and how far it reaches either way.
+    jump_length: int
+    jump_reach: int
+    # An instruction that does nothing, as long as the CPU's trap.
+    no_operation: bytes
+
+    @abstractmethod
+    def decode(self, code: bytes, address: int) -> list[Instruction]:
+        """Every instruction in the code, from its first byte on."""
+
+    @abstractmethod
+    def starts_instruction(self, code: bytes, offset: int) -> bool:
+        """Whether decoding from the first byte arrives exactly at this offset."""
+
+    @abstractmethod
+    def effect(self, code: bytes, address: int) -> Effect:
+        """What the first instruction does. It may name more written registers than there are."""
+
+    @abstractmethod
+    def displace(self, code: bytes, address: int) -> Displaced | None:
+        """How to run the first instruction elsewhere, or None if that cannot be done."""
+
+    @abstractmethod
+    def jump(self, address: int, target: int) -> bytes | None:
+        """A jump from one place to another, or None if it cannot reach."""
+
+    @abstractmethod
+    def gate(self, register: int, values: tuple[int, ...]) -> tuple[bytes, int]:
+        """Code that traps only if the register has one of these values, and the trap's offset. It changes flags."""
+
+    @abstractmethod
+    def agent_call(self, address: int, pointer: int) -> Copy:
+        """Code for this address that calls the agent through the word at `pointer`, and keeps every register.
+
+        The pcs in its `exits` are 0, since they all stand for the place that is being probed.
+        """
+
+    def is_landing_pad(self, code: bytes) -> bool:
+        """Whether the CPU may demand that an indirect call finds this very instruction, so that it must stay."""
+        return False
+
+    def short_jump(self, address: int, target: int) -> bytes | None:
+        """A jump that is shorter than `jump_length`, if the CPU has one and it reaches."""
+        return None
+
+    def puns(self, code: bytes, address: int, length: int) -> Iterator[tuple[bytes, range]]:
+        """Jumps that fit an instruction of this length because the bytes after it complete them.
+
+        Each is a prefix, which is to be followed by the head of a `jump`, and the targets that it can have.
+        """
+        return iter(())
+
+    def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
+        """Where, straight on from here, a uprobe costs least."""
+        return ProbePoint()
+
+    @abstractmethod
+    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
+        """Whether code whose instruction boundaries are not known may jump to above `low`, and not above `high`."""

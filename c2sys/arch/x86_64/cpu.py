@@ -1,0 +1,74 @@
+"""x86-64: registers and conventions."""
+
+from c2sys.arch.code import Readable
+from c2sys.arch.interface import Cpu, Registers
+from c2sys.base.words import WORD_MASK, signed
+
+(R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RAX, RCX, RDX, RSI, RDI, ORIG_RAX, RIP, CS, EFLAGS, RSP) = range(20)
+
+ENCODING_ORDER = (RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15)
+_DWARF_ORDER = (RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15)
+_SIGCONTEXT_ORDER = (R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP)
+_PERF_ORDER = (RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP, RIP, R8, R9, R10, R11, R12, R13, R14, R15)
+_SIGCONTEXT_OFFSET = 40
+
+
+class X86_64(Cpu):
+    """x86-64, with the System V calling convention."""
+
+    name = "x86_64"
+    elf_machine = 62
+    trap = uprobe_trap = b"\xcc"
+    trap_advance = 1
+    longest_instruction = 15
+    syscall_instruction = b"\x0f\x05"
+    raw_clone = rb"(?s)\xb8(?:\x38\0|\xb3\x01)\0\0.{0,48}?\x0f\x05"
+    sigreturn_code = bytes.fromhex("48c7c00f000000 0f05")  # mov rax, 15; syscall
+    exec_stub = bytes.fromhex("b83b000000 0f05")  # mov eax, 59; syscall
+    exec_stub_arguments = (RDI, RSI, RDX)
+
+    register_count = 27
+    pc = RIP
+    sp = RSP
+    result = RAX
+    syscall_number = RAX
+    entered_syscall = ORIG_RAX
+    link = None
+    call_push = 8
+    arguments = (RDI, RSI, RDX, RCX, R8, R9)
+    syscall_arguments = (RDI, RSI, RDX, R10, R8, R9)
+    go_arguments = (RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11)
+    goroutine = R14
+    callee_saved = (RBX, RBP, R12, R13, R14, R15)
+
+    dwarf_registers = _DWARF_ORDER
+    dwarf_sp = 7
+    dwarf_return = 16
+    code_address_mask = WORD_MASK
+    signal_frame_pc = _SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(RIP)
+    signal_frame_registers = tuple(_SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(r) for r in _DWARF_ORDER)
+    perf_register_mask = 0xFF01FF
+    perf_pc = _PERF_ORDER.index(RIP)
+    perf_registers = tuple(_PERF_ORDER.index(register) for register in _DWARF_ORDER)
+
+    jump_buffer_pc = 56
+    jump_buffer_rotation = 17
+    landing_pad_setter = rb"\x89\x06\x48\x8b\x87\x98\0\0\0\xc3.{0,31}?((?:\xf3\x0f\x1e\xfa)?\x48\x89\xb7\x98\0\0\0\xc3)"
+    irelative_relocation = 37
+    symbol_relocations = (1, 6, 7)
+
+    def left_syscall(self, registers: Registers, memory: Readable) -> int | None:
+        number: int = registers[ORIG_RAX]
+        # orig_rax is also set by `int 0x80`, whose numbers mean something else.
+        if number == WORD_MASK or memory.read(registers[RIP] - 1, 1) != self.syscall_instruction[1:]:
+            return None
+        return number
+
+    def restarting_syscall(self, registers: Registers, memory: Readable) -> int | None:
+        return self.left_syscall(registers, memory) if -516 <= signed(registers[RAX]) <= -512 else None
+
+    def forget_syscall(self, registers: Registers) -> None:
+        registers[ORIG_RAX] = WORD_MASK
+
+
+CPU = X86_64()

@@ -1,0 +1,120 @@
+"""x86-64: what an instruction does to the registers and the stack."""
+
+from functools import cache
+from typing import Any
+
+from iced_x86 import (
+    Code,
+    Decoder,
+    Instruction,
+    InstructionInfoFactory,
+    Mnemonic,
+    OpAccess,
+    OpKind,
+    Register,
+    RegisterExt,
+)
+
+from c2sys.arch.code import Effect, ProbePoint
+from c2sys.arch.x86_64.cpu import ENCODING_ORDER
+from c2sys.base.words import signed
+
+_READS = (OpAccess.NONE, OpAccess.READ, OpAccess.COND_READ, OpAccess.NO_MEM_ACCESS)
+_CONSTANT_LOADS = (Code.MOV_R32_IMM32, Code.MOV_R64_IMM64, Code.MOV_RM64_IMM32, Code.MOV_RM32_IMM32)
+_REGISTER_COPIES = (Code.MOV_RM32_R32, Code.MOV_RM64_R64, Code.MOV_R32_RM32, Code.MOV_R64_RM64, Code.MOVSXD_R64_RM32)
+_CLEARS = (Code.XOR_RM32_R32, Code.XOR_R32_RM32, Code.XOR_RM64_R64, Code.XOR_R64_RM64)
+_LONGEST_SLIDE = 12
+_STACK_POINTERS = (Register.RSP, Register.ESP, Register.SP, Register.SPL)
+# These cannot fault, unless through a memory operand, and change sp only as their first operand.
+_HARMLESS = frozenset(
+    {
+        Mnemonic.ADD,
+        Mnemonic.AND,
+        Mnemonic.CDQE,
+        Mnemonic.CMP,
+        Mnemonic.DEC,
+        Mnemonic.ENDBR64,
+        Mnemonic.INC,
+        Mnemonic.LEA,
+        Mnemonic.MOV,
+        Mnemonic.MOVSX,
+        Mnemonic.MOVSXD,
+        Mnemonic.MOVZX,
+        Mnemonic.NOP,
+        Mnemonic.OR,
+        Mnemonic.POP,
+        Mnemonic.PUSH,
+        Mnemonic.SAR,
+        Mnemonic.SHL,
+        Mnemonic.SHR,
+        Mnemonic.SUB,
+        Mnemonic.TEST,
+        Mnemonic.XOR,
+    }
+)
+
+
+def effect_of(instruction: Instruction) -> Effect:
+    used = InstructionInfoFactory().info(instruction).used_registers()
+    indexes = (_index(each.register) for each in used if each.access not in _READS)
+    effect = Effect(frozenset(index for index in indexes if index is not None), None, None, _stack_growth(instruction))
+    if instruction.op0_kind != OpKind.REGISTER:
+        return effect
+    if instruction.code in _CONSTANT_LOADS:
+        return effect._replace(constant=instruction.immediate(1))
+    if instruction.code in _CLEARS and instruction.op0_register == instruction.op1_register:
+        return effect._replace(constant=0)
+    if instruction.code in _REGISTER_COPIES and instruction.op1_kind == OpKind.REGISTER:
+        return effect._replace(source=_index(instruction.op1_register))
+    return effect
+
+
+@cache
+def _index(register: Any) -> int | None:
+    if not RegisterExt.is_gpr(register):
+        return None
+    return ENCODING_ORDER[RegisterExt.number(RegisterExt.full_register(register))]
+
+
+def cheap_uprobe(code: bytes, address: int) -> ProbePoint:
+    """The kernel emulates a probed push, jump or call. Anything else it single-steps, at far more cost."""
+    growth = 0
+    for _, instruction in zip(range(_LONGEST_SLIDE), Decoder(64, code, ip=address), strict=False):
+        if _is_emulated(instruction):
+            return ProbePoint(instruction.ip - address, growth)
+        step = _stack_growth(instruction)
+        if step is None:
+            break
+        growth += step
+    return ProbePoint()
+
+
+def _is_emulated(instruction: Instruction) -> bool:
+    return (
+        instruction.code == Code.PUSH_R64
+        or instruction.is_call_near
+        or instruction.is_jmp_short_or_near
+        or instruction.is_jcc_short_or_near
+    )
+
+
+def _stack_growth(instruction: Instruction) -> int | None:
+    """None unless the instruction surely falls through, with a known effect on sp."""
+    if instruction.mnemonic not in _HARMLESS or _may_fault(instruction):
+        return None
+    writes_sp = instruction.op0_kind == OpKind.REGISTER and instruction.op0_register in _STACK_POINTERS
+    if not writes_sp or instruction.mnemonic == Mnemonic.CMP:
+        return -instruction.stack_pointer_increment
+    if instruction.code in (Code.SUB_RM64_IMM8, Code.SUB_RM64_IMM32):
+        return signed(instruction.immediate(1))
+    if instruction.code in (Code.ADD_RM64_IMM8, Code.ADD_RM64_IMM32):
+        return -signed(instruction.immediate(1))
+    return None
+
+
+def _may_fault(instruction: Instruction) -> bool:
+    kinds = [instruction.op_kind(operand) for operand in range(instruction.op_count)]
+    if OpKind.MEMORY not in kinds or instruction.mnemonic in (Mnemonic.LEA, Mnemonic.NOP):
+        return False
+    is_go_stack_check = instruction.mnemonic == Mnemonic.CMP and instruction.op0_register == Register.RSP
+    return not is_go_stack_check and instruction.memory_base not in (Register.RSP, Register.RIP)

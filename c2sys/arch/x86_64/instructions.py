@@ -1,0 +1,109 @@
+"""x86-64: decoding instructions, and writing jumps."""
+
+import re
+import struct
+from collections.abc import Iterator
+
+import iced_x86
+from iced_x86 import Decoder, FlowControl, Mnemonic
+
+from c2sys.arch.code import Copy, Displaced, Effect, Flow, Instruction, InstructionSet, ProbePoint
+from c2sys.arch.x86_64 import effects, moving
+from c2sys.arch.x86_64.cpu import ENCODING_ORDER
+from c2sys.base.words import signed
+
+_ANY_JUMP = rb"(?s)(?=[\x70-\x7f\xe0-\xe3\xeb](.)|(?:[\xe8\xe9]|\x0f[\x80-\x8f])(....))"
+_FLOWS = {
+    FlowControl.NEXT: Flow.NEXT,
+    FlowControl.CALL: Flow.CALL,
+    FlowControl.INDIRECT_CALL: Flow.CALL,
+    FlowControl.INTERRUPT: Flow.CALL,
+    FlowControl.CONDITIONAL_BRANCH: Flow.BRANCH,
+    FlowControl.XBEGIN_XABORT_XEND: Flow.BRANCH,
+    FlowControl.UNCONDITIONAL_BRANCH: Flow.JUMP,
+    FlowControl.INDIRECT_BRANCH: Flow.INDIRECT_JUMP,
+    FlowControl.RETURN: Flow.RETURN,
+    FlowControl.EXCEPTION: Flow.RETURN,
+}
+_SPECIAL_FLOWS = {
+    Mnemonic.NOP: Flow.PADDING,
+    Mnemonic.INT3: Flow.PADDING,
+    Mnemonic.SYSCALL: Flow.SYSCALL,
+    Mnemonic.HLT: Flow.RETURN,
+    Mnemonic.INVALID: Flow.INVALID,
+}
+_RED_ZONE = 128
+# A segment override, which a jump ignores. Each one moves the offset a byte further into the following code.
+_PREFIX = b"\x2e"
+
+
+class X86Instructions(InstructionSet):
+    """x86-64's machine code, through the iced decoder."""
+
+    jump_length = 5
+    jump_reach = (1 << 31) - 1
+    no_operation = b"\x90"
+
+    def decode(self, code: bytes, address: int) -> list[Instruction]:
+        new, special = tuple.__new__, _SPECIAL_FLOWS.get
+        return [
+            new(
+                Instruction,
+                (each.ip, each.len, special(each.mnemonic) or _FLOWS[each.flow_control], each.near_branch_target),
+            )
+            for each in Decoder(64, code, ip=address)
+        ]
+
+    def starts_instruction(self, code: bytes, offset: int) -> bool:
+        decoder, instruction = Decoder(64, code), iced_x86.Instruction()
+        decode_out = decoder.decode_out
+        while decoder.ip < offset and decoder.can_decode:
+            decode_out(instruction)
+        return decoder.ip == offset
+
+    def effect(self, code: bytes, address: int) -> Effect:
+        return effects.effect_of(Decoder(64, code, ip=address).decode())
+
+    def displace(self, code: bytes, address: int) -> Displaced | None:
+        return moving.displace(code, address)
+
+    def jump(self, address: int, target: int) -> bytes | None:
+        return moving.near_jump(address, target)
+
+    def short_jump(self, address: int, target: int) -> bytes | None:
+        distance = target - address - 2
+        return struct.pack("<Bb", 0xEB, distance) if -128 <= distance < 128 else None
+
+    def puns(self, code: bytes, address: int, length: int) -> Iterator[tuple[bytes, range]]:
+        for prefixes in range(length):
+            free, end = length - prefixes - 1, prefixes + self.jump_length
+            if len(code) >= end:
+                lowest = address + end + signed(int.from_bytes(code[length:end], "little") << 8 * free, 32)
+                yield _PREFIX * prefixes, range(lowest, lowest + (1 << 8 * free))
+
+    def gate(self, register: int, values: tuple[int, ...]) -> tuple[bytes, int]:
+        number = ENCODING_ORDER.index(register)
+        code = b"\xcc"
+        for index, value in enumerate(reversed(values)):
+            compare = b"\x41" * (number >= 8) + struct.pack("<BBi", 0x81, 0xF8 | number & 7, value)
+            # The last test jumps over the trap if it fails, and the others jump to the trap if they succeed.
+            code = compare + (bytes([0x74, len(code) - 1]) if index else b"\x75\x01") + code
+        return code, len(code) - 1
+
+    def agent_call(self, address: int, pointer: int) -> Copy:
+        # lea rsp, [rsp - 128]; call [pointer]. The agent's `ret 128` undoes both.
+        code = b"\x48\x8d\x64\x24\x80\xff\x15" + struct.pack("<i", pointer - address - 11)
+        return Copy(code, {0: (0, 0), 5: (0, _RED_ZONE)})
+
+    def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
+        return effects.cheap_uprobe(code, address)
+
+    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
+        for jump in re.finditer(_ANY_JUMP, code):
+            distance = int.from_bytes(jump[1] or jump[2], "little", signed=True)
+            if low < address + jump.end(jump.lastindex or 0) + distance <= high:
+                return True
+        return False
+
+
+INSTRUCTIONS = X86Instructions()

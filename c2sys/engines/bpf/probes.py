@@ -1,0 +1,189 @@
+"""The bpf engine's probes in one address space: uprobes, and the kernel's table of what each one is."""
+
+import signal
+import time
+from collections.abc import Callable
+
+from c2sys.arch import cpu
+from c2sys.arch.code import ProbePoint
+from c2sys.engines import caveats
+from c2sys.engines.bpf.maps import KernelResults, SiteKey
+from c2sys.engines.bpf.uprobes import Uprobes
+from c2sys.engines.core.numbering import Numbering
+from c2sys.engines.core.probes import CoreProbes, Point, Wish
+from c2sys.engines.interface import Run
+from c2sys.linux import procfs
+from c2sys.probes import watches
+from c2sys.probes.functions import function_around, has_text_relocations
+from c2sys.report.warnings import Code
+from c2sys.runtimes.interface import Watch
+from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.modules import Module
+from c2sys.tracee.probing import Probes, StopHooks
+from c2sys.tracee.tasks import Process, Space, Thread
+
+_SLIDE_BYTES, _NEIGHBOURHOOD = 96, 4096
+_NO_FILE = "its code has no file for a uprobe; use the ptrace engine"
+
+
+class BpfProbes(CoreProbes):
+    """Gives each counted process of the space the same uprobes and sites."""
+
+    signals = (signal.SIGWINCH, signal.SIGSTOP)
+
+    def __init__(
+        self,
+        space: Space,
+        run: Run,
+        numbering: Numbering,
+        results: KernelResults,
+        make_uprobes: Callable[[Process], Uprobes],
+        make_hooks: Callable[[Thread, "BpfProbes"], StopHooks],
+    ) -> None:
+        super().__init__(space, run, numbering)
+        self.results, self._make_uprobes, self._make_hooks = results, make_uprobes, make_hooks
+        self.uprobes: dict[Process, Uprobes] = {}
+        self._probed: set[int] = set()
+        self._points: dict[int, Point] = {}
+        # Addresses at which a trap has been found that the kernel no longer knows.
+        self.strays: set[int] = set()
+
+    def wants(self, watch: Watch) -> bool:
+        return watch not in watches.FOR_TRAPS and super().wants(watch)
+
+    def choose(self, wish: Wish, module: Module) -> Point:
+        if wish.address not in self._points:
+            point = _cheap_uprobe(module.binary, wish.address - module.bias, wish.is_start)
+            if wish.kept - {cpu.link, cpu.goroutine}:
+                point = ProbePoint()
+            self._points[wish.address] = Point(wish.address + point.distance, point.stack_growth)
+        return self._points[wish.address]
+
+    def publish(self, address: int) -> None:
+        self._publish(address, list(self.uprobes))
+
+    def _publish(self, address: int, processes: list[Process]) -> bool:
+        site, table = self.sites[address], self.results.sites
+        keys = [SiteKey(process.pid, address) for process in processes]
+        if not any(bytes(site)):
+            for key in keys:
+                table.delete(key)
+            return True
+        return all(table.put(key, site) for key in keys)
+
+    def activate(self, addresses: list[int]) -> dict[int, str]:
+        self.results.publish_recipes()
+        self.results.shared.has_go |= self.has_go
+        failures = {}
+        for address in addresses:
+            if not self._publish(address, list(self.uprobes)):
+                failures[address] = "the kernel's table of probes is full"
+            elif address not in self._probed and (obstacle := self._obstacle(address)):
+                failures[address] = obstacle
+        wanted = [address for address in addresses if address not in failures]
+        for uprobes in self.uprobes.values():
+            failures |= uprobes.attach(wanted)
+        self._probed.update(address for address in wanted if address not in failures)
+        return failures
+
+    def _obstacle(self, address: int) -> str | None:
+        """The kernel runs a probed instruction as the file has it."""
+        module = self.space.modules.at(address)
+        if module is None or module.binary.is_copy or any(low <= address < high for low, high in module.remapped):
+            return _NO_FILE
+        if has_text_relocations(module.binary):
+            return f"the loader rewrites the code of {module.name}, which a uprobe would undo; use the ptrace engine"
+        saved = module.binary.elf.read(address - module.bias, cpu.longest_instruction)
+        found, head = self.space.memory.read(address, cpu.instructions.decode(saved, 0)[0].length), len(cpu.trap)
+        if found and not (saved.startswith(found[head:], head) and found[:head] in (saved[:head], cpu.uprobe_trap)):
+            return (
+                f"the program has changed the code of {module.name}, which a uprobe would undo; use the ptrace engine"
+            )
+        return None
+
+    def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
+        process = thread.process
+        hooks = self._make_hooks(thread, self)
+        if process not in self.uprobes and process.is_counted and not self.space.is_leaving:
+            self.uprobes[process] = self._make_uprobes(process)
+            for address in self.sites:
+                self._publish(address, [process])
+            for address, reason in self.uprobes[process].attach(self._probed).items():
+                self.warn_unprobed(address, reason)
+        return hooks
+
+    def replace_anchor(self, process: Process, is_in_time: bool) -> None:
+        """The thread that the uprobes are tied to is ending, or has ended."""
+        uprobes = self.uprobes[process]
+        heir = next((tid for tid in process.threads if tid != uprobes.anchor and not procfs.is_dead(tid)), None)
+        if heir is None or not uprobes.probed:
+            uprobes.anchor = heir or uprobes.anchor
+            return
+        for address, reason in uprobes.move_anchor(heir).items():
+            self.warn_unprobed(address, reason)
+        if not is_in_time:
+            cause = f"the thread of {process} that the kernel tied its uprobes to has ended"
+            self.run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}; try --engine inline")
+
+    def check_anchors(self) -> None:
+        """A leader's end is not reported while other threads live."""
+        for process, uprobes in self.uprobes.items():
+            if uprobes.anchor not in process.threads or procfs.is_dead(uprobes.anchor):
+                self.replace_anchor(process, is_in_time=False)
+
+    def forget(self, module: Module) -> None:
+        super().forget(module)
+        self._probed = {address for address in self._probed if address not in module}
+        self._points = {address: point for address, point in self._points.items() if address not in module}
+        for uprobes in self.uprobes.values():
+            uprobes.forget(module)
+
+    def remove(self) -> None:
+        self.check_anchors()
+        self.close_entries()
+        if any(self.results.records(process.pid) for process in self.uprobes):
+            time.sleep(0.002)  # Short calls end meanwhile, so that none is both finished and unfinished.
+        self.remove_strays()
+        for process in list(self.uprobes):
+            self.results.abandon(process.pid, time.monotonic_ns())
+            self.end_process(process)
+
+    def end_process(self, process: Process) -> None:
+        """The table goes first: a probe that is not in it does nothing."""
+        if uprobes := self.uprobes.pop(process, None):
+            for address in self.sites:
+                self.results.sites.delete(SiteKey(process.pid, address))
+            uprobes.forget()
+
+    def remove_strays(self) -> None:
+        """A program that copies its code to huge pages copies our traps, which the kernel no longer knows."""
+        memory = self.space.memory
+        for mapping in procfs.mappings(self.space.live_thread()):
+            module = self.space.modules.at(mapping.start) if mapping.executable else None
+            if module and mapping.inode != module.inode:
+                for address in [each for each in self._probed if mapping.start <= each < mapping.end]:
+                    original = module.binary.elf.read(address - module.bias, len(cpu.trap))
+                    if memory.read(address, len(cpu.trap)) == cpu.uprobe_trap != original:
+                        memory.write(address, original)
+                        self.strays.add(address)
+                        caveats.unprobed(self.run.warnings, None, _NO_FILE)
+
+    def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
+        child = BpfProbes(space, self.run, self.numbering, self.results, self._make_uprobes, self._make_hooks)
+        child.inherit(self)
+        child._probed, child._points = set(self._probed), dict(self._points)
+        return child
+
+
+@per_binary
+def _cheap_uprobe(binary: Binary, address: int, is_start: bool) -> ProbePoint:
+    """Functions written in assembly jump into their neighbours, as mempcpy does into memmove, or fall into them."""
+    elf = binary.elf
+    point, segment = cpu.instructions.cheap_uprobe(elf.read(address, _SLIDE_BYTES), address), elf.segment_at(address)
+    function = function_around(binary, address) if point.distance else None
+    if not (segment and function) or function != function_around(binary, address + point.distance):
+        return ProbePoint()
+    start = max(address - _NEIGHBOURHOOD, segment.address)
+    code = elf.read(start, (max(function.end, address) if is_start else address) + _NEIGHBOURHOOD - start)
+    is_entered = cpu.instructions.may_jump_between(code, start, address, address + point.distance)
+    return ProbePoint() if is_entered or address + point.distance >= function.end else point

@@ -1,0 +1,184 @@
+/* Opening and ending frames. rules.py is the reference, and docs/call-rules.md says why. */
+#pragma once
+#include "tally.h"
+
+enum { ANOTHER_STACK = 1 << 30 };
+
+INLINE struct frame *frame_at(struct stack *stack, u32 index)
+{
+    PIN(index);
+    return &stack->frames[index % MOST_FRAMES];
+}
+
+INLINE struct call *call_of(struct frame *frame)
+{
+    struct call *call = host_call(frame->call);
+    return call && call->ticket == frame->ticket ? call : NULL;
+}
+
+INLINE u32 returning_of(struct thread *thread, u64 address)
+{
+    struct site *site = host_site(thread, address);
+    return site ? site->returning : NOT_ASKED;
+}
+
+INLINE void enter_handler(struct stack *stack, s64 sp)
+{
+    u32 count = stack->handler_count;
+    PIN(count);
+    if (!stack->depth || count >= MOST_HANDLERS) return;
+    stack->handlers[count] = sp;
+    stack->handler_count = count + 1;
+}
+
+SEPARATE int end_frame(struct thread *thread, struct stack *stack, u32 outcome, u64 now)
+{
+    if (!thread || !stack || !stack->depth) return 0;
+    struct frame *frame = frame_at(stack, --stack->depth);
+    struct call *call = call_of(frame);
+    if (!stack->depth) stack->has_switched = stack->handler_count = stack->jump_start = thread->interrupted_count = 0;
+    if (!call) return 0;
+    call->outcome = outcome;
+    call->tid = thread->tid;
+    call->stage = ENDING;
+    tally(frame->call, now);
+    RELEASE(call->ticket);
+    return 0;
+}
+
+/* The depth that remains once a return to this address and position is done. */
+SEPARATE int depth_after_return(struct stack *stack, s64 position, u64 address)
+{
+    for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++)
+        if (stack->frames[index].position == position && stack->frames[index].return_address == address)
+            return index;
+    return MOST_FRAMES;
+}
+
+INLINE bool is_comparable(struct stack *stack, struct frame *frame)
+{
+    return frame->level == stack->handler_count && !stack->has_switched;
+}
+
+/* The top frame has gone by means that no probe saw. Returns whether that has ended it. */
+INLINE int end_unseen(struct thread *thread, struct stack *stack, struct frame *frame, u32 returning)
+{
+    bool is_expected = returning == UNSEEN || returning == SIGRETURN;
+    if (!is_expected && call_of(frame)) shared.switched_function = frame->function + 1;
+    end_frame(thread, stack, is_expected ? RETURNED : UNWOUND, host_now());
+    return 1;
+}
+
+/* At an entry: end the top frame if it lies no higher than the new one, unless that is its tail call. */
+SEPARATE int end_if_replaced(struct thread *thread, struct stack *stack, struct frame *new)
+{
+    if (!thread || !stack || !new || !stack->depth) return 0;
+    struct frame *frame = frame_at(stack, stack->depth - 1);
+    if (!is_comparable(stack, frame) || frame->position > new->position) return 0;
+    u32 returning = returning_of(thread, frame->return_address);
+    bool is_tail_call = frame->position == new->position && frame->return_address == new->return_address &&
+                        returning != UNSEEN && (frame->address != new->address || frame->fingerprint == new->fingerprint);
+    return is_tail_call ? 0 : end_unseen(thread, stack, frame, returning);
+}
+
+/* At a syscall: end the top frame if sp is above it, or its return address has been overwritten. */
+SEPARATE int end_if_abandoned(struct thread *thread, s64 sp)
+{
+    if (!thread || !thread->stack.depth) return 0;
+    struct stack *stack = &thread->stack;
+    struct frame *frame = frame_at(stack, stack->depth - 1);
+    if (is_comparable(stack, frame) && frame->position - sp > ANOTHER_STACK) {
+        stack->has_switched = 1;
+        shared.switched_function = frame->function + 1;
+    }
+    bool is_gone = is_comparable(stack, frame) && sp > frame->position;
+    if (!is_gone && CALL_PUSH > 0) {
+        u64 slot = stack_word(frame->position - CALL_PUSH);
+        is_gone = slot && slot != frame->return_address;
+    }
+    if (!is_gone) return 0;
+    u32 returning = returning_of(thread, frame->return_address);
+    return returning == NEVER ? 0 : end_unseen(thread, stack, frame, returning);
+}
+
+/* A jump downwards has left an alternate stack that lies higher, and so goes round the ends of memory. */
+INLINE bool is_spanned(s64 position, s64 start, s64 end)
+{
+    return start <= end ? start <= position && position <= end : position >= start || position <= end;
+}
+
+/* Forget the signal handlers that a jump has left. Its start becomes the place where the outermost of them came in. */
+SEPARATE int leave_handlers(struct stack *stack, s64 end)
+{
+    for (int left = 0; stack && left < MOST_HANDLERS && stack->handler_count; left++) {
+        u32 last = stack->handler_count - 1;
+        PIN(last);
+        s64 sp = stack->handlers[last % MOST_HANDLERS];
+        if (!is_spanned(sp, stack->jump_start, end)) break;
+        stack->jump_start = sp;
+        stack->handler_count--;
+    }
+    return 0;
+}
+
+/* End the top frame if a jump that lands at this position has left it. */
+SEPARATE int end_if_jumped_over(struct thread *thread, struct stack *stack, s64 end, u32 landing)
+{
+    if (!thread || !stack || !stack->depth) return 0;
+    struct frame *frame = frame_at(stack, stack->depth - 1);
+    bool is_left = landing == ENDED || (landing == RECOVERED && frame->position <= end + CALL_PUSH);
+    if (landing == NATIVE_LANDING && frame->level >= stack->handler_count)
+        is_left = frame->level > stack->handler_count || frame->position <= end ||
+                  is_spanned(frame->position, stack->jump_start, end);
+    if (!is_left) return 0;
+    end_frame(thread, stack, landing == ENDED ? EXITED : UNWOUND, host_now());
+    thread->interrupted_count = 0;
+    return 1;
+}
+
+/* A record of the pool, by its index, or -1. The one that this depth used last is usually still free. */
+SEPARATE int claim_call(u32 index, u64 ticket)
+{
+    for (int attempt = 0; attempt < 256; attempt++) {
+        /* A thread that has none yet would otherwise share record 0, and its cache lines, with all the others. */
+        struct call *call = index % POOL_SIZE ? host_call(index % POOL_SIZE) : NULL;
+        if (call && !call->ticket && !__sync_val_compare_and_swap(&call->ticket, 0, ticket)) return index % POOL_SIZE;
+        index = __sync_fetch_and_add(&shared.next_call, 1) + 1;
+    }
+    return -1;
+}
+
+SEPARATE int is_open(struct stack *stack, u32 function)
+{
+    for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++)
+        if (stack->frames[index].function == function) return 1;
+    return 0;
+}
+
+/* Returns the index of the new call, or -1. An entry nested in a call of the same name is part of that call. */
+SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame *wanted)
+{
+    if (!thread || !stack || !wanted || is_open(stack, wanted->function)) return -1;
+    if (thread->tid == shared.own_threads[0] || thread->tid == shared.own_threads[1]) return -1;
+    struct frame *frame = frame_at(stack, stack->depth);
+    int index = stack->depth < MOST_FRAMES ? claim_call(frame->call, wanted->ticket) : -1;
+    struct call *call = host_call(index);
+    if (!call) {
+        __sync_fetch_and_add(&shared.lost_calls, 1);
+        return -1;
+    }
+    *frame = *wanted;
+    frame->call = index;
+    frame->level = stack->handler_count;
+    stack->depth++;
+    call->row_count = call->last_row = 0;
+    call->start = wanted->ticket;
+    call->calls = 1;
+    call->function = wanted->function;
+    call->pid = thread->pid;
+    call->tid = thread->tid;
+    host_name_call(call);
+    BARRIER();
+    call->stage = RUNNING;
+    return index;
+}

@@ -1,0 +1,202 @@
+"""Telling the core what each probed address is, and answering its summonses. A host only has to place probes."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from c2sys.arch import cpu
+from c2sys.base.debug import log
+from c2sys.engines import caveats
+from c2sys.engines.core import layout
+from c2sys.engines.core.layout import Returning, Site, WatchKind
+from c2sys.engines.core.numbering import Numbering
+from c2sys.engines.interface import Run
+from c2sys.linux import procfs
+from c2sys.probes.entries import Entry
+from c2sys.runtimes.interface import ContextSwitch, Hit, Jump, Landing, Scene, StackSwitch, Watch
+from c2sys.runtimes.longjmp import pointer_guard
+from c2sys.symbols.modules import Module
+from c2sys.tracee.probing import Probes
+from c2sys.tracee.tasks import Space, Thread
+
+
+class Wish(NamedTuple):
+    """An address that is to be probed. The probe may lie further on, if all that the core reads is still there."""
+
+    address: int
+    # The registers that must still have their values.
+    kept: frozenset[int]
+    # Every arrival at the probe counts, so nothing may jump to between the address and it.
+    is_start: bool
+
+
+class Point(NamedTuple):
+    """Where the probe for a wish has gone, and how much the stack has grown by then."""
+
+    address: int
+    stack_growth: int = 0
+
+
+class CoreProbes(Probes):
+    """The probes of one address space, for an engine that counts with the C core."""
+
+    def __init__(self, space: Space, run: Run, numbering: Numbering) -> None:
+        self.space, self.run, self.numbering = space, run, numbering
+        self.sites: dict[int, Site] = {}
+        # For each watch's probe, the watched address.
+        self._watched: dict[int, int] = {}
+        self.has_go = False
+
+    def inherit(self, parent: "CoreProbes") -> None:
+        self.sites = {address: Site.from_buffer_copy(site) for address, site in parent.sites.items()}
+        self._watched = dict(parent._watched)
+        self.has_go = parent.has_go
+
+    @abstractmethod
+    def choose(self, wish: Wish, module: Module) -> Point:
+        """Where the probe will go."""
+
+    @abstractmethod
+    def activate(self, addresses: list[int]) -> dict[int, str]:
+        """Publish these sites, and probe those that have no probe yet. Returns, for each that failed, why."""
+
+    @abstractmethod
+    def publish(self, address: int) -> None:
+        """Let the core see a site as it is now."""
+
+    def on_sigreturn_address(self) -> Returning:
+        """What to say of the address to which signal handlers return, which cannot take a probe."""
+        return Returning.UNSEEN
+
+    def wants(self, watch: Watch) -> bool:
+        return not isinstance(watch, ContextSwitch)
+
+    def site(self, address: int) -> Site:
+        return self.sites.get(address) or self.sites.setdefault(address, Site())
+
+    def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
+        points = {self._describe_watch(address, watch): address for address, watch in watched.items()}
+        points |= {self._describe_entry(address, entry): address for address, entry in entries.items()}
+        for point, reason in self.activate(list(points)).items():
+            address = points[point]
+            log("no probe at %#x: %s", address, reason)
+            if address in entries or isinstance(watched[address], Jump):
+                self.warn_unprobed(address, reason)
+
+    def warn_unprobed(self, address: int, reason: str) -> None:
+        entry = self.space.entries.get(address)
+        caveats.unprobed(self.run.warnings, entry.names[0] if entry else None, reason)
+
+    def _point(self, address: int, kept: Iterable[int | None], is_start: bool) -> Point:
+        module = self.space.modules.at(address)
+        wish = Wish(address, frozenset(register for register in kept if register is not None), is_start)
+        return self.choose(wish, module) if module else Point(address)
+
+    def _start_point(self, address: int) -> Point:
+        """An entry and a watch at one address share their probe, so it serves whichever of them there are."""
+        entry, watch = self.space.entries.get(address), self.space.watches.get(address)
+        kept: list[int | None] = [cpu.link]
+        if entry and entry.contexts:
+            kept.append(cpu.goroutine)
+        if entry and entry.label and not entry.label.at_return:
+            kept += [entry.label.register, entry.label.length_register]
+        if watch:
+            kept += [*watch.arguments[:3], cpu.result]
+        return self._point(address, kept, is_start=True)
+
+    def _describe_watch(self, address: int, watch: Watch) -> int:
+        point = self._start_point(address)
+        self._watched[point.address] = address
+        site = self.site(point.address)
+        site.entry_growth, site.watch, site.watched_register = point.stack_growth, WatchKind.SUMMON, watch.arguments[0]
+        if isinstance(watch, StackSwitch):
+            site.watch = WatchKind.STACK_SWITCH
+        elif isinstance(watch, Jump) and watch.address_argument is not None:
+            site.watch, site.watched_register = WatchKind.JUMP_TO_ADDRESS, watch.arguments[watch.address_argument]
+        elif isinstance(watch, Jump) and watch.buffer_argument is not None:
+            site.watch, site.watched_register = WatchKind.JUMP_TO_BUFFER, watch.arguments[watch.buffer_argument]
+            site.pointer_guard = pointer_guard(self.space.live_thread(), self.space.memory)
+        elif len(watch.only_if_first) == 1:
+            site.watch, site.watched_value = WatchKind.SUMMON_IF, watch.only_if_first[0]
+        return point.address
+
+    def _describe_entry(self, address: int, entry: Entry) -> int:
+        point = self._start_point(address)
+        site, numbers = self.site(point.address), list(map(self.numbering.function_number, entry.names))
+        site.function_count = min(len(numbers), layout.MOST_NAMES)
+        site.functions[: site.function_count] = numbers[: site.function_count]
+        site.is_go, site.entry_growth = entry.contexts is not None, point.stack_growth
+        site.recipe = self.numbering.recipe_number(entry.label)
+        if entry.contexts:
+            self.has_go = True
+        for name in entry.names[layout.MOST_NAMES :]:
+            reason = f"it shares its address with {layout.MOST_NAMES} other traced names"
+            caveats.unprobed(self.run.warnings, name, reason)
+        return point.address
+
+    def unwatch(self, address: int) -> None:
+        for point in [point for point, watched in self._watched.items() if watched == address]:
+            del self._watched[point]
+            self.sites[point].watch = WatchKind.NO_WATCH
+            self.publish(point)
+
+    def forget(self, module: Module) -> None:
+        for address in [address for address in self.sites if address in module]:
+            self._watched.pop(address, None)
+            self.sites[address] = Site()
+            self.publish(address)
+            del self.sites[address]
+
+    def close_entries(self) -> None:
+        """The returns stay probed: a call whose return went unseen would be charged with what follows it."""
+        for address, site in self.sites.items():
+            if site.function_count:
+                site.function_count = 0
+                self.publish(address)
+
+    def answer(self, thread: Thread, summons: layout.Summons, arguments: tuple[int, ...] | None = None) -> None:
+        """Do what a stopped thread has asked for. `arguments` are for a watch that does not take C's."""
+        if summons.new_return and self.site(summons.new_return).returning == Returning.NOT_ASKED:
+            self._probe_return(thread, summons.new_return)
+        address = self._watched.get(summons.address) if summons.is_watch else None
+        if address is not None and (watch := self.space.watches.get(address)):
+            hit = Hit(watch, address, arguments or tuple(summons.arguments), summons.result, summons.return_address)
+            if isinstance(watch, Jump):
+                self._probe_landings(thread, watch, hit)
+            else:
+                self.run.on_hit(thread, hit)
+
+    def watch_at(self, point: int) -> Watch | None:
+        return self.space.watches.get(self._watched.get(point, 0))
+
+    def _arrival_point(self, address: int) -> Point:
+        recipes = [recipe for recipe in self.numbering.recipes if recipe.at_return]
+        kept = [register for recipe in recipes for register in (recipe.register, recipe.length_register)]
+        return self._point(address, [*kept, cpu.goroutine] if self.has_go else kept, is_start=False)
+
+    def _probe_return(self, thread: Thread, address: int) -> None:
+        is_sigreturn = self.space.memory.read(address, len(cpu.sigreturn_code)) == cpu.sigreturn_code
+        returning = self.on_sigreturn_address() if is_sigreturn else Returning.NOT_ASKED
+        if not is_sigreturn and self.space.modules.at(address):
+            point = self._arrival_point(address)
+            site = self.site(point.address)
+            site.returns_to, site.return_growth = address, point.stack_growth
+            returning = Returning.NOT_ASKED if self.activate([point.address]) else Returning.PROBED
+        if returning is Returning.NOT_ASKED:
+            returning = Returning.UNSEEN if procfs.is_code(thread.tid, address) else Returning.NEVER
+            if returning is Returning.UNSEEN:
+                caveats.unknown_return(self.run.warnings, None)
+        self.site(address).returning = returning
+        self.publish(address)
+
+    def _probe_landings(self, thread: Thread, watch: Jump, hit: Hit) -> None:
+        for address in watch.destinations(Scene(thread.tid, self.space.memory, self.space.modules), hit):
+            point = self._arrival_point(address)
+            site = self.site(point.address)
+            site.landing, site.return_growth = watch.landing, point.stack_growth
+            for reason in self.activate([point.address]).values():
+                self.warn_unprobed(address, reason)
+            self.site(address).landing = watch.landing  # The core asks for it under its own address.
+            self.publish(address)
+        if watch.landing is not Landing.NATIVE:
+            self.unwatch(hit.address)

@@ -1,0 +1,209 @@
+"""Bringing the core's sums, open calls and lines over to the recorder.
+
+A target can write what its agent leaves here, so no number is used before it has been checked.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from ctypes import Array, sizeof
+from itertools import compress
+from time import monotonic_ns
+
+from c2sys.base.text import decode
+from c2sys.base.units import counted
+from c2sys.base.words import WORD_MASK
+from c2sys.engines import caveats
+from c2sys.engines.core import layout
+from c2sys.engines.core.layout import Stage
+from c2sys.engines.core.numbering import Numbering, syscall_name
+from c2sys.engines.interface import Call, Caller, Run
+from c2sys.protocol.messages import CallEnded
+from c2sys.report.histogram import LARGEST_VALUE, Histogram, bucket_of
+from c2sys.report.model import OUTCOMES
+from c2sys.report.tally import SyscallCount
+from c2sys.report.warnings import Code
+
+_ABANDONED = 1  # A ticket that no frame has, and that keeps the record from being used again.
+_MOST_CALLS, _MOST_SYSCALLS = 1 << 44, 1 << 44
+
+
+class Results(ABC):
+    """One instance of the core's state. A host says where its tables are."""
+
+    def __init__(self, run: Run, numbering: Numbering, shared: layout.Shared, pool: "Array[layout.Call]") -> None:
+        self._run, self._numbering, self.shared, self.pool = run, numbering, shared, pool
+        self._tickets: Sequence[int] = memoryview(pool).cast("B").cast("Q")[:: sizeof(layout.Call) // 8]
+        self._dropped = 0
+        # The epoch that is waiting for its last user to be done.
+        self._closing: int | None = None
+        numbering.configure(shared)
+
+    @abstractmethod
+    def take_groups(self, epoch: int) -> Iterator[layout.Call]:
+        """Remove each group of an epoch that nobody uses."""
+
+    @abstractmethod
+    def take_latencies(self, epoch: int) -> Iterator[tuple[int, layout.Latency]]:
+        """The same for its latency buckets, each with the number of its function."""
+
+    @abstractmethod
+    def take_lines(self) -> Iterator[layout.Line]:
+        """Remove the lines that have been written."""
+
+    def caller_of(self, record: layout.Call) -> Caller:
+        return Caller(record.pid, record.tid, decode(record.thread_name), decode(record.command))
+
+    def records(self, pid: int | None = None) -> list[layout.Call]:
+        """The open calls, of one process or of all, the oldest first. Those of a stopped thread may be changed."""
+        used = self._tickets[: min(self.shared.next_call + 1, layout.POOL_SIZE)]
+        found = (self.pool[index] for index in compress(range(len(used)), used))
+        live = [each for each in found if each.ticket != _ABANDONED and pid in (None, each.pid)]
+        return sorted(live, key=lambda each: each.start)
+
+    def call_of(self, record: layout.Call) -> Call | None:
+        if record.function >= len(self._numbering.names):
+            return None
+        call = Call(self._numbering.names[record.function], self.caller_of(record), record.start)
+        call.label = self._numbering.label_text(record.label)
+        for row in record.rows[: min(record.row_count, layout.MOST_ROWS)]:
+            total = call.syscalls.setdefault(syscall_name(row.id), SyscallCount())
+            total.count += min(row.count, _MOST_SYSCALLS)
+            total.errors += min(row.errors, row.count * record.calls)
+            total.time_ns += min(row.time, LARGEST_VALUE)
+        return call
+
+    def open_calls(self, pid: int | None = None) -> Iterator[Call]:
+        running = (record for record in self.records(pid) if record.stage == Stage.RUNNING)
+        return filter(None, map(self.call_of, running))
+
+    def finish(self, record: layout.Call, outcome: str, now: int) -> None:
+        """End a call for the core, whose thread is stopped or gone. The core never hears that a thread has ended."""
+        if self.shared.call_limit:
+            self.collect()
+        if record.stage == Stage.ENDING and record.outcome < len(OUTCOMES):
+            outcome = OUTCOMES[record.outcome]
+        if record.stage != Stage.COUNTED and (call := self.call_of(record)):
+            call.start = min(call.start, now)
+            self._run.sink.finish(call, outcome, now)
+            self.shared.call_limit -= self.shared.call_limit > 1
+        record.ticket = 0
+
+    def restart_clock(self, tid: int, ticket: int) -> None:
+        """The summons at the start of a call is no part of it."""
+        if ticket:
+            for record in self.records():
+                if (record.tid, record.start) == (tid, ticket):
+                    record.start = monotonic_ns()
+
+    def abandon(self, pid: int | None, now: int) -> None:
+        """Report the open calls as unfinished. The core leaves their records as they are from now on."""
+        for record in self.records(pid):
+            if record.ticket and record.stage == Stage.RUNNING:
+                record.ticket = _ABANDONED
+                os.sched_yield()
+                if record.ticket == _ABANDONED and record.stage == Stage.RUNNING and (call := self.call_of(record)):
+                    self._run.sink.abandon(call, now)
+
+    def deliver_lines(self) -> None:
+        names, sink = self._numbering.names, self._run.sink
+        for line in self.take_lines():
+            if line.function < len(names) and line.outcome < len(OUTCOMES):
+                sink.events.append(
+                    CallEnded(
+                        pid=line.pid,
+                        tid=line.tid,
+                        function=names[line.function],
+                        outcome=OUTCOMES[line.outcome],
+                        syscall_count=line.syscalls,
+                        start=line.start,
+                        latency=line.latency,
+                        label=self._numbering.label_text(line.label),
+                    )
+                )
+        dropped = self.shared.dropped_lines
+        sink.dropped_events += max(dropped - self._dropped, 0)
+        self._dropped = dropped
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._closing is not None or self.shared.groups[self.shared.epoch & 1] > layout.MOST_GROUPS // 16
+
+    def collect(self, is_last: bool = False) -> bool:
+        """Deliver the sums. Returns False if a thread is still adding to them, which is never waited for.
+
+        After `is_last`, no thread will ever go on, so what the sums hold is taken as it is.
+        """
+        shared, is_done = self.shared, self._empty_closing(is_last)
+        if is_done and shared.groups[shared.epoch & 1] + is_last:
+            self._closing, shared.epoch = shared.epoch & 1, shared.epoch & 1 ^ 1
+            os.sched_yield()  # The new epoch must be visible before the old one's users are counted.
+            is_done = self._empty_closing(is_last)
+        self.deliver_lines()
+        self._warn()
+        return is_done
+
+    def _empty_closing(self, is_last: bool) -> bool:
+        epoch = self._closing
+        if epoch is not None:
+            if not is_last and any(shard.busy[epoch] for shard in self.shared.shards):
+                return False
+            self._deliver_sums(epoch)
+            self.shared.groups[epoch], self._closing = 0, None
+        return True
+
+    def _deliver_sums(self, epoch: int) -> None:
+        sink, calls = self._run.sink, Counter[str]()
+        for group in self.take_groups(epoch):
+            call = self.call_of(group) if group.outcome < len(OUTCOMES) and 0 < group.calls < _MOST_CALLS else None
+            if call and (count := self._within_limit(call, group.calls)):
+                sink.add_alike(call, OUTCOMES[group.outcome], count)
+                calls[call.function] += count
+        buckets: dict[int, list[Histogram]] = {}
+        for function, row in self.take_latencies(epoch):
+            if row.count:
+                buckets.setdefault(function, []).append(_bucket(row))
+        for name, count in calls.items():
+            sink.add_latencies(name, _fitted(buckets.get(self._numbering.function_number(name), []), count))
+
+    def _within_limit(self, call: Call, calls: int) -> int:
+        """Several instances of the core may together pass the limit of -n."""
+        left = self._run.sink.calls_left
+        if left is None or calls <= left:
+            return calls
+        for row in call.syscalls.values():
+            row.errors, row.time_ns = row.errors * left // calls, row.time_ns * left // calls
+        return left
+
+    def _warn(self) -> None:
+        shared, warnings, names = self.shared, self._run.warnings, self._numbering.names
+        if 0 < shared.switched_function <= len(names):
+            caveats.stack_switch(warnings, names[shared.switched_function - 1])
+        if shared.lost_calls or shared.lost_syscalls:
+            warnings.renew(
+                Code.LOST,
+                "a table was full: ",
+                f"at least {counted(shared.lost_calls, 'call')} and {counted(shared.lost_syscalls, 'syscall')} were "
+                f"lost (it holds {layout.MOST_FRAMES} nested functions, {layout.MOST_ROWS} kinds of syscall in a "
+                f"call, {layout.POOL_SIZE} open calls); trace fewer functions, or use the ptrace engine",
+            )
+
+
+def _bucket(row: layout.Latency) -> Histogram:
+    count, high = min(row.count, _MOST_CALLS), min(row.max, LARGEST_VALUE)
+    low = min(max(~row.inverted_min & WORD_MASK, bucket_of(high)), high)
+    return Histogram(count, min(max(row.sum, low * count), high * count), low, high, {bucket_of(high): count})
+
+
+def _fitted(buckets: list[Histogram], calls: int) -> Histogram:
+    """A thread that was killed while it added a call, or the limit of -n, leaves the two counts apart."""
+    total, whole = Histogram(), sum(bucket.count for bucket in buckets)
+    for bucket in buckets:
+        if whole <= calls:
+            total.add(bucket)
+        elif share := bucket.count * calls // whole:
+            total.record(bucket.sum // bucket.count, share)
+    if total.count < calls:
+        total.record(sum(bucket.sum for bucket in buckets) // max(whole, 1), calls - total.count)
+    return total

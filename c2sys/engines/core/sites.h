@@ -1,0 +1,122 @@
+/* What happens at a probed address: calls end, calls begin, and the tracer is summoned if it has work to do.
+ *
+ * No return address is ever rewritten. The first call that will return to an address summons the tracer to probe it.
+ */
+#pragma once
+#include "frames.h"
+#include "goroutines.h"
+#include "label.h"
+
+INLINE u64 fingerprint_of(struct registers *registers)
+{
+    u64 hash = 1;
+#define MIX_IN(index) hash = (hash << 7 | hash >> 57) + registers->values[index];
+    EACH_CALLEE_SAVED(MIX_IN)
+    return hash;
+}
+
+INLINE void enter(struct thread *thread, struct site *site, struct registers *registers, struct summons *summons)
+{
+    u64 goroutine = registers->values[GOROUTINE], address = RETURN_ADDRESS(registers->values, site->entry_growth);
+    struct place place = {&thread->stack, registers->values[SP] + site->entry_growth + CALL_PUSH};
+    if (site->is_go && adopt_goroutine(thread, goroutine))
+        place = go_place(thread, goroutine, place.position);
+    else
+        goroutine = 0;
+    if (!place.stack) {
+        __sync_fetch_and_add(&shared.lost_calls, 1);
+        return;
+    }
+    /* A function that has begun to save registers may have begun to use them. */
+    u64 fingerprint = site->is_go || site->entry_growth ? 0 : fingerprint_of(registers);
+    struct frame frame = {place.position, address, 0, registers->values[PC], fingerprint};
+    for (int frames = 0; frames < MOST_FRAMES && end_if_replaced(thread, place.stack, &frame); frames++) {}
+    u32 returning = returning_of(thread, address);
+    frame.ticket = host_now();
+    for (u32 name = 0; name < MOST_NAMES && name < site->function_count; name++) {
+        frame.function = site->functions[name];
+        struct call *call = host_call(open_frame(thread, place.stack, &frame));
+        if (!call) continue;
+        call->owner = (struct goroutine_key){thread->goroutine.process, goroutine};
+        if (shared.has_label) read_label(&call->label, site->recipe, registers, false);
+        summons->ticket = frame.ticket;
+    }
+    if (summons->ticket && (returning == NOT_ASKED || returning == SIGRETURN)) summons->new_return = address;
+}
+
+LOCAL void leave(struct thread *thread, struct place *place, struct site *site, struct registers *registers)
+{
+    struct stack *stack = place->stack;
+    if (!stack || !stack->depth) return;
+    s64 position = place->position + site->return_growth;
+    u32 remaining = depth_after_return(stack, position, site->returns_to);
+    u64 now = host_now();
+    for (int frames = 0; frames < MOST_FRAMES && stack->depth > remaining; frames++) {
+        struct frame *frame = frame_at(stack, stack->depth - 1);
+        bool is_this_return = frame->position == position;
+        struct call *call = shared.has_label && is_this_return ? call_of(frame) : NULL;
+        if (call && call->label.state == NOT_RETURNED) read_label(&call->label, call->label.recipe, registers, true);
+        if (!is_this_return) is_this_return = returning_of(thread, frame->return_address) == UNSEEN;
+        end_frame(thread, stack, is_this_return ? RETURNED : UNWOUND, now);
+    }
+}
+
+INLINE void land(struct thread *thread, struct place *place, struct site *site)
+{
+    struct stack *stack = place->stack;
+    if (!stack || (site->landing == NATIVE_LANDING && !stack->jump_start)) return;
+    s64 end = place->position + site->return_growth;
+    leave_handlers(stack, end);
+    for (int frames = 0; frames < MOST_FRAMES && end_if_jumped_over(thread, stack, end, site->landing); frames++) {}
+    stack->jump_start = 0;
+}
+
+INLINE bool is_landing(struct thread *thread, u64 address)
+{
+    struct site *site = host_site(thread, CODE_ADDRESS(address));
+    return site && site->landing;
+}
+
+/* Whether the tracer must see this hit of a watch. A jump matters only until its destination has a probe. */
+INLINE bool needs_tracer(struct thread *thread, struct site *site, struct registers *registers)
+{
+    if (site->watch == NO_WATCH || site->watch == SUMMON) return site->watch;
+    u64 argument = register_at(registers, site->watched_register);
+    if (site->watch == SUMMON_IF) return (u32)argument == site->watched_value;
+    if (!thread->stack.depth) return false;
+    if (site->watch == STACK_SWITCH) {
+        thread->stack.has_switched = 1;
+        shared.switched_function = thread->stack.frames[0].function + 1;
+        return false;
+    }
+    thread->stack.jump_start = registers->values[SP] + site->entry_growth;
+    if (site->watch == JUMP_TO_ADDRESS) return !is_landing(thread, argument);
+    u64 saved = stack_word(argument + JUMP_BUFFER_PC);
+    u64 rotated = saved >> JUMP_BUFFER_ROTATION | saved << (-JUMP_BUFFER_ROTATION & 63);
+    return !is_landing(thread, rotated ^ site->pointer_guard) && !is_landing(thread, saved);
+}
+
+/* Returns whether the tracer must be summoned, with what `summons` then holds. */
+INLINE bool at_site(struct thread *thread, struct site *site, struct registers *registers, struct summons *summons)
+{
+    u64 goroutine = registers->values[GOROUTINE];
+    struct place own = {&thread->stack, registers->values[SP]}, go = go_place(thread, goroutine, own.position);
+    if (site->landing == NATIVE_LANDING) land(thread, &own, site);
+    if (site->landing > NATIVE_LANDING) land(thread, &go, site);
+    if (site->returns_to) {
+        leave(thread, &own, site, registers);
+        leave(thread, &go, site, registers);
+    }
+    if (go.stack && !go.stack->depth) host_drop_goroutine(thread, goroutine);
+    summons->ticket = summons->new_return = 0;
+    if (site->function_count) enter(thread, site, registers, summons);
+    summons->is_watch = needs_tracer(thread, site, registers);
+    if (!summons->is_watch && !summons->new_return) return false;
+    summons->address = registers->values[PC];
+    summons->arguments[0] = registers->values[ARGUMENT_0];
+    summons->arguments[1] = registers->values[ARGUMENT_1];
+    summons->arguments[2] = registers->values[ARGUMENT_2];
+    summons->result = registers->values[RESULT];
+    summons->return_address = RETURN_ADDRESS(registers->values, site->entry_growth);
+    return true;
+}

@@ -1,0 +1,109 @@
+/* What the core keeps. layout.py mirrors each structure, and a test holds the two together field by field.
+ *
+ * The core runs in the kernel for the bpf engine, and in the target for the inline engine. Each is a host, and has
+ * a host.h which includes this file and then defines:
+ *
+ *   shared                                    the one `struct shared`
+ *   SEPARATE                                  marks a function that the BPF verifier is to check by itself
+ *   LOCAL                                     marks one that is only kept out of line
+ *   RELEASE(word)                             clears a word, after all that the thread has written before
+ *   PIN(value)                                keeps a bounds check next to the use that it guards
+ *   host_now()                                CLOCK_MONOTONIC, in nanoseconds
+ *   stack_word(address), user_word(address)   a word of the program's memory, or 0; the second may be wild
+ *   host_copy(), host_copy_string()           more of it, for labels
+ *   register_at(registers, index)
+ *   host_call(index), host_name_call(call)    a record of the pool; fills in its thread's names
+ *   host_site(), host_recipe(), host_is_listed()   the tables that the tracer fills
+ *   host_goroutine(), host_add_goroutine(), host_drop_goroutine(), host_go_offset(), host_set_go_offset()
+ *   host_group(), host_add_group(), host_latency()   the sums that the tracer empties
+ *   host_reserve_line(), host_submit_line()
+ */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include "cpu.h"
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long s64;
+
+#define INLINE static inline __attribute__((always_inline))
+#define BARRIER() __asm__ volatile("" ::: "memory")
+
+enum { MOST_FRAMES = 32, MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOST_HANDLERS = 8 };
+enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 72, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
+enum outcome { RETURNED, UNWOUND, EXITED };
+enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, STACK_SWITCH };
+enum landing { NO_LANDING, NATIVE_LANDING, RECOVERED, ENDED };
+/* What is known of a return address. A return to SIGRETURN is unseen too, but the tracer hears of each such call. */
+enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN };
+enum label_state { UNAVAILABLE, NUMBER, TEXT, UNREADABLE, NULL_POINTER, NOT_RETURNED, LEFT_OUT };
+enum form { C_STRING = 5, COUNTED_STRING = 6 };
+/* How far a call has got. A thread may be killed between any two. */
+enum stage { RUNNING, ENDING, COUNTED };
+
+struct registers { u64 values[REGISTERS]; };
+struct label { u32 state, recipe, length, unused; u64 words[LABEL_SIZE / 8]; };
+struct row { u32 id, errors; u64 count, time; };
+struct goroutine_key { u64 process, goroutine; };
+
+/* An open call. As a group, the sum of calls that are alike. */
+struct call {
+    u64 ticket; /* Not 0 while it is in use. A frame with another ticket is stale. */
+    u64 start, calls;
+    u32 function, pid, tid, outcome, row_count, last_row, stage, unused;
+    struct goroutine_key owner;
+    u64 thread_name[2], command[2];
+    struct label label;
+    struct row rows[MOST_ROWS];
+};
+
+/* As `Frame` and `Stack` in rules.py. */
+struct frame { s64 position; u64 return_address, ticket, address, fingerprint; u32 call, function, level, unused; };
+struct stack {
+    u32 depth, has_switched, handler_count, unused;
+    s64 jump_start, handlers[MOST_HANDLERS];
+    struct frame frames[MOST_FRAMES];
+};
+struct syscall { u64 pc, sp, start; u32 id, is_counted; };
+
+struct thread {
+    u32 pid, tid, in_syscall, interrupted_count;
+    /* Go's runtime.m, and the goroutine with open calls for which the thread makes its present syscall. */
+    u64 machine;
+    struct goroutine_key goroutine;
+    struct syscall syscall, interrupted[MOST_INTERRUPTED];
+    struct stack stack;
+};
+
+/* What a probed address is. A probe may lie a little after the entry or the return address that it stands for. */
+struct site {
+    u32 functions[MOST_NAMES];
+    u32 function_count, is_go, recipe, watch, landing, returning;
+    /* The register that a watch looks at, and for SUMMON_IF the value that matters. */
+    u32 watched_register, watched_value;
+    s64 entry_growth, return_growth;
+    u64 returns_to, pointer_guard;
+};
+
+struct recipe {
+    s64 loads[MOST_LOADS], offset, length_distance;
+    u32 load_count, first_register, length_register, form, size, longest, at_return, unused;
+};
+
+/* What a thread wants of the tracer. `ticket` is that of the calls which it has just begun. */
+struct summons { u64 ticket, new_return, is_watch, address, arguments[3], result, return_address; };
+struct group_key { u64 hash; u32 function, epoch; };
+struct latency { u64 count, sum, inverted_min, max; };
+struct line { u32 function, pid, tid, outcome; u64 syscalls, start, latency; struct label label; };
+/* Each counter has a cache line to itself. */
+struct shard { u64 busy[2], padding[6]; };
+
+struct shared {
+    u64 pid_namespace, has_go, has_filter, is_filter_negated, has_label;
+    u64 wants_lines, min_syscalls, min_latency, call_limit, own_threads[2];
+    u64 epoch, groups[2], lost_calls, lost_syscalls;
+    u64 finished, next_call, dropped_lines, switched_function, padding[4];
+    struct shard shards[SHARDS];
+};

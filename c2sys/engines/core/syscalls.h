@@ -1,0 +1,98 @@
+/* Charging syscalls to open calls. */
+#pragma once
+#include "frames.h"
+
+struct charge { u32 id, count, errors; u64 time; };
+
+SEPARATE int charge_call(struct call *call, struct charge *charge)
+{
+    if (!call || !charge) return 0;
+    u64 index = call->last_row;
+    if (index >= MOST_ROWS || index >= call->row_count || call->rows[index].id != charge->id)
+        for (index = 0; index < MOST_ROWS && index < call->row_count && call->rows[index].id != charge->id; index++) {}
+    PIN(index);
+    if (index >= MOST_ROWS) return __sync_fetch_and_add(&shared.lost_syscalls, charge->count) & 0;
+    struct row *row = &call->rows[index];
+    if (index >= call->row_count) {
+        if (!charge->count) return 0;
+        *row = (struct row){charge->id};
+        BARRIER();
+        call->row_count = index + 1;
+    }
+    call->last_row = index;
+    row->count += charge->count;
+    row->errors += charge->errors;
+    row->time += charge->time;
+    return 0;
+}
+
+SEPARATE int charge_stack(struct stack *stack, struct charge *charge, u32 tid)
+{
+    for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
+        struct call *call = call_of(&stack->frames[index]);
+        if (!call) continue;
+        call->tid = tid;
+        charge_call(call, charge);
+    }
+    return 0;
+}
+
+INLINE bool is_in_call(struct thread *thread)
+{
+    return thread->stack.depth || thread->goroutine.goroutine;
+}
+
+INLINE void charge_thread(struct thread *thread, struct charge charge)
+{
+    if (!thread->syscall.is_counted) return;
+    charge_stack(&thread->stack, &charge, thread->tid);
+    if (thread->goroutine.goroutine)
+        charge_stack(host_goroutine(thread, thread->goroutine.goroutine), &charge, thread->tid);
+}
+
+INLINE struct syscall *last_interrupted(struct thread *thread, u64 pc, u64 sp)
+{
+    u32 index = thread->interrupted_count - 1;
+    PIN(index);
+    struct syscall *last = &thread->interrupted[index % MOST_INTERRUPTED];
+    return thread->interrupted_count && last->pc == pc && last->sp == sp ? last : NULL;
+}
+
+/* `pc` is the instruction after the syscall. */
+INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
+{
+    struct syscall *last = last_interrupted(thread, pc, sp);
+    thread->in_syscall = 1;
+    if (last && (last->id == id || id == SYS_RESTART)) {
+        /* It was taken for a failure when it was interrupted. */
+        thread->syscall = *last;
+        thread->interrupted_count--;
+        charge_thread(thread, (struct charge){thread->syscall.id, .errors = -1});
+    } else {
+        /* Reading the stack is dear. A frame that goes unnoticed now is warned of later. */
+        /* At sigreturn the handler's frame has gone too, though its return can take no probe. */
+        if (sp != thread->syscall.sp || id == SYS_SIGRETURN)
+            for (int frames = 0; frames < MOST_FRAMES && end_if_abandoned(thread, sp + (id == SYS_SIGRETURN)); frames++) {}
+        bool is_counted = !shared.has_filter;
+        if (!is_counted) is_counted = host_is_listed(id) ? !shared.is_filter_negated : shared.is_filter_negated;
+        thread->syscall = (struct syscall){pc, sp, 0, id, is_counted};
+        charge_thread(thread, (struct charge){id, .count = 1});
+    }
+    thread->syscall.start = host_now();
+}
+
+/* After a sigreturn, `pc` and `sp` are those of the code that the signal interrupted. */
+INLINE void end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
+{
+    bool is_sigreturn = thread->syscall.id == SYS_SIGRETURN, has_failed = !is_sigreturn && result < 0 && result > -4096;
+    thread->in_syscall = 0;
+    charge_thread(thread, (struct charge){thread->syscall.id, 0, has_failed, host_now() - thread->syscall.start});
+    if (is_sigreturn) {
+        if (thread->stack.handler_count) thread->stack.handler_count--;
+        if (last_interrupted(thread, pc, sp)) thread->interrupted_count--; /* It has failed for good. */
+    } else if (result == -512 || result == -513 || result == -514 || result == -516) {
+        u32 index = thread->interrupted_count++;
+        PIN(index);
+        thread->interrupted[index % MOST_INTERRUPTED] = thread->syscall;
+    }
+}

@@ -1,0 +1,125 @@
+/* Adding a finished call to the sums.
+ *
+ * The tracer changes the epoch and then empties the old one, so each report is made of whole calls.
+ */
+#pragma once
+#include "host.h"
+
+enum { PRECISION_BITS = 11 };
+
+INLINE u64 mix(u64 hash, u64 value)
+{
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}
+
+/* HdrHistogram's bucket, as in histogram.py. */
+SEPARATE int bucket_shift(u64 value)
+{
+    int shift = 0;
+    for (int step = 32; step; step /= 2)
+        if (value >> (shift + step - 1) >> PRECISION_BITS) shift += step;
+    return shift;
+}
+
+INLINE void raise_to(u64 *place, u64 value)
+{
+    for (int attempt = 0; attempt < 4; attempt++) {
+        u64 seen = *(volatile u64 *)place;
+        if (seen >= value || __sync_val_compare_and_swap(place, seen, value) == seen) return;
+    }
+}
+
+/* A group belongs to one thread, so this needs no atomic steps. */
+SEPARATE int add_rows(struct call *sum, struct call *call)
+{
+    if (!sum || !call) return 0;
+    for (u32 index = 0; index < MOST_ROWS && index < call->row_count; index++) {
+        sum->rows[index].time += call->rows[index].time;
+        sum->rows[index].errors += call->rows[index].errors;
+    }
+    sum->calls++;
+    return 0;
+}
+
+/* Calls with the same thread, outcome, label and syscalls are one group.
+ * The call comes as its index: Linux 6.1 does not let a pointer argument be copied into a map. */
+SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch)
+{
+    struct call *call = host_call(record);
+    if (!call) return 0;
+    hash = mix(hash, call->tid);
+    if (shared.has_label) {
+        hash = mix(mix(hash, call->label.state), call->label.recipe);
+        for (int index = 0; index < LABEL_SIZE / 8; index++) hash = mix(hash, call->label.words[index]);
+    }
+    struct group_key key = {hash, call->function, epoch};
+    struct call *sum = host_group(&key);
+    if (sum) {
+        add_rows(sum, call);
+    } else {
+        /* Half of the room is kept for patterns, however many labels there are. */
+        if (shared.has_label && call->label.state != LEFT_OUT && shared.groups[epoch & 1] > MOST_GROUPS / 4) return 0;
+        if (!host_add_group(&key, call)) return 0;
+        __sync_fetch_and_add(&shared.groups[epoch & 1], 1);
+    }
+    BARRIER();
+    call->stage = COUNTED;
+    return 1;
+}
+
+INLINE int add_to_epoch(struct call *call, u32 record, u64 hash, u64 elapsed, u32 epoch)
+{
+    u32 shift = bucket_shift(elapsed) & 63;
+    struct group_key key = {elapsed >> shift << shift, call->function, epoch};
+    struct latency *bucket = host_latency(&key, call->tid % SHARDS, shift);
+    if (!bucket) return 0;
+    if (!add_to_group(record, hash, epoch)) {
+        call->label = (struct label){LEFT_OUT};
+        if (!shared.has_label || !add_to_group(record, hash, epoch)) return 0;
+    }
+    raise_to(&bucket->inverted_min, ~elapsed);
+    raise_to(&bucket->max, elapsed);
+    __sync_fetch_and_add(&bucket->sum, elapsed);
+    __sync_fetch_and_add(&bucket->count, 1);
+    return 1;
+}
+
+INLINE void send_line(struct call *call, u64 syscalls, u64 elapsed)
+{
+    if (!shared.wants_lines || syscalls < shared.min_syscalls || elapsed < shared.min_latency) return;
+    struct line *line = host_reserve_line();
+    if (!line) {
+        __sync_fetch_and_add(&shared.dropped_lines, 1);
+        return;
+    }
+    *line = (struct line){call->function, call->pid, call->tid, call->outcome, syscalls, call->start, elapsed};
+    line->label = call->label;
+    host_submit_line(line);
+}
+
+SEPARATE int tally(u32 record, u64 now)
+{
+    struct call *call = host_call(record);
+    if (!call) return 0;
+    if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
+    u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;
+    u64 hash = mix(mix(mix(call->outcome, call->command[0]), call->command[1]), call->thread_name[0]);
+    for (u32 index = 0; index < MOST_ROWS && index < call->row_count; index++) {
+        hash = mix(mix(hash, call->rows[index].id), call->rows[index].count);
+        syscalls += call->rows[index].count;
+    }
+    send_line(call, syscalls, elapsed);
+    /* The tracer waits until nobody is busy with the epoch that it empties. Fetching makes these barriers. */
+    volatile u64 *busy = shared.shards[call->tid % SHARDS].busy;
+    u32 epoch = shared.epoch & 1;
+    volatile u64 ordered = __sync_fetch_and_add(&busy[epoch], 1);
+    if ((shared.epoch & 1) != epoch) {
+        ordered = __sync_fetch_and_add(&busy[epoch ^ 1], 1);
+        __sync_fetch_and_add(&busy[epoch], -1);
+        epoch ^= 1;
+    }
+    if (!add_to_epoch(call, record, hash, elapsed, epoch)) __sync_fetch_and_add(&shared.lost_calls, 1);
+    ordered = __sync_fetch_and_add(&busy[epoch & 1], -1);
+    return ordered & 0;
+}

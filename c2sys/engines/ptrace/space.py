@@ -1,0 +1,84 @@
+"""What the ptrace engine keeps for one address space, and for each thread or context in it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from c2sys.engines import rules
+from c2sys.engines.interface import Call, Path
+from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
+from c2sys.engines.ptrace.copies import Copies, Placed
+from c2sys.engines.ptrace.gate import Gate
+from c2sys.probes.entries import Entry
+from c2sys.runtimes.interface import Contexts, Landing, Watch
+from c2sys.tracee.tasks import Space, Thread
+
+if TYPE_CHECKING:  # For start-up time.
+    from c2sys.symbols.live_stack import Evidence
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Frame(rules.Frame):
+    """A traced function's frame. It has no calls if it is nested in a call of the same function."""
+
+    entry: Entry
+    calls: list[Call]
+    start: int
+    # The breakpoint at its return address.
+    site: Site | None = None
+    # Its stack's delay when it began, and what `CpuWaits` then read.
+    delay_before: int = 0
+    waits_before: tuple[int, int, int] | None = None
+
+
+class PendingJump(NamedTuple):
+    """A longjmp, an exception or a panic that is on its way to a breakpoint."""
+
+    site: Site
+    landing: Landing
+    start: int
+
+
+@dataclass(eq=False, slots=True)
+class CallStack(rules.Stack[Frame]):
+    """The open calls of a thread, or of a context."""
+
+    context: int = 0
+    calls: list[Call] = field(default_factory=list)
+    jumps: dict[int, PendingJump] = field(default_factory=dict)
+    # The thread that ran it last. Add that thread's delay to the offset, to get its own.
+    runner: Thread | None = None
+    delay_offset: int = 0
+
+    def run_on(self, thread: Thread) -> None:
+        """A context's delay goes on from where its last thread left it."""
+        if self.runner is not thread:
+            self.delay_offset += (self.runner.delay if self.runner else 0) - thread.delay
+            self.runner = thread
+
+
+@dataclass(eq=False, slots=True)
+class SpaceState:
+    """The engine's view of an address space."""
+
+    space: Space
+    breakpoints: Breakpoints
+    copies: Copies
+    # The watches on jumps and switches, which are in the code only while some call is open, or lately was.
+    frame_watches: frozenset[Watch]
+    are_frames_watched: bool = False
+    open_frames: int = 0
+    gates: list[Gate] = field(default_factory=list)
+    # For each thread, the copy that it was last sent to, and may still be in.
+    placed: dict[Thread, Placed] = field(default_factory=dict)
+    contexts: Contexts | None = None
+    context_stacks: dict[int, CallStack] = field(default_factory=dict)
+    # What --tree has worked out: paths by their addresses, and walks by where they began.
+    paths: dict[tuple[object, ...], Path] = field(default_factory=dict)
+    walks: dict[tuple[int, ...], list[tuple["Evidence", list[Path | None]]]] = field(default_factory=dict)
+
+    def stack_top(self, stack: CallStack) -> int:
+        return self.contexts.stack_top(stack.context) if stack.context and self.contexts else 0
+
+    def watch_frames(self, are_watched: bool) -> None:
+        self.are_frames_watched = are_watched
+        self.breakpoints.pause(self.frame_watches, not are_watched)

@@ -1,0 +1,192 @@
+"""What the ptrace engine does when a thread stops: at a breakpoint, at a syscall, or for a signal."""
+
+from signal import SIGTRAP
+
+from c2sys.arch import cpu
+from c2sys.arch.interface import Registers
+from c2sys.engines.interface import Run
+from c2sys.engines.ptrace.breakpoints import Site
+from c2sys.engines.ptrace.calls import Admission, Calls
+from c2sys.engines.ptrace.round_trips import RoundTrips
+from c2sys.engines.ptrace.space import SpaceState
+from c2sys.engines.ptrace.stepping import step_past
+from c2sys.engines.ptrace.syscalls import Syscalls, TreeRows
+from c2sys.linux import ptrace
+from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
+from c2sys.linux.stops import Stop
+from c2sys.probes import watches
+from c2sys.runtimes.interface import Hit, Watch
+from c2sys.tracee.probing import StopHooks
+from c2sys.tracee.tasks import FOR_ENGINE, Life, Thread
+
+_PC, _TRAP_ADVANCE, _TRAP = cpu.pc, cpu.trap_advance, int(SIGTRAP)
+
+
+class PtraceHooks(StopHooks):
+    """Serves the stops of one thread."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        state: SpaceState,
+        run: Run,
+        round_trips: RoundTrips,
+        admit: Admission | None,
+        tree_rows: TreeRows | None,
+    ) -> None:
+        super().__init__(thread, run.tasks)
+        self._state, self._run, self._round_trips = state, run, round_trips
+        self.calls = Calls(thread, state, run, admit)
+        self._syscalls = Syscalls(thread, state, self.calls, run, tree_rows)
+        self._is_counted = thread.process.is_counted and thread.tid not in run.request.own_threads
+        # Interrupts still to be made only to measure them.
+        self._timings_left = 0
+
+    def on_syscall(self, info: SyscallInfo) -> None:
+        self._round_trips.stops += 1
+        if not self.thread.syscall_stops & FOR_ENGINE:
+            self._syscalls.current = None
+            self.tasks.resume(self.thread)
+        elif info.phase == SYSCALL_ENTRY:
+            self._syscalls.on_entry(info)
+        else:
+            self._syscalls.on_exit(info)
+
+    def claim(self, number: int, registers: Registers) -> bool:
+        if number != _TRAP:
+            return False
+        thread, state = self.thread, self._state
+        site = state.breakpoints.sites.get(registers[_PC] - _TRAP_ADVANCE)
+        if site is None:
+            return self._claim_gate(registers)
+        pending = 0 if ptrace.signal_is_from_kernel(thread.tid) else _TRAP
+        if pending and not self._hides_trap(site):
+            return False
+        state.placed.pop(thread, None)
+        registers[_PC] = site.address
+        try:
+            pending = self._run.sigtrap.after_trap(thread, pending)
+            if not state.space.is_leaving:
+                self._at_site(registers, site)
+            if not state.space.is_leaving:
+                step_past(thread, state, registers, site, self._run.warnings)
+        finally:
+            # Even after a fault of ours, the thread is never left in the middle of an instruction.
+            if pending and thread in state.placed and not ptrace.signal_mask(thread.tid) >> pending - 1 & 1:
+                state.placed.pop(thread).step_out(registers)
+            ptrace.set_registers(thread.tid, registers)
+        self._round_trips.stops += 1
+        if self.calls.beginning and not pending:
+            self._timings_left = self._round_trips.take_due()
+        self._go_on(pending)
+        if self.calls.ended:
+            self.calls.deliver()
+        return True
+
+    def _hides_trap(self, site: Site) -> bool:
+        """A trap is merged into a SIGTRAP that the program already has pending."""
+        if self._run.sigtrap.seems_blocked(self.thread, ptrace.signal_mask(self.thread.tid)):
+            return site.is_armed
+        displaced = cpu.instructions.displace(self._state.breakpoints.original_code(site.address), site.address)
+        return displaced is not None and 0 < _TRAP_ADVANCE < displaced.length
+
+    def _claim_gate(self, registers: Registers) -> bool:
+        """The trap is a gate's own, or the one that stands for a moment while its jump is written."""
+        address = registers[_PC] - _TRAP_ADVANCE
+        gate = next((gate for gate in self._state.gates if address in (gate.trap, gate.address)), None)
+        if gate is None or not ptrace.signal_is_from_kernel(self.thread.tid):
+            return False
+        registers[_PC] = address + len(cpu.trap) if address == gate.trap else address
+        ptrace.set_registers(self.thread.tid, registers)
+        self._run.sigtrap.after_trap(self.thread, 0)
+        if address == gate.trap and not self._state.space.is_leaving:
+            self._run.on_hit(self.thread, Hit(watches.SYSCALL, address, (0, 0), 0, 0))
+        self.tasks.resume(self.thread)
+        return True
+
+    def _at_site(self, registers: Registers, site: Site) -> None:
+        if site.holds:
+            self.calls.arrive(registers, site.address)
+        elif not (site.entry or site.watch):
+            site.is_busy = site.is_busy or self._state.breakpoints.are_entries_wanted
+            self._state.breakpoints.update(site)
+        if site.entry and site.is_armed and self._is_counted:
+            self.calls.enter(registers, site.entry, site.address)
+        if site.watch:
+            self._at_watch(registers, site.watch, site.address)
+
+    def _at_watch(self, registers: Registers, watch: Watch, address: int) -> None:
+        state, arguments = self._state, tuple(registers[index] for index in watch.arguments[:3])
+        hit = Hit(watch, address, arguments, registers[cpu.result], cpu.return_address(registers, state.space.memory))
+        if watch in state.frame_watches:
+            self.calls.on_hit(registers, hit)
+        elif not self._run.on_hit(self.thread, hit):
+            state.breakpoints.pause(frozenset({watch}), True)
+        elif watch is watches.LOADER and not state.space.is_loading:
+            state.breakpoints.catch_up()
+
+    def _go_on(self, pending: int = 0) -> None:
+        thread = self.thread
+        if self._timings_left and (thread.life is not Life.TRACED or thread.stop is Stop.GROUP):
+            self._timings_left = 0
+        self.is_being_timed = self._timings_left > 0
+        if self.is_being_timed:
+            ptrace.request(ptrace.INTERRUPT, thread.tid)
+        self.tasks.resume(thread, pending)
+        if self.calls.beginning:
+            self.calls.start_clock()
+        if self.is_being_timed:
+            self._round_trips.on_timing(thread)
+        else:
+            self.calls.beginning = None
+
+    def on_interrupt(self) -> None:
+        if self._timings_left:
+            self._timings_left -= 1
+            self._round_trips.note(self.thread)
+        elif not self.thread.resumed_at:
+            self.step_out()  # Its parent may have run the clone instruction from a copy.
+        self._go_on()
+        if not self._timings_left:
+            self._round_trips.estimate()
+
+    def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
+        if runs_handler:
+            self._step_out(registers)
+            self.calls.stack.enter_handler(registers[cpu.sp])
+        return number
+
+    def syscall_rewound(self, name: str, result: int) -> None:
+        self._syscalls.rewind(name, result)
+
+    def syscall_settled(self, name: str, result: int) -> None:
+        self._syscalls.settle_interrupted(name, result)
+
+    def step_out(self) -> None:
+        if self.thread in self._state.placed or self._state.gates:
+            self._step_out(ptrace.registers(self.thread.tid))
+
+    def _step_out(self, registers: Registers) -> None:
+        placed = self._state.placed.pop(self.thread, None)
+        copies = [*([placed] if placed else []), *(gate.stub for gate in self._state.gates)]
+        if any(copy.step_out(registers) for copy in copies):
+            ptrace.set_registers(self.thread.tid, registers)
+
+    def is_in_engine_code(self, pc: int) -> bool:
+        placed = self._state.placed.get(self.thread)
+        return placed is not None and pc - placed.address in placed.copy.exits
+
+    def end(self) -> None:
+        thread, state, calls = self.thread, self._state, self.calls
+        state.placed.pop(thread, None)
+        if state.contexts:
+            state.contexts.forget_thread(thread.tid)
+        if state.space.is_leaving:
+            return
+        if self._syscalls.current and calls.context_stack:
+            calls.end_all(calls.context_stack)
+        calls.end_all(calls.stack)
+        if len(thread.process.threads) == len(state.space.processes) == 1:
+            for stack in list(state.context_stacks.values()):
+                calls.end_all(stack)
+        calls.deliver()

@@ -1,0 +1,43 @@
+"""The lines that c2sys says about itself on stderr."""
+
+from collections.abc import Sequence
+
+from c2sys.base.text import from_system, printable
+from c2sys.base.units import counted, format_duration
+from c2sys.engines.catalog import engines
+from c2sys.output.files import TextSink
+from c2sys.protocol.messages import Ready, Slow
+
+_STANDARD_ERROR = 2
+
+
+def print_notice(line: str) -> None:
+    TextSink(_STANDARD_ERROR).write(f"c2sys: {printable(line)}\n")
+
+
+def print_debug(line: str) -> None:
+    print_notice(f"debug: {line}")
+
+
+def announcement(functions: Sequence[str], program: str | None, ready: Ready) -> str:
+    """Say that the probes are in place. `program` is None for an attach."""
+    what = ", ".join(functions) or "CPU samples"
+    places = f" ({ready.places} functions)" if ready.places > len(functions) else ""
+    if program is not None:
+        return from_system(f"tracing {what}{places} in {program}")
+    where = f"process {ready.pids[0]}" if len(ready.pids) == 1 else counted(len(ready.pids), "process")
+    awaited = f"; waiting for a library that has {', '.join(ready.awaited)}" if ready.awaited else ""
+    return from_system(f"tracing {what}{places} in {where}{awaited}; Ctrl-C to stop")
+
+
+def slow_hint(slow: Slow, engine: str | None, may_sample: bool) -> str:
+    """Say what stops cost, and name the cheaper ways that are open: another engine, or a sample of the calls."""
+    remedies = [engine_option(engine)] if engine else []
+    if may_sample:
+        remedies.append("--overhead 5")
+    cost = f"hint: stops cost the target {format_duration(slow.delay)} in the last {format_duration(slow.elapsed)}"
+    return f"{cost}; {' or '.join(remedies)} costs far less" if remedies else cost
+
+
+def engine_option(name: str) -> str:
+    return f"--engine {name} (as root)" if engines()[name].needs_root else f"--engine {name}"

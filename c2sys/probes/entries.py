@@ -1,0 +1,97 @@
+"""The first instructions of the traced functions, with the names and the label that each one counts under."""
+
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+from c2sys.base.debug import log
+from c2sys.errors import UsageError
+from c2sys.probes.labels.compiler import compile_label
+from c2sys.probes.labels.recipe import Recipe
+from c2sys.probes.labels.syntax import parse_label
+from c2sys.probes.search import Match, Search
+from c2sys.report.warnings import Code, Warnings
+from c2sys.runtimes.catalog import runtimes
+from c2sys.runtimes.interface import Contexts
+from c2sys.symbols import names
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.modules import Module
+from c2sys.symbols.spec import Spec
+from c2sys.symbols.tables import Kind, Symbol
+
+_MOST_LOCATIONS = 1000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The first instruction of a traced function, with every report entry that it counts for."""
+
+    names: tuple[str, ...]
+    module: Module
+    symbol: Symbol
+    # What a flow trace or a call tree calls it.
+    title: str
+    # The kind of context that its calls belong to, if that is not the thread.
+    contexts: type[Contexts] | None
+    label: Recipe | None
+
+
+class Entries:
+    """Makes an `Entry` of each function that the FUNCs match, and remembers where each name was found."""
+
+    def __init__(self, search: Search, label: str | None, warnings: Warnings) -> None:
+        self.search, self._warnings = search, warnings
+        self._label_text, self._label = label, None if label is None else parse_label(label)
+        self._recipes: WeakKeyDictionary[Binary, dict[int, Recipe | None]] = WeakKeyDictionary()
+        # For each report entry, its functions by module path and address.
+        self.found: dict[str, dict[tuple[str, int], tuple[Match, Module]]] = {}
+        # For each FUNC, the report entries that it has matched.
+        self.names: dict[Spec, set[str]] = {spec: set() for spec in search.specs}
+        # Until tracing has begun, a label that cannot be compiled is refused rather than warned of.
+        self.is_strict = True
+
+    def matches(self, module: Module) -> list[Match]:
+        """The functions of this module that the FUNCs name. The slow work for them is done, and kept."""
+        matches = [match for match in self.search.matches(module) if module.bias + match.symbol.address in module]
+        for match in matches:
+            if match.symbol.kind is not Kind.IFUNC:
+                self._recipe(module, match)
+        if matches:
+            self._warn_of_obstacles(module)
+        return matches
+
+    def add(self, entry: Entry | None, module: Module, match: Match) -> Entry | None:
+        """Add a match to the entry that its address has so far. Returns None if that changes nothing."""
+        self.names[match.spec].add(match.name)
+        known = self.found.setdefault(match.name, {})
+        if len(known) < _MOST_LOCATIONS:
+            known.setdefault((module.path, match.symbol.address), (match, module))
+        entry = entry or self._new_entry(module, match)
+        return None if match.name in entry.names else replace(entry, names=(*entry.names, match.name))
+
+    def _new_entry(self, module: Module, match: Match) -> Entry:
+        symbol = match.symbol
+        owners = [runtime for runtime in runtimes() if runtime.owns(module.binary, symbol.address)]
+        log("entry of %s: %s+%#x", match.name, module.name, symbol.address)
+        title = names.short_name(symbol) or match.name
+        return Entry((), module, symbol, title, owners[0].contexts if owners else None, self._recipe(module, match))
+
+    def _warn_of_obstacles(self, module: Module) -> None:
+        for runtime in runtimes():
+            if obstacle := runtime.obstacle(module.binary):
+                outcome = "so its calls are followed by thread, and their counts are not exact"
+                self._warnings.add(Code.STACK_SWITCH, f"{module.name} {obstacle}, {outcome}")
+
+    def _recipe(self, module: Module, match: Match) -> Recipe | None:
+        if self._label is None:
+            return None
+        recipes, symbol = self._recipes.setdefault(module.binary, {}), match.symbol
+        if symbol.address not in recipes:
+            try:
+                recipes[symbol.address] = compile_label(self._label, module.binary, symbol)
+            except UsageError as error:
+                message = f"cannot label {match.name} by {self._label_text}: {error}"
+                if self.is_strict and not names.split_clone(symbol)[1].startswith(".part"):
+                    raise UsageError(message) from None
+                self._warnings.add(Code.LABEL, message, match.name)
+                recipes[symbol.address] = None
+        return recipes[symbol.address]

@@ -1,0 +1,83 @@
+"""How far a run has come, and what each message from the tracer does to that."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from c2sys.base.debug import log
+from c2sys.base.units import counted
+from c2sys.output import notices
+from c2sys.protocol.messages import Events, Finished, Log, Message, Ready, Seized, Slow, Snapshot, Stopped
+from c2sys.protocol.request import Request
+from c2sys.report.model import Caveat, Report
+from c2sys.report.warnings import Code
+from c2sys.session.options import Options
+from c2sys.session.outputs import Outputs
+from c2sys.session.run_record import RunRecord
+
+if TYPE_CHECKING:
+    from c2sys.sampling.profiler import Profiler
+
+
+class Progress:
+    """Acts on a run's messages, and completes the tracer's reports with what only the front process knows."""
+
+    def __init__(self, options: Options, request: Request, outputs: Outputs, notify: Callable[[str], None]) -> None:
+        self._options, self._request, self._outputs, self._notify = options, request, outputs, notify
+        self._dropped_events = 0
+        self.run = RunRecord(options)
+        self.profiler: Profiler | None = None
+        self.is_seized = self.is_ready = False
+        self.result: Finished | None = None
+
+    def handle(self, message: Message) -> None:
+        match message:
+            case Events():
+                self._on_events(message)
+            case Seized():
+                self.is_seized = True
+            case Ready():
+                self._on_ready(message)
+            case Snapshot(report):
+                self._outputs.show_interim(self.complete(report))
+            case Slow():
+                self._notify(notices.slow_hint(message, self._options.faster_engine(), self._options.may_sample))
+            case Log(line):
+                notices.print_debug(line)
+            case Stopped(time):
+                self._on_stopped(time)
+            case Finished():
+                log("the result has come; its error: %s", message.error)
+                self.result = message
+
+    def complete(self, report: Report, exit_status: int | None = None) -> Report:
+        """Add the run, the profile and their warnings to a report of the tracer's."""
+        report.runs = [self.run.describe(exit_status)]
+        if self.profiler:
+            report.profile, caveats = self.profiler.result()
+            report.warnings += caveats
+        if self._dropped_events:
+            message = (
+                f"{counted(self._dropped_events, 'live event')} could not be shown in time "
+                "and are missing from the lines or the timeline; the totals are exact"
+            )
+            report.warnings.append(Caveat(Code.DROPPED.value, message))
+        return report
+
+    def _on_events(self, message: Events) -> None:
+        self._dropped_events += message.dropped
+        self._outputs.display.show_events(message, self._request)
+        self._outputs.exports.add_events(message.events)
+        if self.profiler:
+            self.profiler.add_windows(message)
+
+    def _on_ready(self, ready: Ready) -> None:
+        self.is_ready = True
+        self.run.begin(ready.pids)
+        program = os.fspath(self._options.command[0]) if self._options.command else None
+        self._notify(notices.announcement(self._request.functions, program, ready))
+
+    def _on_stopped(self, time: int) -> None:
+        self.run.end(time)
+        if self.profiler:
+            self.profiler.stop(time)

@@ -1,0 +1,46 @@
+"""The entry of `runs` that says where, when and how a report was made."""
+
+import os
+import time
+
+from c2sys.arch import cpu
+from c2sys.base.text import from_system
+from c2sys.report.model import Run, RunOptions
+from c2sys.session.options import Options
+from c2sys.version import VERSION
+
+
+class RunRecord:
+    """Notes when tracing begins and ends, and in which processes."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._ended: int | None = None
+        self.begin(list(options.pids))
+
+    def begin(self, pids: list[int]) -> None:
+        self.pids, self._date, self._began = pids, time.gmtime(), time.monotonic_ns()
+
+    def end(self, monotonic_ns: int) -> None:
+        self._ended = monotonic_ns
+
+    @property
+    def elapsed_ns(self) -> int:
+        return max((self._ended or time.monotonic_ns()) - self._began, 0)
+
+    def describe(self, exit_status: int | None = None) -> Run:
+        options, system = self._options, os.uname()
+        functions = [from_system(name) for name in dict.fromkeys(options.functions)]
+        return Run(
+            version=VERSION,
+            engine=options.engine,
+            arch=cpu.name,
+            kernel=system.release,
+            host=from_system(system.nodename),
+            command=[from_system(os.fspath(word)) for word in options.command] if options.command else None,
+            pids=self.pids,
+            started=time.strftime("%Y-%m-%dT%H:%M:%SZ", self._date),
+            duration_ns=self.elapsed_ns,
+            exit_status=exit_status,
+            options=RunOptions(functions, options.syscalls, options.label, options.follow, options.overhead),
+        )

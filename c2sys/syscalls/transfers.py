@@ -1,0 +1,155 @@
+"""Syscalls that a needless wake-up cuts short, though they would have gone on to the end, and what is left of each."""
+
+import os
+import socket
+import stat
+import struct
+from collections.abc import Callable
+from functools import partial
+
+from c2sys.base.words import signed
+from c2sys.linux import procfs
+from c2sys.syscalls.waits import Invocation, socket_option
+
+# How much of the stack `remainder` may write: a msghdr and an iovec.
+SCRATCH_SIZE = 72
+# The kernel moves no more than this in one syscall.
+_LARGEST_TRANSFER = 0x7FFFF000
+_MEMORY_DEVICES, _MOST_VECTORS = 1, 1024
+_URING_GET_EVENTS, _AIO_EVENT_SIZE, _RWF_NOWAIT = 1, 32, 8
+
+Arguments = list[int]
+# Takes what has been moved so far and the address of the scratch space. Gives the arguments for the next piece.
+Splitter = Callable[[Invocation, int, int], Arguments | None]
+
+
+def _buffer(pointer: int, call: Invocation, done: int, scratch: int) -> Arguments | None:
+    arguments = list(call.arguments)
+    arguments[pointer] += done
+    arguments[pointer + 1] = min(arguments[pointer + 1], _LARGEST_TRANSFER) - done
+    return arguments if arguments[pointer + 1] > 0 else None
+
+
+def _count(index: int, call: Invocation, done: int, scratch: int) -> Arguments | None:
+    """The kernel has moved the offsets on."""
+    arguments = list(call.arguments)
+    arguments[index] = min(arguments[index], _LARGEST_TRANSFER) - done
+    return arguments if arguments[index] > 0 else None
+
+
+def _next_vectors(call: Invocation, address: int, count: int, done: int, scratch: int) -> tuple[int, int] | None:
+    """The program's own array is never written, so an element that is half done is finished by itself."""
+    raw = call.memory.read(address, 16 * min(count, _MOST_VECTORS)) if done < _LARGEST_TRANSFER else b""
+    for index, (base, length) in enumerate(struct.iter_unpack("QQ", raw[: len(raw) // 16 * 16])):
+        if length and not done:
+            return address + 16 * index, count - index
+        if done < length:
+            return (scratch, 1) if call.memory.write(scratch, struct.pack("QQ", base + done, length - done)) else None
+        done -= length
+    return None
+
+
+def _vectors(call: Invocation, done: int, scratch: int) -> Arguments | None:
+    descriptor, address, count, *others = call.arguments
+    rest = _next_vectors(call, address, signed(count, 32), done, scratch)
+    return [descriptor, *rest, *others] if rest else None
+
+
+def _message(call: Invocation, done: int, scratch: int) -> Arguments | None:
+    """Control data went with the first byte."""
+    descriptor, header, *others = call.arguments
+    address, count = (call.memory.word(header + offset) or 0 for offset in (16, 24))
+    rest = _next_vectors(call, address, count, done, scratch)
+    if rest and call.memory.write(scratch + 16, struct.pack("16xQQ24x", *rest)):
+        return [descriptor, scratch + 16, *others]
+    return None
+
+
+def _events(call: Invocation, done: int, scratch: int) -> Arguments | None:
+    context, fewest, most, events, *others = call.arguments
+    return [context, fewest - done, most - done, events + _AIO_EVENT_SIZE * done, *others] if done < fewest else None
+
+
+def _completions(call: Invocation, done: int, scratch: int) -> Arguments | None:
+    """io_uring_enter reports what it has submitted, even if its wait was then cut short."""
+    ring, submitted, awaited, flags, *others = call.arguments
+    is_waiting = done == submitted & 0xFFFFFFFF and awaited & 0xFFFFFFFF and flags & _URING_GET_EVENTS
+    return [ring, 0, awaited, flags, *others] if is_waiting else None
+
+
+def _blocks(call: Invocation) -> bool:
+    details = procfs.read(f"/proc/{call.tid}/fdinfo/{signed(call.arguments[0], 32)}").partition(b"flags:")[2].split()
+    return bool(details) and not int(details[0], 8) & os.O_NONBLOCK
+
+
+def _is_blocking_stream(call: Invocation) -> bool:
+    details = call.descriptor(0)
+    if details is None or not _blocks(call):
+        return False
+    if stat.S_ISSOCK(details.st_mode):
+        return socket_option(call, 0, socket.SO_TYPE) in (0, socket.SOCK_STREAM)
+    return stat.S_ISFIFO(details.st_mode) or _is_endless(call) or _is_terminal(call)
+
+
+def _is_terminal(call: Invocation) -> bool:
+    try:
+        path = os.readlink(f"/proc/{call.tid}/fd/{signed(call.arguments[0], 32)}")
+    except OSError:
+        return False
+    return path.startswith(("/dev/pts/", "/dev/tty", "/dev/ptmx", "/dev/console"))
+
+
+def _is_endless(call: Invocation) -> bool:
+    """/dev/zero, /dev/urandom and their kin."""
+    details = call.descriptor(0)
+    if details is None or not stat.S_ISCHR(details.st_mode):
+        return False
+    return os.major(details.st_rdev) == _MEMORY_DEVICES and os.minor(details.st_rdev) in (5, 7, 8, 9)
+
+
+def _sends_all(flags: int, never: int, call: Invocation) -> bool:
+    return not call.arguments[flags] & never and _is_blocking_stream(call)
+
+
+def _receives_all(call: Invocation) -> bool:
+    decisive = socket.MSG_WAITALL | socket.MSG_PEEK | socket.MSG_DONTWAIT | socket.MSG_OOB
+    return call.arguments[3] & decisive == socket.MSG_WAITALL and _is_blocking_stream(call)
+
+
+def _always(call: Invocation) -> bool:
+    return True
+
+
+# For each syscall: whether, untraced, it returns only when it is done; and how to split it.
+TRANSFERS: dict[str, tuple[Callable[[Invocation], bool], Splitter]] = {
+    "write": (_is_blocking_stream, partial(_buffer, 1)),
+    "writev": (_is_blocking_stream, _vectors),
+    "pwritev2": (partial(_sends_all, 5, _RWF_NOWAIT), _vectors),
+    "sendto": (partial(_sends_all, 3, socket.MSG_DONTWAIT), partial(_buffer, 1)),
+    "sendmsg": (partial(_sends_all, 2, socket.MSG_DONTWAIT), _message),
+    "sendfile": (_blocks, partial(_count, 3)),
+    "copy_file_range": (_always, partial(_count, 4)),
+    "read": (_is_endless, partial(_buffer, 1)),
+    "pread64": (_is_endless, partial(_buffer, 1)),
+    "readv": (_is_endless, _vectors),
+    "recvfrom": (_receives_all, partial(_buffer, 1)),
+    "getrandom": (_always, partial(_buffer, 0)),
+    "io_getevents": (_always, _events),
+    "io_pgetevents": (_always, _events),
+    "io_uring_enter": (_always, _completions),
+}
+
+
+def remainder(name: str, call: Invocation, done: int, scratch: int) -> Arguments | None:
+    """The arguments with which the same syscall does the next piece of what is left, or None if it is done."""
+    if name not in TRANSFERS:
+        return None
+    is_whole_untraced, split = TRANSFERS[name]
+    return split(call, done, scratch) if is_whole_untraced(call) else None
+
+
+def may_be_half_done(name: str, call: Invocation) -> bool:
+    """Whether a thread that sleeps in this syscall may already have moved some of its data."""
+    return name in ("splice", "sendmmsg", "recvmmsg", "recvmsg", "ioctl") or (
+        name in TRANSFERS and TRANSFERS[name][0](call)
+    )

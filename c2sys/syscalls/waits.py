@@ -1,0 +1,186 @@
+"""Every syscall whose wait a needless wake-up disturbs, and how long it waits at most.
+
+A traced thread is woken by signals that it ignores, and by PTRACE_INTERRUPT. Waits that are not listed here are
+restarted by the kernel, and have no timeout, an absolute one, or one that the kernel keeps up to date.
+"""
+
+import errno
+import os
+import socket
+import stat
+import struct
+import termios
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+from c2sys.base.units import MICROSECOND, MILLISECOND, SECOND
+from c2sys.base.words import signed
+from c2sys.linux import libc
+from c2sys.linux.memory import Memory
+
+_LONGEST_SECONDS = 1 << 30
+_URING_EXTENDED, _URING_ABSOLUTE, _URING_REGISTERED = 1 << 3, 1 << 5, 1 << 6
+_FUTEX_WAIT, _FUTEX_COMMAND = 0, 0x7F
+_TIMER_ABSOLUTE = 1
+_WALL_CLOCKS = (0, 1, 7, 11)  # CLOCK_REALTIME, MONOTONIC, BOOTTIME and TAI
+
+
+class Invocation(NamedTuple):
+    """A syscall's arguments, and the process in which they have their meaning."""
+
+    pid: int
+    tid: int
+    memory: Memory
+    arguments: Sequence[int]
+
+    def descriptor(self, index: int) -> os.stat_result | None:
+        """What kind of file the argument names."""
+        try:
+            return os.stat(f"/proc/{self.tid}/fd/{signed(self.arguments[index], 32)}")
+        except OSError:
+            return None
+
+
+class Timeout(NamedTuple):
+    """How long a wait lasts at most, in nanoseconds, and what it then returns."""
+
+    length: int
+    result: int
+
+
+Finder = Callable[[Invocation], Timeout | None]
+
+
+def _none(call: Invocation) -> None:
+    return None
+
+
+def _milliseconds(index: int, call: Invocation) -> Timeout | None:
+    milliseconds = signed(call.arguments[index], 32)
+    return Timeout(milliseconds * MILLISECOND, 0) if milliseconds >= 0 else None
+
+
+def _time_at(address: int, result: int, memory: Memory, unit: int = 1) -> Timeout | None:
+    raw = memory.read(address, 16)
+    seconds, fraction = struct.unpack("qq", raw) if len(raw) == 16 else (-1, 0)
+    return Timeout(seconds * SECOND + fraction * unit, result) if 0 <= seconds < _LONGEST_SECONDS else None
+
+
+def _timespec(index: int, result: int, call: Invocation) -> Timeout | None:
+    return _time_at(call.arguments[index], result, call.memory)
+
+
+def _select(call: Invocation) -> Timeout | None:
+    return _time_at(call.arguments[4], 0, call.memory, MICROSECOND)
+
+
+def _io_uring(call: Invocation) -> Timeout | None:
+    if call.arguments[3] & (_URING_EXTENDED | _URING_ABSOLUTE | _URING_REGISTERED) != _URING_EXTENDED:
+        return None
+    return _time_at(call.memory.word(call.arguments[4] + 16) or 0, -errno.ETIME, call.memory)
+
+
+def _clock_nanosleep(call: Invocation) -> Timeout | None:
+    is_relative = not call.arguments[1] & _TIMER_ABSOLUTE and signed(call.arguments[0], 32) in _WALL_CLOCKS
+    return _timespec(2, 0, call) if is_relative else None
+
+
+def _futex(call: Invocation) -> Timeout | None:
+    return _timespec(3, -errno.ETIMEDOUT, call) if call.arguments[1] & _FUTEX_COMMAND == _FUTEX_WAIT else None
+
+
+@contextmanager
+def _borrowed(call: Invocation, index: int) -> Iterator[int]:
+    descriptor = libc.borrow_descriptor(call.pid, signed(call.arguments[index], 32))
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def socket_option(call: Invocation, index: int, option: int) -> int:
+    """A number or a time that the socket has, in nanoseconds; 0 if it is no socket, or the kernel will not tell."""
+    details = call.descriptor(index)
+    if details is None or not stat.S_ISSOCK(details.st_mode):
+        return 0
+    with suppress(OSError), _borrowed(call, index) as descriptor, socket.socket(fileno=os.dup(descriptor)) as end:
+        value = end.getsockopt(socket.SOL_SOCKET, option, 16)
+        if len(value) < 16:
+            return int.from_bytes(value, "little")
+        seconds, microseconds = struct.unpack("qq", value)
+        return int(min(seconds, _LONGEST_SECONDS) * SECOND + microseconds * MICROSECOND)
+    return 0
+
+
+def _socket(option: int, index: int, call: Invocation) -> Timeout | None:
+    length = socket_option(call, index, option)
+    return Timeout(length, -errno.EAGAIN) if length else None
+
+
+_receiving, _sending = partial(_socket, socket.SO_RCVTIMEO, 0), partial(_socket, socket.SO_SNDTIMEO, 0)
+
+
+def _splice(call: Invocation) -> Timeout | None:
+    return _receiving(call) or _socket(socket.SO_SNDTIMEO, 2, call)
+
+
+def _sendfile(call: Invocation) -> Timeout | None:
+    return _sending(call) or _socket(socket.SO_RCVTIMEO, 1, call)
+
+
+def _connect(call: Invocation) -> Timeout | None:
+    timeout = _sending(call)
+    if timeout is None or socket_option(call, 0, socket.SO_DOMAIN) == socket.AF_UNIX:
+        return timeout
+    return timeout._replace(result=-errno.EINPROGRESS)
+
+
+def _terminal(call: Invocation) -> Timeout | None:
+    """A terminal with VMIN 0 waits VTIME tenths of a second for its first byte."""
+    details = call.descriptor(0)
+    if details is None or not stat.S_ISCHR(details.st_mode):
+        return None
+    with suppress(OSError, termios.error), _borrowed(call, 0) as descriptor:
+        *_, local_flags, _, _, characters = termios.tcgetattr(descriptor)
+        if not local_flags & termios.ICANON and not characters[termios.VMIN] and characters[termios.VTIME]:
+            return Timeout(characters[termios.VTIME] * SECOND // 10, 0)
+    return None
+
+
+# These fail with EINTR, and are run again. The three selects do so only if their timeout cannot be written.
+FAILING: dict[str, Finder] = {
+    "epoll_wait": partial(_milliseconds, 3),
+    "epoll_pwait": partial(_milliseconds, 3),
+    "epoll_pwait2": partial(_timespec, 3, 0),
+    "rt_sigtimedwait": partial(_timespec, 2, -errno.EAGAIN),
+    "semop": _none,
+    "semtimedop": partial(_timespec, 3, -errno.EAGAIN),
+    "io_getevents": partial(_timespec, 4, 0),
+    "io_uring_enter": _io_uring,
+    "ioctl": _none,
+    "ppoll": partial(_timespec, 2, 0),
+    "pselect6": partial(_timespec, 4, 0),
+    "select": _select,
+    "connect": _connect,
+    "splice": _splice,
+    "sendfile": _sendfile,
+    **dict.fromkeys(("read", "readv", "preadv2", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4"), _receiving),
+    **dict.fromkeys(("write", "writev", "pwritev2", "sendto", "sendmsg", "sendmmsg"), _sending),
+}
+# The kernel restarts these with their whole timeout again, so a stream of signals would put the end off for ever.
+POSTPONED: dict[str, Finder] = {
+    "io_pgetevents": partial(_timespec, 4, 0),
+    **dict.fromkeys(("read", "readv", "preadv2"), _terminal),
+}
+# The kernel goes on with these through restart_syscall, which a seccomp filter may not allow.
+CONTINUED: dict[str, Finder] = {
+    "poll": partial(_milliseconds, 2),
+    "nanosleep": partial(_timespec, 0, 0),
+    "clock_nanosleep": _clock_nanosleep,
+    "futex": _futex,
+    "futex_wait": _none,
+}
+# When a connect is made again, its timeout finds the first attempt still under way.
+SECOND_RESULTS = {("connect", -errno.EALREADY): -errno.EINPROGRESS}

@@ -1,0 +1,121 @@
+"""Getting one thread of a running process to stop, at a moment when that cannot change what it does."""
+
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import monotonic_ns
+
+from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch.interface import Registers
+from c2sys.base.debug import log
+from c2sys.base.units import MILLISECOND, SECOND
+from c2sys.linux import procfs, ptrace
+from c2sys.protocol.journal import Journal, restore
+from c2sys.syscalls import transfers, waits
+from c2sys.tracee.family import FORKING
+from c2sys.tracee.sigtrap import SigtrapGuard
+from c2sys.tracee.tasks import Space, Tasks, Thread
+
+_LURE_AFTER, _INTERRUPT_AFTER = 10 * MILLISECOND, SECOND // 2
+_MOST_LURES, _MOST_SEARCHED = 64, 64
+# Sleeps that the kernel takes up again just where they were.
+_RESUMED = frozenset({"wait4", "waitid", "pause", "rt_sigsuspend", "ppoll", "pselect6", "select", *waits.CONTINUED})
+
+
+@dataclass
+class _Loan:
+    """The wish for a stopped thread in one space."""
+
+    use: Callable[[Thread], None]
+    lures: list[int]
+    since: int = field(default_factory=monotonic_ns)
+    asked: Thread | None = None
+    # For each trap that has been put at a lure: the bytes that it replaced, and its index in the journal.
+    traps: dict[int, tuple[bytes, int]] = field(default_factory=dict)
+
+
+class Borrower:
+    """Prefers a thread that sleeps with nothing half done, then one that reaches a traced function, then any."""
+
+    def __init__(self, tasks: Tasks, sigtrap: SigtrapGuard, journal: Journal) -> None:
+        self._tasks, self._sigtrap, self._journal = tasks, sigtrap, journal
+        self.loans: dict[Space, _Loan] = {}
+        # A thread may have hit one of these just before it was removed.
+        self._old_lures: dict[Space, set[int]] = {}
+
+    def ask(self, space: Space, use: Callable[[Thread], None], lures: list[int]) -> None:
+        """`lures` are starts of functions, in code that cannot be unloaded."""
+        self.loans[space] = _Loan(use, lures[:_MOST_LURES])
+
+    def tick(self, now: int) -> None:
+        for space, loan in list(self.loans.items()):
+            if not space.processes or space.is_leaving:
+                self.cancel(space)
+            elif loan.asked is None or loan.asked.tid not in self._tasks.threads:
+                self._find_thread(space, loan, now)
+
+    def _find_thread(self, space: Space, loan: _Loan, now: int) -> None:
+        threads = [thread for thread, _ in zip(space.threads, range(_MOST_SEARCHED), strict=False)]
+        loan.asked = max(threads, key=_harmlessness)
+        if _harmlessness(loan.asked) > 0 or now > loan.since + _INTERRUPT_AFTER:
+            log("interrupting thread %d, to borrow it", loan.asked.tid)
+            self._tasks.interrupt(loan.asked)
+            return
+        loan.asked = None
+        if now > loan.since + _LURE_AFTER and not loan.traps and self._sigtrap.is_trap_harmless(space):
+            self._lay_traps(space, loan)
+
+    def _lay_traps(self, space: Space, loan: _Loan) -> None:
+        for address in loan.lures:
+            original = space.memory.read(address, len(cpu.trap))
+            index = self._journal.add(space.processes[0].pid, address, original) if original != cpu.trap else None
+            if index is not None:
+                loan.traps[address] = (original, index)
+                self._old_lures.setdefault(space, set()).add(address)
+                space.memory.write(address, cpu.trap)
+
+    def cancel(self, space: Space) -> None:
+        loan = self.loans.pop(space, None)
+        if loan:
+            for address, (original, index) in loan.traps.items():
+                restore(space.memory, address, original)
+                self._journal.remove(index)
+
+    def on_fork(self, parent: Space, child: Space) -> None:
+        if loan := self.loans.get(parent):
+            for address, (original, _) in loan.traps.items():
+                restore(child.memory, address, original)
+
+    def offer(self, thread: Thread) -> None:
+        """The thread is at a stop from which it can be made to run a syscall."""
+        if loan := self.loans.get(thread.space):
+            self.cancel(thread.space)
+            loan.use(thread)
+
+    def claim(self, thread: Thread, number: int, registers: Registers) -> bool:
+        """If the signal comes from a lure, use the thread, resume it and return True."""
+        address = registers[cpu.pc] - cpu.trap_advance
+        if number != signal.SIGTRAP or address not in self._old_lures.get(thread.space, ()):
+            return False
+        if not ptrace.signal_is_from_kernel(thread.tid):
+            return False
+        registers[cpu.pc] = address
+        ptrace.set_registers(thread.tid, registers)
+        self._sigtrap.after_trap(thread, 0)
+        self.offer(thread)
+        self._tasks.resume(thread)
+        return True
+
+
+def _harmlessness(thread: Thread) -> int:
+    """Above 0 if an interrupt would leave no mark: 2 if the kernel sees to that, 1 if `Restarts` must."""
+    syscall = procfs.blocked_syscall(thread.tid)
+    if syscall is None:
+        return -1 if procfs.is_dead(thread.tid) else 2 * (procfs.statistics(thread.tid)[:1] == [b"t"])
+    name = syscall_numbers.name_of(syscall.number)
+    if name in FORKING or procfs.statistics(thread.tid)[:1] == [b"D"]:
+        return -1
+    call = waits.Invocation(thread.process.pid, thread.tid, thread.space.memory, syscall.arguments)
+    if name in _RESUMED:
+        return 2
+    return int(name in waits.FAILING and not transfers.may_be_half_done(name, call))

@@ -1,0 +1,170 @@
+"""Letting go of an address space: the probes come out first, and then no thread may have a trap on its way.
+
+A thread is detached at its next stop. One that makes none is not interrupted: the end of the tracing thread
+frees it without waking it, once it has been seen asleep or has run for a while.
+"""
+
+from dataclasses import dataclass
+from itertools import islice
+from time import monotonic_ns
+
+from c2sys.base.debug import log
+from c2sys.base.units import MILLISECOND, SECOND
+from c2sys.linux import procfs, ptrace
+from c2sys.linux.stops import Stop
+from c2sys.tracee.family import Family
+from c2sys.tracee.progress import Progress, asleep_at
+from c2sys.tracee.restarts import Restarts
+from c2sys.tracee.tasks import FOR_RESTART, Life, Space, Tasks, Thread
+
+POLL_PERIOD = MILLISECOND // 2
+# After this, a thread that has neither slept nor run is interrupted, and a long transfer is cut short.
+_PATIENCE = 3 * SECOND
+_THREADS_PER_TICK = 24
+
+
+@dataclass(slots=True)
+class _Departure:
+    """A thread that may still have a trap on its way, or be in the engine's code."""
+
+    since: int
+    progress: Progress
+    # It would stop at its next syscall, and the end of the tracing thread at just that moment would break it.
+    stops_at_syscalls: bool
+    # Another tracer wants it, so it must be stopped and detached.
+    is_urgent: bool = False
+
+
+class Detacher:
+    """Takes threads from `Life.LEAVING` to `Life.GONE`."""
+
+    def __init__(self, tasks: Tasks, family: Family, restarts: Restarts) -> None:
+        self._tasks, self._family, self._restarts = tasks, family, restarts
+        self._departing: dict[Thread, _Departure] = {}
+        # Each thread that is held, and the space that it waits to see free.
+        self._waiting: dict[Thread, Space] = {}
+        self.is_final = False
+        tasks.see_off = self._at_stop
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._departing or self._waiting)
+
+    def let_all_go(self) -> None:
+        self.is_final = True
+        failures = []
+        for space in self._tasks.spaces:
+            try:
+                self.let_go(space)
+            except Exception as failure:  # One space's trouble must not leave traps in the others.
+                failures.append(failure)
+        if failures:
+            raise failures[0]
+
+    def let_go(self, space: Space) -> None:
+        log("letting go of %s", [process.pid for process in space.processes])
+        space.is_leaving = True
+        for thread in space.threads:
+            if thread.life is Life.TRACED:
+                thread.life = Life.LEAVING
+                self._expect(thread)
+            thread.syscall_stops &= FOR_RESTART
+        self._family.probes[space].remove()
+
+    def hold_until_free(self, thread: Thread, space: Space) -> None:
+        """Keep a stopped thread from going on until no other thread of the space is traced."""
+        self.let_go(space)
+        self._departing.pop(thread, None)
+        thread.life, self._waiting[thread] = Life.HELD, space
+        for other in space.threads:
+            if other.life is Life.LEAVING:
+                self._expect(other).is_urgent = True
+
+    def _expect(self, thread: Thread) -> _Departure:
+        """Start to watch the thread afresh."""
+        is_urgent = thread in self._departing and self._departing[thread].is_urgent
+        self._departing[thread] = _Departure(monotonic_ns(), Progress(thread), bool(thread.syscall_stops), is_urgent)
+        return self._departing[thread]
+
+    def tick(self, now: int) -> None:
+        # A few at a time and in turn, so that a thread that has stopped need not wait for a thousand others.
+        for thread, departure in list(islice(self._departing.items(), _THREADS_PER_TICK)):
+            del self._departing[thread]
+            if thread.life is Life.GONE or self._is_clear(thread, departure, now):
+                self._clean_up_after(thread)
+            else:
+                self._departing[thread] = departure
+        for thread, space in list(self._waiting.items()):
+            if not any(other.space is space for other in self._departing):
+                del self._waiting[thread]
+                if thread.space.is_leaving:
+                    self._expect(thread).is_urgent = True
+                self._tasks.release_hold(thread)
+
+    def _is_clear(self, thread: Thread, departure: _Departure, now: int) -> bool:
+        """Whether it could do without a tracer from now on. If only a stop will tell, it is interrupted."""
+        if procfs.is_dead(thread.tid):
+            return True
+        if thread.is_interrupted:
+            return False
+        is_overdue = now > departure.since + _PATIENCE
+        if departure.is_urgent or is_overdue:
+            self._restarts.give_up(thread)
+            self._tasks.interrupt(thread)
+        elif self._restarts.is_unfinished(thread):
+            pass
+        elif (pc := asleep_at(thread)) is not None:
+            if not self._family.hooks[thread.tid].is_in_engine_code(pc):
+                return not self._awaits_probe_signal(thread) and not self._is_stopped(thread)
+            self._tasks.interrupt(thread)
+        elif departure.progress.has_run():
+            if not departure.stops_at_syscalls or thread.syscall_start:
+                return not self._awaits_probe_signal(thread) and not self._is_stopped(thread)
+            self._tasks.interrupt(thread)  # It is known to be outside any syscall.
+        elif thread.stop is Stop.GROUP:
+            self._tasks.interrupt(thread)
+        return False
+
+    def _is_stopped(self, thread: Thread) -> bool:
+        """A thread at a stop that has yet to be served looks asleep."""
+        return thread.stop is not Stop.GROUP and procfs.statistics(thread.tid)[:1] == [b"t"]
+
+    def _awaits_probe_signal(self, thread: Thread) -> bool:
+        return ptrace.awaits_signal(thread.tid, self._family.probes[thread.space].signals)
+
+    def _clean_up_after(self, thread: Thread) -> None:
+        others = [*self._departing, *self._waiting]
+        if thread.space.processes and not any(other.space is thread.space for other in others):
+            self._family.probes[thread.space].clean_up()
+
+    def _at_stop(self, thread: Thread, signal: int) -> None:
+        if self._restarts.is_unfinished(thread):
+            self._departing.setdefault(thread, _Departure(monotonic_ns(), Progress(thread), True))
+            self._tasks.run(thread, signal)
+        elif thread.stop is Stop.SYSCALL and thread.syscall_start and not self._must_stop_again(thread):
+            # PTRACE_DETACH marks a signal as pending, which would break the syscall that it is entering.
+            thread.syscall_stops = 0
+            self._expect(thread)
+            self._tasks.run(thread)
+        elif thread.stop is Stop.SYSCALL and thread.syscall_start:
+            # An interrupt marks one too, but makes the thread stop afterwards, to be mended.
+            self._expect(thread)
+            self._tasks.interrupt(thread)
+            ptrace.request(ptrace.CONT, thread.tid)
+        elif self._awaits_probe_signal(thread):
+            # It hit a probe just before that was removed. Untraced, it would die of the trap.
+            self._expect(thread)
+            ptrace.request(ptrace.CONT, thread.tid, 0, signal)
+        else:
+            self._detach(thread, signal)
+
+    def _must_stop_again(self, thread: Thread) -> bool:
+        return thread.is_interrupted or (thread in self._departing and self._departing[thread].is_urgent)
+
+    def _detach(self, thread: Thread, signal: int) -> None:
+        self._family.hooks[thread.tid].step_out()
+        self._departing.pop(thread, None)
+        self._clean_up_after(thread)
+        ptrace.request(ptrace.DETACH, thread.tid, 0, signal)
+        log("detached thread %d", thread.tid)
+        self._family.end_thread(thread)

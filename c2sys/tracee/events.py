@@ -1,0 +1,294 @@
+"""What is done at each kind of stop, but for the common ones that the main loop hands straight to the engine."""
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from c2sys.arch.interface import Registers
+from c2sys.base.debug import log
+from c2sys.base.text import from_system
+from c2sys.errors import AttachError
+from c2sys.linux import procfs, ptrace
+from c2sys.linux.memory import Memory
+from c2sys.linux.ptrace import SyscallInfo
+from c2sys.linux.stops import Stop, classify
+from c2sys.probes import watches
+from c2sys.probes.entries import Entries
+from c2sys.protocol.journal import Journal
+from c2sys.protocol.request import Request
+from c2sys.report.warnings import Code, Warnings
+from c2sys.runtimes.interface import Hit
+from c2sys.tracee.borrowing import Borrower
+from c2sys.tracee.detach import POLL_PERIOD, Detacher
+from c2sys.tracee.family import Family
+from c2sys.tracee.hazards import Hazards
+from c2sys.tracee.libraries import Libraries, awaits_libraries
+from c2sys.tracee.privileges import untraceable
+from c2sys.tracee.refusals import foreign_program
+from c2sys.tracee.reserve import Reserve
+from c2sys.tracee.restarts import EINTR, Restarts
+from c2sys.tracee.sigtrap import SigtrapGuard
+from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, Space, Tasks, Thread
+
+_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+
+
+class Events:
+    """Follows the traced processes through their stops, and hands each to the part of this package that it is for."""
+
+    def __init__(
+        self,
+        request: Request,
+        tasks: Tasks,
+        family: Family,
+        sigtrap: SigtrapGuard,
+        entries: Entries,
+        journal: Journal,
+        warnings: Warnings,
+    ) -> None:
+        self._tasks, self._family, self._sigtrap, self._warnings = tasks, family, sigtrap, warnings
+        self._follow = request.follow
+        self.restarts = Restarts(tasks, family.hooks, warnings)
+        self.detacher = Detacher(tasks, family, self.restarts)
+        self.libraries = Libraries(family, entries, unwinds=request.tree or request.overhead is not None)
+        self.borrower = Borrower(tasks, sigtrap, journal)
+        self.reserve = Reserve()
+        self._hazards = Hazards(tasks, self.detacher, warnings)
+        self._command = request.pids[0] if request.is_command else None
+        self._has_command_begun = self.has_command_ended = False
+        # Called once the command's probes are in place, with its stopped thread if it has one.
+        self.on_command_ready: Callable[[Thread | None], None] = lambda thread: None
+        self._next_poll = 0
+
+    @property
+    def has_targets(self) -> bool:
+        is_any_traced = any(not process.space.is_leaving for process in self._tasks.processes.values())
+        return (is_any_traced or self.detacher.is_busy or bool(self._family.newcomers)) and not self.has_command_ended
+
+    @property
+    def deadline(self) -> int | None:
+        """When `tick` is next needed."""
+        times = [*self.restarts.deadlines.values(), self._family.deadline]
+        times += [self._next_poll] if self.detacher.is_busy or self.borrower.loans else []
+        return min((time for time in times if time is not None), default=None)
+
+    def tick(self, now: int) -> None:
+        self._next_poll = now + POLL_PERIOD
+        self.restarts.tick(now)
+        for orphan in self._family.adopt_orphans(now):
+            self._adopt(orphan, now)
+        self.borrower.tick(now)
+        self.detacher.tick(now)
+
+    def let_all_go(self) -> None:
+        for space in list(self.borrower.loans):
+            self.borrower.cancel(space)
+        self.detacher.let_all_go()
+
+    def handle(self, tid: int, status: int, now: int) -> None:
+        """Serve one report of wait."""
+        stop, number = classify(status)
+        thread = self._tasks.threads.get(tid)
+        if stop is Stop.DEATH:
+            self._on_death(tid, thread, now)
+        elif stop is Stop.EXEC:
+            self._on_exec(tid, now)
+        elif thread is None:
+            self._family.newcomers[tid] = (status, now)
+        else:
+            thread.stop, thread.stopped_at = stop, now
+            self._on_stop(thread, stop, number)
+
+    def _on_stop(self, thread: Thread, stop: Stop, number: int) -> None:
+        if stop is Stop.SYSCALL:
+            self.on_syscall(thread, ptrace.syscall_info(thread.tid))
+            return
+        thread.is_interrupted = False  # Any stop uses up an interrupt.
+        if stop is Stop.SIGNAL:
+            registers = ptrace.registers(thread.tid)
+            if not self._family.hooks[thread.tid].claim(number, registers):
+                self.on_signal(thread, number, registers)
+        elif stop is Stop.CLONE:
+            self._on_clone(thread)
+        elif stop is Stop.EXIT:
+            self._family.hooks[thread.tid].on_exit()
+            ptrace.request(ptrace.CONT, thread.tid)
+        else:
+            self._on_interrupt(thread)
+
+    def rescue(self, tid: int) -> None:
+        """After a fault in the tracer, a thread that it left stopped would never be heard of again."""
+        self.reserve.spend()
+        with suppress(Exception):
+            self.let_all_go()
+        with suppress(Exception):
+            ptrace.registers(tid)
+            thread = self._tasks.threads.get(tid)
+            if thread is None:
+                ptrace.request(ptrace.DETACH, tid)
+                return
+            number = ptrace.stop_signal(tid) if thread.stop is Stop.SIGNAL else 0
+            self._tasks.resume(thread, 0 if number in self._family.probes[thread.space].signals else number)
+
+    def on_hit(self, thread: Thread, hit: Hit) -> bool:
+        """A thread has reached one of the watches of `probes.watches`. Returns whether that is still worth watching."""
+        self._tasks.needs_attention = True
+        if hit.watch is watches.LOADER:
+            if self.libraries.on_loader(thread, hit) and thread.tid == self._command:
+                self.on_command_ready(thread)
+        elif hit.watch is watches.RESOLVER:
+            self.libraries.on_resolver(thread, hit)
+        elif hit.watch is watches.RESOLVED:
+            self.libraries.on_resolved(thread, hit)
+        elif hit.watch in (watches.SIGACTION, watches.GO_SIGACTION, watches.SIGMASK):
+            return self._sigtrap.on_hit(thread, hit)
+        else:
+            self._hazards.on_hit(thread, hit)
+        return True
+
+    def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
+        is_entry = info.phase == ptrace.SYSCALL_ENTRY
+        if is_entry:
+            thread.syscall_start = thread.stopped_at
+        else:
+            thread.is_interrupted = False  # At the entry, its effect was still to come.
+        if thread.syscall_stops & FOR_RESTART or (info.value == EINTR and not is_entry):
+            self.restarts.on_syscall(thread, info)
+        if thread.syscall_stops & FOR_HAZARD:
+            self._hazards.on_syscall(thread, info)
+        if not is_entry:
+            thread.syscall_start = 0
+        self._family.hooks[thread.tid].on_syscall(info)
+
+    def on_signal(self, thread: Thread, number: int, registers: Registers) -> None:
+        """The thread has stopped for a signal that is none of the engine's."""
+        self._tasks.needs_attention = True
+        if self.borrower.claim(thread, number, registers):
+            return
+        fields, uses_traps = procfs.status(thread.tid), self._family.probes[thread.space].uses_traps
+        is_caught = procfs.has_signal(fields, "SigCgt", number)
+        if procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught):
+            self.restarts.on_needless_stop(thread, registers)
+        else:
+            self.restarts.on_due_stop(thread, registers, is_caught)
+        if uses_traps and is_caught and not self._sigtrap.before_handler(thread, number):
+            self._tasks.resume(thread)
+            return
+        if uses_traps and number == signal.SIGTRAP and self._sigtrap.may_lose_handler(thread):
+            self._hazards.on_endangered_trap(thread)
+        number = self._family.hooks[thread.tid].on_signal(number, registers, is_caught)
+        if uses_traps and number == signal.SIGTRAP:
+            number = self._sigtrap.on_program_trap(thread)
+        self._tasks.resume(thread, number)
+
+    def _on_interrupt(self, thread: Thread) -> None:
+        if thread.stop is Stop.GROUP:
+            self.restarts.on_due_stop(thread, ptrace.registers(thread.tid))
+        elif not self._family.hooks[thread.tid].is_being_timed:
+            self.restarts.on_needless_stop(thread, ptrace.registers(thread.tid))
+        if not thread.resumed_at and self._family.probes[thread.space].uses_traps and not thread.space.is_leaving:
+            self._sigtrap.learn_handler(thread)  # libc blocks every signal while a thread starts.
+        self.borrower.offer(thread)
+        self._family.hooks[thread.tid].on_interrupt()
+
+    def _on_clone(self, parent: Thread) -> None:
+        child = self._family.add_child(parent, self._follow)
+        if child:
+            is_copy = child.space is not parent.space
+            if is_copy:
+                self.borrower.on_fork(parent.space, child.space)
+            # Another thread of the parent may have loaded a library while the memory was being copied.
+            if self._admit(child) and is_copy and len(parent.process.threads) > 1 and child.space.modules.modules:
+                self.libraries.update(child.space, child.tid)
+            self._greet(child, parent.stopped_at)
+        self._tasks.resume(parent)
+
+    def _admit(self, thread: Thread) -> bool:
+        """Let a new thread go again, unless it is to be traced. Returns whether it is."""
+        space = thread.space
+        is_wanted = not (space.is_leaving or self.detacher.is_final) and any(
+            each.is_counted for each in space.processes
+        )
+        if is_wanted and len(space.processes) == len(thread.process.threads) == 1 and self.reserve.is_low():
+            message = "c2sys let go of some child processes: it has too few descriptors for them; raise ulimit -n"
+            self._warnings.add(Code.RELEASED, message)
+            is_wanted = False
+        if not is_wanted:
+            self.detacher.let_go(space)
+        return is_wanted
+
+    def _greet(self, thread: Thread, now: int) -> None:
+        if newcomer := self._family.newcomers.pop(thread.tid, None):
+            with suppress(ptrace.Vanished):
+                self.handle(thread.tid, newcomer[0], now)
+
+    def _adopt(self, orphan: Thread, now: int) -> None:
+        space = orphan.space
+        if not self._family.is_instrumented(space):
+            self._family.instrumenter.scrub(space, self.libraries.files.scan(orphan.tid, space.memory).modules)
+        if self._admit(orphan) and not self._family.is_instrumented(space):
+            self.borrower.ask(space, self._begin, [])
+        self._greet(orphan, now)
+
+    def _begin(self, thread: Thread) -> None:
+        self._family.instrument(thread.space, thread)
+        self.libraries.update(thread.space, thread.tid)
+
+    def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
+        self._family.newcomers.pop(tid, None)
+        if thread:
+            thread.stopped_at = now
+            self.restarts.forget(thread)
+            self._family.end_thread(thread)
+        if tid == self._command:
+            self.has_command_ended = True
+            if self._has_command_begun:
+                self.on_command_ready(None)
+
+    def _on_exec(self, pid: int, now: int) -> None:
+        """Every other thread has gone, and the one that called exec has taken the leader's id."""
+        log("process %d has called exec", pid)
+        is_wanted = self._end_old_program(pid, now) and not self.detacher.is_final
+        is_first = pid == self._command and not self._has_command_begun
+        self._has_command_begun |= is_first
+        if problem := untraceable(pid):
+            self._leave_alone(pid, problem, is_first)
+        if problem or not is_wanted:
+            ptrace.request(ptrace.DETACH, pid)
+            return
+        try:
+            space = Space(Memory(pid))
+        except (ProcessLookupError, FileNotFoundError):
+            raise ptrace.Vanished from None
+        thread = self._family.add_thread(pid, self._family.add_process(pid, space))
+        thread.stop, thread.stopped_at = Stop.EXEC, now
+        self._begin(thread)
+        if is_first and not awaits_libraries(space):
+            self.on_command_ready(thread)
+        self._tasks.resume(thread)
+
+    def _end_old_program(self, pid: int, now: int) -> bool:
+        """Returns whether the process was being counted."""
+        old = self._tasks.processes.get(pid)
+        if old is None:
+            return False
+        is_wanted = old.is_counted and not old.space.is_leaving
+        for thread in old.threads.values():
+            self.restarts.forget(thread)
+        if len(old.space.processes) == 1:
+            self.borrower.cancel(old.space)
+        self._family.end_process(old, now)
+        return is_wanted
+
+    def _leave_alone(self, pid: int, problem: str, is_command: bool) -> None:
+        try:
+            path = os.readlink(f"/proc/{pid}/exe")
+        except OSError:
+            path = f"the program of process {pid}"
+        if is_command:
+            if foreign_program(pid):
+                raise AttachError(f"cannot trace {from_system(path)}: it {problem}")
+            self.on_command_ready(None)
+        self._warnings.add(Code.UNTRACED, f"{from_system(path)} {problem}")
+        self.libraries.files.problems[path] = problem

@@ -1,0 +1,190 @@
+"""Keeping probes on the right functions as libraries come and go."""
+
+from c2sys.base.debug import log
+from c2sys.linux import procfs
+from c2sys.linux.memory import Memory
+from c2sys.probes import watches
+from c2sys.probes.entries import Entries, Entry
+from c2sys.probes.search import Match
+from c2sys.runtimes.interface import Hit, Watch
+from c2sys.symbols import ifunc
+from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap
+from c2sys.symbols.tables import Kind, Symbol
+from c2sys.tracee.family import Family
+from c2sys.tracee.tasks import Space, Thread
+
+# In struct r_debug. From its second version on, each of dlmopen's namespaces has one, in a list.
+_STATE_OFFSET, _NEXT_OFFSET, _MOST_NAMESPACES = 24, 40, 16
+
+
+class Libraries:
+    """Follows the dynamic loader, and has the engine probe what each module brings."""
+
+    def __init__(self, family: Family, entries: Entries, unwinds: bool) -> None:
+        self._family, self._entries, self._unwinds = family, entries, unwinds
+        self.files = Library()
+        # Kept open until the attach is done, so that the work on them is not lost.
+        self.previewed: set[Binary] = set()
+        self._is_privileged = procfs.has_capability(procfs.CAP_SYS_PTRACE)
+        # Each thread that is in an IFUNC resolver: that resolver, and where it returns.
+        self._resolving: dict[Thread, tuple[int, int]] = {}
+
+    def preview(self, pid: int, memory: Memory) -> None:
+        """Do the slow work and find the faults before a process is touched."""
+        modules = self.files.scan(procfs.live_thread(pid), memory).modules
+        self.previewed.update(module.binary for module in modules)
+        for module in modules:
+            watches.watches_in(module.binary)
+        self._prepare_unwinding(modules)
+        self._family.instrumenter.prepare(modules, sum(len(self._entries.matches(module)) for module in modules) > 0)
+
+    def permanent_entries(self, space: Space) -> list[int]:
+        """Where traced functions start in code that cannot be unloaded."""
+        modules = filter(is_permanent, self.files.scan(space.live_thread(), space.memory).modules)
+        return [module.bias + match.symbol.address for module in modules for match in self._entries.matches(module)]
+
+    def begin(self, space: Space, tid: int) -> None:
+        """Probe a running process. Only once the loader is watched, and idle, do its libraries stay where they are."""
+        permanent = [module for module in self.files.scan(tid, space.memory).modules if is_permanent(module)]
+        self._install(space, ModuleMap(permanent))
+        space.is_loading = any(_is_loading(module, space.memory) for module in permanent)
+        if not space.is_loading:
+            self.update(space, tid)
+
+    def update(self, space: Space, tid: int) -> None:
+        """Catch up with the process's mappings, at a moment when the loader cannot be changing them."""
+        self._install(space, self.files.scan(tid, space.memory, space.modules))
+
+    def on_loader(self, thread: Thread, hit: Hit) -> bool:
+        """The loader announces the start or the end of a change. Returns whether it is the end."""
+        space, loader = thread.space, thread.space.modules.at(hit.address)
+        space.is_loading = loader is not None and _is_loading(loader, space.memory)
+        if not space.is_loading:
+            self.update(space, thread.tid)
+        return not space.is_loading
+
+    def on_resolver(self, thread: Thread, hit: Hit) -> None:
+        if thread.space.modules.at(hit.return_address):
+            self._resolving[thread] = (hit.address, hit.return_address)
+            self._probe(thread.space, {}, {hit.return_address: watches.RESOLVED}, [])
+
+    def on_resolved(self, thread: Thread, hit: Hit) -> None:
+        space = thread.space
+        resolver, return_address = self._resolving.get(thread, (0, 0))
+        if return_address == hit.address:
+            del self._resolving[thread]
+            entries: dict[int, Entry] = {}
+            for match in space.resolvers.get(resolver, (None, []))[1]:
+                self._add_implementation(space, hit.result, match, entries)
+            self._probe(space, entries, {}, [])
+        if not any(other.space is space and place == hit.address for other, (_, place) in self._resolving.items()):
+            space.watches.pop(hit.address, None)
+            self._family.probes[space].unwatch(hit.address)
+
+    def _install(self, space: Space, modules: ModuleMap) -> None:
+        before, after = set(space.modules.modules), set(modules.modules)
+        space.modules = modules
+        for module in before - after:
+            self._forget(space, module)
+        added = [module for module in modules.modules if module not in before]
+        if not added:
+            return
+        log("process %d has mapped %s", space.processes[0].pid, [module.name for module in added])
+        self._prepare_unwinding(added)
+        entries: dict[int, Entry] = {}
+        watched = self._watches(space, added)
+        for module in added:
+            self._add_matches(space, module, entries, watched)
+        for owner, matches in space.resolvers.values():
+            for match in matches:
+                for address in ifunc.selected(owner, match.symbol, modules, space.memory):
+                    self._add_implementation(space, address, match, entries)
+        self._probe(space, entries, watched, added)
+
+    def _probe(self, space: Space, entries: dict[int, Entry], watched: dict[int, Watch], added: list[Module]) -> None:
+        space.watches.update(watched)
+        self._family.probes[space].install(entries, watched, added)
+
+    def _forget(self, space: Space, module: Module) -> None:
+        log("process %d has unmapped %s", space.processes[0].pid, module.name)
+        self._family.probes[space].forget(module)
+        for table in (space.entries, space.watches, space.resolvers):
+            for address in [address for address in table if address in module]:
+                del table[address]
+
+    def _prepare_unwinding(self, modules: list[Module]) -> None:
+        if self._unwinds:
+            for module in modules:
+                module.binary.prepare_unwinding()
+
+    def _watches(self, space: Space, added: list[Module]) -> dict[int, Watch]:
+        probes, found = self._family.probes[space], dict[int, Watch]()
+        for module in added:
+            if module.path != VDSO:
+                if probes.wants(watches.RAW_CLONE):
+                    found |= {module.bias + at: watches.RAW_CLONE for at in watches.raw_clones_in(module.binary)}
+                found |= {module.bias + at: watch for at, watch in watches.watches_in(module.binary).items()}
+        return {
+            address: watch for address, watch in found.items() if probes.wants(watch) and self._matters(watch, space)
+        }
+
+    def _matters(self, watch: Watch, space: Space) -> bool:
+        if watch is watches.EXIT:  # Only a leak check makes it of any interest.
+            modules = space.modules.modules
+            return any(watches.LEAK_CHECK in watches.watches_in(module.binary).values() for module in modules)
+        return watch is not watches.PRCTL or not self._is_privileged
+
+    def _add_matches(self, space: Space, module: Module, entries: dict[int, Entry], watched: dict[int, Watch]) -> None:
+        for match in self._entries.matches(module):
+            address = module.bias + match.symbol.address
+            if match.symbol.kind is Kind.IFUNC:
+                space.resolvers[address] = (module, [*space.resolvers.get(address, (module, []))[1], match])
+                watched[address] = watches.RESOLVER
+            else:
+                self._add_entry(space, module, match, entries)
+
+    def _add_implementation(self, space: Space, address: int, match: Match, entries: dict[int, Entry]) -> None:
+        if module := space.modules.at(address):
+            symbol = module.binary.function_at(address - module.bias)
+            if symbol is None or symbol.address != address - module.bias:
+                symbol = Symbol(match.symbol.name, address - module.bias, 0, Kind.FUNCTION)
+            self._add_entry(space, module, match._replace(symbol=symbol), entries)
+
+    def _add_entry(self, space: Space, module: Module, match: Match, entries: dict[int, Entry]) -> None:
+        address = module.bias + match.symbol.address
+        if entry := self._entries.add(space.entries.get(address), module, match):
+            entries[address] = space.entries[address] = entry
+
+
+def is_permanent(module: Module) -> bool:
+    """Whether it is one of those that are never unloaded: the program, its loader, and the vDSO."""
+    return module.is_executable or module.path == VDSO or _is_loader(module)
+
+
+def awaits_libraries(space: Space) -> bool:
+    """Just after exec: whether a loader will say when the program's libraries are in place."""
+    return any(not module.is_executable and _is_loader(module) for module in space.modules.modules)
+
+
+def _is_loader(module: Module) -> bool:
+    return watches.LOADER in watches.watches_in(module.binary).values()
+
+
+def _is_loading(module: Module, memory: Memory) -> bool:
+    record = _loader_record(module.binary) if _is_loader(module) else None
+    if record is None:
+        return False
+    record += module.bias
+    for _ in range(_MOST_NAMESPACES):
+        if memory.word(record + _STATE_OFFSET, 4):
+            return True
+        record = memory.word(record + _NEXT_OFFSET) if memory.word(record, 4) == 2 else None
+        if not record:
+            break
+    return False
+
+
+@per_binary
+def _loader_record(binary: Binary) -> int | None:
+    return next((symbol.address for symbol in binary.named(["_r_debug"])), None)

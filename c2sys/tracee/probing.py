@@ -1,0 +1,150 @@
+"""What this package asks of an engine: probes for each address space, and hooks for the stops of each thread."""
+
+from abc import ABC, abstractmethod
+
+from c2sys.arch.interface import Registers
+from c2sys.linux.ptrace import SyscallInfo
+from c2sys.probes.entries import Entry
+from c2sys.runtimes.interface import Watch
+from c2sys.symbols.modules import Module
+from c2sys.tracee.tasks import Process, Space, Tasks, Thread
+
+
+class StopHooks:
+    """An engine's part in the stops of one thread. As it stands, it does nothing.
+
+    Each method finds the thread stopped and leaves it so, unless it says otherwise.
+    """
+
+    def __init__(self, thread: Thread, tasks: Tasks) -> None:
+        self.thread, self.tasks = thread, tasks
+        # While this is set, the thread's interrupts are the engine's own, and break no syscall.
+        self.is_being_timed = False
+
+    def claim(self, number: int, registers: Registers) -> bool:
+        """If the signal comes from one of the engine's probes, deal with it, resume the thread and return True."""
+        return False
+
+    def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
+        """The program is about to get a signal of its own. Returns the one to deliver now, or 0."""
+        return number
+
+    def on_syscall(self, info: SyscallInfo) -> None:
+        """The thread enters or leaves a syscall. This resumes it."""
+        self.tasks.resume(self.thread)
+
+    def on_interrupt(self) -> None:
+        """The thread has been interrupted, is new, or takes part in a group stop. This resumes it."""
+        self.tasks.resume(self.thread)
+
+    def on_exit(self) -> None:
+        """The thread is about to end. Only an engine that has asked the kernel for this stop hears of it."""
+
+    def syscall_rewound(self, name: str, result: int) -> None:
+        """The syscall that has just given this result will run again, and must count once."""
+
+    def syscall_settled(self, name: str, result: int) -> None:
+        """A syscall that was to run again has been given this result instead."""
+
+    def step_out(self) -> None:
+        """Put the thread back in the program's own code, so that it can go on without the engine."""
+
+    def is_in_engine_code(self, pc: int) -> bool:
+        """Whether a thread that sleeps here is in code that `Probes.clean_up` would take from under it."""
+        return False
+
+    def end(self) -> None:
+        """The thread has ended or been detached. Unless its space is leaving, its open calls have exited."""
+
+
+class Probes(ABC):
+    """The probes of one address space. Its threads may be running during any of these methods."""
+
+    # The signals with which a thread announces that it has reached a probe.
+    signals: tuple[int, ...] = ()
+    # Whether such a signal can be a trap, which resets the program's own SIGTRAP.
+    uses_traps = False
+
+    @abstractmethod
+    def wants(self, watch: Watch) -> bool:
+        """Whether this engine needs that function watched."""
+
+    @abstractmethod
+    def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
+        """Probe these addresses too. `modules` are those that have been mapped since the last time."""
+
+    @abstractmethod
+    def unwatch(self, address: int) -> None:
+        """Stop watching the function at this address."""
+
+    @abstractmethod
+    def forget(self, module: Module) -> None:
+        """The module has been unmapped, so none of its addresses may be written again."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Take every probe out, the loader's last, and report the calls that are still open as unfinished."""
+
+    def clean_up(self) -> None:
+        """After `remove`, once no thread can be in the engine's code."""
+
+    @abstractmethod
+    def forked(self, space: Space, parent: Thread, is_exact: bool) -> "Probes":
+        """The probes of a child that has just been given a copy of this space.
+
+        Unless `is_exact`, probes may have come and gone while it was being copied.
+        """
+
+    @abstractmethod
+    def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
+        """A thread now runs in this space."""
+
+    def end_process(self, process: Process) -> None:
+        """A process has no traced thread left. It is still in the space's list."""
+
+
+class Instrumenter(ABC):
+    """Gives probes to an address space that has none: one that was attached to, or has just called exec."""
+
+    # Whether `instrument` must be given a thread that is stopped.
+    needs_stopped_thread = False
+    # Whether its probes can be traps.
+    uses_traps = True
+
+    @abstractmethod
+    def instrument(self, space: Space, stopped: Thread | None) -> Probes:
+        """Nothing is probed until `Probes.install`."""
+
+    def prepare(self, modules: list[Module], has_entries: bool) -> None:
+        """Do the slow work that `Probes.install` will need for these modules, while no thread waits for it."""
+
+    def scrub(self, space: Space, modules: list[Module]) -> None:
+        """Take out whatever a process inherited from a parent that died before it could be told."""
+
+
+class NoProbes(Probes):
+    """Stands in while a process is being attached to."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+
+    def wants(self, watch: Watch) -> bool:
+        return False
+
+    def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
+        raise AssertionError("a space must be instrumented before it is probed")
+
+    def unwatch(self, address: int) -> None:
+        pass
+
+    def forget(self, module: Module) -> None:
+        pass
+
+    def remove(self) -> None:
+        pass
+
+    def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
+        return self
+
+    def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
+        return StopHooks(thread, self._tasks)

@@ -1,0 +1,67 @@
+"""The hot loop: wait for a stop, and hand it to whoever it is for.
+
+Nearly every stop is at a breakpoint or at a syscall in a call. Those go straight to the engine's hooks.
+"""
+
+from collections.abc import Callable
+from signal import SIGTRAP
+from time import monotonic_ns
+
+from c2sys.linux import ptrace
+from c2sys.linux.ptrace import SYSCALL_ENTRY
+from c2sys.linux.stops import SYSCALL_STATUS, TRAP_STATUS, Stop
+from c2sys.tracee.events import Events
+from c2sys.tracee.family import Family
+from c2sys.tracee.restarts import EINTR
+from c2sys.tracee.tasks import FOR_ENGINE, Tasks
+from c2sys.tracee.waiting import Waiter
+from c2sys.tracer.recorder import Recorder
+
+# Python 3.11 is slow to look up an enum's members.
+_SYSCALL, _SIGNAL, _TRAP = Stop.SYSCALL, Stop.SIGNAL, int(SIGTRAP)
+
+
+class StopLoop:
+    """Serves stops until something else needs doing."""
+
+    def __init__(self, tasks: Tasks, family: Family, events: Events, waiter: Waiter, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._tasks, self._family, self._events, self._waiter = tasks, family, events, waiter
+
+    def serve(self, until: int, wake_at: Callable[[], int | None]) -> None:
+        """Returns after the first stop past `until`, after any uncommon stop, and when none comes by `wake_at`."""
+        tasks, events, hooks_of, next_stop = self._tasks, self._events, self._family.hooks, self._waiter.next_stop
+        threads, syscall_info, get_registers = tasks.threads, ptrace.syscall_info, ptrace.registers
+        while stop := next_stop(len(threads), wake_at):
+            tid, status, was_waiting = stop
+            now, hooks = monotonic_ns(), hooks_of.get(tid)
+            try:
+                if hooks is None or status not in (SYSCALL_STATUS, TRAP_STATUS) or hooks.thread.is_interrupted:
+                    events.handle(tid, status, now)
+                    return
+                thread = hooks.thread
+                thread.stopped_at = now
+                # The tracer was late, by more than the trip allows for. Beyond a point it was the thread's own work.
+                if was_waiting and 0 < (lateness := now - thread.resumed_at - thread.trip) < 2 * thread.trip:
+                    thread.held += lateness
+                    tasks.total_delay += lateness
+                if status == TRAP_STATUS:
+                    thread.stop, registers = _SIGNAL, get_registers(tid)
+                    if not hooks.claim(_TRAP, registers):
+                        events.on_signal(thread, _TRAP, registers)
+                    if tasks.needs_attention or self._recorder.calls_left == 0:
+                        return
+                else:
+                    thread.stop, info = _SYSCALL, syscall_info(tid)
+                    if thread.syscall_stops != FOR_ENGINE or info.value == EINTR:
+                        events.on_syscall(thread, info)
+                        return
+                    thread.syscall_start = now if info.phase == SYSCALL_ENTRY else 0
+                    hooks.on_syscall(info)
+            except ptrace.Vanished:
+                pass
+            except Exception:
+                events.rescue(tid)
+                raise
+            if now >= until:
+                return

@@ -1,0 +1,96 @@
+"""Making a report of the recorder's tallies, with what the symbols can add to them."""
+
+import time
+from collections.abc import Iterable
+
+from c2sys.base.text import from_system
+from c2sys.base.units import counted
+from c2sys.engines.interface import Call
+from c2sys.probes.entries import Entries
+from c2sys.protocol.request import Request
+from c2sys.report.model import Caveat, Function, Report
+from c2sys.report.warnings import Code, Warnings
+from c2sys.symbols import futures, names
+from c2sys.symbols.spec import Spec
+from c2sys.tracer.recorder import Recorder, unfinished_call
+
+_INLINING_SECONDS = 2
+
+
+class Reporter:
+    """Builds the interim reports and the final one. The front process adds the run to each."""
+
+    def __init__(self, request: Request, recorder: Recorder, entries: Entries, warnings: Warnings) -> None:
+        self._request, self._recorder, self._entries, self._warnings = request, recorder, entries, warnings
+
+    def report(self, running: Iterable[Call], now: int) -> Report:
+        running, tallies = list(running), self._recorder.tallies
+        for call in running:
+            self._recorder.tally(call.function)
+        functions = {name: self._function(name) for name in self._entry_names()}
+        for call in running:
+            functions[call.function].unfinished.append(unfinished_call(call, now))
+        warnings = [Caveat(code.value, message, function) for code, message, function in self._warnings.given]
+        warnings += [caveat for tally in tallies.values() for caveat in tally.caveats()]
+        warnings += [self._no_calls(spec) for spec, found in self._entries.names.items() if not found & tallies.keys()]
+        return Report([], warnings, list(functions.values()))
+
+    def _entry_names(self) -> dict[str, None]:
+        """In the order typed. A glob has an entry only for each name that was called."""
+        called = self._recorder.tallies.keys()
+        return dict.fromkeys(
+            name
+            for spec, found in self._entries.names.items()
+            for name in (sorted(found & called) if spec.pattern.is_glob else [from_system(spec.text)])
+        )
+
+    def _function(self, name: str) -> Function:
+        tally = self._recorder.tallies.get(name) or self._recorder.new_tally(name)
+        tally.locations = {match.location(module) for match, module in self._entries.found.get(name, {}).values()}
+        return tally.finish()
+
+    def _no_calls(self, spec: Spec) -> Caveat:
+        name, request = from_system(spec.text), self._request
+        if not self._entries.names[spec]:
+            return Caveat(Code.NO_CALLS.value, f"{name} has not been found", name)
+        if not request.follow:
+            elsewhere = "in a child process, which --no-follow leaves out"
+        elif request.is_command or request.children:
+            elsewhere = "only on other input"
+        else:
+            elsewhere = "in an existing child process (try --children), or only on other input"
+        message = f"{name} was never called: it may be inlined into its callers, or run {elsewhere}"
+        return Caveat(Code.NO_CALLS.value, message, name)
+
+    def consult_dwarf(self) -> None:
+        """Lines and inlining take seconds to look up, so this waits until the targets are free."""
+        tallies = self._recorder.tallies
+        for function, path, syscall in self._recorder.paths:
+            lines = [place and place[0].line_at(place[1]) for place in path.places]
+            sources = [[f"{line[0].rpartition('/')[2]}:{line[1]}"] if line else [] for line in lines]
+            tallies[function].add_sources((path.names, syscall), sources)
+        deadline = time.monotonic() + _INLINING_SECONDS
+        for name in self._entry_names():
+            self._warn_if_inlined(name, deadline)
+            if name in tallies and not tallies[name].syscalls:
+                self._warn_if_async(name)
+
+    def _warn_if_inlined(self, name: str, deadline: float) -> None:
+        sites = 0
+        for match, module in self._entries.found.get(name, {}).values():
+            if module.binary.debug and time.monotonic() < deadline:
+                from c2sys.symbols.inlining import inlined_sites  # For start-up time: it loads pyelftools.
+
+                sites = max(sites, inlined_sites(module.binary, match.symbol, deadline))
+        if sites:
+            advice = "those calls are not seen; to see them, build it with noinline"
+            self._warnings.add(
+                Code.INLINED, f"{name} is inlined at {counted(sites, 'site')} or more, and {advice}", name
+            )
+
+    def _warn_if_async(self, name: str) -> None:
+        for match, module in self._entries.found.get(name, {}).values():
+            if not module.binary.debug:
+                for closure in futures.closures(module.binary, match.spec.pattern):
+                    advice = f"trace {names.short_name(closure)}, or build with -g"
+                    self._warnings.add(Code.ASYNC, f"if {name} is async, it only builds a future; {advice}", name)

@@ -1,0 +1,52 @@
+"""Compile the C of the bpf and inline engines for every CPU: python scripts/build_engines.py [FOLDER].
+
+Needs clang, lld and libbpf-dev. What it makes ships with the package.
+"""
+
+import hashlib
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent.parent / "c2sys"
+ARCHITECTURES = sorted(path.parent.name for path in PACKAGE.glob("arch/*/cpu.h"))
+_COMMON = ["-O2", "-Wall", "-Werror", "-fdebug-compilation-dir=.", "-I", "engines/core"]
+
+
+def source_digest(engine: str, architecture: str) -> str:
+    folders = (f"engines/{engine}", "engines/core", f"arch/{architecture}")
+    sources = [path for folder in folders for path in sorted((PACKAGE / folder).iterdir())]
+    compiled = (".c", ".h", *((".S", ".ld") if engine == "inline" else ()))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources if path.suffix in compiled)).hexdigest()
+
+
+def _clang(engine: str, architecture: str, *arguments: object) -> None:
+    digest = f'-DSOURCE_DIGEST="{source_digest(engine, architecture)}"'
+    command = ["clang", *_COMMON, "-I", f"engines/{engine}", "-I", f"arch/{architecture}", digest, *arguments]
+    subprocess.run(list(map(str, command)), cwd=PACKAGE, check=True)
+
+
+def build_bpf(architecture: str, folder: Path) -> Path:
+    output = folder.resolve() / f"engine.{architecture}.o"
+    flags = ["-target", "bpf", "-mcpu=v3", "-g", "-idirafter", f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}"]
+    _clang("bpf", architecture, *flags, "-c", "engines/bpf/engine.c", "-o", output)
+    subprocess.run(["llvm-strip", "--strip-debug", output], check=True)
+    return output
+
+
+def build_inline(architecture: str, folder: Path) -> Path:
+    output = folder.resolve() / f"agent.{architecture}.elf"
+    flags = ["-target", f"{architecture}-linux-none", "-ffreestanding", "-fPIE", "-fvisibility=hidden"]
+    flags += ["-mgeneral-regs-only", "-fno-stack-protector", "-fno-jump-tables", "-fno-asynchronous-unwind-tables"]
+    flags += ["-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-T,engines/inline/agent.ld,--build-id=none"]
+    _clang("inline", architecture, *flags, f"arch/{architecture}/agent.S", "engines/inline/agent.c", "-o", output)
+    return output
+
+
+BUILDERS = {"bpf": build_bpf, "inline": build_inline}
+
+if __name__ == "__main__":
+    for engine, build in BUILDERS.items():
+        for name in ARCHITECTURES:
+            print(build(name, Path(sys.argv[1]) if sys.argv[1:] else PACKAGE / "engines" / engine))
