@@ -5,6 +5,7 @@ restarted by the kernel, and have no timeout, an absolute one, or one that the k
 """
 
 import errno
+import fcntl
 import os
 import socket
 import stat
@@ -48,6 +49,8 @@ class Timeout(NamedTuple):
 
     length: int
     result: int
+    # It starts again whenever some data has moved.
+    is_renewed: bool = False
 
 
 Finder = Callable[[Invocation], Timeout | None]
@@ -114,9 +117,30 @@ def socket_option(call: Invocation, index: int, option: int) -> int:
     return 0
 
 
+def unread_bytes(call: Invocation, index: int) -> int:
+    """How much a pipe holds; 0 if the kernel will not tell."""
+    with suppress(OSError), _borrowed(call, index) as descriptor:
+        return int(struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0])
+    return 0
+
+
+def raw_terminal(call: Invocation, index: int) -> tuple[int, int]:
+    """VMIN and VTIME; both 0 unless it is a terminal that obeys them."""
+    details = call.descriptor(index)
+    if details is not None and stat.S_ISCHR(details.st_mode):
+        with suppress(OSError, termios.error), _borrowed(call, index) as descriptor:
+            *_, local_flags, _, _, characters = termios.tcgetattr(descriptor)
+            if not local_flags & termios.ICANON:
+                return characters[termios.VMIN], characters[termios.VTIME]
+    return 0, 0
+
+
 def _socket(option: int, index: int, call: Invocation) -> Timeout | None:
     length = socket_option(call, index, option)
-    return Timeout(length, -errno.EAGAIN) if length else None
+    if not length:
+        return None
+    is_renewed = option == socket.SO_SNDTIMEO and socket_option(call, index, socket.SO_DOMAIN) == socket.AF_UNIX
+    return Timeout(length, -errno.EAGAIN, is_renewed)
 
 
 _receiving, _sending = partial(_socket, socket.SO_RCVTIMEO, 0), partial(_socket, socket.SO_SNDTIMEO, 0)
@@ -137,16 +161,15 @@ def _connect(call: Invocation) -> Timeout | None:
     return timeout._replace(result=-errno.EINPROGRESS)
 
 
-def _terminal(call: Invocation) -> Timeout | None:
+def _send(flags: int, call: Invocation) -> Timeout | None:
+    """TCP Fast Open connects first."""
+    return _connect(call) if call.arguments[flags] & socket.MSG_FASTOPEN else _sending(call)
+
+
+def _terminal(index: int, call: Invocation) -> Timeout | None:
     """A terminal with VMIN 0 waits VTIME tenths of a second for its first byte."""
-    details = call.descriptor(0)
-    if details is None or not stat.S_ISCHR(details.st_mode):
-        return None
-    with suppress(OSError, termios.error), _borrowed(call, 0) as descriptor:
-        *_, local_flags, _, _, characters = termios.tcgetattr(descriptor)
-        if not local_flags & termios.ICANON and not characters[termios.VMIN] and characters[termios.VTIME]:
-            return Timeout(characters[termios.VTIME] * SECOND // 10, 0)
-    return None
+    fewest, tenths = raw_terminal(call, index)
+    return Timeout(tenths * SECOND // 10, 0) if tenths and not fewest else None
 
 
 # These fail with EINTR, and are run again. The three selects do so only if their timeout cannot be written.
@@ -167,12 +190,15 @@ FAILING: dict[str, Finder] = {
     "splice": _splice,
     "sendfile": _sendfile,
     **dict.fromkeys(("read", "readv", "preadv2", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4"), _receiving),
-    **dict.fromkeys(("write", "writev", "pwritev2", "sendto", "sendmsg", "sendmmsg"), _sending),
+    **dict.fromkeys(("write", "writev", "pwritev2"), _sending),
+    **dict.fromkeys(("sendto", "sendmmsg"), partial(_send, 3)),
+    "sendmsg": partial(_send, 2),
 }
 # The kernel restarts these with their whole timeout again, so a stream of signals would put the end off for ever.
 POSTPONED: dict[str, Finder] = {
     "io_pgetevents": partial(_timespec, 4, 0),
-    **dict.fromkeys(("read", "readv", "preadv2"), _terminal),
+    **dict.fromkeys(("read", "readv", "preadv2", "splice"), partial(_terminal, 0)),
+    "sendfile": partial(_terminal, 1),
 }
 # The kernel goes on with these through restart_syscall, which a seccomp filter may not allow.
 CONTINUED: dict[str, Finder] = {
@@ -183,4 +209,4 @@ CONTINUED: dict[str, Finder] = {
     "futex_wait": _none,
 }
 # When a connect is made again, its timeout finds the first attempt still under way.
-SECOND_RESULTS = {("connect", -errno.EALREADY): -errno.EINPROGRESS}
+SECOND_RESULTS = {(name, -errno.EALREADY): -errno.EINPROGRESS for name in ("connect", "sendto", "sendmsg", "sendmmsg")}
