@@ -9,7 +9,7 @@ from functools import partial
 
 from c2sys.base.words import signed
 from c2sys.linux import procfs
-from c2sys.syscalls.waits import Invocation, socket_option
+from c2sys.syscalls.waits import Invocation, raw_terminal, socket_option, unread_bytes
 
 # How much of the stack `remainder` may write: a msghdr and an iovec.
 SCRATCH_SIZE = 72
@@ -17,6 +17,9 @@ SCRATCH_SIZE = 72
 _LARGEST_TRANSFER = 0x7FFFF000
 _MEMORY_DEVICES, _MOST_VECTORS = 1, 1024
 _URING_GET_EVENTS, _AIO_EVENT_SIZE, _RWF_NOWAIT = 1, 32, 8
+_MSG_WAITFORONE, _MMSGHDR_SIZE, _CONTROL_OFFSET = 0x10000, 64, 32
+# Newer kernels read from a terminal in pieces of this size, and wait only for the first.
+_TERMINAL_PIECE = 64
 
 Arguments = list[int]
 # Takes what has been moved so far and the address of the scratch space. Gives the arguments for the next piece.
@@ -28,6 +31,13 @@ def _buffer(pointer: int, call: Invocation, done: int, scratch: int) -> Argument
     arguments[pointer] += done
     arguments[pointer + 1] = min(arguments[pointer + 1], _LARGEST_TRANSFER) - done
     return arguments if arguments[pointer + 1] > 0 else None
+
+
+def _read(call: Invocation, done: int, scratch: int) -> Arguments | None:
+    """Of a terminal, only what is missing to VMIN is asked for: it would wait for all of VMIN again."""
+    descriptor, address, length, *others = call.arguments
+    length = min(length, _awaited_keys(call) or length)
+    return _buffer(1, call._replace(arguments=[descriptor, address, length, *others]), done, scratch)
 
 
 def _count(index: int, call: Invocation, done: int, scratch: int) -> Arguments | None:
@@ -65,21 +75,41 @@ def _message(call: Invocation, done: int, scratch: int) -> Arguments | None:
     return None
 
 
+def _messages(call: Invocation, done: int, scratch: int) -> Arguments | None:
+    descriptor, headers, count, *others = call.arguments
+    left = min(count & 0xFFFFFFFF, _MOST_VECTORS) - done
+    return [descriptor, headers + _MMSGHDR_SIZE * done, left, *others] if left > 0 else None
+
+
 def _events(call: Invocation, done: int, scratch: int) -> Arguments | None:
     context, fewest, most, events, *others = call.arguments
     return [context, fewest - done, most - done, events + _AIO_EVENT_SIZE * done, *others] if done < fewest else None
 
 
 def _completions(call: Invocation, done: int, scratch: int) -> Arguments | None:
-    """io_uring_enter reports what it has submitted, even if its wait was then cut short."""
+    """io_uring_enter reports what it has submitted, even if its wait was then cut short.
+
+    Once there is a completion, the wait may have ended by itself: that of a timeout ends it, however many are awaited.
+    """
     ring, submitted, awaited, flags, *others = call.arguments
     is_waiting = done == submitted & 0xFFFFFFFF and awaited & 0xFFFFFFFF and flags & _URING_GET_EVENTS
-    return [ring, 0, awaited, flags, *others] if is_waiting else None
+    head, tail = _descriptor_facts(call, 0, b"CqHead:", b"CqTail:")
+    return [ring, 0, awaited, flags, *others] if is_waiting and head == tail else None
 
 
-def _blocks(call: Invocation) -> bool:
-    details = procfs.read(f"/proc/{call.tid}/fdinfo/{signed(call.arguments[0], 32)}").partition(b"flags:")[2].split()
-    return bool(details) and not int(details[0], 8) & os.O_NONBLOCK
+def _descriptor_facts(call: Invocation, index: int, *keys: bytes) -> list[bytes | None]:
+    words = procfs.read(f"/proc/{call.tid}/fdinfo/{signed(call.arguments[index], 32)}").split()
+    return [words[words.index(key) + 1] if key in words else None for key in keys]
+
+
+def _blocks(call: Invocation, index: int = 0) -> bool:
+    (flags,) = _descriptor_facts(call, index, b"flags:")
+    return flags is not None and not int(flags, 8) & os.O_NONBLOCK
+
+
+def _is_pipe(call: Invocation, index: int) -> bool:
+    details = call.descriptor(index)
+    return details is not None and stat.S_ISFIFO(details.st_mode)
 
 
 def _is_blocking_stream(call: Invocation) -> bool:
@@ -111,9 +141,48 @@ def _sends_all(flags: int, never: int, call: Invocation) -> bool:
     return not call.arguments[flags] & never and _is_blocking_stream(call)
 
 
-def _receives_all(call: Invocation) -> bool:
+def _sends_file(call: Invocation) -> bool:
+    """Into a pipe, it moves only what fits."""
+    return _blocks(call) and not _is_pipe(call, 0)
+
+
+def _drains_pipe(call: Invocation) -> bool:
+    """A splice from a pipe to a socket goes on until the pipe is empty."""
+    is_to_stream = socket_option(call, 2, socket.SO_TYPE) == socket.SOCK_STREAM and _blocks(call, 2)
+    return is_to_stream and _is_pipe(call, 0) and unread_bytes(call, 0) > 0
+
+
+def _sends_every_message(call: Invocation) -> bool:
+    """On a stream, the last message that counts as sent may be only a part."""
+    keeps_boundaries = socket_option(call, 0, socket.SO_TYPE) not in (0, socket.SOCK_STREAM)
+    return keeps_boundaries and not call.arguments[3] & socket.MSG_DONTWAIT and _blocks(call)
+
+
+def _receives_every_message(call: Invocation) -> bool:
+    """The kernel counts its timeout down in place. It also keeps the wake-up as the socket's next error."""
+    *_, flags, timeout, _ = call.arguments
+    has_time = not timeout or any(call.memory.read(timeout, 16))
+    return has_time and not flags & (socket.MSG_DONTWAIT | _MSG_WAITFORONE | socket.MSG_ERRQUEUE) and _blocks(call)
+
+
+def _awaited_keys(call: Invocation) -> int:
+    """With VTIME, a pause may have ended the read, and another would wait for its first byte for ever."""
+    fewest, tenths = raw_terminal(call, 0)
+    return 0 if tenths else min(fewest, _TERMINAL_PIECE)
+
+
+def _reads_on(call: Invocation) -> bool:
+    return _is_endless(call) or (_awaited_keys(call) > 1 and _blocks(call))
+
+
+def _receives_whole_message(call: Invocation) -> bool:
+    """The first piece has overwritten the size of the room for control data."""
+    return not call.memory.word(call.arguments[1] + _CONTROL_OFFSET) and _receives_all(2, call)
+
+
+def _receives_all(flags: int, call: Invocation) -> bool:
     decisive = socket.MSG_WAITALL | socket.MSG_PEEK | socket.MSG_DONTWAIT | socket.MSG_OOB
-    return call.arguments[3] & decisive == socket.MSG_WAITALL and _is_blocking_stream(call)
+    return call.arguments[flags] & decisive == socket.MSG_WAITALL and _is_blocking_stream(call)
 
 
 def _always(call: Invocation) -> bool:
@@ -127,12 +196,16 @@ TRANSFERS: dict[str, tuple[Callable[[Invocation], bool], Splitter]] = {
     "pwritev2": (partial(_sends_all, 5, _RWF_NOWAIT), _vectors),
     "sendto": (partial(_sends_all, 3, socket.MSG_DONTWAIT), partial(_buffer, 1)),
     "sendmsg": (partial(_sends_all, 2, socket.MSG_DONTWAIT), _message),
-    "sendfile": (_blocks, partial(_count, 3)),
+    "sendmmsg": (_sends_every_message, _messages),
+    "sendfile": (_sends_file, partial(_count, 3)),
+    "splice": (_drains_pipe, partial(_count, 4)),
     "copy_file_range": (_always, partial(_count, 4)),
-    "read": (_is_endless, partial(_buffer, 1)),
+    "read": (_reads_on, _read),
     "pread64": (_is_endless, partial(_buffer, 1)),
-    "readv": (_is_endless, _vectors),
-    "recvfrom": (_receives_all, partial(_buffer, 1)),
+    **dict.fromkeys(("readv", "preadv", "preadv2"), (_is_endless, _vectors)),
+    "recvfrom": (partial(_receives_all, 3), partial(_buffer, 1)),
+    "recvmsg": (_receives_whole_message, _message),
+    "recvmmsg": (_receives_every_message, _messages),
     "getrandom": (_always, partial(_buffer, 0)),
     "io_getevents": (_always, _events),
     "io_pgetevents": (_always, _events),
@@ -150,6 +223,4 @@ def remainder(name: str, call: Invocation, done: int, scratch: int) -> Arguments
 
 def may_be_half_done(name: str, call: Invocation) -> bool:
     """Whether a thread that sleeps in this syscall may already have moved some of its data."""
-    return name in ("splice", "sendmmsg", "recvmmsg", "recvmsg", "ioctl") or (
-        name in TRANSFERS and TRANSFERS[name][0](call)
-    )
+    return name in ("splice", "sendmmsg", "recvmsg", "ioctl") or (name in TRANSFERS and TRANSFERS[name][0](call))

@@ -40,6 +40,8 @@ class _Rerun:
     pc: int
     deadline: int | None = None
     expired_result: int = 0
+    # How far the deadline lies after each piece of a transfer, if that moves it.
+    renewal: int = 0
     # How much of a transfer has been done.
     done: int = 0
     # c2sys has put the pc back, and the thread has not yet entered the syscall again.
@@ -67,7 +69,7 @@ class Restarts:
     def give_up(self, thread: Thread) -> None:
         """End a transfer at the thread's next stop, with what has been done."""
         if (rerun := self._reruns.get(thread)) and rerun.done:
-            rerun.deadline = 0
+            rerun.deadline = rerun.renewal = 0
 
     def forget(self, thread: Thread) -> None:
         for table in (self._reruns, self.deadlines, self._due):
@@ -163,6 +165,7 @@ class Restarts:
         if rest := transfers.remainder(name, rerun.call, done, _scratch(registers)):
             find_timeout = waits.FAILING.get(name) or waits.POSTPONED.get(name)
             self._watch(thread, rerun, find_timeout(rerun.call) if find_timeout else None)
+            self._renew(thread, rerun)
             self._rewind(thread, rerun, registers, rest)
 
     def _watch(self, thread: Thread, rerun: _Rerun, timeout: waits.Timeout | None) -> None:
@@ -170,7 +173,11 @@ class Restarts:
         thread.syscall_stops |= FOR_RESTART
         if timeout:
             rerun.deadline = self.deadlines[thread] = (thread.syscall_start or thread.stopped_at) + timeout.length
-            rerun.expired_result = timeout.result
+            rerun.expired_result, rerun.renewal = timeout.result, timeout.length * timeout.is_renewed
+
+    def _renew(self, thread: Thread, rerun: _Rerun) -> None:
+        if rerun.renewal:
+            rerun.deadline = self.deadlines[thread] = thread.stopped_at + rerun.renewal
 
     def _on_entry(self, thread: Thread, rerun: _Rerun, name: str) -> None:
         if name == "restart_syscall" and rerun.awaits_restart:
@@ -197,7 +204,9 @@ class Restarts:
             self.forget(thread)
 
     def _on_piece(self, thread: Thread, rerun: _Rerun, registers: Registers, result: int) -> None:
-        rerun.done += max(result, 0)
+        if result > 0:
+            rerun.done += result
+            self._renew(thread, rerun)
         may_go_on = (
             result > 0 or result in RESTARTING or (result == EINTR and rerun.blind_retries < _MOST_BLIND_RETRIES)
         )
