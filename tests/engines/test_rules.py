@@ -1,0 +1,173 @@
+"""The call rules, on stacks that are only numbers. Stacks grow downwards."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from c2sys.arch import cpu
+from c2sys.engines.rules import ANOTHER_STACK, MOST_HANDLERS, Frame, Stack
+from c2sys.runtimes.interface import Landing
+
+TOP, CALLER = 1 << 40, 0x401000
+needs_pushed_address = pytest.mark.skipif(not cpu.call_push, reason="this CPU keeps return addresses in a register")
+
+
+def frame(depth, function=1, return_address=CALLER, **facts):
+    return Frame(function, TOP - depth, return_address, **facts)
+
+
+def nested(*depths):
+    return Stack([frame(depth, function, CALLER + function) for function, depth in enumerate(depths)])
+
+
+def intact(stack):
+    """Reads memory in which every return address is still in its place."""
+    return {each.position - cpu.call_push: each.return_address for each in stack.frames}.get
+
+
+def test_a_return_ends_its_frame_and_those_within():
+    stack = nested(0, 100, 200)
+    assert [stack.ended_by_return(each.position, each.return_address) for each in stack.frames] == [3, 2, 1]
+
+
+def test_a_return_needs_both_the_position_and_the_address():
+    stack = Stack([frame(0)])
+    assert stack.ended_by_return(TOP - 100, CALLER) == 0, "a recursive call returns to the same address"
+    assert stack.ended_by_return(TOP, CALLER + 1) == 0
+
+
+def test_tail_calls_end_with_one_return():
+    assert Stack([frame(0, 1), frame(100, 2), frame(100, 3)]).ended_by_return(TOP - 100, CALLER) == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "ended"),
+    [
+        pytest.param(frame(0), frame(100), 0, id="recursion"),
+        pytest.param(frame(0), frame(0, function=2, fingerprint=5), 0, id="a tail call"),
+        pytest.param(frame(0, fingerprint=5), frame(0, fingerprint=5), 0, id="a jump to its own start"),
+        pytest.param(frame(0, fingerprint=5), frame(0, fingerprint=6), 1, id="a new call from the same place"),
+        pytest.param(frame(0), frame(0, return_address=CALLER + 1), 1, id="a new call from elsewhere"),
+        pytest.param(frame(0, ends_unseen=True), frame(0), 1, id="the last return could not be seen"),
+        pytest.param(frame(100), frame(0), 1, id="a call from higher up"),
+    ],
+)
+def test_an_entry(old, new, ended):
+    assert Stack([old]).abandoned_before(new) == ended
+
+
+def test_a_syscall_from_above_ends_the_frames_below():
+    stack = nested(0, 100, 200)
+    assert [stack.abandoned_at(TOP - depth, intact(stack)) for depth in (300, 200, 199, 50, -1)] == [0, 0, 1, 2, 3]
+
+
+def test_a_frame_that_never_returns_is_never_abandoned_at_a_syscall():
+    assert Stack([frame(0, never_returns=True), frame(100)]).abandoned_at(TOP + 100, lambda address: 7) == 1
+
+
+@needs_pushed_address
+@pytest.mark.parametrize(("word", "ended"), [(CALLER, 0), (CALLER + 1, 1), (0, 0), (None, 0)])
+def test_a_return_address_that_has_been_overwritten(word, ended):
+    assert Stack([frame(0)]).abandoned_at(TOP - 100, {TOP - cpu.call_push: word}.get) == ended
+
+
+def test_positions_do_not_compare_after_a_switch_of_stacks():
+    stack = nested(0)
+    assert (stack.abandoned_at(TOP - ANOTHER_STACK, intact(stack)), stack.has_switched) == (0, False)
+    assert (stack.abandoned_at(TOP - ANOTHER_STACK - 1, intact(stack)), stack.has_switched) == (0, True)
+    assert stack.abandoned_at(TOP + 100, intact(stack)) == stack.abandoned_before(frame(-100)) == 0
+
+
+@pytest.mark.parametrize("sp", [TOP + 5000, TOP - 2 * ANOTHER_STACK])
+def test_a_handler_on_another_stack_ends_nothing(sp):
+    stack = nested(0)
+    stack.enter_handler(TOP - 100)
+    assert stack.abandoned_at(sp, intact(stack)) == stack.abandoned_before(frame(TOP - sp)) == 0
+    assert not stack.has_switched
+    stack.leave_handler()
+    assert stack.abandoned_at(TOP + 5000, intact(stack)) == 1
+
+
+def test_handlers_are_remembered_only_during_a_call_and_up_to_a_cap():
+    idle, busy = Stack(), nested(0)
+    for sp in range(MOST_HANDLERS + 1):
+        idle.enter_handler(sp)
+        busy.enter_handler(sp)
+    idle.leave_handler()
+    assert (idle.handlers, busy.handlers) == ([], list(range(MOST_HANDLERS)))
+
+
+def test_a_reset_forgets_handlers_and_switches():
+    stack = Stack([], [TOP], has_switched=True)
+    stack.reset()
+    assert (stack.handlers, stack.has_switched) == ([], False)
+
+
+def test_the_end_of_a_context_ends_every_frame():
+    assert nested(0, 100).left_by_jump(Landing.ENDED, 0, 0) == 2
+
+
+def test_a_recovery_lands_in_a_function_that_the_survivor_calls():
+    assert nested(0, 100, 200).left_by_jump(Landing.RECOVERED, 0, TOP - 100 - cpu.call_push) == 2
+
+
+class Thread:
+    """A thread whose true frames are known, and that tells a `Stack` what an engine would."""
+
+    def __init__(self, alternate_top):
+        self.stack, self.sp = Stack(), TOP
+        self._alternate_top, self._is_on_alternate = alternate_top, False
+        # Everything that is running, the outermost first: its frame if it is traced, and its caller's state.
+        self.running = []
+
+    def _begin(self, what, sp):
+        self.running.append((what, self.sp, self._is_on_alternate))
+        self.sp = sp
+
+    def call(self, size, is_traced):
+        new = Frame(1, self.sp, CALLER, level=len(self.stack.handlers)) if is_traced else None
+        if new:
+            assert self.stack.abandoned_before(new) == 0
+            self.stack.frames.append(new)
+        self._begin(new, self.sp - size)
+
+    def signal(self, size, wants_alternate):
+        if sum(what == "handler" for what, *_ in self.running) < MOST_HANDLERS:
+            self.stack.enter_handler(self.sp)
+            moves = wants_alternate and not self._is_on_alternate
+            self._begin("handler", (self._alternate_top if moves else self.sp) - size)
+            self._is_on_alternate |= moves
+
+    def leave(self, size, flag):
+        if self.running:
+            what, self.sp, self._is_on_alternate = self.running.pop()
+            if what == "handler":
+                self.stack.leave_handler()
+            self._expect(self.stack.ended_by_return(self.sp, CALLER), [what])
+
+    def jump(self, choice, flag):
+        if self.running:
+            start, kept = self.sp, choice // 16 % len(self.running)
+            self.running, left = self.running[:kept], self.running[kept:]
+            _, self.sp, self._is_on_alternate = left[0]
+            self._expect(self.stack.left_by_jump(Landing.NATIVE, start, self.sp), [what for what, *_ in left])
+
+    def _expect(self, count, left):
+        assert count == sum(isinstance(what, Frame) for what in left)
+        del self.stack.frames[len(self.stack.frames) - count :]
+        if not self.stack.frames:
+            self.stack.reset()
+
+
+ACTIONS = [Thread.call] * 3 + [Thread.signal] * 2 + [Thread.leave, Thread.jump]
+STEPS = st.tuples(st.sampled_from(ACTIONS), st.integers(1, 64).map(lambda words: 16 * words), st.booleans())
+
+
+@pytest.mark.parametrize("distance", [1 << 20, -1 << 20, 2 * ANOTHER_STACK, -2 * ANOTHER_STACK])
+@given(st.lists(STEPS, min_size=30, max_size=80))
+def test_exactly_the_frames_that_were_left_end(distance, steps):
+    thread = Thread(alternate_top=TOP + distance)
+    for action, size, flag in steps:
+        action(thread, size, flag)
+        assert thread.stack.abandoned_at(thread.sp, intact(thread.stack)) == 0
+        assert not thread.stack.has_switched
