@@ -71,7 +71,7 @@ class Attacher:
         self._tasks, self._family, self._waiter, self._serve = tasks, family, waiter, serve
 
     def seize_all(self, pids: list[int]) -> None:
-        """A clone that began before its thread was seized makes an untraced child, so this repeats until none is new."""
+        """A clone that began before its thread was seized makes an untraced child, so this repeats until none comes."""
         settled: set[Thread] = set()
         while True:
             for pid in pids:

@@ -14,8 +14,10 @@ def memory_sharers(tids: list[int]) -> Iterator[tuple[int, int]]:
     """Each process that shares the memory of one of these threads, with that thread. Their own are among them."""
     layouts: dict[tuple[bytes, ...], list[int]] = {}
     for tid in tids:
-        layouts.setdefault(tuple(procfs.statistics(tid)[_LAYOUT]), []).append(tid)
-    layouts.pop((), None)
+        layout = tuple(procfs.statistics(tid)[_LAYOUT])
+        # One that is ending has no memory, and kcmp would find it equal to every zombie and kernel thread.
+        if any(map(int, layout)):
+            layouts.setdefault(layout, []).append(tid)
     if not layouts:
         return
     for pid in procfs.processes():
