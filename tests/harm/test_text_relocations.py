@@ -1,0 +1,22 @@
+"""Code that the loader rewrites must run as it is in memory, and not as its file has it."""
+
+import pytest
+from support import per_call, warnings
+
+from c2sys.report.warnings import INEXACT
+
+COMPILE = "$CC -O2 -fcf-protection=none -Wl,-z,notext $SRC/relocated_text.c"
+LIBRARY = f"{COMPILE} -DLIBRARY -shared -fPIC -o library.so"
+RECIPES = {
+    "program": f"{COMPILE} -pie -fPIE -o prog",
+    "loaded": f"{LIBRARY} && {COMPILE} -DHOST -o prog",
+    "linked": f"{LIBRARY} && {COMPILE} -DHOST -Wl,--no-as-needed ./library.so -o prog",
+}
+
+
+@pytest.mark.parametrize("place", RECIPES)
+def test_text_relocations(both, place):
+    both.build(RECIPES[place])
+    report = both.trace("target")
+    assert per_call(report["functions"][0]) == {1: 5} or warnings(report) & INEXACT, "calls were lost in silence"
+    assert both.engine != "ptrace" or not warnings(report), "the other engines' warnings recommend this one"
