@@ -50,7 +50,13 @@ def bpf_lab(lab):
     return lab
 
 
-@pytest.fixture(params=["ptrace", "bpf"])
+@pytest.fixture
+def inline_lab(lab):
+    lab.engine = "inline"
+    return lab
+
+
+@pytest.fixture(params=["ptrace", "inline", "bpf"])
 def both(request):
     """A lab for each engine."""
-    return request.getfixturevalue("bpf_lab" if request.param == "bpf" else "lab")
+    return request.getfixturevalue("lab" if request.param == "ptrace" else f"{request.param}_lab")

@@ -157,7 +157,7 @@ class Lab(ExitStack):
         return subprocess.CompletedProcess(command, process.returncode, *texts)
 
     def command_line(self, *arguments):
-        return [*C2SYS, *(["--engine", "bpf"] if self.engine == "bpf" else []), *map(str, arguments)]
+        return [*C2SYS, *([] if self.engine == "ptrace" else ["--engine", self.engine]), *map(str, arguments)]
 
     def c2sys(self, *arguments, prefix=(), **options):
         return self.run([*prefix, *self.command_line(*arguments)], **options)

@@ -4,7 +4,7 @@ import ctypes
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 # The room that a displaced instruction may take, with its jump back.
 COPY_SIZE = 32
@@ -18,7 +18,9 @@ class Readable(Protocol):
     def word(self, address: int, size: int = 8) -> int | None: ...
 
 
-Emulation = Callable[["ctypes.Array[ctypes.c_uint64]", Readable], None]
+# A thread's registers, in the order of the kernel's NT_PRSTATUS set.
+Registers: TypeAlias = ctypes.Array[ctypes.c_uint64]
+Emulation = Callable[[Registers, Readable], None]
 
 
 class Copy(NamedTuple):
@@ -85,6 +87,22 @@ class ProbePoint(NamedTuple):
     stack_growth: int = 0
 
 
+class AgentLabels(NamedTuple):
+    """The addresses of the stages of agent.S, in their order."""
+
+    entry: int
+    # Its frame has room on the program's stack; then the registers that it works with, and the flags, are in that.
+    lowered: int
+    saved: int
+    # It has moved to a context's stack; then the C has returned.
+    switched: int
+    done: int
+    # It is back on the program's stack, with the context given up; then its frame has gone.
+    leave: int
+    raised: int
+    end: int
+
+
 class InstructionSet(ABC):
     """Decodes and writes one CPU's machine code. `code` is always the bytes that lie at `address`."""
 
@@ -119,11 +137,16 @@ class InstructionSet(ABC):
         """Code that traps only if the register has one of these values, and the trap's offset. It changes flags."""
 
     @abstractmethod
-    def agent_call(self, address: int, pointer: int) -> Copy:
-        """Code for this address that calls the agent through the word at `pointer`, and keeps every register.
+    def agent_call(self, address: int, pointer: int) -> bytes:
+        """Code for this address that calls the agent through the word at `pointer`, and keeps every register."""
 
-        The pcs in its `exits` are 0, since they all stand for the place that is being probed.
-        """
+    @abstractmethod
+    def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:
+        """Give a thread that is this far into that code the registers that it came with, but for the pc."""
+
+    @abstractmethod
+    def undo_agent_entry(self, pc: int, sp: int, labels: AgentLabels, registers: Registers, memory: Readable) -> int:
+        """The same for one in agent.S, on the program's stack. Returns an address in the stub that it came through."""
 
     def is_landing_pad(self, code: bytes) -> bool:
         """Whether the CPU may demand that an indirect call finds this very instruction, so that it must stay."""

@@ -1,15 +1,12 @@
 """What c2sys needs to know about a CPU's registers and conventions. `code.py` has its instructions."""
 
-import ctypes
 from abc import ABC, abstractmethod
 from functools import cached_property
 from importlib import import_module
-from typing import TypeAlias
 
-from c2sys.arch.code import InstructionSet, Readable
+from c2sys.arch.code import InstructionSet, Readable, Registers
 
-# A thread's registers, in the order of the kernel's NT_PRSTATUS set.
-Registers: TypeAlias = ctypes.Array[ctypes.c_uint64]
+__all__ = ["Cpu", "Registers"]
 
 
 class Cpu(ABC):
@@ -27,6 +24,8 @@ class Cpu(ABC):
     trap_advance: int
     longest_instruction: int
     syscall_instruction: bytes
+    # The one with which 64-bit code can make a 32-bit syscall, if there is one.
+    compat_syscall_instruction = b""
     # A regular expression for code that loads the number of clone or clone3, and soon makes the syscall.
     raw_clone: bytes
     # The code to which a signal handler returns.
@@ -62,6 +61,17 @@ class Cpu(ABC):
     float_argument_count = 8
     # Whether the address for a large result has a register apart from the arguments'.
     has_result_address_register = False
+
+    # The registers that code can name, but for sp; and how many of `Registers` the C core is given.
+    general_registers: range
+    probe_register_count: int
+    # The register set that holds the thread pointer, and its index there.
+    thread_pointer: tuple[int, int]
+    # The bits that AT_HWCAP2 must have for the inline engine's agent to run, and the register that holds its context.
+    agent_hwcap2: int
+    agent_context: int
+    # The name of clock_gettime in the vDSO.
+    vdso_clock: str
 
     # For each DWARF register number, the register.
     dwarf_registers: tuple[int, ...]

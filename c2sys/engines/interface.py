@@ -84,6 +84,8 @@ class Run(NamedTuple):
     sigtrap: SigtrapGuard
     # Takes a stopped thread's hit of a watch from `probes.watches`. Says whether that is still worth watching.
     on_hit: Callable[[Thread, Hit], bool]
+    # Lets go of a stopped thread's process, with a warning that ends in "it" and this reason.
+    give_up: Callable[[Thread, str], None]
 
 
 class Engine(Instrumenter):

@@ -103,6 +103,14 @@ def set_registers(tid: int, values: Registers | ctypes.c_int, register_set: int 
         request(_SETREGSET, tid, register_set, _vector)
 
 
+def thread_pointer(tid: int) -> int:
+    register_set, index = cpu.thread_pointer
+    values = (ctypes.c_uint64 * (index + 1))()
+    _vector[0], _vector[1] = ctypes.addressof(values), ctypes.sizeof(values)
+    request(_GETREGSET, tid, register_set, _vector)
+    return int(values[index])
+
+
 def set_syscall(tid: int, register_set: int, number: int) -> None:
     set_registers(tid, ctypes.c_int(number), register_set)
 

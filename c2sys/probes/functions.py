@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from c2sys.symbols.binary import Binary, per_binary
-from c2sys.symbols.elf import PT_DYNAMIC, PT_GNU_EH_FRAME
+from c2sys.symbols.elf import PT_DYNAMIC, PT_GNU_EH_FRAME, ElfFile
 
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"  # Version 1; 32-bit offsets, relative to the index.
 _EXECUTABLE_SECTION = 4
@@ -61,11 +61,10 @@ def is_described(binary: Binary) -> bool:
     return bool(binary.go) or len(_unwind_index(binary).starts) * 4096 > size
 
 
-@per_binary
-def has_text_relocations(binary: Binary) -> bool:
+def has_text_relocations(elf: ElfFile) -> bool:
     """Whether the loader rewrites its code, so that the file does not say what runs."""
-    segment = binary.elf.segment(PT_DYNAMIC)
-    raw = binary.elf.read_file(segment.offset, segment.file_size) if segment else b""
+    segment = elf.segment(PT_DYNAMIC)
+    raw = elf.read_file(segment.offset, segment.file_size) if segment else b""
     tags = dict(struct.iter_unpack("<QQ", raw[: len(raw) // 16 * 16]))
     return _DT_TEXTREL in tags or bool(tags.get(_DT_FLAGS, 0) & _DF_TEXTREL)
 

@@ -86,6 +86,10 @@ class Events:
             self.borrower.cancel(space)
         self.detacher.let_all_go()
 
+    def give_up(self, thread: Thread, reason: str) -> None:
+        self._hazards.warn(thread, reason)
+        self.detacher.let_go(thread.space)
+
     def handle(self, tid: int, status: int, now: int) -> None:
         """Serve one report of wait."""
         stop, number = classify(status)
@@ -198,8 +202,10 @@ class Events:
             is_copy = child.space is not parent.space
             if is_copy:
                 self.borrower.on_fork(parent.space, child.space)
-            # Another thread of the parent may have loaded a library while the memory was being copied.
-            if self._admit(child) and is_copy and len(parent.process.threads) > 1 and child.space.modules.modules:
+            # Another thread of the parent may have loaded a library while the memory was being copied, or the
+            # engine may have forgotten the child's probes.
+            is_stale = len(parent.process.threads) > 1 or not child.space.modules.modules
+            if self._admit(child) and is_copy and is_stale and self._family.is_instrumented(child.space):
                 self.libraries.update(child.space, child.tid)
             self._greet(child, parent.stopped_at)
         self._tasks.resume(parent)

@@ -75,6 +75,15 @@ def injecting(thread: Thread, signal: int = 0) -> Iterator[Injector]:
             ptrace.set_signal_mask(thread.tid, mask)
 
 
+def may_inject(tid: int) -> bool:
+    """For a stopped thread."""
+    try:
+        with _unfiltered(tid):
+            return True
+    except Forbidden:
+        return False
+
+
 @contextmanager
 def _unfiltered(tid: int) -> Iterator[None]:
     """A filter that c2sys is under too, such as a container's, allows what c2sys itself does."""

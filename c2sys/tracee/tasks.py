@@ -62,6 +62,10 @@ class Space:
         copies = (dict(self.entries), dict(self.watches), dict(self.resolvers))
         return Space(memory, self.modules, [], *copies, self.is_loading, self.is_leaving)
 
+    def forget_probes(self) -> None:
+        """Have its modules found, and probed, anew."""
+        self.modules, self.entries, self.watches, self.resolvers = ModuleMap([]), {}, {}, {}
+
     @property
     def threads(self) -> Iterator["Thread"]:
         return (thread for process in self.processes for thread in process.threads.values())

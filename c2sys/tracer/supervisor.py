@@ -21,6 +21,7 @@ from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Seized, Slow, Snapshot, Stopped
 from c2sys.protocol.request import Request
 from c2sys.report.warnings import Code, Warnings
+from c2sys.runtimes.interface import Hit
 from c2sys.tracee import attach
 from c2sys.tracee.detach import POLL_PERIOD
 from c2sys.tracee.events import Events
@@ -52,9 +53,7 @@ class Supervisor:
         self._reporter = Reporter(request, self._recorder, self._entries, warnings)
         self._outbox, self._waiter = Outbox(channel, self._recorder), Waiter()
         self.engine = engine(
-            Run(
-                request, tasks, self._recorder, warnings, journal, self._sigtrap, lambda *hit: self._events.on_hit(*hit)
-            )
+            Run(request, tasks, self._recorder, warnings, journal, self._sigtrap, self._on_hit, self._give_up)
         )
         self._family = Family(tasks, self.engine, self._sigtrap, warnings)
         self._events: Events = Events(request, tasks, self._family, self._sigtrap, self._entries, journal, warnings)
@@ -69,6 +68,12 @@ class Supervisor:
         self._next_tick = 0
         # The time and the total delay when the pace was last judged, for as long as a hint may be due.
         self._pace: tuple[int, int] | None = None
+
+    def _on_hit(self, thread: Thread, hit: Hit) -> bool:
+        return self._events.on_hit(thread, hit)
+
+    def _give_up(self, thread: Thread, reason: str) -> None:
+        self._events.give_up(thread, reason)
 
     def run(self) -> None:
         """Whatever goes wrong, the targets are let go."""

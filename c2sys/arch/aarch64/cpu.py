@@ -45,6 +45,13 @@ class Aarch64(Cpu):
     goroutine = 28
     callee_saved = tuple(range(19, 30))
 
+    general_registers = range(SP)
+    probe_register_count = 34
+    thread_pointer = (0x401, 0)  # NT_ARM_TLS
+    agent_hwcap2 = 0
+    agent_context = 19
+    vdso_clock = "__kernel_clock_gettime"
+
     dwarf_registers = tuple(range(32))
     dwarf_sp = SP
     dwarf_return = LINK

@@ -3,10 +3,11 @@
 import struct
 
 from c2sys.arch.aarch64 import moving
-from c2sys.arch.aarch64.cpu import words
-from c2sys.arch.code import Copy, Displaced, Effect, Flow, Instruction, InstructionSet
+from c2sys.arch.aarch64.cpu import LINK, PSTATE, SP, words
+from c2sys.arch.code import AgentLabels, Displaced, Effect, Flow, Instruction, InstructionSet, Readable, Registers
 from c2sys.base.words import signed
 
+_STUB_FRAME, _FLAGS = 64, 0xF << 28
 _NOP = 0xD503201F
 _BTI_MASK, _BTI = 0xFFFFFF3F, 0xD503241F
 _PACIASP, _PACIBSP = 0xD503233F, 0xD503237F
@@ -54,11 +55,28 @@ class Aarch64Instructions(InstructionSet):
             code += [0x54000000 | 2 * (len(others) - index) + 1 << 5, 0x7100001F | value << 10 | register << 5]
         return words(*code, 0x54000041, 0xD4200000), 4 * len(code) + 4
 
-    def agent_call(self, address: int, pointer: int) -> Copy:
+    def agent_call(self, address: int, pointer: int) -> bytes:
         # stp x16, x30, [sp, -64]!; ldr x16, pointer; blr x16; ldp x16, x30, [sp], 64
         # Go keeps its frame pointer just below sp, so the top of those 64 bytes is left alone.
         load = 0x58000010 | ((pointer - address - 4) // 4 & 0x7FFFF) << 5
-        return Copy(words(0xA9BC7BF0, load, 0xD63F0200, 0xA8C47BF0), {0: (0, 0)})
+        return words(0xA9BC7BF0, load, 0xD63F0200, 0xA8C47BF0)
+
+    def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:
+        if offset:
+            registers[16], registers[LINK] = struct.unpack("2Q", memory.read(registers[SP], 16).ljust(16, b"\0"))
+            registers[SP] += _STUB_FRAME
+
+    def undo_agent_entry(self, pc: int, sp: int, labels: AgentLabels, registers: Registers, memory: Readable) -> int:
+        x0, x1, x19, stub, flags = struct.unpack("5Q", memory.read(sp + 16, 40).ljust(40, b"\0"))
+        if pc > labels.entry:
+            registers[0] = x0
+        if pc >= labels.saved:
+            registers[1], registers[19], registers[PSTATE] = x1, x19, registers[PSTATE] & ~_FLAGS | flags & _FLAGS
+        else:
+            stub = registers[LINK]
+        registers[SP] = sp
+        self.undo_agent_call(4, registers, memory)
+        return int(stub)
 
     def is_landing_pad(self, code: bytes) -> bool:
         word = int.from_bytes(code[:4], "little")

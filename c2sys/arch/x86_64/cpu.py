@@ -22,6 +22,7 @@ class X86_64(Cpu):
     trap_advance = 1
     longest_instruction = 15
     syscall_instruction = b"\x0f\x05"
+    compat_syscall_instruction = b"\xcd\x80"
     raw_clone = rb"(?s)\xb8(?:\x38\0|\xb3\x01)\0\0.{0,48}?\x0f\x05"
     sigreturn_code = bytes.fromhex("48c7c00f000000 0f05")  # mov rax, 15; syscall
     exec_stub = bytes.fromhex("b83b000000 0f05")  # mov eax, 59; syscall
@@ -40,6 +41,13 @@ class X86_64(Cpu):
     go_arguments = (RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11)
     goroutine = R14
     callee_saved = (RBX, RBP, R12, R13, R14, R15)
+
+    general_registers = range(ORIG_RAX)
+    probe_register_count = 21
+    thread_pointer = (1, 21)  # NT_PRSTATUS, fs_base
+    agent_hwcap2 = 2  # FSGSBASE
+    agent_context = RBX
+    vdso_clock = "__vdso_clock_gettime"
 
     dwarf_registers = _DWARF_ORDER
     dwarf_sp = 7

@@ -7,9 +7,19 @@ from collections.abc import Iterator
 import iced_x86
 from iced_x86 import Decoder, FlowControl, Mnemonic
 
-from c2sys.arch.code import Copy, Displaced, Effect, Flow, Instruction, InstructionSet, ProbePoint
+from c2sys.arch.code import (
+    AgentLabels,
+    Displaced,
+    Effect,
+    Flow,
+    Instruction,
+    InstructionSet,
+    ProbePoint,
+    Readable,
+    Registers,
+)
 from c2sys.arch.x86_64 import effects, moving
-from c2sys.arch.x86_64.cpu import ENCODING_ORDER
+from c2sys.arch.x86_64.cpu import EFLAGS, ENCODING_ORDER, RAX, RBX, RCX, RSP
 from c2sys.base.words import signed
 
 _ANY_JUMP = rb"(?s)(?=[\x70-\x7f\xe0-\xe3\xeb](.)|(?:[\xe8\xe9]|\x0f[\x80-\x8f])(....))"
@@ -29,10 +39,11 @@ _SPECIAL_FLOWS = {
     Mnemonic.NOP: Flow.PADDING,
     Mnemonic.INT3: Flow.PADDING,
     Mnemonic.SYSCALL: Flow.SYSCALL,
+    Mnemonic.INT: Flow.SYSCALL,
     Mnemonic.HLT: Flow.RETURN,
     Mnemonic.INVALID: Flow.INVALID,
 }
-_RED_ZONE = 128
+_RED_ZONE, _AGENT_FRAME = 128, 32
 # A segment override, which a jump ignores. Each one moves the offset a byte further into the following code.
 _PREFIX = b"\x2e"
 
@@ -90,10 +101,24 @@ class X86Instructions(InstructionSet):
             code = compare + (bytes([0x74, len(code) - 1]) if index else b"\x75\x01") + code
         return code, len(code) - 1
 
-    def agent_call(self, address: int, pointer: int) -> Copy:
+    def agent_call(self, address: int, pointer: int) -> bytes:
         # lea rsp, [rsp - 128]; call [pointer]. The agent's `ret 128` undoes both.
-        code = b"\x48\x8d\x64\x24\x80\xff\x15" + struct.pack("<i", pointer - address - 11)
-        return Copy(code, {0: (0, 0), 5: (0, _RED_ZONE)})
+        return b"\x48\x8d\x64\x24\x80\xff\x15" + struct.pack("<i", pointer - address - 11)
+
+    def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:
+        registers[RSP] += _RED_ZONE if offset else 0
+
+    def undo_agent_entry(self, pc: int, sp: int, labels: AgentLabels, registers: Registers, memory: Readable) -> int:
+        frame = sp if labels.lowered <= pc < labels.raised else sp - _AGENT_FRAME
+        rax, rbx, rcx, flags, stub = struct.unpack("5Q", memory.read(frame, 40).ljust(40, b"\0"))
+        if labels.lowered < pc < labels.raised:
+            registers[RAX] = rax
+        if labels.saved <= pc < labels.raised:
+            registers[RBX], registers[RCX] = rbx, rcx
+            # lahf has put the low flags in ah, and seto the overflow flag in al.
+            registers[EFLAGS] = registers[EFLAGS] & ~0x8D5 | flags >> 8 & 0xD5 | (flags & 1) << 11
+        registers[RSP] = frame + _AGENT_FRAME + 8 + _RED_ZONE
+        return int(stub)
 
     def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
         return effects.cheap_uprobe(code, address)

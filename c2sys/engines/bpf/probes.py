@@ -91,7 +91,7 @@ class BpfProbes(CoreProbes):
         module = self.space.modules.at(address)
         if module is None or module.binary.is_copy or any(low <= address < high for low, high in module.remapped):
             return _NO_FILE
-        if has_text_relocations(module.binary):
+        if has_text_relocations(module.binary.elf):
             return f"the loader rewrites the code of {module.name}, which a uprobe would undo; use the ptrace engine"
         saved = module.binary.elf.read(address - module.bias, cpu.longest_instruction)
         found, head = self.space.memory.read(address, cpu.instructions.decode(saved, 0)[0].length), len(cpu.trap)

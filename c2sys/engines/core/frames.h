@@ -159,7 +159,7 @@ SEPARATE int is_open(struct stack *stack, u32 function)
 SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame *wanted)
 {
     if (!thread || !stack || !wanted || is_open(stack, wanted->function)) return -1;
-    if (thread->tid == shared.own_threads[0] || thread->tid == shared.own_threads[1]) return -1;
+    if (!thread->tid || thread->tid == shared.own_threads[0] || thread->tid == shared.own_threads[1]) return -1;
     struct frame *frame = frame_at(stack, stack->depth);
     int index = stack->depth < MOST_FRAMES ? claim_call(frame->call, wanted->ticket) : -1;
     struct call *call = host_call(index);

@@ -35,7 +35,7 @@ def place_gate(
 ) -> Gate | None:
     """Returns None if the function has no instruction that will do, or there is no room for the stub."""
     code = module.binary.elf.read(function - module.bias, _SEARCHED_BYTES)
-    found = None if has_text_relocations(module.binary) else _find_place(code, function)
+    found = None if has_text_relocations(module.binary.elf) else _find_place(code, function)
     if found is None:
         return None
     address, length, register = found

@@ -1,0 +1,145 @@
+/* The agent: what a thread runs when it takes one of the inline engine's jumps. agent.S has brought it here. */
+#include "sites.h"
+#include "syscalls.h"
+
+/* A later attach knows by this that it can use the agent which it finds. */
+__attribute__((section(".signature"), used)) const char signature[128] = "c2sys agent " SOURCE_DIGEST;
+
+enum { SIGWINCH = 28, SIG_SETMASK = 2, PROT_EXEC = 4, CLONE_UNTRACED = 0x800000 };
+enum { PR_SET_NAME = 15, PR_SET_SECCOMP = 22, PR_SET_SYSCALL_USER_DISPATCH = 59 };
+#define NO_MASK (~0ULL)
+/* Keeps a thread's id apart from any thread pointer. */
+#define BY_ID (1ULL << 63)
+
+INLINE bool has_tracer(void)
+{
+    return control.tracer && *(volatile u32 *)control.tracer & TRACER_ID_MASK;
+}
+
+/* Stop for the tracer, which clears the reason. With no tracer SIGWINCH does nothing, whereas a trap would be fatal;
+ * so the trap is only for a process in which a seccomp filter might forbid these syscalls. */
+static void summon(volatile struct context *context, u32 reason)
+{
+    if (!has_tracer()) return;
+    context->reason = reason;
+    if (region.may_call) {
+        u64 others = ~(1ULL << (SIGWINCH - 1));
+        agent_syscall(SIG_SETMASK, (u64)&others, (u64)&context->mask, 8, SYS_SIGPROCMASK);
+        agent_kill(agent_syscall(0, 0, 0, 0, SYS_GETPID), agent_syscall(0, 0, 0, 0, SYS_GETTID), SIGWINCH);
+        if (context->reason) agent_syscall(SIG_SETMASK, (u64)&context->mask, 0, 8, SYS_SIGPROCMASK);
+    } else {
+        agent_trap();
+    }
+    context->reason = NO_REASON;
+}
+
+/* The tracer has kept a signal back. It takes the thread out of the agent from here, unless it has died. */
+void agent_hand_over(struct context *context)
+{
+    summon(context, HAND_OVER);
+    if (region.may_call) agent_syscall(SIG_SETMASK, (u64)&context->held_mask, 0, 8, SYS_SIGPROCMASK);
+    context->hold = 0;
+}
+
+/* A thread is known by its thread pointer, or by its id if another has the same one, as a vfork child does.
+ * Thread 0 stands for all that have no calls: it never gets any. */
+INLINE struct known_thread *find_thread(struct context *context, bool must_know)
+{
+    u64 key = context->thread_pointer, number = key ? look_up(region.bindings, THREAD_INDEX, key) : AMBIGUOUS;
+    if (number == AMBIGUOUS) {
+        key = region.may_call ? BY_ID | agent_syscall(0, 0, 0, 0, SYS_GETTID) : 0;
+        number = key ? look_up(region.bindings, THREAD_INDEX, key) : UNBOUND;
+        must_know |= context->thread_pointer != 0;
+    }
+    if (number == UNBOUND && (must_know || region.identifies_all)) {
+        context->key = key;
+        context->answer = NOBODY;
+        summon(context, IDENTIFY);
+        number = ((volatile struct context *)context)->answer;
+    }
+    return &region.threads[number % MOST_THREADS];
+}
+
+INLINE bool read_source(struct source *source, struct registers *registers, u64 *value)
+{
+    *value = source->from_register == IS_CONSTANT ? source->constant : register_at(registers, source->from_register);
+    return source->from_register != IS_UNKNOWN;
+}
+
+/* Whether the syscall may bring code that has no probes, a seccomp filter, a new name, or a child with no tracer. */
+static bool concerns_tracer(struct stub *stub, struct registers *registers, u32 number)
+{
+    u64 value;
+    switch (number) {
+    case SYS_MMAP: case SYS_MPROTECT: case SYS_PKEY_MPROTECT:
+        return region.watches_code && (!read_source(&stub->third, registers, &value) || value & PROT_EXEC);
+    case SYS_PRCTL:
+        return !read_source(&stub->first, registers, &value) || (u32)value == PR_SET_NAME ||
+               (u32)value == PR_SET_SECCOMP || (u32)value == PR_SET_SYSCALL_USER_DISPATCH;
+    case SYS_CLONE:
+        return !read_source(&stub->first, registers, &value) || value & CLONE_UNTRACED;
+    case SYS_CLONE3:
+        return !read_source(&stub->first, registers, &value) || user_word(value) & CLONE_UNTRACED;
+    }
+    return number == SYS_SECCOMP;
+}
+
+INLINE void before_syscall(struct context *context, struct stub *stub, struct thread *thread)
+{
+    struct registers *registers = &context->registers;
+    u64 number, pc = stub->address + stub->before_distance, sp = registers->values[SP];
+    read_source(&stub->number, registers, &number);
+    if (!(stub->flags & IS_32_BIT) && concerns_tracer(stub, registers, number)) {
+        context->key = (u32)number;
+        summon(context, AT_SYSCALL);
+    }
+    /* The tracer follows a thread through its signal handlers, and counts each sigreturn itself. */
+    if (!thread->tid || (number == SYS_SIGRETURN && !(stub->flags & IS_32_BIT))) return;
+    if (region.go_offset) find_goroutine(thread, region.go_offset, registers->values[GOROUTINE], sp);
+    /* After a signal, a thread may take the same jump again. */
+    if (is_in_call(thread) && !(thread->in_syscall && thread->syscall.pc == pc))
+        begin_syscall(thread, stub->flags & IS_32_BIT ? number | COMPAT_FLAG : number, pc, sp);
+}
+
+INLINE void after_syscall(struct context *context, struct stub *stub, struct thread *thread)
+{
+    u64 pc = stub->address - stub->after_distance;
+    bool is_awaited = thread->syscall.pc == pc;
+    if (thread->in_syscall && is_awaited)
+        end_syscall(thread, context->registers.values[RESULT], pc, 0);
+    else if (thread->stack.depth && !is_awaited && !(stub->flags & HAS_OTHER_WAY_IN))
+        __sync_fetch_and_add(&shared.lost_syscalls, 1); /* Something has jumped past the probe before it. */
+}
+
+INLINE bool is_crowded(void)
+{
+    struct sums *sums = &region.sums[shared.epoch & 1];
+    return sums->group_count > GROUP_INDEX * 3 / 8 || sums->latency_count > LATENCY_INDEX * 3 / 8;
+}
+
+static void serve_site(struct context *context, struct site *site, struct thread *thread)
+{
+    context->summons.is_watch = 0;
+    if (at_site(thread, site, &context->registers, &context->summons) || (region.audits && context->summons.ticket))
+        summon(context, AT_SITE);
+    else if (site->returns_to && is_crowded())
+        summon(context, CROWDED);
+}
+
+void agent_main(struct context *context, u64 return_address)
+{
+    /* Where the vDSO has no clock of its own to read, it makes a syscall, and that has probes too. */
+    if (context->registers.values[SP] - (u64)contexts < sizeof contexts) return;
+    struct stub *stub = (struct stub *)(return_address & -STUB_SIZE);
+    struct site *site = site_numbered(stub->site);
+    context->registers.values[PC] = stub->address;
+    context->mask = NO_MASK;
+    struct known_thread *known = find_thread(context, site && site->function_count);
+    struct thread *thread = &known->thread;
+    if (known->is_busy) return summon(context, COLLISION);
+    if (thread->tid) known->is_busy = 1;
+    if (stub->flags & AFTER_SYSCALL) after_syscall(context, stub, thread);
+    if (site) serve_site(context, site, thread);
+    if (stub->flags & BEFORE_SYSCALL) before_syscall(context, stub, thread);
+    if (thread->tid) known->is_busy = 0;
+}

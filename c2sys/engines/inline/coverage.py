@@ -1,0 +1,95 @@
+"""Seeing to it that every syscall instruction of a process has probes, or that the report says which may not."""
+
+from c2sys.base.debug import log
+from c2sys.engines import caveats
+from c2sys.engines.inline.image import Agent
+from c2sys.engines.inline.patches import Patches
+from c2sys.engines.inline.placing import Placer
+from c2sys.engines.inline.scan import scan
+from c2sys.linux import procfs
+from c2sys.linux.procfs import Mapping
+from c2sys.probes.functions import has_text_relocations
+from c2sys.report.warnings import Code, Warnings
+from c2sys.symbols.modules import Module
+from c2sys.tracee.tasks import Space
+
+_KERNELS_OWN = ("[vsyscall]", "[uprobes]", "[uprobes-trampoline]", "[sigpage]", "[stack]")
+
+
+class Coverage:
+    """Tracks which code of one address space has been scanned."""
+
+    def __init__(
+        self,
+        space: Space,
+        warnings: Warnings,
+        agent: Agent,
+        patches: Patches,
+        placer: Placer,
+        parent: "Coverage | None",
+    ) -> None:
+        self._space, self._warnings, self._agent, self._patches, self._placer = space, warnings, agent, patches, placer
+        self._covered: set[Module] = set(parent._covered) if parent else set()
+        # Modules with syscall instructions that have no probes. While there are any, calls are followed with ptrace.
+        self.doubtful: set[Module] = set(parent.doubtful) if parent else set()
+        self.has_unknown_code: bool = parent.has_unknown_code if parent else False
+        # Code from files that no module has yet: the loader maps a library before it says so.
+        self._suspects: list[Mapping] = []
+
+    @property
+    def is_scanned(self) -> bool:
+        return bool(self._covered)
+
+    def cover(self, added: list[Module]) -> None:
+        is_first = not self._covered
+        for module in self._space.modules.modules if is_first else added:
+            if module not in self._covered:
+                self._cover(module)
+        self._suspects = [mapping for mapping in self._suspects if not self._space.modules.at(mapping.start)]
+        if is_first:
+            self.look_for_unknown_code()
+
+    def _cover(self, module: Module) -> None:
+        self._covered.add(module)
+        found = scan(module.binary)
+        # Stubs are made from the file, which does not say what the loader will write.
+        sites = [] if has_text_relocations(module.binary.elf) else found.sites
+        placed = sum(self._placer.place_syscall(site, module) for site in sites)
+        changed = self._patches.apply()
+        log("%s: %d of %d syscalls probed, %d doubtful", module.name, placed, len(found.sites), len(found.doubtful))
+        if changed and self._space.memory.read(changed[0], 1):
+            caveats.unprobed(self._warnings, None, f"the code of {module.name} in memory differs from its file")
+        if found.doubtful or placed < len(found.sites):
+            self.doubtful.add(module)
+            reason = f"{module.name} has code that may be a syscall and cannot safely take a probe"
+            self._warnings.add(Code.FALLBACK, f"each call is also followed with ptrace, which is slow, since {reason}")
+
+    def forget(self, module: Module) -> None:
+        self._covered.discard(module)
+        self.doubtful.discard(module)
+
+    def look_for_unknown_code(self) -> None:
+        """The process may have mapped code, or made some."""
+        for mapping in procfs.mappings(self._space.live_thread()):
+            if mapping.executable and not self._is_known(mapping):
+                if not mapping.inode:
+                    self.has_unknown_code = True
+                elif mapping not in self._suspects:
+                    self._suspects.append(mapping)
+
+    def _is_known(self, mapping: Mapping) -> bool:
+        """The kernel joins neighbouring mappings, so one may hold the agent and several areas."""
+        if mapping.path in _KERNELS_OWN or self._space.modules.at(mapping.start):
+            return True
+        ours = [range(self._agent.base, self._agent.control), *self._patches.areas.ranges]
+        return (
+            sum(len(part) for part in ours if mapping.start <= part.start < mapping.end) == mapping.end - mapping.start
+        )
+
+    def warn_of_unknown_code(self) -> None:
+        if self.has_unknown_code or (self._suspects and not self._space.is_loading):
+            self._warnings.add(
+                Code.UNPROBED,
+                "some syscalls may be missed: a process has code that it made or mapped by itself, such as JIT code, "
+                "and a syscall instruction in that has no probe; use the ptrace engine to be sure",
+            )

@@ -1,0 +1,142 @@
+"""Following a thread's syscalls with ptrace for a while, where the agent cannot see them.
+
+That is so for the sigreturn that ends a handler, whose code must stay as it is, and for any syscall instruction
+that has no probe. The thread is stopped throughout, so its record in the region is the tracer's to change.
+"""
+
+from typing import NamedTuple
+
+from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch.interface import Registers
+from c2sys.base.words import signed
+from c2sys.engines.core import layout as core
+from c2sys.engines.core.numbering import syscall_name
+from c2sys.engines.inline.counters import Counters
+from c2sys.engines.interface import Run
+from c2sys.linux.ptrace import SyscallInfo
+from c2sys.syscalls.selection import parse_selection
+from c2sys.tracee.tasks import Thread
+
+_MOST_HANDLERS = 64
+
+
+class _Handler(NamedTuple):
+    """A signal handler that is running."""
+
+    # The syscall that it interrupted, and whether that has been charged with an error for now.
+    syscall: core.Syscall | None = None
+    has_failed: bool = False
+    # How many handlers the core then knew of, with this one.
+    level: int = 0
+
+
+class Detours:
+    """The tracer's part in the counts of one thread."""
+
+    def __init__(self, thread: Thread, counters: Counters, run: Run) -> None:
+        self._thread, self._counters, self._selection = thread, counters, parse_selection(run.request.syscalls)
+        self._handlers: list[_Handler] = []
+        self.is_auditing = False
+        # The syscall that the tracer itself has counted, until it ends.
+        self._counted: int | None = None
+
+    def is_needed(self) -> bool:
+        """Whether the thread must go on stopping at syscalls."""
+        record = self._counters.threads.record_of(self._thread)
+        if (self._handlers or self.is_auditing) and record and self._open_calls(record):
+            while self._handlers and self._handlers[-1].level > record.stack.handler_count:
+                self._handlers.pop()  # A jump has left it.
+        else:
+            self._handlers.clear()
+            self.is_auditing = False
+        return bool(self._handlers) or self.is_auditing
+
+    def enter_handler(self, registers: Registers, now: int) -> None:
+        record = self._counters.threads.record_of(self._thread)
+        if record is None or not self._open_calls(record) or len(self._handlers) >= _MOST_HANDLERS:
+            return
+        stack, syscall, has_failed = record.stack, None, False
+        if stack.depth and stack.handler_count < core.MOST_HANDLERS:
+            stack.handlers[stack.handler_count] = signed(registers[cpu.sp])
+            stack.handler_count += 1
+        if record.in_syscall:
+            syscall, record.in_syscall = core.Syscall.from_buffer_copy(record.syscall), 0
+            has_failed = self._has_failed(syscall, registers)
+            self._charge(syscall.id, 0, has_failed, max(now - syscall.start, 0))
+        self._handlers.append(_Handler(syscall, has_failed, stack.handler_count))
+
+    def _has_failed(self, syscall: core.Syscall, registers: Registers) -> bool:
+        """If the handler never returns, this is the result that stands."""
+        if registers[cpu.pc] == syscall.pc:
+            return -4096 < signed(registers[cpu.result]) < 0
+        return registers[cpu.pc] == syscall.pc - len(cpu.syscall_instruction) and cpu.syscall_register_set is not None
+
+    def expect_sigreturn(self) -> None:
+        """A traced function is itself a handler, and the thread was in no call when its signal came."""
+        if not self._handlers:
+            self._handlers.append(_Handler())
+
+    def on_entry(self, info: SyscallInfo, has_probes: bool) -> None:
+        identity = info.value & 0xFFFFFFFF | core.COMPAT_FLAG * (info.architecture == syscall_numbers.AUDIT_ARCH_I386)
+        name, record = syscall_name(identity), self._counters.threads.record_of(self._thread)
+        self._counted = None
+        if record and name == "rt_sigreturn":
+            self._leave_handler(record, identity, info.sp)
+        elif self.is_auditing and not has_probes and name != "restart_syscall":
+            self._counted = identity
+            self._charge(identity, 1, 0, 0)
+
+    def on_exit(self, result: int, elapsed: int) -> None:
+        if self._counted is not None:
+            is_restarted = -515 < result <= -512
+            self._charge(self._counted, -is_restarted, -512 < result < 0, elapsed)
+        self._counted = None
+
+    def _leave_handler(self, record: core.Thread, identity: int, sp: int) -> None:
+        stack, now = record.stack, self._thread.stopped_at
+        while 0 < stack.depth <= core.MOST_FRAMES and _is_handler_frame(stack.frames[stack.depth - 1], stack, sp):
+            stack.depth -= 1
+            if call := self._call_of(stack.frames[stack.depth]):
+                self._counters.results.finish(call, "returned", now)
+        self._charge(identity, 1, 0, 0)
+        handler = self._handlers.pop() if self._handlers else _Handler()
+        stack.handler_count = max(min(stack.handler_count, handler.level) - 1, 0) if stack.depth else 0
+        if handler.syscall:
+            self._charge(handler.syscall.id, 0, -handler.has_failed, 0)
+            record.syscall, record.in_syscall = handler.syscall, 1
+            record.syscall.start = now
+
+    def _call_of(self, frame: core.Frame) -> core.Call | None:
+        call = self._counters.results.pool[frame.call % core.POOL_SIZE]
+        return call if call.ticket == frame.ticket else None
+
+    def _open_calls(self, record: core.Thread) -> list[core.Call]:
+        frames = record.stack.frames[: min(record.stack.depth, core.MOST_FRAMES)]
+        calls = [call for call in map(self._call_of, frames) if call]
+        if record.machine and (offset := self._counters.state.go_offset):
+            goroutine = self._thread.space.memory.word(record.machine + offset)
+            calls += [
+                call for call in self._counters.results.records() if goroutine and call.owner.goroutine == goroutine
+            ]
+        return calls
+
+    def _charge(self, identity: int, count: int, errors: int, time: int) -> None:
+        """As `charge_thread` in syscalls.h."""
+        record = self._counters.threads.record_of(self._thread)
+        if record is None or syscall_name(identity) not in self._selection:
+            return
+        for call in self._open_calls(record):
+            used = min(call.row_count, core.MOST_ROWS)
+            index = next((index for index in range(used) if call.rows[index].id == identity), used)
+            if index == core.MOST_ROWS:
+                self._counters.results.shared.lost_syscalls += max(count, 0)
+            elif index < used or count > 0:
+                if index == used:
+                    call.rows[index], call.row_count = core.Row(identity), used + 1
+                row = call.rows[index]
+                row.count, row.errors, row.time = row.count + count, max(row.errors + errors, 0), row.time + time
+
+
+def _is_handler_frame(frame: core.Frame, stack: core.Stack, sp: int) -> bool:
+    """At a sigreturn, sp is just where the handler's return has left it."""
+    return bool(frame.level == stack.handler_count and frame.position == sp)

@@ -1,0 +1,205 @@
+/* The target as the core's host: state.h lists what that takes. No libc, no TLS, no vector registers, and no lock
+ * that a dead or stopped thread could keep from another.
+ */
+#pragma once
+#include "agent.h"
+#include "offsets.h"
+
+#define SEPARATE static
+#define LOCAL static
+#define PIN(value) (void)0
+#define RELEASE(word) __atomic_store_n(&(word), 0, __ATOMIC_RELEASE)
+
+_Static_assert(offsetof(struct control, tracer) == CONTROL_TRACER, "offsets.h");
+_Static_assert(offsetof(struct context, thread_pointer) == CONTEXT_THREAD_POINTER, "offsets.h");
+_Static_assert(offsetof(struct context, hold) == CONTEXT_HOLD, "offsets.h");
+_Static_assert(offsetof(struct context, registers) == CONTEXT_REGISTERS, "offsets.h");
+
+__attribute__((section(".bss.tables"))) struct tables tables;
+__attribute__((section(".bss.control"), aligned(4096))) struct control control;
+__attribute__((section(".bss.contexts"), aligned(4096))) u8 contexts[CONTEXTS][1 << CONTEXT_BITS];
+
+#define region (*control.region)
+#define shared (*(volatile struct shared *)&region.core)
+
+enum { PAGE = 4096, EFAULT = 14, CLOCK_MONOTONIC = 1, GOROUTINE_WINDOW = 16 };
+
+struct loaded { u64 value, is_read; };
+
+#pragma GCC visibility push(hidden)
+s64 agent_syscall(u64 first, u64 second, u64 third, u64 fourth, u32 number);
+s64 agent_kill(u64 pid, u64 tid, u64 signal);
+void agent_trap(void);
+struct loaded agent_load_word(u64 address), agent_load_byte(u64 address);
+#pragma GCC visibility pop
+
+/* The compiler calls these to copy and to clear structures. */
+void *memcpy(void *to, const void *from, size_t size)
+{
+    for (size_t at = 0; at < size; at++) ((volatile u8 *)to)[at] = ((const u8 *)from)[at];
+    return to;
+}
+
+void *memset(void *to, int byte, size_t size)
+{
+    for (size_t at = 0; at < size; at++) ((volatile u8 *)to)[at] = byte;
+    return to;
+}
+
+/* The vDSO reads the CPU's counter wherever the kernel itself trusts it. */
+INLINE u64 host_now(void)
+{
+    struct { s64 seconds, nanoseconds; } time;
+    ((int (*)(int, void *))region.clock)(CLOCK_MONOTONIC, &time);
+    return time.seconds * 1000000000 + time.nanoseconds - region.clock_offset;
+}
+
+/* The tracer would hide a fault, but the kernel first resets SIGSEGV in a thread that blocks it. So the kernel is
+ * asked, with a syscall that reads its argument and then always fails. */
+static bool is_readable(u64 address)
+{
+    if (address < PAGE) return false;
+    return !region.may_call || agent_syscall(-1, address & ~7ULL, 0, 8, SYS_SIGPROCMASK) != -EFAULT;
+}
+
+INLINE u64 stack_word(u64 address) { return address < PAGE ? 0 : agent_load_word(address).value; }
+
+static u64 user_word(u64 address)
+{
+    return is_readable(address) && (address % PAGE <= PAGE - 8 || is_readable(address + 7)) ? stack_word(address) : 0;
+}
+
+static bool copy_bytes(u8 *to, u64 size, u64 address, bool ends_at_zero)
+{
+    for (u64 at = 0; at < size; at++) {
+        if ((!at || (address + at) % PAGE == 0) && !is_readable(address + at)) return ends_at_zero && at;
+        struct loaded byte = agent_load_byte(address + at);
+        if (!byte.is_read) return ends_at_zero && at;
+        if (!(to[at] = byte.value) && ends_at_zero) break;
+    }
+    return true;
+}
+
+INLINE bool host_copy(void *to, u64 size, u64 address) { return copy_bytes(to, size, address, false); }
+INLINE bool host_copy_string(void *to, u64 longest, u64 address) { return copy_bytes(to, longest, address, true); }
+INLINE u64 register_at(struct registers *registers, u32 index) { return index < REGISTERS ? registers->values[index] : 0; }
+
+INLINE struct call *host_call(u32 index) { return index < POOL_SIZE ? &region.pool[index] : NULL; }
+INLINE struct recipe *host_recipe(u32 number) { return number && number < MOST_RECIPES ? &tables.recipes[number] : NULL; }
+INLINE void host_name_call(struct call *call) { /* The tracer looks names up. */ }
+
+INLINE bool host_is_listed(u32 id)
+{
+    if ((id & ~COMPAT_FLAG) < 1024) return tables.is_listed[(id & 1023) + (id >> 31) * 1024];
+    for (u64 index = 0; index < tables.listed_count; index++)
+        if (tables.listed[index] == id) return true;
+    return false;
+}
+
+INLINE u32 home_of(u64 key) { return key * THREAD_POINTER_MIX >> 40; }
+
+/* In a table that only the tracer writes. 0 if the key is not there. */
+INLINE u64 look_up(volatile struct index_entry *index, u32 size, u64 key)
+{
+    for (u32 at = home_of(key), tries = 0; tries < SEARCHED && index[at % size].key; at++, tries++)
+        if (index[at % size].key == key) return index[at % size].number;
+    return 0;
+}
+
+INLINE struct site *site_numbered(u64 number) { return number && number < MOST_SITES ? &tables.sites[number] : NULL; }
+
+INLINE struct site *host_site(struct thread *thread, u64 address)
+{
+    return site_numbered(look_up(tables.site_index, SITE_INDEX, address));
+}
+
+/* Only the thread that runs a goroutine adds or drops it, and it stays within a window, so no gap can hide it. */
+INLINE u64 *goroutine_window(u64 goroutine)
+{
+    return &region.goroutine_keys[home_of(goroutine) % (MOST_GOROUTINES - GOROUTINE_WINDOW)];
+}
+
+static struct stack *host_goroutine(struct thread *thread, u64 goroutine)
+{
+    u64 *keys = goroutine_window(goroutine);
+    for (int at = 0; goroutine && at < GOROUTINE_WINDOW; at++)
+        if (keys[at] == goroutine) return &region.goroutines[keys + at - region.goroutine_keys];
+    return NULL;
+}
+
+static void host_add_goroutine(struct thread *thread, u64 goroutine)
+{
+    u64 *keys = goroutine_window(goroutine);
+    for (int at = 0; at < GOROUTINE_WINDOW && (keys[at] || __sync_val_compare_and_swap(&keys[at], 0, goroutine)); at++) {}
+}
+
+static void host_drop_goroutine(struct thread *thread, u64 goroutine)
+{
+    struct stack *stack = host_goroutine(thread, goroutine);
+    if (stack) RELEASE(region.goroutine_keys[stack - region.goroutines]);
+}
+
+INLINE u64 host_go_offset(u64 process) { return region.go_offset; }
+INLINE void host_set_go_offset(u64 process, u64 offset) { region.go_offset = offset; }
+
+/* The place of a key in a table of sums, or -1. A new key is added, and listed in `used`, if `count` is given. */
+INLINE int place_of(u64 *keys, u32 size, u64 key, u32 home, u32 *used, u64 *count)
+{
+    for (u32 at = home, tries = 0; tries < SEARCHED; at += 1031, tries++) {
+        u64 seen = *(volatile u64 *)&keys[at % size];
+        if (!seen && !count) break;
+        if (!seen && !(seen = __sync_val_compare_and_swap(&keys[at % size], 0, key))) {
+            used[__sync_fetch_and_add(count, 1) % size] = at % size;
+            seen = key;
+        }
+        if (seen == key) return at % size;
+    }
+    return -1;
+}
+
+INLINE u64 group_hash(struct group_key *key) { return (key->hash + key->function * THREAD_POINTER_MIX) ?: 1; }
+
+INLINE struct call *host_group(struct group_key *key)
+{
+    struct sums *sums = &region.sums[key->epoch & 1];
+    int place = place_of(sums->group_keys, GROUP_INDEX, group_hash(key), home_of(group_hash(key)), NULL, NULL);
+    return place < 0 ? NULL : &sums->groups[place];
+}
+
+static bool host_add_group(struct group_key *key, struct call *call)
+{
+    struct sums *sums = &region.sums[key->epoch & 1];
+    u64 hash = group_hash(key);
+    int place = place_of(sums->group_keys, GROUP_INDEX, hash, home_of(hash), sums->used_groups, &sums->group_count);
+    if (place < 0) return false;
+    struct call *group = &sums->groups[place];
+    /* Its count comes last, so that the group of a thread that is killed here is empty. */
+    u64 words = (offsetof(struct call, rows) + call->row_count % (MOST_ROWS + 1) * sizeof(struct row)) / 8;
+    for (u64 at = offsetof(struct call, function) / 8; at < words; at++) ((volatile u64 *)group)[at] = ((u64 *)call)[at];
+    *(volatile u64 *)&group->calls = 1;
+    return true;
+}
+
+/* Neighbouring buckets are neighbours in memory, and threads of different shards keep off each other's. */
+INLINE struct latency *host_latency(struct group_key *key, u32 shard, u32 shift)
+{
+    struct sums *sums = &region.sums[key->epoch & 1];
+    u64 owner = (u64)(key->function + 1) << 32 | shard << 24, bucket = shift * 1024 + (key->hash >> shift);
+    int place = place_of(sums->latency_keys, LATENCY_INDEX, owner | bucket, home_of(owner) + bucket,
+                         sums->used_latencies, &sums->latency_count);
+    return place < 0 ? NULL : &sums->latencies[place];
+}
+
+static struct line *host_reserve_line(void)
+{
+    for (;;) {
+        u64 head = *(volatile u64 *)&region.line_head;
+        if (head - *(volatile u64 *)&region.line_tail >= MOST_LINES) return NULL;
+        if (__sync_bool_compare_and_swap(&region.line_head, head, head + 1)) return &region.lines[head % MOST_LINES].line;
+    }
+}
+
+INLINE void host_submit_line(struct line *line)
+{
+    __atomic_store_n((u64 *)((u8 *)line - offsetof(struct line_slot, line)), 1, __ATOMIC_RELEASE);
+}

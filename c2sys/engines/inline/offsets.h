@@ -1,0 +1,13 @@
+/* What the assembly needs to know of host.h, which checks each of these. */
+#pragma once
+
+#define CONTROL_TRACER 0
+#define TRACER_ID_MASK 0x3fffffff
+#define CONTEXTS 2048
+#define CONTEXT_BITS 12
+/* A thread looks for a free context from one of the first 256 on, so that few pages are ever touched. */
+#define FIRST_CONTEXT_BITS 8
+#define THREAD_POINTER_MIX 0x9e3779b97f4a7c15
+#define CONTEXT_THREAD_POINTER 8
+#define CONTEXT_HOLD 16
+#define CONTEXT_REGISTERS 64

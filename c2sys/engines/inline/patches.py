@@ -1,0 +1,276 @@
+"""The instructions of one address space that have become jumps to stubs.
+
+Only one instruction is ever changed for a probe, so no thread is in the middle of a patch, and a branch to the next
+instruction stays right. A stub calls the agent, runs the instruction that was displaced, and jumps back.
+"""
+
+import enum
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from c2sys.arch import cpu
+from c2sys.arch.code import Copy
+from c2sys.engines.inline import layout
+from c2sys.engines.inline.areas import HEADER_SIZE, USUAL_AREA, Areas
+from c2sys.engines.inline.layout import STUB_SIZE
+from c2sys.engines.inline.listing import Spot
+from c2sys.engines.patching import replace_instructions
+from c2sys.linux.memory import PAGE_SIZE, Memory
+from c2sys.protocol.journal import Journal
+from c2sys.symbols.modules import Module
+
+# As `struct stub`, less the field `site` and what describes a syscall.
+_HEADER = struct.Struct("=QQ40xB7s")
+_ANYWHERE = range(1 << 63)
+
+
+class Method(enum.Enum):
+    """How an instruction leads to its stub, the best first."""
+
+    JUMP = "jump"
+    # A jump of two bytes leads to padding nearby, which holds the long one.
+    SHORT = "short jump"
+    # The bytes after the instruction, unchanged, are the rest of the jump, and the stub is mapped where they point.
+    PUN = "punned jump"
+    TRAP = "breakpoint"
+
+
+class Patch(NamedTuple):
+    """One changed instruction."""
+
+    address: int
+    method: Method
+    original: bytes
+    written: bytes
+    slot: int
+    # The displaced instruction, as it stands in the stub after the call of the agent.
+    copy: Copy
+    # Bytes besides its own that must stay as they are: a pun's tail, or the padding that holds the long jump.
+    claimed: range = range(0)
+    # What that padding had.
+    padding: bytes = b""
+
+    @property
+    def stub(self) -> int:
+        return self.slot + HEADER_SIZE
+
+
+class Patches:
+    """`plan` decides a patch and `apply` writes all that have been planned, so that a page is written only once."""
+
+    def __init__(self, pid: int, memory: Memory, areas: Areas, agent_entry: int, journal: Journal) -> None:
+        self._pid, self._memory, self.areas, self._agent_entry, self._journal = pid, memory, areas, agent_entry, journal
+        self.by_address: dict[int, Patch] = {}
+        self.by_slot: dict[int, Patch] = {}
+        # For each byte that is changed or claimed, the patch's address.
+        self._owners: dict[int, int] = {}
+        self._planned: dict[int, bytearray] = {}
+        self._journaled: dict[int, int] = {}
+        # The stubs of earlier attaches, by the address that they served.
+        self._old_stubs: dict[int, list[tuple[int, bytes]]] = {}
+        self._call = cpu.instructions.agent_call(HEADER_SIZE, layout.Stub.agent.offset)
+        self.is_removed = False
+        # Where the jumps of a killed tracer were, since taking them out has put a trap there for a moment.
+        self.former: set[int] = set()
+
+    def forked(self, pid: int, memory: Memory, areas: Areas) -> "Patches":
+        child = Patches(pid, memory, areas, self._agent_entry, self._journal)
+        child.by_address, child.by_slot, child._owners = dict(self.by_address), dict(self.by_slot), dict(self._owners)
+        child._old_stubs = dict(self._old_stubs)
+        for address in self._journaled:
+            child._note_trap(self.by_address[address])
+        return child
+
+    @property
+    def call_length(self) -> int:
+        return len(self._call)
+
+    def census(self) -> Counter[Method]:
+        return Counter(patch.method for patch in self.by_address.values())
+
+    def adopt_leftovers(self) -> None:
+        """Keep the stubs that the process has, and take out any jump to them that a killed tracer has left."""
+        changes = {}
+        for slot, contents in self.areas.load():
+            _, address, length, original = _HEADER.unpack_from(contents)
+            self._old_stubs.setdefault(address, []).append((slot, contents))
+            found, original = self._memory.read(address, cpu.longest_instruction), original[:length]
+            if found and not found.startswith(original) and self._leads_to(found, address, slot + HEADER_SIZE):
+                changes[address] = (found[:length], original)
+        self.former = set(changes)
+        replace_instructions(self._memory, changes)
+
+    def _leads_to(self, code: bytes, address: int, stub: int) -> bool:
+        if code.startswith(cpu.trap):
+            return True
+        target = cpu.instructions.decode(code, address)[0].target
+        beyond = self._memory.read(target, cpu.instructions.jump_length) if target and target != stub else b""
+        return target == stub or (bool(beyond) and beyond == cpu.instructions.jump(target, stub))
+
+    def short_jump_through(self, address: int) -> int | None:
+        """The instruction whose long jump stands in the padding at this address, if any."""
+        patch = self.by_address.get(self._owners.get(address, 0))
+        return patch.address if patch and patch.padding and patch.claimed.start == address else None
+
+    def is_free(self, start: int, length: int) -> bool:
+        return not any(address in self._owners for address in range(start, start + length))
+
+    def plan(self, spot: Spot, bias: int, method: Method, paddings: Callable[[], Iterable[range]]) -> Patch | None:
+        """Returns None if the instruction cannot be patched in this way. `paddings` are as nm would print them."""
+        address = bias + spot.address
+        if method is Method.TRAP:
+            self._free_for_trap(address)
+        if not self.is_free(address, spot.length):
+            return None
+        if method is Method.JUMP:
+            return self._plan_jump(address, spot)
+        if method is Method.SHORT:
+            return (
+                self._plan_short(address, spot, bias, paddings) if spot.length < cpu.instructions.jump_length else None
+            )
+        if method is Method.PUN:
+            return self._plan_pun(address, spot)
+        built = self._build(address, spot, _near(address), USUAL_AREA) or self._build(address, spot, _ANYWHERE, 0)
+        return built and self._add(Patch(address, method, spot.code[: len(cpu.trap)], cpu.trap, *built))
+
+    def _plan_jump(self, address: int, spot: Spot) -> Patch | None:
+        length = cpu.instructions.jump_length
+        if spot.room < length or (spot.length < length and not self.is_free(address, length)):
+            return None
+        built = self._build(address, spot, _near(address), USUAL_AREA)
+        jump = built and cpu.instructions.jump(address, built[0] + HEADER_SIZE)
+        return self._add(Patch(address, Method.JUMP, spot.code[:length], jump, *built)) if built and jump else None
+
+    def _plan_short(self, address: int, spot: Spot, bias: int, paddings: Callable[[], Iterable[range]]) -> Patch | None:
+        length = cpu.instructions.jump_length
+        for padding in paddings():
+            for start in range(bias + padding.start, bias + padding.stop - length + 1, length):
+                short = cpu.instructions.short_jump(address, start)
+                if short and len(short) <= spot.length and self.is_free(start, length):
+                    built = self._build(address, spot, _near(start), USUAL_AREA)
+                    claimed, filler = range(start, start + length), self._memory.read(start, length)
+                    return built and self._add(
+                        Patch(address, Method.SHORT, spot.code[: len(short)], short, *built, claimed, filler)
+                    )
+        return None
+
+    def _plan_pun(self, address: int, spot: Spot) -> Patch | None:
+        for prefix, targets in cpu.instructions.puns(spot.code, address, spot.length):
+            tail = range(address + spot.length, address + len(prefix) + cpu.instructions.jump_length)
+            if len(targets) < STUB_SIZE or targets.start < 0 or not self.is_free(tail.start, len(tail)):
+                continue
+            if built := self._build(address, spot, targets, PAGE_SIZE):
+                jump = prefix + (cpu.instructions.jump(address + len(prefix), built[0] + HEADER_SIZE) or b"")
+                return self._add(
+                    Patch(address, Method.PUN, spot.code[: spot.length], jump[: spot.length], *built, tail)
+                )
+        return None
+
+    def _free_for_trap(self, address: int) -> None:
+        """A pun that needs these bytes as they are gives way, and becomes a breakpoint itself."""
+        owner = self.by_address.get(self._owners.get(address, 0))
+        if owner and owner.method is Method.PUN and address in owner.claimed:
+            self.apply()
+            written = cpu.trap + owner.original[len(cpu.trap) :]
+            trap = owner._replace(method=Method.TRAP, written=written, claimed=range(0))
+            self.by_address[owner.address] = self.by_slot[owner.slot] = trap
+            self._note_trap(trap)
+            replace_instructions(self._memory, {owner.address: (owner.written, written)})
+            for byte in owner.claimed:
+                del self._owners[byte]
+
+    def _build(self, address: int, spot: Spot, targets: range, area_size: int) -> tuple[int, Copy] | None:
+        """Find a slot whose code starts among the targets, and make the stub for it."""
+        displaced = cpu.instructions.displace(spot.code, address)
+        if displaced is None:
+            return None
+        start = HEADER_SIZE + len(self._call)
+        for slot, contents in self._old_stubs.get(address, ()):
+            copy = displaced.copy_to(slot + start) if slot + HEADER_SIZE in targets else None
+            if copy and contents.startswith(copy.code, start):
+                return slot, copy
+        new = self.areas.take(targets, area_size)
+        copy = displaced.copy_to(new + start) if new else None
+        if new and not copy:
+            self.areas.give_back(new)
+        return (new, copy) if new and copy else None
+
+    def _add(self, patch: Patch) -> Patch:
+        self.by_address[patch.address] = self.by_slot[patch.slot] = patch
+        self._owners.update(
+            dict.fromkeys((*range(patch.address, patch.address + len(patch.written)), *patch.claimed), patch.address)
+        )
+        header = _HEADER.pack(self._agent_entry, patch.address, len(patch.original), patch.original)
+        self._planned[patch.slot] = bytearray((header + self._call + patch.copy.code).ljust(STUB_SIZE, b"\0"))
+        return patch
+
+    def describe(self, patch: Patch, offset: int, data: bytes) -> None:
+        """Write into the header of a patch's stub."""
+        if patch.slot in self._planned:
+            self._planned[patch.slot][offset : offset + len(data)] = data
+        else:
+            self._memory.write(patch.slot + offset, data)
+
+    def apply(self) -> list[int]:
+        """Write the stubs, and then the jumps. Returns the addresses at which the code was not as expected."""
+        planned, self._planned = self._planned, {}
+        self._write_stubs(planned)
+        patches = [self.by_slot[slot] for slot in planned]
+        for patch in patches:
+            if patch.method is Method.SHORT:
+                self._memory.write(patch.claimed.start, cpu.instructions.jump(patch.claimed.start, patch.stub) or b"")
+            elif patch.method is Method.TRAP:
+                self._note_trap(patch)
+        return replace_instructions(self._memory, {patch.address: (patch.original, patch.written) for patch in patches})
+
+    def _write_stubs(self, stubs: dict[int, bytearray]) -> None:
+        start, run = 0, bytearray()
+        for slot in sorted(stubs):
+            if slot != start + len(run):
+                self._memory.write(start, bytes(run))
+                start, run = slot, bytearray()
+            run += stubs[slot]
+        self._memory.write(start, bytes(run))
+
+    def _note_trap(self, patch: Patch) -> None:
+        if (index := self._journal.add(self._pid, patch.address, patch.original[: len(cpu.trap)])) is not None:
+            self._journaled[patch.address] = index
+
+    def remove(self, last: Iterable[int]) -> None:
+        """Put every instruction back, those at these addresses last. The patches are kept for traps on their way."""
+        self.is_removed, changes = (
+            True,
+            {each.address: (each.written, each.original) for each in self.by_address.values()},
+        )
+        final = {address: changes.pop(address) for address in last if address in changes}
+        replace_instructions(self._memory, changes)
+        replace_instructions(self._memory, final)
+
+    def restore_padding(self) -> None:
+        """Once no thread can be between a short jump and its long one."""
+        for patch in self.by_address.values():
+            start = patch.claimed.start
+            if patch.padding and self._memory.read(start, len(patch.padding)) == cpu.instructions.jump(
+                start, patch.stub
+            ):
+                self._memory.write(start, patch.padding)
+
+    def forget(self, module: Module | None = None) -> None:
+        """Drop the patches of a module that is no longer mapped; or, for a process that has gone, the journal's."""
+        for address in [address for address in self._journaled if module is None or address in module]:
+            self._journal.remove(self._journaled.pop(address))
+        if module:
+            for patch in [patch for patch in self.by_address.values() if patch.address in module]:
+                del self.by_address[patch.address], self.by_slot[patch.slot]
+                self._old_stubs.pop(patch.address, None)
+                self.areas.give_back(patch.slot)
+                for byte in (*range(patch.address, patch.address + len(patch.written)), *patch.claimed):
+                    self._owners.pop(byte, None)
+
+
+def _near(address: int) -> range:
+    """Half of a jump's reach, which leaves the other half for the displaced instruction's own operand."""
+    reach = cpu.instructions.jump_reach // 2
+    return range(max(address - reach, 0), address + reach)

@@ -1,0 +1,114 @@
+"""Choosing, for each thing that must be probed, which instruction to patch and how."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from c2sys.arch import cpu
+from c2sys.engines.core.probes import Point, Wish
+from c2sys.engines.inline import layout
+from c2sys.engines.inline.layout import Stub
+from c2sys.engines.inline.listing import Listing, Spot, listing_around
+from c2sys.engines.inline.patches import Method, Patch, Patches
+from c2sys.engines.inline.scan import SyscallSite
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.modules import Module
+
+_NEIGHBOURHOOD = 1024
+
+
+class Placer:
+    """Tries each way of jumping at each instruction that would do, before it settles for a breakpoint."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+        self._listing: tuple[Binary, Listing] | None = None
+        self._flags: dict[int, int] = {}
+        # The end of each syscall instruction that has its probes.
+        self.syscall_ends: set[int] = set()
+
+    def forked(self, patches: Patches) -> "Placer":
+        child = Placer(patches)
+        child._flags, child.syscall_ends = dict(self._flags), set(self.syscall_ends)
+        return child
+
+    def forget(self, module: Module) -> None:
+        self._flags = {address: flags for address, flags in self._flags.items() if address not in module}
+        self.syscall_ends = {address for address in self.syscall_ends if address not in module}
+        self._listing = None
+
+    def place_syscall(self, site: SyscallSite, module: Module) -> bool:
+        """The probe after it goes first, since a pun before it would otherwise claim those bytes."""
+        after = self._first_of([each.spot for each in site.afters], module, layout.AFTER_SYSCALL)
+        before = self._first_of([each.spot for each in site.befores], module, layout.BEFORE_SYSCALL)
+        if after is None or before is None:
+            return False
+        (after_index, after_patch), (before_index, before_patch), end = after, before, module.bias + site.end
+        other_way = layout.HAS_OTHER_WAY_IN * site.afters[after_index].has_other_way_in
+        self._add_flags(after_patch, layout.AFTER_SYSCALL | other_way)
+        self._patches.describe(after_patch, Stub.after_distance.offset, struct.pack("I", after_patch.address - end))
+        self._add_flags(before_patch, layout.BEFORE_SYSCALL | layout.IS_32_BIT * site.is_32_bit)
+        self._patches.describe(before_patch, Stub.before_distance.offset, struct.pack("I", end - before_patch.address))
+        number, first, third = site.befores[before_index].sources
+        self._patches.describe(before_patch, Stub.number.offset, struct.pack("6I", *number, *first, *third))
+        self.syscall_ends.add(end)
+        return True
+
+    def _add_flags(self, patch: Patch, flags: int) -> None:
+        flags = self._flags[patch.address] = self._flags.get(patch.address, 0) | flags
+        self._patches.describe(patch, Stub.flags.offset, struct.pack("I", flags))
+
+    def place_wish(self, wish: Wish, module: Module) -> Point | None:
+        address, binary = wish.address - module.bias, module.binary
+        listing = self._listing_for(binary, address)
+        if listing:
+            steps = list(listing.slide(listing.indexes[address], wish.kept, stops_at_targets=wish.is_start))
+            spots, growths = [listing.spot(index) for index, _ in steps], [growth for _, growth in steps]
+        else:  # A thread is known to come here, so it is an instruction; but nothing is known of its neighbours.
+            code = binary.elf.read(address, cpu.longest_instruction + cpu.instructions.jump_length)
+            length = cpu.instructions.decode(code, address)[0].length
+            spots, growths = [Spot(address, code, length, length)], [0]
+        if wish.is_start and len(spots) > 1 and spots[0].room < cpu.instructions.jump_length:
+            spots = _before_any_way_in(spots, binary)
+        found = self._first_of(spots, module, 0)
+        return found and Point(found[1].address, growths[found[0]])
+
+    def _first_of(self, spots: Sequence[Spot], module: Module, role: int) -> tuple[int, Patch] | None:
+        """The index of the spot that gets the probe. None lies beyond a probe that is there already: order matters."""
+        usable: list[tuple[int, Spot]] = []
+        for index, spot in enumerate(spots):
+            if patch := self._patches.by_address.get(module.bias + spot.address):
+                if not self._flags.get(patch.address, 0) & role and (patch.method is not Method.TRAP or not usable):
+                    return index, patch
+                break
+            if len(spots) == 1 or not cpu.instructions.is_landing_pad(spot.code):
+                usable.append((index, spot))
+        for method in Method:
+            for index, spot in usable:
+                if patch := self._patches.plan(spot, module.bias, method, partial(self._paddings, module.binary, spot)):
+                    return index, patch
+        return None
+
+    def _paddings(self, binary: Binary, spot: Spot) -> Iterable[range]:
+        listing = self._listing_for(binary, spot.address)
+        return listing.paddings() if listing else ()
+
+    def _listing_for(self, binary: Binary, address: int) -> Listing | None:
+        if self._listing and self._listing[0] is binary:
+            last = self._listing[1]
+            if address < last.function.end and address in last.indexes:
+                return last
+        listing = listing_around(binary, address)
+        self._listing = (binary, listing) if listing else None
+        return listing
+
+
+def _before_any_way_in(spots: list[Spot], binary: Binary) -> list[Spot]:
+    """Functions written in assembly jump into their neighbours, as mempcpy does into memmove."""
+    segment, address = binary.elf.segment_at(spots[0].address), spots[0].address
+    start = max(address - _NEIGHBOURHOOD, segment.address if segment else address)
+    code = binary.elf.read(start, address + _NEIGHBOURHOOD - start)
+    for index, spot in enumerate(spots[1:], 1):
+        if cpu.instructions.may_jump_between(code, start, spot.address - 1, spot.address):
+            return spots[:index]
+    return spots

@@ -1,0 +1,159 @@
+"""Finding a binary's syscall instructions, and the places before and after each at which a probe can see it.
+
+The instruction itself stays where it is if at all possible. A sleeping thread is then never in a stub.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch.code import Flow
+from c2sys.engines.inline import layout
+from c2sys.engines.inline.listing import Listing, Spot, listing_around
+from c2sys.probes.functions import code_pieces, is_described
+from c2sys.symbols.binary import Binary, per_binary
+
+_LONGEST_WAY_BACK = 10
+_PLAUSIBLE_NUMBERS = 1024
+
+# As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
+Source = tuple[int, int]
+UNKNOWN: Source = (0, layout.IS_UNKNOWN)
+
+
+class Before(NamedTuple):
+    """A place from which the code runs straight to the syscall, and where its number and two arguments are there."""
+
+    spot: Spot
+    sources: tuple[Source, Source, Source]
+
+
+class After(NamedTuple):
+    """A place that the code reaches straight from the syscall, with the result still in its register."""
+
+    spot: Spot
+    has_other_way_in: bool
+
+
+class SyscallSite(NamedTuple):
+    """One syscall instruction. The places come nearest first, and end with the first that can hold a whole jump."""
+
+    end: int
+    is_32_bit: bool
+    befores: list[Before]
+    afters: list[After]
+
+
+class Scan(NamedTuple):
+    """What a binary has."""
+
+    sites: list[SyscallSite]
+    # Bytes that look like a syscall but may be data, and therefore must not be changed.
+    doubtful: list[int]
+
+
+@per_binary
+def scan(binary: Binary) -> Scan:
+    found, listing, trusts_sweep = Scan([], []), None, not is_described(binary)
+    for address in _candidates(binary):
+        if not (listing and listing.function.start <= address < listing.function.end):
+            listing = listing_around(binary, address)
+        index = listing.indexes.get(address) if listing else None
+        if listing and index is not None and listing.instructions[index].flow == Flow.SYSCALL:
+            _consider(listing, index, trusts_sweep, found)
+        elif not listing and _may_be_code(binary, address):
+            found.doubtful.append(address)
+    return found
+
+
+def _candidates(binary: Binary) -> list[int]:
+    addresses = set()
+    for start, code in code_pieces(binary):
+        for pattern in (cpu.syscall_instruction, *filter(None, [cpu.compat_syscall_instruction])):
+            offset = code.find(pattern)
+            while offset >= 0:
+                addresses.add(start + offset)
+                offset = code.find(pattern, offset + 1)
+    return sorted(address for address in addresses if address % len(cpu.trap) == 0)
+
+
+def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> None:
+    instruction = listing.instructions[index]
+    is_32_bit = not listing.code_at(instruction.address).startswith(cpu.syscall_instruction)
+    befores = list(_befores(listing, index))
+    # Unwinders know a signal handler's way back by its bytes.
+    if not is_32_bit and _number(listing, index) == syscall_numbers.NUMBERS["rt_sigreturn"]:
+        return
+    is_swept = trusts_sweep and all(each.flow != Flow.INVALID for each in listing.instructions[:index])
+    if is_swept or listing.is_reached(index):
+        found.sites.append(SyscallSite(instruction.end, is_32_bit, befores, list(_afters(listing, index))))
+    elif _is_plausible(listing, index):
+        found.doubtful.append(instruction.address)
+
+
+def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
+    """Each instruction from which the syscall surely follows, with the sources of its values just before it."""
+    registers = (cpu.syscall_number, cpu.syscall_arguments[0], cpu.syscall_arguments[2])
+    sources = [(0, register) for register in registers]
+    for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
+        if listing.instructions[at].flow > Flow.PADDING or listing.instructions[at].end in listing.targets:
+            return
+        effect = listing.effect(at)
+        for position, (_, register) in enumerate(sources):
+            if register in effect.written and effect.constant is not None:
+                sources[position] = (effect.constant & 0xFFFFFFFF, layout.IS_CONSTANT)
+            elif register in effect.written:
+                sources[position] = UNKNOWN if effect.source is None else (0, effect.source)
+        if sources[0] == UNKNOWN:
+            return
+        yield at, (sources[0], sources[1], sources[2])
+
+
+def _number(listing: Listing, index: int) -> int | None:
+    return next(
+        (number[0] for _, (number, _, _) in _walk_back(listing, index) if number[1] == layout.IS_CONSTANT), None
+    )
+
+
+def _befores(listing: Listing, index: int) -> Iterator[Before]:
+    """The last resort is the syscall itself."""
+    for at, sources in _walk_back(listing, index):
+        spot = listing.spot(at)
+        if not cpu.instructions.is_landing_pad(spot.code):
+            yield Before(spot, sources)
+            if spot.room >= cpu.instructions.jump_length:
+                break
+    in_place = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
+    yield Before(listing.spot(index), in_place)
+
+
+def _afters(listing: Listing, index: int) -> Iterator[After]:
+    has_other_way_in, kept = False, frozenset({cpu.result})
+    for at, _ in listing.slide(index + 1, kept, stops_at_targets=False):
+        spot = listing.spot(at)
+        has_other_way_in |= spot.address in listing.targets or spot.address == listing.function.end
+        yield After(spot, has_other_way_in)
+        if spot.room >= cpu.instructions.jump_length:
+            return
+
+
+def _is_plausible(listing: Listing, index: int) -> bool:
+    """Data seldom decodes to the loading of a syscall's number, and then that syscall."""
+    for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
+        if listing.instructions[at].flow > Flow.PADDING:
+            return False
+        effect = listing.effect(at)
+        if cpu.syscall_number in effect.written:
+            return effect.source is not None or (effect.constant is not None and effect.constant < _PLAUSIBLE_NUMBERS)
+    return False
+
+
+def _may_be_code(binary: Binary, address: int) -> bool:
+    """For bytes that no known function leads up to: try each earlier byte as the start of an instruction."""
+    from_before = binary.elf.read(address - 32, 32 + cpu.longest_instruction)
+    for start in range(0, 32, len(cpu.trap)):
+        effect = cpu.instructions.effect(from_before[start:], 0)
+        is_number = cpu.syscall_number in effect.written and 0 < (effect.constant or 0) < _PLAUSIBLE_NUMBERS
+        if is_number and cpu.instructions.starts_instruction(from_before[start:], 32 - start):
+            return True
+    return False
