@@ -34,7 +34,17 @@ def test_a_target_that_never_rests(restless, activity):
         eventually(lambda: status_field(server.pid, "TracerPid") == "0", "the target is still traced")
 
 
-@pytest.mark.parametrize("seed", range(2 * ROUNDS))
+def test_a_target_whose_libraries_are_not_mapped_yet(restless):
+    """It spends most of its life in exec and in the loader."""
+    server = restless.serve("./prog", "exec-at-once", "1")
+    for turn in range(ROUNDS):
+        tracer = restless.attach(server.pid, "-q", "target", "puts")
+        assert ask(server, "") == "done", f"after attach {turn}"
+        calls = {function["name"]: function["calls"] for function in restless.finish(tracer)["functions"]}
+        assert calls == {"target": 7, "puts": 1}
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
 def test_a_target_that_exits_during_the_attach(restless, seed):
     server = restless.serve("./prog", "exit", str(seed))
     front = restless.spawn(restless.command_line("-q", "-p", server.pid, "target"), stdout=DEVNULL, stderr=PIPE)

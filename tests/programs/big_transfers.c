@@ -82,7 +82,8 @@ static int loaded_pipe(void) {
 /* Its timeout is longer than a step, and shorter than all of them. */
 static int impatient(int end) {
     pause_microseconds = 20000;
-    MUST(setsockopt(end, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){0, 4 * pause_microseconds}, sizeof(struct timeval)));
+    struct timeval timeout = {0, 4 * pause_microseconds};
+    MUST(setsockopt(end, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout));
     return end;
 }
 
@@ -90,7 +91,8 @@ static aio_context_t polling_context(void) {
     aio_context_t context = aio_context();
     TIMES(STEPS) {
         events[i_] = eventfd(0, 0);
-        struct iocb poll = {.aio_data = i_, .aio_lio_opcode = IOCB_CMD_POLL, .aio_fildes = events[i_], .aio_buf = POLLIN};
+        struct iocb poll = {.aio_data = i_, .aio_lio_opcode = IOCB_CMD_POLL, .aio_buf = POLLIN};
+        poll.aio_fildes = events[i_];
         MUST(syscall(SYS_io_submit, context, 1, (struct iocb *[]){&poll}));
     }
     return context;
@@ -101,10 +103,10 @@ static int polling_ring(void) {
     struct io_uring_params layout = {0};
     int ring = MUST(syscall(SYS_io_uring_setup, STEPS, &layout)), access = PROT_READ | PROT_WRITE;
     char *queues = (char *)MUST(mmap(0, 4096, access, MAP_SHARED, ring, IORING_OFF_SQ_RING));
-    struct io_uring_sqe *entries = (void *)MUST(mmap(0, STEPS * sizeof *entries, access, MAP_SHARED, ring, IORING_OFF_SQES));
+    struct io_uring_sqe *entries = (void *)MUST(mmap(0, 4096, access, MAP_SHARED, ring, IORING_OFF_SQES));
     TIMES(STEPS) events[i_] = eventfd(0, 0);
     TIMES(STEPS) {
-        entries[i_] = (struct io_uring_sqe){.opcode = IORING_OP_POLL_ADD, .fd = events[STEPS - 1], .poll_events = POLLIN};
+        entries[i_] = (struct io_uring_sqe){IORING_OP_POLL_ADD, .fd = events[STEPS - 1], .poll_events = POLLIN};
         ((unsigned *)(queues + layout.sq_off.array))[i_] = i_;
     }
     *(unsigned *)(queues + layout.sq_off.tail) = STEPS;
@@ -142,8 +144,8 @@ static void await_blocked(pid_t mover) {
     char path[32], line[128] = "";
     snprintf(path, sizeof path, "/proc/%d/stat", mover);
     int file = MUST(open(path, O_RDONLY));
-    while (!shared->is_done && !(shared->has_begun && pread(file, line, sizeof line - 1, 0) > 0 && strstr(line, ") S ")))
-        usleep(200);
+    for (; !shared->is_done; usleep(200))
+        if (shared->has_begun && pread(file, line, sizeof line - 1, 0) > 0 && strstr(line, ") S ")) break;
     close(file);
 }
 
@@ -249,7 +251,8 @@ int main(int argc, char **argv) {
     for (unsigned at = 0; at < HUGE; at++) data[at] = at * 2654435761u >> 24;
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, 0);
     if (argc > 3) signal(SIGTRAP, on_signal);
+    int handled = strcmp(argv[1], "handled") ? 0 : SIGUSR1;
     for (struct transfer *each = transfers; each < transfers + transfer_count; each++)
-        if (strcmp(argv[1], "repeated")) run_in_child(each, !strcmp(argv[2], "inside"), strcmp(argv[1], "handled") ? 0 : SIGUSR1);
+        if (strcmp(argv[1], "repeated")) run_in_child(each, !strcmp(argv[2], "inside"), handled);
         else if (!strcmp(argv[2], each->name)) repeat(each);
 }

@@ -29,7 +29,7 @@ static int crowd(char *program, int count, int execs) {
 int main(int argc, char **argv) {
     char key;
     if (!strcmp(argv[1], "child")) be_child();
-    if (strcmp(argv[1], "serve")) return printf("%d failed\n", crowd(argv[0], atoi(argv[2]), !strcmp(argv[1], "exec"))) < 0;
+    if (argc > 2) return printf("%d failed\n", crowd(argv[0], atoi(argv[2]), !strcmp(argv[1], "exec"))) < 0;
     target();
     puts("ready"), fflush(stdout);
     if (read(0, &key, 1) != 1) return 0;

@@ -38,7 +38,7 @@ static struct timespec span = {0, MILLISECONDS * 1000000};
 static struct timeval span_in_microseconds = {0, MILLISECONDS * 1000};
 /* The kernel cannot write back what is left of these. */
 static const struct timespec fixed_span = {0, MILLISECONDS * 1000000};
-static const struct timeval fixed_microseconds = {0, MILLISECONDS * 1000};
+const struct timeval fixed_microseconds = {0, MILLISECONDS * 1000};
 static struct io_uring_getevents_arg uring_span;
 static struct sembuf down = {0, -1, 0};
 static unsigned long no_signals;
@@ -262,7 +262,7 @@ int main(int argc, char **argv) {
     semctl(semaphores, 0, IPC_RMID), msgctl(queue, IPC_RMID, 0);
     for (struct ending *each = endings; each < endings + wait_count; each++) {
         printf("%s ", waits[each - endings].name);
-        if (WIFSIGNALED(each->status)) puts(WTERMSIG(each->status) == SIGALRM ? "hung" : strsignal(WTERMSIG(each->status)));
+        if (WIFSIGNALED(each->status)) puts(each->status == SIGALRM ? "hung" : strsignal(WTERMSIG(each->status)));
         else if (WEXITSTATUS(each->status) == 77 || each->result == -ENOSYS) puts("unsupported");
         else if (each->status) puts("could not be prepared");
         else printf("%s %ld\n", each->was_early ? "at once gave" : "waited for", each->result);
