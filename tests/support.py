@@ -100,7 +100,8 @@ def outcomes(function):
 
 
 def warnings(report):
-    return {warning["code"] for warning in report["warnings"]}
+    """Their codes. Whether an odd instruction needs a breakpoint depends on where the kernel has put things."""
+    return {each["code"] for each in report["warnings"] if not each["message"].startswith("breakpoints stand in")}
 
 
 def assert_refused(result, *phrases, status=125):

@@ -167,7 +167,7 @@ def test_a_target_that_is_slowed_badly_gets_a_hint(lab):
     lab.compile(LOAD)
     tracer = lab.spawn(lab.command_line("-q", "target", "--", "./prog", 10**9, 7, 0), stderr=PIPE)
     assert read_line(tracer.stderr).startswith("c2sys: tracing")
-    assert "--engine bpf" in read_line(tracer.stderr)
+    assert "--engine inline" in read_line(tracer.stderr)
 
 
 def test_memory_does_not_grow_with_the_calls(both):

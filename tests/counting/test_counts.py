@@ -128,7 +128,7 @@ def test_instructions_that_depend_on_their_address(both):
     found = [per_call(each) for each in report["functions"]]
     expected = dict(zip(names, [{1: 6}, {0: 3, 1: 3}, {2: 6}, {1: 6}, {1: 27}], strict=False))
     # aarch64 has no uprobe for an svc, nor on newer kernels for a literal load.
-    refused = {each["function"] for each in report["warnings"]}
+    refused = {each["function"] for each in report["warnings"] if each["code"] != "fallback"}
     assert refused <= ({"odd_indirect", "odd_trap"} if (MACHINE, both.engine) == ("aarch64", "bpf") else set())
     assert found[:5] == [{} if name in refused else calls for name, calls in expected.items()]
     assert set(found[5]) == {1} and warnings(report) == ({"unprobed", "no-calls"} if refused else set())
@@ -191,7 +191,8 @@ def test_count_ends_the_tracing_but_not_the_command(both):
 def test_a_call_from_jit_code_is_warned_of(both):
     both.compile("jit.c")
     report = both.trace("target")
-    assert (report["functions"][0]["calls"], warnings(report)) == (5, {"unknown-return"})
+    expected = {"unknown-return", "unprobed"} if both.engine == "inline" else {"unknown-return"}
+    assert (report["functions"][0]["calls"], warnings(report)) == (5, expected)
 
 
 def test_storms_of_forks_threads_and_signals(both):

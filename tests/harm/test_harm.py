@@ -165,8 +165,9 @@ def test_idle_threads_notice_nothing(both, arguments):
     assert ask(server, "") == "done"
     assert both.finish(tracer)["functions"][0]["calls"] == 1
     assert ask(server, "") == "done"
-    # To read a SIGTRAP handler's address, one thread must be borrowed.
-    assert len(before - {status_field(tid, "voluntary_ctxt_switches") + tid for tid in waiters}) <= len(arguments)
+    # To map the agent, or to read a SIGTRAP handler's address, one thread must be borrowed.
+    borrowed = both.engine == "inline" or bool(arguments)
+    assert len(before - {status_field(tid, "voluntary_ctxt_switches") + tid for tid in waiters}) <= borrowed
 
 
 @pytest.mark.parametrize(("function", "calls"), [("target", {1: 3}), ("other", {0: 1})])
@@ -297,7 +298,7 @@ def test_code_that_is_copied_to_huge_pages(both):
     server.stdin.close()
     for report in (both.finish(tracer, None), both.trace("target")):
         found = (report["functions"][0]["calls"], "unprobed" in warnings(report))
-        assert found == ((7, False) if both.engine == "ptrace" else (0, True))
+        assert found == ((0, True) if both.engine == "bpf" else (7, False))
 
 
 def test_its_own_sigtrap_while_another_thread_blocks_it(both):

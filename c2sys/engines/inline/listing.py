@@ -11,7 +11,7 @@ from c2sys.symbols.binary import Binary
 
 # How far past a function's end its padding, and the short jumps into that, can matter.
 _BEYOND = 160
-_LONGEST_SLIDE = 10
+_LONGEST_SLIDE, _LARGEST_NEIGHBOUR = 10, 4096
 _ENDS_FLOW = (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN, Flow.INVALID)
 
 
@@ -67,14 +67,18 @@ class Listing:
                 return
             growth += effect.stack_growth
 
-    def paddings(self) -> Iterator[range]:
-        """Each run of bytes that never runs: before the function, in it, and after it."""
-        previous = function_around(self._binary, self.function.start - 1)
-        if previous and previous.start < previous.end < self.function.start:
-            before = Listing(self._binary, previous, 0) if previous.end - previous.start < 4096 else None
-            last = before.indexes.get(previous.end) if before else None
-            if before and last:
-                yield before._padding_after(last - 1)
+    def paddings(self, near: int) -> Iterator[range]:
+        """Each run of bytes that never runs, in this function and in those within a short jump of the address."""
+        yield from self._own_paddings()
+        for address, step in ((self.function.start - 1, -1), (self.function.end + 15, 16)):
+            seen = {self.function}
+            while abs(address - near) < _BEYOND and (other := function_around(self._binary, address)):
+                if other not in seen and other.end - other.start < _LARGEST_NEIGHBOUR:
+                    yield from Listing(self._binary, other, 0)._own_paddings()
+                seen.add(other)
+                address = other.start - 1 if step < 0 else max(other.end - 1, address) + step
+
+    def _own_paddings(self) -> Iterator[range]:
         for index, instruction in enumerate(self.instructions[:-1]):
             if instruction.flow in _ENDS_FLOW and self.instructions[index + 1].flow == Flow.PADDING:
                 yield self._padding_after(index)
@@ -84,7 +88,8 @@ class Listing:
         start = end = self.instructions[index].end
         if self.instructions[index].flow in _ENDS_FLOW[:-1]:
             for instruction in self.instructions[index + 1 : -1]:
-                is_doubtful = instruction.length == 1 and instruction.address < self.function.end
+                is_short_nop = instruction.length == 1 and not self.code_at(instruction.address).startswith(cpu.trap)
+                is_doubtful = is_short_nop and instruction.address < self.function.end
                 if instruction.flow != Flow.PADDING or instruction.address in self.targets or is_doubtful:
                     break
                 end = instruction.end

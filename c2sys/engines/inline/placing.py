@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from c2sys.arch import cpu
+from c2sys.base.debug import log
 from c2sys.engines.core.probes import Point, Wish
 from c2sys.engines.inline import layout
 from c2sys.engines.inline.layout import Stub
@@ -86,12 +87,14 @@ class Placer:
         for method in Method:
             for index, spot in usable:
                 if patch := self._patches.plan(spot, module.bias, method, partial(self._paddings, module.binary, spot)):
+                    if method is Method.TRAP:
+                        log("a breakpoint stands in at %s+%#x", module.name, spot.address)
                     return index, patch
         return None
 
     def _paddings(self, binary: Binary, spot: Spot) -> Iterable[range]:
         listing = self._listing_for(binary, spot.address)
-        return listing.paddings() if listing else ()
+        return listing.paddings(spot.address) if listing else ()
 
     def _listing_for(self, binary: Binary, address: int) -> Listing | None:
         if self._listing and self._listing[0] is binary:

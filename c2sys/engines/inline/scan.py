@@ -10,7 +10,7 @@ from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow
 from c2sys.engines.inline import layout
 from c2sys.engines.inline.listing import Listing, Spot, listing_around
-from c2sys.probes.functions import code_pieces, is_described
+from c2sys.probes.functions import code_pieces, function_around, is_described
 from c2sys.symbols.binary import Binary, per_binary
 
 _LONGEST_WAY_BACK = 10
@@ -56,14 +56,22 @@ class Scan(NamedTuple):
 def scan(binary: Binary) -> Scan:
     found, listing, trusts_sweep = Scan([], []), None, not is_described(binary)
     for address in _candidates(binary):
+        if _ends_signal_handler(binary, address):
+            continue
         if not (listing and listing.function.start <= address < listing.function.end):
             listing = listing_around(binary, address)
         index = listing.indexes.get(address) if listing else None
         if listing and index is not None and listing.instructions[index].flow == Flow.SYSCALL:
             _consider(listing, index, trusts_sweep, found)
-        elif not listing and _may_be_code(binary, address):
+        elif not listing and not _is_in_function(binary, address) and _may_be_code(binary, address):
             found.doubtful.append(address)
     return found
+
+
+def _ends_signal_handler(binary: Binary, address: int) -> bool:
+    """Unwinders know that code by its bytes. glibc's unwind data has it start a byte early, in mid-instruction."""
+    code = cpu.sigreturn_code
+    return binary.elf.read(address + len(cpu.syscall_instruction) - len(code), len(code)) == code
 
 
 def _candidates(binary: Binary) -> list[int]:
@@ -81,7 +89,6 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
     instruction = listing.instructions[index]
     is_32_bit = not listing.code_at(instruction.address).startswith(cpu.syscall_instruction)
     befores = list(_befores(listing, index))
-    # Unwinders know a signal handler's way back by its bytes.
     if not is_32_bit and _number(listing, index) == syscall_numbers.NUMBERS["rt_sigreturn"]:
         return
     is_swept = trusts_sweep and all(each.flow != Flow.INVALID for each in listing.instructions[:index])
@@ -146,6 +153,11 @@ def _is_plausible(listing: Listing, index: int) -> bool:
         if cpu.syscall_number in effect.written:
             return effect.source is not None or (effect.constant is not None and effect.constant < _PLAUSIBLE_NUMBERS)
     return False
+
+
+def _is_in_function(binary: Binary, address: int) -> bool:
+    function = function_around(binary, address)
+    return function is not None and address < function.end
 
 
 def _may_be_code(binary: Binary, address: int) -> bool:
