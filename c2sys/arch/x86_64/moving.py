@@ -1,7 +1,7 @@
 """x86-64: moving an instruction to another address."""
 
 import struct
-from functools import partial
+from functools import lru_cache, partial
 
 from iced_x86 import Code, Decoder, Encoder, FlowControl, Instruction, Mnemonic, Register
 
@@ -14,6 +14,8 @@ _PUSH_SIZE = 6
 
 
 def displace(code: bytes, address: int) -> Displaced | None:
+    if length := _plain_length(code):
+        return Displaced(length, partial(_copy_as_it_is, code[:length], address))
     instruction = Decoder(64, code, ip=address).decode()
     if instruction.is_invalid or instruction.flow_control == FlowControl.XBEGIN_XABORT_XEND:
         return None
@@ -28,6 +30,19 @@ def displace(code: bytes, address: int) -> Displaced | None:
     if instruction.flow_control == FlowControl.CONDITIONAL_BRANCH:
         return Displaced(instruction.len, partial(_copy_conditional, instruction))
     return Displaced(instruction.len, partial(_copy_plain, instruction, code[: instruction.len]))
+
+
+@lru_cache(1024)
+def _plain_length(code: bytes) -> int:
+    """0 unless the instruction means the same anywhere. The same few stand around nearly every syscall."""
+    instruction = Decoder(64, code).decode()
+    is_plain = instruction.flow_control == FlowControl.NEXT and not instruction.is_ip_rel_memory_operand
+    return instruction.len if is_plain and instruction.mnemonic not in (Mnemonic.NOP, Mnemonic.ENDBR64) else 0
+
+
+def _copy_as_it_is(code: bytes, original: int, address: int) -> Copy:
+    following = original + len(code)
+    return Copy(code + _jump(address + len(code), following), {0: (original, 0), len(code): (following, 0)})
 
 
 def _only_going_to(instruction: Instruction, target: int) -> Displaced:

@@ -92,7 +92,7 @@ class CoreProbes(Probes):
         wish = Wish(address, frozenset(register for register in kept if register is not None), is_start)
         return self.choose(wish, module) if module else Point(address)
 
-    def _start_point(self, address: int) -> Point:
+    def start_point(self, address: int) -> Point:
         """An entry and a watch at one address share their probe, so it serves whichever of them there are."""
         entry, watch = self.space.entries.get(address), self.space.watches.get(address)
         kept: list[int | None] = [cpu.link]
@@ -105,7 +105,7 @@ class CoreProbes(Probes):
         return self._point(address, kept, is_start=True)
 
     def _describe_watch(self, address: int, watch: Watch) -> int:
-        point = self._start_point(address)
+        point = self.start_point(address)
         self._watched[point.address] = address
         site = self.site(point.address)
         site.entry_growth, site.watch, site.watched_register = point.stack_growth, WatchKind.SUMMON, watch.arguments[0]
@@ -121,7 +121,7 @@ class CoreProbes(Probes):
         return point.address
 
     def _describe_entry(self, address: int, entry: Entry) -> int:
-        point = self._start_point(address)
+        point = self.start_point(address)
         site, numbers = self.site(point.address), list(map(self.numbering.function_number, entry.names))
         site.function_count = min(len(numbers), layout.MOST_NAMES)
         site.functions[: site.function_count] = numbers[: site.function_count]

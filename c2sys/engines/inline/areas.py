@@ -6,19 +6,20 @@ A stub is never unmapped, and is used again only for the same instruction: a thr
 import ctypes
 import resource
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from c2sys.engines.inline import layout
 from c2sys.engines.inline.image import ANONYMOUS, RUNNABLE, Agent
 from c2sys.engines.inline.layout import STUB_SIZE, Tables
 from c2sys.linux import procfs
 from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE, Memory
-from c2sys.tracee.inject import Forbidden, injecting
+from c2sys.tracee.inject import Forbidden, Injector, injecting
 from c2sys.tracee.tasks import Thread
 
 HEADER_SIZE = ctypes.sizeof(layout.Stub)
 USUAL_AREA = 256 << 10
+_SPARE_SLOTS = 256
 _LOWEST_ADDRESS = 1 << 20
 # Left free for the heap to grow into, and at least for the stack.
 _HEAP_ROOM, _STACK_ROOM = 256 << 20, 128 << 20
@@ -29,14 +30,17 @@ _SHADOW = range(0x7FFF_0000, 0x1000_8000_0000)
 class Areas:
     """Hands out slots. A slot holds a stub's header, and then its code."""
 
-    def __init__(self, agent: Agent, memory: Memory, find_stopped: Callable[[], Thread | None]) -> None:
-        self._directory, self._memory, self._find_stopped = agent.tables, memory, find_stopped
+    def __init__(self, agent: Agent, memory: Memory) -> None:
+        self._directory, self._memory = agent.tables, memory
+        self._thread: Thread | None = None
+        self._injector: Injector | None = None
+        self._borrowing = ExitStack()
         self.ranges: list[range] = []
         self._free: dict[range, list[int]] = {}
         self._gaps: list[range] | None = None
 
-    def forked(self, agent: Agent, memory: Memory, find_stopped: Callable[[], Thread | None]) -> "Areas":
-        child = Areas(agent, memory, find_stopped)
+    def forked(self, agent: Agent, memory: Memory) -> "Areas":
+        child = Areas(agent, memory)
         child.ranges, child._free = list(self.ranges), {area: list(slots) for area, slots in self._free.items()}
         return child
 
@@ -60,11 +64,17 @@ class Areas:
 
     def take(self, targets: range, size: int = USUAL_AREA) -> int | None:
         """A slot whose code starts in this range. If there is none, an area of this size is mapped, if that can be."""
-        for area in reversed(self.ranges):
+        for area in self._free:  # The large ones come first, since they were mapped first.
             if area.start < targets.stop and targets.start < area.stop and (slot := self._take_from(area, targets)):
                 return slot
         new = self._map(targets, size) if size else None
         return self._take_from(new, targets) if new else None
+
+    def reserve(self, targets: range, slots: int) -> None:
+        """Map an area among the targets, unless there are this many free slots and some to spare."""
+        within = (free for area, free in self._free.items() if area.start in targets and area.stop in targets)
+        if sum(map(len, within)) < slots + _SPARE_SLOTS:
+            self._map(targets, USUAL_AREA * (1 + (slots + _SPARE_SLOTS) * STUB_SIZE // USUAL_AREA))
 
     def _take_from(self, area: range, targets: range) -> int | None:
         free = self._free[area]
@@ -78,12 +88,21 @@ class Areas:
         self._memory.write(slot, bytes(8))
         self._free[next(area for area in self.ranges if slot in area)].append(slot)
 
-    def forget_gaps(self) -> None:
-        """The process has run since they were last read."""
-        self._gaps = None
+    @contextmanager
+    def mapping_through(self, thread: Thread | None) -> Iterator[None]:
+        """Within this, new areas are mapped by this stopped thread. It is made ready for that only once."""
+        if self._thread or thread is None:
+            yield
+            return
+        self._thread = thread
+        try:
+            with self._borrowing:
+                yield
+        finally:
+            self._thread = self._gaps = self._injector = None
 
     def _map(self, targets: range, size: int) -> range | None:
-        thread = self._find_stopped()
+        thread = self._thread
         if thread is None or len(self.ranges) >= layout.MOST_AREAS:
             return None
         if self._gaps is None:
@@ -93,8 +112,9 @@ class Areas:
             return None
         area, found = range(start, start + size), -1
         self._gaps = [part for gap in self._gaps for part in _without(gap, area)]
-        with suppress(Forbidden), injecting(thread) as injector:
-            found = injector.call("mmap", start, size, RUNNABLE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0)
+        with suppress(Forbidden):
+            self._injector = self._injector or self._borrowing.enter_context(injecting(thread))
+            found = self._injector.call("mmap", start, size, RUNNABLE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0)
         if found != start:
             return None
         self._memory.write(

@@ -5,7 +5,7 @@ from c2sys.engines import caveats
 from c2sys.engines.inline.image import Agent
 from c2sys.engines.inline.patches import Patches
 from c2sys.engines.inline.placing import Placer
-from c2sys.engines.inline.scan import scan
+from c2sys.engines.inline.scan import SyscallSite, scan
 from c2sys.linux import procfs
 from c2sys.linux.procfs import Mapping
 from c2sys.probes.functions import has_text_relocations
@@ -35,30 +35,38 @@ class Coverage:
         self.has_unknown_code: bool = parent.has_unknown_code if parent else False
         # Code from files that no module has yet: the loader maps a library before it says so.
         self._suspects: list[Mapping] = []
+        # For each module that is prepared but not complete, how many of its syscalls have their places.
+        self._placed: dict[Module, int] = {}
 
     @property
     def is_scanned(self) -> bool:
         return bool(self._covered)
 
-    def cover(self, added: list[Module]) -> None:
+    def prepare(self, added: list[Module]) -> None:
+        """Plan what may need memory mapped, and make room for the rest. This is quick."""
+        for module in added if self._placed or self._covered else self._space.modules.modules:
+            if module not in self._covered and module not in self._placed:
+                sites = _usable_sites(module)
+                self._patches.make_room(module.ranges[0][0], 2 * len(sites))
+                self._placed[module] = sum(self._placer.place_syscall(site, module) for site in sites if not site.is_easy)
+
+    def complete(self) -> None:
+        """Place the rest of the probes in the modules that have been prepared."""
         is_first = not self._covered
-        for module in self._space.modules.modules if is_first else added:
-            if module not in self._covered:
-                self._cover(module)
+        while self._placed:
+            self._cover(*self._placed.popitem())
+        changed = self._patches.apply()
+        if changed and self._space.memory.read(changed[0], 1) and (module := self._space.modules.at(changed[0])):
+            caveats.unprobed(self._warnings, None, f"the code of {module.name} in memory differs from its file")
         self._suspects = [mapping for mapping in self._suspects if not self._space.modules.at(mapping.start)]
         if is_first:
             self.look_for_unknown_code()
 
-    def _cover(self, module: Module) -> None:
+    def _cover(self, module: Module, placed: int) -> None:
         self._covered.add(module)
         found = scan(module.binary)
-        # Stubs are made from the file, which does not say what the loader will write.
-        sites = [] if has_text_relocations(module.binary.elf) else found.sites
-        placed = sum(self._placer.place_syscall(site, module) for site in sites)
-        changed = self._patches.apply()
+        placed += sum(self._placer.place_syscall(site, module) for site in _usable_sites(module) if site.is_easy)
         log("%s: %d of %d syscalls probed, %d doubtful", module.name, placed, len(found.sites), len(found.doubtful))
-        if changed and self._space.memory.read(changed[0], 1):
-            caveats.unprobed(self._warnings, None, f"the code of {module.name} in memory differs from its file")
         if found.doubtful or placed < len(found.sites):
             self.doubtful.add(module)
             reason = f"{module.name} has code that may be a syscall and cannot safely take a probe"
@@ -93,3 +101,8 @@ class Coverage:
                 "some syscalls may be missed: a process has code that it made or mapped by itself, such as JIT code, "
                 "and a syscall instruction in that has no probe; use the ptrace engine to be sure",
             )
+
+
+def _usable_sites(module: Module) -> list[SyscallSite]:
+    """Stubs are made from the file, which does not say what the loader will write over text relocations."""
+    return [] if has_text_relocations(module.binary.elf) else scan(module.binary).sites

@@ -10,10 +10,11 @@ from c2sys.engines.inline.counters import FILTERED
 from c2sys.engines.inline.image import Agent, Unfit, find_agent, image, map_agent
 from c2sys.engines.inline.probes import InlineProbes, Shared
 from c2sys.engines.inline.region import Lifeline, check_limits
-from c2sys.engines.inline.scan import scan
+from c2sys.engines.inline.scan import prepare
 from c2sys.engines.inline.stops import InlineHooks
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.linux import procfs
+from c2sys.linux.stops import Stop
 from c2sys.probes.functions import has_text_relocations
 from c2sys.report.warnings import Code
 from c2sys.symbols.elf import BadElf, ElfFile
@@ -46,13 +47,14 @@ class InlineEngine(Engine):
     def prepare(self, modules: list[Module], has_entries: bool) -> None:
         if has_entries:
             for module in modules:
-                scan(module.binary)
+                prepare(module.binary)
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         assert stopped is not None
         try:
             probes = InlineProbes(space, self._shared, _agent_for(stopped))
             probes.start(stopped)
+            probes.is_attaching = stopped.stop is not Stop.EXEC
         except Unfit as unfit:
             self._spaces.pop(space, None)
             return self._fall_back(space, str(unfit))

@@ -1,17 +1,18 @@
 """The decoded instructions of one function, and what they allow: where a probe may go, and which padding is free."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 from c2sys.arch import cpu
-from c2sys.arch.code import Effect, Flow, Instruction
+from c2sys.arch.code import Effect, Flow
 from c2sys.probes.functions import Function, function_around
-from c2sys.symbols.binary import Binary
+from c2sys.symbols.binary import Binary, per_binary
 
-# How far past a function's end its padding, and the short jumps into that, can matter.
-_BEYOND = 160
+# How far past a function's end its padding goes, and how far a short jump does.
+_PADDING, _BEYOND = 40, 160
 _LONGEST_SLIDE, _LARGEST_NEIGHBOUR = 10, 4096
+_SMALL_FUNCTION = 256
 _ENDS_FLOW = (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN, Flow.INVALID)
 
 
@@ -31,7 +32,7 @@ class Listing:
 
     def __init__(self, binary: Binary, function: Function, through: int) -> None:
         self._binary, self.function = binary, function
-        end = max(function.end, through) + _BEYOND
+        end = function.end + _PADDING if through < function.end else through + _BEYOND
         self._code = binary.elf.read(function.start, end - function.start + 2 * cpu.longest_instruction)
         self.instructions = cpu.instructions.decode(self._code[: end - function.start], function.start)
         self.indexes = {instruction.address: index for index, instruction in enumerate(self.instructions)}
@@ -42,8 +43,8 @@ class Listing:
         return self._code[offset : offset + cpu.longest_instruction + cpu.instructions.jump_length]
 
     def effect(self, index: int) -> Effect:
-        address = self.instructions[index].address
-        return cpu.instructions.effect(self.code_at(address), address)
+        address, length, _, _ = self.instructions[index]
+        return _effect(self.code_at(address)[:length])
 
     def spot(self, index: int) -> Spot:
         address, length, flow, _ = self.instructions[index]
@@ -67,18 +68,8 @@ class Listing:
                 return
             growth += effect.stack_growth
 
-    def paddings(self, near: int) -> Iterator[range]:
-        """Each run of bytes that never runs, in this function and in those within a short jump of the address."""
-        yield from self._own_paddings()
-        for address, step in ((self.function.start - 1, -1), (self.function.end + 15, 16)):
-            seen = {self.function}
-            while abs(address - near) < _BEYOND and (other := function_around(self._binary, address)):
-                if other not in seen and other.end - other.start < _LARGEST_NEIGHBOUR:
-                    yield from Listing(self._binary, other, 0)._own_paddings()
-                seen.add(other)
-                address = other.start - 1 if step < 0 else max(other.end - 1, address) + step
-
-    def _own_paddings(self) -> Iterator[range]:
+    def paddings(self) -> Iterator[range]:
+        """Each run of bytes in the function, or just after it, that never runs."""
         for index, instruction in enumerate(self.instructions[:-1]):
             if instruction.flow in _ENDS_FLOW and self.instructions[index + 1].flow == Flow.PADDING:
                 yield self._padding_after(index)
@@ -99,32 +90,21 @@ class Listing:
         return range(start, end)
 
     def is_reached(self, index: int) -> bool:
-        """Whether the instruction is surely code: its function's own flow leads to it, or a table may."""
-        inside = self.instructions[index].address < self.function.end
-        return index in self._reached or (inside and self._has_indirect_jump)
-
-    @cached_property
-    def _has_indirect_jump(self) -> bool:
-        return any(each.flow == Flow.INDIRECT_JUMP and each.address < self.function.end for each in self.instructions)
-
-    @cached_property
-    def _reached(self) -> set[int]:
-        reached, waiting = set(), [0]
-        while waiting:
-            index = waiting.pop()
-            while index < len(self.instructions) and index not in reached:
-                reached.add(index)
-                instruction = self.instructions[index]
-                if instruction.target in self.indexes:
-                    waiting.append(self.indexes[instruction.target])
-                if instruction.flow in _ENDS_FLOW or _may_not_return(instruction, self.function):
-                    break
-                index += 1
-        return reached
+        """Whether the instruction is surely code: the start or a branch leads straight to it, or a jump table may."""
+        for at in range(index, 0, -1):
+            previous = self.instructions[at - 1]
+            if previous.end in self.targets:
+                return True
+            # A call that ends a function does not return.
+            if previous.flow in _ENDS_FLOW or (previous.flow == Flow.CALL and previous.end == self.function.end):
+                inside = [each for each in self.instructions if each.address < self.function.end]
+                return index < len(inside) and any(each.flow == Flow.INDIRECT_JUMP for each in inside)
+        return True
 
 
-def _may_not_return(instruction: Instruction, function: Function) -> bool:
-    return instruction.flow == Flow.CALL and instruction.end == function.end
+@lru_cache(4096)
+def _effect(instruction: bytes) -> Effect:
+    return cpu.instructions.effect(instruction, 0)
 
 
 def listing_around(binary: Binary, address: int) -> Listing | None:
@@ -132,7 +112,29 @@ def listing_around(binary: Binary, address: int) -> Listing | None:
     function = function_around(binary, address)
     if function is None or address - function.start > 1 << 20:
         return None
-    code = binary.elf.read(function.start, address - function.start + cpu.longest_instruction)
-    if not cpu.instructions.starts_instruction(code, address - function.start):
-        return None
-    return Listing(binary, function, address)
+    if address - function.start > _SMALL_FUNCTION:  # This test is many times quicker than a listing.
+        code = binary.elf.read(function.start, address - function.start + cpu.longest_instruction)
+        if not cpu.instructions.starts_instruction(code, address - function.start):
+            return None
+    listing = Listing(binary, function, address)
+    return listing if address in listing.indexes else None
+
+
+def paddings_near(binary: Binary, address: int) -> Iterator[range]:
+    """The runs of bytes that never run, and that a short jump from this instruction may reach."""
+    own = function_around(binary, address)
+    if own is None:
+        return
+    yield from _paddings_of(binary, own, max(address - own.end, 0) // _BEYOND)
+    for start, step in ((own.start - 1, -1), (own.end + 15, 16)):
+        while abs(start - address) < _BEYOND and (other := function_around(binary, start)):
+            if other != own and other.end - other.start < _LARGEST_NEIGHBOUR:
+                yield from _paddings_of(binary, other, 0)
+            start = other.start - 1 if step < 0 else max(other.end - 1, start) + step
+
+
+@per_binary
+def _paddings_of(binary: Binary, function: Function, stretches: int) -> list[range]:
+    """`stretches` is for code that lies that far beyond the end of the last function that is known."""
+    listing = Listing(binary, function, function.end + stretches * _BEYOND + _BEYOND if stretches else function.start)
+    return [padding for padding in listing.paddings() if len(padding) >= cpu.instructions.jump_length]

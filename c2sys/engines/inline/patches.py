@@ -7,7 +7,7 @@ instruction stays right. A stub calls the agent, runs the instruction that was d
 import enum
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -15,7 +15,7 @@ from c2sys.arch.code import Copy
 from c2sys.engines.inline import layout
 from c2sys.engines.inline.areas import HEADER_SIZE, USUAL_AREA, Areas
 from c2sys.engines.inline.layout import STUB_SIZE
-from c2sys.engines.inline.listing import Spot
+from c2sys.engines.inline.listing import Spot, paddings_near
 from c2sys.engines.patching import replace_instructions
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.protocol.journal import Journal
@@ -23,6 +23,7 @@ from c2sys.symbols.modules import Module
 
 # As `struct stub`, less the field `site` and what describes a syscall.
 _HEADER = struct.Struct("=QQ40xB7s")
+_SHORT_REACH = 130
 _ANYWHERE = range(1 << 63)
 
 
@@ -35,6 +36,9 @@ class Method(enum.Enum):
     # The bytes after the instruction, unchanged, are the rest of the jump, and the stub is mapped where they point.
     PUN = "punned jump"
     TRAP = "breakpoint"
+
+
+_JUMP = Method.JUMP  # Python 3.11 is slow to look up an enum's members.
 
 
 class Patch(NamedTuple):
@@ -114,22 +118,24 @@ class Patches:
         patch = self.by_address.get(self._owners.get(address, 0))
         return patch.address if patch and patch.padding and patch.claimed.start == address else None
 
-    def is_free(self, start: int, length: int) -> bool:
-        return not any(address in self._owners for address in range(start, start + length))
+    def make_room(self, address: int, stubs: int) -> None:
+        """See to it that so many stubs, and some for return addresses, will fit near this address."""
+        self.areas.reserve(_near(address), 0 if self._old_stubs else stubs)
 
-    def plan(self, spot: Spot, bias: int, method: Method, paddings: Callable[[], Iterable[range]]) -> Patch | None:
-        """Returns None if the instruction cannot be patched in this way. `paddings` are as nm would print them."""
-        address = bias + spot.address
+    def is_free(self, start: int, length: int) -> bool:
+        return self._owners.keys().isdisjoint(range(start, start + length))
+
+    def plan(self, spot: Spot, module: Module, method: Method) -> Patch | None:
+        """Returns None if the instruction cannot be patched in this way."""
+        address = module.bias + spot.address
+        if method is _JUMP:
+            return self._plan_jump(address, spot)
         if method is Method.TRAP:
             self._free_for_trap(address)
         if not self.is_free(address, spot.length):
             return None
-        if method is Method.JUMP:
-            return self._plan_jump(address, spot)
         if method is Method.SHORT:
-            return (
-                self._plan_short(address, spot, bias, paddings) if spot.length < cpu.instructions.jump_length else None
-            )
+            return self._plan_short(address, spot, module) if 1 < spot.length < cpu.instructions.jump_length else None
         if method is Method.PUN:
             return self._plan_pun(address, spot)
         built = self._build(address, spot, _near(address), USUAL_AREA) or self._build(address, spot, _ANYWHERE, 0)
@@ -137,15 +143,17 @@ class Patches:
 
     def _plan_jump(self, address: int, spot: Spot) -> Patch | None:
         length = cpu.instructions.jump_length
-        if spot.room < length or (spot.length < length and not self.is_free(address, length)):
+        if spot.room < length or not self.is_free(address, length):
             return None
         built = self._build(address, spot, _near(address), USUAL_AREA)
         jump = built and cpu.instructions.jump(address, built[0] + HEADER_SIZE)
-        return self._add(Patch(address, Method.JUMP, spot.code[:length], jump, *built)) if built and jump else None
+        return self._add(Patch(address, _JUMP, spot.code[:length], jump, *built)) if built and jump else None
 
-    def _plan_short(self, address: int, spot: Spot, bias: int, paddings: Callable[[], Iterable[range]]) -> Patch | None:
-        length = cpu.instructions.jump_length
-        for padding in paddings():
+    def _plan_short(self, address: int, spot: Spot, module: Module) -> Patch | None:
+        length, bias = cpu.instructions.jump_length, module.bias
+        for padding in paddings_near(module.binary, spot.address):
+            if not -_SHORT_REACH - len(padding) < padding.start - spot.address < _SHORT_REACH:
+                continue
             for start in range(bias + padding.start, bias + padding.stop - length + 1, length):
                 short = cpu.instructions.short_jump(address, start)
                 if short and len(short) <= spot.length and self.is_free(start, length):
@@ -183,7 +191,7 @@ class Patches:
 
     def _build(self, address: int, spot: Spot, targets: range, area_size: int) -> tuple[int, Copy] | None:
         """Find a slot whose code starts among the targets, and make the stub for it."""
-        displaced = cpu.instructions.displace(spot.code, address)
+        displaced = cpu.instructions.displace(spot.code[: spot.length], address)
         if displaced is None:
             return None
         start = HEADER_SIZE + len(self._call)

@@ -1,8 +1,7 @@
 """Choosing, for each thing that must be probed, which instruction to patch and how."""
 
 import struct
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from c2sys.arch import cpu
 from c2sys.base.debug import log
@@ -16,6 +15,9 @@ from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
 
 _NEIGHBOURHOOD = 1024
+_FLAGS, _SOURCES = Stub.flags.offset, Stub.number.offset
+_BEFORE_DISTANCE, _AFTER_DISTANCE = Stub.before_distance.offset, Stub.after_distance.offset
+_WORD, _METHODS = struct.Struct("I"), tuple(Method)
 
 
 class Placer:
@@ -45,19 +47,19 @@ class Placer:
         if after is None or before is None:
             return False
         (after_index, after_patch), (before_index, before_patch), end = after, before, module.bias + site.end
-        other_way = layout.HAS_OTHER_WAY_IN * site.afters[after_index].has_other_way_in
-        self._add_flags(after_patch, layout.AFTER_SYSCALL | other_way)
-        self._patches.describe(after_patch, Stub.after_distance.offset, struct.pack("I", after_patch.address - end))
+        after_flags = layout.AFTER_SYSCALL | layout.HAS_OTHER_WAY_IN * site.afters[after_index].has_other_way_in
+        self._add_flags(after_patch, after_flags)
+        self._patches.describe(after_patch, _AFTER_DISTANCE, _WORD.pack(after_patch.address - end))
         self._add_flags(before_patch, layout.BEFORE_SYSCALL | layout.IS_32_BIT * site.is_32_bit)
-        self._patches.describe(before_patch, Stub.before_distance.offset, struct.pack("I", end - before_patch.address))
+        self._patches.describe(before_patch, _BEFORE_DISTANCE, _WORD.pack(end - before_patch.address))
         number, first, third = site.befores[before_index].sources
-        self._patches.describe(before_patch, Stub.number.offset, struct.pack("6I", *number, *first, *third))
+        self._patches.describe(before_patch, _SOURCES, struct.pack("6I", *number, *first, *third))
         self.syscall_ends.add(end)
         return True
 
     def _add_flags(self, patch: Patch, flags: int) -> None:
         flags = self._flags[patch.address] = self._flags.get(patch.address, 0) | flags
-        self._patches.describe(patch, Stub.flags.offset, struct.pack("I", flags))
+        self._patches.describe(patch, _FLAGS, _WORD.pack(flags))
 
     def place_wish(self, wish: Wish, module: Module) -> Point | None:
         address, binary = wish.address - module.bias, module.binary
@@ -84,17 +86,13 @@ class Placer:
                 break
             if len(spots) == 1 or not cpu.instructions.is_landing_pad(spot.code):
                 usable.append((index, spot))
-        for method in Method:
+        for method in _METHODS:
             for index, spot in usable:
-                if patch := self._patches.plan(spot, module.bias, method, partial(self._paddings, module.binary, spot)):
+                if patch := self._patches.plan(spot, module, method):
                     if method is Method.TRAP:
                         log("a breakpoint stands in at %s+%#x", module.name, spot.address)
                     return index, patch
         return None
-
-    def _paddings(self, binary: Binary, spot: Spot) -> Iterable[range]:
-        listing = self._listing_for(binary, spot.address)
-        return listing.paddings(spot.address) if listing else ()
 
     def _listing_for(self, binary: Binary, address: int) -> Listing | None:
         if self._listing and self._listing[0] is binary:

@@ -62,18 +62,19 @@ class InlineProbes(CoreProbes):
         self._points: dict[int, Point] = {}
         self._postponed: list[tuple[dict[int, Entry], dict[int, Watch], list[Module]]] = []
         self._changed_at = 0
+        # A running thread has been stopped to map memory. Until it has been resumed, nothing else is done.
+        self.is_attaching = False
+        self._waiting_entries: dict[int, Entry] = {}
         if parent:
             self.inherit(parent)
             self._points = dict(parent._points)
             self._tables: AgentTables = parent._tables.forked(memory)
-            areas = parent.patches.areas.forked(agent, memory, self._find_stopped)
+            areas = parent.patches.areas.forked(agent, memory)
             self.patches: Patches = parent.patches.forked(pid, memory, areas)
             self.placer: Placer = parent.placer.forked(self.patches)
         else:
             self._tables = AgentTables(agent.tables, memory, shared.numbering)
-            self.patches = Patches(
-                pid, memory, Areas(agent, memory, self._find_stopped), agent.labels.entry, self.run.journal
-            )
+            self.patches = Patches(pid, memory, Areas(agent, memory), agent.labels.entry, self.run.journal)
             self.patches.adopt_leftovers()
             self._tables.reset(was_used=bool(self.patches.areas.ranges))
             self.placer = Placer(self.patches)
@@ -114,16 +115,37 @@ class InlineProbes(CoreProbes):
             self._postponed.append((entries, watched, modules))
             return
         self._changed_at = time.monotonic_ns()
-        self.patches.areas.forget_gaps()
-        # Syscalls go first, so that no call can begin before they are seen. A process with no entry needs none.
+        with self.patches.areas.mapping_through(self._find_stopped()):
+            if self.space.entries:  # A process with no entry needs no probes at its syscalls.
+                self.coverage.prepare(modules)
+            if self.is_attaching:
+                self._plan_entries(entries)
+                super().install({}, {at: watch for at, watch in watched.items() if at not in entries}, modules)
+            else:
+                self._complete(entries, watched)
+
+    def _plan_entries(self, entries: dict[int, Entry]) -> None:
+        self._waiting_entries |= entries
+        for address in entries:
+            self.start_point(address)
+
+    def finish_attaching(self) -> None:
+        """The thread that was borrowed is running again, so the bulk of the work keeps nobody waiting."""
+        if self.is_attaching and not self.patches.is_removed:
+            entries, self._waiting_entries, self.is_attaching = self._waiting_entries, {}, False
+            self._complete(entries, {at: watch for at, watch in self.space.watches.items() if at in entries})
+
+    def _complete(self, entries: dict[int, Entry], watched: dict[int, Watch]) -> None:
+        """Syscalls go first, so that no call can begin before they are seen."""
         if self.space.entries:
-            self.coverage.cover(modules)
+            self.coverage.complete()
             self._update_counters()
-        super().install(entries, watched, modules)
+        super().install(entries, watched, [])
 
     def choose(self, wish: Wish, module: Module) -> Point:
         if wish.address not in self._points:
-            point = None if has_text_relocations(module.binary.elf) else self.placer.place_wish(wish, module)
+            with self.patches.areas.mapping_through(self._find_stopped()):
+                point = None if has_text_relocations(module.binary.elf) else self.placer.place_wish(wish, module)
             if point is None:
                 return Point(wish.address)
             self._points[wish.address] = point

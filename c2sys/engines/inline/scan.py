@@ -9,7 +9,7 @@ from typing import NamedTuple
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow
 from c2sys.engines.inline import layout
-from c2sys.engines.inline.listing import Listing, Spot, listing_around
+from c2sys.engines.inline.listing import Listing, Spot, listing_around, paddings_near
 from c2sys.probes.functions import code_pieces, function_around, is_described
 from c2sys.symbols.binary import Binary, per_binary
 
@@ -19,6 +19,7 @@ _PLAUSIBLE_NUMBERS = 1024
 # As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
 Source = tuple[int, int]
 UNKNOWN: Source = (0, layout.IS_UNKNOWN)
+_SIGRETURN: Source = (syscall_numbers.NUMBERS["rt_sigreturn"], layout.IS_CONSTANT)
 
 
 class Before(NamedTuple):
@@ -42,6 +43,12 @@ class SyscallSite(NamedTuple):
     is_32_bit: bool
     befores: list[Before]
     afters: list[After]
+
+    @property
+    def is_easy(self) -> bool:
+        """Whether both its probes can be plain jumps, which need no memory mapped at a special address."""
+        length = cpu.instructions.jump_length
+        return any(each.spot.room >= length for each in self.befores) and any(each.spot.room >= length for each in self.afters)
 
 
 class Scan(NamedTuple):
@@ -68,6 +75,14 @@ def scan(binary: Binary) -> Scan:
     return found
 
 
+def prepare(binary: Binary) -> None:
+    """Do ahead of time the decoding that placing its probes will need, as far as the first padding that is near."""
+    for site in scan(binary).sites:
+        for spots in ([each.spot for each in site.befores], [each.spot for each in site.afters]):
+            if spots and all(spot.room < cpu.instructions.jump_length for spot in spots):
+                any(abs(padding.start - spots[0].address) < 100 for padding in paddings_near(binary, spots[0].address))
+
+
 def _ends_signal_handler(binary: Binary, address: int) -> bool:
     """Unwinders know that code by its bytes. glibc's unwind data has it start a byte early, in mid-instruction."""
     code = cpu.sigreturn_code
@@ -89,7 +104,7 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
     instruction = listing.instructions[index]
     is_32_bit = not listing.code_at(instruction.address).startswith(cpu.syscall_instruction)
     befores = list(_befores(listing, index))
-    if not is_32_bit and _number(listing, index) == syscall_numbers.NUMBERS["rt_sigreturn"]:
+    if not is_32_bit and any(before.sources[0] == _SIGRETURN for before in befores):
         return
     is_swept = trusts_sweep and all(each.flow != Flow.INVALID for each in listing.instructions[:index])
     if is_swept or listing.is_reached(index):
@@ -114,12 +129,6 @@ def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source
         if sources[0] == UNKNOWN:
             return
         yield at, (sources[0], sources[1], sources[2])
-
-
-def _number(listing: Listing, index: int) -> int | None:
-    return next(
-        (number[0] for _, (number, _, _) in _walk_back(listing, index) if number[1] == layout.IS_CONSTANT), None
-    )
 
 
 def _befores(listing: Listing, index: int) -> Iterator[Before]:

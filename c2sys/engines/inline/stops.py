@@ -59,7 +59,10 @@ class InlineHooks(StopHooks):
         elif probes.counters and self._parents_pointer and ptrace.thread_pointer(thread.tid) == self._parents_pointer:
             probes.counters.threads.share(self._parents_pointer, thread)
         self._parents_pointer = None
-        self.tasks.resume(thread)
+        try:
+            self.tasks.resume(thread)
+        finally:
+            probes.finish_attaching()
 
     def claim(self, number: int, registers: Registers) -> bool:
         pc, agent = registers[cpu.pc], self._agent
@@ -152,7 +155,6 @@ class InlineHooks(StopHooks):
         probes, summons = self._probes, context.summons
         watch = probes.watch_at(summons.address) if summons.is_watch else None
         arguments = tuple(context.registers[index] for index in watch.arguments[:3]) if watch else None
-        probes.patches.areas.forget_gaps()
         probes.answer(self.thread, summons, arguments)
         if summons.new_return and probes.site(summons.new_return).returning == Returning.SIGRETURN:
             self._detours(counters).expect_sigreturn()
