@@ -9,8 +9,8 @@ from typing import NamedTuple
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow
 from c2sys.engines.inline import layout
-from c2sys.engines.inline.listing import Listing, Spot, listing_around
-from c2sys.probes.functions import code_pieces, is_described
+from c2sys.engines.inline.listing import Listing, Spot, listing_around, paddings_near
+from c2sys.probes.functions import code_pieces, function_around, is_described
 from c2sys.symbols.binary import Binary, per_binary
 
 _LONGEST_WAY_BACK = 10
@@ -19,6 +19,7 @@ _PLAUSIBLE_NUMBERS = 1024
 # As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
 Source = tuple[int, int]
 UNKNOWN: Source = (0, layout.IS_UNKNOWN)
+_SIGRETURN: Source = (syscall_numbers.NUMBERS["rt_sigreturn"], layout.IS_CONSTANT)
 
 
 class Before(NamedTuple):
@@ -43,6 +44,12 @@ class SyscallSite(NamedTuple):
     befores: list[Before]
     afters: list[After]
 
+    @property
+    def is_easy(self) -> bool:
+        """Whether both its probes can be plain jumps, which need no memory mapped at a special address."""
+        length = cpu.instructions.jump_length
+        return any(each.spot.room >= length for each in self.befores) and any(each.spot.room >= length for each in self.afters)
+
 
 class Scan(NamedTuple):
     """What a binary has."""
@@ -56,14 +63,30 @@ class Scan(NamedTuple):
 def scan(binary: Binary) -> Scan:
     found, listing, trusts_sweep = Scan([], []), None, not is_described(binary)
     for address in _candidates(binary):
+        if _ends_signal_handler(binary, address):
+            continue
         if not (listing and listing.function.start <= address < listing.function.end):
             listing = listing_around(binary, address)
         index = listing.indexes.get(address) if listing else None
         if listing and index is not None and listing.instructions[index].flow == Flow.SYSCALL:
             _consider(listing, index, trusts_sweep, found)
-        elif not listing and _may_be_code(binary, address):
+        elif not listing and not _is_in_function(binary, address) and _may_be_code(binary, address):
             found.doubtful.append(address)
     return found
+
+
+def prepare(binary: Binary) -> None:
+    """Do ahead of time the decoding that placing its probes will need, as far as the first padding that is near."""
+    for site in scan(binary).sites:
+        for spots in ([each.spot for each in site.befores], [each.spot for each in site.afters]):
+            if spots and all(spot.room < cpu.instructions.jump_length for spot in spots):
+                any(abs(padding.start - spots[0].address) < 100 for padding in paddings_near(binary, spots[0].address))
+
+
+def _ends_signal_handler(binary: Binary, address: int) -> bool:
+    """Unwinders know that code by its bytes. glibc's unwind data has it start a byte early, in mid-instruction."""
+    code = cpu.sigreturn_code
+    return binary.elf.read(address + len(cpu.syscall_instruction) - len(code), len(code)) == code
 
 
 def _candidates(binary: Binary) -> list[int]:
@@ -81,8 +104,7 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
     instruction = listing.instructions[index]
     is_32_bit = not listing.code_at(instruction.address).startswith(cpu.syscall_instruction)
     befores = list(_befores(listing, index))
-    # Unwinders know a signal handler's way back by its bytes.
-    if not is_32_bit and _number(listing, index) == syscall_numbers.NUMBERS["rt_sigreturn"]:
+    if not is_32_bit and any(before.sources[0] == _SIGRETURN for before in befores):
         return
     is_swept = trusts_sweep and all(each.flow != Flow.INVALID for each in listing.instructions[:index])
     if is_swept or listing.is_reached(index):
@@ -107,12 +129,6 @@ def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source
         if sources[0] == UNKNOWN:
             return
         yield at, (sources[0], sources[1], sources[2])
-
-
-def _number(listing: Listing, index: int) -> int | None:
-    return next(
-        (number[0] for _, (number, _, _) in _walk_back(listing, index) if number[1] == layout.IS_CONSTANT), None
-    )
 
 
 def _befores(listing: Listing, index: int) -> Iterator[Before]:
@@ -146,6 +162,11 @@ def _is_plausible(listing: Listing, index: int) -> bool:
         if cpu.syscall_number in effect.written:
             return effect.source is not None or (effect.constant is not None and effect.constant < _PLAUSIBLE_NUMBERS)
     return False
+
+
+def _is_in_function(binary: Binary, address: int) -> bool:
+    function = function_around(binary, address)
+    return function is not None and address < function.end
 
 
 def _may_be_code(binary: Binary, address: int) -> bool:
