@@ -6,7 +6,7 @@ NEWEST_PYTHON := 3.14
 NEWEST := build/python-$(NEWEST_PYTHON)
 NEED := PYTHON=$(PYTHON) scripts/need_packages.sh
 
-.PHONY: demo test lint bench bpf test-newest-python test-other-cpu clean
+.PHONY: demo test lint bench engines test-newest-python test-other-cpu clean
 
 demo: $(VENV)/runtime build/mail_queue
 	$(VENV)/bin/c2sys maintain -- build/mail_queue
@@ -35,9 +35,9 @@ bench: $(VENV)/runtime
 	@$(NEED) bench
 	$(VENV)/bin/python -m benchmarks $(BENCHMARKS)
 
-bpf:
-	@$(NEED) bpf
-	$(PYTHON) scripts/build_bpf.py
+engines:
+	@$(NEED) engines
+	$(PYTHON) scripts/build_engines.py
 
 test-other-cpu: $(VENV)/development
 	@$(NEED) $(OTHER_CPU)

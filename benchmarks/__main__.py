@@ -5,25 +5,32 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, kernel_engine, ptrace_engine, scale, server
+from benchmarks import accuracy, inline_engine, kernel_engine, ptrace_engine, scale, server
 from benchmarks.harness import Bench
 
 GROUPS = {
     "ptrace": ptrace_engine.run,
     "accuracy": accuracy.run,
+    "inline": inline_engine.run,
     "bpf": kernel_engine.run,
     "redis": server.run,
     "scale": scale.run,
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
-parser.add_argument("--rounds", type=int, default=7, help="interleaved runs of each contender")
-arguments = parser.parse_args()
-for unknown in set(arguments.groups) - GROUPS.keys():
-    parser.error(f"there is no group {unknown}; try {', '.join(GROUPS)}")
-print(f"Linux {os.uname().release}, {os.uname().machine}, {os.cpu_count()} CPUs, {arguments.rounds} rounds")
-with tempfile.TemporaryDirectory() as folder:
-    bench = Bench(Path(folder), arguments.rounds)
-    for name in arguments.groups or GROUPS:
-        GROUPS[name](bench)
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
+    parser.add_argument("--rounds", type=int, default=7, help="interleaved runs of each contender")
+    arguments = parser.parse_args()
+    for unknown in set(arguments.groups) - GROUPS.keys():
+        parser.error(f"there is no group {unknown}; try {', '.join(GROUPS)}")
+    print(f"Linux {os.uname().release}, {os.uname().machine}, {os.cpu_count()} CPUs, {arguments.rounds} rounds")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), arguments.rounds)
+        for name in arguments.groups or GROUPS:
+            GROUPS[name](bench)
+
+
+if __name__ == "__main__":
+    main()

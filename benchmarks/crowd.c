@@ -40,8 +40,9 @@ int main(int argc, char **argv) {
     pthread_t threads[busy + 1];
     TIMES(atoi(argv[1])) pthread_create(threads, 0, sleeper, 0);
     if (!(calls = atoi(argv[3]))) watch_pauses();
-    long start = now();
+    long start = now(), cpu_before = clock();
     TIMES(busy) pthread_create(&threads[i_], 0, caller, 0);
     TIMES(busy) pthread_join(threads[i_], 0);
     printf("ns_per_round %ld\n", (now() - start) / calls / busy);
+    printf("cpu_ns_per_call %ld\n", (clock() - cpu_before) * (1000000000L / CLOCKS_PER_SEC) / calls / busy);
 }

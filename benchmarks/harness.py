@@ -35,7 +35,7 @@ def bpftrace(program: str, function: str, *options: str) -> list[str]:
 class Bench:
     def __init__(self, folder: Path, rounds: int) -> None:
         self.folder, self._rounds = folder, rounds
-        for name in ("load", "crowd"):
+        for name in ("load", "crowd", "pauses"):
             self.output(
                 ["gcc", "-O2", "-pthread", "-I", HERE.parent / "tests/programs", HERE / f"{name}.c", "-o", name]
             )

@@ -19,6 +19,7 @@ def run(bench: Bench) -> None:
         attach = ["-p", str(redis.pid)]
         tracers = {
             "untraced": None,
+            "c2sys --engine inline": ([*C2SYS, "--engine", "inline", *attach, FUNCTION], "tracing"),
             "c2sys --engine bpf": ([*C2SYS, "--engine", "bpf", *attach, FUNCTION], "tracing"),
             "bpftrace": (bpftrace(shutil.which("redis-server"), FUNCTION), "probes in place"),
             "c2sys --overhead 5": ([*C2SYS, "--overhead", 5, *attach, FUNCTION], "tracing"),
@@ -26,7 +27,10 @@ def run(bench: Bench) -> None:
             "strace -f -c": (["strace", "-f", "-c", *attach], "attached"),
         }
         contenders = {name: partial(_throughput, bench, tracer) for name, tracer in tracers.items()}
-        bench.compare("redis, thousands of SETs a second", contenders)
+        medians = bench.compare("redis, thousands of SETs a second", contenders)
+        print(
+            f"  inline keeps {medians['c2sys --engine inline'] / medians['untraced']:.2f}x; the goal is at least 0.9x"
+        )
 
 
 def _throughput(bench: Bench, tracer: tuple | None) -> float:

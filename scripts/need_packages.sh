@@ -1,7 +1,7 @@
 #!/bin/sh
 # Install the Debian packages that a make target lacks, or name them where that cannot be done.
 #
-#     scripts/need_packages.sh base|test|bench|bpf|aarch64|x86_64
+#     scripts/need_packages.sh base|test|bench|engines|aarch64|x86_64
 set -eu
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
@@ -30,8 +30,8 @@ base() {
         unless python3-dev compiles Python.h "-I$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 }
 
-bpf() {
-    program clang && program llvm llvm-strip
+engines() {
+    program clang && program lld ld.lld && program llvm llvm-strip
     unless libbpf-dev test -e /usr/include/bpf/bpf_helpers.h
 }
 
@@ -49,14 +49,15 @@ check() {
     packages='' servers=''
     case $1 in
         base) base ;;
-        bpf) bpf ;;
+        engines) engines ;;
         bench) peers && program strace && program ltrace && program bpftrace && program gdb && program nodejs node ;;
         aarch64) foreign aarch64 qemu-system-arm ;;
         x86_64) foreign x86_64 qemu-system-x86 ;;
         test)
-            bpf && peers
+            engines && peers
             program g++ && program golang-go go && program rustc && program musl-tools musl-gcc && program git
             program sqlite3 && program mandoc && program chromium && program xz-utils xz && program cmake
+            program zsh && program fish
             program util-linux setpriv && server nginx nginx && server prometheus promtool
             ;;
     esac

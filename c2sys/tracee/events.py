@@ -169,6 +169,7 @@ class Events:
         """The thread has stopped for a signal that is none of the engine's."""
         self._tasks.needs_attention = True
         if self.borrower.claim(thread, number, registers):
+            self._finish_attaching(thread.space)
             return
         fields, uses_traps = procfs.status(thread.tid), self._family.probes[thread.space].uses_traps
         is_caught = procfs.has_signal(fields, "SigCgt", number)
@@ -193,8 +194,15 @@ class Events:
             self.restarts.on_needless_stop(thread, ptrace.registers(thread.tid))
         if not thread.resumed_at and self._family.probes[thread.space].uses_traps and not thread.space.is_leaving:
             self._sigtrap.learn_handler(thread)  # libc blocks every signal while a thread starts.
-        self.borrower.offer(thread)
-        self._family.hooks[thread.tid].on_interrupt()
+        try:
+            self.borrower.offer(thread)
+            self._family.hooks[thread.tid].on_interrupt()
+        finally:
+            self._finish_attaching(thread.space)
+
+    def _finish_attaching(self, space: Space) -> None:
+        if probes := self._family.probes.get(space):
+            probes.finish_attaching()
 
     def _on_clone(self, parent: Thread) -> None:
         child = self._family.add_child(parent, self._follow)

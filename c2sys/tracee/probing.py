@@ -73,6 +73,9 @@ class Probes(ABC):
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
         """Probe these addresses too. `modules` are those that have been mapped since the last time."""
 
+    def finish_attaching(self) -> None:
+        """The thread that was borrowed for `install` is running again, so what is done now keeps nobody waiting."""
+
     @abstractmethod
     def unwatch(self, address: int) -> None:
         """Stop watching the function at this address."""

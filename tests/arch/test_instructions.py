@@ -7,9 +7,10 @@ import struct
 import capstone
 import pytest
 
-from c2sys.arch.aarch64 import LINK, PC, Aarch64
-from c2sys.arch.interface import COPY_SIZE, ProbePoint
-from c2sys.arch.x86_64 import X86_64
+from c2sys.arch.aarch64.cpu import LINK, PC
+from c2sys.arch.aarch64.instructions import INSTRUCTIONS as AARCH64
+from c2sys.arch.code import COPY_SIZE, Flow, ProbePoint
+from c2sys.arch.x86_64.instructions import INSTRUCTIONS as X86_64
 
 SITE, ROOM = 0x7000_1000, 0x7002_0F00
 ARM = capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
@@ -35,7 +36,7 @@ def test_aarch64_keeps_the_meaning_of_random_instructions():
 
 
 def check_aarch64(code, original):
-    displaced, name = Aarch64().displace(code, SITE), original.mnemonic
+    displaced, name = AARCH64.displace(code, SITE), original.mnemonic
     is_literal = name in ("ldr", "ldrsw", "prfm") and "[" not in original.op_str
     if displaced is None:
         assert (is_literal and original.op_str[0] in "sdq") or name.startswith("blra")
@@ -71,13 +72,13 @@ def check_aarch64(code, original):
     ],
 )
 def test_x86_64_copies(code, expected):
-    copy = X86_64().displace(bytes.fromhex(code), SITE).copy_to(ROOM)
+    copy = X86_64.displace(bytes.fromhex(code), SITE).copy_to(ROOM)
     found = [f"{each.mnemonic} {each.op_str}" for each in X86.disasm(copy.code, ROOM, len(expected))]
     assert found == expected and len(copy.code) <= COPY_SIZE
 
 
 def test_x86_64_refuses_a_copy_that_cannot_reach_its_operand():
-    assert X86_64().displace(bytes.fromhex("488b0510000000"), SITE).copy_to(SITE + 2**32) is None
+    assert X86_64.displace(bytes.fromhex("488b0510000000"), SITE).copy_to(SITE + 2**32) is None
 
 
 @pytest.mark.parametrize(
@@ -90,11 +91,64 @@ def test_x86_64_refuses_a_copy_that_cannot_reach_its_operand():
     ],
 )
 def test_where_a_uprobe_may_slide(code, point):
-    assert X86_64().cheap_probe(bytes.fromhex(code), SITE) == point
+    assert X86_64.cheap_uprobe(bytes.fromhex(code), SITE) == point
 
 
 @pytest.mark.parametrize(
     ("code", "expected"), [("31c0 ffc0 75fc", True), ("31c0 ffc0 75fa", False), ("31c0 ffc0 e9f9ffffff", True)]
 )
 def test_a_jump_into_the_slide_is_seen(code, expected):
-    assert X86_64().may_jump_between(bytes.fromhex(code), SITE, SITE, SITE + 4) == expected
+    assert X86_64.may_jump_between(bytes.fromhex(code), SITE, SITE, SITE + 4) == expected
+
+
+def test_aarch64_branches_are_decoded_as_the_disassembler_does():
+    generator, seen = random.Random(2), set()
+    for _ in range(30_000):
+        code = struct.pack("<I", generator.getrandbits(32))
+        if original := next(ARM.disasm(code, SITE), None):
+            (found,), name = AARCH64.decode(code, SITE), original.mnemonic
+            is_direct = name in ("b", "bl", "cbz", "cbnz", "tbz", "tbnz") or name.startswith(("b.", "bc."))
+            assert found.target % 2**64 == (target_of(original) if is_direct else 0), original
+            seen.add(found.flow)
+    assert seen >= {Flow.NEXT, Flow.CALL, Flow.BRANCH, Flow.JUMP}
+
+
+@pytest.mark.parametrize(
+    ("code", "expected", "constant"),
+    [
+        (0x94000010, ["ldr x30", "b"], SITE + 4),  # bl
+        (0xD63F0060, ["ldr x30", "br x3"], SITE + 4),  # blr x3
+        (0x90000021, ["ldr x1", "b"], SITE + 0x4000),  # adrp x1
+        (0x18000042, ["ldr x2", "ldr w2", "b"], SITE + 8),  # ldr w2, a literal
+    ],
+)
+def test_aarch64_copies_of_instructions_that_use_their_address(code, expected, constant):
+    copy = AARCH64.displace(struct.pack("<I", code), SITE).copy_to(ROOM)
+    found = list(ARM.disasm(copy.code[:-8], ROOM))
+    assert [f"{each.mnemonic} {each.op_str}".split(",")[0].split(" #")[0] for each in found] == expected
+    assert (target_of(found[0]), int.from_bytes(copy.code[-8:], "little")) == (ROOM + len(copy.code) - 8, constant)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 4])
+def test_a_pun_reaches_its_targets_and_leaves_the_following_bytes_alone(length):
+    code = random.Random(length).randbytes(20)
+    puns = list(X86_64.puns(code, SITE, length))
+    assert len(puns) == length
+    for prefix, targets in puns:
+        for target in (targets[0], targets[-1]):
+            jump = prefix + X86_64.jump(SITE + len(prefix), target)
+            assert jump[length:] == code[length : len(jump)]
+            assert X86_64.decode(jump, SITE)[0].target == target % 2**64
+
+
+@pytest.mark.parametrize(
+    ("instructions", "register", "disassembler", "expected"),
+    [
+        (X86_64, 9, X86, ["cmp r8d, 0x38", "je 0x12", "cmp r8d, 0x1b3", "jne 0x13", "int3 "]),
+        (AARCH64, 8, ARM, ["cmp w8, #0x38", "b.eq #0x10", "cmp w8, #0x1b3", "b.ne #0x14", "brk #0"]),
+    ],
+)
+def test_a_gate_traps_for_its_values_only(instructions, register, disassembler, expected):
+    code, trap = instructions.gate(register, (56, 435))
+    found = list(disassembler.disasm(code, 0))
+    assert ([f"{each.mnemonic} {each.op_str}" for each in found], trap) == (expected, found[-1].address)

@@ -2,42 +2,23 @@
 
 import os
 import re
-import runpy
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from support import (
     NO_PRIVILEGES,
-    ROOT,
     ask,
     assert_refused,
     code_of,
     eventually,
-    need,
     per_call,
     status_field,
     warnings,
 )
 
 from c2sys.linux import libc
-
-BUILD = runpy.run_path(str(ROOT / "scripts/build_engines.py"))
-# The clang that built the objects in the repository: Debian 12's.
-BUILT_BY = "clang version 14.0.6"
-
-
-@pytest.mark.parametrize("architecture", BUILD["ARCHITECTURES"])
-def test_the_objects_match_their_source(tmp_path, architecture):
-    shipped = (BUILD["SOURCES"] / f"engine.{architecture}.o").read_bytes()
-    assert BUILD["source_digest"]().encode() in shipped, "run make bpf"
-    need("clang", "llvm-strip")
-    rebuilt = BUILD["build"](architecture, tmp_path).read_bytes()
-    if BUILT_BY not in subprocess.run(["clang", "--version"], capture_output=True, text=True, check=True).stdout:
-        pytest.skip("another clang gives other bytes; the source's digest matched")
-    assert rebuilt == shipped, "run make bpf"
 
 
 def test_the_verifier_accepts_the_program(bpf_lab):

@@ -48,7 +48,9 @@ class Coverage:
             if module not in self._covered and module not in self._placed:
                 sites = _usable_sites(module)
                 self._patches.make_room(module.ranges[0][0], 2 * len(sites))
-                self._placed[module] = sum(self._placer.place_syscall(site, module) for site in sites if not site.is_easy)
+                self._placed[module] = sum(
+                    self._placer.place_syscall(site, module) for site in sites if not site.is_easy
+                )
 
     def complete(self) -> None:
         """Place the rest of the probes in the modules that have been prepared."""

@@ -51,10 +51,11 @@ class InlineEngine(Engine):
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         assert stopped is not None
+        is_attaching = stopped.stop is not Stop.EXEC  # Asked first: an injected syscall ends in another kind of stop.
         try:
             probes = InlineProbes(space, self._shared, _agent_for(stopped))
             probes.start(stopped)
-            probes.is_attaching = stopped.stop is not Stop.EXEC
+            probes.is_attaching = is_attaching
         except Unfit as unfit:
             self._spaces.pop(space, None)
             return self._fall_back(space, str(unfit))
@@ -73,7 +74,7 @@ class InlineEngine(Engine):
         if self._fallback:
             self._fallback.scrub(space, modules)
         if agent := find_agent(procfs.mappings(space.live_thread()), space.memory):
-            InlineProbes(space, self._shared, agent)  # It takes out every jump that it finds.
+            InlineProbes(space, self._shared, agent).clean_up()  # It takes out every jump that it finds.
             del self._spaces[space]
 
     def open_calls(self) -> Iterator[Call]:

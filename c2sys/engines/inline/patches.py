@@ -21,7 +21,8 @@ from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.protocol.journal import Journal
 from c2sys.symbols.modules import Module
 
-# As `struct stub`, less the field `site` and what describes a syscall.
+# As `struct stub`, less the field `site` and what describes a syscall. A short jump's original is followed by
+# that of its padding.
 _HEADER = struct.Struct("=QQ40xB7s")
 _SHORT_REACH = 130
 _ANYWHERE = range(1 << 63)
@@ -53,12 +54,18 @@ class Patch(NamedTuple):
     copy: Copy
     # Bytes besides its own that must stay as they are: a pun's tail, or the padding that holds the long jump.
     claimed: range = range(0)
-    # What that padding had.
-    padding: bytes = b""
 
     @property
     def stub(self) -> int:
         return self.slot + HEADER_SIZE
+
+
+class Padding(NamedTuple):
+    """Unused bytes between functions that hold the long jump for a short one."""
+
+    serves: int
+    jump: bytes
+    original: bytes
 
 
 class Patches:
@@ -74,6 +81,8 @@ class Patches:
         self._journaled: dict[int, int] = {}
         # The stubs of earlier attaches, by the address that they served.
         self._old_stubs: dict[int, list[tuple[int, bytes]]] = {}
+        # By where it starts. That of a killed tracer stays until the end, since a thread may be about to run it.
+        self._paddings: dict[int, Padding] = {}
         self._call = cpu.instructions.agent_call(HEADER_SIZE, layout.Stub.agent.offset)
         self.is_removed = False
         # Where the jumps of a killed tracer were, since taking them out has put a trap there for a moment.
@@ -82,7 +91,7 @@ class Patches:
     def forked(self, pid: int, memory: Memory, areas: Areas) -> "Patches":
         child = Patches(pid, memory, areas, self._agent_entry, self._journal)
         child.by_address, child.by_slot, child._owners = dict(self.by_address), dict(self.by_slot), dict(self._owners)
-        child._old_stubs = dict(self._old_stubs)
+        child._old_stubs, child._paddings = dict(self._old_stubs), dict(self._paddings)
         for address in self._journaled:
             child._note_trap(self.by_address[address])
         return child
@@ -98,25 +107,29 @@ class Patches:
         """Keep the stubs that the process has, and take out any jump to them that a killed tracer has left."""
         changes = {}
         for slot, contents in self.areas.load():
-            _, address, length, original = _HEADER.unpack_from(contents)
+            _, address, length, saved = _HEADER.unpack_from(contents)
             self._old_stubs.setdefault(address, []).append((slot, contents))
-            found, original = self._memory.read(address, cpu.longest_instruction), original[:length]
-            if found and not found.startswith(original) and self._leads_to(found, address, slot + HEADER_SIZE):
+            found, original = self._memory.read(address, cpu.longest_instruction), saved[:length]
+            if found and not found.startswith(original) and self._adopt(found, address, slot, saved[length:]):
                 changes[address] = (found[:length], original)
         self.former = set(changes)
         replace_instructions(self._memory, changes)
 
-    def _leads_to(self, code: bytes, address: int, stub: int) -> bool:
-        if code.startswith(cpu.trap):
+    def _adopt(self, code: bytes, address: int, slot: int, filler: bytes) -> bool:
+        """Whether this code leads to the slot's stub. If it does so by way of padding, that is noted."""
+        stub, target = slot + HEADER_SIZE, cpu.instructions.decode(code, address)[0].target
+        if code.startswith(cpu.trap) or target == stub:
             return True
-        target = cpu.instructions.decode(code, address)[0].target
-        beyond = self._memory.read(target, cpu.instructions.jump_length) if target and target != stub else b""
-        return target == stub or (bool(beyond) and beyond == cpu.instructions.jump(target, stub))
+        jump = target and cpu.instructions.jump(target, stub)
+        if not target or not jump or self._memory.read(target, len(jump)) != jump:
+            return False
+        self._paddings[target] = Padding(address, jump, filler)
+        self._owners.update(dict.fromkeys(range(target, target + len(jump)), address))
+        return True
 
     def short_jump_through(self, address: int) -> int | None:
         """The instruction whose long jump stands in the padding at this address, if any."""
-        patch = self.by_address.get(self._owners.get(address, 0))
-        return patch.address if patch and patch.padding and patch.claimed.start == address else None
+        return self._paddings[address].serves if address in self._paddings else None
 
     def make_room(self, address: int, stubs: int) -> None:
         """See to it that so many stubs, and some for return addresses, will fit near this address."""
@@ -156,13 +169,19 @@ class Patches:
                 continue
             for start in range(bias + padding.start, bias + padding.stop - length + 1, length):
                 short = cpu.instructions.short_jump(address, start)
-                if short and len(short) <= spot.length and self.is_free(start, length):
-                    built = self._build(address, spot, _near(start), USUAL_AREA)
-                    claimed, filler = range(start, start + length), self._memory.read(start, length)
-                    return built and self._add(
-                        Patch(address, Method.SHORT, spot.code[: len(short)], short, *built, claimed, filler)
-                    )
+                is_free = self.is_free(start, length) or self.short_jump_through(start) == address
+                if short and len(short) <= spot.length and is_free:
+                    return self._plan_by_way_of(start, address, spot, short)
         return None
+
+    def _plan_by_way_of(self, start: int, address: int, spot: Spot, short: bytes) -> Patch | None:
+        built = self._build(address, spot, _near(start), USUAL_AREA)
+        jump = built and cpu.instructions.jump(start, built[0] + HEADER_SIZE)
+        if not built or not jump:
+            return None
+        filler = self._paddings[start].original if start in self._paddings else self._memory.read(start, len(jump))
+        self._paddings[start], claimed = Padding(address, jump, filler), range(start, start + len(jump))
+        return self._add(Patch(address, Method.SHORT, spot.code[: len(short)], short, *built, claimed), filler)
 
     def _plan_pun(self, address: int, spot: Spot) -> Patch | None:
         for prefix, targets in cpu.instructions.puns(spot.code, address, spot.length):
@@ -205,12 +224,12 @@ class Patches:
             self.areas.give_back(new)
         return (new, copy) if new and copy else None
 
-    def _add(self, patch: Patch) -> Patch:
+    def _add(self, patch: Patch, filler: bytes = b"") -> Patch:
         self.by_address[patch.address] = self.by_slot[patch.slot] = patch
         self._owners.update(
             dict.fromkeys((*range(patch.address, patch.address + len(patch.written)), *patch.claimed), patch.address)
         )
-        header = _HEADER.pack(self._agent_entry, patch.address, len(patch.original), patch.original)
+        header = _HEADER.pack(self._agent_entry, patch.address, len(patch.original), patch.original + filler)
         self._planned[patch.slot] = bytearray((header + self._call + patch.copy.code).ljust(STUB_SIZE, b"\0"))
         return patch
 
@@ -228,7 +247,7 @@ class Patches:
         patches = [self.by_slot[slot] for slot in planned]
         for patch in patches:
             if patch.method is Method.SHORT:
-                self._memory.write(patch.claimed.start, cpu.instructions.jump(patch.claimed.start, patch.stub) or b"")
+                self._memory.write(patch.claimed.start, self._paddings[patch.claimed.start].jump)
             elif patch.method is Method.TRAP:
                 self._note_trap(patch)
         return replace_instructions(self._memory, {patch.address: (patch.original, patch.written) for patch in patches})
@@ -248,28 +267,24 @@ class Patches:
 
     def remove(self, last: Iterable[int]) -> None:
         """Put every instruction back, those at these addresses last. The patches are kept for traps on their way."""
-        self.is_removed, changes = (
-            True,
-            {each.address: (each.written, each.original) for each in self.by_address.values()},
-        )
+        self.is_removed = True
+        changes = {each.address: (each.written, each.original) for each in self.by_address.values()}
         final = {address: changes.pop(address) for address in last if address in changes}
         replace_instructions(self._memory, changes)
         replace_instructions(self._memory, final)
 
     def restore_padding(self) -> None:
         """Once no thread can be between a short jump and its long one."""
-        for patch in self.by_address.values():
-            start = patch.claimed.start
-            if patch.padding and self._memory.read(start, len(patch.padding)) == cpu.instructions.jump(
-                start, patch.stub
-            ):
-                self._memory.write(start, patch.padding)
+        for start, padding in self._paddings.items():
+            if self._memory.read(start, len(padding.jump)) == padding.jump:
+                self._memory.write(start, padding.original)
 
     def forget(self, module: Module | None = None) -> None:
         """Drop the patches of a module that is no longer mapped; or, for a process that has gone, the journal's."""
         for address in [address for address in self._journaled if module is None or address in module]:
             self._journal.remove(self._journaled.pop(address))
         if module:
+            self._paddings = {start: padding for start, padding in self._paddings.items() if start not in module}
             for patch in [patch for patch in self.by_address.values() if patch.address in module]:
                 del self.by_address[patch.address], self.by_slot[patch.slot]
                 self._old_stubs.pop(patch.address, None)

@@ -130,7 +130,6 @@ class InlineProbes(CoreProbes):
             self.start_point(address)
 
     def finish_attaching(self) -> None:
-        """The thread that was borrowed is running again, so the bulk of the work keeps nobody waiting."""
         if self.is_attaching and not self.patches.is_removed:
             entries, self._waiting_entries, self.is_attaching = self._waiting_entries, {}, False
             self._complete(entries, {at: watch for at, watch in self.space.watches.items() if at in entries})

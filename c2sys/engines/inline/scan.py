@@ -48,7 +48,9 @@ class SyscallSite(NamedTuple):
     def is_easy(self) -> bool:
         """Whether both its probes can be plain jumps, which need no memory mapped at a special address."""
         length = cpu.instructions.jump_length
-        return any(each.spot.room >= length for each in self.befores) and any(each.spot.room >= length for each in self.afters)
+        return any(each.spot.room >= length for each in self.befores) and any(
+            each.spot.room >= length for each in self.afters
+        )
 
 
 class Scan(NamedTuple):

@@ -59,10 +59,7 @@ class InlineHooks(StopHooks):
         elif probes.counters and self._parents_pointer and ptrace.thread_pointer(thread.tid) == self._parents_pointer:
             probes.counters.threads.share(self._parents_pointer, thread)
         self._parents_pointer = None
-        try:
-            self.tasks.resume(thread)
-        finally:
-            probes.finish_attaching()
+        self.tasks.resume(thread)
 
     def claim(self, number: int, registers: Registers) -> bool:
         pc, agent = registers[cpu.pc], self._agent
