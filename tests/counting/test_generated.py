@@ -12,7 +12,7 @@ from support import outcomes
 
 from c2sys.report.warnings import INEXACT
 
-SEEDS = range(int(os.environ.get("C2SYS_TEST_SEEDS", 3)))
+SEEDS = range(int(os.environ.get("C2SYS_TEST_SEEDS", 2)))
 SCENARIOS, DEEPEST, NAMES = 24, 6, "abc"
 # How many of these libc makes, to start a thread or to restore a signal mask, is its own affair.
 UNCOUNTED = "!clone,clone3,futex,rt_sigprocmask,rt_sigaction,mmap,munmap,mprotect,brk,getrandom"

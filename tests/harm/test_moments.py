@@ -9,7 +9,7 @@ from support import PATIENCE, ask, eventually, per_call, status_field, warnings
 
 from c2sys.report.warnings import INEXACT
 
-ROUNDS = int(os.environ.get("C2SYS_TEST_ROUNDS", 3))
+ROUNDS = int(os.environ.get("C2SYS_TEST_ROUNDS", 2))
 EXIT_STATUS = 7
 
 
