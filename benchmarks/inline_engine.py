@@ -104,6 +104,5 @@ def _memory(bench: Bench) -> None:
         ("a million calls", TRACE, 10**6),
         ("100 million", TRACE, 10**8),
     ):
-        print(
-            f"  {name:<24}{re.search(r'peak_kb ([0-9]+)', bench.output([*prefix, './load', calls, 0, 0, 0, 'memory']))[1]:>12}"
-        )
+        output = bench.output([*prefix, "./load", calls, 0, 0, 0, "memory"])
+        print(f"  {name:<24}{re.search(r'peak_kb ([0-9]+)', output)[1]:>12}")

@@ -57,6 +57,6 @@ def inline_lab(lab):
 
 
 @pytest.fixture(params=["ptrace", "inline", "bpf"])
-def both(request):
+def each_lab(request):
     """A lab for each engine."""
     return request.getfixturevalue("lab" if request.param == "ptrace" else f"{request.param}_lab")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
+from c2sys.base.debug import log
 from c2sys.symbols import names
 from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.debug_files import find_debug_file, find_supplement, mini_debug_info
@@ -48,6 +49,7 @@ class Binary:
             self.function_at(0)
             if any(b"\0_Z" in table.strings or b"\0_R" in table.strings for table in self.tables):
                 names.prepare_demangling()
+            log("loaded the unwind data of %s", self.path)
 
     def _true_kind(self, symbol: Symbol) -> Symbol:
         if symbol.kind is Kind.FUNCTION and self.is_go(symbol.address):

@@ -19,7 +19,9 @@ from c2sys.tracee.tasks import Space, Tasks, Thread
 _LURE_AFTER, _INTERRUPT_AFTER = 10 * MILLISECOND, SECOND // 2
 _MOST_LURES, _MOST_SEARCHED = 64, 64
 # Sleeps that the kernel takes up again just where they were.
-_RESUMED = frozenset({"wait4", "waitid", "pause", "rt_sigsuspend", "ppoll", "pselect6", "select", *waits.CONTINUED})
+_RESUMED = frozenset(
+    {"wait4", "waitid", "pause", "rt_sigsuspend", "ppoll", "pselect6", "select", "restart_syscall", *waits.CONTINUED}
+)
 
 
 @dataclass

@@ -30,14 +30,15 @@ class Libraries:
         # Each thread that is in an IFUNC resolver: that resolver, and where it returns.
         self._resolving: dict[Thread, tuple[int, int]] = {}
 
-    def preview(self, pid: int, memory: Memory) -> None:
-        """Do the slow work and find the faults before a process is touched."""
+    def preview(self, pid: int, memory: Memory) -> list[tuple[str, int]]:
+        """Do the slow work and find the faults before a process is touched. Returns what is mapped, and where."""
         modules = self.files.scan(procfs.live_thread(pid), memory).modules
         self.previewed.update(module.binary for module in modules)
         for module in modules:
             watches.watches_in(module.binary)
         self._prepare_unwinding(modules)
         self._family.instrumenter.prepare(modules, sum(len(self._entries.matches(module)) for module in modules) > 0)
+        return [(module.path, module.bias) for module in modules]
 
     def permanent_entries(self, space: Space) -> list[int]:
         """Where traced functions start in code that cannot be unloaded."""

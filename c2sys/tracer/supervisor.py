@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from time import monotonic_ns
+from time import monotonic_ns, sleep
 
 from c2sys.base.debug import log, log_fault
 from c2sys.base.units import MILLISECOND, SECOND
@@ -40,6 +40,7 @@ _PACE_PERIOD = SECOND // 2
 # How long to wait for the loader to finish a change, for a thread to borrow, and for the last thread to be clear.
 _LOADER_PATIENCE, _BORROWING_PATIENCE, _DETACH_PATIENCE = SECOND, 10 * SECOND, 30 * SECOND
 _MOST_FAILED_DETACHES = 100
+_MOST_LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.02
 
 
 class Supervisor:
@@ -130,12 +131,8 @@ class Supervisor:
         self._reap_the_dead()
 
     def _attach(self, attacher: attach.Attacher) -> None:
-        libraries, search = self._events.libraries, self._entries.search
         pids = attach.choose_targets(self._request.pids, self._request.children, self._warnings)
-        for pid in pids:
-            self._preview(pid)
-        if not all(map(search.may_yet_appear, search.missing())):
-            raise search.error(libraries.files.problems)
+        self._refuse_missing(pids)
         attacher.seize_all(pids)
         deadline = monotonic_ns() + _BORROWING_PATIENCE
         while not self.must_stop and (bare := self._bare_spaces()):
@@ -145,16 +142,29 @@ class Supervisor:
                 self._begin(space)
             self._serve_briefly()
         self._await_loaders()
-        libraries.previewed.clear()
+        self._events.libraries.previewed.clear()
         self._announce(None)
 
-    def _preview(self, pid: int) -> None:
+    def _refuse_missing(self, pids: list[int]) -> None:
+        """A look at a process that is in exec, or in its loader, misses modules. So two looks must agree."""
+        search, last = self._entries.search, None
+        for _ in range(_MOST_LOOKS):
+            seen = [self._preview(pid) for pid in pids]
+            if all(map(search.may_yet_appear, search.missing())):
+                return
+            if seen == last and ([] not in seen or self._events.libraries.files.problems):
+                raise search.error(self._events.libraries.files.problems)
+            last = seen
+            sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def _preview(self, pid: int) -> list[tuple[str, int]] | None:
         try:
             with closing(attach.open_memory(pid)) as memory:
-                self._events.libraries.preview(pid, memory)
+                return self._events.libraries.preview(pid, memory)
         except AttachError:
             if pid in self._request.pids:
                 raise
+        return None
 
     def _bare_spaces(self) -> list[Space]:
         return [space for space in self._tasks.spaces if not (space.is_leaving or self._family.is_instrumented(space))]

@@ -14,15 +14,17 @@ from support import NO_PRIVILEGES, ask
 import c2sys
 
 
-def test_trace_save_and_load(both):
-    both.compile("mail_queue.c", "-O2 -g")
-    report = c2sys.trace("maintain", command=["./prog"], cwd=both.folder, engine=both.engine, label="domain->name")
+def test_trace_save_and_load(each_lab):
+    each_lab.compile("mail_queue.c", "-O2 -g")
+    report = c2sys.trace(
+        "maintain", command=["./prog"], cwd=each_lab.folder, engine=each_lab.engine, label="domain->name"
+    )
     function = report["maintain"]
     assert (function.calls, function.syscalls["fcntl"].count, function.syscalls_per_call.max) == (204, 114, 8)
     assert (function.labels[0].label, report.runs[0].exit_status) == ("idle.example", 0)
-    report.save(both.folder / "report.json")
-    assert c2sys.load(both.folder / "report.json") == report
-    assert both.report() == report.to_json()
+    report.save(each_lab.folder / "report.json")
+    assert c2sys.load(each_lab.folder / "report.json") == report
+    assert each_lab.report() == report.to_json()
 
 
 def test_it_leaves_its_caller_alone(lab):
@@ -104,7 +106,7 @@ def test_the_plugin_fails_like_the_command_line(lab, pytester):
     result.stdout.fnmatch_lines(["E *maintain broke --max 7 in 1 of 204 calls*", "E *libc:getppid broke --max 0*"])
 
 
-def test_its_own_calls_are_not_counted_in_the_calling_process(both):
+def test_its_own_calls_are_not_counted_in_the_calling_process(each_lab):
     script = (
         "import c2sys, os, sys\n"
         "names = 'libc:send', 'libc:recv', 'libc:poll', 'libc:write'\n"
@@ -112,7 +114,7 @@ def test_its_own_calls_are_not_counted_in_the_calling_process(both):
         "    os.write(2, b'x')\n"
         "print([tracing.report[name].calls + len(tracing.report[name].unfinished) for name in names])"
     )
-    result = both.run([sys.executable, "-c", script])
+    result = each_lab.run([sys.executable, "-c", script])
     assert result.stdout == "[0, 0, 0, 1]\n", result.stderr
 
 

@@ -26,63 +26,63 @@ from c2sys.linux import procfs
 LATE_PLUGIN = "$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so && $CC -O2 $SRC/loaded_twice.c -o prog"
 
 
-def test_only_the_chosen_processes_are_counted(both):
-    both.compile("on_demand.c")
-    servers = [both.serve() for _ in range(4)]
-    tracer = both.attach(f"{servers[0].pid},{servers[1].pid}", servers[2].pid, "target")
+def test_only_the_chosen_processes_are_counted(each_lab):
+    each_lab.compile("on_demand.c")
+    servers = [each_lab.serve() for _ in range(4)]
+    tracer = each_lab.attach(f"{servers[0].pid},{servers[1].pid}", servers[2].pid, "target")
     assert [ask(server, k) for k, server in enumerate(servers, 1)] == ["done"] * 4
-    assert per_call(both.finish(tracer)["functions"][0]) == {1: 1, 2: 1, 3: 1}
+    assert per_call(each_lab.finish(tracer)["functions"][0]) == {1: 1, 2: 1, 3: 1}
 
 
 @pytest.mark.parametrize(("options", "calls"), [(["--children"], 1), ([], 0)])
-def test_children_that_already_exist(both, options, calls):
-    both.compile("on_demand.c")
-    server = both.serve("./prog", "fork")
-    tracer = both.attach(server.pid, *options, "target")
+def test_children_that_already_exist(each_lab, options, calls):
+    each_lab.compile("on_demand.c")
+    server = each_lab.serve("./prog", "fork")
+    tracer = each_lab.attach(server.pid, *options, "target")
     assert ask(server, 1) == "done"
-    report = both.finish(tracer)
+    report = each_lab.finish(tracer)
     assert report["functions"][0]["calls"] == calls
     assert calls or "--children" in report["warnings"][0]["message"]
 
 
-def test_an_unfinished_call_is_in_no_total(both):
-    both.compile("on_demand.c")
-    server = both.serve()
-    tracer = both.attach(server.pid, "-e", "getppid", "target")
+def test_an_unfinished_call_is_in_no_total(each_lab):
+    each_lab.compile("on_demand.c")
+    server = each_lab.serve()
+    tracer = each_lab.attach(server.pid, "-e", "getppid", "target")
     assert (ask(server, 3), ask(server, 0)) == ("done", "inside")
-    (function,) = both.finish(tracer)["functions"]
+    (function,) = each_lab.finish(tracer)["functions"]
     assert per_call(function) == {3: 1}
     assert [(call["tid"], call["syscalls"]) for call in function["unfinished"]] == [(server.pid, {"getppid": 1})]
     assert ask(server, "") == "done"
 
 
-def test_a_call_already_running_is_not_seen(both):
-    both.compile("on_demand.c")
-    server = both.serve()
+def test_a_call_already_running_is_not_seen(each_lab):
+    each_lab.compile("on_demand.c")
+    server = each_lab.serve()
     assert ask(server, 0) == "inside"
-    tracer = both.attach(server.pid)
+    tracer = each_lab.attach(server.pid)
     assert (ask(server, ""), ask(server, 2)) == ("done", "done")
-    assert per_call(both.finish(tracer)["functions"][0]) == {2: 1}
+    assert per_call(each_lab.finish(tracer)["functions"][0]) == {2: 1}
 
 
-def test_lines_come_as_calls_end_and_count_ends_the_attach(both):
-    both.compile("on_demand.c")
-    server = both.serve()
-    tracer = both.attach(server.pid, "-n", 2, "target", stdout=-1)
+def test_lines_come_as_calls_end_and_count_ends_the_attach(each_lab):
+    each_lab.compile("on_demand.c")
+    server = each_lab.serve()
+    tracer = each_lab.attach(server.pid, "-n", 2, "target", stdout=-1)
     ask(server, 4)
     assert read_line(tracer.stdout).startswith("target induced 4 syscalls over ")
     ask(server, 1)
-    assert both.finish(tracer, None)["functions"][0]["calls"] == 2
+    assert each_lab.finish(tracer, None)["functions"][0]["calls"] == 2
 
 
 @pytest.mark.parametrize("function", ["target", "plugin.so:target"])
-def test_a_library_loaded_after_the_attach(both, function):
-    both.build(LATE_PLUGIN)
-    server = both.serve("./prog", "wait")
-    tracer = both.attach(server.pid, function)
-    assert "waiting for a library" in both.announcement
+def test_a_library_loaded_after_the_attach(each_lab, function):
+    each_lab.build(LATE_PLUGIN)
+    server = each_lab.serve("./prog", "wait")
+    tracer = each_lab.attach(server.pid, function)
+    assert "waiting for a library" in each_lab.announcement
     server.communicate(b"\n", PATIENCE)
-    assert per_call(both.finish(tracer, None)["functions"][0]) == {1: 2, 2: 3, 3: 3}
+    assert per_call(each_lab.finish(tracer, None)["functions"][0]) == {1: 2, 2: 3, 3: 3}
 
 
 def test_a_library_that_an_upgrade_has_deleted(lab):
@@ -94,12 +94,12 @@ def test_a_library_that_an_upgrade_has_deleted(lab):
     assert per_call(lab.finish(tracer)["functions"][0]) == {2: 1}
 
 
-def test_an_ifunc_that_was_resolved_before_the_attach(both):
-    both.compile("on_demand.c")
-    server = both.serve()
-    tracer = both.attach(server.pid, "libc:strlen")
+def test_an_ifunc_that_was_resolved_before_the_attach(each_lab):
+    each_lab.compile("on_demand.c")
+    server = each_lab.serve()
+    tracer = each_lab.attach(server.pid, "libc:strlen")
     assert ask(server, 1) == "done"
-    report = both.finish(tracer)
+    report = each_lab.finish(tracer)
     assert report["functions"][0]["calls"] >= 1 and warnings(report) <= {"inlined"}
 
 
@@ -170,13 +170,13 @@ def test_a_target_that_is_slowed_badly_gets_a_hint(lab):
     assert "--engine inline" in read_line(tracer.stderr)
 
 
-def test_memory_does_not_grow_with_the_calls(both):
-    both.compile(LOAD)
+def test_memory_does_not_grow_with_the_calls(each_lab):
+    each_lab.compile(LOAD)
 
     def peaks(calls):
         tracer = "$(sed -n 's/^TracerPid:.//p' /proc/$$/status)"
         script = f"./prog {calls} 0 0; cat /proc/$PPID/status /proc/{tracer}/status"
-        output = both.c2sys("-q", "target", "--", "sh", "-c", script).stdout
+        output = each_lab.c2sys("-q", "target", "--", "sh", "-c", script).stdout
         return [int(kilobytes) for kilobytes in re.findall(r"VmHWM:\s+(\d+)", output)]
 
     few, many = peaks(5000), peaks(50_000)

@@ -248,13 +248,13 @@ def build(lab, sources, flags):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_generated_program(both, seed, monkeypatch):
+def test_a_generated_program(each_lab, seed, monkeypatch):
     scenarios = [scenario(seed, number) for number in range(SCENARIOS)]
     sources = [Source(number, steps) for number, steps in enumerate(scenarios)]
-    monkeypatch.setenv("GENERATED", str(both.folder / "generated.c"))
+    monkeypatch.setenv("GENERATED", str(each_lab.folder / "generated.c"))
     # The fortified longjmp refuses to leave an alternate stack that lies within the thread's own.
-    build(both, sources, "-O1 -foptimize-sibling-calls -U_FORTIFY_SOURCE" + " -static" * (seed % 2))
-    report = both.trace("-q", "-o", "text", "-e", UNCOUNTED, "traced_*")
+    build(each_lab, sources, "-O1 -foptimize-sibling-calls -U_FORTIFY_SOURCE" + " -static" * (seed % 2))
+    report = each_lab.trace("-q", "-o", "text", "-e", UNCOUNTED, "traced_*")
     functions = {function["name"]: function for function in report["functions"]}
     for number, steps in enumerate(scenarios):
         found = {name: reported(each) for name in NAMES if (each := functions.get(f"traced_{number}_{name}"))}

@@ -29,8 +29,8 @@ def run_sqlite(lab, *options):
     return lab.report()["functions"][0]
 
 
-def test_sqlite(both):
-    function = run_sqlite(both)
+def test_sqlite(each_lab):
+    function = run_sqlite(each_lab)
     assert function["calls"] == 22
     assert patterns(function)[0] == (19, {"fcntl": 6, "pwrite64": 2, "fdatasync": 1})
 
@@ -85,20 +85,22 @@ def test_redis(request, mode):
     assert send("PING") == b"+PONG\r\n"
 
 
-def test_nginx(both):
+def test_nginx(each_lab):
     need("nginx")
-    (both.folder / "small.txt").write_text("hello\n")
-    (both.folder / "nginx.conf").write_text((ROOT / "examples/nginx.conf").read_text())
-    master = both.spawn(["nginx", "-p", ".", "-e", "error.log", "-c", "nginx.conf", *["-g", "user root;"] * IS_ROOT])
-    client = connect(both, "nginx.sock")
+    (each_lab.folder / "small.txt").write_text("hello\n")
+    (each_lab.folder / "nginx.conf").write_text((ROOT / "examples/nginx.conf").read_text())
+    master = each_lab.spawn(
+        ["nginx", "-p", ".", "-e", "error.log", "-c", "nginx.conf", *["-g", "user root;"] * IS_ROOT]
+    )
+    client = connect(each_lab, "nginx.sock")
 
     def fetch():
         client.write(b"GET /small.txt HTTP/1.1\r\nHost: test\r\n\r\n")
         assert b"hello\n" in iter(client.readline, b"")
 
     fetch()
-    tracer = both.attach(master.pid, "-q", "--children", "ngx_http_process_request")
+    tracer = each_lab.attach(master.pid, "-q", "--children", "ngx_http_process_request")
     for _ in range(21):
         fetch()
-    (function,) = both.finish(tracer)["functions"]
+    (function,) = each_lab.finish(tracer)["functions"]
     assert function["calls"] >= 20 and [sum(syscalls.values()) for _, syscalls in patterns(function)] == [6]

@@ -13,39 +13,39 @@ def assert_ends(report, expected, ends):
 
 
 @pytest.mark.parametrize("flags", ["-O2", "-O0 -static"])
-def test_exceptions(both, flags):
-    both.compile("exceptions.cc", flags)
-    assert_ends(both.trace("mail::Queue::flush"), {2: 20}, {"returned": 10, "unwound": 10})
+def test_exceptions(each_lab, flags):
+    each_lab.compile("exceptions.cc", flags)
+    assert_ends(each_lab.trace("mail::Queue::flush"), {2: 20}, {"returned": 10, "unwound": 10})
 
 
 @pytest.mark.parametrize("flags", ["-O2", "-O2 -static"])
-def test_longjmp(both, flags):
-    both.compile("longjmp.c", flags)
-    assert_ends(both.trace("target"), {2: 12}, {"returned": 2, "unwound": 10})
+def test_longjmp(each_lab, flags):
+    each_lab.compile("longjmp.c", flags)
+    assert_ends(each_lab.trace("target"), {2: 12}, {"returned": 2, "unwound": 10})
 
 
 @pytest.mark.parametrize("stack", ["none", "low", "high"])
 @pytest.mark.parametrize(("function", "syscalls"), [("target", 3), ("in_handler", 1)])
-def test_a_fortified_jump_out_of_a_fault_handler(both, stack, function, syscalls):
-    both.compile("fault_jump.c", "-O2 -D_FORTIFY_SOURCE=2")
-    assert_ends(both.trace(*MARKS, function, command=["./prog", stack]), {syscalls: 7}, {"unwound": 7})
+def test_a_fortified_jump_out_of_a_fault_handler(each_lab, stack, function, syscalls):
+    each_lab.compile("fault_jump.c", "-O2 -D_FORTIFY_SOURCE=2")
+    assert_ends(each_lab.trace(*MARKS, function, command=["./prog", stack]), {syscalls: 7}, {"unwound": 7})
 
 
 @pytest.mark.parametrize("flags", ["-O2", "-O2 -fexceptions"])
-def test_thread_cancellation(both, flags):
-    both.compile("cancel.c", flags)
-    assert_ends(both.trace(*MARKS, "target"), {2: 5}, {"unwound": 5})
+def test_thread_cancellation(each_lab, flags):
+    each_lab.compile("cancel.c", flags)
+    assert_ends(each_lab.trace(*MARKS, "target"), {2: 5}, {"unwound": 5})
 
 
-def test_rust_panics(both):
-    both.build("rustc -O $SRC/panics.rs -o prog", "rustc")
-    assert_ends(both.trace(*MARKS, "panics::store::commit"), {1: 10}, {"returned": 5, "unwound": 5})
+def test_rust_panics(each_lab):
+    each_lab.build("rustc -O $SRC/panics.rs -o prog", "rustc")
+    assert_ends(each_lab.trace(*MARKS, "panics::store::commit"), {1: 10}, {"returned": 5, "unwound": 5})
 
 
 @pytest.mark.parametrize("flags", ["", "-ldflags=-s", "-buildmode=pie -ldflags=-s"])
-def test_goroutines_move_and_grow(both, flags):
-    both.build(f"go build {flags} -o prog $SRC/goroutines.go", "go")
-    assert_ends(both.trace(*MARKS, "main.target"), {2: 160}, {"returned": 160})
+def test_goroutines_move_and_grow(each_lab, flags):
+    each_lab.build(f"go build {flags} -o prog $SRC/goroutines.go", "go")
+    assert_ends(each_lab.trace(*MARKS, "main.target"), {2: 160}, {"returned": 160})
 
 
 @pytest.mark.parametrize(
@@ -55,21 +55,21 @@ def test_goroutines_move_and_grow(both, flags):
         ("main.guarded", {"returned": 6, "exited": 3}),
     ],
 )
-def test_go_panics(both, function, ends):
-    both.build("go build -o prog $SRC/go_panics.go", "go")
-    assert_ends(both.trace(*MARKS, function), {2: 9}, ends)
+def test_go_panics(each_lab, function, ends):
+    each_lab.build("go build -o prog $SRC/go_panics.go", "go")
+    assert_ends(each_lab.trace(*MARKS, function), {2: 9}, ends)
 
 
-def test_c_code_called_from_go(both):
-    both.build("CGO_ENABLED=1 go build -o prog $SRC/go_cgo.go", "go")
-    assert_ends(both.trace(*MARKS, "main.target"), {2: 20}, {"returned": 20})
+def test_c_code_called_from_go(each_lab):
+    each_lab.build("CGO_ENABLED=1 go build -o prog $SRC/go_cgo.go", "go")
+    assert_ends(each_lab.trace(*MARKS, "main.target"), {2: 20}, {"returned": 20})
 
 
-def test_fibers_run_unharmed_with_a_warning(both):
-    both.compile("fibers.c")
-    assert warnings(both.trace("target")) == {"stack-switch"}
+def test_fibers_run_unharmed_with_a_warning(each_lab):
+    each_lab.compile("fibers.c")
+    assert warnings(each_lab.trace("target")) == {"stack-switch"}
 
 
-def test_exceptions_in_a_stripped_program_with_its_own_unwinder(both):
-    both.compile("exceptions.cc", "-O2 -static-libgcc -static-libstdc++ -s -Wl,--export-dynamic-symbol=*flush*")
-    assert_ends(both.trace("mail::Queue::flush"), {2: 20}, {"returned": 10, "unwound": 10})
+def test_exceptions_in_a_stripped_program_with_its_own_unwinder(each_lab):
+    each_lab.compile("exceptions.cc", "-O2 -static-libgcc -static-libstdc++ -s -Wl,--export-dynamic-symbol=*flush*")
+    assert_ends(each_lab.trace("mail::Queue::flush"), {2: 20}, {"returned": 10, "unwound": 10})

@@ -110,10 +110,10 @@ def test_verbose_shows_paths_and_data(lab):
 @pytest.mark.parametrize(
     ("options", "lines"), [([], 57), (["--min-syscalls", 0], 204), (["--min-latency", "1m"], 0), (["-q"], 0)]
 )
-def test_which_calls_get_a_line(both, options, lines):
-    both.compile("mail_queue.c", "-O2 -g")
-    assert both.function(*options, "maintain")["calls"] == 204
-    assert len(re.findall(r"(?m)^maintain induced \d+ syscalls over [\d.]+ [num]?s$", both.text)) == lines
+def test_which_calls_get_a_line(each_lab, options, lines):
+    each_lab.compile("mail_queue.c", "-O2 -g")
+    assert each_lab.function(*options, "maintain")["calls"] == 204
+    assert len(re.findall(r"(?m)^maintain induced \d+ syscalls over [\d.]+ [num]?s$", each_lab.text)) == lines
 
 
 @pytest.mark.parametrize("flags", ["-O0 -g", "-O2 -g"])
@@ -129,37 +129,37 @@ def test_which_calls_get_a_line(both, options, lines):
         ("retval", "-2"),
     ],
 )
-def test_labels_with_dwarf(both, flags, expression, label):
-    both.compile("labels.c", flags)
-    assert labels(both.function("--label", expression, "target")) == {label: 1}
-    assert f"target [{label}] induced 1 syscall over" in both.text
+def test_labels_with_dwarf(each_lab, flags, expression, label):
+    each_lab.compile("labels.c", flags)
+    assert labels(each_lab.function("--label", expression, "target")) == {label: 1}
+    assert f"target [{label}] induced 1 syscall over" in each_lab.text
 
 
-def test_labels_without_dwarf(both):
-    both.compile("mail_queue.c")
-    assert labels(both.function("--label", "str(*arg0)", "maintain")) == {"busy.example": 57, "idle.example": 147}
+def test_labels_without_dwarf(each_lab):
+    each_lab.compile("mail_queue.c")
+    assert labels(each_lab.function("--label", "str(*arg0)", "maintain")) == {"busy.example": 57, "idle.example": 147}
 
 
 @pytest.mark.parametrize(
     ("expression", "expected"),
     [("str(arg1)", {"zero": 3, "one": 3, "two": 3}), ("key", {"zero": 3, "one": 3, "two": 3}), ("s.name", {"edge": 9})],
 )
-def test_labels_in_go(both, expression, expected):
-    both.build("go build -o prog $SRC/go_panics.go", "go")
-    assert labels(both.function("--label", expression, "main.(*Server).Get")) == expected
+def test_labels_in_go(each_lab, expression, expected):
+    each_lab.build("go build -o prog $SRC/go_panics.go", "go")
+    assert labels(each_lab.function("--label", expression, "main.(*Server).Get")) == expected
 
 
-def test_labels_stay_text(both):
-    both.compile("labels.c")
-    found = labels(both.function("--label", "str(arg0)", "named"))
+def test_labels_stay_text(each_lab):
+    each_lab.compile("labels.c")
+    found = labels(each_lab.function("--label", "str(arg0)", "named"))
     long = "x" * (LONGEST_LABEL - 3) + "..."
     assert set(found) == {"</script><script>alert(1)</script>", '\x1b[2J\n"\\\\xff', "<null>", "<unreadable>", long}
-    assert "\x1b" not in both.text
+    assert "\x1b" not in each_lab.text
 
 
-def test_labels_are_capped_and_totals_stay_exact(both):
-    both.compile("labels.c")
-    report = both.trace("-q", "--label", "str(arg0)", "named", command=["./prog", "3000"])
+def test_labels_are_capped_and_totals_stay_exact(each_lab):
+    each_lab.compile("labels.c")
+    report = each_lab.trace("-q", "--label", "str(arg0)", "named", command=["./prog", "3000"])
     rows = report["functions"][0]["labels"]
     assert (len(rows), rows[-1]["other"], rows[-1]["calls"]) == (CAPS["labels"] + 1, True, 3000 - CAPS["labels"])
     assert warnings(report) == {"capped"}

@@ -18,14 +18,14 @@ def block(server):
 
 
 @pytest.mark.parametrize("is_blocked_first", [False, True], ids=["blocks-while-traced", "blocked-before"])
-def test_a_target_that_is_blocked_in_posix_spawn_at_the_end(both, is_blocked_first):
-    both.compile("blocked_spawn.c")
-    os.mkfifo(both.folder / "gate")
-    server = both.serve()
+def test_a_target_that_is_blocked_in_posix_spawn_at_the_end(each_lab, is_blocked_first):
+    each_lab.compile("blocked_spawn.c")
+    os.mkfifo(each_lab.folder / "gate")
+    server = each_lab.serve()
     child = block(server) if is_blocked_first else None
-    tracer = both.attach(server.pid)
+    tracer = each_lab.attach(server.pid)
     child = child or block(server)
-    assert per_call(both.finish(tracer)["functions"][0]) == ({} if is_blocked_first else {1: 1})
+    assert per_call(each_lab.finish(tracer)["functions"][0]) == ({} if is_blocked_first else {1: 1})
     assert [status_field(pid, "TracerPid") for pid in (server.pid, child)] == ["0", "0"], "the tracer lives on"
-    (both.folder / "gate").write_text("")
+    (each_lab.folder / "gate").write_text("")
     assert read_line(server.stdout) == "status 0\n"

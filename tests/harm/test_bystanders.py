@@ -12,17 +12,17 @@ from support import ask, code_of, per_call, warnings
         pytest.param("x", "txctxxc", id="later threads come and go"),
     ],
 )
-def test_a_bystander_gets_no_probe(both, before, during):
-    both.compile("relay.c", "-O2 -static")  # So that a failure reaches no file but this one.
-    bystander, server = both.serve(), both.serve()
+def test_a_bystander_gets_no_probe(each_lab, before, during):
+    each_lab.compile("relay.c", "-O2 -static")  # So that a failure reaches no file but this one.
+    bystander, server = each_lab.serve(), each_lab.serve()
     code = code_of(bystander.pid)
     assert all(ask(server, letter) == "done" for letter in before)
-    tracer = both.attach(server.pid)
+    tracer = each_lab.attach(server.pid)
     for step, letter in enumerate(during):
         assert ask(server, letter) == ask(bystander, "c") == "done"
         assert code_of(bystander.pid) == code, f"a bystander has a probe after {during[: step + 1]}"
-    assert code_of(both.serve().pid) == code, "a bystander that starts later has a probe"
-    report = both.finish(tracer)
+    assert code_of(each_lab.serve().pid) == code, "a bystander that starts later has a probe"
+    report = each_lab.finish(tracer)
     calls = per_call(report["functions"][0])
     assert calls == {1: len(during)} or ("lost" in warnings(report) and calls.get(1, 0) < len(during)), calls
     assert ask(server, "c") == "done"

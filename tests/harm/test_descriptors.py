@@ -9,22 +9,22 @@ CHILDREN = 70
 
 
 @pytest.mark.parametrize("way", ["fork", "exec"])
-def test_more_children_than_descriptors(both, way):
+def test_more_children_than_descriptors(each_lab, way):
     need("prlimit")
-    both.compile("many_children.c")
+    each_lab.compile("many_children.c")
     command = ["./prog", way, str(CHILDREN)]
-    report = both.trace("-q", "target", command=command, prefix=["prlimit", "--nofile=64"])
+    report = each_lab.trace("-q", "target", command=command, prefix=["prlimit", "--nofile=64"])
     assert report["functions"][0]["calls"] < CHILDREN, "the limit was never reached"
-    assert "released" in warnings(report) and "ulimit -n" in both.text
+    assert "released" in warnings(report) and "ulimit -n" in each_lab.text
 
 
-def test_descriptors_do_not_pile_up_over_execs(both):
-    both.compile("many_children.c")
-    server = both.serve("./prog", "serve")
-    front = both.attach(server.pid, "-q", "target")
+def test_descriptors_do_not_pile_up_over_execs(each_lab):
+    each_lab.compile("many_children.c")
+    server = each_lab.serve("./prog", "serve")
+    front = each_lab.attach(server.pid, "-q", "target")
     table = f"/proc/{status_field(server.pid, 'TracerPid')}/fd"
     at_first = len(os.listdir(table))
     assert [ask(server, "") for _ in range(3)] == ["ready"] * 3
     eventually(lambda: len(os.listdir(table)) <= at_first + 2, f"the tracer has more than its first {at_first}")
-    report = both.finish(front)
+    report = each_lab.finish(front)
     assert (per_call(report["functions"][0]), warnings(report)) == ({1: 3 * 21}, set())

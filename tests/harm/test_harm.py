@@ -59,94 +59,94 @@ class BusyServer:
         self.assert_unharmed()
 
 
-def test_attach_and_detach(both):
-    server = BusyServer(both)
+def test_attach_and_detach(each_lab):
+    server = BusyServer(each_lab)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) * 2:
-        server.round_trip(both, number)
+        server.round_trip(each_lab, number)
 
 
-def test_c2sys_is_killed(both):
-    server = BusyServer(both)
+def test_c2sys_is_killed(each_lab):
+    server = BusyServer(each_lab)
     for _ in range(3):
-        tracer = both.attach(server.pid)
+        tracer = each_lab.attach(server.pid)
         server.advance()
         os.killpg(tracer.pid, signal.SIGKILL)
         server.assert_unharmed()
 
 
-def test_c2sys_is_suspended(both):
-    server = BusyServer(both)
-    tracer = both.attach(server.pid)
+def test_c2sys_is_suspended(each_lab):
+    server = BusyServer(each_lab)
+    tracer = each_lab.attach(server.pid)
     os.killpg(tracer.pid, signal.SIGSTOP)
     server.advance(5000)
     tracer.send_signal(signal.SIGINT)
-    assert both.finish(tracer, signal.SIGCONT)["functions"][0]["calls"] >= 4990
+    assert each_lab.finish(tracer, signal.SIGCONT)["functions"][0]["calls"] >= 4990
     server.assert_unharmed()
 
 
-def test_the_reader_stalls_and_then_leaves(both):
-    server = BusyServer(both)
-    tracer = both.attach(server.pid, stdout=subprocess.PIPE)
+def test_the_reader_stalls_and_then_leaves(each_lab):
+    server = BusyServer(each_lab)
+    tracer = each_lab.attach(server.pid, stdout=subprocess.PIPE)
     server.advance(5000)
     tracer.stdout.close()
-    assert both.finish(tracer, None)["functions"][0]["calls"] >= 4990
+    assert each_lab.finish(tracer, None)["functions"][0]["calls"] >= 4990
     server.assert_unharmed()
 
 
-def test_the_target_is_killed(both):
-    server = BusyServer(both)
-    tracer = both.attach(server.pid, "-q", "target")
+def test_the_target_is_killed(each_lab):
+    server = BusyServer(each_lab)
+    tracer = each_lab.attach(server.pid, "-q", "target")
     server.advance()
     server.process.kill()
-    assert both.finish(tracer, None)["functions"][0]["calls"] >= 190
+    assert each_lab.finish(tracer, None)["functions"][0]["calls"] >= 190
 
 
-def test_a_stopped_target_stays_stopped(both):
-    server = BusyServer(both, "no-idle-thread")
+def test_a_stopped_target_stays_stopped(each_lab):
+    server = BusyServer(each_lab, "no-idle-thread")
     os.kill(server.pid, signal.SIGSTOP)
     eventually(lambda: status_field(server.pid, "State") == "T", "the server did not stop")
-    assert both.finish(both.attach(server.pid, "-d", "0.1", "target"), None)["functions"][0]["calls"] == 0
+    assert each_lab.finish(each_lab.attach(server.pid, "-d", "0.1", "target"), None)["functions"][0]["calls"] == 0
     eventually(lambda: status_field(server.pid, "State") == "T", "the server was resumed")
     os.kill(server.pid, signal.SIGCONT)
     server.assert_unharmed()
 
 
-def test_job_control_while_traced(both):
-    server = BusyServer(both, "no-idle-thread")
-    tracer = both.attach(server.pid, "-q", "target")
+def test_job_control_while_traced(each_lab):
+    server = BusyServer(each_lab, "no-idle-thread")
+    tracer = each_lab.attach(server.pid, "-q", "target")
     for _ in range(5):
         os.kill(server.pid, signal.SIGSTOP)
         assert os.waitid(os.P_PID, server.pid, os.WSTOPPED).si_status == signal.SIGSTOP
         os.kill(server.pid, signal.SIGCONT)
         server.advance()
-    assert set(per_call(both.finish(tracer)["functions"][0])) == {2}
+    assert set(per_call(each_lab.finish(tracer)["functions"][0])) == {2}
     server.assert_unharmed()
 
 
-def test_the_binary_has_been_replaced(both):
-    server = BusyServer(both)
-    (both.folder / "prog").unlink()
-    shutil.copy("/bin/true", both.folder / "prog")
-    server.round_trip(both)
+def test_the_binary_has_been_replaced(each_lab):
+    server = BusyServer(each_lab)
+    (each_lab.folder / "prog").unlink()
+    shutil.copy("/bin/true", each_lab.folder / "prog")
+    server.round_trip(each_lab)
 
 
-def test_a_target_in_other_namespaces(both):
+def test_a_target_in_other_namespaces(each_lab):
     need("unshare")
     unshare = ["unshare", "--map-root-user", "--mount", "--pid", "--fork"]
-    if both.run([*unshare, "true"]).returncode:
+    if each_lab.run([*unshare, "true"]).returncode:
         pytest.skip("this kernel allows no user namespaces")
     script = 'mkdir in && mount -t tmpfs none in && cp "$0" in/ && exec in/prog'
-    BusyServer(both, prefix=[*unshare, "sh", "-c", script]).round_trip(both)
+    BusyServer(each_lab, prefix=[*unshare, "sh", "-c", script]).round_trip(each_lab)
 
 
 def test_no_privilege_is_needed(lab):
     BusyServer(lab, prefix=NO_PRIVILEGES).round_trip(lab, prefix=NO_PRIVILEGES)
 
 
-def test_the_tracer_process_is_killed(both):
-    both.compile("on_demand.c")
-    server = both.serve()
-    before, front = code_of(server.pid), both.attach(server.pid)
+def test_the_tracer_process_is_killed(each_lab):
+    each_lab.compile("on_demand.c")
+    server = each_lab.serve()
+    before, front = code_of(server.pid), each_lab.attach(server.pid)
     assert ask(server, 1) == "done"
     assert code_of(server.pid) != before
     os.kill(int(status_field(server.pid, "TracerPid")), signal.SIGKILL)
@@ -156,36 +156,36 @@ def test_the_tracer_process_is_killed(both):
 
 
 @pytest.mark.parametrize("arguments", [[], ["handles-sigtrap"]])
-def test_idle_threads_notice_nothing(both, arguments):
-    both.compile("idle.c")
-    server = both.serve("./prog", *arguments)
+def test_idle_threads_notice_nothing(each_lab, arguments):
+    each_lab.compile("idle.c")
+    server = each_lab.serve("./prog", *arguments)
     waiters = set(os.listdir(f"/proc/{server.pid}/task")) - {str(server.pid)}
     before = {status_field(tid, "voluntary_ctxt_switches") + tid for tid in waiters}
-    tracer = both.attach(server.pid)
+    tracer = each_lab.attach(server.pid)
     assert ask(server, "") == "done"
-    assert both.finish(tracer)["functions"][0]["calls"] == 1
+    assert each_lab.finish(tracer)["functions"][0]["calls"] == 1
     assert ask(server, "") == "done"
     # To map the agent, or to read a SIGTRAP handler's address, one thread must be borrowed.
-    borrowed = both.engine == "inline" or bool(arguments)
+    borrowed = each_lab.engine == "inline" or bool(arguments)
     assert len(before - {status_field(tid, "voluntary_ctxt_switches") + tid for tid in waiters}) <= borrowed
 
 
 @pytest.mark.parametrize(("function", "calls"), [("target", {1: 3}), ("other", {0: 1})])
-def test_ignored_signals_break_no_wait(both, function, calls):
-    both.compile("waits.c")
-    if MACHINE == "aarch64" and "this kernel hides" in (result := both.c2sys(function, "--", "./prog")).stderr:
+def test_ignored_signals_break_no_wait(each_lab, function, calls):
+    each_lab.compile("waits.c")
+    if MACHINE == "aarch64" and "this kernel hides" in (result := each_lab.c2sys(function, "--", "./prog")).stderr:
         assert result.stdout.startswith("0 Success\n")
         pytest.skip("this kernel hides a broken wait's first argument, so only epoll can be run again")
-    found = both.function(function)
+    found = each_lab.function(function)
     assert per_call(found) == calls
     assert "epoll_pwait" not in totals(found, "errors")
 
 
 @pytest.mark.parametrize("letters", ["h", "i", "b", "a", "hb", "ha", "ib", "hbp"])
-def test_the_programs_own_sigtrap(both, letters):
-    both.compile("own_trap.c")
+def test_the_programs_own_sigtrap(each_lab, letters):
+    each_lab.compile("own_trap.c")
     calls = 5 + 2 * ("h" in letters) + ("p" in letters)
-    assert per_call(both.function("target", command=["./prog", letters])) == {1: calls}
+    assert per_call(each_lab.function("target", command=["./prog", letters])) == {1: calls}
 
 
 @pytest.mark.parametrize("letters", ["wh", "wi", "wb", "wha"])
@@ -199,9 +199,9 @@ def test_the_programs_own_sigtrap_from_before_the_attach(lab, letters):
 
 
 @pytest.mark.parametrize("arguments", [[], ["attach"]])
-def test_a_program_that_uses_ptrace(both, arguments):
-    both.compile("uses_ptrace.c")
-    report = both.trace("target", command=["./prog", *arguments])
+def test_a_program_that_uses_ptrace(each_lab, arguments):
+    each_lab.compile("uses_ptrace.c")
+    report = each_lab.trace("target", command=["./prog", *arguments])
     assert report["functions"][0]["calls"] == 2
     assert "uses ptrace itself" in report["warnings"][0]["message"]
 
@@ -227,18 +227,18 @@ def test_a_set_user_id_child_keeps_its_privilege(lab):
 
 
 @x86_only
-def test_32_bit_programs(both):
-    both.build("$CC -O2 $SRC/plain.c -o prog && $CC -m32 -static -nostdlib -fno-pie $SRC/tiny_32_bit.c -o tiny")
-    if both.run(["sh", "-c", "./tiny"]).returncode != 3:
+def test_32_bit_programs(each_lab):
+    each_lab.build("$CC -O2 $SRC/plain.c -o prog && $CC -m32 -static -nostdlib -fno-pie $SRC/tiny_32_bit.c -o tiny")
+    if each_lab.run(["sh", "-c", "./tiny"]).returncode != 3:
         pytest.skip("this kernel runs no 32-bit programs")
-    assert_refused(both.c2sys("_start", "--", "./tiny"), "32-bit")
-    assert_refused(both.c2sys("-p", both.spawn(["./tiny"]).pid, "_start"), "32-bit")
-    report = both.trace("target", command=["sh", "-c", "./tiny; echo $?; ./prog"])
+    assert_refused(each_lab.c2sys("_start", "--", "./tiny"), "32-bit")
+    assert_refused(each_lab.c2sys("-p", each_lab.spawn(["./tiny"]).pid, "_start"), "32-bit")
+    report = each_lab.trace("target", command=["sh", "-c", "./tiny; echo $?; ./prog"])
     assert report["functions"][0]["calls"] == 20 and "32-bit" in report["warnings"][0]["message"]
 
 
-def test_a_command_inherits_everything(both):
-    both.compile("surroundings.c")
+def test_a_command_inherits_everything(each_lab):
+    each_lab.compile("surroundings.c")
 
     def disturb():
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1, signal.SIGTRAP})
@@ -250,7 +250,7 @@ def test_a_command_inherits_everything(both):
     environment = {b"ODD": b"\xff", b"PYTHONPATH": os.environb.get(b"PYTHONPATH", b"")}
     options = {"input": b"hello\n", "env": environment, "preexec_fn": disturb, "close_fds": False}
     command = ["./prog", "--", "-p", ""]
-    plain, traced = both.run(command, **options), both.c2sys("target", "--", *command, **options)
+    plain, traced = each_lab.run(command, **options), each_lab.c2sys("target", "--", *command, **options)
     assert "descriptor 17" in plain.stdout and "input hello" in plain.stdout
     assert (traced.returncode, traced.stdout) == (0, plain.stdout)
 
@@ -276,31 +276,31 @@ def test_signals_reach_the_command(lab, number, send):
     assert per_call(lab.report()["functions"][0]) == {2: 1}
 
 
-def test_descendants_that_outlive_the_command_are_let_go(both):
-    both.compile("on_demand.c")
+def test_descendants_that_outlive_the_command_are_let_go(each_lab):
+    each_lab.compile("on_demand.c")
     script = "exec 3<&0; mkfifo up; (./prog <&3 | (read line; echo > up; echo $line; exec cat)) & read line < up"
-    front = both.serve(*both.command_line("-o", "text", "target", "--", "sh", "-c", script))
+    front = each_lab.serve(*each_lab.command_line("-o", "text", "target", "--", "sh", "-c", script))
     assert front.wait(PATIENCE) == 0
     assert ask(front, 1) == "done"
 
 
-def test_a_library_is_unloaded_while_another_thread_calls(both):
-    both.build(
+def test_a_library_is_unloaded_while_another_thread_calls(each_lab):
+    each_lab.build(
         "$CC -shared -fPIC -Dtarget=other $SRC/plugin.c -o plugin.so && $CC -O2 -pthread $SRC/unloading.c -o prog"
     )
-    assert both.function("-q", "target")["calls"] == 4000
+    assert each_lab.function("-q", "target")["calls"] == 4000
 
 
-def test_code_that_is_copied_to_huge_pages(both):
-    both.compile("huge_text.c", "-O2 -fno-toplevel-reorder")
-    server = both.serve()
-    tracer = both.attach(server.pid)
+def test_code_that_is_copied_to_huge_pages(each_lab):
+    each_lab.compile("huge_text.c", "-O2 -fno-toplevel-reorder")
+    server = each_lab.serve()
+    tracer = each_lab.attach(server.pid)
     server.stdin.close()
-    for report in (both.finish(tracer, None), both.trace("target")):
+    for report in (each_lab.finish(tracer, None), each_lab.trace("target")):
         found = (report["functions"][0]["calls"], "unprobed" in warnings(report))
-        assert found == ((0, True) if both.engine == "bpf" else (7, False))
+        assert found == ((0, True) if each_lab.engine == "bpf" else (7, False))
 
 
-def test_its_own_sigtrap_while_another_thread_blocks_it(both):
-    both.compile("trap_race.c")
-    assert warnings(both.trace("-q", "target")) == ({"released"} if both.engine == "ptrace" else set())
+def test_its_own_sigtrap_while_another_thread_blocks_it(each_lab):
+    each_lab.compile("trap_race.c")
+    assert warnings(each_lab.trace("-q", "target")) == ({"released"} if each_lab.engine == "ptrace" else set())

@@ -14,9 +14,9 @@ EXIT_STATUS = 7
 
 
 @pytest.fixture
-def restless(both):
-    both.build("$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so && $CC -O2 -pthread $SRC/restless.c -o prog")
-    return both
+def restless(each_lab):
+    each_lab.build("$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so && $CC -O2 -pthread $SRC/restless.c -o prog")
+    return each_lab
 
 
 @pytest.mark.parametrize("activity", ["exec", "thread-exec", "fork", "vfork", "dlopen"])

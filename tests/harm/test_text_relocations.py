@@ -15,8 +15,8 @@ RECIPES = {
 
 
 @pytest.mark.parametrize("place", RECIPES)
-def test_text_relocations(both, place):
-    both.build(RECIPES[place])
-    report = both.trace("target")
+def test_text_relocations(each_lab, place):
+    each_lab.build(RECIPES[place])
+    report = each_lab.trace("target")
     assert per_call(report["functions"][0]) == {1: 5} or warnings(report) & INEXACT, "calls were lost in silence"
-    assert both.engine != "ptrace" or not warnings(report), "the other engines' warnings recommend this one"
+    assert each_lab.engine != "ptrace" or not warnings(report), "the other engines' warnings recommend this one"

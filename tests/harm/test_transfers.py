@@ -23,16 +23,16 @@ def signals(request):
 
 
 @pytest.fixture
-def observed(both, runs, signals):
-    both.compile("big_transfers.c")
+def observed(each_lab, runs, signals):
+    each_lab.compile("big_transfers.c")
     if signals not in runs:
-        runs[signals] = verdicts(both.run(["./prog", signals, "outside"]))
-    if (both.engine, signals) not in runs:
+        runs[signals] = verdicts(each_lab.run(["./prog", signals, "outside"]))
+    if (each_lab.engine, signals) not in runs:
         tracing = ["-q", "--json", "report.json", "case__*", "--", "./prog", signals]
-        outside, inside = (verdicts(both.c2sys(*tracing, where)) for where in ("outside", "inside"))
-        functions = {function["name"]: function for function in both.report()["functions"]}
-        runs[both.engine, signals] = outside, inside, functions
-    return runs[signals], *runs[both.engine, signals]
+        outside, inside = (verdicts(each_lab.c2sys(*tracing, where)) for where in ("outside", "inside"))
+        functions = {function["name"]: function for function in each_lab.report()["functions"]}
+        runs[each_lab.engine, signals] = outside, inside, functions
+    return runs[signals], *runs[each_lab.engine, signals]
 
 
 @pytest.mark.parametrize("name", TRANSFERS)
@@ -58,18 +58,18 @@ def test_every_case_has_a_row(lab):
     assert {symbol.split("__")[1] for symbol in symbols if symbol.startswith("case__")} == set(TRANSFERS)
 
 
-def test_a_transfer_that_is_short_by_nature_is_not_carried_on(both):
-    both.compile("short_by_nature.c")
-    assert totals(both.function("-o", "text", "target")) == {"write": 1, "sendfile": 1, "splice": 1}
+def test_a_transfer_that_is_short_by_nature_is_not_carried_on(each_lab):
+    each_lab.compile("short_by_nature.c")
+    assert totals(each_lab.function("-o", "text", "target")) == {"write": 1, "sendfile": 1, "splice": 1}
 
 
 @pytest.mark.parametrize("handler", [[], ["handles-sigtrap"]], ids=["plain", "handles-sigtrap"])
 @pytest.mark.parametrize("case", ["writev__pipe", "recvfrom__all", "read__zero"])
-def test_a_transfer_across_attach_and_detach(both, case, handler):
-    both.compile("big_transfers.c")
-    server = both.serve("./prog", "repeated", case, *handler)
-    tracer = both.attach(server.pid, "-q", "--no-follow", f"case__{case}")
+def test_a_transfer_across_attach_and_detach(each_lab, case, handler):
+    each_lab.compile("big_transfers.c")
+    server = each_lab.serve("./prog", "repeated", case, *handler)
+    tracer = each_lab.attach(server.pid, "-q", "--no-follow", f"case__{case}")
     assert ask(server, "") == "whole", "after the attach"
-    (function,) = both.finish(tracer)["functions"]
+    (function,) = each_lab.finish(tracer)["functions"]
     assert ask(server, "") == "whole", "after the detach"
     assert set(per_call(function)) == {1}

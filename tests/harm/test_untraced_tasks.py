@@ -12,29 +12,29 @@ from c2sys.tracee.sharers import memory_sharers
     ("way", "flags"),
     [*((way, "-O2") for way in ("syscall", "clone", "clone3", "assembly")), ("syscall", "-O2 -static")],
 )
-def test_a_child_that_no_tracer_may_follow(both, way, flags):
-    both.compile("untraced_clone.c", flags)
-    if both.run(["./prog", way]).stdout == "refused\n":
+def test_a_child_that_no_tracer_may_follow(each_lab, way, flags):
+    each_lab.compile("untraced_clone.c", flags)
+    if each_lab.run(["./prog", way]).stdout == "refused\n":
         pytest.skip(f"this kernel or container refuses {way}")
-    report = both.trace("target", command=["./prog", way])
+    report = each_lab.trace("target", command=["./prog", way])
     calls = report["functions"][0]["calls"]
     assert calls >= 2 or (calls == 1 and "released" in warnings(report)), "the parent's calls were lost in silence"
 
 
-def test_other_uses_of_syscall_cause_no_stop(both):
-    both.compile("many_futexes.c")
-    assert both.run(["./prog"]).stdout == "it ran freely\n"
-    assert per_call(both.function("target")) == {1: 2}
+def test_other_uses_of_syscall_cause_no_stop(each_lab):
+    each_lab.compile("many_futexes.c")
+    assert each_lab.run(["./prog"]).stdout == "it ran freely\n"
+    assert per_call(each_lab.function("target")) == {1: 2}
 
 
 @pytest.mark.parametrize(("chosen", "calls"), [("parent", {2: 3}), ("sharer", {1: 3}), ("both", {1: 3, 2: 3})])
-def test_a_process_that_shares_the_memory_from_before_the_attach(both, chosen, calls):
-    both.compile("shared_memory.c")
-    server = both.serve()
+def test_a_process_that_shares_the_memory_from_before_the_attach(each_lab, chosen, calls):
+    each_lab.compile("shared_memory.c")
+    server = each_lab.serve()
     sharer, code = ask(server, ""), code_of(server.pid)
-    tracer = both.attach({"parent": server.pid, "sharer": sharer, "both": f"{server.pid},{sharer}"}[chosen])
+    tracer = each_lab.attach({"parent": server.pid, "sharer": sharer, "both": f"{server.pid},{sharer}"}[chosen])
     assert [ask(server, "") for _ in range(3)] == [sharer] * 3
-    assert per_call(both.finish(tracer)["functions"][0]) == calls
+    assert per_call(each_lab.finish(tracer)["functions"][0]) == calls
     assert ask(server, "") == sharer
     eventually(lambda: status_field(sharer, "TracerPid") == "0", "the sharer is still traced")
     eventually(lambda: code_of(server.pid) == code, "the code has changed")

@@ -26,15 +26,19 @@ def runs():
 
 
 @pytest.fixture
-def observed(both, runs):
-    both.compile("timed_waits.c")
+def observed(each_lab, runs):
+    each_lab.compile("timed_waits.c")
     if "untraced" not in runs:
-        runs["untraced"] = endings(both.run(["./prog"]))
-    if both.engine not in runs:
-        outside = endings(both.c2sys("-q", "case__*", "--", "./prog"))
-        inside = endings(both.c2sys("-q", "--json", "report.json", "case__*", "--", "./prog", "inside"))
-        runs[both.engine] = outside, inside, {function["name"]: function for function in both.report()["functions"]}
-    return runs["untraced"], *runs[both.engine]
+        runs["untraced"] = endings(each_lab.run(["./prog"]))
+    if each_lab.engine not in runs:
+        outside = endings(each_lab.c2sys("-q", "case__*", "--", "./prog"))
+        inside = endings(each_lab.c2sys("-q", "--json", "report.json", "case__*", "--", "./prog", "inside"))
+        runs[each_lab.engine] = (
+            outside,
+            inside,
+            {function["name"]: function for function in each_lab.report()["functions"]},
+        )
+    return runs["untraced"], *runs[each_lab.engine]
 
 
 @pytest.mark.parametrize(("table", "name"), ROWS)

@@ -62,21 +62,23 @@ def test_a_link_and_a_mode_survive_an_export(lab):
     assert lab.report("real") == json.loads(SAVED.read_text())
 
 
-def test_intervals_replace_the_exports_whole(both):
-    both.compile("on_demand.c")
-    server = both.serve()
-    tracer = both.attach(server.pid, "-q", "-i", "20ms", "--metrics", "c2sys.prom", "target")
+def test_intervals_replace_the_exports_whole(each_lab):
+    each_lab.compile("on_demand.c")
+    server = each_lab.serve()
+    tracer = each_lab.attach(server.pid, "-q", "-i", "20ms", "--metrics", "c2sys.prom", "target")
     for calls in (1, 2, 3):
         ask(server, 2)
         eventually(
             lambda calls=calls: (
-                (both.folder / "report.json").exists() and both.report()["functions"][0]["calls"] == calls
+                (each_lab.folder / "report.json").exists() and each_lab.report()["functions"][0]["calls"] == calls
             ),
             "no interval showed the call",
         )
-    both.finish(tracer)
-    assert 'c2sys_syscalls_total{function="target",syscall="getppid"} 6\n' in (both.folder / "c2sys.prom").read_text()
-    assert sorted(os.listdir(both.folder)) == ["c2sys.prom", "prog", "report.json"]
+    each_lab.finish(tracer)
+    assert (
+        'c2sys_syscalls_total{function="target",syscall="getppid"} 6\n' in (each_lab.folder / "c2sys.prom").read_text()
+    )
+    assert sorted(os.listdir(each_lab.folder)) == ["c2sys.prom", "prog", "report.json"]
 
 
 def test_a_full_disk_costs_neither_the_target_nor_the_last_report(lab):

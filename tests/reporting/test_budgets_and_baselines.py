@@ -12,11 +12,13 @@ from c2sys.report.tally import CAPS
 @pytest.mark.parametrize(
     ("budget", "status"), [("8", 0), ("fsync=0", 0), ("%net=4", 0), ("7", 123), ("fcntl=1", 123), ("%net=3", 123)]
 )
-def test_budgets_on_the_mail_queue(both, budget, status):
-    both.compile("mail_queue.c", "-O2 -g")
-    assert both.c2sys("-q", "--json", "report.json", "--max", budget, "maintain", "--", "./prog").returncode == status
-    assert [check["passed"] for check in both.report()["checks"]] == [status == 0]
-    assert both.run([*both.command_line()[:3], "--max", budget, "--load", "report.json"]).returncode == status
+def test_budgets_on_the_mail_queue(each_lab, budget, status):
+    each_lab.compile("mail_queue.c", "-O2 -g")
+    assert (
+        each_lab.c2sys("-q", "--json", "report.json", "--max", budget, "maintain", "--", "./prog").returncode == status
+    )
+    assert [check["passed"] for check in each_lab.report()["checks"]] == [status == 0]
+    assert each_lab.run([*each_lab.command_line()[:3], "--max", budget, "--load", "report.json"]).returncode == status
 
 
 def test_a_failure_says_what_broke_it(lab):

@@ -75,14 +75,14 @@ def test_a_slip_gets_its_own_advice(lab, name, advice):
     assert_refused(lab.c2sys("-l", name, "--", "./prog"), advice)
 
 
-def test_versions_aliases_and_symbols_without_a_size(both):
-    both.build(
+def test_versions_aliases_and_symbols_without_a_size(each_lab):
+    each_lab.build(
         "echo 'V1 { global: *; }; V2 { } V1;' > map && "
         "$CC -O2 -DLIBRARY -shared -fPIC -s -Wl,--version-script=map $SRC/versions.c -o libv.so && "
         "$CC $SRC/versions.c ./libv.so -o prog"
     )
     expected = {"target": {1: 1, 2: 2}, "libv:nickname": {2: 2}, "./libv.so:sizeless": {3: 1}}
-    assert counts(both.trace(*expected)) == expected
+    assert counts(each_lab.trace(*expected)) == expected
 
 
 @pytest.mark.parametrize(
@@ -119,11 +119,11 @@ def test_a_clone_is_not_taken_for_inlining(lab):
     assert warnings(lab.trace("target")) == set()
 
 
-def test_an_address_in_a_stripped_binary(both):
-    both.build("$CC -O2 $SRC/plain.c -o whole && $OBJCOPY --strip-all whole prog")
-    address = int(re.search(r"0x\w+", both.c2sys("-l", "target", "--", "./whole").stdout)[0], 16)
-    assert per_call(both.function(hex(address))) == {3: 20}
-    assert_refused(both.c2sys(hex(address + 4), "--", "./prog"), "inside a function", hex(address))
+def test_an_address_in_a_stripped_binary(each_lab):
+    each_lab.build("$CC -O2 $SRC/plain.c -o whole && $OBJCOPY --strip-all whole prog")
+    address = int(re.search(r"0x\w+", each_lab.c2sys("-l", "target", "--", "./whole").stdout)[0], 16)
+    assert per_call(each_lab.function(hex(address))) == {3: 20}
+    assert_refused(each_lab.c2sys(hex(address + 4), "--", "./prog"), "inside a function", hex(address))
 
 
 def test_list_runs_nothing(lab):

@@ -63,7 +63,7 @@ INLINE bool is_comparable(struct stack *stack, struct frame *frame)
 /* The top frame has gone by means that no probe saw. Returns whether that has ended it. */
 INLINE int end_unseen(struct thread *thread, struct stack *stack, struct frame *frame, u32 returning)
 {
-    bool is_expected = returning == UNSEEN || returning == SIGRETURN;
+    bool is_expected = returning == UNSEEN || returning >= SIGRETURN;
     if (!is_expected && call_of(frame)) shared.switched_function = frame->function + 1;
     end_frame(thread, stack, is_expected ? RETURNED : UNWOUND, host_now());
     return 1;

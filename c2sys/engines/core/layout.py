@@ -10,7 +10,9 @@ POOL_SIZE, MOST_GROUPS, LABEL_SIZE, SHARDS, COMPAT_FLAG = 8192, 8192, 72, 8, 0x8
 WatchKind = enum.IntEnum(
     "WatchKind", ["NO_WATCH", "SUMMON", "SUMMON_IF", "JUMP_TO_ADDRESS", "JUMP_TO_BUFFER", "STACK_SWITCH"], start=0
 )
-Returning = enum.IntEnum("Returning", ["NOT_ASKED", "PROBED", "UNSEEN", "NEVER", "SIGRETURN"], start=0)
+Returning = enum.IntEnum(
+    "Returning", ["NOT_ASKED", "PROBED", "UNSEEN", "NEVER", "SIGRETURN", "KNOWN_SIGRETURN"], start=0
+)
 LabelState = enum.IntEnum(
     "LabelState", ["UNAVAILABLE", "NUMBER", "TEXT", "UNREADABLE", "NULL_POINTER", "NOT_RETURNED", "LEFT_OUT"], start=0
 )

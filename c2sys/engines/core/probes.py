@@ -66,7 +66,7 @@ class CoreProbes(Probes):
 
     def on_sigreturn_address(self) -> Returning:
         """What to say of the address to which signal handlers return, which cannot take a probe."""
-        return Returning.UNSEEN
+        return Returning.KNOWN_SIGRETURN
 
     def wants(self, watch: Watch) -> bool:
         return not isinstance(watch, ContextSwitch)

@@ -37,7 +37,7 @@ enum outcome { RETURNED, UNWOUND, EXITED };
 enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, STACK_SWITCH };
 enum landing { NO_LANDING, NATIVE_LANDING, RECOVERED, ENDED };
 /* What is known of a return address. A return to SIGRETURN is unseen too, but the tracer hears of each such call. */
-enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN };
+enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN, KNOWN_SIGRETURN };
 enum label_state { UNAVAILABLE, NUMBER, TEXT, UNREADABLE, NULL_POINTER, NOT_RETURNED, LEFT_OUT };
 enum form { C_STRING = 5, COUNTED_STRING = 6 };
 /* How far a call has got. A thread may be killed between any two. */

@@ -56,6 +56,9 @@ class Agent:
         self.code = range(base, self.tables)
         self.contexts = range(at["contexts"], at["contexts"] + (layout.CONTEXTS << layout.CONTEXT_BITS))
 
+    def is_in(self, memory: Memory) -> bool:
+        return memory.read(self.base, _SIGNATURE_SIZE) == image().code[:_SIGNATURE_SIZE]
+
     def context_at(self, address: int) -> int | None:
         """The context whose stack this is, if any. An empty stack's pointer lies just past its end."""
         return address - 1 & -(1 << layout.CONTEXT_BITS) if address - 1 in self.contexts else None
@@ -70,13 +73,13 @@ class Agent:
 
 
 def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
-    """The agent that an earlier attach, or a parent, has left. Stubs mapped just below it may have joined its mapping."""
-    signature, size = image().code[:_SIGNATURE_SIZE], image().symbols["control"]
+    """The agent that an earlier attach, or a parent, has left. Stubs just below it may have joined its mapping."""
+    size = image().symbols["control"]
     for mapping in mappings:
         if mapping.executable and not mapping.inode and mapping.end - mapping.start >= size:
-            base = mapping.end - size
-            if memory.read(base, _SIGNATURE_SIZE) == signature:
-                return Agent(base)
+            agent = Agent(mapping.end - size)
+            if agent.is_in(memory):
+                return agent
     return None
 
 

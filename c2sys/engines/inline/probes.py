@@ -210,6 +210,8 @@ class InlineProbes(CoreProbes):
             return InlineProbes(space, self._shared, self.agent, self)
         # What was being changed as the memory was copied is not known, so the child starts afresh.
         space.forget_probes()
+        if not self.agent.is_in(space.memory):
+            return self._shared.fall_back(space, "was forked just before its parent got the agent")
         child = InlineProbes(space, self._shared, self.agent)
         if not obstacle or space.is_leaving:
             return child

@@ -137,6 +137,8 @@ class InlineHooks(StopHooks):
         elif context.reason == Reason.IDENTIFY:
             # A thread with no thread pointer yet may get one in the middle of a call.
             counters.state.identifies_all |= not context.thread_pointer
+            if len(thread.space.processes) > 1 and context.key and context.key == context.thread_pointer:
+                counters.threads.share(context.key, thread)  # One from before the attach may have this pointer too.
             number = counters.threads.identify(thread, context.key)
             self._memory.write(address + Context.answer.offset, struct.pack("Q", number))
         elif context.reason == Reason.COLLISION:

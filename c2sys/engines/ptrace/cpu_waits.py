@@ -1,4 +1,4 @@
-"""The time that a thread, or the tracer, spends waiting for a CPU after a stop. On a busy machine it dwarfs the rest."""
+"""The time that a thread, or the tracer, spends waiting for a CPU after a stop. On a busy machine it is long."""
 
 import threading
 

@@ -93,5 +93,5 @@ class Throttle:
         if self._paused_at:
             now = monotonic_ns()
             watched = 1 - (self._paused_for + (0 if self.is_open else now - self._paused_at)) / (now - self._began)
-            rest = f"{self._admitted} calls, each exact; to keep to --overhead, entries were watched for only {watched:.1%}"
-            self._warnings.renew(Code.SAMPLED, "this is a sample of ", f"{rest} of the time")
+            rest = f"{self._admitted} calls, each exact; to keep to --overhead, entries were watched for only"
+            self._warnings.renew(Code.SAMPLED, "this is a sample of ", f"{rest} {watched:.1%} of the time")
