@@ -51,8 +51,8 @@ def has_signal(fields: dict[str, str], key: str, number: int) -> bool:
     return bool(int(fields.get(key, "0"), 16) >> (number - 1) & 1)
 
 
-def has_capability(number: int) -> bool:
-    return bool(int(status(os.getpid())["CapEff"], 16) >> number & 1)
+def has_capability(number: int, tid: int | None = None) -> bool:
+    return bool(int(status(tid or os.getpid()).get("CapEff", "0"), 16) >> number & 1)
 
 
 def is_dead(tid: int) -> bool:

@@ -110,7 +110,7 @@ def test_its_own_calls_are_not_counted_in_the_calling_process(each_lab):
     script = (
         "import c2sys, os, sys\n"
         "names = 'libc:send', 'libc:recv', 'libc:poll', 'libc:write'\n"
-        f"with c2sys.attach(os.getpid(), *names, engine='{both.engine}', output=os.devnull) as tracing:\n"
+        f"with c2sys.attach(os.getpid(), *names, engine='{each_lab.engine}', output=os.devnull) as tracing:\n"
         "    os.write(2, b'x')\n"
         "print([tracing.report[name].calls + len(tracing.report[name].unfinished) for name in names])"
     )

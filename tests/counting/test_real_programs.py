@@ -35,6 +35,12 @@ def test_sqlite(each_lab):
     assert patterns(function)[0] == (19, {"fcntl": 6, "pwrite64": 2, "fdatasync": 1})
 
 
+def test_python(each_lab):
+    command = [sys.executable, "-I", "-S", "-c", "import posix\nfor _ in range(50): posix.getppid()\nposix.umask(0)"]
+    function = each_lab.function("-q", "-e", "getppid,umask", "PyEval_EvalCode", command=command)
+    assert [row for row in patterns(function) if row[1]] == [(1, {"getppid": 50, "umask": 1})]
+
+
 def test_the_tree_changes_no_total_of_sqlite_or_python(lab):
     plain, tree = run_sqlite(lab), run_sqlite(lab, "--tree")
     assert totals(plain) == totals(tree)
@@ -48,19 +54,8 @@ def test_the_tree_changes_no_total_of_sqlite_or_python(lab):
 
 def start_redis(lab):
     need("redis-server")
-    options = [
-        "--port",
-        "0",
-        "--unixsocket",
-        "redis.sock",
-        "--appendonly",
-        "yes",
-        "--appendfsync",
-        "always",
-        "--save",
-        "",
-    ]
-    server = lab.spawn(["redis-server", *options, "--logfile", "redis.log"])
+    options = "--port 0 --unixsocket redis.sock --appendonly yes --appendfsync always --logfile redis.log"
+    server = lab.spawn(["redis-server", *options.split(), "--save", ""])
     client = connect(lab, "redis.sock")
 
     def send(command):
@@ -71,9 +66,9 @@ def start_redis(lab):
     return server, send
 
 
-@pytest.mark.parametrize("mode", ["ptrace", "tree", "bpf"])
+@pytest.mark.parametrize("mode", ["ptrace", "tree", "inline", "bpf"])
 def test_redis(request, mode):
-    lab = request.getfixturevalue("bpf_lab" if mode == "bpf" else "lab")
+    lab = request.getfixturevalue(f"{mode}_lab" if mode in ("inline", "bpf") else "lab")
     server, send = start_redis(lab)
     tracer = lab.attach(server.pid, "-q", *["--tree"] * (mode == "tree"), "flushAppendOnlyFile", "rdbSave")
     assert [send(f"SET key{n} value") for n in range(100)] == [b"+OK\r\n"] * 100

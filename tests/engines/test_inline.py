@@ -187,3 +187,11 @@ def test_a_target_that_scribbles_on_its_region_cannot_break_the_tracer(inline_la
             os.pwrite(memory.fileno(), (b"\xfe\xff\x01\x80\x7f" * (1 << 18))[: min(1 << 20, end - address)], address)
     inline_lab.finish(tracer)
     assert code_of(server.pid) == before and ask(server, 1) == "done"
+
+
+@pytest.mark.parametrize("limit", ["--memlock=8000000", "--as=50000000", "--data=8000000"])
+def test_the_agent_takes_nothing_from_under_a_tight_limit(inline_lab, limit):
+    inline_lab.compile("needs_room.c", "-O2 -DLOCKS" if "memlock" in limit else "-O2")
+    report = inline_lab.trace("target", command=["prlimit", limit, "./prog"], prefix=NO_PRIVILEGES)
+    assert per_call(report["functions"][0]) == {1: 1}
+    assert "little room under its limit" in str(report["warnings"])

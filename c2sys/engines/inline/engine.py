@@ -6,18 +6,17 @@ from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND
 from c2sys.engines.core.numbering import Numbering
+from c2sys.engines.inline import fitness
 from c2sys.engines.inline.counters import FILTERED
 from c2sys.engines.inline.image import Agent, Unfit, find_agent, image, map_agent
 from c2sys.engines.inline.probes import InlineProbes, Shared
-from c2sys.engines.inline.region import Lifeline, check_limits
+from c2sys.engines.inline.region import Lifeline
 from c2sys.engines.inline.scan import prepare
 from c2sys.engines.inline.stops import InlineHooks
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.linux import procfs
 from c2sys.linux.stops import Stop
-from c2sys.probes.functions import has_text_relocations
 from c2sys.report.warnings import Code
-from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.modules import Module
 from c2sys.tracee.inject import Forbidden, injecting
 from c2sys.tracee.probing import Probes
@@ -111,27 +110,15 @@ def _agent_for(thread: Thread) -> Agent:
     memory, mappings = thread.space.memory, procfs.mappings(thread.tid)
     if agent := find_agent(mappings, memory):
         agent.switch(memory, None)
-    if procfs.auxiliary_vector(thread.tid).get(procfs.AT_HWCAP2, 0) & cpu.agent_hwcap2 != cpu.agent_hwcap2:
-        raise Unfit("runs on a CPU or a kernel (before 5.9) on which a thread cannot read its own thread pointer")
-    if procfs.has_shadow_stack(thread.tid):
-        raise Unfit("has a shadow stack, which a displaced call would not reach")
-    if _rewrites_its_code(thread.tid):
-        raise Unfit("has text relocations, so its file does not say what its code is")
+    fitness.check_code(thread)
     if agent:
         return agent
-    check_limits(thread.process.pid, mappings)
+    fitness.check_limits(thread)
     try:
         with injecting(thread) as injector:
             return map_agent(injector, memory)
     except Forbidden:
         raise Unfit(FILTERED) from None
-
-
-def _rewrites_its_code(tid: int) -> bool:
-    try:
-        return has_text_relocations(ElfFile.open(f"/proc/{tid}/exe"))
-    except (OSError, BadElf):
-        return False
 
 
 ENGINE = InlineEngine

@@ -4,12 +4,11 @@ import ctypes
 import fcntl
 import mmap
 import os
-import resource
 import threading
 from contextlib import suppress
 
 from c2sys.engines.inline import layout
-from c2sys.engines.inline.image import ANONYMOUS, Agent, Unfit, checked, image
+from c2sys.engines.inline.image import ANONYMOUS, Agent, Unfit, checked
 from c2sys.linux import libc
 from c2sys.linux.memory import PAGE_SIZE
 from c2sys.linux.procfs import Mapping
@@ -70,17 +69,6 @@ class Lifeline:
 
 def _link(source: int, target: int) -> None:
     ctypes.c_uint64.from_address(source).value = target
-
-
-def check_limits(pid: int, mappings: list[Mapping]) -> None:
-    """The agent must not take address space that the program was counting on."""
-    try:
-        limit = resource.prlimit(pid, resource.RLIMIT_AS)[0]
-    except OSError:
-        return
-    needed = SIZE + image().symbols["agent_size"]
-    if limit != resource.RLIM_INFINITY and sum(each.end - each.start for each in mappings) + 16 * needed > limit:
-        raise Unfit("has little room under its limit on address space")
 
 
 def is_region(mapping: Mapping) -> bool:
