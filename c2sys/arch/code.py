@@ -168,5 +168,5 @@ class InstructionSet(ABC):
         return ProbePoint()
 
     @abstractmethod
-    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
-        """Whether code whose instruction boundaries are not known may jump to above `low`, and not above `high`."""
+    def possible_targets(self, code: bytes, address: int) -> set[int]:
+        """Where code whose instruction boundaries are not known may jump to."""

@@ -72,6 +72,8 @@ class Cpu(ABC):
     agent_context: int
     # The name of clock_gettime in the vDSO.
     vdso_clock: str
+    # The kernel's name for the clock source that `read_counter` in cpu.h reads.
+    counter_name: bytes
 
     # For each DWARF register number, the register.
     dwarf_registers: tuple[int, ...]

@@ -60,16 +60,19 @@ def latency_notes(function: Function, runs: list[Run]) -> list[str]:
     # The estimate is left out for the median's sake, while a few long calls can make up most of the sum.
     if part < 1 - SWAMPED_BELOW:
         share = "tracing is most of a typical call"
-    return [measured, f"{share}, too much to tell the latency without it"]
+    return [measured, f"{share}, too much to tell the latency without it", *_better_engine()]
 
 
 def _unknown_delay(runs: list[Run]) -> list[str]:
     known = engines()
     if not runs or not all(run.engine in known and known[run.engine].stops_threads for run in runs):
         return []
-    others = [name for name, engine in known.items() if not engine.stops_threads]
-    advice = [f"{engine_option(others[0])} measures latency without stopping threads"] if others else []
-    return ["tracing's part of this is unknown: the machine was too busy to time the stops", *advice]
+    return ["tracing's part of this is unknown: the machine was too busy to time the stops", *_better_engine()]
+
+
+def _better_engine() -> list[str]:
+    others = [name for name, engine in engines().items() if not engine.stops_threads]
+    return [f"{engine_option(name)} measures latency without stopping threads" for name in others[:1]]
 
 
 def pattern_text(syscalls: dict[str, int] | None) -> str:

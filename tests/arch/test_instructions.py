@@ -98,7 +98,7 @@ def test_where_a_uprobe_may_slide(code, point):
     ("code", "expected"), [("31c0 ffc0 75fc", True), ("31c0 ffc0 75fa", False), ("31c0 ffc0 e9f9ffffff", True)]
 )
 def test_a_jump_into_the_slide_is_seen(code, expected):
-    assert X86_64.may_jump_between(bytes.fromhex(code), SITE, SITE, SITE + 4) == expected
+    assert any(SITE < target <= SITE + 4 for target in X86_64.possible_targets(bytes.fromhex(code), SITE)) == expected
 
 
 def test_aarch64_branches_are_decoded_as_the_disassembler_does():

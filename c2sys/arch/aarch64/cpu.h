@@ -24,4 +24,11 @@ struct pt_regs { unsigned long regs[31], sp, pc; int syscallno; };
 #define SYSCALL_NUMBER(regs) (regs)->syscallno
 #define IS_32_BIT(task) 0
 #define IS_PROBE_SYSCALL(id) 0
+#else
+static inline unsigned long read_counter(void)
+{
+    unsigned long ticks;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
+}
 #endif

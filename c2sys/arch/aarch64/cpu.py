@@ -51,6 +51,7 @@ class Aarch64(Cpu):
     agent_hwcap2 = 0
     agent_context = 19
     vdso_clock = "__kernel_clock_gettime"
+    counter_name = b"arch_sys_counter"
 
     dwarf_registers = tuple(range(32))
     dwarf_sp = SP

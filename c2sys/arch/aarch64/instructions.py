@@ -82,8 +82,8 @@ class Aarch64Instructions(InstructionSet):
         word = int.from_bytes(code[:4], "little")
         return word & _BTI_MASK == _BTI or word in (_PACIASP, _PACIBSP)
 
-    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
-        return any(low < each.target <= high for each in self.decode(code, address))
+    def possible_targets(self, code: bytes, address: int) -> set[int]:
+        return {each.target for each in self.decode(code, address)}
 
 
 def _decode(word: int, address: int) -> Instruction:

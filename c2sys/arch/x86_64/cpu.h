@@ -24,4 +24,6 @@ struct pt_regs { unsigned long r14, orig_ax, ip, sp; };
 #define IS_32_BIT(task) ((task)->thread_info.status & 2)
 /* uretprobe and uprobe: the kernel's trampolines make these, not the program. */
 #define IS_PROBE_SYSCALL(id) ((id) == 335 || (id) == 336)
+#else
+static inline unsigned long read_counter(void) { return __builtin_ia32_rdtsc(); }
 #endif

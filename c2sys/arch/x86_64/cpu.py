@@ -48,6 +48,7 @@ class X86_64(Cpu):
     agent_hwcap2 = 2  # FSGSBASE
     agent_context = RBX
     vdso_clock = "__vdso_clock_gettime"
+    counter_name = b"tsc"
 
     dwarf_registers = _DWARF_ORDER
     dwarf_sp = 7

@@ -123,12 +123,11 @@ class X86Instructions(InstructionSet):
     def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
         return effects.cheap_uprobe(code, address)
 
-    def may_jump_between(self, code: bytes, address: int, low: int, high: int) -> bool:
-        for jump in re.finditer(_ANY_JUMP, code):
-            distance = int.from_bytes(jump[1] or jump[2], "little", signed=True)
-            if low < address + jump.end(jump.lastindex or 0) + distance <= high:
-                return True
-        return False
+    def possible_targets(self, code: bytes, address: int) -> set[int]:
+        return {
+            address + jump.end(jump.lastindex or 0) + int.from_bytes(jump[1] or jump[2], "little", signed=True)
+            for jump in re.finditer(_ANY_JUMP, code)
+        }
 
 
 INSTRUCTIONS = X86Instructions()

@@ -65,6 +65,7 @@ struct {
 volatile struct shared shared;
 
 #define host_now bpf_ktime_get_ns
+#define host_quick_now bpf_ktime_get_ns
 #define stack_word user_word
 
 INLINE u64 user_word(u64 address)

@@ -185,5 +185,5 @@ def _cheap_uprobe(binary: Binary, address: int, is_start: bool) -> ProbePoint:
         return ProbePoint()
     start = max(address - _NEIGHBOURHOOD, segment.address)
     code = elf.read(start, (max(function.end, address) if is_start else address) + _NEIGHBOURHOOD - start)
-    is_entered = cpu.instructions.may_jump_between(code, start, address, address + point.distance)
+    is_entered = any(0 < each - address <= point.distance for each in cpu.instructions.possible_targets(code, start))
     return ProbePoint() if is_entered or address + point.distance >= function.end else point

@@ -9,6 +9,7 @@
  *   RELEASE(word)                             clears a word, after all that the thread has written before
  *   PIN(value)                                keeps a bounds check next to the use that it guards
  *   host_now()                                CLOCK_MONOTONIC, in nanoseconds
+ *   host_quick_now()                          the same, but it may be off by a microsecond
  *   stack_word(address), user_word(address)   a word of the program's memory, or 0; the second may be wild
  *   host_copy(), host_copy_string()           more of it, for labels
  *   register_at(registers, index)

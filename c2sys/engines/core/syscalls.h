@@ -78,7 +78,7 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
         thread->syscall = (struct syscall){pc, sp, 0, id, is_counted};
         charge_thread(thread, (struct charge){id, .count = 1});
     }
-    thread->syscall.start = host_now();
+    thread->syscall.start = host_quick_now();
 }
 
 /* After a sigreturn, `pc` and `sp` are those of the code that the signal interrupted. */
@@ -86,7 +86,8 @@ INLINE void end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
 {
     bool is_sigreturn = thread->syscall.id == SYS_SIGRETURN, has_failed = !is_sigreturn && result < 0 && result > -4096;
     thread->in_syscall = 0;
-    charge_thread(thread, (struct charge){thread->syscall.id, 0, has_failed, host_now() - thread->syscall.start});
+    s64 elapsed = host_quick_now() - thread->syscall.start;
+    charge_thread(thread, (struct charge){thread->syscall.id, 0, has_failed, elapsed > 0 ? elapsed : 0});
     if (is_sigreturn) {
         if (thread->stack.handler_count) thread->stack.handler_count--;
         if (last_interrupted(thread, pc, sp)) thread->interrupted_count--; /* It has failed for good. */

@@ -53,7 +53,7 @@ struct sums {
 struct region {
     /* A robust futex of the tracer's, which the kernel clears when the tracer dies. */
     u32 tracer, may_call;
-    u64 identifies_all, audits, watches_code, go_offset, clock, clock_offset, padding;
+    u64 identifies_all, audits, watches_code, go_offset, clock, clock_offset, has_counter;
     u64 line_head, more_padding[7], line_tail, last_padding[7];
     struct shared core;
     struct index_entry bindings[THREAD_INDEX];
@@ -68,6 +68,9 @@ struct region {
 /* All zero in a forked child, whose agent therefore does nothing until the tracer has given it a region. */
 struct control { u32 *tracer; struct region *region; };
 
+/* A reading of both the clock and the CPU's counter, from which the time follows for `valid` more ticks. */
+struct anchor { u64 time, ticks, doubt, valid, scale; };
+
 /* What a thread holds while it is in the agent. The rest of its 4 KiB is the stack. */
 struct context {
     u64 owner, thread_pointer;
@@ -76,4 +79,5 @@ struct context {
     u64 key, answer, mask, held_mask, padding;
     struct registers registers;
     struct summons summons;
+    struct anchor anchor;
 };

@@ -24,6 +24,7 @@ from c2sys.tracee.tasks import Thread
 FILTERED = "has a seccomp filter, which might kill it for mapping the agent"
 _CROWDED = "is one of too many at once"
 _PATIENCE_SECONDS = 0.05
+_CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
 
 class Counters:
@@ -51,7 +52,7 @@ class Counters:
                 region = map_region(injector, thread.tid, agent, mappings)
         except Forbidden:
             raise Unfit(FILTERED) from None
-        region.state.clock = clock
+        region.state.clock, region.state.has_counter = clock, procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name
         region.state.clock_offset = _clock_offset(thread.tid) - _clock_offset("self") & WORD_MASK
         return cls(region, thread, run, numbering, lifeline)
 

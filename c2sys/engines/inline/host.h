@@ -23,6 +23,7 @@ __attribute__((section(".bss.contexts"), aligned(4096))) u8 contexts[CONTEXTS][1
 #define shared (*(volatile struct shared *)&region.core)
 
 enum { PAGE = 4096, EFAULT = 14, CLOCK_MONOTONIC = 1, GOROUTINE_WINDOW = 16 };
+enum { ANCHOR_LIFETIME = 1000000, ANCHOR_DOUBT = 400 }; /* Nanoseconds. */
 
 struct loaded { u64 value, is_read; };
 
@@ -52,6 +53,29 @@ INLINE u64 host_now(void)
     struct { s64 seconds, nanoseconds; } time;
     ((int (*)(int, void *))region.clock)(CLOCK_MONOTONIC, &time);
     return time.seconds * 1000000000 + time.nanoseconds - region.clock_offset;
+}
+
+/* The counter's rate is learned from two anchors in a row, unless the thread was held up as it read one. */
+static u64 renew_anchor(struct anchor *anchor, u64 ticks)
+{
+    u64 time = host_now(), doubt = read_counter() - ticks, span = time - anchor->time, elapsed = ticks - anchor->ticks;
+    if (span < ANCHOR_LIFETIME / 2) return time;
+    bool is_sure = span >> 32 == 0 && anchor->doubt + doubt < elapsed * ANCHOR_DOUBT / span;
+    *anchor = (struct anchor){time, ticks, doubt};
+    if (is_sure) {
+        anchor->scale = (span << 32) / elapsed;
+        anchor->valid = elapsed * ANCHOR_LIFETIME / span;
+    }
+    return time;
+}
+
+/* The vDSO waits for earlier instructions, which makes it ten times as dear as the counter alone. */
+INLINE u64 host_quick_now(void)
+{
+    if (!region.has_counter) return host_now();
+    struct anchor *anchor = &((struct context *)((u64)__builtin_frame_address(0) & -(1 << CONTEXT_BITS)))->anchor;
+    u64 ticks = read_counter(), elapsed = ticks - anchor->ticks;
+    return elapsed < anchor->valid ? anchor->time + (elapsed * anchor->scale >> 32) : renew_anchor(anchor, ticks);
 }
 
 /* The tracer would hide a fault, but the kernel first resets SIGSEGV in a thread that blocks it. So the kernel is

@@ -82,7 +82,7 @@ class Sums(Structure):
 class Region(Structure):
     _fields_ = fields(
         (c_uint32, "tracer may_call"),
-        (c_uint64, "identifies_all audits watches_code go_offset clock clock_offset padding line_head"),
+        (c_uint64, "identifies_all audits watches_code go_offset clock clock_offset has_counter line_head"),
         (c_uint64 * 7, "more_padding"),
         (c_uint64, "line_tail"),
         (c_uint64 * 7, "last_padding"),
@@ -108,4 +108,5 @@ class Context(Structure):
         (c_uint64, "key answer mask held_mask padding"),
         (c_uint64 * cpu.probe_register_count, "registers"),
         (core.Summons, "summons"),
+        (c_uint64 * 5, "anchor"),
     )

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from itertools import takewhile
 
 from c2sys.arch import cpu
 from c2sys.base.debug import log
@@ -109,7 +110,5 @@ def _before_any_way_in(spots: list[Spot], binary: Binary) -> list[Spot]:
     segment, address = binary.elf.segment_at(spots[0].address), spots[0].address
     start = max(address - _NEIGHBOURHOOD, segment.address if segment else address)
     code = binary.elf.read(start, address + _NEIGHBOURHOOD - start)
-    for index, spot in enumerate(spots[1:], 1):
-        if cpu.instructions.may_jump_between(code, start, spot.address - 1, spot.address):
-            return spots[:index]
-    return spots
+    targets = cpu.instructions.possible_targets(code, start)
+    return [spots[0], *takewhile(lambda spot: spot.address not in targets, spots[1:])]

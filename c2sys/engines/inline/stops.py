@@ -100,7 +100,7 @@ class InlineHooks(StopHooks):
             registers[cpu.pc] = self._agent.load_failed
             ptrace.set_registers(self.thread.tid, registers)
         elif whereabouts.working_context(self._agent, registers):
-            self._run.give_up(self.thread, "has overwritten or unmapped the agent's memory")
+            self._run.give_up(self.thread, "has overwritten the agent's memory, or forbidden reading the clock")
             self._step_out(registers)
         else:
             return False
