@@ -51,10 +51,8 @@ class Recorder:
                 return
             self.calls_left -= 1
         latency = max(end - call.start, 0)
-        if self._wants_events:
-            event = _event(call, outcome, latency)
-            if self._request.timeline or self._request.shows(event.syscall_count, latency):
-                self.events.append(event)
+        if self._wants_events and (self._request.timeline or self._request.shows(_total(call), latency)):
+            self.events.append(_event(call, outcome, latency))
         self._finished.append((call, outcome, latency, delay))
         if len(self._finished) >= _BATCH:
             self._add_finished()
@@ -101,13 +99,17 @@ def unfinished_call(call: Call, now: int) -> UnfinishedCall:
     return UnfinishedCall(0, call.caller.pid, call.caller.tid, max(now - call.start, 0), syscalls)
 
 
+def _total(call: Call) -> int:
+    return sum([row.count for row in call.syscalls.values()]) if call.syscalls else 0
+
+
 def _event(call: Call, outcome: str, latency: int) -> CallEnded:
     return CallEnded(
         pid=call.caller.pid,
         tid=call.caller.tid,
         function=call.function,
         outcome=outcome,
-        syscall_count=sum([row.count for row in call.syscalls.values()]),
+        syscall_count=_total(call),
         start=call.start,
         latency=latency,
         label=call.label,

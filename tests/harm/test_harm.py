@@ -296,9 +296,11 @@ def test_code_that_is_copied_to_huge_pages(each_lab):
     server = each_lab.serve()
     tracer = each_lab.attach(server.pid)
     server.stdin.close()
-    for report in (each_lab.finish(tracer, None), each_lab.trace("target")):
-        found = (report["functions"][0]["calls"], "unprobed" in warnings(report))
-        assert found == ((0, True) if each_lab.engine == "bpf" else (7, False))
+    reports = (each_lab.finish(tracer, None), each_lab.trace("target"))
+    found = [(report["functions"][0]["calls"], "unprobed" in warnings(report)) for report in reports]
+    # The inline engine sees the copy being made, and cannot know that it holds no new syscall.
+    expected = {"ptrace": [(7, False)] * 2, "inline": [(7, False), (7, True)], "bpf": [(0, True)] * 2}
+    assert found == expected[each_lab.engine]
 
 
 def test_its_own_sigtrap_while_another_thread_blocks_it(each_lab):

@@ -1,9 +1,11 @@
 """The time that a thread, or the tracer, spends waiting for a CPU after a stop. On a busy machine it is long."""
 
+import os
 import threading
+import weakref
+from functools import lru_cache
 
 from c2sys.base.units import MICROSECOND
-from c2sys.linux import procfs
 from c2sys.tracee.tasks import Thread
 
 # A call that seems to take less than this by itself has not waited for a CPU.
@@ -43,7 +45,25 @@ class CpuWaits:
         return None if tracers_wait > max(trips, (latency - delay) // 4) else min(delay, latency)
 
     def _read(self) -> Reading | None:
-        records = [
-            procfs.read(f"/proc/{tid}/schedstat").split() for tid in (self._thread.tid, threading.get_native_id())
-        ]
-        return (int(records[0][1]), int(records[1][1]), self._thread.trips) if all(records) else None
+        try:
+            waits = [_schedstat(owner).wait() for owner in (self._thread, threading.get_native_id())]
+        except OSError:
+            return None
+        return waits[0], waits[1], self._thread.trips
+
+
+class _Schedstat:
+    """A thread's record, kept open: opening it costs as much as a stop."""
+
+    def __init__(self, tid: int) -> None:
+        self._descriptor = os.open(f"/proc/{tid}/schedstat", os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def wait(self) -> int:
+        return int(os.pread(self._descriptor, 80, 0).split()[1])
+
+
+@lru_cache(4)
+def _schedstat(owner: Thread | int) -> _Schedstat:
+    """A traced thread is the key itself, since its id may pass to another."""
+    return _Schedstat(owner if isinstance(owner, int) else owner.tid)
