@@ -8,6 +8,7 @@ from functools import cache
 _EVENT_STOP = 128
 # The statuses that nearly every stop has.
 SYSCALL_STATUS, TRAP_STATUS = (signal.SIGTRAP | 0x80) << 8 | 0x7F, signal.SIGTRAP << 8 | 0x7F
+INTERRUPT_STATUS = 128 << 16 | TRAP_STATUS  # PTRACE_EVENT_STOP
 
 
 class Stop(enum.IntEnum):

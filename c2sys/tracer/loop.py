@@ -9,7 +9,7 @@ from time import monotonic_ns
 
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY
-from c2sys.linux.stops import SYSCALL_STATUS, TRAP_STATUS, Stop
+from c2sys.linux.stops import INTERRUPT_STATUS, SYSCALL_STATUS, TRAP_STATUS, Stop
 from c2sys.tracee.events import Events
 from c2sys.tracee.family import Family
 from c2sys.tracee.restarts import EINTR
@@ -18,7 +18,7 @@ from c2sys.tracee.waiting import Waiter
 from c2sys.tracer.recorder import Recorder
 
 # Python 3.11 is slow to look up an enum's members.
-_SYSCALL, _SIGNAL, _TRAP = Stop.SYSCALL, Stop.SIGNAL, int(SIGTRAP)
+_SYSCALL, _SIGNAL, _INTERRUPT, _TRAP = Stop.SYSCALL, Stop.SIGNAL, Stop.INTERRUPT, int(SIGTRAP)
 
 
 class StopLoop:
@@ -37,6 +37,12 @@ class StopLoop:
             now, hooks = monotonic_ns(), hooks_of.get(tid)
             try:
                 if hooks is None or status not in (SYSCALL_STATUS, TRAP_STATUS) or hooks.thread.is_interrupted:
+                    if hooks and hooks.is_being_timed and status == INTERRUPT_STATUS:
+                        # It stands for a syscall stop, so it must be served as quickly as one.
+                        hooks.thread.stop, hooks.thread.stopped_at = _INTERRUPT, now
+                        hooks.thread.is_interrupted = False
+                        hooks.on_interrupt()
+                        continue
                     events.handle(tid, status, now)
                     return
                 thread = hooks.thread

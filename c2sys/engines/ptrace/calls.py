@@ -97,12 +97,14 @@ class Calls:
             self._switch_to(stack)
         self._update_interest()
 
-    def start_clock(self) -> None:
-        """The thread has been resumed into the function."""
+    def start_clock(self, is_being_timed: bool) -> None:
+        """The thread has been resumed into the function. If it is being timed, it will be again."""
         assert self.beginning is not None
         (stack, frame), thread = self.beginning, self._thread
         frame.start = start = max(frame.start, thread.resumed_at)
         frame.delay_before = thread.held + thread.trips + stack.delay_offset - thread.trip
+        if is_being_timed and self._calls_begun:
+            return  # The rest would be taken for the cost of a stop.
         frame.waits_before = self._cpu_waits.at_start()
         self._calls_begun += 1
         # Threads are often named just after they start, and seldom later.

@@ -134,7 +134,7 @@ class PtraceHooks(StopHooks):
             ptrace.request(ptrace.INTERRUPT, thread.tid)
         self.tasks.resume(thread, pending)
         if self.calls.beginning:
-            self.calls.start_clock()
+            self.calls.start_clock(self.is_being_timed)
         if self.is_being_timed:
             self._round_trips.on_timing(thread)
         else:
