@@ -83,20 +83,20 @@ class Copies:
         self._free.setdefault(None, []).extend(range(address, address + PAGE_SIZE, COPY_SIZE))
 
     def _free_rooms(self, site: int, modules: ModuleMap) -> Iterator[list[int]]:
+        """Only the last of each list has been checked."""
         hosts = [module for module in modules.modules if _may_host(module, site)]
         for module in sorted(hosts, key=lambda module: (not is_permanent(module), abs(module.ranges[0][0] - site))):
             if module not in self._free:
-                self._free[module] = self._unused_padding(module)
-            yield self._free[module]
+                self._free[module] = list(_padding(module))
+            rooms = self._free[module]
+            while rooms and not self._is_unused(module, rooms[-1]):
+                rooms.pop()
+            yield rooms
         yield self._free.get(None, [])
 
-    def _unused_padding(self, module: Module) -> list[int]:
+    def _is_unused(self, module: Module, address: int) -> bool:
         """A tracer that was killed may have left a gate's stub here, and the jump to it."""
-        return [
-            address
-            for address in _padding(module)
-            if address not in self._reserved and (address in self._originals or self._is_as_in_file(module, address))
-        ]
+        return address not in self._reserved and (address in self._originals or self._is_as_in_file(module, address))
 
     def _is_as_in_file(self, module: Module, address: int) -> bool:
         elf, found = module.binary.elf, self._memory.read(address, COPY_SIZE)

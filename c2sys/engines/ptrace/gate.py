@@ -3,7 +3,7 @@
 One instruction of the function becomes a jump to a stub, which tests the syscall's number before it traps.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -35,11 +35,11 @@ def place_gate(
 ) -> Gate | None:
     """Returns None if the function has no instruction that will do, or there is no room for the stub."""
     code = module.binary.elf.read(function - module.bias, _SEARCHED_BYTES)
-    found = None if has_text_relocations(module.binary.elf) else _find_place(code, function)
+    found = None if has_text_relocations(module.binary.elf) else _find_place(code)
     if found is None:
         return None
-    address, length, register = found
-    original = code[address - function :][:length]
+    offset, length, register = found
+    address, original = function + offset, code[offset : offset + length]
     test, trap_offset = cpu.instructions.gate(register, values)
     stub = copies.reserve(address, partial(_build, test, original, address), modules)
     jump = stub and cpu.instructions.jump(address, stub.address)
@@ -48,15 +48,16 @@ def place_gate(
     return Gate(address, original[: len(jump)], jump, stub, stub.address + trap_offset)
 
 
-def _find_place(code: bytes, function: int) -> tuple[int, int, int] | None:
+@lru_cache(8)
+def _find_place(code: bytes) -> tuple[int, int, int] | None:
     """The last instruction before the syscall that can hold a jump, and a register that has the number there."""
     holders, found = [cpu.arguments[0]], None
-    for instruction in cpu.instructions.decode(code, function):
+    for instruction in cpu.instructions.decode(code, 0):
         if instruction.flow > Flow.PADDING or not holders:
             return found if instruction.flow == Flow.SYSCALL else None
-        rest = code[instruction.address - function :]
+        rest = code[instruction.address :]
         is_long = instruction.length >= cpu.instructions.jump_length and not cpu.instructions.is_landing_pad(rest)
-        if is_long and instruction.address != function:
+        if is_long and instruction.address:
             found = (instruction.address, instruction.length, holders[-1])
         effect = cpu.instructions.effect(rest, instruction.address)
         copied = list(effect.written) if effect.source in holders else []
