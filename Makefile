@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):/usr/sbin:/sbin:$(CURDIR)/build/tools/bin:$(HOME)/.cargo/bin
 OTHER_CPU := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86_64)
+# One more than there are CPUs, since many tests wait for a timeout.
+WORKERS := $(shell expr $$(nproc) + 1)
 NEWEST_PYTHON := 3.14
 NEWEST := build/python-$(NEWEST_PYTHON)
 NEED := PYTHON=$(PYTHON) scripts/need_packages.sh
@@ -9,11 +11,11 @@ NEED := PYTHON=$(PYTHON) scripts/need_packages.sh
 .PHONY: demo test lint bench engines test-newest-python test-other-cpu clean
 
 demo: $(VENV)/runtime build/mail_queue
-	$(VENV)/bin/c2sys maintain -- build/mail_queue
+	$(VENV)/bin/c2sys --engine inline maintain -- build/mail_queue
 
 test: $(VENV)/development
 	@$(NEED) test
-	$(VENV)/bin/pytest -q -n auto --maxprocesses 8 $(TESTS)
+	$(VENV)/bin/pytest -q -n $(WORKERS) --maxprocesses 8 $(TESTS)
 
 # In an environment of its own. PYTHON=... on the command line names the interpreter instead.
 ifeq ($(origin PYTHON),command line)
