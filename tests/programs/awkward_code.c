@@ -11,9 +11,11 @@ __asm__(".text\n"
         "  mov -120(%rsp), %rax\n  adc $1, %rax\n  ret\n"
         ".cfi_endproc\n.size count_down, . - count_down\n"
         "look_alike: .byte 0xb8, 102, 0, 0, 0, 0x0f, 0x05, 0x48, 0x3d, 0, 0xf0, 0xff, 0xff, 0xc3\n"
-        "nameless: mov $110, %eax\n  syscall\n  ret\n");
+        "nameless: mov $110, %eax\n  syscall\n  ret\n"
+        /* As in OpenSSL's tables, data decodes to branches that lead to "syscalls". */
+        "table: .byte 0xeb, 0, 0xcd, 0x80, 0xc9, 0xeb, 0, 0x0f, 0x05, 0xc3\n");
 
-extern const volatile unsigned char look_alike[14];
+extern const volatile unsigned char look_alike[14], table[10];
 long count_down(void), nameless(void);
 long (*volatile hidden)(void) = nameless;
 
@@ -26,4 +28,5 @@ KEEP void target(void) {
 int main(void) {
     TIMES(7) target();
     TIMES(14) printf("%02x", look_alike[i_]);
+    TIMES(10) printf("%02x", table[i_]);
 }

@@ -1,7 +1,7 @@
 """The decoded instructions of one function, and what they allow: where a probe may go, and which padding is free."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -90,16 +90,29 @@ class Listing:
         return range(start, end)
 
     def is_reached(self, index: int) -> bool:
-        """Whether the instruction is surely code: the start or a branch leads straight to it, or a jump table may."""
-        for at in range(index, 0, -1):
-            previous = self.instructions[at - 1]
-            if previous.end in self.targets:
-                return True
-            # A call that ends a function does not return.
-            if previous.flow in _ENDS_FLOW or (previous.flow == Flow.CALL and previous.end == self.function.end):
-                inside = [each for each in self.instructions if each.address < self.function.end]
-                return index < len(inside) and any(each.flow == Flow.INDIRECT_JUMP for each in inside)
-        return True
+        """Whether the instruction is surely code: there is a way to it from the start of the function."""
+        return index in self._reached
+
+    @cached_property
+    def _reached(self) -> set[int]:
+        """Data decodes to branches too, so only those count that have been reached themselves."""
+        reached, starts = set(), [0]
+        while starts:
+            for at in range(starts.pop(), len(self.instructions)):
+                if at in reached:
+                    break
+                reached.add(at)
+                address, length, flow, target = self.instructions[at]
+                if target in self.indexes:
+                    starts.append(self.indexes[target])
+                # A call that ends a function does not return.
+                if flow in _ENDS_FLOW or (flow == Flow.CALL and address + length == self.function.end):
+                    break
+        return reached
+
+    def has_hidden_ways(self) -> bool:
+        """Whether a jump table, or the unwinder after a call, may lead to code that no branch does."""
+        return any(self.instructions[at].flow in (Flow.INDIRECT_JUMP, Flow.CALL) for at in self._reached)
 
 
 @lru_cache(4096)

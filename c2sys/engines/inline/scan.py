@@ -108,11 +108,26 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
     befores = list(_befores(listing, index))
     if not is_32_bit and any(before.sources[0] == _SIGRETURN for before in befores):
         return
-    is_swept = trusts_sweep and all(each.flow != Flow.INVALID for each in listing.instructions[:index])
-    if is_swept or listing.is_reached(index):
+    if (
+        listing.is_reached(index)
+        or (trusts_sweep and _decodes_up_to(listing, index))
+        or _is_in_a_hidden_part(listing, index)
+    ):
         found.sites.append(SyscallSite(instruction.end, is_32_bit, befores, list(_afters(listing, index))))
-    elif _is_plausible(listing, index):
+    elif _is_plausible(listing, index) or _decodes_up_to(listing, index):
         found.doubtful.append(instruction.address)
+
+
+def _decodes_up_to(listing: Listing, index: int) -> bool:
+    return all(each.flow != Flow.INVALID for each in listing.instructions[:index])
+
+
+def _is_in_a_hidden_part(listing: Listing, index: int) -> bool:
+    """Such as a case of a switch. Hand-written functions may hold data, so all of this one must decode."""
+    inside = [each for each in listing.instructions if each.address < listing.function.end]
+    is_whole = inside[-1].end == listing.function.end and all(each.flow != Flow.INVALID for each in inside)
+    is_usual = listing.code_at(listing.instructions[index].address).startswith(cpu.syscall_instruction)
+    return index < len(inside) and is_whole and is_usual and listing.has_hidden_ways()
 
 
 def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
