@@ -17,8 +17,8 @@ def test_a_child_that_no_tracer_may_follow(each_lab, way, flags):
     if each_lab.run(["./prog", way]).stdout == "refused\n":
         pytest.skip(f"this kernel or container refuses {way}")
     report = each_lab.trace("target", command=["./prog", way])
-    calls = report["functions"][0]["calls"]
-    assert calls >= 2 or (calls == 1 and "released" in warnings(report)), "the parent's calls were lost in silence"
+    assert report["functions"][0]["calls"] >= 1
+    assert warnings(report) & {"released", "lost"}, "the child's calls were lost in silence"
 
 
 def test_other_uses_of_syscall_cause_no_stop(each_lab):

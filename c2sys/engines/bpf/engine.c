@@ -1,5 +1,5 @@
-/* The programs that the kernel runs: one at every uprobe, and one each at syscalls' entries, exits and signals.
- * Every task on the machine passes through the last three, so the way out comes first.
+/* The programs that the kernel runs: one at every uprobe, and one each at syscalls' entries, exits, signals and forks.
+ * Every task on the machine passes through the last four, so the way out comes first.
  */
 #include "sites.h"
 #include "syscalls.h"
@@ -8,7 +8,7 @@
 char program_license[] SEC("license") = "GPL";
 const char source_digest[] SEC(".rodata.digest") = SOURCE_DIGEST;
 
-enum { SIGSTOP = 19, SIGWINCH = 28 };
+enum { SIGSTOP = 19, SIGWINCH = 28, CLONE_VM = 0x100, CLONE_UNTRACED = 0x800000 };
 
 /* The id that the tracer knows the task by: the one in the tracer's pid namespace. */
 LOCAL u32 id_for_tracer(struct pid *pid)
@@ -101,5 +101,16 @@ int on_signal(u64 *context)
     struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
     if (!thread || (u64)BPF_CORE_READ(action, sa.sa_handler) <= 1) return 0;
     enter_handler(&thread->stack, ((struct pt_regs *)bpf_task_pt_regs(task))->sp);
+    return 0;
+}
+
+/* The tracer never hears of such a child. Those that share memory are the kernel's workers, or a leak check. */
+SEC("tp_btf/task_newtask")
+int on_new_task(u64 *context)
+{
+    if ((context[1] & (CLONE_UNTRACED | CLONE_VM)) != CLONE_UNTRACED) return 0;
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (task->ptrace && id_for_tracer(BPF_CORE_READ(task, parent, group_leader, thread_pid)) == shared.tracer)
+        shared.untraced_children = 1;
     return 0;
 }

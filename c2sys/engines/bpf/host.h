@@ -24,7 +24,7 @@ struct task_struct {
     struct thread_info thread_info;
     int tgid;
     unsigned int ptrace;
-    struct task_struct *group_leader;
+    struct task_struct *group_leader, *parent;
     struct pid *thread_pid;
     char comm[16];
     sigset_t blocked;

@@ -22,7 +22,7 @@ class KernelResults(Results):
         shared = layout.Shared.from_buffer(program.map(".bss").view(sizeof(layout.Shared)))
         pool = program.map("pool").view(layout.POOL_SIZE * sizeof(layout.Call))
         super().__init__(run, numbering, shared, (layout.Call * layout.POOL_SIZE).from_buffer(pool))
-        shared.pid_namespace = os.stat("/proc/self/ns/pid").st_ino
+        shared.pid_namespace, shared.tracer = os.stat("/proc/self/ns/pid").st_ino, os.getpid()
         self._groups, self._latencies, self._lines = (
             program.map("groups"),
             program.map("latencies"),

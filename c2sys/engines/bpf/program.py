@@ -22,7 +22,7 @@ _LOOKUP, _UPDATE, _DELETE, _NEXT_KEY, _LINK_CREATE = 1, 2, 3, 4, 28
 _UPROBE_MULTI = 48
 _CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 21, 38, 39
 _UPROBE_SOURCE = "/sys/bus/event_source/devices/uprobe/type"
-_TRACEPOINTS = (b"on_syscall_entry", b"on_syscall_exit", b"on_signal")
+_TRACEPOINTS = (b"on_syscall_entry", b"on_syscall_exit", b"on_signal", b"on_new_task")
 _INSTEAD = "or use the ptrace engine"
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
 

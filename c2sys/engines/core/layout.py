@@ -128,6 +128,7 @@ class Shared(Structure):
         (c_uint64, "epoch"),
         (c_uint64 * 2, "groups"),
         (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function"),
-        (c_uint64 * 4, "padding"),
+        (c_uint64, "tracer untraced_children"),
+        (c_uint64 * 2, "padding"),
         (Shard * SHARDS, "shards"),
     )

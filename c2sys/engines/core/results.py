@@ -180,6 +180,9 @@ class Results(ABC):
         shared, warnings, names = self.shared, self._run.warnings, self._numbering.names
         if 0 < shared.switched_function <= len(names):
             caveats.stack_switch(warnings, names[shared.switched_function - 1])
+        if shared.untraced_children:
+            cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
+            warnings.add(Code.LOST, f"some calls may have been missed: {cause}")
         if shared.lost_calls or shared.lost_syscalls:
             warnings.renew(
                 Code.LOST,

@@ -105,6 +105,6 @@ struct shared {
     u64 pid_namespace, has_go, has_filter, is_filter_negated, has_label;
     u64 wants_lines, min_syscalls, min_latency, call_limit, own_threads[2];
     u64 epoch, groups[2], lost_calls, lost_syscalls;
-    u64 finished, next_call, dropped_lines, switched_function, padding[4];
+    u64 finished, next_call, dropped_lines, switched_function, tracer, untraced_children, padding[2];
     struct shard shards[SHARDS];
 };
