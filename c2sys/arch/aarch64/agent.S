@@ -1,7 +1,7 @@
 /* The agent's way in and out on aarch64. It keeps every register and flag, and moves to a stack of its own.
  * `undo_agent_entry` in instructions.py takes a thread back out from any point, by the labels here.
  *
- * A stub has made a frame of 64 bytes that starts with x16 and x30. Then come x0, x1, x19, the way back and the flags.
+ * A stub has made a frame of 128 bytes that starts with x16 and x30. Then come x0, x1, x19, the way back and the flags.
  */
 #include "offsets.h"
 #define REGISTER(index) [x19, CONTEXT_REGISTERS + 8 * index]
@@ -78,7 +78,7 @@ agent_saved:
         stp x24, x25, REGISTER(24)
         stp x26, x27, REGISTER(26)
         stp x28, x29, REGISTER(28)
-        add x16, x16, 64
+        add x16, x16, 128
         stp x30, x16, REGISTER(30)
         add sp, x19, 1 << CONTEXT_BITS
 agent_switched:

@@ -7,7 +7,7 @@ from c2sys.arch.aarch64.cpu import LINK, PSTATE, SP, words
 from c2sys.arch.code import AgentLabels, Displaced, Effect, Flow, Instruction, InstructionSet, Readable, Registers
 from c2sys.base.words import signed
 
-_STUB_FRAME, _FLAGS = 64, 0xF << 28
+_STUB_FRAME, _FLAGS = 128, 0xF << 28
 _NOP = 0xD503201F
 _BTI_MASK, _BTI = 0xFFFFFF3F, 0xD503241F
 _PACIASP, _PACIBSP = 0xD503233F, 0xD503237F
@@ -56,10 +56,10 @@ class Aarch64Instructions(InstructionSet):
         return words(*code, 0x54000041, 0xD4200000), 4 * len(code) + 4
 
     def agent_call(self, address: int, pointer: int) -> bytes:
-        # stp x16, x30, [sp, -64]!; ldr x16, pointer; blr x16; ldp x16, x30, [sp], 64
-        # Go keeps its frame pointer just below sp, so the top of those 64 bytes is left alone.
+        # stp x16, x30, [sp, -128]!; ldr x16, pointer; blr x16; ldp x16, x30, [sp], 128
+        # Go keeps its frame pointer, and a new thread's arguments, just below sp. So the upper half is left alone.
         load = 0x58000010 | ((pointer - address - 4) // 4 & 0x7FFFF) << 5
-        return words(0xA9BC7BF0, load, 0xD63F0200, 0xA8C47BF0)
+        return words(0xA9B87BF0, load, 0xD63F0200, 0xA8C87BF0)
 
     def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:
         if offset:
