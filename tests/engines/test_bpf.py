@@ -75,7 +75,7 @@ def test_nothing_stays_in_the_kernel(bpf_lab, number):
     tracer = int(status_field(server.pid, "TracerPid"))
     details = "".join(path.read_text() for path in Path(f"/proc/{tracer}/fdinfo").iterdir())
     programs = {int(each) for each in re.findall(r"prog_id:\s+(\d+)", details)}
-    assert len(programs) == 4 and all(map(is_loaded, programs))
+    assert len(programs) == 5 and all(map(is_loaded, programs))
     os.kill(tracer, number)
     eventually(lambda: not any(map(is_loaded, programs)), "a program is still loaded")
     assert code_of(server.pid) == before and ask(server, 1) == "done"
