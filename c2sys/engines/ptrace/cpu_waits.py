@@ -2,8 +2,6 @@
 
 import os
 import threading
-import weakref
-from functools import lru_cache
 
 from c2sys.base.units import MICROSECOND
 from c2sys.tracee.tasks import Thread
@@ -46,24 +44,16 @@ class CpuWaits:
 
     def _read(self) -> Reading | None:
         try:
-            waits = [_schedstat(owner).wait() for owner in (self._thread, threading.get_native_id())]
+            waits = [_time_waited(tid) for tid in (self._thread.tid, threading.get_native_id())]
         except OSError:
             return None
         return waits[0], waits[1], self._thread.trips
 
 
-class _Schedstat:
-    """A thread's record, kept open: opening it costs as much as a stop."""
-
-    def __init__(self, tid: int) -> None:
-        self._descriptor = os.open(f"/proc/{tid}/schedstat", os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-
-    def wait(self) -> int:
-        return int(os.pread(self._descriptor, 80, 0).split()[1])
-
-
-@lru_cache(4)
-def _schedstat(owner: Thread | int) -> _Schedstat:
-    """A traced thread is the key itself, since its id may pass to another."""
-    return _Schedstat(owner if isinstance(owner, int) else owner.tid)
+def _time_waited(tid: int) -> int:
+    """A file object would double the cost of this."""
+    descriptor = os.open(f"/proc/{tid}/schedstat", os.O_RDONLY)
+    try:
+        return int(os.read(descriptor, 80).split()[1])
+    finally:
+        os.close(descriptor)
