@@ -56,7 +56,7 @@ def has_capability(number: int, tid: int | None = None) -> bool:
 
 
 def is_dead(tid: int) -> bool:
-    return read(f"/proc/{tid}/task/{tid}/stat").rpartition(b") ")[2][:1] in b"ZX"
+    return statistics(tid)[:1] in ([], [b"Z"], [b"X"])
 
 
 def name(tid: int) -> str:
