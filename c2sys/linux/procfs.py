@@ -9,6 +9,7 @@ from c2sys.base.text import decode
 
 AT_BASE, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN = 7, 9, 25, 26, 31
 CAP_SYS_PTRACE = 19
+_SIGNALED = 0x400
 
 
 class Mapping(NamedTuple):
@@ -59,6 +60,12 @@ def is_dead(tid: int) -> bool:
     return statistics(tid)[:1] in ([], [b"Z"], [b"X"])
 
 
+def has_exited_alone(tid: int) -> bool:
+    """Whether a thread has ended by its own exit. An exec or an exit_group ends the others with a signal."""
+    fields = statistics(tid)
+    return fields[:1] == [b"Z"] and not int(fields[6]) & _SIGNALED
+
+
 def name(tid: int) -> str:
     return decode(read(f"/proc/{tid}/comm").removesuffix(b"\n"))
 
@@ -69,6 +76,10 @@ def threads(pid: int) -> list[int]:
     except OSError as error:
         raise_if_shortage(error)
         return []
+
+
+def has_thread(pid: int, tid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}/task/{tid}")
 
 
 def live_thread(pid: int) -> int:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from time import monotonic_ns
+from time import monotonic_ns, sleep
 
 from c2sys.base.debug import log
 from c2sys.base.resources import raise_if_shortage
@@ -21,16 +21,12 @@ from c2sys.tracee.tasks import Life, Space, Tasks, Thread
 from c2sys.tracee.waiting import Waiter
 
 _STUCK_AFTER = 10 * SECOND
+_MOST_LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.002
 
 
 def open_memory(pid: int) -> Memory:
     """Tests the same permission as ptrace, and touches nothing."""
-    tid = _steady_thread(pid)
-    try:
-        memory = Memory(tid)
-    except OSError as error:
-        raise_if_shortage(error)
-        raise refusal(pid, tid) from None
+    tid, memory = _steady_thread(pid)
     problem = foreign_program(tid)
     if problem or procfs.status(tid).get("TracerPid", "0") not in ("0", str(threading.get_native_id())):
         memory.close()
@@ -38,12 +34,16 @@ def open_memory(pid: int) -> Memory:
     return memory
 
 
-def _steady_thread(pid: int) -> int:
-    """In the middle of an exec, a process briefly shows no live thread, or no mappings."""
-    for _ in range(20):
-        if procfs.read(f"/proc/{(tid := procfs.live_thread(pid))}/maps"):
-            return tid
-        os.sched_yield()
+def _steady_thread(pid: int) -> tuple[int, Memory]:
+    """In the middle of an exec, a process briefly shows no live thread or no mappings, and a thread changes its id."""
+    for _ in range(_MOST_LOOKS):
+        tid = procfs.live_thread(pid)
+        try:
+            if procfs.read(f"/proc/{tid}/maps"):
+                return tid, Memory(tid)
+        except OSError as error:
+            raise_if_shortage(error)
+        sleep(_SECONDS_BETWEEN_LOOKS)
     raise refusal(pid, tid)
 
 
@@ -85,14 +85,13 @@ class Attacher:
             if not self._see_out_of_clone(fresh):
                 return
         for space in self._tasks.spaces:
-            # An exec by a thread that was not yet seized has been reported to nobody.
-            if not self._family.is_instrumented(space) and (tid := space.live_thread()):
-                _reopen(space.memory, tid)
+            if tid := space.live_thread():
+                self._family.refresh_memory(space, tid)
 
     def seize(self, pid: int, shared: Space | None = None) -> None:
         """Threads may be born while this goes on, so it repeats until it finds no new one."""
         tried: set[int] = set()
-        while fresh := [tid for tid in procfs.threads(pid) if tid not in tried and tid not in self._tasks.threads]:
+        while fresh := [tid for tid in _all_threads(pid) if tid not in tried and tid not in self._tasks.threads]:
             tried.update(fresh)
             with closing(self._waiter.reap_meanwhile()):
                 for tid in fresh:
@@ -110,7 +109,7 @@ class Attacher:
             process = self._family.add_process(pid, shared or Space(Memory(None)), is_counted=shared is None)
         self._family.add_thread(tid, process)
         if process.space.memory.descriptor < 0:
-            _reopen(process.space.memory, tid)
+            self._family.refresh_memory(process.space, tid)
 
     def _drop_vanished(self, pid: int) -> None:
         """A thread that calls exec takes the leader's id, and if it was not seized in time, nothing is reported."""
@@ -154,11 +153,9 @@ def _may_be_cloning(thread: Thread, progress: Progress) -> bool:
     return not (procfs.is_dead(thread.tid) or progress.has_run())
 
 
-def _reopen(memory: Memory, tid: int) -> None:
-    try:
-        memory.reopen(tid)
-    except (ProcessLookupError, FileNotFoundError):
-        log("thread %d has ended before its memory could be opened", tid)
+def _all_threads(pid: int) -> list[int]:
+    """A listing stops short, or skips a thread, if the one before that ends just then."""
+    return list(dict.fromkeys(procfs.threads(pid) + procfs.threads(pid)))
 
 
 def _seize_thread(pid: int, tid: int) -> bool:

@@ -13,7 +13,7 @@ from c2sys.tracee.probing import Instrumenter, NoProbes, Probes, StopHooks
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Life, Process, Space, Tasks, Thread
 
-CLONE_VM, CLONE_THREAD, CLONE_UNTRACED = 0x100, 0x10000, 0x800000
+CLONE_VM, CLONE_UNTRACED = 0x100, 0x800000
 FORKING = ("clone", "clone3", "fork", "vfork")
 _ORPHAN_PATIENCE = SECOND
 
@@ -35,6 +35,14 @@ class Family:
 
     def is_instrumented(self, space: Space) -> bool:
         return self.probes[space] is not self._no_probes
+
+    def refresh_memory(self, space: Space, tid: int) -> None:
+        """During an attach, an exec by a thread that was not yet seized is reported to nobody."""
+        if not self.is_instrumented(space):
+            try:
+                space.memory.reopen(tid)
+            except (ProcessLookupError, FileNotFoundError):
+                log("thread %d has ended before its memory could be opened", tid)
 
     def instrument(self, space: Space, stopped: Thread | None) -> None:
         self.probes[space] = probes = self.instrumenter.instrument(space, stopped)
@@ -67,13 +75,14 @@ class Family:
 
     def add_child(self, parent: Thread, follow: bool) -> Thread | None:
         """At the parent's stop. Returns None if the child has already gone."""
-        tid, flags = ptrace.event_message(parent.tid), _clone_flags(parent)
+        tid = ptrace.event_message(parent.tid)
         if tid in self._tasks.threads or not ptrace.is_ours(tid):
             return None
-        if flags & CLONE_THREAD:
+        if procfs.has_thread(parent.process.pid, tid):
             return self.add_thread(tid, parent.process, parent)
+        self.refresh_memory(parent.space, parent.tid)
         log("process %d has a child, %d", parent.process.pid, tid)
-        space = parent.space if flags & CLONE_VM else parent.space.forked(self._open_memory(tid))
+        space = parent.space if _clone_flags(parent) & CLONE_VM else parent.space.forked(self._open_memory(tid))
         process = self.add_process(tid, space, follow and parent.process.is_counted)
         if space is not parent.space:
             is_exact = len(parent.process.threads) == len(parent.space.processes) == 1 and not space.is_leaving

@@ -128,7 +128,7 @@ class BpfProbes(CoreProbes):
     def check_anchors(self) -> None:
         """A leader's end is not reported while other threads live."""
         for process, uprobes in self.uprobes.items():
-            if uprobes.anchor not in process.threads or procfs.is_dead(uprobes.anchor):
+            if uprobes.anchor not in process.threads or procfs.has_exited_alone(uprobes.anchor):
                 self.replace_anchor(process, is_in_time=False)
 
     def forget(self, module: Module) -> None:
