@@ -27,6 +27,9 @@ class Request:
     count: int | None = None
     syscalls: str | None = None
     label: str | None = None
+    label_mask: str | None = None
+    spawned: bool = False
+    debuginfod: bool = False
     tree: bool = False
     engine: str = "ptrace"
     overhead: float | None = None
