@@ -93,6 +93,7 @@ def _targets() -> list[click.Option]:
         _option("-p --pid pids", "PID", "attach to all its threads; repeatable", multiple=True),
         _option("--children", None, "also attach to descendants that already exist"),
         _option("-f --follow/--no-follow", None, "trace new child processes; on by default", default=True),
+        _option("--spawned", None, "also count threads and children that a call starts"),
         _option("-d --duration", "TIME", "stop after 10, 1.5s, 200ms or 2m"),
         _option("-n --count", "N", "stop after N finished calls", type=int),
         _option("-e --syscalls", "SET", "count only read,write or %net or !futex", multiple=True),
@@ -109,6 +110,7 @@ def _views() -> list[click.Option]:
         _option("--min-syscalls", "N", "lines only for calls with N or more (default 1)", type=int),
         _option("--min-latency", "TIME", "lines only for calls at least this slow"),
         _option("--label", "EXPR", "group by arg1, str(arg0), retval, domain->name"),
+        _option("--label-mask", "REGEX", "replace each match in a label by ?"),
         _option("--tree", None, "the call tree, with each path's syscalls"),
         _option("-F --flow", None, "entries, returns and syscalls as they happen"),
         _option("--profile", None, "sample user and kernel stacks; FUNC is optional"),
@@ -139,6 +141,7 @@ def _budgets() -> list[click.Option]:
 
 def _others() -> list[click.Option]:
     return [
+        _option("--debuginfod", None, "fetch missing debug files from DEBUGINFOD_URLS"),
         _option("--debug", None, "log what c2sys decides, to stderr"),
         _option("--version", None, "print the version"),
         _option("-h --help", None, "print this help"),

@@ -27,6 +27,7 @@ NEEDS_STOPS = {
     "flow": "it needs every nested entry and syscall as an event",
     "verbose": "it needs a stop at each syscall, to read the arguments",
     "timeline": "it needs every syscall as an event",
+    "spawned": "it needs a stop at each syscall of what a call starts",
     "overhead": "that engine is cheap enough to trace every call",
     "profile": "it needs every call's start and end as events",
     "folded": "it needs a stop at each syscall, to unwind the stack",

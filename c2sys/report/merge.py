@@ -22,6 +22,11 @@ def require_same_syscalls(first: list[Run], second: list[Run], action: str) -> N
             raise ReportError(
                 f"cannot {action}: it counted the syscalls {theirs}, not {mine}; record both with the same -e"
             )
+        if bool(run.options.spawned) != bool(first[0].options.spawned):
+            raise ReportError(
+                f"cannot {action}: only one side counted the work that calls start; "
+                "record both with --spawned, or both without"
+            )
 
 
 class Merger:
@@ -60,6 +65,10 @@ class Merger:
             raise ReportError(
                 f"cannot merge {source}: the labels {labels[0]} and {labels[1]} name different "
                 "things; record both with the same --label"
+            )
+        if len({run.options.label_mask for run in self._runs + report.runs if run.options.label}) > 1:
+            raise ReportError(
+                f"cannot merge {source}: its labels were masked in another way; record both with the same --label-mask"
             )
 
     def finish(self) -> Report:

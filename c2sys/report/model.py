@@ -25,6 +25,9 @@ class RunOptions:
     label: str | None = None
     follow: bool = True
     overhead: float | None = None
+    label_mask: str | None = None
+    spawned: bool | None = None
+    debuginfod: bool | None = None
 
 
 @dataclass

@@ -18,7 +18,7 @@ _TYPES: tuple[tuple[str, tuple[type, ...], str], ...] = (
     ("count hz min_syscalls", (int,), "a whole number"),
     ("overhead max_growth", (int, float), "a number, in percent"),
     ("duration min_latency interval", (int, float, str), 'seconds, a timedelta, or text such as "200ms"'),
-    ("syscalls label engine", (str,), "text"),
+    ("syscalls label label_mask engine", (str,), "text"),
     ("json folded html timeline metrics baseline cwd", _PATH, "a path"),
     ("output", (*_PATH, int), f"a path or {_FILE}"),
     ("stdin stdout stderr", (int,), f"{_FILE}, a descriptor or subprocess.DEVNULL"),

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, TextIO, TypeAlias
@@ -22,7 +23,8 @@ Stream: TypeAlias = int | IO[Any] | None
 DEFAULT_HZ, HIGHEST_HZ = 997, 20_000
 SHORTEST_INTERVAL = 10 * MILLISECOND
 LARGEST_PID = 1 << 22
-_ABOUT_CALLS = ("count", "syscalls", "label", "tree", "flow", "verbose", "timeline", "overhead", "baseline", "max")
+_ABOUT_CALLS = ("count", "label", "spawned", "flow", "verbose", "timeline", "baseline", "max")
+_ABOUT_SYSCALLS = ("syscalls", "tree", "overhead")
 
 
 @dataclass
@@ -34,15 +36,18 @@ class Options:
     command: Sequence[PathLike] | None = None
     children: bool = False
     follow: bool = True
+    spawned: bool = False
     duration: str | float | None = None
     count: int | None = None
     syscalls: str | None = None
     label: str | None = None
+    label_mask: str | None = None
     tree: bool = False
     profile: bool = False
     hz: int | None = None
     engine: str = DEFAULT_ENGINE
     overhead: float | None = None
+    debuginfod: bool = False
     debug: bool = False
 
     output: PathLike | TextIO | int | None = None
@@ -110,6 +115,7 @@ class Options:
         self._check_numbers()
         self._check_engine()
         self._check_functions()
+        self._check_label()
         return Request(
             functions=tuple(dict.fromkeys(self.functions)),
             mode=self.mode,
@@ -121,6 +127,9 @@ class Options:
             count=self.count,
             syscalls=self.syscalls,
             label=self.label,
+            label_mask=self.label_mask,
+            spawned=self.spawned,
+            debuginfod=self.debuginfod,
             duration_ns=None if self.duration is None else parse_duration(self.duration),
             tree=self._has_tree(engines()[self.engine]),
             engine=self.engine,
@@ -150,6 +159,7 @@ class Options:
             self.command is None or (len(self.command) > 0 and not isinstance(self.command, str)),
             "the command must be a program and its arguments; try c2sys FUNC -- ./program",
         )
+        _require(self.follow or not self.spawned, "--spawned counts children, which --no-follow lets go; drop one")
         _require(not self.children or bool(self.pids), "--children needs -p; a command's children are followed anyway")
         for pid in self.pids:
             _require(
@@ -188,15 +198,13 @@ class Options:
 
     def _check_functions(self) -> None:
         _require(bool(self.functions) or self.profile, "no function was named; try c2sys -p PID FUNC, or --profile")
-        for name in _ABOUT_CALLS:
+        for name in (*_ABOUT_CALLS, *_ABOUT_SYSCALLS):
             _require(
                 self.mode is Mode.CALLS or getattr(self, name) in (None, False, (), []),
                 f"--{name} is about a function's calls; name a FUNC",
             )
         for function in self.functions:
             Spec(function)
-        if self.label is not None:
-            parse_label(self.label)
         selection, budgets = parse_selection(self.syscalls), self.budgets()
         for budget in budgets:
             budget.require_counted(selection)
@@ -204,6 +212,16 @@ class Options:
             self.overhead is None or not self.has_budgets,
             "cannot decide a budget from a sample of calls; drop --overhead",
         )
+
+    def _check_label(self) -> None:
+        if self.label is not None:
+            parse_label(self.label)
+        if self.label_mask is not None:
+            _require(self.label is not None, "--label-mask folds the labels that --label gives; add that")
+            try:
+                re.compile(self.label_mask)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise UsageError(f"--label-mask is not a regular expression ({error}); try '[0-9]+'") from None
 
 
 def _require(condition: bool, message: str) -> None:

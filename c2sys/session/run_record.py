@@ -42,5 +42,14 @@ class RunRecord:
             started=time.strftime("%Y-%m-%dT%H:%M:%SZ", self._date),
             duration_ns=self.elapsed_ns,
             exit_status=exit_status,
-            options=RunOptions(functions, options.syscalls, options.label, options.follow, options.overhead),
+            options=RunOptions(
+                functions=functions,
+                syscalls=options.syscalls,
+                label=options.label and from_system(options.label),
+                follow=options.follow,
+                overhead=options.overhead,
+                label_mask=options.label_mask and from_system(options.label_mask),
+                spawned=options.spawned,
+                debuginfod=options.debuginfod,
+            ),
         )

@@ -99,8 +99,14 @@ def test_merging_does_not_hold_the_reports():
     assert peak(40) - peak(10) < 30 * SAVED.stat().st_size / 2
 
 
-def test_the_first_format_opens_whole():
-    assert c2sys.load(SAVED).to_json() == checked(json.loads(SAVED.read_text()))
+def without_nulls(value):
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def test_the_first_format_opens_whole_and_newer_keys_are_null():
+    assert without_nulls(checked(c2sys.load(SAVED).to_json())) == without_nulls(checked(json.loads(SAVED.read_text())))
 
 
 def _mangle(value):
