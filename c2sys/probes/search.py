@@ -8,11 +8,13 @@ from c2sys.base.debug import log
 from c2sys.base.resources import files_to_keep
 from c2sys.base.text import from_system
 from c2sys.errors import FunctionNotFoundError
+from c2sys.probes.addresses import function_starting_at, why_no_function
 from c2sys.report.model import Location
 from c2sys.symbols import futures, names
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.symbols.spec import Pattern, Spec
+from c2sys.symbols.stripped import remedy
 from c2sys.symbols.tables import CODE, Kind, Symbol
 
 _REMEMBERED_MODULES = 100
@@ -37,6 +39,8 @@ class Search:
         self.specs = [Spec(text) for text in functions]
         self._found: set[Spec] = set()
         self._seen: dict[Binary, Module] = {}
+        # The FUNCs that are addresses, and whose MODULE has been the whole name of a file.
+        self._placed: set[Spec] = set()
 
     def matches(self, module: Module) -> list[Match]:
         """Return the functions in the module that the FUNCs mean."""
@@ -48,6 +52,8 @@ class Search:
         return found
 
     def _matches_of(self, spec: Spec, module: Module) -> list[Match]:
+        if self._is_for_another_file(spec, module):
+            return []
         for pattern in spec.patterns_for(module.path, module.is_executable):
             if symbols := _entries(module.binary, pattern):
                 self._found.add(spec)
@@ -59,6 +65,12 @@ class Search:
                 ]
         log("%s is not in %s: %s", spec.text, module.path, _why_absent(spec, module))
         return []
+
+    def _is_for_another_file(self, spec: Spec, module: Module) -> bool:
+        """An address in `prog` means nothing in `prog.so`, although that has the same stem."""
+        if spec.pattern.address is not None and spec.names_file(module.path):
+            self._placed.add(spec)
+        return spec in self._placed and not spec.names_file(module.path)
 
     def _remember(self, module: Module) -> None:
         """Modules are kept only to explain a missing FUNC, and only some, since each holds files open."""
@@ -100,7 +112,8 @@ class Search:
             loaded = ", ".join(sorted({module.name for module in self._seen.values()})[:12])
             return f"no module {spec.module} was loaded; try one of {loaded}"
         if spec.pattern.address is not None:
-            return _bad_address(spec.pattern.address, modules)
+            binary = next((module for module in modules if module.is_executable), modules[0]).binary
+            return why_no_function(binary, spec.pattern.address, from_system(spec.text.removesuffix(spec.pattern.text)))
         if cause := _other_kind(spec.pattern, modules):
             return cause
         if re.fullmatch(r"[0-9][0-9a-fA-F]{3,15}", spec.pattern.text):
@@ -114,10 +127,8 @@ class Search:
             return f"no function has that name; did you mean {' or '.join(near)}?"
         for module in modules:
             if module.binary.is_stripped and (module.is_executable or spec.module):
-                return (
-                    f"{from_system(module.path)} is stripped; install its debug symbols, "
-                    "or give the function as 0xADDRESS"
-                )
+                advice = f"give the function as 0xADDRESS or, for the names, {remedy(module.binary)}"
+                return f"{from_system(module.path)} is stripped; {advice}"
         return (
             "no function has that name, so it may be inlined everywhere; try --list with a glob, "
             "or MODULE:NAME for a library that is loaded later"
@@ -135,33 +146,15 @@ def _why_absent(spec: Spec, module: Module) -> str:
 @per_binary
 def _entries(binary: Binary, pattern: Pattern) -> list[Symbol]:
     if pattern.address is not None:
-        return _entry_at(binary, pattern.address)
+        return [symbol] if (symbol := function_starting_at(binary, pattern.address)) else []
     if bodies := [each for each in futures.closures(binary, pattern) if futures.is_async_body(binary, each)]:
         return bodies
     found = {
         (symbol.address, names.short_name(symbol)): symbol
         for symbol in binary.matching(pattern)
-        if symbol.kind in (*CODE, Kind.LABEL) and ".cold" not in names.split_clone(symbol)[1]
+        if symbol.kind in (*CODE, Kind.LABEL) and not names.is_cold(symbol)
     }
     return sorted(found.values(), key=lambda symbol: (symbol.address, symbol.name))
-
-
-def _entry_at(binary: Binary, address: int) -> list[Symbol]:
-    """A breakpoint anywhere but at a function's start could split an instruction."""
-    if symbol := binary.function_at(address):
-        return [symbol] if symbol.address == address else []
-    if binary.elf.is_code(address) and binary.frame_rules.function_start(address) in (address, None):
-        return [Symbol("", address, 0, Kind.FUNCTION)]
-    return []
-
-
-def _bad_address(address: int, modules: list[Module]) -> str:
-    binary = next((module for module in modules if module.is_executable), modules[0]).binary
-    if not binary.elf.is_code(address):
-        return f"it is not in the code of {from_system(binary.path)}; give a function's address as nm prints it"
-    symbol = binary.function_at(address)
-    start = symbol.address if symbol else binary.frame_rules.function_start(address)
-    return f"it is inside a function, not at its start; try {start or 0:#x}"
 
 
 def _other_kind(pattern: Pattern, modules: list[Module]) -> str | None:

@@ -16,6 +16,7 @@ from c2sys.sampling.records import Born, Died, Mapped, Named, Sample
 from c2sys.sampling.text_symbols import PerfMap
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, load_bias
+from c2sys.symbols.stripped import stripped_advice
 from c2sys.symbols.unwind import Walk
 
 _DEEPEST = 256
@@ -44,10 +45,15 @@ class Image:
         paths = (part.path for part in self.unreadable if part.start <= address < part.end)
         return from_system(os.path.basename(next(paths, "[unknown]"))), None
 
-    def frames(self, sample: Sample) -> list[str]:
-        """Outermost first."""
+    def frames(self, sample: Sample) -> tuple[list[str], set[str]]:
+        """The frames, outermost first, and what to say of each stripped binary that left one without a name."""
         addresses, is_whole = self._unwind(sample)
-        return [INCOMPLETE_STACK] * (not is_whole) + [self._frame(each) for each in reversed(addresses)]
+        frames = [INCOMPLETE_STACK] * (not is_whole) + [self._frame(each) for each in reversed(addresses)]
+        return frames, set(filter(None, map(stripped_advice, self._lacking_names(addresses))))
+
+    def _lacking_names(self, addresses: list[int]) -> set[Binary]:
+        places = ((self.modules.at(address), address) for address in addresses)
+        return {module.binary for module, at in places if module and not module.binary.name_at(at - module.bias)}
 
     def _frame(self, address: int) -> str:
         if module := self.modules.at(address):

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from bisect import bisect_right
-from collections import deque
+from collections import Counter, deque
 from operator import attrgetter
 
 from c2sys.base.threads import start_thread
@@ -25,6 +25,8 @@ _DRAIN_SECONDS = 0.004
 # Each CPU has its own ring, so a record is used only when any older one must have been drained too.
 _SETTLING = 10 * MILLISECOND
 _MOST_QUEUED = 16_000
+# A stripped binary is worth a warning if it is in this share of the stacks.
+_NOTABLE_SHARE = 0.1
 _TRACING_FRAMES = ("ptrace", "exc_int3", "syscall_trace_e", "brk_handler", "do_debug_exception", "el0_brk")
 
 
@@ -41,6 +43,8 @@ class Profiler:
         self._arrived: deque[Record] = deque()
         self._waiting: list[Record | Window] = []
         self._in_call: set[int] = set()
+        # For the advice on each stripped binary, the samples that it bears on.
+        self._stripped: Counter[str] = Counter()
         self._drained_until = self._overflowed = 0
         self._are_windows_lost = False
         self._must_stop = threading.Event()
@@ -119,7 +123,9 @@ class Profiler:
             self._tally.kernel.add((command, *self._kernel.lookup(sample.address)), 1)
         else:
             self._tally.user.add((command, *image.place(sample.address)), 1)
-        self._tally.stacks.add((command, (*image.frames(sample), *reversed(kernel))), 1)
+        frames, advice = image.frames(sample)
+        self._tally.stacks.add((command, (*frames, *reversed(kernel))), 1)
+        self._stripped.update(advice)
 
     def _kernel_frame(self, address: int) -> str:
         module, name = self._kernel.lookup(address)
@@ -134,6 +140,11 @@ class Profiler:
             setting = f"kernel.kptr_restrict is {procfs.setting('kernel.kptr_restrict')}"
             advice = "set it to 0 with sysctl" if os.geteuid() == 0 else "run as root, or set it to 0"
             caveats.append(Caveat(Code.NO_KERNEL_NAMES.value, f"kernel functions have no names: {setting}; {advice}"))
+        caveats += [
+            Caveat(Code.STRIPPED.value, advice)
+            for advice, samples in self._stripped.most_common()
+            if samples >= _NOTABLE_SHARE * profile.samples
+        ]
         if profile.lost:
             message = f"the profile lacks {counted(profile.lost, 'sample')} that came too fast; lower --hz"
             caveats.append(Caveat(Code.LOST_SAMPLES.value, message))

@@ -91,6 +91,11 @@ class Binary:
         ]
         return min((symbol for symbol in covering if symbol.kind in CODE), key=_familiarity, default=None)
 
+    def function_start(self, address: int) -> int | None:
+        """The start of the function that covers the address, by its symbol or else by its unwind data."""
+        symbol = self.function_at(address)
+        return symbol.address if symbol else self.frame_rules.function_start(address)
+
     def name_at(self, address: int) -> str | None:
         if address not in self._frame_names:
             symbol = self.function_at(address)

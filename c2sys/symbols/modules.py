@@ -65,7 +65,11 @@ class Module:
         return from_system(os.path.basename(self.path))
 
     def frame_name(self, address: int) -> str:
-        return self.binary.name_at(address - self.bias) or f"{self.name}+{address - self.bias:#x}"
+        """A function with no name goes by the address of its start, so that all its frames are alike."""
+        address -= self.bias
+        if name := self.binary.name_at(address):
+            return name
+        return f"{self.name}+{self.binary.frame_rules.function_start(address) or address:#x}"
 
 
 class ModuleMap:

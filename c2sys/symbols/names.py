@@ -22,6 +22,11 @@ def split_clone(symbol: Symbol) -> tuple[str, str]:
     return (symbol.name[: match.start()], match[0]) if match else (symbol.name, "")
 
 
+def is_cold(symbol: Symbol) -> bool:
+    """Whether it is the rarely run part of a function, which is reached by a jump."""
+    return ".cold" in split_clone(symbol)[1]
+
+
 def is_rust(symbol: Symbol) -> bool:
     return bool(re.match(r"_R[A-Z]|_ZN.*17h[0-9a-f]{16}E", symbol.name))
 

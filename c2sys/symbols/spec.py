@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from c2sys.base.text import from_system
 from c2sys.errors import UsageError
 from c2sys.symbols import names
 from c2sys.symbols.tables import Kind, Symbol
 
 LONGEST_SPEC = 4096
 _MOST_FRAGMENTS = 4
+_OFFSET = re.compile(r"(.+)\+(0[xX][0-9a-fA-F]{1,16})", re.DOTALL)
 _WILDCARD = re.compile(r"(?<!\()(?<!operator)(?<!operator->)\*|\?")
 # Mangling abbreviates or encodes these words, so a symbol need not contain them.
 _ELIDED = frozenset(
@@ -107,10 +109,17 @@ class Spec:
         if "/" in module:
             return path in (os.path.abspath(module), os.path.realpath(module))
         is_musl = module == "libc" and name.startswith("ld-musl-")
-        return is_musl or bool(re.fullmatch(rf"{_translate(module)}(\..*|-[0-9].*)?", name))
+        is_stem = re.fullmatch(rf"{_translate(module)}(\..*|-[0-9].*)?", name)
+        return is_musl or bool(is_stem) or self.names_file(path)
+
+    def names_file(self, path: str) -> bool:
+        """Whether MODULE is the file's whole name, as a frame shows it."""
+        return from_system(self.module or "") == from_system(os.path.basename(path))
 
 
 def _split_module(text: str) -> tuple[str | None, str]:
+    if offset := _OFFSET.fullmatch(text):
+        return offset[1], offset[2]
     depth = 0
     for token in re.finditer(r"::|[:<>()\[\]{}]", text):
         if token[0] == ":" and depth <= 0:

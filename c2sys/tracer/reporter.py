@@ -12,6 +12,7 @@ from c2sys.report.model import Caveat, Function, Report
 from c2sys.report.warnings import Code, Warnings
 from c2sys.symbols import futures, names
 from c2sys.symbols.spec import Spec
+from c2sys.symbols.stripped import stripped_advice
 from c2sys.tracer.recorder import Recorder, unfinished_call
 
 _INLINING_SECONDS = 2
@@ -69,11 +70,19 @@ class Reporter:
             lines = [place and place[0].line_at(place[1]) for place in path.places]
             sources = [[f"{line[0].rpartition('/')[2]}:{line[1]}"] if line else [] for line in lines]
             tallies[function].add_sources((path.names, syscall), sources)
+        self._warn_if_stripped()
         deadline = time.monotonic() + _INLINING_SECONDS
         for name in self._entry_names():
             self._warn_if_inlined(name, deadline)
             if name in tallies and not tallies[name].syscalls:
                 self._warn_if_async(name)
+
+    def _warn_if_stripped(self) -> None:
+        """Name each binary that left a frame of a call tree without a name."""
+        places = {place for _, path, _ in self._recorder.paths for place in path.places if place}
+        unnamed = {binary for binary, address in places if not binary.name_at(address)}
+        for advice in sorted(filter(None, map(stripped_advice, unnamed))):
+            self._warnings.add(Code.STRIPPED, advice)
 
     def _warn_if_inlined(self, name: str, deadline: float) -> None:
         sites = 0

@@ -1,0 +1,31 @@
+"""Telling the user that a binary has lost its names, and how to get them back."""
+
+import os
+import re
+
+from c2sys.base.text import from_system
+from c2sys.symbols.binary import Binary
+
+_PACKAGED = re.compile(r"/(usr/(?!local/)|s?bin/|lib(64)?/)")
+_C_LIBRARY = re.compile(r"libc\.so|libc-[0-9]|libpthread[.-]|ld-|\[vdso\]")
+
+
+def stripped_advice(binary: Binary) -> str | None:
+    """The sentence that says that a binary is stripped, and how to get its symbols.
+
+    None if it has them, and for the C library: what it exports names all that a program asks of it.
+    """
+    name = from_system(os.path.basename(binary.path))
+    if not binary.is_stripped or _C_LIBRARY.match(name):
+        return None
+    return f"{name} is stripped, so its functions go by {name}+0xOFFSET; for their names, {remedy(binary)}"
+
+
+def remedy(binary: Binary) -> str:
+    """What to do to get a stripped binary's symbols."""
+    if _PACKAGED.match(binary.path):
+        local = "install its debug package (PACKAGE-dbgsym, or PACKAGE-debuginfo)"
+    else:
+        local = "use an unstripped build, or install its debug package"
+    # A debuginfod knows a file only by its build id.
+    return f"{local}, or fetch them with --debuginfod" if binary.elf.build_id else local
