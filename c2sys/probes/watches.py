@@ -5,6 +5,7 @@ import signal
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.probes.functions import code_pieces, function_around
+from c2sys.probes.owners import is_genuine, is_shared_libc
 from c2sys.runtimes.catalog import runtimes
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.binary import Binary, per_binary
@@ -49,7 +50,8 @@ def watches_in(binary: Binary) -> dict[int, Watch]:
     """Each watched function of a binary, by its address."""
     watches = [*_NAMED, *(watch for runtime in runtimes() for watch in runtime.watches)]
     by_name = {name: watch for watch in watches for name in watch.symbols}
-    found = {symbol.address: by_name[symbol.name] for symbol in binary.named(by_name) if symbol.kind in CODE}
+    named = [symbol for symbol in dict.fromkeys(binary.named(by_name)) if symbol.kind in CODE]
+    found = {symbol.address: by_name[symbol.name] for symbol in named if is_genuine(binary, symbol)}
     for watch in watches:
         if watch.find_unnamed and watch not in found.values():
             found |= dict.fromkeys(watch.find_unnamed(binary), watch)
@@ -59,16 +61,12 @@ def watches_in(binary: Binary) -> dict[int, Watch]:
 @per_binary
 def raw_clones_in(binary: Binary) -> list[int]:
     """Where code loads the number of clone itself. The C library and Go choose their own flags, and are passed over."""
-    if _is_shared_libc(binary):
+    if is_shared_libc(binary):
         return []
     found = [
         address + match.start() for address, code in code_pieces(binary) for match in re.finditer(cpu.raw_clone, code)
     ]
     return [address for address in found if not binary.is_go(address) and _starts_instruction(binary, address)]
-
-
-def _is_shared_libc(binary: Binary) -> bool:
-    return binary.dynamic is not None and bool(binary.dynamic.indexes_named(["clone"])) and not binary.imports("clone")
 
 
 def _starts_instruction(binary: Binary, address: int) -> bool:
