@@ -169,4 +169,4 @@ class InstructionSet(ABC):
 
     @abstractmethod
     def possible_targets(self, code: bytes, address: int) -> set[int]:
-        """Where code whose instruction boundaries are not known may jump to."""
+        """Where code whose instruction boundaries are not known may jump to, or take the address of."""

@@ -83,7 +83,12 @@ class Aarch64Instructions(InstructionSet):
         return word & _BTI_MASK == _BTI or word in (_PACIASP, _PACIBSP)
 
     def possible_targets(self, code: bytes, address: int) -> set[int]:
-        return {each.target for each in self.decode(code, address)}
+        taken = {
+            address + 4 * index + signed(word >> 3 & 0x1FFFFC | word >> 29 & 3, 21)
+            for index, word in enumerate(struct.unpack_from(f"<{len(code) // 4}I", code))
+            if word & 0x9F000000 == 0x10000000  # adr
+        }
+        return taken | {each.target for each in self.decode(code, address)}
 
 
 def _decode(word: int, address: int) -> Instruction:

@@ -22,7 +22,13 @@ from c2sys.arch.x86_64 import effects, moving
 from c2sys.arch.x86_64.cpu import EFLAGS, ENCODING_ORDER, RAX, RBX, RCX, RSP
 from c2sys.base.words import signed
 
-_ANY_JUMP = rb"(?s)(?=[\x70-\x7f\xe0-\xe3\xeb](.)|(?:[\xe8\xe9]|\x0f[\x80-\x8f])(....))"
+# The opcodes, and then the offset: of short jumps, of long jumps and calls, of long branches, and of `lea` from rip.
+_REFERENCES = (
+    rb"(?s)[\x70-\x7f\xe0-\xe3\xeb](?=(.))",
+    rb"(?s)[\xe8\xe9](?=(....))",
+    rb"(?s)\x0f(?=[\x80-\x8f](....))",
+    rb"(?s)\x8d(?=[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](....))",
+)
 _FLOWS = {
     FlowControl.NEXT: Flow.NEXT,
     FlowControl.CALL: Flow.CALL,
@@ -125,8 +131,9 @@ class X86Instructions(InstructionSet):
 
     def possible_targets(self, code: bytes, address: int) -> set[int]:
         return {
-            address + jump.end(jump.lastindex or 0) + int.from_bytes(jump[1] or jump[2], "little", signed=True)
-            for jump in re.finditer(_ANY_JUMP, code)
+            address + found.end(1) + int.from_bytes(found[1], "little", signed=True)
+            for pattern in _REFERENCES
+            for found in re.finditer(pattern, code)
         }
 
 

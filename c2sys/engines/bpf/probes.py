@@ -12,9 +12,10 @@ from c2sys.engines.bpf.uprobes import Uprobes
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.probes import CoreProbes, Point, Wish
 from c2sys.engines.interface import Run
+from c2sys.engines.sliding import before_any_way_in
 from c2sys.linux import procfs
 from c2sys.probes import watches
-from c2sys.probes.functions import function_around, has_text_relocations
+from c2sys.probes.functions import has_text_relocations
 from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.binary import Binary, per_binary
@@ -22,7 +23,7 @@ from c2sys.symbols.modules import Module
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Process, Space, Thread
 
-_SLIDE_BYTES, _NEIGHBOURHOOD = 96, 4096
+_SLIDE_BYTES = 96
 _NO_FILE = "its code has no file for a uprobe; use the ptrace engine"
 
 
@@ -53,7 +54,7 @@ class BpfProbes(CoreProbes):
 
     def choose(self, wish: Wish, module: Module) -> Point:
         if wish.address not in self._points:
-            point = _cheap_uprobe(module.binary, wish.address - module.bias, wish.is_start)
+            point = _cheap_uprobe(module.binary, wish.address - module.bias)
             if wish.kept - {cpu.link, cpu.goroutine}:
                 point = ProbePoint()
             self._points[wish.address] = Point(wish.address + point.distance, point.stack_growth)
@@ -176,14 +177,8 @@ class BpfProbes(CoreProbes):
 
 
 @per_binary
-def _cheap_uprobe(binary: Binary, address: int, is_start: bool) -> ProbePoint:
-    """Functions written in assembly jump into their neighbours, as mempcpy does into memmove, or fall into them."""
-    elf = binary.elf
-    point, segment = cpu.instructions.cheap_uprobe(elf.read(address, _SLIDE_BYTES), address), elf.segment_at(address)
-    function = function_around(binary, address) if point.distance else None
-    if not (segment and function) or function != function_around(binary, address + point.distance):
-        return ProbePoint()
-    start = max(address - _NEIGHBOURHOOD, segment.address)
-    code = elf.read(start, (max(function.end, address) if is_start else address) + _NEIGHBOURHOOD - start)
-    is_entered = any(0 < each - address <= point.distance for each in cpu.instructions.possible_targets(code, start))
-    return ProbePoint() if is_entered or address + point.distance >= function.end else point
+def _cheap_uprobe(binary: Binary, address: int) -> ProbePoint:
+    code = binary.elf.read(address, _SLIDE_BYTES)
+    point = cpu.instructions.cheap_uprobe(code, address)
+    later = [each.end for each in cpu.instructions.decode(code[: point.distance], address)]
+    return point if before_any_way_in(binary, address, later) == len(later) else ProbePoint()

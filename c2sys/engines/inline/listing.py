@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.code import Effect, Flow
+from c2sys.engines.sliding import named_places
 from c2sys.probes.functions import Function, function_around
 from c2sys.symbols.binary import Binary, per_binary
 
@@ -82,6 +83,8 @@ class Listing:
                 is_short_nop = instruction.length == 1 and not self.code_at(instruction.address).startswith(cpu.trap)
                 is_doubtful = is_short_nop and instruction.address < self.function.end
                 if instruction.flow != Flow.PADDING or instruction.address in self.targets or is_doubtful:
+                    break
+                if instruction.address in named_places(self._binary):
                     break
                 end = instruction.end
         if end > max(start, self.function.end):

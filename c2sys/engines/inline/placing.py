@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Sequence
-from itertools import takewhile
 
 from c2sys.arch import cpu
 from c2sys.base.debug import log
@@ -12,10 +11,10 @@ from c2sys.engines.inline.layout import Stub
 from c2sys.engines.inline.listing import Listing, Spot, listing_around
 from c2sys.engines.inline.patches import Method, Patch, Patches
 from c2sys.engines.inline.scan import SyscallSite
+from c2sys.engines.sliding import before_any_way_in
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
 
-_NEIGHBOURHOOD = 1024
 _FLAGS, _SOURCES = Stub.flags.offset, Stub.number.offset
 _BEFORE_DISTANCE, _AFTER_DISTANCE = Stub.before_distance.offset, Stub.after_distance.offset
 _WORD, _METHODS = struct.Struct("I"), tuple(Method)
@@ -72,9 +71,7 @@ class Placer:
             code = binary.elf.read(address, cpu.longest_instruction + cpu.instructions.jump_length)
             length = cpu.instructions.decode(code, address)[0].length
             spots, growths = [Spot(address, code, length, length)], [0]
-        if wish.is_start and len(spots) > 1 and spots[0].room < cpu.instructions.jump_length:
-            spots = _before_any_way_in(spots, binary)
-        found = self._first_of(spots, module, 0)
+        found = self._first_of(_for_a_start(spots, binary) if wish.is_start else spots, module, 0)
         return found and Point(found[1].address, growths[found[0]])
 
     def _first_of(self, spots: Sequence[Spot], module: Module, role: int) -> tuple[int, Patch] | None:
@@ -87,7 +84,9 @@ class Placer:
                 break
             if len(spots) == 1 or not cpu.instructions.is_landing_pad(spot.code):
                 usable.append((index, spot))
-        for method in _METHODS:
+        # Of all that could replace a landing pad, only a breakpoint is one itself.
+        is_pad = len(spots) == 1 and cpu.instructions.is_landing_pad(spots[0].code)
+        for method in (Method.TRAP,) if is_pad else _METHODS:
             for index, spot in usable:
                 if patch := self._patches.plan(spot, module, method):
                     if method is Method.TRAP:
@@ -105,10 +104,10 @@ class Placer:
         return listing
 
 
-def _before_any_way_in(spots: list[Spot], binary: Binary) -> list[Spot]:
-    """Functions written in assembly jump into their neighbours, as mempcpy does into memmove."""
-    segment, address = binary.elf.segment_at(spots[0].address), spots[0].address
-    start = max(address - _NEIGHBOURHOOD, segment.address if segment else address)
-    code = binary.elf.read(start, address + _NEIGHBOURHOOD - start)
-    targets = cpu.instructions.possible_targets(code, start)
-    return [spots[0], *takewhile(lambda spot: spot.address not in targets, spots[1:])]
+def _for_a_start(spots: list[Spot], binary: Binary) -> list[Spot]:
+    """Every arrival there counts as a call. It need slide no further than the first spot that can hold a jump."""
+    for index, spot in enumerate(spots):
+        if spot.room >= cpu.instructions.jump_length and not cpu.instructions.is_landing_pad(spot.code):
+            spots = spots[: index + 1]
+            break
+    return spots[: 1 + before_any_way_in(binary, spots[0].address, [spot.address for spot in spots[1:]])]
