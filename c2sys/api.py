@@ -13,7 +13,7 @@ from c2sys.output import json_file, summary
 from c2sys.output.files import Destination
 from c2sys.output.notices import print_debug
 from c2sys.report import codec, model
-from c2sys.report.budget import check_budgets, parse_budget
+from c2sys.report.budget import blind_spots, check_budgets, parse_budget
 from c2sys.session.keywords import make_options
 from c2sys.session.loading import load_reports
 from c2sys.session.options import Options, PathLike
@@ -31,7 +31,9 @@ class Report(model.Report):
         __tracebackhide__ = True
         checks = self.checks
         if budgets:
-            checks = check_budgets(self, [parse_budget(budget) for budget in budgets])
+            parsed = [parse_budget(budget) for budget in budgets]
+            checks = check_budgets(self, parsed)
+            self.warnings += [caveat for caveat in blind_spots(self, parsed) if caveat not in self.warnings]
             self.checks += [check for check in checks if check not in self.checks]
         if failures := [check.message or check.rule for check in checks if not check.passed]:
             error = BudgetError("\n".join(failures))

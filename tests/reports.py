@@ -25,7 +25,7 @@ def make_report(calls, name="f", syscalls=None, label=None):
         tally.add_thread((0, 1, 1), "prog", 1, total)
         tally.commands.add("prog", 1, total)
         if label is not None:
-            tally.labels.add(label, 1, total)
+            tally.labels.add(label, 1, counts).latency.record(latency)
     options = RunOptions([name], syscalls)
     run = Run("0", "ptrace", "x86_64", "6.1", "host", ["prog"], [1], "2026-01-02T03:04:05Z", 1, 0, options)
     return Report([run], list(tally.caveats()), [tally.finish()])

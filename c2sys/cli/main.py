@@ -144,9 +144,11 @@ def _inheritance() -> Inheritance:
 
 
 def _verdict(report: Report, options: Options) -> int:
-    """Return the checks' exit status. A failure is also told on stderr when the text, which has it, went to a file."""
+    """Return the checks' exit status. If the text went to a file, stderr too gets failures and reservations."""
     if not isinstance(options.output, int):
         for check in report.checks:
             if not check.passed:
                 print_notice(check.message or check.rule)
+        for caveat in report.reservations:
+            print_notice(f"warning: {caveat.message}")
     return 0 if report.passed else BudgetError.exit_status

@@ -18,6 +18,7 @@ def parse(context: click.Context, arguments: list[str]) -> dict[str, Any]:
     values = dict(context.params)
     values["pids"] = [_pid(word) for text in values["pids"] for word in re.findall(r"[^,\s]+", text) or [text]]
     values["syscalls"] = _one_set(values["syscalls"])
+    values["earlier_labels"], values["label"] = values["label"][:-1], (None, *values["label"])[-1]
     return values | {name: _percent(name, values[name]) for name in ("overhead", "max_growth")}
 
 

@@ -24,8 +24,10 @@ class Capabilities(NamedTuple):
 # What no engine can do while it counts without the tracer.
 NEEDS_STOPS = {
     "tree": "it needs a stop at each syscall, to unwind the stack",
+    "files": "it needs a stop at each syscall, to read the paths and unwind the stack",
     "flow": "it needs every nested entry and syscall as an event",
     "verbose": "it needs a stop at each syscall, to read the arguments",
+    "failed_only": "it needs a stop at each syscall, to read the arguments",
     "timeline": "it needs every syscall as an event",
     "spawned": "it needs a stop at each syscall of what a call starts",
     "overhead": "that engine is cheap enough to trace every call",

@@ -7,8 +7,9 @@ from typing import NamedTuple, Protocol
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import Event, SyscallEnded
 from c2sys.protocol.request import Request
+from c2sys.report.files import FileTally
 from c2sys.report.histogram import Histogram
-from c2sys.report.tally import SyscallCount
+from c2sys.report.sums import Costs, SyscallCount
 from c2sys.report.warnings import Warnings
 from c2sys.runtimes.interface import Hit
 from c2sys.symbols.binary import Binary
@@ -40,14 +41,15 @@ class Path:
 class Call:
     """One call of one report entry, and the syscalls that it has made so far."""
 
-    __slots__ = ("caller", "details", "function", "label", "paths", "start", "syscalls")
+    __slots__ = ("caller", "details", "files", "function", "label", "paths", "start", "syscalls")
 
     def __init__(self, function: str, caller: Caller, start: int) -> None:
         self.function, self.caller, self.start = function, caller, start
         self.label: str | None = None
         self.syscalls: dict[str, SyscallCount] = {}
-        # With --tree: by stack and syscall. With -v: each syscall.
-        self.paths: dict[tuple[Path | None, str], SyscallCount] = {}
+        # With --tree: by stack and syscall. With --files: by file. With -v: each syscall.
+        self.paths: Costs[tuple[Path, str]] | None = None
+        self.files: FileTally | None = None
         self.details: list[SyscallEnded] = []
 
 
@@ -64,10 +66,13 @@ class CallSink(Protocol):
         """A call has ended. `delay` is the part of its time that tracing caused, or None if that cannot be known."""
 
     def add_alike(self, call: Call, outcome: str, calls: int) -> None:
-        """So many calls with the same syscalls have ended. The errors and times in `call` are those of all."""
+        """So many calls with the same syscalls have ended. The errors, bytes and times in `call` are of all."""
 
     def add_latencies(self, function: str, latencies: Histogram) -> None:
         """The latencies of calls that were given to `add_alike`."""
+
+    def add_label_latencies(self, function: str, label: str | None, latencies: Histogram) -> None:
+        """The same latencies again, by the label of their calls. A label's row has none unless it is given them all."""
 
     def abandon(self, call: Call, now: int) -> None:
         """Tracing has stopped while this call was running."""

@@ -1,12 +1,11 @@
 """Lines for calls, frames and syscalls as they happen."""
 
-import errno
-
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.output.arguments import arguments_text
 from c2sys.protocol.messages import UNFINISHED, CallEnded, Events, Flow, SyscallEnded
 from c2sys.protocol.request import Request
+from c2sys.syscalls.results import errno_name, is_error
 
 _DEEPEST_INDENT = 100
 
@@ -16,8 +15,8 @@ def render(message: Events, request: Request) -> str:
     for event in message.events:
         if isinstance(event, CallEnded):
             if event.outcome != UNFINISHED and request.shows(event.syscall_count, event.latency):
-                lines += _call(event, request.verbose)
-        elif request.flow and isinstance(event, Flow | SyscallEnded):
+                lines += _call(event, request)
+        elif request.flow and isinstance(event, Flow | SyscallEnded) and not _is_hidden(event, request):
             lines.append(_flow(event))
     return "".join(printable(line) + "\n" for line in lines)
 
@@ -25,18 +24,25 @@ def render(message: Events, request: Request) -> str:
 def result_text(result: int | None) -> str:
     if result is None:
         return "?"
-    if -4096 < result < 0:
-        return f"-1 {errno.errorcode.get(-result, f'errno {-result}')}"
+    if is_error(result):
+        return f"-1 {errno_name(-result)}"
     return str(result) if abs(result) < 1 << 40 else f"{result % 2**64:#x}"
 
 
-def _call(call: CallEnded, verbose: bool) -> list[str]:
+def _is_hidden(event: Flow | SyscallEnded, request: Request) -> bool:
+    return request.failed_only and isinstance(event, SyscallEnded) and not is_error(event.result or 0)
+
+
+def _call(call: CallEnded, request: Request) -> list[str]:
+    if request.failed_only and not call.syscalls:
+        return []
     lines = [
         f"{_title(call)} induced {counted(call.syscall_count, 'syscall')} over {_ending(call)}",
         *(f"  {_syscall(each)}" for each in call.syscalls),
     ]
-    if verbose and len(call.syscalls) < call.syscall_count:
-        lines.append(f"  ... and {call.syscall_count - len(call.syscalls)} more")
+    unshown = (call.errors if request.failed_only else call.syscall_count) - len(call.syscalls)
+    if request.verbose and unshown > 0:
+        lines.append(f"  ... and {unshown} more")
     return lines
 
 

@@ -16,6 +16,8 @@ _FAMILIES = {
     "calls_total": ("counter", "Finished calls."),
     "syscalls_total": ("counter", "System calls made in finished calls."),
     "syscall_errors_total": ("counter", "System calls that failed in finished calls."),
+    "syscall_errnos_total": ("counter", "Failed system calls in finished calls, by the name of the error."),
+    "syscall_bytes_total": ("counter", "Bytes that the system calls in finished calls read or wrote."),
     "syscall_duration_seconds_total": ("counter", "Wall time of the system calls in finished calls."),
     "syscalls_per_call": ("histogram", "System calls in one call."),
     "call_duration_seconds": ("histogram", "Wall time of one call, tracing included."),
@@ -64,6 +66,10 @@ def _function(function: Function) -> Iterator[Sample]:
         yield "syscalls_total", {"syscall": name}, row.count
         yield "syscall_errors_total", {"syscall": name}, row.errors
         yield "syscall_duration_seconds_total", {"syscall": name}, row.time_ns / SECOND
+        for error, count in (row.errnos or {}).items():
+            yield "syscall_errnos_total", {"syscall": name, "errno": error}, count
+        if row.bytes:
+            yield "syscall_bytes_total", {"syscall": name}, row.bytes
     yield from _histogram("syscalls_per_call", function.syscalls_per_call, _SYSCALL_BITS, 1)
     yield from _histogram("call_duration_seconds", function.latency_ns, _LATENCY_BITS, SECOND)
     for labelled in function.labels or []:

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 from string import Template
@@ -10,24 +10,24 @@ from typing import Any
 
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
-from c2sys.output import call_tree, summary
+from c2sys.output import call_tree, listings, summary
 from c2sys.output.call_tree import Node
+from c2sys.output.listings import Listing
 from c2sys.output.tables import framed_buckets
+from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Function, Profile, Report, Run
+from c2sys.report.model import FileRow, Finding, Function, Profile, Report, Run
 
-_MOST_ROWS = 50
+_MOST_ROWS, _LONGEST_TABLE = 25, 100
+_NARROW_COLUMNS = 5
 
 
-def render(report: Report) -> str:
+def render(report: Report, changes: Sequence[Change] = ()) -> str:
     title = ", ".join(list(report)[:3]) + (", ..." if len(report.functions) > 3 else "") or "profile"
     parts = [
         f"<header><h1>{_text(title)}</h1><p class='quiet'>{_text(_provenance(report.runs))}</p></header>",
-        *(f"<p class='warning'>{_text(caveat.message)}</p>" for caveat in report.warnings),
-        *(
-            f"<p class='{'passed' if check.passed else 'failed'}'>{_text(summary.check_text(check))}</p>"
-            for check in report.checks
-        ),
+        *_notes(report),
+        _listed(listings.comparison(changes)),
         *(_profile(report.profile) if report.profile else ()),
         *(part for function in report.functions for part in _function(function, report.runs)),
     ]
@@ -37,6 +37,15 @@ def render(report: Report) -> str:
 
 def _text(value: object) -> str:
     return escape(printable(str(value)))
+
+
+def _notes(report: Report) -> Iterator[str]:
+    """The warnings, and the verdicts with what they do not cover."""
+    reservations = report.reservations
+    notes = [("warning", caveat.message) for caveat in report.warnings if caveat not in reservations]
+    notes += [("passed" if check.passed else "failed", summary.check_text(check)) for check in report.checks]
+    notes += [("warning", caveat.message) for caveat in reservations]
+    return (f"<p class='{kind}'>{_text(message)}</p>" for kind, message in notes)
 
 
 def _provenance(runs: list[Run]) -> str:
@@ -62,41 +71,30 @@ def _function(function: Function, runs: list[Run]) -> Iterator[str]:
     yield from _tables(function)
     yield "</div>"
     if function.stacks:
-        yield _flame_graph("Where the syscalls come from", call_tree.build(function), "syscalls")
+        yield _flame_graph("Where the syscalls come from", call_tree.build(function.stacks), "syscalls")
+    yield from _files(function.files, function.findings)
     yield "</section>"
 
 
 def _tables(function: Function) -> Iterator[str]:
     if function.syscall_count:
-        yield _card(
-            "Syscalls",
-            _table(
-                ("syscall", "count", "per call", "errors", "time"),
-                [
-                    (name, row.count, f"{row.count / function.calls:.2f}", row.errors, format_duration(row.time_ns))
-                    for name, row in function.syscalls.items()
-                ],
-            ),
-        )
-        yield _card(
-            "Patterns",
-            _table(
-                ("syscalls", "calls"), [(summary.pattern_text(row.syscalls), row.calls) for row in function.patterns]
-            ),
-        )
-    for title, rows, _ in summary.shares(function):
-        yield _card(f"By {title}", _table((title, "calls", "syscalls", "per call"), rows))
-    if function.unfinished:
-        yield _card(
-            "Unfinished calls",
-            _table(
-                ("syscalls so far", "thread", "elapsed"),
-                [
-                    (summary.pattern_text(call.syscalls), call.tid, format_duration(call.elapsed_ns))
-                    for call in function.unfinished
-                ],
-            ),
-        )
+        yield _listed(listings.syscalls(function))
+        patterns, unlisted = listings.patterns(function, _MOST_ROWS)
+        rows = [(listings.pattern_text(row.syscalls), row.calls) for row in patterns]
+        yield _listed(Listing("Patterns", ("syscalls", "calls"), rows, unlisted=unlisted))
+    yield from map(_listed, listings.breakdowns(function, _MOST_ROWS, _MOST_ROWS))
+    unfinished = [
+        (listings.pattern_text(call.syscalls), call.tid, format_duration(call.elapsed_ns))
+        for call in function.unfinished
+    ]
+    yield _listed(Listing("Unfinished calls", ("syscalls so far", "thread", "elapsed"), unfinished))
+
+
+def _files(files: list[FileRow] | None, findings: list[Finding] | None) -> Iterator[str]:
+    if files is not None:
+        items = "".join(f"<li>{_text(finding.message)}</li>" for finding in findings or [])
+        yield _card("Findings", f"<ul>{items}</ul>" if items else "<p class='quiet'>None.</p>")
+        yield _listed(listings.files(files, _MOST_ROWS))
 
 
 def _profile(profile: Profile) -> Iterator[str]:
@@ -109,25 +107,33 @@ def _profile(profile: Profile) -> Iterator[str]:
             node.count += row.samples
     yield _flame_graph("Where the CPU time goes", root, "samples") + "<div class='cards'>"
     for title, rows in (("user", profile.user), ("kernel", profile.kernel)):
-        if rows:
-            yield _card(
-                f"Top {title} functions",
-                _table(
-                    ("function", "module", "command", "samples", "share"),
-                    [summary.profile_cells(row, profile)[::-1] for row in rows],
-                ),
-            )
+        cells = [summary.profile_cells(row, profile)[::-1] for row in rows]
+        yield _listed(Listing(f"Top {title} functions", ("function", "module", "command", "samples", "share"), cells))
     yield "</div></section>"
 
 
-def _card(title: str, content: str) -> str:
-    return f"<div class='card'><h3>{_text(title)}</h3>{content}</div>"
+def _card(title: str, content: str, is_wide: bool = False) -> str:
+    return f"<div class='card{' wide' * is_wide}'><h3>{_text(title)}</h3>{content}</div>"
 
 
-def _table(header: Sequence[str], rows: Sequence[Iterable[object]]) -> str:
-    body = "".join("<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) + "</tr>" for row in rows[:_MOST_ROWS])
-    more = f"<p class='quiet'>and {len(rows) - _MOST_ROWS} more</p>" if len(rows) > _MOST_ROWS else ""
-    return f"<table><tr>{''.join(f'<th>{name}</th>' for name in header)}</tr>{body}</table>{more}"
+def _listed(listing: Listing) -> str:
+    def row(cells: Sequence[object], tag: str) -> str:
+        kinds = [" class='text'" * (index in listing.left) for index in range(len(cells))]
+        return "".join(f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True))
+
+    if not listing.rows:
+        return ""
+    shown, unshown = listing.rows[:_LONGEST_TABLE], len(listing.rows[_LONGEST_TABLE:])
+    body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in shown)
+    note = (
+        f"The last row takes in {listing.unlisted} more."
+        if listing.unlisted
+        else f"And {unshown} more." * bool(unshown)
+    )
+    table = f"<div class='scroll'><table><tr>{row(listing.header, 'th')}</tr>{body}</table></div>"
+    return _card(
+        listing.title, table + (note and f"<p class='quiet'>{note}</p>"), len(listing.header) > _NARROW_COLUMNS
+    )
 
 
 def _count_range(low: int, high: int) -> str:

@@ -6,17 +6,19 @@ from itertools import chain
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.engines.catalog import engines
-from c2sys.output import call_tree
+from c2sys.output import call_tree, listings, pruning
+from c2sys.output.listings import Listing, pattern_text
 from c2sys.output.notices import engine_option
 from c2sys.output.tables import distribution, table
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Check, Function, Pattern, Profile, ProfileRow, Report, Run
-from c2sys.report.tally import SWAMPED_BELOW, describe_syscalls
+from c2sys.report.model import Check, FileRow, Finding, Function, Pattern, Profile, ProfileRow, Report, Run
+from c2sys.report.tally import SWAMPED_BELOW
 
 MOST_ROWS = 10
 MOST_LABELS = 20
 MOST_PROFILE_ROWS = 15
+MOST_TREE_LINES = 50
 Block = list[str]
 
 
@@ -25,7 +27,7 @@ def render(report: Report, changes: Sequence[Change] = ()) -> str:
         _overview(report.functions),
         *(_function(function, report.runs) for function in report.functions),
         _profile(report.profile) if report.profile else (),
-        [_comparison(changes), [f"warning: {caveat.message}" for caveat in report.warnings], _checks(report.checks)],
+        [_listed(listings.comparison(changes)), _warnings(report), _verdicts(report)],
     )
     return "\n".join("".join(printable(line) + "\n" for line in block) for block in blocks if block)
 
@@ -75,10 +77,6 @@ def _better_engine() -> list[str]:
     return [f"{engine_option(name)} measures latency without stopping threads" for name in others[:1]]
 
 
-def pattern_text(syscalls: dict[str, int] | None) -> str:
-    return "other patterns" if syscalls is None else describe_syscalls(syscalls) or "no syscalls"
-
-
 def _overview(functions: list[Function]) -> Iterator[Block]:
     if len(functions) > 3:
         yield table(
@@ -100,13 +98,7 @@ def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
     yield [headline(function)]
     if function.syscall_count:
         yield ["Total syscalls witnessed:"]
-        yield table(
-            ("syscall", "count", "per call", "errors", "time"),
-            (
-                (name, row.count, f"{row.count / function.calls:.2f}", row.errors, format_duration(row.time_ns))
-                for name, row in function.syscalls.items()
-            ),
-        )
+        yield _listed(listings.syscalls(function))[1:]
     if function.calls:
         yield distribution("syscalls per invocation", function.syscalls_per_call)
         yield distribution("latency", function.latency_ns, format_duration)
@@ -132,35 +124,28 @@ def _pattern(row: Pattern) -> str:
 
 def _breakdowns(function: Function) -> Iterator[Block]:
     if function.syscall_count:
-        yield ["Patterns:", *_some([_pattern(row) for row in function.patterns], MOST_ROWS)]
-    for title, rows, most in shares(function):
-        yield [f"By {title}:", *table((title, "calls", "syscalls", "per call"), rows[:most]), *_more(len(rows) - most)]
+        patterns, unlisted = listings.patterns(function, MOST_ROWS)
+        yield ["Patterns:", *map(_pattern, patterns), *_summed(unlisted)]
+    yield from map(_listed, listings.breakdowns(function, MOST_ROWS, MOST_LABELS))
     if function.stacks:
-        yield ["Call tree:", *call_tree.render(function)]
+        yield ["Call tree:", *pruning.render(call_tree.build(function.stacks), MOST_TREE_LINES)]
+    yield from _files(function.files, function.findings)
 
 
-def shares(function: Function) -> Iterator[tuple[str, list[tuple[object, ...]], int]]:
-    """The tables by label, thread and command that say something, and how many rows of each to print."""
-    labels = [(row.label, row.calls, row.syscall_count) for row in function.labels or []]
-    threads = [
-        (None if row.other else f"{row.tid} {row.name}", row.calls, row.syscall_count) for row in function.threads
-    ]
-    commands = [(row.name, row.calls, row.syscall_count) for row in function.commands]
-    for title, rows, fewest, most in (
-        ("label", labels, 1, MOST_LABELS),
-        ("thread", threads, 2, MOST_ROWS),
-        ("command", commands, 2, MOST_ROWS),
-    ):
-        if len(rows) >= fewest:
-            rows.sort(key=lambda row: (row[0] is None, -row[2], -row[1]))
-            yield (
-                title,
-                [
-                    ("(other)" if name is None else name or '""', calls, count, f"{count / (calls or 1):.2f}")
-                    for name, calls, count in rows
-                ],
-                most,
-            )
+def _files(files: list[FileRow] | None, findings: list[Finding] | None) -> Iterator[Block]:
+    if files is not None:
+        yield _listed(listings.files(files, MOST_ROWS))
+        yield ["Findings:", *_some([f"  {finding.message}" for finding in findings or []] or ["  none"], MOST_ROWS)]
+
+
+def _listed(listing: Listing) -> Block:
+    if not listing.rows:
+        return []
+    return [f"{listing.title}:", *table(listing.header, listing.rows, listing.left), *_summed(listing.unlisted)]
+
+
+def _summed(count: int) -> Block:
+    return [f"  ... the last row takes in {count} more, which --json has"] if count else []
 
 
 def _some(lines: list[str], most: int) -> Block:
@@ -199,32 +184,19 @@ def profile_cells(row: ProfileRow, profile: Profile) -> tuple[object, ...]:
     )
 
 
-def _comparison(changes: Sequence[Change]) -> Block:
-    rows = [
-        _change_cells(each, indent)
-        for change in changes
-        for each, indent in ((change, ""), *((row, "  ") for row in change.syscalls if row.before != row.after))
-    ]
-    return (
-        ["Syscalls per call, against the baseline:", *table(("function", "before", "now", "change"), rows)]
-        if rows
-        else []
-    )
+def _warnings(report: Report) -> Block:
+    reservations = report.reservations
+    return [f"warning: {caveat.message}" for caveat in report.warnings if caveat not in reservations]
 
 
-def _change_cells(change: Change, indent: str) -> tuple[str, ...]:
-    before, after = ("-" if mean is None else f"{float(mean):.2f}" for mean in (change.before, change.after))
-    if change.before == change.after:
-        verdict = "same"
-    elif change.growth is None:
-        verdict = "vanished" if change.after is None else "new"
-    else:
-        verdict = f"{float(change.growth):+.1f}%"
-    return indent + change.name, before, after, verdict
-
-
-def _checks(checks: list[Check]) -> Block:
-    return [f"ok: {check_text(check)}" if check.passed else f"FAILED: {check_text(check)}" for check in checks]
+def _verdicts(report: Report) -> Block:
+    """What a verdict does not cover comes right after it."""
+    lines, reservations = [], report.reservations
+    for function in (*dict.fromkeys(check.function for check in report.checks), None):
+        checks = [check for check in report.checks if check.function == function]
+        lines += [f"{'ok' if check.passed else 'FAILED'}: {check_text(check)}" for check in checks]
+        lines += [f"  warning: {caveat.message}" for caveat in reservations if caveat.function == function]
+    return lines
 
 
 def check_text(check: Check) -> str:

@@ -1,26 +1,66 @@
 """Aligned columns and DTrace's histogram, for the terminal."""
 
-from collections.abc import Callable, Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
 
 from c2sys.base.text import printable
 from c2sys.report.histogram import Bucket, Histogram
+from c2sys.report.sums import commonest_first, describe_syscalls
 
 _BAR_WIDTH = 40
-_WIDEST_PADDING = 44
+_WIDEST_COLUMN = 48
+_CUT = "..."
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> list[str]:
-    """Columns are aligned to the right, except those in `left`."""
-    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*cells, strict=True)]
+    """Columns are aligned to the right, except those in `left`. Only the last may be of any width."""
+    cells = [[*(shortened(str(cell)) for cell in row[:-1]), printable(str(row[-1]))] for row in (header, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     return [
-        "  "
-        + "  ".join(
-            cell.ljust(width) if index in left else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
+        "  " + "  ".join(_padded(cell, widths[index], index in left) for index, cell in enumerate(row)).rstrip()
         for row in cells
     ]
+
+
+def _padded(cell: str, width: int, is_left: bool) -> str:
+    padding = " " * (width - _width(cell))
+    return cell + padding if is_left else padding + cell
+
+
+def _width(text: str) -> int:
+    """How many of a terminal's columns it takes."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.category(letter) in ("Mn", "Me") else 1 + (unicodedata.east_asian_width(letter) in "WF")
+        for letter in text
+    )
+
+
+def shortened(text: str, widest: int = _WIDEST_COLUMN) -> str:
+    """Printable, and without its middle if it is too wide: names, paths and queries differ most at their ends."""
+    text = printable(text)
+    if _width(text) <= widest:
+        return text
+    room = (widest - len(_CUT)) // 2
+    head, tail = (sum(used <= room for used in accumulate(map(_width, end))) for end in (text, text[::-1]))
+    return text[:head] + _CUT + text[len(text) - tail :]
+
+
+def syscall_list(counts: Mapping[str, int], most: int) -> str:
+    """The commonest by name, and the sum of the others."""
+    rows = list(commonest_first(counts).items())
+    if len(rows) <= most + 1:
+        return describe_syscalls(counts)
+    return f"{describe_syscalls(dict(rows[:most]))}, others {sum(count for _, count in rows[most:])}"
+
+
+def format_bytes(amount: int) -> str:
+    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if amount >= 10 * size:
+            return f"{amount / size:.0f} {unit}"
+    return f"{amount} B"
 
 
 def framed_buckets(histogram: Histogram) -> list[Bucket]:

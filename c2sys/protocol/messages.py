@@ -38,6 +38,8 @@ class CallEnded(NamedTuple):
     syscalls: tuple[SyscallEnded, ...] = ()
     thread_name: str = ""
     goroutine: int = 0
+    # How many of its syscalls failed, where they are shown.
+    errors: int = 0
 
 
 class Flow(NamedTuple):

@@ -31,6 +31,7 @@ class Request:
     spawned: bool = False
     debuginfod: bool = False
     tree: bool = False
+    files: bool = False
     engine: str = "ptrace"
     overhead: float | None = None
     interval_ns: int | None = None
@@ -42,6 +43,7 @@ class Request:
     min_syscalls: int = 1
     min_latency_ns: int = 0
     verbose: bool = False
+    failed_only: bool = False
     flow: bool = False
     timeline: bool = False
     windows: bool = False

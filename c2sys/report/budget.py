@@ -1,18 +1,27 @@
 """Limits on the syscalls of each call. A budget never passes by accident."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from c2sys.base.text import printable
+from c2sys.base.text import alternatives, printable
 from c2sys.base.units import counted
 from c2sys.errors import UsageError
 from c2sys.report.merge import counted_syscalls
-from c2sys.report.model import Check, Function, Report
-from c2sys.report.tally import describe_syscalls
+from c2sys.report.model import Caveat, Check, Function, Report
+from c2sys.report.sums import describe_syscalls
 from c2sys.report.warnings import INEXACT, Code
 from c2sys.syscalls.selection import Selection, parse_selection
 
 TOTAL = "total"
+# Each of these was once the way to do its job. Today's C libraries make one of the others in its place.
+_SUCCESSORS = {
+    "stat": ("newfstatat", "statx"),
+    "lstat": ("newfstatat", "statx"),
+    "fstat": ("newfstatat",),
+    "open": ("openat",),
+    "fork": ("clone", "clone3"),
+}
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,20 @@ def check_budgets(report: Report, budgets: list[Budget]) -> list[Check]:
         checks += [_check(function, budget) for function in report.functions]
         checks += [_never_ran(name, budget) for name in absent_functions(report)]
     return checks
+
+
+def blind_spots(report: Report, budgets: list[Budget]) -> Iterator[Caveat]:
+    """Warn of budgets that name a syscall but not the one that is made in its place, and so could hardly fail."""
+    counted_set = report.runs[0].options.syscalls
+    for budget in budgets:
+        is_total = budget.rule == TOTAL
+        selection = parse_selection(counted_set) if is_total else budget.selection
+        missed = {new for old, news in _SUCCESSORS.items() if old in selection for new in news if new not in selection}
+        if missed and not selection.negated:
+            wider = "%%stat, which has every kind of stat" if missed & set(_SUCCESSORS["stat"]) else "naming those too"
+            subject = f"{budget} with -e {counted_set}" if is_total else budget
+            message = f"{subject} does not count {alternatives(sorted(missed))}, which programs make instead"
+            yield Caveat(Code.BUDGET.value, f"{message}; try {wider}")
 
 
 def absent_functions(report: Report) -> list[str]:

@@ -38,7 +38,7 @@ def encode(value: Any) -> Any:
         return {
             field.name: encode(getattr(value, field.name))
             for field in fields(value)
-            if not (field.metadata and getattr(value, field.name) is field.default)
+            if not (field.metadata and getattr(value, field.name) == field.default)
         }
     return value
 

@@ -65,16 +65,19 @@ def check_growth(baseline: Report, report: Report, changes: list[Change], limit:
     if counted_syscalls(report.runs).is_empty:
         raise UsageError(f"cannot decide --max-growth {limit:g}: -e leaves out every syscall; widen or drop -e")
     traced = set(report)
-    absent = [Change(name, None, None) for name in absent_functions(report)]
-    return [_check(change, limit) for change in [change for change in changes if change.name in traced] + absent]
+    judged = [change for change in changes if change.name in traced or change.before is not None]
+    judged += [Change(name, None, None) for name in absent_functions(report) if name not in baseline]
+    return [_check(change, limit, change.name in traced) for change in judged]
 
 
-def _check(change: Change, limit: float) -> Check:
+def _check(change: Change, limit: float, is_traced: bool) -> Check:
     growth = change.growth
     observed = None if growth is None else float(growth)
     if growth is not None and growth <= Fraction(str(limit)):
         return Check(change.name, GROWTH_RULE, limit, observed, True)
-    if change.after is None:
+    if change.before is not None and not is_traced:
+        reason = "it ran in the baseline, but never ran now, or was not traced; if that is right, record a new baseline"
+    elif change.after is None:
         reason = "it never ran to its end"
     elif change.before is None:
         reason = "the baseline has no call of it; record a new baseline"

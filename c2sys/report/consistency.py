@@ -33,6 +33,13 @@ def _contradictions(function: Function, runs: int) -> Iterator[str]:
     for name, row in function.syscalls.items():
         if not (row.errors <= row.count and row.max_per_call <= row.count <= row.max_per_call * function.calls):
             yield f"the count, errors and max_per_call of {name} cannot all be true"
+        if row.errnos is not None and sum(row.errnos.values()) != row.errors:
+            yield f"the errors and errnos of {name} disagree"
+    for label in function.labels or ():
+        if label.syscalls is not None and sum(label.syscalls.values()) != label.syscall_count:
+            yield "the syscalls and syscall_count of a label disagree"
+        if label.latency_ns is not None and label.latency_ns.count != label.calls:
+            yield "the calls and latency_ns of a label disagree"
     if any(row.syscall not in (None, *function.syscalls) for row in function.stacks or ()):
         yield "stacks and syscalls disagree"
     if not _patterns_agree(function):

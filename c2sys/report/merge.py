@@ -7,7 +7,7 @@ from c2sys.report.tally import FunctionTally
 from c2sys.report.warnings import Code
 from c2sys.syscalls.selection import Selection, parse_selection
 
-# A merge holds this many times each cap, and keeps the commonest rows at the end, whichever came first.
+# A merge holds this many times each cap, so that the order of its reports seldom matters.
 ROOM = 20
 
 
@@ -43,7 +43,7 @@ class Merger:
         self.require_compatible(report, source)
         for function in report.functions:
             if function.name not in self._functions:
-                self._functions[function.name] = FunctionTally(function.name, corrected=True, room=ROOM)
+                self._functions[function.name] = FunctionTally(function.name, files=True, corrected=True, room=ROOM)
             self._functions[function.name].absorb(function, len(self._runs))
         if report.profile:
             self._profile = self._profile or ProfileTally(report.profile.hz, ROOM)
@@ -56,7 +56,7 @@ class Merger:
         self._runs += report.runs
         idle = {caveat.function for caveat in report.warnings if caveat.code == Code.NO_CALLS}
         self._called |= {*report, *(name for run in report.runs for name in run.options.functions)} - idle
-        self._warnings.update(dict.fromkeys(report.warnings))
+        self._warnings.update({caveat: None for caveat in report.warnings if caveat.code != Code.BUDGET})
 
     def require_compatible(self, report: Report, source: str) -> None:
         require_same_syscalls(self._runs or report.runs, report.runs, f"merge {source}")

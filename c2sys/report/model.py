@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from c2sys.report.histogram import Histogram
+from c2sys.report.warnings import Code
 
 SCHEMA = "c2sys/1"
 OUTCOMES = ("returned", "unwound", "exited")
 INCOMPLETE_STACK = "[incomplete stack]"
+# In a deep stack, it stands for frames of functions that are further out too.
+RECURSION = "[recursion]"
 
 
 def _omitted(default: Any) -> Any:
@@ -73,6 +76,9 @@ class SyscallTotal:
     errors: int = 0
     time_ns: int = 0
     max_per_call: int = 0
+    # The errors by name, and the bytes that were read or written.
+    errnos: dict[str, int] | None = None
+    bytes: int | None = None
 
 
 @dataclass
@@ -114,6 +120,8 @@ class LabelRow:
     label: str | None
     calls: int
     syscall_count: int
+    syscalls: dict[str, int] | None = None
+    latency_ns: Histogram | None = None
     other: bool = _omitted(False)
 
 
@@ -138,6 +146,35 @@ class StackRow:
     time_ns: int
     # For each frame, the lines (FILE:LINE) from which it made the next call.
     sources: list[list[str]] | None = _omitted(None)
+    # In a survey, the part of time_ns that was spent waiting.
+    wait_ns: int = _omitted(0)
+    other: bool = _omitted(False)
+
+
+@dataclass
+class FileRow:
+    """What was done to one file, socket or pipe."""
+
+    path: str | None
+    syscalls: dict[str, int]
+    errnos: dict[str, int]
+    bytes_read: int
+    bytes_written: int
+    time_ns: int
+    other: bool = _omitted(False)
+
+
+@dataclass
+class Finding:
+    """Syscalls that look like waste, with the commonest file and call path among them."""
+
+    kind: str | None
+    count: int
+    path: str | None
+    frames: list[str] | None
+    message: str
+    # What small reads or writes moved, in all.
+    bytes: int = _omitted(0)
     other: bool = _omitted(False)
 
 
@@ -162,6 +199,8 @@ class Function:
     tracing_ns: int | None = None
     labels: list[LabelRow] | None = _omitted(None)
     stacks: list[StackRow] | None = _omitted(None)
+    files: list[FileRow] | None = None
+    findings: list[Finding] | None = None
 
     def __post_init__(self) -> None:
         """The order of keys in a file means nothing."""
@@ -232,6 +271,12 @@ class Report:
 
     def __iter__(self) -> Iterator[str]:
         return (function.name for function in self.functions)
+
+    @property
+    def reservations(self) -> list[Caveat]:
+        """The warnings that say what the checks did not cover, and so belong beside their verdicts."""
+        judged = {None, *(check.function for check in self.checks)} if self.checks else set()
+        return [each for each in self.warnings if each.code in (Code.SPAWNED, Code.BUDGET) and each.function in judged]
 
     @property
     def passed(self) -> bool:

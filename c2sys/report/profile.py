@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from c2sys.report.model import Caveat, Profile, ProfileRow, ProfileStack
-from c2sys.report.tally import Table
-from c2sys.report.warnings import Code
+from c2sys.report.sums import Cost, Costs
+from c2sys.report.table import ROOM
 
 CAP = 50_000
 
@@ -14,12 +14,12 @@ Place = tuple[str, str, str | None]
 class ProfileTally:
     """The samples so far, by user function, by kernel function and by stack."""
 
-    def __init__(self, hz: int, room: int = 1) -> None:
+    def __init__(self, hz: int, room: int = ROOM) -> None:
         self.hz = hz
         self.lost = 0
-        self.user: Table[Place] = Table(CAP, room)
-        self.kernel: Table[Place] = Table(CAP, room)
-        self.stacks: Table[tuple[str, tuple[str, ...]]] = Table(CAP, room)
+        self.user: Costs[Place] = Costs(CAP, Cost, room)
+        self.kernel: Costs[Place] = Costs(CAP, Cost, room)
+        self.stacks: Costs[tuple[str, tuple[str, ...]]] = Costs(CAP, Cost, room)
 
     def absorb(self, profile: Profile) -> None:
         self.lost += profile.lost
@@ -30,23 +30,22 @@ class ProfileTally:
             self.stacks.add(None if stack.frames is None else (stack.command or "", tuple(stack.frames)), stack.samples)
 
     def caveats(self) -> Iterator[Caveat]:
-        if any(table.is_capped for table in (self.user, self.kernel, self.stacks)):
-            yield Caveat(
-                Code.CAPPED.value, f"the profile has functions or stacks past the cap of {CAP}; one row sums them"
-            )
+        yield from self.user.caveats("the profile", "user functions")
+        yield from self.kernel.caveats("the profile", "kernel functions")
+        yield from self.stacks.caveats("the profile", "stacks")
 
     def finish(self) -> Profile:
         stacks = [
-            ProfileStack(key[0], list(key[1]), samples) if key else ProfileStack(None, None, samples, True)
-            for key, samples, _ in self.stacks.ranked()
+            ProfileStack(key[0], list(key[1]), row.count) if key else ProfileStack(None, None, row.count, True)
+            for key, row in self.stacks.ranked()
         ]
         return Profile(
             self.hz, sum(row.samples for row in stacks), self.lost, _rows(self.user), _rows(self.kernel), stacks
         )
 
 
-def _rows(table: Table[Place]) -> list[ProfileRow]:
+def _rows(table: Costs[Place]) -> list[ProfileRow]:
     return [
-        ProfileRow(*key, samples) if key else ProfileRow(None, None, None, samples, True)
-        for key, samples, _ in table.ranked()
+        ProfileRow(*key, row.count) if key else ProfileRow(None, None, None, row.count, True)
+        for key, row in table.ranked()
     ]

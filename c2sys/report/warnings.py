@@ -7,6 +7,7 @@ class Code(enum.StrEnum):
     """The `code` of a warning. docs/reports.md says what each one means."""
 
     ASYNC = "async"
+    BUDGET = "budget"
     CAPPED = "capped"
     DROPPED = "dropped"
     FALLBACK = "fallback"

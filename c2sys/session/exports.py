@@ -1,7 +1,7 @@
 """The files for programs and browsers: --json, --metrics, --folded, --html and --timeline."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from c2sys.base.debug import log
@@ -10,6 +10,7 @@ from c2sys.errors import ReportError
 from c2sys.output.files import Destination
 from c2sys.output.timeline import Timeline
 from c2sys.protocol.messages import Event
+from c2sys.report.compare import Change
 from c2sys.report.model import Report
 from c2sys.session.options import Options
 
@@ -30,6 +31,8 @@ class Exports:
         self._notify, self._fail = notify, fail
         self._files = {name: files[name] for name in _FORMATS if name in files}
         self._timeline = Timeline(files["timeline"]) if "timeline" in files else None
+        # Against the baseline, for the page.
+        self.changes: Sequence[Change] = ()
         self._complaints: set[str] = set()
         self._baseline_name = os.fspath(options.baseline or "")
         # Replacing the baseline with a run that failed against it would let the next run pass.
@@ -81,4 +84,5 @@ class Exports:
 
     def _write(self, name: str, report: Report) -> None:
         log("writing --%s to %s", name, self._files[name].name)
-        self._files[name].replace(import_module(f"c2sys.output.{_FORMATS[name]}").render(report))
+        render = import_module(f"c2sys.output.{_FORMATS[name]}").render
+        self._files[name].replace(render(report, self.changes) if name == "html" else render(report))

@@ -3,10 +3,11 @@
 import os
 
 from c2sys.base.text import from_system
-from c2sys.report.budget import check_budgets
+from c2sys.report.budget import blind_spots, check_budgets
 from c2sys.report.compare import Change, check_growth, compare
 from c2sys.report.merge import require_same_syscalls
 from c2sys.report.model import Report, Run
+from c2sys.report.warnings import Code
 from c2sys.session.options import Options
 
 
@@ -36,6 +37,8 @@ class Judge:
         if not self._options.has_budgets:
             return
         report.checks = []
+        report.warnings = [caveat for caveat in report.warnings if caveat.code != Code.BUDGET]
+        report.warnings += blind_spots(report, self._budgets)
         report.checks += check_budgets(report, self._budgets)
         if self._baseline and self._options.max_growth is not None:
             report.checks += check_growth(self._baseline, report, changes, self._options.max_growth)

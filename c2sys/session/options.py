@@ -23,8 +23,8 @@ Stream: TypeAlias = int | IO[Any] | None
 DEFAULT_HZ, HIGHEST_HZ = 997, 20_000
 SHORTEST_INTERVAL = 10 * MILLISECOND
 LARGEST_PID = 1 << 22
-_ABOUT_CALLS = ("count", "label", "spawned", "flow", "verbose", "timeline", "baseline", "max")
-_ABOUT_SYSCALLS = ("syscalls", "tree", "overhead")
+_ABOUT_CALLS = ("count", "label", "spawned", "flow", "verbose", "failed_only", "timeline", "baseline", "max")
+_ABOUT_SYSCALLS = ("syscalls", "tree", "files", "overhead")
 
 
 @dataclass
@@ -42,7 +42,10 @@ class Options:
     syscalls: str | None = None
     label: str | None = None
     label_mask: str | None = None
+    # Each --label that a later one has replaced.
+    earlier_labels: Sequence[str] = ()
     tree: bool = False
+    files: bool = False
     profile: bool = False
     hz: int | None = None
     engine: str = DEFAULT_ENGINE
@@ -53,6 +56,7 @@ class Options:
     output: PathLike | TextIO | int | None = None
     quiet: bool = False
     verbose: bool = False
+    failed_only: bool = False
     flow: bool = False
     min_syscalls: int | None = None
     min_latency: str | float | None = None
@@ -107,7 +111,7 @@ class Options:
     def _has_tree(self, engine: Capabilities) -> bool:
         """A picture needs stacks: the profile's, or else the tree's. A page does without if it must."""
         wants_picture = self.folded is not None or (self.html is not None and "tree" not in engine.refusals)
-        return self.tree or (wants_picture and not self.profile)
+        return self.tree or self.files or (wants_picture and not self.profile)
 
     def request(self) -> Request:
         """Check every option, and return what the tracer needs of them. Raises UsageError."""
@@ -132,13 +136,15 @@ class Options:
             debuginfod=self.debuginfod,
             duration_ns=None if self.duration is None else parse_duration(self.duration),
             tree=self._has_tree(engines()[self.engine]),
+            files=self.files,
             engine=self.engine,
             overhead=self.overhead,
             interval_ns=self._interval(),
             lines=self.output is not None and not (self.quiet or self.flow),
             min_syscalls=int(self.min_latency is None) if self.min_syscalls is None else self.min_syscalls,
             min_latency_ns=parse_duration(self.min_latency or 0),
-            verbose=self.verbose and not self.flow,
+            verbose=(self.verbose or self.failed_only) and not self.flow,
+            failed_only=self.failed_only,
             flow=self.flow,
             timeline=self.timeline is not None,
             windows=self.profile,
@@ -173,7 +179,8 @@ class Options:
         _require(self.hz is None or 0 < self.hz <= HIGHEST_HZ, f"--hz must be from 1 to {HIGHEST_HZ}; try {DEFAULT_HZ}")
         _require(self.overhead is None or 0 < self.overhead < math.inf, "--overhead must be above 0 percent; try 5")
         _require(
-            not (self.quiet and (self.verbose or self.flow)), "-q prints no lines, so -v and -F would show nothing"
+            not (self.quiet and (self.verbose or self.failed_only or self.flow)),
+            "-q prints no lines, so -v, -Z and -F would show nothing",
         )
         _require(
             not self.flow or (self.min_syscalls is None and self.min_latency is None),
@@ -192,7 +199,7 @@ class Options:
             name = refused[0]
             able = [other for other, each in engines().items() if name not in each.refusals]
             raise UsageError(
-                f"--engine {self.engine} cannot honour --{name}: {engine.refusals[name]}; "
+                f"--engine {self.engine} cannot honour {_option(name)}: {engine.refusals[name]}; "
                 f"use the {alternatives(able)} engine for it"
             )
 
@@ -201,7 +208,7 @@ class Options:
         for name in (*_ABOUT_CALLS, *_ABOUT_SYSCALLS):
             _require(
                 self.mode is Mode.CALLS or getattr(self, name) in (None, False, (), []),
-                f"--{name} is about a function's calls; name a FUNC",
+                f"{_option(name)} is about a function's calls; name a FUNC",
             )
         for function in self.functions:
             Spec(function)
@@ -222,6 +229,10 @@ class Options:
                 re.compile(self.label_mask)
             except (re.error, OverflowError, RecursionError) as error:
                 raise UsageError(f"--label-mask is not a regular expression ({error}); try '[0-9]+'") from None
+
+
+def _option(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _require(condition: bool, message: str) -> None:

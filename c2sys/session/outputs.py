@@ -33,7 +33,7 @@ class Outputs:
     def judge_and_show(self, report: Report) -> None:
         changes: list[Change] = []
         try:
-            changes = self.judge.changes(report)
+            changes = self.exports.changes = self.judge.changes(report)
             self.judge.add_checks(report, changes)
         except Error as error:
             self._fail(error)

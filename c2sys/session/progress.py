@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from c2sys.base.debug import log
+from c2sys.base.text import from_system
 from c2sys.base.units import counted
 from c2sys.output import notices
 from c2sys.protocol.messages import Events, Finished, Log, Message, Ready, Seized, Slow, Snapshot, Stopped
@@ -56,6 +57,7 @@ class Progress:
         if self.profiler:
             report.profile, caveats = self.profiler.result()
             report.warnings += caveats
+        report.warnings += self._usage_caveats()
         if self._dropped_events:
             message = (
                 f"{counted(self._dropped_events, 'live event')} could not be shown in time "
@@ -63,6 +65,13 @@ class Progress:
             )
             report.warnings.append(Caveat(Code.DROPPED.value, message))
         return report
+
+    def _usage_caveats(self) -> list[Caveat]:
+        if not self._options.earlier_labels:
+            return []
+        labels = [*self._options.earlier_labels, self._options.label or ""]
+        message = f"only the last --label is used, {labels[-1]}; to use them all, write --label '{','.join(labels)}'"
+        return [Caveat(Code.LABEL.value, from_system(message))]
 
     def _on_events(self, message: Events) -> None:
         self._dropped_events += message.dropped
@@ -76,6 +85,8 @@ class Progress:
         self.run.begin(ready.pids)
         program = os.fspath(self._options.command[0]) if self._options.command else None
         self._notify(notices.announcement(self._request.functions, program, ready))
+        for caveat in self._usage_caveats():
+            self._notify(f"warning: {caveat.message}")
 
     def _on_stopped(self, time: int) -> None:
         self.run.end(time)

@@ -20,6 +20,7 @@ _APPLICABLE = (
     "baseline",
     "max_growth",
     "tree",
+    "files",
     "profile",
     "debug",
 )
@@ -35,6 +36,8 @@ def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], Non
     report = load_reports(paths)
     if options.tree and all(function.stacks is None for function in report.functions):
         raise UsageError("the report has no call tree; record it with --tree")
+    if options.files and all(function.files is None for function in report.functions):
+        raise UsageError("the report has no table of files; record it with --files")
     if options.profile and report.profile is None:
         raise UsageError("the report has no profile; record it with --profile")
     outputs.judge.require_comparable(report.runs[0])

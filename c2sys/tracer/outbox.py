@@ -23,6 +23,6 @@ class Outbox:
         if self.is_congested:
             recorder.dropped_events += len(recorder.events)
         elif recorder.events or recorder.dropped_events or always:
-            self._channel.post(Events(recorder.events, recorder.dropped_events, now))
+            self._channel.post(Events(recorder.masked_events(), recorder.dropped_events, now))
             recorder.dropped_events = 0
         recorder.events.clear()

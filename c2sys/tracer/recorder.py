@@ -1,12 +1,15 @@
 """Adding up the calls that an engine delivers."""
 
+import re
+
 from c2sys.engines.catalog import engines
 from c2sys.engines.interface import Call, Path
-from c2sys.protocol.messages import UNFINISHED, CallEnded, Event
+from c2sys.protocol.messages import UNFINISHED, CallEnded, Event, Flow
 from c2sys.protocol.request import Request
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import UnfinishedCall
-from c2sys.report.tally import FunctionTally, commonest_first
+from c2sys.report.sums import commonest_first
+from c2sys.report.tally import FunctionTally
 from c2sys.report.warnings import Code, Warnings
 
 MOST_UNFINISHED = 10_000
@@ -21,6 +24,7 @@ class Recorder:
     def __init__(self, request: Request, warnings: Warnings) -> None:
         self._request, self._warnings = request, warnings
         self._wants_events = request.lines or request.timeline
+        self._mask = None if request.label_mask is None else re.compile(request.label_mask)
         self._finished: list[tuple[Call, str, int, int | None]] = []
         self._tallies: dict[str, FunctionTally] = {}
         self.events: list[Event] = []
@@ -38,7 +42,9 @@ class Recorder:
     def new_tally(self, name: str) -> FunctionTally:
         request = self._request
         is_corrected = engines()[request.engine].stops_threads
-        return FunctionTally(name, labels=request.label is not None, stacks=request.tree, corrected=is_corrected)
+        return FunctionTally(
+            name, labels=request.label is not None, stacks=request.tree, files=request.files, corrected=is_corrected
+        )
 
     def tally(self, name: str) -> FunctionTally:
         if name not in self._tallies:
@@ -59,29 +65,52 @@ class Recorder:
 
     def _add_finished(self) -> None:
         for call, outcome, latency, delay in self._finished:
-            self._add(call, outcome, 1).add_latency(latency, delay)
+            self._add(call, outcome, 1, latency).add_latency(latency, delay)
         self._finished.clear()
 
     def add_alike(self, call: Call, outcome: str, calls: int) -> None:
         if self.calls_left is not None:
             self.calls_left = max(self.calls_left - calls, 0)
-        self._add(call, outcome, calls)
+        self._add(call, outcome, calls, None)
 
     def add_latencies(self, function: str, latencies: Histogram) -> None:
         self.tally(function).latency.add(latencies)
 
-    def _add(self, call: Call, outcome: str, calls: int) -> FunctionTally:
+    def add_label_latencies(self, function: str, label: str | None, latencies: Histogram) -> None:
+        if (labels := self.tally(function).labels) is not None:
+            labels.add_latencies(self._masked(label), latencies)
+
+    def _masked(self, label: str | None) -> str | None:
+        """An expression such as [0-9]* also matches nothing, between any two letters."""
+        return self._mask.sub(lambda match: match[0] and "?", label) if self._mask and label else label
+
+    def masked_events(self) -> list[Event]:
+        """The events, with their labels as the report will have them."""
+        if self._mask is None:
+            return self.events
+        return [
+            event._replace(label=self._masked(event.label)) if isinstance(event, CallEnded | Flow) else event
+            for event in self.events
+        ]
+
+    def _add(self, call: Call, outcome: str, calls: int, latency: int | None) -> FunctionTally:
         tally, caller = self.tally(call.function), call.caller
         syscalls = tally.add_calls(call.syscalls, outcome, calls) * calls
         tally.add_thread((0, caller.pid, caller.tid), caller.thread_name, calls, syscalls)
         tally.commands.add(caller.command, calls, syscalls)
         if tally.labels is not None:
-            tally.labels.add(call.label, calls, syscalls)
-        if tally.stacks is not None:
-            for (path, name), row in call.paths.items():
-                tally.stacks.add((path.names, name) if path else None, row.count, row.time_ns)
-                if path and len(self.paths) < _MOST_PATHS:
-                    self.paths.add((call.function, path, name))
+            counts = {name: row.count * calls for name, row in call.syscalls.items()}
+            labelled = tally.labels.add(self._masked(call.label), calls, counts)
+            if latency is not None:
+                labelled.latency.record(latency)
+        if tally.stacks is not None and call.paths is not None:
+            tally.stacks.has_dropped |= call.paths.has_dropped
+            for key, row in call.paths.items():
+                tally.stacks.add(key and (key[0].names, key[1]), row.count, row.time_ns)
+                if key and len(self.paths) < _MOST_PATHS:
+                    self.paths.add((call.function, *key))
+        if tally.files and call.files:
+            tally.files.absorb(call.files)
         return tally
 
     def abandon(self, call: Call, now: int) -> None:
@@ -95,7 +124,7 @@ class Recorder:
 
 
 def unfinished_call(call: Call, now: int) -> UnfinishedCall:
-    syscalls = commonest_first({name: row.count for name, row in call.syscalls.items() if row.count})
+    syscalls = commonest_first({name: row.count for name, row in call.syscalls.items()})
     return UnfinishedCall(0, call.caller.pid, call.caller.tid, max(now - call.start, 0), syscalls)
 
 
@@ -116,4 +145,5 @@ def _event(call: Call, outcome: str, latency: int) -> CallEnded:
         syscalls=tuple(call.details),
         thread_name=call.caller.thread_name,
         goroutine=call.caller.context,
+        errors=sum([row.errors for row in call.syscalls.values()]) if call.details else 0,
     )

@@ -9,7 +9,7 @@ from support import LOAD, ask, assert_refused, per_call, warnings, x86_only
 
 from c2sys.output.call_tree import fold_recursion
 from c2sys.probes.labels.recipe import LONGEST_LABEL
-from c2sys.report.tally import CAPS
+from c2sys.report.table import CAPS
 
 
 def paths(function, syscall="getppid"):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from reports import make_report
 from support import IS_ROOT, ROOT, ask, assert_refused, checked, eventually, need, read_line
 
+import c2sys
 from c2sys.base.text import printable
 from c2sys.output import metrics
 
@@ -32,7 +33,7 @@ def test_the_summary(lab):
         "  56 calls x 7: fcntl 2, close, connect, getsockopt, setsockopt, socket",
     ):
         assert line in lab.text.splitlines()
-    assert re.search(r"(?m)^  connect +57 +0\.28 +57 +[\d.]+ .?s$", lab.text)
+    assert re.search(r"(?m)^  connect +57 +0\.28 +57 +[\d.]+ .?s +ENOENT$", lab.text)
 
 
 def test_an_export_on_stdout_has_it_to_itself(lab):
@@ -59,7 +60,7 @@ def test_a_link_and_a_mode_survive_an_export(lab):
     (lab.folder / "link").symlink_to("real")
     assert lab.c2sys("--json", "link", "--load", SAVED).returncode == 0
     assert (lab.folder / "link").is_symlink() and (lab.folder / "real").stat().st_mode & 0o777 == 0o600
-    assert lab.report("real") == json.loads(SAVED.read_text())
+    assert lab.report("real") == c2sys.load(SAVED).to_json()
 
 
 def test_intervals_replace_the_exports_whole(each_lab):

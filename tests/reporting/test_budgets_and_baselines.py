@@ -6,7 +6,7 @@ from support import LOAD, ask, assert_refused
 
 from c2sys.errors import BudgetError, UsageError
 from c2sys.report.model import UnfinishedCall
-from c2sys.report.tally import CAPS
+from c2sys.report.table import CAPS
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from c2sys.report.codec import Malformed, decoder
 from c2sys.report.consistency import verify
 from c2sys.report.histogram import Histogram
 from c2sys.report.merge import Merger
-from c2sys.report.tally import CAPS
+from c2sys.report.table import CAPS
 from c2sys.session.loading import SIZE_LIMIT
 
 SAVED = ROOT / "tests/saved/c2sys-1.json"

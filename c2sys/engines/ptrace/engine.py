@@ -37,7 +37,7 @@ class PtraceEngine(Engine):
         if run.request.tree or run.request.overhead is not None:
             from c2sys.engines.ptrace import tree  # For start-up time: unwinding loads pyelftools.
 
-            self._tree_rows = tree.rows if run.request.tree else None
+            self._tree_rows = tree.CallPaths if run.request.tree else None
             if run.request.overhead is not None:
                 self._throttle = Throttle(run.request.overhead, run, self._want_entries, tree.is_nested)
 

@@ -1,66 +1,62 @@
 """Counting the syscalls of a thread that is in a call."""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from c2sys.arch import syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.base.words import signed
-from c2sys.engines.interface import Call, Run
+from c2sys.engines.attempts import SIGRETURNS, Attempts, Begun
+from c2sys.engines.interface import Call, Path, Run
 from c2sys.engines.ptrace.calls import Calls
 from c2sys.engines.ptrace.space import CallStack, Frame, SpaceState
-from c2sys.engines.rules import MOST_INTERRUPTED
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.protocol.messages import SyscallEnded
-from c2sys.report.tally import SyscallCount
-from c2sys.syscalls import arguments
+from c2sys.report.files import FileSyscall, FileTally
+from c2sys.report.sums import Cost, Costs, SyscallCount
+from c2sys.report.table import CAPS
+from c2sys.syscalls import arguments, files
+from c2sys.syscalls.results import is_error
 from c2sys.syscalls.selection import parse_selection
-from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import Thread
 
 MOST_DETAILS = 1000
-_LARGEST_ERRNO = 4095
 # After these, the thread's stack may be gone or overwritten, so they are counted before it is resumed.
 _DESTRUCTIVE = frozenset({"exit", "exit_group", "execve", "execveat", "vfork", "clone", "clone3", "munmap"})
-_SIGRETURNS = ("rt_sigreturn", "sigreturn")
 
-# For --tree: the row of each open call for the path that leads to this syscall.
-TreeRows = Callable[[SpaceState, set[CallStack], str, Registers], list[SyscallCount]]
+# For --tree: makes, for one thread, what finds the path from each of its open calls to a syscall.
+TreeRows = Callable[[SpaceState], Callable[[list[Call], set[CallStack], Registers], list[Path]]]
 
 
 @dataclass(eq=False, slots=True)
-class Syscall:
-    """A syscall that has begun."""
+class Syscall(Begun):
+    """A syscall that has begun in a call."""
 
-    name: str
-    # Where it was made, by which it is known when the kernel runs it again.
-    pc: int
-    sp: int
-    calls: list[Call]
-    # Each row that it has been counted in, and that its error and time go to.
-    rows: list[SyscallCount]
-    running_since: int
-    elapsed: int = 0
+    calls: Sequence[Call] = ()
+    # Each row that it has been counted in, and that its result and time go to.
+    rows: Sequence[SyscallCount] = ()
+    # With --tree, its path from each call. With --files, what it is about, and what it has opened.
+    paths: Sequence[Path] = ()
+    accesses: list[files.Access] | None = None
+    opened: str = ""
     # Only if it is to be shown: all but its result and time.
     event: SyscallEnded | None = None
 
 
-class Syscalls:
+class Syscalls(Attempts[Syscall]):
     """Charges each syscall of one thread to the calls that are open."""
 
     def __init__(self, thread: Thread, state: SpaceState, calls: Calls, run: Run, tree_rows: TreeRows | None) -> None:
-        self._thread, self._state, self._calls, self._tree_rows = thread, state, calls, tree_rows
+        super().__init__(thread)
+        self._calls, self._find_paths = calls, tree_rows(state) if tree_rows else None
         request = self._request = run.request
         self._resume, self._events = run.tasks.resume, run.sink.events
         self._selection = None if request.syscalls is None else parse_selection(request.syscalls)
         self._is_streamed = request.flow or request.timeline
         self._is_shown = request.verbose or self._is_streamed
         self._is_slow = self._is_shown or tree_rows is not None
-        self.current: Syscall | None = None
-        self._last: Syscall | None = None
-        self._interrupted: list[Syscall] = []
         calls.before_end = self._settle_within
 
     def on_entry(self, info: SyscallInfo) -> None:
@@ -82,48 +78,23 @@ class Syscalls:
             calls.deliver()
 
     def on_exit(self, info: SyscallInfo) -> None:
-        thread, syscall, result = self._thread, self.current, info.value
-        self._resume(thread)
-        if syscall is None:
-            return
-        self.current, self._last = None, syscall
-        syscall.elapsed += thread.stopped_at - syscall.running_since
-        if syscall.name in _SIGRETURNS:
-            self._leave_handler(syscall, info)
-        elif result in RESTARTING:
-            self._keep_for_restart(syscall)
-        else:
-            self._settle(syscall, result)
+        syscall = self.current
+        if syscall and syscall.accesses and syscall.name in files.OPENS and info.value >= 0:
+            syscall.opened = files.descriptor_path(self._thread.tid, info.value)
+        self._resume(self._thread)
+        if syscall:
+            self._end_attempt(syscall, info)
+            if syscall.name in SIGRETURNS:
+                self._calls.stack.leave_handler()
 
     def rewind(self, name: str, result: int) -> None:
-        """A syscall that has ended is to run again."""
-        syscall, self.current = self.current, None
-        if syscall:
-            syscall.elapsed += self._thread.stopped_at - syscall.running_since
-        elif (
-            self._last and self._last.name == name and self._last not in self._interrupted and self._calls.stack.frames
-        ):
-            syscall = self._last  # Its time so far, and its line, have been delivered.
-            syscall.elapsed, syscall.event = 0, None
-            for row in syscall.rows:
-                row.errors -= result < 0
-        if syscall:
-            self._keep_for_restart(syscall)
-
-    def settle_interrupted(self, name: str, result: int) -> None:
-        if self._interrupted and self._interrupted[-1].name == name:
-            self._settle(self._interrupted.pop(), result)
-
-    def _keep_for_restart(self, syscall: Syscall) -> None:
-        self._interrupted.append(syscall)
-        if len(self._interrupted) > MOST_INTERRUPTED:
-            self._settle(self._interrupted.pop(0), -errno.EINTR)
+        if not self._calls.stack.calls:  # The thread may have made syscalls that were not seen.
+            self._last = None
+        super().rewind(name, result)
 
     def _begin(self, name: str, pc: int, sp: int) -> Syscall:
-        if self._interrupted:
-            last = self._interrupted[-1]
-            if last.pc == pc and last.sp == sp and name in (last.name, "restart_syscall"):
-                return self._interrupted.pop()
+        if self._interrupted and (again := self._run_again(name, pc, sp)):
+            return again
         # Reading the stack is dear. A frame that goes unnoticed now is warned of later.
         if self._last is None or self._last.sp != sp:
             self._calls.check_frames(sp)
@@ -133,42 +104,37 @@ class Syscalls:
             stack, calls = context_stack, context_stack.calls + calls
         if self._selection is not None and name not in self._selection:
             calls = []
-        syscall = Syscall(name, pc, sp, calls, [], 0)
+        rows = []
         for call in calls:
             row = call.syscalls.get(name) or call.syscalls.setdefault(name, SyscallCount())
             row.count += 1
-            syscall.rows.append(row)
+            rows.append(row)
+        syscall = Syscall(name, pc, sp, 0, 0, calls, rows)
         if calls and self._is_slow:
-            self._explain(syscall, stack)
+            self._explain(syscall, calls, stack)
         return syscall
 
-    def _explain(self, syscall: Syscall, stack: CallStack) -> None:
-        thread, name = self._thread, syscall.name
-        if self._tree_rows:
-            for row in self._tree_rows(self._state, {stack, self._calls.stack}, name, ptrace.registers(thread.tid)):
-                row.count += 1
-                syscall.rows.append(row)
+    def _explain(self, syscall: Syscall, calls: list[Call], stack: CallStack) -> None:
+        thread, name, memory = self._thread, syscall.name, self._thread.space.memory
+        if self._find_paths:
+            syscall.paths = self._find_paths(calls, {stack, self._calls.stack}, ptrace.registers(thread.tid))
+            for call, path in zip(calls, syscall.paths, strict=True):
+                call.paths = call.paths or Costs(CAPS["stacks"], Cost)
+                call.paths.add((path, name), 1)
+        if self._request.files and files.is_about_files(name):
+            syscall.accesses = files.accesses(name, ptrace.syscall_arguments(thread.tid), thread.tid, memory)
         if self._is_shown:
             syscall.event = SyscallEnded(
                 pid=thread.process.pid,
                 tid=thread.tid,
                 depth=len(stack.frames),
                 name=name,
-                arguments=arguments.capture(
-                    name, ptrace.syscall_arguments(thread.tid), thread.tid, thread.space.memory
-                ),
+                arguments=arguments.capture(name, ptrace.syscall_arguments(thread.tid), thread.tid, memory),
                 result=None,
                 start=thread.stopped_at,
                 elapsed=0,
                 goroutine=stack.context,
             )
-
-    def _leave_handler(self, syscall: Syscall, info: SyscallInfo) -> None:
-        """sigreturn has no result of its own: the register holds whatever the interrupted code had."""
-        self._settle(syscall, 0)
-        self._calls.stack.leave_handler()
-        if self._interrupted and (self._interrupted[-1].pc, self._interrupted[-1].sp) == (info.pc, info.sp):
-            self._settle(self._interrupted.pop(), info.value)
 
     def _settle_within(self, frame: Frame) -> None:
         """A call may end with a syscall under way: its thread has gone, or a handler has jumped out."""
@@ -183,17 +149,36 @@ class Syscalls:
             self._settle(running, None)
 
     def _settle(self, syscall: Syscall, result: int | None) -> None:
-        has_failed = result is not None and -_LARGEST_ERRNO <= result < 0
         for row in syscall.rows:
-            row.errors += has_failed
             row.time_ns += syscall.elapsed
+            if result:
+                row.add_result(syscall.name, result)
+        if syscall.paths:
+            self._add_to_paths(syscall, result, 1)
         if syscall.event:
             self._show(syscall.event._replace(result=result, elapsed=syscall.elapsed), syscall.calls)
 
-    def _show(self, event: SyscallEnded, calls: list[Call]) -> None:
+    def _unsettle(self, syscall: Syscall, result: int) -> None:
+        syscall.event = None  # Its line has been delivered.
+        for row in syscall.rows:
+            row.add_result(syscall.name, result, -1)
+        if syscall.paths:
+            self._add_to_paths(syscall, result, -1)
+
+    def _add_to_paths(self, syscall: Syscall, result: int | None, times: int) -> None:
+        name, pid = syscall.name, self._thread.process.pid
+        for call, path in zip(syscall.calls, syscall.paths, strict=True):
+            if call.paths:
+                call.paths.add((path, name) if (path, name) in call.paths.rows else None, 0, syscall.elapsed)
+            if syscall.accesses:
+                call.files = call.files or FileTally()
+                ended = FileSyscall(pid, name, syscall.accesses, result, syscall.elapsed, syscall.opened)
+                call.files.add(ended, path.names, times)
+
+    def _show(self, event: SyscallEnded, calls: Sequence[Call]) -> None:
         if self._is_streamed:
             self._events.append(event)
-        if self._request.verbose:
+        if self._request.verbose and (not self._request.failed_only or is_error(event.result or 0)):
             for call in calls:
                 if len(call.details) < MOST_DETAILS:
                     call.details.append(event)

@@ -2,85 +2,85 @@
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
-from c2sys.engines.interface import Path
+from c2sys.engines import walks
+from c2sys.engines.interface import Call, Path
 from c2sys.engines.ptrace.space import CallStack, Frame, SpaceState
 from c2sys.probes.entries import Entry
 from c2sys.report.model import INCOMPLETE_STACK
-from c2sys.report.tally import CAPS, SyscallCount
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.live_stack import StackReader
 
-SIGNAL_FRAME = "[signal]"
-_CACHED_PATHS = 20_000
-_WALKS_PER_PLACE = 7
+SPAWNED = "[spawned]"
+_CACHED_PATHS = 50_000
+
+Places = tuple[tuple[Binary, int] | None, ...]
 
 
-def rows(state: SpaceState, stacks: set[CallStack], syscall: str, registers: Registers) -> list[SyscallCount]:
-    """For each open call, the row of the path that leads from it to this syscall."""
-    found = []
-    for stack in stacks:
-        for frame, path in zip(stack.frames, _paths(state, registers, stack), strict=True):
-            for call in frame.calls:
-                is_kept = len(call.paths) < CAPS["stacks"] or (path, syscall) in call.paths
-                found.append(call.paths.setdefault((path if is_kept else None, syscall), SyscallCount()))
-    return found
+class CallPaths:
+    """Finds the paths that lead to the syscalls of one thread."""
 
+    def __init__(self, state: SpaceState) -> None:
+        self._state = state
+        self._trail: walks.Trail[Path] = walks.Trail()
 
-def _paths(state: SpaceState, registers: Registers, stack: CallStack) -> list[Path | None]:
-    """For each frame. A walk is not repeated while every word that it read is the same."""
-    if not stack.frames:
-        return []
-    key = (registers[cpu.pc], registers[cpu.sp], stack.frames[-1].position, *[id(each.entry) for each in stack.frames])
-    for known, paths in state.walks.get(key, ()):
-        if known.holds(registers, state.space.memory):
-            return paths
-    reader = StackReader(registers, state.space.memory)
-    paths = _walk_paths(state, reader, stack)
-    if evidence := reader.evidence():
-        if len(state.walks) > _CACHED_PATHS:
-            state.walks.clear()
-        state.walks[key] = [(evidence, paths), *state.walks.get(key, ())[:_WALKS_PER_PLACE]]
-    return paths
+    def __call__(self, calls: list[Call], stacks: set[CallStack], registers: Registers) -> list[Path]:
+        """For each call, the path from it to the syscall that the thread is entering."""
+        found = {
+            call: path
+            for stack in stacks
+            for frame, path in zip(stack.frames, self._paths(registers, stack), strict=True)
+            for call in frame.calls
+        }
+        return [found.get(call) or self._spawned_path(call, registers) for call in calls]
 
+    def _paths(self, registers: Registers, stack: CallStack) -> list[Path | None]:
+        """For each frame. A walk is not repeated while every word that it read is the same."""
+        state, frames = self._state, stack.frames
+        if not frames:
+            return []
+        key = (registers[cpu.pc], registers[cpu.sp], frames[-1].position, *[id(each.entry) for each in frames])
+        paths = walks.recall(state.walks, key, registers, state.space.memory)
+        if paths is None:
+            top = state.stack_top(stack)
+            last = (frames[0].position + top, frames[0].return_address)
+            evidence = self._trail.follow(registers, state.space.memory, state.space.modules, last)
+            paths = [self._path_from(frame, top) if frame.calls else None for frame in frames]
+            walks.remember(state.walks, key, evidence, paths)
+        return paths
 
-def _walk_paths(state: SpaceState, reader: StackReader, stack: CallStack) -> list[Path | None]:
-    top = state.stack_top(stack)
-    waiting = [frame for frame in stack.frames if frame.calls]
-    found: dict[Frame, Path] = {}
-    addresses: list[int] = []
-    for step in reader.frames(state.space.modules):
-        addresses.append(0 if step.is_trampoline else step.address)
-        while waiting and (waiting[-1].position + top, waiting[-1].return_address) == (step.top, step.return_address):
-            frame = waiting.pop()
-            found[frame] = _path(state, frame, addresses, True)
-        if not waiting:
-            break
-    found |= {frame: _path(state, frame, addresses, False) for frame in waiting}
-    return [found.get(frame) for frame in stack.frames]
+    def _spawned_path(self, call: Call, registers: Registers) -> Path:
+        """The call has no frame here: this thread is one that it started."""
+        self._trail.follow(registers, self._state.space.memory, self._state.space.modules)
+        return self._trail.path(self._interned((call.function, SPAWNED), (None, None)), 0, self._extend)
 
+    def _path_from(self, frame: Frame, top: int) -> Path:
+        entry, depth = frame.entry, self._trail.depth_of(frame.position + top, frame.return_address)
+        name, place = self._frame_at(self._trail.address(depth or 0))
+        if _is_in(place, entry.module.binary, entry.symbol.address) or name == entry.title:
+            return self._trail.path(self._interned((entry.title,), (place,)), (depth or 0) + 1, self._extend)
+        # A tail call has replaced the function's own frame, or the walk did not get that far.
+        root = (entry.title, INCOMPLETE_STACK) if depth is None else (entry.title,)
+        return self._trail.path(self._interned(root, (None,) * len(root)), depth or 0, self._extend)
 
-def _path(state: SpaceState, frame: Frame, addresses: list[int], is_whole: bool) -> Path:
-    key = (frame.entry.title, frame.entry.symbol.address, is_whole, *addresses)
-    if key not in state.paths:
-        if len(state.paths) > _CACHED_PATHS:
-            state.paths.clear()
-        state.paths[key] = _name_path(state, frame, addresses[::-1], is_whole)
-    return state.paths[key]
+    def _frame_at(self, address: int) -> tuple[str, tuple[Binary, int] | None]:
+        module = self._state.space.modules.at(address)
+        return walks.frame_name(module, address), (module.binary, address - module.bias) if module else None
 
+    def _extend(self, path: Path, address: int) -> Path:
+        longer = self._state.paths.get((path, address))
+        if longer is None:
+            name, place = self._frame_at(address)
+            kept, marks = walks.make_room(path.names, name)
+            places = (*path.places[:kept], *(None for _ in marks), place)
+            longer = self._state.paths[path, address] = self._interned((*path.names[:kept], *marks, name), places)
+        return longer
 
-def _name_path(state: SpaceState, frame: Frame, addresses: list[int], is_whole: bool) -> Path:
-    names: list[str] = []
-    places: list[tuple[Binary, int] | None] = []
-    for address in addresses:
-        module = state.space.modules.at(address)
-        names.append(module.frame_name(address) if module else f"[unknown]+{address:#x}" if address else SIGNAL_FRAME)
-        places.append((module.binary, address - module.bias) if module else None)
-    entry, outermost = frame.entry, places[0]
-    if _is_in(outermost, entry.module.binary, entry.symbol.address) or names[0] == entry.title:
-        return Path((entry.title, *names[1:]), tuple(places))
-    # A tail call has replaced the function's own frame, or the walk did not get that far.
-    root = (entry.title,) if is_whole else (entry.title, INCOMPLETE_STACK)
-    return Path((*root, *names), (*(None for _ in root), *places))
+    def _interned(self, names: tuple[str, ...], places: Places) -> Path:
+        """Paths are told apart by their identity, which is quick."""
+        known = self._state.paths
+        if len(known) > _CACHED_PATHS:
+            known.clear()
+        return known.get((names, places)) or known.setdefault((names, places), Path(names, places))
 
 
 def _is_in(place: tuple[Binary, int] | None, binary: Binary, function: int) -> bool:

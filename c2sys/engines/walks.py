@@ -1,0 +1,201 @@
+"""Unwinding a thread at each of its syscalls, for little more than the frames that are new since the last one."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+from c2sys.arch import cpu
+from c2sys.arch.interface import Registers
+from c2sys.linux.memory import PAGE_SIZE, Memory
+from c2sys.report.model import RECURSION
+from c2sys.symbols.live_stack import Evidence, StackReader
+from c2sys.symbols.modules import Module, ModuleMap
+from c2sys.symbols.unwind import StackFrame, Walk
+
+SIGNAL_FRAME = "[signal]"
+# Up to this depth, a path has every frame.
+UNFOLDED_FRAMES = 64
+
+_CACHED_PLACES, _WALKS_PER_PLACE, _MOST_EVIDENCE = 20_000, 8, 256
+_NOWHERE = 1 << 64
+
+Path = TypeVar("Path")
+# The results of earlier walks, by where they began, each with what shows that it still holds.
+Walks = dict[tuple[int, ...], list[tuple[Evidence, Path]]]
+
+
+def recall(walks: Walks[Path], key: tuple[int, ...], registers: Registers, memory: Memory) -> Path | None:
+    for evidence, path in walks.get(key, ()):
+        if evidence.holds(registers, memory):
+            return path
+    return None
+
+
+def remember(walks: Walks[Path], key: tuple[int, ...], evidence: Evidence | None, path: Path) -> None:
+    if evidence:
+        if len(walks) > _CACHED_PLACES:
+            walks.clear()
+        walks[key] = [(evidence, path), *walks.get(key, ())[: _WALKS_PER_PLACE - 1]]
+
+
+def frame_name(module: Module | None, address: int) -> str:
+    return module.frame_name(address) if module else f"[unknown]+{address:#x}" if address else SIGNAL_FRAME
+
+
+def make_room(names: tuple[str, ...], name: str) -> tuple[int, tuple[str, ...]]:
+    """How many of a path's frames to keep when one is added, and what to put between.
+
+    In a deep path, a run of functions that are further out too becomes one mark. Otherwise a recursion would give
+    as many paths as it is deep, each as long.
+    """
+    if len(names) < UNFOLDED_FRAMES or name not in names:
+        return len(names), ()
+    return (len(names) - 1, ()) if names[-2] == RECURSION else (len(names), (RECURSION,))
+
+
+class _Reading(NamedTuple):
+    """A frame of a walk, the words that unwinding it read, and whether it needed a live register."""
+
+    frame: StackFrame
+    words: dict[int, int]
+    needs_register: bool
+
+
+class _Reader(StackReader):
+    """Tells which frame each word was read for."""
+
+    def __init__(self, registers: Registers, memory: Memory) -> None:
+        super().__init__(registers, memory)
+        self._words: dict[int, int] = {}
+        self._needs_register = self.reached_the_end = False
+
+    def readings(self, modules: ModuleMap) -> Iterator[_Reading]:
+        walk = Walk(_unwindable(self._registers[cpu.pc], modules), self._register, self._word)
+        for frame in walk.frames(modules):
+            self.reached_the_end = walk.reached_the_end
+            yield _Reading(frame, self._words, self._needs_register)
+            self._words, self._needs_register = {}, False
+
+    def _register(self, number: int) -> int:
+        self._needs_register = True
+        return super()._register(number)
+
+    def _word(self, address: int) -> int | None:
+        word = super()._word(address)
+        self._words[address] = word or 0
+        return word
+
+    def evidence_with(self, addresses: list[int], words: list[int]) -> Evidence | None:
+        if len(addresses) > _MOST_EVIDENCE:
+            return None
+        self._words_used.update(zip(addresses, words, strict=True))
+        return self.evidence()
+
+
+def _unwindable(pc: int, modules: ModuleMap) -> int:
+    """glibc ends the unwind data of clone just before its syscall, since that returns on two stacks."""
+    module, before = modules.at(pc), pc - len(cpu.syscall_instruction) - 1
+    if module is None or module.binary.frame_rules.rule(pc - module.bias, False):
+        return pc
+    return before if module.binary.frame_rules.rule(before - module.bias, False) else pc
+
+
+class _Step(Generic[Path]):
+    """A frame of the last walk, with what it and the frames further out depended on."""
+
+    __slots__ = ("frame", "highest", "is_junction", "lowest", "paths", "words")
+
+    def __init__(self, reading: _Reading, outer: "_Step[Path] | None", sp: int) -> None:
+        self.frame = reading.frame
+        # A later walk that comes to this frame may take over the rest, if that needed nothing from further in.
+        self.is_junction: bool = outer is not None and 0 < sp <= outer.lowest
+        is_loose = reading.needs_register or self.frame.is_trampoline or any(address % 8 for address in reading.words)
+        self.lowest: int = 0 if is_loose else min([*reading.words, outer.lowest if outer else _NOWHERE])
+        self.highest: int = max([*reading.words, outer.highest if outer else 0])
+        self.words: int = len(reading.words) + (outer.words if outer else 0)
+        # The paths that end here, by their root.
+        self.paths: dict[Hashable, Path] = {}
+
+
+class Trail(Generic[Path]):
+    """One thread's stack as it was last walked, the outermost frame first."""
+
+    def __init__(self) -> None:
+        self._steps: list[_Step[Path]] = []
+        self._depths: dict[tuple[int, int], int] = {}
+        # Every word that the walk read, in the order of the frames.
+        self._addresses: list[int] = []
+        self._words: list[int] = []
+        self._setting: tuple[ModuleMap, tuple[int, int] | None] | None = None
+        # Whether the outermost frame is the one with which the thread began.
+        self.is_whole = False
+
+    def follow(
+        self, registers: Registers, memory: Memory, modules: ModuleMap, last: tuple[int, int] | None = None
+    ) -> Evidence | None:
+        """Walk the stack to its end, or to the frame whose top and return address are `last`."""
+        if self._setting != (modules, last):
+            self._setting = (modules, last)
+            self._keep(0)
+        reader, fresh = _Reader(registers, memory), list[_Reading]()
+        unchanged: int | None = None
+        for reading in reader.readings(modules):
+            fresh.append(reading)
+            place = (reading.frame.top, reading.frame.return_address)
+            depth = self._depths.get(place, 0)
+            if depth and self._steps[depth].is_junction and self._steps[depth].frame == reading.frame:
+                unchanged = self._unchanged_words(depth, memory) if unchanged is None else unchanged
+                if unchanged >= self._steps[depth - 1].words:
+                    return self._join(depth, fresh, reader)
+            if place == last:
+                break
+        self.is_whole = reader.reached_the_end
+        return self._join(0, fresh, reader)
+
+    def _unchanged_words(self, depth: int, memory: Memory) -> int:
+        """How many of the words that the frames outside this one depended on, from the outermost in, still hold."""
+        outer = self._steps[depth - 1]
+        size = outer.highest + 8 - outer.lowest
+        raw = memory.read(outer.lowest, size) if 0 < size <= PAGE_SIZE * (depth + 4) else b""
+        if not raw or len(raw) < size:
+            return 0
+        stack = memoryview(raw).cast("Q")
+        now = [stack[address - outer.lowest >> 3] for address in self._addresses[: outer.words]]
+        if now == self._words[: outer.words]:
+            return outer.words
+        return next(index for index, word in enumerate(now) if word != self._words[index])
+
+    def _keep(self, depth: int) -> None:
+        for step in self._steps[depth:]:
+            self._depths.pop((step.frame.top, step.frame.return_address), None)
+        del self._steps[depth:]
+        words = self._steps[-1].words if self._steps else 0
+        del self._addresses[words:], self._words[words:]
+
+    def _join(self, depth: int, fresh: list[_Reading], reader: _Reader) -> Evidence | None:
+        self._keep(depth)
+        for index, reading in reversed(list(enumerate(fresh))):
+            self._depths[reading.frame.top, reading.frame.return_address] = len(self._steps)
+            sp = fresh[index - 1].frame.top if index else 0
+            self._steps.append(_Step(reading, self._steps[-1] if self._steps else None, sp))
+            self._addresses += reading.words
+            self._words += reading.words.values()
+        return reader.evidence_with(self._addresses, self._words)
+
+    def depth_of(self, top: int, return_address: int) -> int | None:
+        return self._depths.get((top, return_address))
+
+    def address(self, depth: int) -> int:
+        """Where the frame is in the code; 0 for the one that the kernel makes for a signal handler."""
+        frame = self._steps[depth].frame
+        return 0 if frame.is_trampoline else frame.address
+
+    def path(self, root: Path, start: int, extend: Callable[[Path, int], Path]) -> Path:
+        """Extend `root` by the address of each frame from this depth in. Each frame keeps its result."""
+        steps, key = self._steps, (root, start)
+        depth = len(steps)
+        while depth > start and key not in steps[depth - 1].paths:
+            depth -= 1
+        path = steps[depth - 1].paths[key] if depth > start else root
+        for inner in range(depth, len(steps)):
+            path = steps[inner].paths[key] = extend(path, self.address(inner))
+        return path
