@@ -16,16 +16,37 @@ agent_lowered:
         str x0, [sp, 48]
 agent_saved:
         adrp x0, control
-        ldr x0, [x0, CONTROL_TRACER]
-        cbz x0, agent_leave
-        ldr w0, [x0]
+        ldr x16, [x0, CONTROL_TRACER]
+        cbz x16, agent_leave
+        ldr w0, [x16]
         tst w0, TRACER_ID_MASK
         b.eq agent_leave
         mrs x1, tpidr_el0
         ldr x0, =THREAD_POINTER_MIX
         mul x0, x0, x1
         lsr x0, x0, 64 - FIRST_CONTEXT_BITS
-        adrp x30, contexts
+        add x19, x16, x0, lsl LANE_BITS /* From here to 5, an ordinary syscall outside any call is let pass. */
+        ldr x19, [x19, REGION_LANES]
+        cbnz x19, 5f
+        ldr x19, [x16, REGION_IDENTIFIES_ALL]
+        cbnz x19, 5f
+        and x19, x30, STUB_MASK
+        ldr w16, [x19, STUB_SITE]
+        cbnz w16, 5f
+        ldr w16, [x19, STUB_FLAGS]
+        tst w16, FLAG_BEFORE_SYSCALL
+        b.eq agent_leave
+        ldp w16, w19, [x19, STUB_NUMBER]
+        cmp w19, SOURCE_IS_CONSTANT
+        b.eq 6f
+        cmp w19, 8 /* The number is in x8 already. */
+        b.ne 5f
+        mov w16, w8
+6:      and w16, w16, CONCERNS_SIZE - 1
+        adr x19, may_concern_tracer
+        ldrb w16, [x19, x16]
+        cbz w16, agent_leave
+5:      adrp x30, contexts
         add x19, x30, x0, lsl CONTEXT_BITS
         mov x16, sp
 1:      ldaxr x0, [x19]

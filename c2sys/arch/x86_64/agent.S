@@ -27,7 +27,30 @@ agent_saved:
         movabs $THREAD_POINTER_MIX, %rbx
         imul %rcx, %rbx
         shr $(64 - FIRST_CONTEXT_BITS), %rbx
-        shl $CONTEXT_BITS, %rbx
+        shl $LANE_BITS, %rbx /* From here to 4, an ordinary syscall outside any call is let pass. */
+        cmpq $0, REGION_LANES(%rax, %rbx)
+        jnz 4f
+        cmpq $0, REGION_IDENTIFIES_ALL(%rax)
+        jnz 4f
+        mov 32(%rsp), %rax
+        and $STUB_MASK, %rax
+        cmpl $0, STUB_SITE(%rax)
+        jnz 4f
+        testl $FLAG_BEFORE_SYSCALL, STUB_FLAGS(%rax)
+        jz agent_leave
+        cmpl $SOURCE_IS_CONSTANT, STUB_NUMBER+4(%rax)
+        jne 5f
+        mov STUB_NUMBER(%rax), %eax
+        jmp 6f
+5:      cmpl $10, STUB_NUMBER+4(%rax) /* The number is in rax already. */
+        jne 4f
+        mov (%rsp), %eax
+6:      and $(CONCERNS_SIZE - 1), %eax
+        lea may_concern_tracer(%rip), %rcx
+        cmpb $0, (%rcx, %rax)
+        jz agent_leave
+        rdfsbase %rcx
+4:      shl $(CONTEXT_BITS - LANE_BITS), %rbx
         lea contexts(%rip), %rax
         add %rax, %rbx
 1:      xor %eax, %eax

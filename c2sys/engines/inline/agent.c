@@ -66,6 +66,12 @@ INLINE bool read_source(struct source *source, struct registers *registers, u64 
     return source->from_register != IS_UNKNOWN;
 }
 
+/* Outside a call, agent.S lets every other syscall pass without coming here. */
+__attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZE] = {
+    [SYS_MMAP] = 1, [SYS_MPROTECT] = 1, [SYS_PKEY_MPROTECT] = 1, [SYS_PRCTL] = 1,
+    [SYS_CLONE] = 1, [SYS_CLONE3] = 1, [SYS_SECCOMP] = 1,
+};
+
 /* Whether the syscall may bring code that has no probes, a seccomp filter, a new name, or a child with no tracer. */
 static bool concerns_tracer(struct stub *stub, struct registers *registers, u32 number)
 {
@@ -126,6 +132,19 @@ static void serve_site(struct context *context, struct site *site, struct thread
         summon(context, CROWDED);
 }
 
+/* A thread that ends in a call stays counted, which only makes its lane slower. */
+INLINE void update_lane(struct known_thread *known, u64 thread_pointer)
+{
+    bool is_open = known->thread.stack.depth || known->thread.in_syscall;
+    if (is_open && !known->lane) {
+        known->lane = 1 + (thread_pointer * THREAD_POINTER_MIX >> (64 - FIRST_CONTEXT_BITS));
+        __sync_fetch_and_add(&region.lanes[(known->lane - 1) % LANES].threads_in_calls, 1);
+    } else if (!is_open && known->lane) {
+        __sync_fetch_and_sub(&region.lanes[(known->lane - 1) % LANES].threads_in_calls, 1);
+        known->lane = 0;
+    }
+}
+
 void agent_main(struct context *context, u64 return_address)
 {
     /* Where the vDSO has no clock of its own to read, it makes a syscall, and that has probes too. */
@@ -141,5 +160,7 @@ void agent_main(struct context *context, u64 return_address)
     if (stub->flags & AFTER_SYSCALL) after_syscall(context, stub, thread);
     if (site) serve_site(context, site, thread);
     if (stub->flags & BEFORE_SYSCALL) before_syscall(context, stub, thread);
-    if (thread->tid) known->is_busy = 0;
+    if (!thread->tid) return;
+    update_lane(known, context->thread_pointer);
+    known->is_busy = 0;
 }

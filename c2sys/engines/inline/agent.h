@@ -4,7 +4,7 @@
 
 enum { MOST_SITES = 1 << 15, SITE_INDEX = 1 << 16, MOST_AREAS = 4096, MOST_RECIPES = 1024, MOST_LISTED = 64 };
 enum { MOST_THREADS = 8192, THREAD_INDEX = 1 << 15, MOST_GOROUTINES = 8192, GROUP_INDEX = 4096 };
-enum { LATENCY_INDEX = 1 << 15, MOST_LINES = 8192, SEARCHED = 32, STUB_SIZE = 128 };
+enum { LATENCY_INDEX = 1 << 15, MOST_LINES = 8192, SEARCHED = 32, STUB_SIZE = 128, LANES = 256 };
 /* In a binding, in place of a thread's number. */
 enum { UNBOUND = 0, NOBODY = MOST_THREADS, AMBIGUOUS = MOST_THREADS + 1 };
 enum reason { NO_REASON, AT_SITE, IDENTIFY, COLLISION, AT_SYSCALL, CROWDED, HAND_OVER };
@@ -37,7 +37,10 @@ struct tables {
     struct site sites[MOST_SITES];
 };
 
-struct known_thread { u64 is_busy, padding[7]; struct thread thread; };
+/* `lane` is 0, or one more than the lane in which it is counted. */
+struct known_thread { u64 is_busy, lane, padding[6]; struct thread thread; };
+/* How many threads whose thread pointers hash alike are in calls. With none, a syscall needs no look at its thread. */
+struct lane { u64 threads_in_calls, padding[7]; };
 struct line_slot { u64 is_ready; struct line line; };
 
 /* The sums of one epoch. Each `used` lists the places that have been taken, so that the tracer need not search. */
@@ -55,6 +58,7 @@ struct region {
     u32 tracer, may_call;
     u64 identifies_all, audits, watches_code, go_offset, clock, clock_offset, has_counter;
     u64 line_head, more_padding[7], line_tail, last_padding[7];
+    struct lane lanes[LANES];
     struct shared core;
     struct index_entry bindings[THREAD_INDEX];
     u64 goroutine_keys[MOST_GOROUTINES];

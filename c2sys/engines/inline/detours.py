@@ -42,6 +42,10 @@ class Detours:
 
     def is_needed(self) -> bool:
         """Whether the thread must go on stopping at syscalls."""
+        self._forget_left_handlers()
+        return bool(self._handlers) or self.is_auditing
+
+    def _forget_left_handlers(self) -> None:
         record = self._counters.threads.record_of(self._thread)
         if (self._handlers or self.is_auditing) and record and self._open_calls(record):
             while self._handlers and self._handlers[-1].level > record.stack.handler_count:
@@ -49,9 +53,9 @@ class Detours:
         else:
             self._handlers.clear()
             self.is_auditing = False
-        return bool(self._handlers) or self.is_auditing
 
     def enter_handler(self, registers: Registers, now: int) -> None:
+        self._forget_left_handlers()
         record = self._counters.threads.record_of(self._thread)
         if record is None or not self._open_calls(record) or len(self._handlers) >= _MOST_HANDLERS:
             return
@@ -81,6 +85,7 @@ class Detours:
         name, record = syscall_name(identity), self._counters.threads.record_of(self._thread)
         self._counted = None
         if record and name == "rt_sigreturn":
+            self._forget_left_handlers()
             self._leave_handler(record, identity, info.sp)
         elif self.is_auditing and not has_probes and name != "restart_syscall":
             self._counted = identity

@@ -14,6 +14,12 @@ _Static_assert(offsetof(struct control, tracer) == CONTROL_TRACER, "offsets.h");
 _Static_assert(offsetof(struct context, thread_pointer) == CONTEXT_THREAD_POINTER, "offsets.h");
 _Static_assert(offsetof(struct context, hold) == CONTEXT_HOLD, "offsets.h");
 _Static_assert(offsetof(struct context, registers) == CONTEXT_REGISTERS, "offsets.h");
+_Static_assert(sizeof(struct lane) == 1 << LANE_BITS && LANES == 1 << FIRST_CONTEXT_BITS, "offsets.h");
+_Static_assert(offsetof(struct region, identifies_all) == REGION_IDENTIFIES_ALL, "offsets.h");
+_Static_assert(offsetof(struct region, lanes) == REGION_LANES, "offsets.h");
+_Static_assert(offsetof(struct stub, site) == STUB_SITE && offsetof(struct stub, flags) == STUB_FLAGS, "offsets.h");
+_Static_assert(STUB_MASK == -STUB_SIZE && FLAG_BEFORE_SYSCALL == BEFORE_SYSCALL, "offsets.h");
+_Static_assert(offsetof(struct stub, number) == STUB_NUMBER && SOURCE_IS_CONSTANT == IS_CONSTANT, "offsets.h");
 
 __attribute__((section(".bss.tables"))) struct tables tables;
 __attribute__((section(".bss.control"), aligned(4096))) struct control control;

@@ -9,7 +9,7 @@ from c2sys.engines.core.layout import fields
 
 MOST_SITES, SITE_INDEX, MOST_AREAS, MOST_RECIPES, MOST_LISTED = 1 << 15, 1 << 16, 4096, 1024, 64
 MOST_THREADS, THREAD_INDEX, MOST_GOROUTINES, GROUP_INDEX = 8192, 1 << 15, 8192, 4096
-LATENCY_INDEX, MOST_LINES, SEARCHED, STUB_SIZE = 1 << 15, 8192, 32, 128
+LATENCY_INDEX, MOST_LINES, SEARCHED, STUB_SIZE, LANES = 1 << 15, 8192, 32, 128, 256
 UNBOUND, NOBODY, AMBIGUOUS = 0, MOST_THREADS, MOST_THREADS + 1
 BEFORE_SYSCALL, AFTER_SYSCALL, HAS_OTHER_WAY_IN, IS_32_BIT = 1, 2, 4, 8
 IS_CONSTANT, IS_UNKNOWN = 254, 255
@@ -60,7 +60,7 @@ class Tables(Structure):
 
 
 class KnownThread(Structure):
-    _fields_ = fields((c_uint64, "is_busy"), (c_uint64 * 7, "padding"), (core.Thread, "thread"))
+    _fields_ = fields((c_uint64, "is_busy lane"), (c_uint64 * 6, "padding"), (core.Thread, "thread"))
 
 
 class LineSlot(Structure):
@@ -86,6 +86,7 @@ class Region(Structure):
         (c_uint64 * 7, "more_padding"),
         (c_uint64, "line_tail"),
         (c_uint64 * 7, "last_padding"),
+        (c_uint64 * (8 * LANES), "lanes"),
         (core.Shared, "core"),
         (IndexEntry * THREAD_INDEX, "bindings"),
         (c_uint64 * MOST_GOROUTINES, "goroutine_keys"),
