@@ -58,6 +58,7 @@ check() {
             program g++ && program golang-go go && program rustc && program musl-tools musl-gcc && program git
             program sqlite3 && program mandoc && program chromium && program xz-utils xz && program cmake
             program zsh && program fish
+            unless libboost-context-dev test -e /usr/include/boost/context/fiber.hpp
             program util-linux setpriv && server nginx nginx && server prometheus promtool
             ;;
     esac
@@ -76,6 +77,17 @@ unpack() {
     find "$tools/$1/usr" -path "*bin/$2" -exec ln -sf {} "$tools/bin" \;
 }
 
+# Debian's Go is years old, and the runtime's ways of switching goroutines change.
+newest_go() {
+    [ -x "$tools/bin/newest-go" ] && return
+    command -v micromamba >/dev/null || { echo "Install micromamba to test with the newest Go too." >&2 && return; }
+    micromamba create -q -y -p "$tools/go" -c conda-forge 'go-nocgo>=1.23' >/dev/null
+    mkdir -p "$tools/bin"
+    printf '#!/bin/sh\nCGO_ENABLED=0 exec env -u GOROOT "%s" "$@"\n' "$tools/go/bin/go" >"$tools/bin/newest-go"
+    chmod +x "$tools/bin/newest-go"
+}
+
+[ "$1" != test ] || newest_go
 check "$1"
 [ -n "$packages$servers" ] || exit 0
 if command -v apt-get >/dev/null; then

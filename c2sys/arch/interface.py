@@ -93,6 +93,10 @@ class Cpu(ABC):
     # Where a jmp_buf holds the pc, and by how many bits glibc rotates it when it scrambles it.
     jump_buffer_pc: int
     jump_buffer_rotation: int
+    # Where glibc keeps the key for that, from the thread pointer; None if it is in a variable.
+    pointer_guard_offset: int | None = None
+    # Where a ucontext_t holds sp, from where it holds the signal mask.
+    context_sp_from_mask: int
     # A regular expression for libgcc's _Unwind_SetIP, as its first group, told from other setters by what precedes it.
     landing_pad_setter: bytes
     # The kinds of relocation that store an IFUNC's choice: the module's own, and those that name a symbol.
@@ -110,6 +114,10 @@ class Cpu(ABC):
         if self.link is None:
             return memory.word(registers[self.sp]) or 0
         return int(registers[self.link]) & self.code_address_mask
+
+    @abstractmethod
+    def room_made(self, instruction: bytes) -> int:
+        """How far an instruction lowers sp, if it is the one with which boost.context makes its frame; or else 0."""
 
     @abstractmethod
     def left_syscall(self, registers: Registers, memory: Readable) -> int | None:

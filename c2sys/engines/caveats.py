@@ -7,7 +7,32 @@ def stack_switch(warnings: Warnings, function: str | None) -> None:
     warnings.add(
         Code.STACK_SWITCH,
         f"the program switched stacks during a call{_of(function)}, or left it in a way that "
-        "c2sys does not follow (fibers, ucontext), so its counts are not exact",
+        "c2sys does not follow, so its counts are not exact",
+        function,
+    )
+
+
+def foreign_stack(warnings: Warnings, function: str) -> None:
+    warnings.add(*_foreign_stack(function))
+
+
+def withdraw_foreign_stack(warnings: Warnings, function: str) -> None:
+    warnings.given.pop(_foreign_stack(function), None)
+
+
+def _foreign_stack(function: str) -> tuple[Code, str, str]:
+    message = (
+        f"a call of {function} ran on a stack of the program's own making, whose switches c2sys cannot see, "
+        "so its counts may not be exact"
+    )
+    return Code.STACK_SWITCH, message, function
+
+
+def spawned(warnings: Warnings, function: str) -> None:
+    warnings.add(
+        Code.SPAWNED,
+        f"a call of {function} started a thread, a process or a goroutine, whose syscalls are not counted for it; "
+        "the ptrace engine counts them with --spawned",
         function,
     )
 

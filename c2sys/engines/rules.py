@@ -14,6 +14,10 @@ from c2sys.runtimes.interface import Landing
 ANOTHER_STACK = 1 << 30
 # How many nested signal handlers, and interrupted syscalls, are remembered.
 MOST_HANDLERS = MOST_INTERRUPTED = 8
+# Two places that are this near are taken to be on one stack. Only so many others are looked into for a thread.
+NEARBY, MOST_STACK_CHECKS = 1 << 16, 32
+# More than a function that switches fibers ever lowers sp.
+SWITCH_FRAME = 256
 
 
 @dataclass(eq=False, slots=True)
@@ -47,6 +51,9 @@ class Stack(Generic[AnyFrame]):
     handlers: list[int] = field(default_factory=list)
     # The program has moved to a stack of its own making, so positions no longer compare.
     has_switched: bool = False
+    # The sp with which its fiber was last saved, and how many of the frames that were open then still are.
+    saved_sp: int = 0
+    saved_depth: int = 0
 
     def enter_handler(self, sp: int) -> None:
         if self.frames and len(self.handlers) < MOST_HANDLERS:
@@ -60,6 +67,21 @@ class Stack(Generic[AnyFrame]):
         self.handlers.clear()
         self.has_switched = False
 
+    def save(self, sp: int) -> None:
+        self.saved_sp, self.saved_depth = sp, len(self.frames)
+
+    def left_by_switch(self) -> int:
+        """The thread goes on with another fiber. Nothing can come back to the frames that have not been saved."""
+        return len(self.frames) - self.saved_depth
+
+    def is_lost_by_switch(self, sp: int, target: int) -> bool:
+        """Whether it is made from a signal handler, or goes to an earlier state of this fiber than the last saved."""
+        if not self.saved_depth:
+            return False
+        is_just_saved = abs(self.saved_sp - sp) < SWITCH_FRAME and self.saved_depth == len(self.frames)
+        is_earlier = not is_just_saved and target != self.saved_sp and sp < target < self.frames[0].position
+        return is_earlier or bool(self.handlers)
+
     def ended_by_return(self, position: int, address: int) -> int:
         """The outermost frame that returns to here ends, and all within it. Tail calls share its position."""
         for index, frame in enumerate(self.frames):
@@ -71,7 +93,7 @@ class Stack(Generic[AnyFrame]):
         """At an entry: frames that lie no higher than the new one have gone, unless it is their tail call."""
         count = 0
         for frame in reversed(self.frames):
-            if not self._is_comparable(frame) or frame.position > new.position or _is_tail_call(frame, new):
+            if not self.is_comparable(frame) or frame.position > new.position or _is_tail_call(frame, new):
                 break
             count += 1
         return count
@@ -80,7 +102,7 @@ class Stack(Generic[AnyFrame]):
         """At a syscall: frames have gone if sp is above them, or their return address has been overwritten."""
         count = 0
         for frame in reversed(self.frames):
-            is_comparable = self._is_comparable(frame)
+            is_comparable = self.is_comparable(frame)
             if is_comparable and frame.position - sp > ANOTHER_STACK:
                 self.has_switched, is_comparable = True, False
             is_gone = is_comparable and sp > frame.position
@@ -106,9 +128,25 @@ class Stack(Generic[AnyFrame]):
             count += 1
         return count
 
-    def _is_comparable(self, frame: Frame) -> bool:
+    def is_comparable(self, frame: Frame) -> bool:
         """Whether the thread is surely still on the stack that holds this frame."""
         return frame.level == len(self.handlers) and not self.has_switched
+
+
+@dataclass(slots=True)
+class Reach:
+    """The span of the places where a thread has been seen in calls. One far outside it may be on another stack."""
+
+    low: int = 0
+    high: int = 0
+    checks: int = 0
+
+    def widen(self, sp: int) -> bool:
+        """Returns whether the place is new, and is to be looked into."""
+        if self.low - NEARBY <= sp <= self.high + NEARBY or self.checks >= MOST_STACK_CHECKS:
+            return False
+        self.low, self.high, self.checks = min(self.low or sp, sp), max(self.high, sp), self.checks + 1
+        return True
 
 
 def _is_tail_call(frame: Frame, new: Frame) -> bool:

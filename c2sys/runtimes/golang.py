@@ -6,13 +6,15 @@ from functools import partial
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.linux.memory import Memory
-from c2sys.runtimes.interface import Contexts, ContextSwitch, Hit, Jump, Landing, Runtime, Scene
+from c2sys.runtimes.interface import Contexts, ContextSwitch, Hit, Jump, Landing, Runtime, Scene, Spawn
 from c2sys.symbols import golang
-from c2sys.symbols.binary import Binary
+from c2sys.symbols.binary import Binary, per_binary
 
 # In runtime.g, unchanged since Go 1.5. A thread's runtime.m is called its machine.
 _STACK_TOP_OFFSET = 8
 _MACHINE_OFFSET = 48
+# In runtime.gobuf, which holds a goroutine that is not running.
+_SAVED_GOROUTINE_OFFSET = 16
 _SEARCHED_WORDS = range(14, 48)
 
 
@@ -43,8 +45,11 @@ class Goroutines(Contexts):
         return self.memory.word(self._machines.get(tid, 0) + (self._current_offset or 0)) or 0
 
     def at_switch(self, tid: int, registers: Registers, hit: Hit) -> int:
-        self._machines[tid] = self._machine_of(registers[cpu.goroutine])
-        return hit.arguments[0]
+        """Every switch ends in runtime.gogo, iter.Pull's too. It is assembly, with its argument on the stack."""
+        saved = self.memory.word(registers[cpu.sp] + 8) or 0
+        goroutine = self.memory.word(saved + _SAVED_GOROUTINE_OFFSET) or 0
+        self._machines[tid] = self._machine_of(goroutine)
+        return goroutine
 
     def stack_top(self, context: int) -> int:
         return self.memory.word(context + _STACK_TOP_OFFSET) or 0
@@ -83,6 +88,12 @@ def _jump(start: str, end: str, landing: Landing) -> Jump:
     return Jump(title=start, symbols=(start,), landing=landing, destinations=partial(_addresses_of, end))
 
 
+@per_binary
+def _end_of_runtime(binary: Binary) -> int:
+    """The linker puts packages in the order of their imports, and a package's assembly last."""
+    return max((symbol.address for symbol in binary.named(["runtime.goexit"])), default=0)
+
+
 def _obstacle(binary: Binary) -> str | None:
     return (
         "was built by a Go older than 1.18, or an unknown one" if golang.is_go(binary.elf) and not binary.go else None
@@ -93,7 +104,8 @@ RUNTIME = Runtime(
     (
         _jump("runtime.recovery", "runtime.deferreturn", Landing.RECOVERED),
         _jump("runtime.Goexit", "runtime.goexit1", Landing.ENDED),
-        ContextSwitch(title="runtime.execute", symbols=("runtime.execute",), arguments=cpu.go_arguments),
+        ContextSwitch(title="runtime.gogo", symbols=("runtime.gogo",)),
+        Spawn(title="go", symbols=("runtime.newproc1",), arguments=cpu.go_arguments, end_of_runtime=_end_of_runtime),
     ),
     Goroutines,
     Binary.is_go,

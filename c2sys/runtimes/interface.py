@@ -67,11 +67,33 @@ class Jump(Watch):
     # With neither, the destinations are the same for every call.
     address_argument: int | None = None
     buffer_argument: int | None = None
+    # Finds the key with which that jmp_buf is scrambled.
+    buffer_key: Callable[[Scene, Hit], int] = lambda scene, hit: 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StackSwitch(Watch):
     """A function that moves the thread to another stack in a way that c2sys does not follow."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FiberSwitch(Watch):
+    """A place where a thread saves its fiber, goes on with another, or both. A saved fiber is known by its sp."""
+
+    # The sp that is saved and the one that is taken up, or 0 for either; given sp at the hit.
+    ends: Callable[[Scene, Hit, int], tuple[int, int]]
+    # For the C core: how far the function lowers sp before it takes up its first argument as the new one.
+    # Without this, the place follows the rt_sigprocmask of a ucontext function.
+    frame_size: Callable[[Binary, int], int] | None = None
+    only_saves: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spawn(Watch):
+    """A function that makes a context, and returns it. Its second and third arguments say who wants it, and where."""
+
+    # The code below this address of a binary is the runtime's own, whose contexts do no work for a call.
+    end_of_runtime: Callable[[Binary], int]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,28 +1,49 @@
 """longjmp, and the cancellation of a thread, which glibc ends with one."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from c2sys.arch import cpu
 from c2sys.base.words import WORD_MASK
-from c2sys.linux import procfs
-from c2sys.linux.memory import Memory
+from c2sys.linux import procfs, ptrace
 from c2sys.runtimes.interface import Hit, Jump, Runtime, Scene
 
+_GUARD_VARIABLES = ("__pointer_chk_guard", "__pointer_chk_guard_local")
 
-def pointer_guard(tid: int, memory: Memory) -> int:
-    """glibc scrambles a jump buffer with the second half of the kernel's random bytes. musl does not."""
-    return memory.word(procfs.auxiliary_vector(tid).get(procfs.AT_RANDOM, 0) + 8) or 0
+
+def _guard_places(scene: Scene) -> Iterator[int]:
+    """Where glibc may keep its key. It came from AT_RANDOM, but Go and newer glibc overwrite that."""
+    if cpu.pointer_guard_offset is not None:
+        yield ptrace.thread_pointer(scene.tid) + cpu.pointer_guard_offset
+    for module in scene.modules.modules:
+        yield from (module.bias + symbol.address for symbol in module.binary.named(_GUARD_VARIABLES))
+    yield procfs.auxiliary_vector(scene.tid).get(procfs.AT_RANDOM, 0) + 8
+
+
+def _read_buffer(argument: int, scene: Scene, hit: Hit) -> tuple[int, int] | None:
+    """The jump's destination, and the key that it was scrambled with. musl scrambles nothing."""
+    saved, bits = scene.memory.word(hit.arguments[argument] + cpu.jump_buffer_pc) or 0, cpu.jump_buffer_rotation
+    if scene.modules.at(saved):
+        return saved, 0
+    rotated = (saved >> bits | saved << 64 - bits) & WORD_MASK
+    for place in _guard_places(scene):
+        key = scene.memory.word(place) or 0
+        if scene.modules.at(address := (rotated ^ key) & cpu.code_address_mask):
+            return address, key
+    return None
 
 
 def _destinations(argument: int, scene: Scene, hit: Hit) -> list[int]:
-    saved, bits = scene.memory.word(hit.arguments[argument] + cpu.jump_buffer_pc) or 0, cpu.jump_buffer_rotation
-    rotated = (saved >> bits | saved << 64 - bits) & WORD_MASK
-    unscrambled = (rotated ^ pointer_guard(scene.tid, scene.memory)) & cpu.code_address_mask
-    return [address for address in (unscrambled, saved) if scene.modules.at(address)][:1]
+    return [found[0]] if (found := _read_buffer(argument, scene, hit)) else []
+
+
+def _key(argument: int, scene: Scene, hit: Hit) -> int:
+    return found[1] if (found := _read_buffer(argument, scene, hit)) else 0
 
 
 def _jump(title: str, symbols: tuple[str, ...], argument: int) -> Jump:
-    return Jump(title=title, symbols=symbols, destinations=partial(_destinations, argument), buffer_argument=argument)
+    destinations, key = partial(_destinations, argument), partial(_key, argument)
+    return Jump(title=title, symbols=symbols, destinations=destinations, buffer_argument=argument, buffer_key=key)
 
 
 RUNTIME = Runtime(

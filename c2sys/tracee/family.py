@@ -15,6 +15,7 @@ from c2sys.tracee.tasks import Life, Process, Space, Tasks, Thread
 
 CLONE_VM, CLONE_UNTRACED = 0x100, 0x800000
 FORKING = ("clone", "clone3", "fork", "vfork")
+_CLONE3_STACK, _CLONE3_STACK_SIZE = 40, 48
 _ORPHAN_PATIENCE = SECOND
 
 
@@ -78,16 +79,21 @@ class Family:
         tid = ptrace.event_message(parent.tid)
         if tid in self._tasks.threads or not ptrace.is_ours(tid):
             return None
-        if procfs.has_thread(parent.process.pid, tid):
-            return self.add_thread(tid, parent.process, parent)
         self.refresh_memory(parent.space, parent.tid)
+        flags, sp = _read_clone(parent)
+        is_thread = procfs.has_thread(parent.process.pid, tid)
+        child = self.add_thread(tid, parent.process if is_thread else self._fork(parent, tid, flags, follow), parent)
+        self.hooks[tid].birth_sp = sp
+        return child
+
+    def _fork(self, parent: Thread, tid: int, flags: int, follow: bool) -> Process:
         log("process %d has a child, %d", parent.process.pid, tid)
-        space = parent.space if _clone_flags(parent) & CLONE_VM else parent.space.forked(self._open_memory(tid))
+        space = parent.space if flags & CLONE_VM else parent.space.forked(self._open_memory(tid))
         process = self.add_process(tid, space, follow and parent.process.is_counted)
         if space is not parent.space:
             is_exact = len(parent.process.threads) == len(parent.space.processes) == 1 and not space.is_leaving
             self.probes[space] = self.probes[parent.space].forked(space, parent, is_exact)
-        return self.add_thread(tid, process, parent)
+        return process
 
     def _open_memory(self, tid: int) -> Memory:
         try:
@@ -148,7 +154,12 @@ def clone_flags(name: str, arguments: Sequence[int], memory: Memory) -> int:
     return arguments[0] if name == "clone" else CLONE_VM if name == "vfork" else 0
 
 
-def _clone_flags(parent: Thread) -> int:
+def _read_clone(parent: Thread) -> tuple[int, int]:
+    """The flags of the clone that a thread has stopped in, and the sp that the child starts with."""
     registers, memory = ptrace.registers(parent.tid), parent.space.memory
     name = syscall_numbers.name_of(cpu.left_syscall(registers, memory) or 0)
-    return clone_flags(name, [registers[cpu.syscall_arguments[0]]], memory)
+    arguments = [registers[index] for index in cpu.syscall_arguments[:2]]
+    sp = arguments[1] if name == "clone" else 0
+    if name == "clone3":
+        sp = sum(memory.word(arguments[0] + offset) or 0 for offset in (_CLONE3_STACK, _CLONE3_STACK_SIZE))
+    return clone_flags(name, arguments, memory), sp or registers[cpu.sp]

@@ -20,6 +20,8 @@ class StopHooks:
         self.thread, self.tasks = thread, tasks
         # While this is set, the thread's interrupts are the engine's own, and break no syscall.
         self.is_being_timed = False
+        # Where its stack began, if the tracer saw its birth.
+        self.birth_sp = 0
 
     def claim(self, number: int, registers: Registers) -> bool:
         """If the signal comes from one of the engine's probes, deal with it, resume the thread and return True."""

@@ -1,7 +1,7 @@
 """Calls that are left without a return. No later syscall may be charged to them."""
 
 import pytest
-from support import outcomes, per_call, totals, warnings
+from support import ask, outcomes, per_call, totals, warnings
 
 MARKS = ("-e", "getppid,getuid")
 
@@ -42,9 +42,11 @@ def test_rust_panics(each_lab):
     assert_ends(each_lab.trace(*MARKS, "panics::store::commit"), {1: 10}, {"returned": 5, "unwound": 5})
 
 
-@pytest.mark.parametrize("flags", ["", "-ldflags=-s", "-buildmode=pie -ldflags=-s"])
-def test_goroutines_move_and_grow(each_lab, flags):
-    each_lab.build(f"go build {flags} -o prog $SRC/goroutines.go", "go")
+@pytest.mark.parametrize(
+    ("go", "flags"), [("go", ""), ("go", "-ldflags=-s"), ("go", "-buildmode=pie -ldflags=-s"), ("newest-go", "")]
+)
+def test_goroutines_move_and_grow(each_lab, go, flags):
+    each_lab.build(f"{go} build {flags} -o prog $SRC/goroutines.go", go)
     assert_ends(each_lab.trace(*MARKS, "main.target"), {2: 160}, {"returned": 160})
 
 
@@ -65,9 +67,13 @@ def test_c_code_called_from_go(each_lab):
     assert_ends(each_lab.trace(*MARKS, "main.target"), {2: 20}, {"returned": 20})
 
 
-def test_fibers_run_unharmed_with_a_warning(each_lab):
-    each_lab.compile("fibers.c")
-    assert warnings(each_lab.trace("target")) == {"stack-switch"}
+@pytest.mark.parametrize("flags", ["-O2", "-O2 -static"])
+def test_longjmp_when_at_random_no_longer_holds_the_key(each_lab, flags):
+    each_lab.compile("reseeded_longjmp.c", flags)
+    server = each_lab.serve()
+    tracer = each_lab.attach(server.pid, *MARKS, "target")
+    assert ask(server, "") == "done"
+    assert_ends(each_lab.finish(tracer), {1: 5}, {"unwound": 5})
 
 
 def test_exceptions_in_a_stripped_program_with_its_own_unwinder(each_lab):

@@ -66,8 +66,8 @@ def test_a_budget_that_cannot_be_decided_is_refused_first(lab, options, cause):
 
 
 def test_inexact_counts_decide_nothing(lab):
-    lab.compile("fibers.c")
-    result = lab.c2sys("--max", 100, "target", "--", "./prog")
+    lab.compile("own_stacks.c")
+    result = lab.c2sys("--max", 100, "target", "--", "./prog", "switch-between-neighbours")
     assert result.returncode == 125 and "cannot decide --max 100" in result.stderr
 
 

@@ -2,13 +2,14 @@
 #pragma once
 
 enum { PC = 32, SP = 31, LINK = 30, RESULT = 0, GOROUTINE = 28, ARGUMENT_0 = 0, ARGUMENT_1 = 1, ARGUMENT_2 = 2 };
-enum { REGISTERS = 34, CALL_PUSH = 0, JUMP_BUFFER_PC = 88, JUMP_BUFFER_ROTATION = 0 };
+enum { REGISTERS = 34, CALL_PUSH = 0, JUMP_BUFFER_PC = 88, JUMP_BUFFER_ROTATION = 0, CONTEXT_SP_FROM_MASK = 432 - 40 };
 enum {
     SYS_RESTART = 128, SYS_TGKILL = 131, SYS_SIGPROCMASK = 135, SYS_SIGRETURN = 139, SYS_PRCTL = 167,
     SYS_GETPID = 172, SYS_GETTID = 178, SYS_CLONE = 220, SYS_MMAP = 222, SYS_MPROTECT = 226, SYS_SECCOMP = 277,
     SYS_PKEY_MPROTECT = 288, SYS_CLONE3 = 435,
 };
 
+#define IS_FORK(id) 0
 /* The bits above may hold a pointer's signature. */
 #define CODE_ADDRESS(value) ((value) & ((1ULL << 48) - 1))
 #define RETURN_ADDRESS(values, growth) CODE_ADDRESS((values)[LINK])
@@ -18,7 +19,9 @@ enum {
 #ifdef __bpf__
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct pt_regs { unsigned long regs[31], sp, pc; int syscallno; };
+struct thread_struct { struct { unsigned long tp_value; } uw; };
 #pragma clang attribute pop
+#define USER_THREAD_POINTER(task) (task)->thread.uw.tp_value
 #define USER_PC(regs) (regs)->pc
 #define USER_GOROUTINE(regs) (regs)->regs[28]
 #define SYSCALL_NUMBER(regs) (regs)->syscallno

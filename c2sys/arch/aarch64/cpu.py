@@ -65,11 +65,16 @@ class Aarch64(Cpu):
 
     jump_buffer_pc = 88
     jump_buffer_rotation = 0
+    context_sp_from_mask = 432 - 40
     landing_pad_setter = (
         rb"\0\0\xb9\xc0\x03\x5f\xd6(?:....){0,7}?((?:\x5f\x24\x03\xd5)?\x01\x8c\x01\xf9\xc0\x03\x5f\xd6)"
     )
     irelative_relocation = 1032
     symbol_relocations = (257, 1025, 1026)
+
+    def room_made(self, instruction: bytes) -> int:
+        word = int.from_bytes(instruction, "little")
+        return word >> 10 & 0xFFF if word & 0xFFC003FF == 0xD10003FF else 0  # sub sp, sp, #size
 
     def left_syscall(self, registers: Registers, memory: Readable) -> int | None:
         # The kernel has already forgotten the syscall when it stops a thread for a signal.

@@ -2,13 +2,14 @@
 #pragma once
 
 enum { PC = 16, SP = 19, RESULT = 10, GOROUTINE = 1, ARGUMENT_0 = 14, ARGUMENT_1 = 13, ARGUMENT_2 = 12 };
-enum { REGISTERS = 21, CALL_PUSH = 8, JUMP_BUFFER_PC = 56, JUMP_BUFFER_ROTATION = 17 };
+enum { REGISTERS = 21, CALL_PUSH = 8, JUMP_BUFFER_PC = 56, JUMP_BUFFER_ROTATION = 17, CONTEXT_SP_FROM_MASK = 160 - 296 };
 enum {
     SYS_MMAP = 9, SYS_MPROTECT = 10, SYS_SIGPROCMASK = 14, SYS_SIGRETURN = 15, SYS_GETPID = 39, SYS_CLONE = 56,
     SYS_PRCTL = 157, SYS_GETTID = 186, SYS_RESTART = 219, SYS_TGKILL = 234, SYS_SECCOMP = 317,
     SYS_PKEY_MPROTECT = 329, SYS_CLONE3 = 435,
 };
 
+#define IS_FORK(id) ((id) == 57 || (id) == 58)
 #define CODE_ADDRESS(value) (value)
 /* At a function's start, `growth` bytes of stack later. */
 #define RETURN_ADDRESS(values, growth) stack_word((values)[SP] + (growth))
@@ -17,7 +18,9 @@ enum {
 #ifdef __bpf__
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct pt_regs { unsigned long r14, orig_ax, ip, sp; };
+struct thread_struct { unsigned long fsbase; };
 #pragma clang attribute pop
+#define USER_THREAD_POINTER(task) (task)->thread.fsbase
 #define USER_PC(regs) (regs)->ip
 #define USER_GOROUTINE(regs) (regs)->r14
 #define SYSCALL_NUMBER(regs) (regs)->orig_ax

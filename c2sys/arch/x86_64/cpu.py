@@ -62,9 +62,15 @@ class X86_64(Cpu):
 
     jump_buffer_pc = 56
     jump_buffer_rotation = 17
+    pointer_guard_offset = 0x30
+    context_sp_from_mask = 160 - 296
     landing_pad_setter = rb"\x89\x06\x48\x8b\x87\x98\0\0\0\xc3.{0,31}?((?:\xf3\x0f\x1e\xfa)?\x48\x89\xb7\x98\0\0\0\xc3)"
     irelative_relocation = 37
     symbol_relocations = (1, 6, 7)
+
+    def room_made(self, instruction: bytes) -> int:
+        is_lea = instruction[:-1] == b"\x48\x8d\x64\x24"
+        return max(-int.from_bytes(instruction[-1:], signed=True), 0) if is_lea else 0
 
     def left_syscall(self, registers: Registers, memory: Readable) -> int | None:
         number: int = registers[ORIG_RAX]

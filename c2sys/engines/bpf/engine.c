@@ -35,6 +35,8 @@ INLINE void refresh(struct thread *thread, struct task_struct *task)
     thread->pid = id_for_tracer(BPF_CORE_READ(task, group_leader, thread_pid));
     thread->goroutine = (struct goroutine_key){process_of(task)};
     thread->machine = thread->stack.depth = thread->stack.handler_count = thread->interrupted_count = 0;
+    thread->stack.saved_depth = 0;
+    thread->reach = (struct reach){};
 }
 
 /* The tracer takes the signal, and the program never sees it. Should the tracer die first, SIGWINCH does nothing,

@@ -29,6 +29,7 @@ struct task_struct {
     char comm[16];
     sigset_t blocked;
     u64 self_exec_id;
+    struct thread_struct thread;
 };
 #pragma clang attribute pop
 
@@ -98,6 +99,7 @@ INLINE u64 register_at(struct registers *registers, u32 index)
     return value;
 }
 
+INLINE u64 host_thread_pointer(void) { return USER_THREAD_POINTER((struct task_struct *)bpf_get_current_task_btf()); }
 INLINE struct call *host_call(u32 index) { return bpf_map_lookup_elem(&pool, &index); }
 INLINE struct recipe *host_recipe(u32 number) { return bpf_map_lookup_elem(&recipes, &number); }
 INLINE void *host_is_listed(u32 id) { return bpf_map_lookup_elem(&filter, &id); }

@@ -50,7 +50,7 @@ class BpfHooks(StopHooks):
         self._results.summoned.delete(self._key)
         self.ask_for_exit_stop()
         if not thread.space.is_leaving:
-            self._probes.answer(thread, summons)
+            self._probes.answer(self, summons)
         self._results.restart_clock(thread.tid, summons.ticket)
         self.tasks.resume(thread)
         return True

@@ -2,7 +2,7 @@
 #pragma once
 #include "tally.h"
 
-enum { ANOTHER_STACK = 1 << 30 };
+enum { ANOTHER_STACK = 1 << 30, NEARBY = 1 << 16, MOST_STACK_CHECKS = 32 };
 
 INLINE struct frame *frame_at(struct stack *stack, u32 index)
 {
@@ -31,11 +31,25 @@ INLINE void enter_handler(struct stack *stack, s64 sp)
     stack->handler_count = count + 1;
 }
 
+/* Note a place that may be on another stack. The stack of any thread but the first ends at its thread pointer. */
+INLINE void widen_reach(struct thread *thread, s64 sp, u32 function)
+{
+    struct reach *reach = &thread->reach;
+    if ((reach->low - NEARBY <= sp && sp <= reach->high + NEARBY) || reach->checks >= MOST_STACK_CHECKS) return;
+    if (!reach->low || sp < reach->low) reach->low = sp;
+    if (sp > reach->high) reach->high = sp;
+    if (!thread->tid || (thread->tid != thread->pid && host_thread_pointer() - sp < NEARBY)) return;
+    reach->new_sp = sp;
+    reach->function = function;
+    reach->checks++;
+}
+
 SEPARATE int end_frame(struct thread *thread, struct stack *stack, u32 outcome, u64 now)
 {
     if (!thread || !stack || !stack->depth) return 0;
     struct frame *frame = frame_at(stack, --stack->depth);
     struct call *call = call_of(frame);
+    if (stack->saved_depth > stack->depth) stack->saved_depth = stack->depth;
     if (!stack->depth) stack->has_switched = stack->handler_count = stack->jump_start = thread->interrupted_count = 0;
     if (!call) return 0;
     call->outcome = outcome;
@@ -91,6 +105,7 @@ SEPARATE int end_if_abandoned(struct thread *thread, s64 sp)
         stack->has_switched = 1;
         shared.switched_function = frame->function + 1;
     }
+    if (is_comparable(stack, frame) && !shared.has_go) widen_reach(thread, sp, frame->function);
     bool is_gone = is_comparable(stack, frame) && sp > frame->position;
     if (!is_gone && CALL_PUSH > 0) {
         u64 slot = stack_word(frame->position - CALL_PUSH);
@@ -136,6 +151,15 @@ SEPARATE int end_if_jumped_over(struct thread *thread, struct stack *stack, s64 
     return 1;
 }
 
+SEPARATE int mark_spawned(struct stack *stack)
+{
+    for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
+        struct call *call = call_of(&stack->frames[index]);
+        if (call) call->has_spawned = 1;
+    }
+    return 0;
+}
+
 /* A record of the pool, by its index, or -1. The one that this depth used last is usually still free. */
 SEPARATE int claim_call(u32 index, u64 ticket)
 {
@@ -171,7 +195,7 @@ SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame
     frame->call = index;
     frame->level = stack->handler_count;
     stack->depth++;
-    call->row_count = call->last_row = 0;
+    call->row_count = call->last_row = call->has_spawned = 0;
     call->start = wanted->ticket;
     call->calls = 1;
     call->function = wanted->function;

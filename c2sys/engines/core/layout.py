@@ -8,7 +8,19 @@ MOST_FRAMES, MOST_ROWS, MOST_NAMES, MOST_LOADS, MOST_INTERRUPTED, MOST_HANDLERS 
 POOL_SIZE, MOST_GROUPS, LABEL_SIZE, SHARDS, COMPAT_FLAG = 8192, 8192, 72, 8, 0x80000000
 
 WatchKind = enum.IntEnum(
-    "WatchKind", ["NO_WATCH", "SUMMON", "SUMMON_IF", "JUMP_TO_ADDRESS", "JUMP_TO_BUFFER", "STACK_SWITCH"], start=0
+    "WatchKind",
+    [
+        "NO_WATCH",
+        "SUMMON",
+        "SUMMON_IF",
+        "JUMP_TO_ADDRESS",
+        "JUMP_TO_BUFFER",
+        "STACK_SWITCH",
+        "UCONTEXT",
+        "FCONTEXT",
+        "SPAWN",
+    ],
+    start=0,
 )
 Returning = enum.IntEnum(
     "Returning", ["NOT_ASKED", "PROBED", "UNSEEN", "NEVER", "SIGRETURN", "KNOWN_SIGRETURN"], start=0
@@ -39,7 +51,7 @@ class GoroutineKey(Structure):
 class Call(Structure):
     _fields_ = fields(
         (c_uint64, "ticket start calls"),
-        (c_uint32, "function pid tid outcome row_count last_row stage unused"),
+        (c_uint32, "function pid tid outcome row_count last_row stage has_spawned"),
         (GoroutineKey, "owner"),
         (c_char * 16, "thread_name command"),
         (Label, "label"),
@@ -57,11 +69,15 @@ class Frame(Structure):
 
 class Stack(Structure):
     _fields_ = fields(
-        (c_uint32, "depth has_switched handler_count unused"),
-        (c_int64, "jump_start"),
+        (c_uint32, "depth has_switched handler_count saved_depth"),
+        (c_int64, "jump_start saved_sp"),
         (c_int64 * MOST_HANDLERS, "handlers"),
         (Frame * MOST_FRAMES, "frames"),
     )
+
+
+class Reach(Structure):
+    _fields_ = fields((c_int64, "low high new_sp"), (c_uint32, "checks function"))
 
 
 class Syscall(Structure):
@@ -75,6 +91,7 @@ class Thread(Structure):
         (GoroutineKey, "goroutine"),
         (Syscall, "syscall"),
         (Syscall * MOST_INTERRUPTED, "interrupted"),
+        (Reach, "reach"),
         (Stack, "stack"),
     )
 
@@ -84,7 +101,7 @@ class Site(Structure):
         (c_uint32 * MOST_NAMES, "functions"),
         (c_uint32, "function_count is_go recipe watch landing returning watched_register watched_value"),
         (c_int64, "entry_growth return_growth"),
-        (c_uint64, "returns_to pointer_guard"),
+        (c_uint64, "returns_to watch_detail"),
     )
 
 
@@ -100,7 +117,7 @@ class Summons(Structure):
     _fields_ = fields(
         (c_uint64, "ticket new_return is_watch address"),
         (c_uint64 * 3, "arguments"),
-        (c_uint64, "result return_address"),
+        (c_uint64, "result return_address new_sp function"),
     )
 
 

@@ -11,12 +11,12 @@ from c2sys.engines.core import layout
 from c2sys.engines.core.layout import Returning, Site, WatchKind
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.interface import Run
+from c2sys.engines.own_stacks import StackCheck
 from c2sys.linux import procfs
 from c2sys.probes.entries import Entry
-from c2sys.runtimes.interface import ContextSwitch, Hit, Jump, Landing, Scene, StackSwitch, Watch
-from c2sys.runtimes.longjmp import pointer_guard
+from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene, Spawn, StackSwitch, Watch
 from c2sys.symbols.modules import Module
-from c2sys.tracee.probing import Probes
+from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Space, Thread
 
 
@@ -46,11 +46,13 @@ class CoreProbes(Probes):
         # For each watch's probe, the watched address.
         self._watched: dict[int, int] = {}
         self.has_go = False
+        self._stack_check = StackCheck(run.warnings)
 
     def inherit(self, parent: "CoreProbes") -> None:
         self.sites = {address: Site.from_buffer_copy(site) for address, site in parent.sites.items()}
         self._watched = dict(parent._watched)
         self.has_go = parent.has_go
+        self._stack_check.has_fibers = parent._stack_check.has_fibers
 
     @abstractmethod
     def choose(self, wish: Wish, module: Module) -> Point:
@@ -80,7 +82,7 @@ class CoreProbes(Probes):
         for point, reason in self.activate(list(points)).items():
             address = points[point]
             log("no probe at %#x: %s", address, reason)
-            if address in entries or isinstance(watched[address], Jump):
+            if address in entries or isinstance(watched[address], Jump | FiberSwitch):
                 self.warn_unprobed(address, reason)
 
     def warn_unprobed(self, address: int, reason: str) -> None:
@@ -107,7 +109,7 @@ class CoreProbes(Probes):
     def _describe_watch(self, address: int, watch: Watch) -> int:
         point = self.start_point(address)
         self._watched[point.address] = address
-        site = self.site(point.address)
+        site, module = self.site(point.address), self.space.modules.at(address)
         site.entry_growth, site.watch, site.watched_register = point.stack_growth, WatchKind.SUMMON, watch.arguments[0]
         if isinstance(watch, StackSwitch):
             site.watch = WatchKind.STACK_SWITCH
@@ -115,7 +117,14 @@ class CoreProbes(Probes):
             site.watch, site.watched_register = WatchKind.JUMP_TO_ADDRESS, watch.arguments[watch.address_argument]
         elif isinstance(watch, Jump) and watch.buffer_argument is not None:
             site.watch, site.watched_register = WatchKind.JUMP_TO_BUFFER, watch.arguments[watch.buffer_argument]
-            site.pointer_guard = pointer_guard(self.space.live_thread(), self.space.memory)
+        elif isinstance(watch, FiberSwitch):
+            site.watch = WatchKind.FCONTEXT if watch.frame_size else WatchKind.UCONTEXT
+            site.watch_detail = (
+                watch.frame_size(module.binary, address - module.bias) if watch.frame_size and module else 0
+            )
+        elif isinstance(watch, Spawn):
+            site.watch, (site.watched_register, site.watched_value) = WatchKind.SPAWN, watch.arguments[1:3]
+            site.watch_detail = module.bias + watch.end_of_runtime(module.binary) if module else 0
         elif len(watch.only_if_first) == 1:
             site.watch, site.watched_value = WatchKind.SUMMON_IF, watch.only_if_first[0]
         return point.address
@@ -154,15 +163,22 @@ class CoreProbes(Probes):
                 site.function_count = 0
                 self.publish(address)
 
-    def answer(self, thread: Thread, summons: layout.Summons, arguments: tuple[int, ...] | None = None) -> None:
+    def answer(self, hooks: StopHooks, summons: layout.Summons, arguments: tuple[int, ...] | None = None) -> None:
         """Do what a stopped thread has asked for. `arguments` are for a watch that does not take C's."""
+        thread, names = hooks.thread, self.numbering.names
+        if summons.new_sp and summons.function < len(names):
+            self._stack_check.check(hooks, summons.new_sp, names[summons.function])
         if summons.new_return and self.site(summons.new_return).returning == Returning.NOT_ASKED:
             self._probe_return(thread, summons.new_return)
         address = self._watched.get(summons.address) if summons.is_watch else None
         if address is not None and (watch := self.space.watches.get(address)):
             hit = Hit(watch, address, arguments or tuple(summons.arguments), summons.result, summons.return_address)
             if isinstance(watch, Jump):
-                self._probe_landings(thread, watch, hit)
+                self._probe_landings(thread, watch, hit, summons.address)
+            elif isinstance(watch, FiberSwitch):
+                self._stack_check.note_fibers()
+                self.site(summons.address).watched_value = 1
+                self.publish(summons.address)
             else:
                 self.run.on_hit(thread, hit)
 
@@ -189,8 +205,12 @@ class CoreProbes(Probes):
         self.site(address).returning = returning
         self.publish(address)
 
-    def _probe_landings(self, thread: Thread, watch: Jump, hit: Hit) -> None:
-        for address in watch.destinations(Scene(thread.tid, self.space.memory, self.space.modules), hit):
+    def _probe_landings(self, thread: Thread, watch: Jump, hit: Hit, probe: int) -> None:
+        scene = Scene(thread.tid, self.space.memory, self.space.modules)
+        if key := watch.buffer_key(scene, hit):
+            self.site(probe).watch_detail = key
+            self.publish(probe)
+        for address in watch.destinations(scene, hit):
             point = self._arrival_point(address)
             site = self.site(point.address)
             site.landing, site.return_growth = watch.landing, point.stack_growth

@@ -67,6 +67,8 @@ class Results(ABC):
             return None
         call = Call(self._numbering.names[record.function], self.caller_of(record), record.start)
         call.label = self._numbering.label_text(record.label)
+        if record.has_spawned:
+            caveats.spawned(self._run.warnings, call.function)
         for row in record.rows[: min(record.row_count, layout.MOST_ROWS)]:
             total = call.syscalls.setdefault(syscall_name(row.id), SyscallCount())
             total.count += min(row.count, _MOST_SYSCALLS)

@@ -3,6 +3,7 @@
  * No return address is ever rewritten. The first call that will return to an address summons the tracer to probe it.
  */
 #pragma once
+#include "fibers.h"
 #include "frames.h"
 #include "goroutines.h"
 #include "label.h"
@@ -41,6 +42,7 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
         if (shared.has_label) read_label(&call->label, site->recipe, registers, false);
         summons->ticket = frame.ticket;
     }
+    if (summons->ticket && !site->is_go) widen_reach(thread, place.position, frame.function);
     if (summons->ticket && (returning == NOT_ASKED || returning == SIGRETURN)) summons->new_return = address;
 }
 
@@ -81,8 +83,14 @@ INLINE bool is_landing(struct thread *thread, u64 address)
 INLINE bool needs_tracer(struct thread *thread, struct site *site, struct registers *registers)
 {
     if (site->watch == NO_WATCH || site->watch == SUMMON) return site->watch;
+    if (site->watch == UCONTEXT || site->watch == FCONTEXT)
+        return at_fiber_switch(thread, site, registers) && !site->watched_value;
     u64 argument = register_at(registers, site->watched_register);
     if (site->watch == SUMMON_IF) return (u32)argument == site->watched_value;
+    if (site->watch == SPAWN) {
+        if (register_at(registers, site->watched_value) > site->watch_detail) mark_spawned(host_goroutine(thread, argument));
+        return false;
+    }
     if (!thread->stack.depth) return false;
     if (site->watch == STACK_SWITCH) {
         thread->stack.has_switched = 1;
@@ -93,7 +101,7 @@ INLINE bool needs_tracer(struct thread *thread, struct site *site, struct regist
     if (site->watch == JUMP_TO_ADDRESS) return !is_landing(thread, argument);
     u64 saved = stack_word(argument + JUMP_BUFFER_PC);
     u64 rotated = saved >> JUMP_BUFFER_ROTATION | saved << (-JUMP_BUFFER_ROTATION & 63);
-    return !is_landing(thread, rotated ^ site->pointer_guard) && !is_landing(thread, saved);
+    return !is_landing(thread, rotated ^ site->watch_detail) && !is_landing(thread, saved);
 }
 
 /* Returns whether the tracer must be summoned, with what `summons` then holds. */
@@ -111,7 +119,10 @@ INLINE bool at_site(struct thread *thread, struct site *site, struct registers *
     summons->ticket = summons->new_return = 0;
     if (site->function_count) enter(thread, site, registers, summons);
     summons->is_watch = needs_tracer(thread, site, registers);
-    if (!summons->is_watch && !summons->new_return) return false;
+    if (!summons->is_watch && !summons->new_return && !thread->reach.new_sp) return false;
+    summons->new_sp = thread->reach.new_sp;
+    summons->function = thread->reach.function;
+    thread->reach.new_sp = 0;
     summons->address = registers->values[PC];
     summons->arguments[0] = registers->values[ARGUMENT_0];
     summons->arguments[1] = registers->values[ARGUMENT_1];

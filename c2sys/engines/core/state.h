@@ -12,10 +12,11 @@
  *   host_quick_now()                          the same, but it may be off by a microsecond
  *   stack_word(address), user_word(address)   a word of the program's memory, or 0; the second may be wild
  *   host_copy(), host_copy_string()           more of it, for labels
- *   register_at(registers, index)
+ *   register_at(registers, index), host_thread_pointer()
  *   host_call(index), host_name_call(call)    a record of the pool; fills in its thread's names
  *   host_site(), host_recipe(), host_is_listed()   the tables that the tracer fills
  *   host_goroutine(), host_add_goroutine(), host_drop_goroutine(), host_go_offset(), host_set_go_offset()
+ *                                             stacks of frames that belong to no thread: goroutines', and fibers'
  *   host_group(), host_add_group(), host_latency()   the sums that the tracer empties
  *   host_reserve_line(), host_submit_line()
  */
@@ -35,7 +36,7 @@ typedef long long s64;
 enum { MOST_FRAMES = 32, MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOST_HANDLERS = 8 };
 enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 72, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
 enum outcome { RETURNED, UNWOUND, EXITED };
-enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, STACK_SWITCH };
+enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, STACK_SWITCH, UCONTEXT, FCONTEXT, SPAWN };
 enum landing { NO_LANDING, NATIVE_LANDING, RECOVERED, ENDED };
 /* What is known of a return address. A return to SIGRETURN is unseen too, but the tracer hears of each such call. */
 enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN, KNOWN_SIGRETURN };
@@ -53,8 +54,8 @@ struct goroutine_key { u64 process, goroutine; };
 struct call {
     u64 ticket; /* Not 0 while it is in use. A frame with another ticket is stale. */
     u64 start, calls;
-    u32 function, pid, tid, outcome, row_count, last_row, stage, unused;
-    struct goroutine_key owner;
+    u32 function, pid, tid, outcome, row_count, last_row, stage, has_spawned;
+    struct goroutine_key owner; /* Its goroutine, or its fiber while that is parked. */
     u64 thread_name[2], command[2];
     struct label label;
     struct row rows[MOST_ROWS];
@@ -63,10 +64,12 @@ struct call {
 /* As `Frame` and `Stack` in rules.py. */
 struct frame { s64 position; u64 return_address, ticket, address, fingerprint; u32 call, function, level, unused; };
 struct stack {
-    u32 depth, has_switched, handler_count, unused;
-    s64 jump_start, handlers[MOST_HANDLERS];
+    u32 depth, has_switched, handler_count, saved_depth;
+    s64 jump_start, saved_sp, handlers[MOST_HANDLERS];
     struct frame frames[MOST_FRAMES];
 };
+/* As `Reach`. `new_sp` is a place in a call of `function` that the tracer has yet to look into. */
+struct reach { s64 low, high, new_sp; u32 checks, function; };
 struct syscall { u64 pc, sp, start; u32 id, is_counted; };
 
 struct thread {
@@ -75,6 +78,7 @@ struct thread {
     u64 machine;
     struct goroutine_key goroutine;
     struct syscall syscall, interrupted[MOST_INTERRUPTED];
+    struct reach reach;
     struct stack stack;
 };
 
@@ -82,10 +86,13 @@ struct thread {
 struct site {
     u32 functions[MOST_NAMES];
     u32 function_count, is_go, recipe, watch, landing, returning;
-    /* The register that a watch looks at, and for SUMMON_IF the value that matters. */
+    /* The register that a watch looks at. For SUMMON_IF, the value that matters; for SPAWN, a second register;
+     * for a switch of fibers, whether the tracer has heard of one. */
     u32 watched_register, watched_value;
     s64 entry_growth, return_growth;
-    u64 returns_to, pointer_guard;
+    u64 returns_to;
+    /* The key to a jmp_buf, the frame size of an FCONTEXT, or the end of the runtime's code for a SPAWN. */
+    u64 watch_detail;
 };
 
 struct recipe {
@@ -94,7 +101,7 @@ struct recipe {
 };
 
 /* What a thread wants of the tracer. `ticket` is that of the calls which it has just begun. */
-struct summons { u64 ticket, new_return, is_watch, address, arguments[3], result, return_address; };
+struct summons { u64 ticket, new_return, is_watch, address, arguments[3], result, return_address, new_sp, function; };
 struct group_key { u64 hash; u32 function, epoch; };
 struct latency { u64 count, sum, inverted_min, max; };
 struct line { u32 function, pid, tid, outcome; u64 syscalls, start, latency; struct label label; };

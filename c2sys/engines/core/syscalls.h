@@ -1,6 +1,7 @@
 /* Charging syscalls to open calls. */
 #pragma once
 #include "frames.h"
+#include "goroutines.h"
 
 struct charge { u32 id, count, errors; u64 time; };
 
@@ -58,6 +59,14 @@ INLINE struct syscall *last_interrupted(struct thread *thread, u64 pc, u64 sp)
     return thread->interrupted_count && last->pc == pc && last->sp == sp ? last : NULL;
 }
 
+/* Go's scheduler starts threads from its own stack, and those do no work for the goroutine that it has interrupted. */
+INLINE void note_clone(struct thread *thread, u64 sp)
+{
+    u64 goroutine = thread->goroutine.goroutine;
+    mark_spawned(&thread->stack);
+    if (goroutine && runs_on(goroutine, sp)) mark_spawned(host_goroutine(thread, goroutine));
+}
+
 /* `pc` is the instruction after the syscall. */
 INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
 {
@@ -73,6 +82,7 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
         /* At sigreturn the handler's frame has gone too, though its return can take no probe. */
         if (sp != thread->syscall.sp || id == SYS_SIGRETURN)
             for (int frames = 0; frames < MOST_FRAMES && end_if_abandoned(thread, sp + (id == SYS_SIGRETURN)); frames++) {}
+        if (id == SYS_CLONE || id == SYS_CLONE3 || IS_FORK(id)) note_clone(thread, sp);
         bool is_counted = !shared.has_filter;
         if (!is_counted) is_counted = host_is_listed(id) ? !shared.is_filter_negated : shared.is_filter_negated;
         thread->syscall = (struct syscall){pc, sp, 0, id, is_counted};

@@ -104,7 +104,7 @@ SEPARATE int tally(u32 record, u64 now)
     if (!call) return 0;
     if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
     u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;
-    u64 hash = mix(mix(mix(call->outcome, call->command[0]), call->command[1]), call->thread_name[0]);
+    u64 hash = mix(mix(mix(call->outcome << 1 | call->has_spawned, call->command[0]), call->command[1]), call->thread_name[0]);
     for (u32 index = 0; index < MOST_ROWS && index < call->row_count; index++) {
         hash = mix(mix(hash, call->rows[index].id), call->rows[index].count);
         syscalls += call->rows[index].count;

@@ -7,6 +7,8 @@ __attribute__((section(".signature"), used)) const char signature[128] = "c2sys 
 
 enum { SIGWINCH = 28, SIG_SETMASK = 2, PROT_EXEC = 4, CLONE_UNTRACED = 0x800000 };
 enum { PR_SET_NAME = 15, PR_SET_SECCOMP = 22, PR_SET_SYSCALL_USER_DISPATCH = 59 };
+/* In place of the pc of a syscall that another fiber made. */
+#define BEFORE_SWITCH 1
 #define NO_MASK (~0ULL)
 /* Keeps a thread's id apart from any thread pointer. */
 #define BY_ID (1ULL << 63)
@@ -110,7 +112,7 @@ INLINE void before_syscall(struct context *context, struct stub *stub, struct th
 INLINE void after_syscall(struct context *context, struct stub *stub, struct thread *thread)
 {
     u64 pc = stub->address - stub->after_distance;
-    bool is_awaited = thread->syscall.pc == pc;
+    bool is_awaited = thread->syscall.pc == pc || thread->syscall.pc == BEFORE_SWITCH;
     if (thread->in_syscall && is_awaited)
         end_syscall(thread, context->registers.values[RESULT], pc, 0);
     else if (thread->stack.depth && !is_awaited && !(stub->flags & HAS_OTHER_WAY_IN))
@@ -126,6 +128,11 @@ INLINE bool is_crowded(void)
 static void serve_site(struct context *context, struct site *site, struct thread *thread)
 {
     context->summons.is_watch = 0;
+    /* This place follows a syscall, and may come before the probe that would end it. */
+    if (site->watch == UCONTEXT && thread->tid) {
+        if (thread->in_syscall) end_syscall(thread, context->registers.values[RESULT], 0, 0);
+        thread->syscall.pc = BEFORE_SWITCH;
+    }
     if (at_site(thread, site, &context->registers, &context->summons) || (region.audits && context->summons.ticket))
         summon(context, AT_SITE);
     else if (site->returns_to && is_crowded())
@@ -153,7 +160,8 @@ void agent_main(struct context *context, u64 return_address)
     struct site *site = site_numbered(stub->site);
     context->registers.values[PC] = stub->address;
     context->mask = NO_MASK;
-    struct known_thread *known = find_thread(context, site && site->function_count);
+    bool may_bring_calls = site && (site->function_count || site->watch == UCONTEXT || site->watch == FCONTEXT);
+    struct known_thread *known = find_thread(context, may_bring_calls);
     struct thread *thread = &known->thread;
     if (known->is_busy) return summon(context, COLLISION);
     if (thread->tid) known->is_busy = 1;

@@ -77,6 +77,7 @@ class Detours:
 
     def expect_sigreturn(self) -> None:
         """A traced function is itself a handler, and the thread was in no call when its signal came."""
+        self._forget_left_handlers()
         if not self._handlers:
             self._handlers.append(_Handler())
 

@@ -53,6 +53,9 @@ void *memset(void *to, int byte, size_t size)
     return to;
 }
 
+INLINE struct context *own_context(void) { return (void *)((u64)__builtin_frame_address(0) & -(1 << CONTEXT_BITS)); }
+INLINE u64 host_thread_pointer(void) { return own_context()->thread_pointer; }
+
 /* The vDSO reads the CPU's counter wherever the kernel itself trusts it. */
 INLINE u64 host_now(void)
 {
@@ -79,7 +82,7 @@ static u64 renew_anchor(struct anchor *anchor, u64 ticks)
 INLINE u64 host_quick_now(void)
 {
     if (!region.has_counter) return host_now();
-    struct anchor *anchor = &((struct context *)((u64)__builtin_frame_address(0) & -(1 << CONTEXT_BITS)))->anchor;
+    struct anchor *anchor = &own_context()->anchor;
     u64 ticks = read_counter(), elapsed = ticks - anchor->ticks;
     return elapsed < anchor->valid ? anchor->time + (elapsed * anchor->scale >> 32) : renew_anchor(anchor, ticks);
 }

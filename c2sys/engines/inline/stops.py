@@ -154,7 +154,7 @@ class InlineHooks(StopHooks):
         probes, summons = self._probes, context.summons
         watch = probes.watch_at(summons.address) if summons.is_watch else None
         arguments = tuple(context.registers[index] for index in watch.arguments[:3]) if watch else None
-        probes.answer(self.thread, summons, arguments)
+        probes.answer(self, summons, arguments)
         if summons.new_return and probes.site(summons.new_return).returning == Returning.SIGRETURN:
             self._detours(counters).expect_sigreturn()
         if summons.ticket and counters.state.audits:

@@ -10,12 +10,15 @@ from c2sys.engines import caveats
 from c2sys.engines.interface import Call, Caller, Run
 from c2sys.engines.ptrace.cpu_waits import CpuWaits
 from c2sys.engines.ptrace.space import CallStack, Frame, PendingJump, SpaceState
+from c2sys.engines.ptrace.spawned import Spawned
+from c2sys.engines.rules import Reach
 from c2sys.linux import procfs
 from c2sys.probes.entries import Entry
 from c2sys.probes.labels.recipe import NOT_RETURNED, UNAVAILABLE
 from c2sys.protocol.messages import Flow, Window
-from c2sys.runtimes.interface import ContextSwitch, Hit, Jump, Landing, Scene
-from c2sys.tracee.tasks import FOR_ENGINE, Thread
+from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene, StackSwitch
+from c2sys.tracee.probing import StopHooks
+from c2sys.tracee.tasks import FOR_ENGINE
 
 _NAME_LIFETIME = 100 * MILLISECOND
 _MOST_PENDING_JUMPS = 64
@@ -28,12 +31,18 @@ Admission = Callable[[SpaceState, Registers, Entry], bool]
 class Calls:
     """The open calls of a thread, and of the context that it runs."""
 
-    def __init__(self, thread: Thread, state: SpaceState, run: Run, admit: Admission | None) -> None:
-        self._thread, self._state, self._run, self._admit = thread, state, run, admit
+    def __init__(
+        self, hooks: StopHooks, state: SpaceState, run: Run, admit: Admission | None, spawned: Spawned
+    ) -> None:
+        thread = self._thread = hooks.thread
+        self._hooks, self._state, self._run, self._admit, self._spawned = hooks, state, run, admit, spawned
         self._request, self._events, self._memory = run.request, run.sink.events, state.space.memory
         self._cpu_waits = CpuWaits(thread)
         self._caller, self._named_at, self._calls_begun = Caller(thread.process.pid, thread.tid, "", ""), 0, 0
         self.stack = CallStack(runner=thread)
+        # Where it has been in calls, and a place with its function that is yet to be looked into.
+        self._reach = Reach()
+        self._new_place: tuple[int, str] | None = None
         # The context with open calls that the thread ran last.
         self.context_stack: CallStack | None = None
         # The frame whose clock starts when the thread is next let into the function.
@@ -56,7 +65,7 @@ class Calls:
         names = entry.names
         if stack.frames:
             self._end_abandoned(stack, stack.abandoned_before(frame))
-            running = {call.function for call in stack.calls}
+            running = {call.function for call in stack.own_calls}
             names = tuple(name for name in names if name not in running)
             if not names and (not self._request.flow or _is_same_frame(stack, frame)):
                 return
@@ -65,6 +74,8 @@ class Calls:
         frame.calls, frame.level = [Call(name, self._caller, now) for name in names], len(stack.handlers)
         if self._request.label is not None and not (entry.label and entry.label.at_return):
             _label(frame, entry.label.evaluate(registers, self._memory) if entry.label else UNAVAILABLE)
+        if names and not entry.contexts and self._reach.widen(position):
+            self._state.stack_check.check(self._hooks, position, names[0])
         self._push(stack, frame)
 
     def _stack_at_entry(self, registers: Registers, entry: Entry) -> CallStack:
@@ -118,6 +129,9 @@ class Calls:
     def arrive(self, registers: Registers, address: int) -> None:
         """The thread is at a place that some call returns to, or that some jump lands on."""
         state = self._state
+        if self._new_place:
+            state.stack_check.check(self._hooks, *self._new_place)
+            self._new_place = None
         if self.stack.frames:
             self._arrive_on(self.stack, registers, registers[_SP], address)
         if state.contexts and (stack := state.context_stacks.get(state.contexts.at_breakpoint(registers))):
@@ -136,9 +150,9 @@ class Calls:
     def on_hit(self, registers: Registers, hit: Hit) -> None:
         """The thread is at one of a runtime's watches."""
         state, watch = self._state, hit.watch
-        if not state.open_frames:
-            state.watch_frames(False)
-        if isinstance(watch, ContextSwitch):
+        if isinstance(watch, FiberSwitch):
+            self._switch_fiber(registers[_SP], *watch.ends(self._scene(), hit, registers[_SP]))
+        elif isinstance(watch, ContextSwitch):
             context = state.contexts.at_switch(self._thread.tid, registers, hit) if state.contexts else 0
             self._switch_to(state.context_stacks.get(context))
             self._update_interest()
@@ -146,12 +160,39 @@ class Calls:
             stack = self.stack if watch.landing is Landing.NATIVE else self.context_stack
             if stack and stack.frames:
                 self._expect_landing(stack, watch, hit, registers[_SP])
-        elif self.stack.frames:
+        elif isinstance(watch, StackSwitch) and self.stack.frames:
             self.stack.has_switched = True
-            caveats.stack_switch(self._run.warnings, self.stack.calls[0].function)
+            self._warn_of_switch(self.stack)
+        if not (state.open_frames or self._spawned):
+            state.watch_frames(False)
+
+    def _scene(self) -> Scene:
+        return Scene(self._thread.tid, self._memory, self._state.space.modules)
+
+    def _warn_of_switch(self, stack: CallStack) -> None:
+        caveats.stack_switch(self._run.warnings, stack.frames[0].entry.names[0])
+
+    def _switch_fiber(self, sp: int, saved: int, target: int) -> None:
+        stack, parked = self.stack, self._state.parked
+        if saved:
+            if thrown_away := parked.pop(saved, None):
+                self.end_all(thrown_away)
+            stack.save(saved)
+        if not target:
+            return
+        self._state.stack_check.note_fibers()
+        if stack.is_lost_by_switch(sp, target):
+            self._warn_of_switch(stack)
+        for _ in range(stack.left_by_switch()):
+            self._end(stack, "unwound")
+        if stack.frames:
+            parked[stack.saved_sp] = stack.park()
+        if resumed := parked.pop(target, None):
+            stack.take_up(resumed, self._thread)
+        self._update_interest()
 
     def _expect_landing(self, stack: CallStack, watch: Jump, hit: Hit, sp: int) -> None:
-        for address in watch.destinations(Scene(self._thread.tid, self._memory, self._state.space.modules), hit):
+        for address in watch.destinations(self._scene(), hit):
             if address in stack.jumps:
                 stack.jumps[address] = stack.jumps[address]._replace(start=sp)
             elif len(stack.jumps) < _MOST_PENDING_JUMPS and (site := self._state.breakpoints.hold(address)):
@@ -162,9 +203,16 @@ class Calls:
         stack = self.stack
         had_switched, count = stack.has_switched, stack.abandoned_at(sp, self._memory.word)
         if stack.has_switched and not had_switched:
-            caveats.stack_switch(self._run.warnings, stack.calls[0].function)
+            self._warn_of_switch(stack)
         if count:
             self._end_abandoned(stack, count)
+        if (
+            stack.frames
+            and stack.is_comparable(stack.frames[-1])
+            and not self._state.contexts
+            and self._reach.widen(sp)
+        ):
+            self._new_place = (sp, stack.frames[-1].entry.names[0])  # The thread is running again by now.
 
     def running_context(self) -> CallStack | None:
         """At a syscall: the context that makes it, if that has open calls."""
@@ -198,6 +246,10 @@ class Calls:
             _label(frame, recipe.evaluate(registers, self._memory) if registers and has_result else NOT_RETURNED)
         if frame.calls:
             stack.calls = stack.calls[: -len(frame.calls)]
+        if self._spawned:
+            for call in frame.calls:
+                self._spawned.end(call)
+        stack.saved_depth = min(stack.saved_depth, len(stack.frames))
         state.open_frames -= 1
         if frame.site:
             state.breakpoints.drop_hold(frame.site)
@@ -213,7 +265,11 @@ class Calls:
         stack.reset()
         while stack.jumps:
             self._state.breakpoints.drop_hold(stack.jumps.popitem()[1].site)
-        if stack.context:
+        self.on_fewer_calls(stack)
+
+    def on_fewer_calls(self, stack: CallStack) -> None:
+        """Syscalls stop a thread only while they count for some call."""
+        if stack.context and not (stack.calls or stack.frames):
             self._state.context_stacks.pop(stack.context, None)
             if self.context_stack is stack:
                 self.context_stack = None
@@ -235,7 +291,7 @@ class Calls:
     def _update_interest(self) -> None:
         """Only a thread that is in a call stops at syscalls."""
         thread = self._thread
-        interest = FOR_ENGINE if self.stack.frames or self.context_stack else 0
+        interest = FOR_ENGINE if self.stack.frames or self.stack.calls or self.context_stack else 0
         if interest != thread.syscall_stops & FOR_ENGINE:
             thread.syscall_stops ^= FOR_ENGINE
             if self._request.windows:

@@ -5,11 +5,13 @@ from weakref import WeakKeyDictionary
 
 from c2sys.arch import cpu
 from c2sys.engines.interface import Call, Engine, Run
+from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.ptrace.breakpoints import Breakpoints
 from c2sys.engines.ptrace.copies import Copies
 from c2sys.engines.ptrace.probes import PtraceProbes
 from c2sys.engines.ptrace.round_trips import RoundTrips
 from c2sys.engines.ptrace.space import SpaceState
+from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.stops import PtraceHooks
 from c2sys.engines.ptrace.syscalls import TreeRows
 from c2sys.engines.ptrace.throttle import Throttle
@@ -28,7 +30,7 @@ class PtraceEngine(Engine):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._probes: dict[Space, PtraceProbes] = {}
-        self._round_trips = RoundTrips(run.tasks)
+        self._round_trips, self._spawned = RoundTrips(run.tasks), Spawned(run)
         self._ever_patched: WeakKeyDictionary[Binary, set[int]] = WeakKeyDictionary()
         self._tree_rows: TreeRows | None = None
         self._throttle: Throttle | None = None
@@ -52,14 +54,15 @@ class PtraceEngine(Engine):
 
     def instrument(self, space: Space, stopped: Thread | None) -> PtraceProbes:
         frame_watches = frozenset(watch for runtime in runtimes() for watch in runtime.watches)
-        state = SpaceState(space, Breakpoints(space, self.run.journal), Copies(space.memory), frame_watches)
+        breakpoints, copies = Breakpoints(space, self.run.journal), Copies(space.memory)
+        state = SpaceState(space, breakpoints, copies, frame_watches, StackCheck(self.run.warnings))
         state.watch_frames(False)
         state.breakpoints.want_entries(self._throttle is None or self._throttle.is_open)
         return PtraceProbes(state, self.run, self._make_hooks, self._probes, self._remember_sites)
 
     def _make_hooks(self, thread: Thread, state: SpaceState) -> PtraceHooks:
         admit = self._throttle.admit if self._throttle else None
-        return PtraceHooks(thread, state, self.run, self._round_trips, admit, self._tree_rows)
+        return PtraceHooks(thread, state, self.run, self._round_trips, self._spawned, admit, self._tree_rows)
 
     def _remember_sites(self, state: SpaceState) -> None:
         for address in (*state.breakpoints.sites, *(gate.address for gate in state.gates)):

@@ -7,6 +7,7 @@ from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.engines import caveats
 from c2sys.engines.interface import Call, Run
+from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.patching import replace_instructions
 from c2sys.engines.ptrace.calls import flow_end
 from c2sys.engines.ptrace.gate import place_gate
@@ -126,17 +127,20 @@ class PtraceProbes(Probes):
         self.state.copies.restore()
 
     def _stacks(self) -> list[CallStack]:
-        return [*(hooks.calls.stack for hooks in self._hooks.values()), *self.state.context_stacks.values()]
+        running = [hooks.calls.stack for hooks in self._hooks.values()]
+        return [*running, *self.state.context_stacks.values(), *self.state.parked.values()]
 
     def open_calls(self) -> Iterator[Call]:
-        return (call for stack in self._stacks() for call in stack.calls)
+        return (call for stack in self._stacks() for call in stack.own_calls)
 
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
         old = self.state
         breakpoints = old.breakpoints.forked(space, is_exact and self._run.request.overhead is None)
-        state = SpaceState(
-            space, breakpoints, old.copies.forked(space.memory), old.frame_watches, old.are_frames_watched
+        copies, stack_check = (
+            old.copies.forked(space.memory),
+            StackCheck(self._run.warnings, old.stack_check.has_fibers),
         )
+        state = SpaceState(space, breakpoints, copies, old.frame_watches, stack_check, old.are_frames_watched)
         state.gates = list(old.gates)
         if not is_exact:  # The copy may have been made while a gate's jump was being written.
             for gate in state.gates:
@@ -150,8 +154,9 @@ class PtraceProbes(Probes):
             self.state.placed[thread] = parents_probes.state.placed[parent]
         if len(self._hooks) > 2 * len(thread.process.threads) + 2 * len(thread.space.processes):
             self._hooks = {known: hooks for known, hooks in self._hooks.items() if known.life is not Life.GONE}
-        self._hooks[thread] = self._make_hooks(thread, self.state)
-        return self._hooks[thread]
+        hooks = self._hooks[thread] = self._make_hooks(thread, self.state)
+        hooks.births.begin(parents_probes._hooks[parent].births if parent and parents_probes else None)
+        return hooks
 
     def end_process(self, process: Process) -> None:
         if process.space.processes == [process]:

@@ -1,15 +1,16 @@
 """What the ptrace engine keeps for one address space, and for each thread or context in it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from c2sys.engines import rules
 from c2sys.engines.interface import Call, Path
+from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.copies import Copies, Placed
 from c2sys.engines.ptrace.gate import Gate
 from c2sys.probes.entries import Entry
-from c2sys.runtimes.interface import Contexts, Landing, Watch
+from c2sys.runtimes.interface import Contexts, FiberSwitch, Landing, Watch
 from c2sys.tracee.tasks import Space, Thread
 
 if TYPE_CHECKING:  # For start-up time.
@@ -43,11 +44,35 @@ class CallStack(rules.Stack[Frame]):
     """The open calls of a thread, or of a context."""
 
     context: int = 0
+    # Those of its frames, after any that it counts for with --spawned.
     calls: list[Call] = field(default_factory=list)
     jumps: dict[int, PendingJump] = field(default_factory=dict)
     # The thread that ran it last. Add that thread's delay to the offset, to get its own.
     runner: Thread | None = None
     delay_offset: int = 0
+
+    @property
+    def own_calls(self) -> list[Call]:
+        return [call for frame in self.frames for call in frame.calls]
+
+    @property
+    def inherited_calls(self) -> list[Call]:
+        return self.calls[: len(self.calls) - len(self.own_calls)]
+
+    def park(self) -> "CallStack":
+        """Give up the frames to a stack that no thread runs. What the thread counts for with --spawned stays here."""
+        parked = replace(self, calls=self.own_calls, handlers=[])
+        self.calls, self.frames, self.jumps, self.saved_depth = self.inherited_calls, [], {}, 0
+        self.reset()
+        return parked
+
+    def take_up(self, parked: "CallStack", thread: Thread) -> None:
+        parked.run_on(thread)
+        self.frames, self.jumps, self.calls = parked.frames, parked.jumps, self.calls + parked.calls
+        self.has_switched, self.delay_offset = parked.has_switched, parked.delay_offset
+        self.save(parked.saved_sp)
+        for frame in self.frames:
+            frame.level = 0
 
     def run_on(self, thread: Thread) -> None:
         """A context's delay goes on from where its last thread left it."""
@@ -65,6 +90,7 @@ class SpaceState:
     copies: Copies
     # The watches on jumps and switches, which are in the code only while some call is open, or lately was.
     frame_watches: frozenset[Watch]
+    stack_check: StackCheck
     are_frames_watched: bool = False
     open_frames: int = 0
     gates: list[Gate] = field(default_factory=list)
@@ -72,6 +98,8 @@ class SpaceState:
     placed: dict[Thread, Placed] = field(default_factory=dict)
     contexts: Contexts | None = None
     context_stacks: dict[int, CallStack] = field(default_factory=dict)
+    # The fibers that have open calls and are not running, by the sp with which they were saved.
+    parked: dict[int, CallStack] = field(default_factory=dict)
     # What --tree has worked out: paths by their addresses, and walks by where they began.
     paths: dict[tuple[object, ...], Path] = field(default_factory=dict)
     walks: dict[tuple[int, ...], list[tuple["Evidence", list[Path | None]]]] = field(default_factory=dict)
@@ -80,5 +108,8 @@ class SpaceState:
         return self.contexts.stack_top(stack.context) if stack.context and self.contexts else 0
 
     def watch_frames(self, are_watched: bool) -> None:
-        self.are_frames_watched = are_watched
-        self.breakpoints.pause(self.frame_watches, not are_watched)
+        """The first switch of fibers is seen even outside a call, since it explains the stacks that calls begin on."""
+        self.are_frames_watched, watches = are_watched, self.frame_watches
+        if not self.stack_check.has_fibers:
+            watches = frozenset(each for each in watches if not isinstance(each, FiberSwitch) or each.only_saves)
+        self.breakpoints.pause(watches, not are_watched)

@@ -1,21 +1,24 @@
 """What the ptrace engine does when a thread stops: at a breakpoint, at a syscall, or for a signal."""
 
+from functools import partial
 from signal import SIGTRAP
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.engines.interface import Run
+from c2sys.engines.ptrace.births import Births, rows_with_spawned
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.calls import Admission, Calls
 from c2sys.engines.ptrace.round_trips import RoundTrips
 from c2sys.engines.ptrace.space import SpaceState
+from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.stepping import step_past
 from c2sys.engines.ptrace.syscalls import Syscalls, TreeRows
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
 from c2sys.linux.stops import Stop
 from c2sys.probes import watches
-from c2sys.runtimes.interface import Hit, Watch
+from c2sys.runtimes.interface import Hit, Spawn, Watch
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Life, Thread
 
@@ -31,12 +34,16 @@ class PtraceHooks(StopHooks):
         state: SpaceState,
         run: Run,
         round_trips: RoundTrips,
+        spawned: Spawned,
         admit: Admission | None,
         tree_rows: TreeRows | None,
     ) -> None:
         super().__init__(thread, run.tasks)
-        self._state, self._run, self._round_trips = state, run, round_trips
-        self.calls = Calls(thread, state, run, admit)
+        self._state, self._run, self._round_trips, self._spawned = state, run, round_trips, spawned
+        self.calls = Calls(self, state, run, admit, spawned)
+        self.births = Births(thread, state, self.calls, spawned)
+        if tree_rows and spawned.is_wanted:
+            tree_rows = partial(rows_with_spawned, tree_rows)
         self._syscalls = Syscalls(thread, state, self.calls, run, tree_rows)
         self._is_counted = thread.process.is_counted and thread.tid not in run.request.own_threads
         # Interrupts still to be made only to measure them.
@@ -106,6 +113,8 @@ class PtraceHooks(StopHooks):
 
     def _at_site(self, registers: Registers, site: Site) -> None:
         if site.holds:
+            if self.births.expected:
+                self.births.arrive(registers, site)
             self.calls.arrive(registers, site.address)
         elif not (site.entry or site.watch):
             site.is_busy = site.is_busy or self._state.breakpoints.are_entries_wanted
@@ -118,6 +127,8 @@ class PtraceHooks(StopHooks):
     def _at_watch(self, registers: Registers, watch: Watch, address: int) -> None:
         state, arguments = self._state, tuple(registers[index] for index in watch.arguments[:3])
         hit = Hit(watch, address, arguments, registers[cpu.result], cpu.return_address(registers, state.space.memory))
+        if isinstance(watch, Spawn):
+            self.births.on_hit(watch, hit)
         if watch in state.frame_watches:
             self.calls.on_hit(registers, hit)
         elif not self._run.on_hit(self.thread, hit):
@@ -181,12 +192,13 @@ class PtraceHooks(StopHooks):
         state.placed.pop(thread, None)
         if state.contexts:
             state.contexts.forget_thread(thread.tid)
+        self._spawned.disown(calls.stack)
         if state.space.is_leaving:
             return
         if self._syscalls.current and calls.context_stack:
             calls.end_all(calls.context_stack)
         calls.end_all(calls.stack)
         if len(thread.process.threads) == len(state.space.processes) == 1:
-            for stack in list(state.context_stacks.values()):
+            for stack in [*state.context_stacks.values(), *state.parked.values()]:
                 calls.end_all(stack)
         calls.deliver()

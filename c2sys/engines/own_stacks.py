@@ -1,0 +1,79 @@
+"""Noticing calls on stacks that the program switches with code of its own, which no probe sees."""
+
+import struct
+
+from c2sys.engines import caveats
+from c2sys.engines.rules import NEARBY
+from c2sys.linux import procfs, ptrace
+from c2sys.linux.memory import Memory
+from c2sys.linux.procfs import Mapping
+from c2sys.report.warnings import Warnings
+from c2sys.tracee.probing import StopHooks
+
+_LARGEST_GUARD = 1 << 16
+# How far above a handler's frames the kernel's own is looked for, and the largest alternate stack that is believed.
+_SEARCHED_BYTES, _LARGEST_SIGNAL_STACK = 1 << 17, 1 << 30
+
+
+class StackCheck:
+    """Looks into the places of one address space that `Reach` has found new, and warns of foreign ones."""
+
+    def __init__(self, warnings: Warnings, has_fibers: bool = False) -> None:
+        self._warnings = warnings
+        # It has fibers whose switches are followed, and those explain any stack.
+        self.has_fibers = has_fibers
+        self._warned_of: set[str] = set()
+
+    def check(self, hooks: StopHooks, sp: int, function: str) -> None:
+        """The thread is stopped."""
+        if not (self.has_fibers or _is_own_stack(hooks, sp) or _is_signal_stack(hooks.thread.space.memory, sp)):
+            self._warned_of.add(function)
+            caveats.foreign_stack(self._warnings, function)
+
+    def note_fibers(self) -> None:
+        """After an attach, calls on a fiber can come before the first switch that is seen."""
+        self.has_fibers = True
+        while self._warned_of:
+            caveats.withdraw_foreign_stack(self._warnings, self._warned_of.pop())
+
+
+def _is_own_stack(hooks: StopHooks, sp: int) -> bool:
+    """A thread library puts its record of a thread, which the thread pointer leads to, at the top of its stack."""
+    thread = hooks.thread
+    pointer, is_leader = ptrace.thread_pointer(thread.tid), thread.tid == thread.process.pid
+    if 0 <= hooks.birth_sp - sp < NEARBY or (not is_leader and 0 < pointer - sp < NEARBY):
+        return True
+    mappings = procfs.mappings(thread.tid)
+    index = next((index for index, each in enumerate(mappings) if each.start <= sp < each.end), None)
+    if index is None:
+        return not mappings
+    mapping = mappings[index]
+    if mapping.start < hooks.birth_sp <= mapping.end or _is_main_stack(mappings[index:]):
+        return True
+    # A leader has such a stack only if it was forked by another thread. Otherwise its record lies among any data.
+    return sp < pointer < mapping.end and (not is_leader or _is_guard(mappings[index - 1], mapping))
+
+
+def _is_main_stack(mappings: list[Mapping]) -> bool:
+    """Of the first of these. mprotect and mlock split the stack, and only one of the parts keeps its name."""
+    end = mappings[0].start
+    for mapping in mappings:
+        if mapping.start != end or mapping.path:
+            return mapping.start == end and mapping.path == "[stack]"
+        end = mapping.end
+    return False
+
+
+def _is_guard(below: Mapping, stack: Mapping) -> bool:
+    return below.end == stack.start and not below.inode and below.end - below.start <= _LARGEST_GUARD
+
+
+def _is_signal_stack(memory: Memory, sp: int) -> bool:
+    """The kernel's frame, at the top of an alternate stack, holds a stack_t that describes that very stack."""
+    sp &= -8
+    raw = memory.read(sp, _SEARCHED_BYTES)
+    words = struct.unpack_from(f"{len(raw) // 8}Q", raw)
+    return any(
+        start < sp and sp + 8 * index < start + size and size < _LARGEST_SIGNAL_STACK
+        for index, (start, size) in enumerate(zip(words, words[2:], strict=False))
+    )

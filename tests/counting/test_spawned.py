@@ -1,0 +1,47 @@
+"""Work that a call hands to a thread, a process or a goroutine that it starts."""
+
+import pytest
+from support import totals, warnings
+
+MARKS = ("-e", "getppid,getuid")
+HANDING_OFF = ("by_thread", "by_child", "by_a_threads_programs_thread", "by_survivor")
+GO_FUNCTIONS = ("main.byGoroutines", "main.byChild")
+each_go = pytest.mark.parametrize("go", ["go", "newest-go"])
+
+
+def warned_of(report):
+    return {each["function"] for each in report["warnings"] if each["code"] == "spawned"}
+
+
+def counts(report):
+    return {function["name"]: totals(function) for function in report["functions"]}
+
+
+def test_a_call_that_starts_something_is_warned_of(each_lab):
+    each_lab.compile("hands_off.c")
+    report = each_lab.trace(*MARKS, "--max", "getuid=0", "by_*", "alone")
+    assert warned_of(report) == set(HANDING_OFF)
+    assert counts(report) == {name: {} for name in HANDING_OFF} | {"alone": {"getppid": 3}}
+
+
+@pytest.mark.parametrize("options", [(), ("--tree",)])
+def test_what_a_call_starts_counts_for_it_until_it_ends(lab, options):
+    lab.compile("hands_off.c")
+    report = lab.trace(*MARKS, *options, "--spawned", "by_*", "alone")
+    assert counts(report) == {name: {"getppid": 3} for name in (*HANDING_OFF, "alone")}
+    assert warnings(report) == set()
+
+
+@each_go
+def test_only_the_programs_own_goroutines_are_warned_of(each_lab, go):
+    each_lab.build(f"{go} build -o prog $SRC/hands_off.go", go)
+    report = each_lab.trace(*MARKS, *GO_FUNCTIONS, "main.alone")
+    assert warned_of(report) == set(GO_FUNCTIONS)
+    assert counts(report) == {name: {} for name in GO_FUNCTIONS} | {"main.alone": {"getppid": 3}}
+
+
+@each_go
+def test_goroutines_count_for_the_call_that_starts_them(lab, go):
+    lab.build(f"{go} build -o prog $SRC/hands_off.go", go)
+    report = lab.trace(*MARKS, "--spawned", *GO_FUNCTIONS, "main.alone")
+    assert counts(report) == {name: {"getppid": 3} for name in (*GO_FUNCTIONS, "main.alone")}
