@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from c2sys.arch import cpu
-from c2sys.engines.rules import ANOTHER_STACK, MOST_HANDLERS, Frame, Stack
+from c2sys.engines.rules import ANOTHER_STACK, MOST_HANDLERS, MOST_STACK_CHECKS, Frame, Reach, Stack
 from c2sys.runtimes.interface import Landing
 
 TOP, CALLER = 1 << 40, 0x401000
@@ -171,3 +171,26 @@ def test_exactly_the_frames_that_were_left_end(distance, steps):
         action(thread, size, flag)
         assert thread.stack.abandoned_at(thread.sp, intact(thread.stack)) == 0
         assert not thread.stack.has_switched
+
+
+def test_a_switch_leaves_for_good_the_frames_that_were_not_saved():
+    stack = nested(0, 100)
+    assert stack.left_by_switch() == 2
+    stack.save(TOP - 150)
+    stack.frames.append(frame(200))
+    assert stack.left_by_switch() == 1
+
+
+def test_a_switch_to_an_earlier_state_of_the_same_fiber_cannot_be_followed():
+    stack, sp = nested(0), TOP - 5000
+    stack.save(TOP - 1000)
+    assert [stack.is_lost_by_switch(sp, target) for target in (TOP - 500, TOP - 1000, TOP >> 1)] == [True, False, False]
+    stack.save(sp)
+    assert not stack.is_lost_by_switch(sp, TOP - 500), "the other fiber's stack may be a local variable"
+
+
+@given(st.lists(st.integers(1 << 20, TOP), max_size=100))
+def test_few_places_are_looked_into_and_none_twice(places):
+    reach = Reach()
+    new = [place for place in places * 2 if reach.widen(place)]
+    assert new[:1] == places[:1] and len(set(new)) == len(new) <= MOST_STACK_CHECKS

@@ -21,9 +21,7 @@ class Spawned:
         """Whether anything counts for the call of another just now."""
         return bool(self._heirs)
 
-    def bequeath(
-        self, calls: list[Call], heir: CallStack, on_end: Callable[[CallStack], None]
-    ) -> None:
+    def bequeath(self, calls: list[Call], heir: CallStack, on_end: Callable[[CallStack], None]) -> None:
         """A new thread or goroutine has been started during these calls."""
         if not self.is_wanted:
             self.warn(calls)
