@@ -28,15 +28,11 @@ def is_genuine(binary: Binary, symbol: Symbol) -> bool:
         return False
     if name.startswith("_dl_"):
         return _stands_alone(binary)
-    if "_fcontext" in name:
-        return any(each.kind is not Kind.IMPORT for each in binary.containing(b"make_fcontext"))
     for prefix, companions in _COMPANIONS.items():
         if name.startswith(prefix):
             return bool(binary.named(companions))
     if is_shared_libc(binary):
         return symbol.is_global
-    if name.endswith("context") and _has_alias(binary, symbol, ("libucontext_",)):  # musl leaves these to it.
-        return True
     return _stands_alone(binary) and _is_of_static_libc(binary, symbol)
 
 

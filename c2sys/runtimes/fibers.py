@@ -1,15 +1,14 @@
-"""ucontext and boost.context: where they leave one fiber for another."""
+"""glibc's ucontext and boost.context: where they leave one fiber for another. They are known by name and code."""
 
 from collections.abc import Callable
 from functools import partial
 
-from c2sys.arch import cpu
+from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow, Instruction
-from c2sys.runtimes.interface import FiberSwitch, Hit, Runtime, Scene, StackSwitch
+from c2sys.runtimes.interface import FiberSwitch, Hit, Runtime, Scene
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.tables import CODE
 
-_UCONTEXT_SWITCHES, _BOOST_SWITCHES = ("swapcontext", "setcontext"), ("jump_fcontext", "ontop_fcontext")
 _LONGEST_START = 512
 # boost.context lowers sp for all its registers at once. Old releases push each, and take other arguments.
 _SMALLEST_FRAME = 48
@@ -28,12 +27,18 @@ def _straight_start(binary: Binary, function: int) -> list[Instruction]:
 
 def _after_syscall(binary: Binary, function: int) -> int | None:
     """glibc exchanges the signal masks first. That syscall is the old fiber's last, and its arguments name both."""
-    return next((each.end for each in _straight_start(binary, function) if each.flow == Flow.SYSCALL), None)
+    *steps, last = _straight_start(binary, function)
+    constants = (cpu.instructions.effect(_code_of(binary, each), each.address).constant for each in steps)
+    return last.end if last.flow == Flow.SYSCALL and syscall_numbers.NUMBERS["rt_sigprocmask"] in constants else None
+
+
+def _code_of(binary: Binary, instruction: Instruction) -> bytes:
+    return binary.elf.read(instruction.address, instruction.length)
 
 
 @per_binary
 def _frame_size(binary: Binary, function: int) -> int:
-    size = sum(cpu.room_made(binary.elf.read(each.address, each.length)) for each in _straight_start(binary, function))
+    size = sum(cpu.room_made(_code_of(binary, each)) for each in _straight_start(binary, function))
     return size if size >= _SMALLEST_FRAME else 0
 
 
@@ -42,21 +47,18 @@ def _boost_start(binary: Binary, function: int) -> int | None:
 
 
 def _functions(binary: Binary, names: tuple[str, ...]) -> list[int]:
-    return [symbol.address for symbol in binary.named(names) if symbol.kind in CODE]
+    return [
+        symbol.address for symbol in binary.named(names) if symbol.kind in CODE and binary.elf.is_code(symbol.address)
+    ]
 
 
 def _places(names: tuple[str, ...], place_in: Callable[[Binary, int], int | None], binary: Binary) -> list[int]:
     return [place for function in _functions(binary, names) if (place := place_in(binary, function))]
 
 
-def _unfollowed(binary: Binary) -> list[int]:
-    """Functions that have those names but other code, as in libucontext."""
-    kinds = ((_UCONTEXT_SWITCHES, _after_syscall), (_BOOST_SWITCHES, _boost_start))
-    return [each for names, place_in in kinds for each in _functions(binary, names) if not place_in(binary, each)]
-
-
 def _ucontext_ends(scene: Scene, hit: Hit, sp: int) -> tuple[int, int]:
-    new, old = ((mask and scene.memory.word(mask + cpu.context_sp_from_mask)) or 0 for mask in hit.arguments[1:])
+    masks = (*hit.arguments, 0)[1:3]
+    new, old = ((mask and scene.memory.word(mask + cpu.context_sp_from_mask)) or 0 for mask in masks)
     return old, new
 
 
@@ -65,23 +67,24 @@ def _boost_ends(scene: Scene, hit: Hit, sp: int) -> tuple[int, int]:
     return (sp - _frame_size(module.binary, hit.address - module.bias), hit.arguments[0]) if module else (0, 0)
 
 
-def _ucontext(names: tuple[str, ...], only_saves: bool) -> FiberSwitch:
-    find = partial(_places, names, _after_syscall)
+def _ucontext(name: str, saves: bool = True, switches: bool = True) -> FiberSwitch:
+    """The fewer registers that are needed, the further a probe can slide to an instruction that suits it."""
+    find, arguments = partial(_places, (name,), _after_syscall), cpu.syscall_arguments[: 3 if saves else 2]
     return FiberSwitch(
-        title=names[0], find_unnamed=find, arguments=cpu.syscall_arguments, ends=_ucontext_ends, only_saves=only_saves
+        title=name, find_unnamed=find, arguments=arguments, ends=_ucontext_ends, saves=saves, switches=switches
     )
 
 
 RUNTIME = Runtime(
     (
-        _ucontext(("getcontext",), only_saves=True),
-        _ucontext(_UCONTEXT_SWITCHES, only_saves=False),
+        _ucontext("getcontext", switches=False),
+        _ucontext("swapcontext"),
+        _ucontext("setcontext", saves=False),
         FiberSwitch(
             title="boost.context",
-            find_unnamed=partial(_places, _BOOST_SWITCHES, _boost_start),
+            find_unnamed=partial(_places, ("jump_fcontext", "ontop_fcontext"), _boost_start),
             ends=_boost_ends,
             frame_size=_frame_size,
         ),
-        StackSwitch(title="stack switch", find_unnamed=_unfollowed),
     )
 )

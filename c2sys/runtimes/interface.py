@@ -72,11 +72,6 @@ class Jump(Watch):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StackSwitch(Watch):
-    """A function that moves the thread to another stack in a way that c2sys does not follow."""
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
 class FiberSwitch(Watch):
     """A place where a thread saves its fiber, goes on with another, or both. A saved fiber is known by its sp."""
 
@@ -85,7 +80,9 @@ class FiberSwitch(Watch):
     # For the C core: how far the function lowers sp before it takes up its first argument as the new one.
     # Without this, the place follows the rt_sigprocmask of a ucontext function.
     frame_size: Callable[[Binary, int], int] | None = None
-    only_saves: bool = False
+    # Whether it can do each of the two.
+    saves: bool = True
+    switches: bool = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

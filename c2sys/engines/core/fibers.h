@@ -92,7 +92,7 @@ INLINE bool at_fiber_switch(struct thread *thread, struct site *site, struct reg
     s64 target = registers->values[ARGUMENT_0];
     if (site->watch == UCONTEXT) {
         target = ucontext_sp(registers->values[ARGUMENT_1]);
-        saved = ucontext_sp(registers->values[ARGUMENT_2]);
+        saved = site->watch_detail ? ucontext_sp(registers->values[ARGUMENT_2]) : 0;
     }
     switch_fiber(thread, sp, saved, target);
     return target;

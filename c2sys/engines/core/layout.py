@@ -15,7 +15,6 @@ WatchKind = enum.IntEnum(
         "SUMMON_IF",
         "JUMP_TO_ADDRESS",
         "JUMP_TO_BUFFER",
-        "STACK_SWITCH",
         "UCONTEXT",
         "FCONTEXT",
         "SPAWN",

@@ -14,7 +14,7 @@ from c2sys.engines.interface import Run
 from c2sys.engines.own_stacks import StackCheck
 from c2sys.linux import procfs
 from c2sys.probes.entries import Entry
-from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene, Spawn, StackSwitch, Watch
+from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene, Spawn, Watch
 from c2sys.symbols.modules import Module
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Space, Thread
@@ -111,17 +111,14 @@ class CoreProbes(Probes):
         self._watched[point.address] = address
         site, module = self.site(point.address), self.space.modules.at(address)
         site.entry_growth, site.watch, site.watched_register = point.stack_growth, WatchKind.SUMMON, watch.arguments[0]
-        if isinstance(watch, StackSwitch):
-            site.watch = WatchKind.STACK_SWITCH
-        elif isinstance(watch, Jump) and watch.address_argument is not None:
+        if isinstance(watch, Jump) and watch.address_argument is not None:
             site.watch, site.watched_register = WatchKind.JUMP_TO_ADDRESS, watch.arguments[watch.address_argument]
         elif isinstance(watch, Jump) and watch.buffer_argument is not None:
             site.watch, site.watched_register = WatchKind.JUMP_TO_BUFFER, watch.arguments[watch.buffer_argument]
+        elif isinstance(watch, FiberSwitch) and watch.frame_size and module:
+            site.watch, site.watch_detail = WatchKind.FCONTEXT, watch.frame_size(module.binary, address - module.bias)
         elif isinstance(watch, FiberSwitch):
-            site.watch = WatchKind.FCONTEXT if watch.frame_size else WatchKind.UCONTEXT
-            site.watch_detail = (
-                watch.frame_size(module.binary, address - module.bias) if watch.frame_size and module else 0
-            )
+            site.watch, site.watch_detail = WatchKind.UCONTEXT, watch.saves
         elif isinstance(watch, Spawn):
             site.watch, (site.watched_register, site.watched_value) = WatchKind.SPAWN, watch.arguments[1:3]
             site.watch_detail = module.bias + watch.end_of_runtime(module.binary) if module else 0

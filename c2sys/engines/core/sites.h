@@ -92,11 +92,6 @@ INLINE bool needs_tracer(struct thread *thread, struct site *site, struct regist
         return false;
     }
     if (!thread->stack.depth) return false;
-    if (site->watch == STACK_SWITCH) {
-        thread->stack.has_switched = 1;
-        shared.switched_function = thread->stack.frames[0].function + 1;
-        return false;
-    }
     thread->stack.jump_start = registers->values[SP] + site->entry_growth;
     if (site->watch == JUMP_TO_ADDRESS) return !is_landing(thread, argument);
     u64 saved = stack_word(argument + JUMP_BUFFER_PC);

@@ -36,7 +36,7 @@ typedef long long s64;
 enum { MOST_FRAMES = 32, MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOST_HANDLERS = 8 };
 enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 72, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
 enum outcome { RETURNED, UNWOUND, EXITED };
-enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, STACK_SWITCH, UCONTEXT, FCONTEXT, SPAWN };
+enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN };
 enum landing { NO_LANDING, NATIVE_LANDING, RECOVERED, ENDED };
 /* What is known of a return address. A return to SIGRETURN is unseen too, but the tracer hears of each such call. */
 enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN, KNOWN_SIGRETURN };
@@ -91,7 +91,7 @@ struct site {
     u32 watched_register, watched_value;
     s64 entry_growth, return_growth;
     u64 returns_to;
-    /* The key to a jmp_buf, the frame size of an FCONTEXT, or the end of the runtime's code for a SPAWN. */
+    /* The key to a jmp_buf, whether a UCONTEXT saves, an FCONTEXT's frame size, or a SPAWN's `end_of_runtime`. */
     u64 watch_detail;
 };
 

@@ -16,7 +16,7 @@ from c2sys.linux import procfs
 from c2sys.probes.entries import Entry
 from c2sys.probes.labels.recipe import NOT_RETURNED, UNAVAILABLE
 from c2sys.protocol.messages import Flow, Window
-from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene, StackSwitch
+from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE
 
@@ -160,9 +160,6 @@ class Calls:
             stack = self.stack if watch.landing is Landing.NATIVE else self.context_stack
             if stack and stack.frames:
                 self._expect_landing(stack, watch, hit, registers[_SP])
-        elif isinstance(watch, StackSwitch) and self.stack.frames:
-            self.stack.has_switched = True
-            self._warn_of_switch(self.stack)
         if not (state.open_frames or self._spawned):
             state.watch_frames(False)
 

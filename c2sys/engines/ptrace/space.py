@@ -111,5 +111,5 @@ class SpaceState:
         """The first switch of fibers is seen even outside a call, since it explains the stacks that calls begin on."""
         self.are_frames_watched, watches = are_watched, self.frame_watches
         if not self.stack_check.has_fibers:
-            watches = frozenset(each for each in watches if not isinstance(each, FiberSwitch) or each.only_saves)
+            watches = frozenset(each for each in watches if not (isinstance(each, FiberSwitch) and each.switches))
         self.breakpoints.pause(watches, not are_watched)
