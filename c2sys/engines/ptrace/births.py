@@ -4,17 +4,13 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
-from c2sys.engines.interface import Call, Path
+from c2sys.engines.interface import Call
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.calls import Calls
 from c2sys.engines.ptrace.space import CallStack, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
-from c2sys.engines.ptrace.syscalls import TreeRows
-from c2sys.report.tally import SyscallCount
 from c2sys.runtimes.interface import Hit, Spawn
 from c2sys.tracee.tasks import Thread
-
-SPAWNED_FRAME = "[spawned]"
 
 
 class _Expected(NamedTuple):
@@ -68,16 +64,3 @@ class Births:
         if calls:
             stack = state.context_stacks[context] = CallStack(context=context)
             self._spawned.bequeath(calls, stack, self._calls.on_fewer_calls)
-
-
-def rows_with_spawned(
-    tree_rows: TreeRows, state: SpaceState, stacks: set[CallStack], syscall: str, registers: Registers
-) -> list[SyscallCount]:
-    """For --tree. No stack leads from a call to the syscalls of what it has started."""
-    rows = tree_rows(state, stacks, syscall, registers)
-    for call in [call for stack in stacks for call in stack.inherited_calls]:
-        path = state.paths.setdefault(
-            (call.function, SPAWNED_FRAME), Path((call.function, SPAWNED_FRAME), (None, None))
-        )
-        rows.append(call.paths.setdefault((path, syscall), SyscallCount()))
-    return rows

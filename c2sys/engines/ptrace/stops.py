@@ -1,12 +1,11 @@
 """What the ptrace engine does when a thread stops: at a breakpoint, at a syscall, or for a signal."""
 
-from functools import partial
 from signal import SIGTRAP
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.engines.interface import Run
-from c2sys.engines.ptrace.births import Births, rows_with_spawned
+from c2sys.engines.ptrace.births import Births
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.calls import Admission, Calls
 from c2sys.engines.ptrace.round_trips import RoundTrips
@@ -42,8 +41,6 @@ class PtraceHooks(StopHooks):
         self._state, self._run, self._round_trips, self._spawned = state, run, round_trips, spawned
         self.calls = Calls(self, state, run, admit, spawned)
         self.births = Births(thread, state, self.calls, spawned)
-        if tree_rows and spawned.is_wanted:
-            tree_rows = partial(rows_with_spawned, tree_rows)
         self._syscalls = Syscalls(thread, state, self.calls, run, tree_rows)
         self._is_counted = thread.process.is_counted and thread.tid not in run.request.own_threads
         # Interrupts still to be made only to measure them.
