@@ -14,7 +14,7 @@ from c2sys.symbols.tables import Kind, Symbol
 
 # Code is decoded in pieces of this size. The overlap lets the decoder fall into step with the instructions.
 _PIECE, _OVERLAP = 1 << 16, 64
-_MOST_PIECES = 32
+_REACH = 1 << 20
 
 
 @per_binary
@@ -25,7 +25,7 @@ def function_starting_at(binary: Binary, address: int) -> Symbol | None:
     if not binary.elf.is_code(address):
         return None
     start = binary.frame_rules.function_start(address)
-    is_entry = _is_called(binary, address) if start is None else start == address and _has_no_frame(binary, address)
+    is_entry = is_called(binary, address) if start is None else start == address and _has_no_frame(binary, address)
     return Symbol("", address, 0, Kind.FUNCTION) if is_entry else None
 
 
@@ -49,10 +49,12 @@ def _has_no_frame(binary: Binary, address: int) -> bool:
     return (rule.register, rule.offset, rule.return_offset or 0) == (cpu.dwarf_sp, cpu.call_push, -cpu.call_push)
 
 
-def _is_called(binary: Binary, address: int) -> bool:
+def is_called(binary: Binary, address: int, reach: int = _REACH) -> bool:
     """Whether an instruction in the code around it calls it directly."""
     pieces = [(start, span.stop) for span in code_ranges(binary) for start in span[::_PIECE]]
-    for start, end in sorted(pieces, key=lambda piece: abs(piece[0] - address))[:_MOST_PIECES]:
+    for start, end in pieces:
+        if not -reach - _PIECE < start - address < reach:
+            continue
         code = binary.elf.read(start, min(_PIECE + _OVERLAP, end - start))
         # A call of the next instruction only fetches the pc.
         if any(

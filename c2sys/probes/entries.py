@@ -1,5 +1,6 @@
 """The first instructions of the traced functions, with the names and the label that each one counts under."""
 
+import re
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -12,7 +13,7 @@ from c2sys.probes.search import Match, Search
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.catalog import runtimes
 from c2sys.runtimes.interface import Contexts
-from c2sys.symbols import names
+from c2sys.symbols import coroutines, names
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
 from c2sys.symbols.spec import Spec
@@ -86,11 +87,14 @@ class Entries:
             return None
         recipes, symbol = self._recipes.setdefault(module.binary, {}), match.symbol
         if symbol.address not in recipes:
+            is_body = coroutines.part_of(module.binary, symbol) in (coroutines.Part.BODY, coroutines.Part.END)
             try:
+                if is_body and re.search(r"\b(arg[0-9]+|retval)\b", self._label_text or ""):
+                    raise UsageError("a coroutine has its arguments and its result only at its start")
                 recipes[symbol.address] = compile_label(self._label, module.binary, symbol)
             except UsageError as error:
                 message = f"cannot label {match.name} by {self._label_text}: {error}"
-                if self.is_strict and not names.split_clone(symbol)[1].startswith(".part"):
+                if self.is_strict and not is_body and not names.split_clone(symbol)[1].startswith(".part"):
                     raise UsageError(message) from None
                 self._warnings.add(Code.LABEL, message, match.name)
                 recipes[symbol.address] = None

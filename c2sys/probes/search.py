@@ -8,10 +8,11 @@ from c2sys.base.debug import log
 from c2sys.base.resources import files_to_keep
 from c2sys.base.text import from_system
 from c2sys.errors import FunctionNotFoundError
-from c2sys.probes.addresses import function_starting_at, why_no_function
+from c2sys.probes.addresses import why_no_function
+from c2sys.probes.meanings import functions_meant
 from c2sys.report.model import Location
-from c2sys.symbols import futures, names
-from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols import futures, names, spellings
+from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.symbols.spec import Pattern, Spec
 from c2sys.symbols.stripped import remedy
@@ -55,14 +56,12 @@ class Search:
         if self._is_for_another_file(spec, module):
             return []
         for pattern in spec.patterns_for(module.path, module.is_executable):
-            if symbols := _entries(module.binary, pattern):
+            if functions := functions_meant(module.binary, pattern):
                 self._found.add(spec)
-                for symbol in symbols:
+                for _, symbol in functions:
                     log("found %s in %s: %s at %#x", spec.text, module.path, symbol.name, symbol.address)
-                return [
-                    Match(spec, names.short_name(symbol) if pattern.is_glob else from_system(spec.text), symbol)
-                    for symbol in symbols
-                ]
+                typed = from_system(spec.text)
+                return [Match(spec, name if pattern.is_glob else typed, symbol) for name, symbol in functions]
         log("%s is not in %s: %s", spec.text, module.path, _why_absent(spec, module))
         return []
 
@@ -119,8 +118,12 @@ class Search:
         if re.fullmatch(r"[0-9][0-9a-fA-F]{3,15}", spec.pattern.text):
             return f"an address starts with 0x; try {int(spec.pattern.text, 16):#x}"
         for module in self._seen.values():
-            if spec.module and _entries(module.binary, spec.pattern):
+            if spec.module and functions_meant(module.binary, spec.pattern):
                 return f"it is not in {spec.module}; try {module.name}:{from_system(spec.pattern.text)}"
+        if spellings.closure_numbers(spec.pattern.text):
+            unnumbered = spellings.without_closure_numbers(spec.pattern.text)
+            if any(module.binary.matching(Pattern(unnumbered)) for module in modules):
+                return f"no closure there is known by that number; try {from_system(unnumbered)}, which means them all"
         for closure in (each for module in modules for each in futures.closures(module.binary, spec.pattern)):
             return f"it is inlined; if it is async, try its body, {names.short_name(closure)}"
         if near := _near_names(spec.pattern, modules):
@@ -130,8 +133,8 @@ class Search:
                 advice = f"give the function as 0xADDRESS or, for the names, {remedy(module.binary)}"
                 return f"{from_system(module.path)} is stripped; {advice}"
         return (
-            "no function has that name, so it may be inlined everywhere; try --list with a glob, "
-            "or MODULE:NAME for a library that is loaded later"
+            "no function has that name, so it may be inlined everywhere, or folded into another; "
+            "try --list with a glob, or MODULE:NAME for a library that is loaded later"
         )
 
 
@@ -141,20 +144,6 @@ def _why_absent(spec: Spec, module: Module) -> str:
     if spec.pattern.address is not None:
         return "no function starts there, or this is not the executable"
     return "it is stripped, and exports no such function" if module.binary.is_stripped else "no function has that name"
-
-
-@per_binary
-def _entries(binary: Binary, pattern: Pattern) -> list[Symbol]:
-    if pattern.address is not None:
-        return [symbol] if (symbol := function_starting_at(binary, pattern.address)) else []
-    if bodies := [each for each in futures.closures(binary, pattern) if futures.is_async_body(binary, each)]:
-        return bodies
-    found = {
-        (symbol.address, names.short_name(symbol)): symbol
-        for symbol in binary.matching(pattern)
-        if symbol.kind in (*CODE, Kind.LABEL) and not names.is_cold(symbol)
-    }
-    return sorted(found.values(), key=lambda symbol: (symbol.address, symbol.name))
 
 
 def _other_kind(pattern: Pattern, modules: list[Module]) -> str | None:

@@ -1,5 +1,7 @@
 """One program or library with all its symbols, wherever they are kept. Addresses are as nm prints them."""
 
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
@@ -16,6 +18,8 @@ from c2sys.symbols.tables import CODE, Kind, Symbol, Table, elf_tables, loader_t
 if TYPE_CHECKING:
     from c2sys.symbols.cfi import FrameRules
     from c2sys.symbols.dwarf import Dwarf
+
+_C_LIBRARY = re.compile(r"lib(c|m|pthread)(\.so|-[0-9])|ld-|\[vdso\]")
 
 Result = TypeVar("Result")
 Key = TypeVarTuple("Key")
@@ -53,10 +57,21 @@ class Binary:
 
     def _true_kind(self, symbol: Symbol) -> Symbol:
         if symbol.kind is Kind.FUNCTION and self.is_go(symbol.address):
-            return symbol._replace(kind=Kind.GO_FUNCTION)
+            return symbol._replace(kind=Kind.GO_FUNCTION, name=self._go_name(symbol))
         if symbol.kind is not Kind.IMPORT and not self.elf.is_code(symbol.address):
             return symbol._replace(kind=Kind.DATA)
         return symbol
+
+    def _go_name(self, symbol: Symbol) -> str:
+        """In a plugin, and in a program that loads one, each function has a second symbol: `local.` and its name."""
+        name = symbol.name.removeprefix("local.")
+        if name == symbol.name or self.go is None:
+            return symbol.name
+        return name if self.go.name_at(symbol.address).startswith(name.partition("[")[0]) else symbol.name
+
+    @property
+    def is_c_library(self) -> bool:
+        return bool(_C_LIBRARY.match(os.path.basename(self.path)))
 
     def is_go(self, address: int) -> bool:
         return self.go is not None and self.go.covers(address)

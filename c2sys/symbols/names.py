@@ -6,8 +6,11 @@ from c2sys.symbols.tables import Kind, Symbol
 
 _CLONE = re.compile(
     r"(\.(?:(?:part|isra|constprop|llvm|lto_priv|clone|specialized|__uniq|cold)\.[0-9]+"
-    r"|cold|cfi|cfi_jt|localalias|argprom|argelim|[0-9]+))+$"
+    r"|cold|cfi|cfi_jt|localalias|argprom|argelim|[0-9]+"
+    r"|actor|resume|destroy|cleanup|noalloc|__await_suspend_wrapper_\w+))+$"
 )
+# g++ gives the parts of a coroutine one parameter, whose type is named after the coroutine's own symbol.
+_COROUTINE_FRAME = re.compile(r"(?=([0-9]+)(_Z.*\.Frame)$)")
 _OPERATOR = re.compile(r"\boperator\s*(\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?)")
 _NOISE = re.compile(r"\[abi:[^\]]*\]|\(anonymous namespace\)::|::h[0-9a-f]{16}$")
 _QUALIFIERS = re.compile(r"(\s*(const|volatile|&))+$")
@@ -19,12 +22,21 @@ def split_clone(symbol: Symbol) -> tuple[str, str]:
     if symbol.kind is Kind.GO_FUNCTION:
         return symbol.name.removesuffix(".abi0"), ""
     match = _CLONE.search(symbol.name) if "." in symbol.name else None
-    return (symbol.name[: match.start()], match[0]) if match else (symbol.name, "")
+    return (_without_frame(symbol.name[: match.start()]), match[0]) if match else (symbol.name, "")
+
+
+def _without_frame(name: str) -> str:
+    types = _COROUTINE_FRAME.findall(name) if name.endswith(".Frame") else []
+    return next((each.removesuffix(".Frame") for length, each in types if length == str(len(each))), name)
 
 
 def is_cold(symbol: Symbol) -> bool:
     """Whether it is the rarely run part of a function, which is reached by a jump."""
     return ".cold" in split_clone(symbol)[1]
+
+
+def is_mangled(symbol: Symbol) -> bool:
+    return symbol.name.startswith(("_Z", "_R"))
 
 
 def is_rust(symbol: Symbol) -> bool:
@@ -43,6 +55,11 @@ def demangle(name: str, parameters: bool = False) -> str:
 def prepare_demangling() -> None:
     """Load the demangler and compile the expressions that shorten its names."""
     shorten(demangle("_ZN1aIiE1bEv"))
+
+
+def full_name(symbol: Symbol) -> str:
+    """With its parameters and generic arguments."""
+    return demangle(split_clone(symbol)[0], parameters=True)
 
 
 def short_name(symbol: Symbol) -> str:

@@ -8,6 +8,7 @@ from functools import cached_property
 from c2sys.base.text import from_system
 from c2sys.errors import UsageError
 from c2sys.symbols import names
+from c2sys.symbols.spellings import native_spellings, without_closure_numbers
 from c2sys.symbols.tables import Kind, Symbol
 
 LONGEST_SPEC = 4096
@@ -65,11 +66,15 @@ class Pattern:
         base = names.split_clone(symbol)[0]
         if self._regex is not None:
             short = names.short_name(symbol)
-            spellings = (short, _without_trait(short), *([base] if self.text.startswith("_") else []))
+            spellings = (*native_spellings(short), *([base] if self.text.startswith("_") else []))
             return symbol.kind is not Kind.LABEL and any(map(self._regex.fullmatch, spellings))
         if self.text in (symbol.name, base):
             return True
         return _tight(self._short) in _aliases(names.short_name(symbol)) and self._details_match(base)
+
+    def matches_spelling(self, spelling: str) -> bool:
+        """Whether it means a function that goes by this short name."""
+        return bool(self._regex.fullmatch(spelling)) if self._regex else spelling == self._short
 
     def _details_match(self, base: str) -> bool:
         """Parameters and generic arguments may be left out, but those given must agree."""
@@ -79,7 +84,7 @@ class Pattern:
             return False
         if not re.search(r"[<\[]", path) or _tight(self._path) in _aliases(names.shorten(path)):
             return True
-        given, actual = (_tight(each).replace("::<", "<") for each in (self._path, path))
+        given, actual = (_tight(without_closure_numbers(each)).replace("::<", "<") for each in (self._path, path))
         return _tight(self._path) == _tight(self._short) or _agree(given, actual) or "[...]" in given + actual
 
 
@@ -162,10 +167,5 @@ def _parts(path: str) -> list[str]:
     return parts
 
 
-def _without_trait(short: str) -> str:
-    """A Rust trait method also goes by its type alone."""
-    return re.sub(r"^<(.+?) as .+>::", r"\1::", short) if short.startswith("<") else short
-
-
-def _aliases(short: str) -> tuple[str, str]:
-    return _tight(short), _tight(_without_trait(short))
+def _aliases(short: str) -> set[str]:
+    return set(map(_tight, native_spellings(short)))

@@ -7,7 +7,6 @@ from c2sys.base.text import from_system
 from c2sys.symbols.binary import Binary
 
 _PACKAGED = re.compile(r"/(usr/(?!local/)|s?bin/|lib(64)?/)")
-_C_LIBRARY = re.compile(r"libc\.so|libc-[0-9]|libpthread[.-]|ld-|\[vdso\]")
 
 
 def stripped_advice(binary: Binary) -> str | None:
@@ -16,7 +15,7 @@ def stripped_advice(binary: Binary) -> str | None:
     None if it has them, and for the C library: what it exports names all that a program asks of it.
     """
     name = from_system(os.path.basename(binary.path))
-    if not binary.is_stripped or _C_LIBRARY.match(name):
+    if not binary.is_stripped or binary.is_c_library:
         return None
     return f"{name} is stripped, so its functions go by {name}+0xOFFSET; for their names, {remedy(binary)}"
 

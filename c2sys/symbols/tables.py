@@ -15,6 +15,7 @@ from c2sys.symbols.elf import PT_DYNAMIC, SHT_DYNSYM, SHT_SYMTAB, ElfFile
 
 _SYMBOL = struct.Struct("<IBxHQQ")
 _INFO_OFFSET = 4
+_LOCAL, _WEAK = 0, 2
 _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 5, 6, 10
 
 
@@ -41,6 +42,7 @@ class Symbol(NamedTuple):
     size: int
     kind: Kind
     is_global: bool = True
+    is_weak: bool = False
 
 
 class Table(ABC):
@@ -103,7 +105,7 @@ class ElfTable(Table):
     def symbol(self, index: int) -> Symbol:
         name, info, section, address, size = _SYMBOL.unpack_from(self._rows, index * _SYMBOL.size)
         kind = _KINDS.get(info & 15, Kind.DATA) if section else Kind.IMPORT
-        return Symbol(self.string(name).partition("@")[0], address, size, kind, info >> 4 != 0)
+        return Symbol(self.string(name).partition("@")[0], address, size, kind, info >> 4 != _LOCAL, info >> 4 == _WEAK)
 
     def nearest_functions(self, address: int) -> list[Symbol]:
         indexes, address_of = self._functions_by_address, self._addresses.__getitem__
@@ -112,6 +114,13 @@ class ElfTable(Table):
             return []
         start = bisect_left(indexes, address_of(indexes[end - 1]), key=address_of)
         return [self.symbol(index) for index in indexes[start:end]]
+
+    def small_functions(self, span: range, largest: int) -> list[Symbol]:
+        """Those that start in the span and have a known size of up to this many bytes."""
+        indexes, address_of = self._functions_by_address, self._addresses.__getitem__
+        first, end = (bisect_left(indexes, address, key=address_of) for address in (span.start, span.stop))
+        sizes = memoryview(self._rows).cast("Q")[2 :: _SYMBOL.size // 8]
+        return [self.symbol(index) for index in indexes[first:end] if 0 < sizes[index] <= largest]
 
     @cached_property
     def _functions_by_address(self) -> Sequence[int]:

@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from c2sys.base.text import from_system
 from c2sys.base.units import counted
 from c2sys.engines.interface import Call
+from c2sys.probes.doubts import doubts, thunk_doubts
 from c2sys.probes.entries import Entries
 from c2sys.protocol.request import Request
 from c2sys.report.model import Caveat, Function, Report
 from c2sys.report.warnings import Code, Warnings
-from c2sys.symbols import futures, names
 from c2sys.symbols.spec import Spec
 from c2sys.symbols.stripped import stripped_advice
 from c2sys.tracer.recorder import Recorder, unfinished_call
 
-_INLINING_SECONDS = 2
+_INLINING_SECONDS = _DOUBTING_SECONDS = 2
 
 
 class Reporter:
@@ -71,11 +71,12 @@ class Reporter:
             sources = [[f"{line[0].rpartition('/')[2]}:{line[1]}"] if line else [] for line in lines]
             tallies[function].add_sources((path.names, syscall), sources)
         self._warn_if_stripped()
+        deadline = time.monotonic() + _DOUBTING_SECONDS
+        for name in self._entry_names():
+            self._warn_of_doubts(name, deadline)
         deadline = time.monotonic() + _INLINING_SECONDS
         for name in self._entry_names():
             self._warn_if_inlined(name, deadline)
-            if name in tallies and not tallies[name].syscalls:
-                self._warn_if_async(name)
 
     def _warn_if_stripped(self) -> None:
         """Name each binary that left a frame of a call tree without a name."""
@@ -97,9 +98,10 @@ class Reporter:
                 Code.INLINED, f"{name} is inlined at {counted(sites, 'site')} or more, and {advice}", name
             )
 
-    def _warn_if_async(self, name: str) -> None:
+    def _warn_of_doubts(self, name: str, deadline: float) -> None:
+        tally = self._recorder.tallies.get(name)
         for match, module in self._entries.found.get(name, {}).values():
-            if not module.binary.debug:
-                for closure in futures.closures(module.binary, match.spec.pattern):
-                    advice = f"trace {names.short_name(closure)}, or build with -g"
-                    self._warnings.add(Code.ASYNC, f"if {name} is async, it only builds a future; {advice}", name)
+            binary = module.binary
+            found = doubts(match, binary, bool(tally.syscalls), deadline) if tally else thunk_doubts(match, binary)
+            for code, message in found:
+                self._warnings.add(code, message, name)

@@ -59,9 +59,9 @@ def test_no_other_byte_of_the_code_is_taken_for_a_function(lab, flags):
     assert {addresses["target"], addresses["helper"]} <= accepted <= functions
 
 
-def test_an_offset_inside_a_function_is_refused_with_its_start(each_lab):
-    start = build_stripped(each_lab)["target"]
-    result = each_lab.c2sys(f"prog+{start + 1:#x}", "--", "./prog")
+def test_an_offset_inside_a_function_is_refused_with_its_start(lab):
+    start = build_stripped(lab)["target"]
+    result = lab.c2sys(f"prog+{start + 1:#x}", "--", "./prog")
     assert_refused(result, "inside a function", f"try prog+{start:#x}")
     assert result.stdout == "done\n"
 
