@@ -55,7 +55,7 @@ def test_no_other_byte_of_the_code_is_taken_for_a_function(lab, flags):
     binary = binary_at(lab.folder / "prog")
     text = binary.elf.section(".text")
     accepted = {at for at in range(text.address, text.address + text.size) if function_starting_at(binary, at)}
-    functions = {at for name, at in addresses.items() if not name.endswith(".cold") and name != "_start"}
+    functions = {at for name, at in addresses.items() if not name.endswith(".cold")}
     assert {addresses["target"], addresses["helper"]} <= accepted <= functions
 
 
