@@ -80,7 +80,9 @@ def _seize(tid: int) -> int | None:
     return tid
 
 
-def restore(memory: Memory, address: int, original: bytes) -> None:
-    """Only our own trap is replaced: the page may since have been unmapped, or rewritten."""
-    if memory.read(address, len(cpu.trap)) == cpu.trap:
+def restore(memory: Memory, address: int, original: bytes) -> bool:
+    """Returns whether our trap was there. Nothing else is replaced: the page may have been unmapped, or rewritten."""
+    is_there = memory.read(address, len(cpu.trap)) == cpu.trap
+    if is_there:
         memory.write(address, original)
+    return is_there

@@ -13,6 +13,7 @@ from c2sys.linux import procfs, ptrace
 from c2sys.protocol.journal import Journal, restore
 from c2sys.syscalls import transfers, waits
 from c2sys.tracee.family import FORKING
+from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Space, Tasks, Thread
 
@@ -93,6 +94,7 @@ class Borrower:
         if loan := self.loans.get(thread.space):
             self.cancel(thread.space)
             loan.use(thread)
+            expect_exit(thread)
 
     def claim(self, thread: Thread, number: int, registers: Registers) -> bool:
         """If the signal comes from a lure, use the thread, resume it and return True."""

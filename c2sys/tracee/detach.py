@@ -13,6 +13,7 @@ from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.stops import Stop
 from c2sys.tracee.family import Family
+from c2sys.tracee.inspection import Inspector
 from c2sys.tracee.progress import Progress, asleep_at
 from c2sys.tracee.restarts import Restarts
 from c2sys.tracee.tasks import FOR_RESTART, Life, Space, Tasks, Thread
@@ -38,8 +39,8 @@ class _Departure:
 class Detacher:
     """Takes threads from `Life.LEAVING` to `Life.GONE`."""
 
-    def __init__(self, tasks: Tasks, family: Family, restarts: Restarts) -> None:
-        self._tasks, self._family, self._restarts = tasks, family, restarts
+    def __init__(self, tasks: Tasks, family: Family, restarts: Restarts, inspector: Inspector) -> None:
+        self._tasks, self._family, self._restarts, self._inspector = tasks, family, restarts, inspector
         self._departing: dict[Thread, _Departure] = {}
         # Each thread that is held, and the space that it waits to see free.
         self._waiting: dict[Thread, Space] = {}
@@ -63,6 +64,12 @@ class Detacher:
 
     def let_go(self, space: Space) -> None:
         log("letting go of %s", [process.pid for process in space.processes])
+        try:
+            self._inspector.before_detach(space)
+        finally:
+            self._remove_probes(space)
+
+    def _remove_probes(self, space: Space) -> None:
         space.is_leaving = True
         for thread in space.threads:
             if thread.life is Life.TRACED:

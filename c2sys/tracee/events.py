@@ -23,6 +23,7 @@ from c2sys.tracee.borrowing import Borrower
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
 from c2sys.tracee.hazards import Hazards
+from c2sys.tracee.inspection import Inspector, expect_exit
 from c2sys.tracee.libraries import Libraries, awaits_libraries
 from c2sys.tracee.privileges import untraceable
 from c2sys.tracee.refusals import foreign_program
@@ -50,7 +51,8 @@ class Events:
         self._tasks, self._family, self._sigtrap, self._warnings = tasks, family, sigtrap, warnings
         self._follow = request.follow
         self.restarts = Restarts(tasks, family.hooks, warnings)
-        self.detacher = Detacher(tasks, family, self.restarts)
+        self._inspector, self._has_snapshots = Inspector(warnings), request.interval_ns is not None
+        self.detacher = Detacher(tasks, family, self.restarts, self._inspector)
         self.libraries = Libraries(family, entries, unwinds=request.tree or request.overhead is not None)
         self.borrower = Borrower(tasks, sigtrap, journal)
         self.reserve = Reserve()
@@ -80,6 +82,8 @@ class Events:
             self._adopt(orphan, now)
         self.borrower.tick(now)
         self.detacher.tick(now)
+        if self._has_snapshots:
+            self._inspector.glance_at_next(self._tasks.spaces)
 
     def let_all_go(self) -> None:
         for space in list(self.borrower.loans):
@@ -98,6 +102,9 @@ class Events:
             self._on_death(tid, thread, now)
         elif stop is Stop.EXEC:
             self._on_exec(tid, now)
+        elif thread is None and stop is Stop.EXIT:  # It was killed at birth, and its parent may never report it.
+            self._family.newcomers.pop(tid, None)
+            ptrace.request(ptrace.CONT, tid)
         elif thread is None:
             self._family.newcomers[tid] = (status, now)
         else:
@@ -109,6 +116,10 @@ class Events:
             self.on_syscall(thread, ptrace.syscall_info(thread.tid))
             return
         thread.is_interrupted = False  # Any stop uses up an interrupt.
+        if not thread.resumed_at and stop is Stop.INTERRUPT:
+            thread.set_options(ptrace.OPTIONS)  # A new thread has its parent's.
+        if stop is not Stop.EXIT:
+            expect_exit(thread)
         if stop is Stop.SIGNAL:
             registers = ptrace.registers(thread.tid)
             if not self._family.hooks[thread.tid].claim(number, registers):
@@ -116,6 +127,7 @@ class Events:
         elif stop is Stop.CLONE:
             self._on_clone(thread)
         elif stop is Stop.EXIT:
+            self._inspector.on_exit(thread)
             self._family.hooks[thread.tid].on_exit()
             ptrace.request(ptrace.CONT, thread.tid)
         else:
@@ -139,8 +151,7 @@ class Events:
         """A thread has reached one of the watches of `probes.watches`. Returns whether that is still worth watching."""
         self._tasks.needs_attention = True
         if hit.watch is watches.LOADER:
-            if self.libraries.on_loader(thread, hit) and thread.tid == self._command:
-                self.on_command_ready(thread)
+            self._on_loader(thread, hit)
         elif hit.watch is watches.RESOLVER:
             self.libraries.on_resolver(thread, hit)
         elif hit.watch is watches.RESOLVED:
@@ -150,6 +161,14 @@ class Events:
         else:
             self._hazards.on_hit(thread, hit)
         return True
+
+    def _on_loader(self, thread: Thread, hit: Hit) -> None:
+        if not thread.space.is_loading:
+            self._inspector.glance(thread.space)  # A library may be about to go.
+        if self.libraries.on_loader(thread, hit):
+            expect_exit(thread)
+            if thread.tid == self._command:
+                self.on_command_ready(thread)
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
         is_entry = info.phase == ptrace.SYSCALL_ENTRY
@@ -248,6 +267,7 @@ class Events:
     def _begin(self, thread: Thread) -> None:
         self._family.instrument(thread.space, thread)
         self.libraries.update(thread.space, thread.tid)
+        expect_exit(thread)
 
     def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
         self._family.newcomers.pop(tid, None)

@@ -64,7 +64,7 @@ class Injector:
 def injecting(thread: Thread, signal: int = 0) -> Iterator[Injector]:
     """At a signal, interrupt or exec stop. `signal` is the program's own, and goes back into its queue."""
     instruction = _find_syscall_instruction(thread)
-    with _unfiltered(thread.tid):
+    with _unfiltered(thread.tid, thread.options):
         mask, injector = ptrace.signal_mask(thread.tid), Injector(thread, instruction, signal)
         ptrace.set_signal_mask(thread.tid, WORD_MASK)
         try:
@@ -76,29 +76,29 @@ def injecting(thread: Thread, signal: int = 0) -> Iterator[Injector]:
 
 
 def may_inject(tid: int) -> bool:
-    """For a stopped thread."""
+    """For a stopped thread. Under a filter it is left to stop as it ends, since it may have been asked to."""
     try:
-        with _unfiltered(tid):
+        with _unfiltered(tid, ptrace.OPTIONS | ptrace.TRACE_EXIT):
             return True
     except Forbidden:
         return False
 
 
 @contextmanager
-def _unfiltered(tid: int) -> Iterator[None]:
+def _unfiltered(tid: int, options: int) -> Iterator[None]:
     """A filter that c2sys is under too, such as a container's, allows what c2sys itself does."""
     if not procfs.has_own_filter(tid):
         yield
         return
     try:
-        ptrace.set_options(tid, ptrace.OPTIONS | ptrace.SUSPEND_SECCOMP)
+        ptrace.set_options(tid, options | ptrace.SUSPEND_SECCOMP)
     except OSError:
         raise Forbidden from None
     try:
         yield
     finally:
         with suppress(ptrace.Vanished):
-            ptrace.set_options(tid, ptrace.OPTIONS)
+            ptrace.set_options(tid, options)
 
 
 def _find_syscall_instruction(thread: Thread) -> int:

@@ -110,6 +110,7 @@ class Libraries:
     def _forget(self, space: Space, module: Module) -> None:
         log("process %d has unmapped %s", space.processes[0].pid, module.name)
         self._family.probes[space].forget(module)
+        space.lost_probes = {address for address in space.lost_probes if address not in module}
         for table in (space.entries, space.watches, space.resolvers):
             for address in [address for address in table if address in module]:
                 del table[address]

@@ -1,7 +1,7 @@
 """The traced threads, processes and address spaces, and the one place that resumes a thread."""
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic_ns
@@ -54,6 +54,12 @@ class Space:
     is_loading: bool = False
     # Its probes have been removed, and nothing in it is counted any more.
     is_leaving: bool = False
+    # The engine's answer to where it has probes now, each with the bytes that should stand there.
+    probes_in_place: Callable[[], Iterable[tuple[int, bytes]]] = tuple
+    # Probes that the engine came to take out, and did not find.
+    lost_probes: set[int] = field(default_factory=set)
+    # The thread that will stop as it ends, for a last look at the probes.
+    witness: "Thread | None" = None
 
     def __post_init__(self) -> None:
         self.memory.traced_thread = self.live_thread
@@ -113,6 +119,12 @@ class Thread:
     trips: int = 0
     # The part of `trips` that lies between its last resume and its next stop.
     trip: int = 0
+    options: int = ptrace.OPTIONS
+
+    def set_options(self, options: int) -> None:
+        """For a thread that is stopped."""
+        ptrace.set_options(self.tid, options)
+        self.options = options
 
     @property
     def delay(self) -> int:

@@ -42,7 +42,7 @@ class BpfEngine(Engine):
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         if stopped:
             with suppress(ptrace.Vanished):
-                ptrace.set_options(stopped.tid, ptrace.OPTIONS | ptrace.TRACE_EXIT)
+                stopped.set_options(ptrace.OPTIONS | ptrace.TRACE_EXIT)
         make_uprobes = partial(Uprobes, program=self._program, closer=self._closer)
         return BpfProbes(space, self.run, self._numbering, self._results, make_uprobes, self._make_hooks)
 

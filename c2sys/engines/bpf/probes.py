@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from c2sys.arch import cpu
-from c2sys.arch.code import ProbePoint
+from c2sys.arch.code import Flow, ProbePoint
 from c2sys.engines import caveats
 from c2sys.engines.bpf.maps import KernelResults, SiteKey
 from c2sys.engines.bpf.uprobes import Uprobes
@@ -45,9 +45,15 @@ class BpfProbes(CoreProbes):
         self.results, self._make_uprobes, self._make_hooks = results, make_uprobes, make_hooks
         self.uprobes: dict[Process, Uprobes] = {}
         self._probed: set[int] = set()
+        self._at_no_ops: set[int] = set()
         self._points: dict[int, Point] = {}
         # Addresses at which a trap has been found that the kernel no longer knows.
         self.strays: set[int] = set()
+        space.probes_in_place = self._traps
+
+    def _traps(self) -> list[tuple[int, bytes]]:
+        """Newer kernels turn the trap at a no-op into a call."""
+        return [(address, cpu.uprobe_trap) for address in self._probed - self._at_no_ops] if self.uprobes else []
 
     def wants(self, watch: Watch) -> bool:
         return watch not in watches.FOR_TRAPS and super().wants(watch)
@@ -95,7 +101,10 @@ class BpfProbes(CoreProbes):
         if has_text_relocations(module.binary.elf):
             return f"the loader rewrites the code of {module.name}, which a uprobe would undo; use the ptrace engine"
         saved = module.binary.elf.read(address - module.bias, cpu.longest_instruction)
-        found, head = self.space.memory.read(address, cpu.instructions.decode(saved, 0)[0].length), len(cpu.trap)
+        instruction = cpu.instructions.decode(saved, 0)[0]
+        if instruction.flow == Flow.PADDING and instruction.length == cpu.instructions.jump_length > len(cpu.trap):
+            self._at_no_ops.add(address)
+        found, head = self.space.memory.read(address, instruction.length), len(cpu.trap)
         if found and not (saved.startswith(found[head:], head) and found[:head] in (saved[:head], cpu.uprobe_trap)):
             return (
                 f"the program has changed the code of {module.name}, which a uprobe would undo; use the ptrace engine"
@@ -173,6 +182,7 @@ class BpfProbes(CoreProbes):
         child = BpfProbes(space, self.run, self.numbering, self.results, self._make_uprobes, self._make_hooks)
         child.inherit(self)
         child._probed, child._points = set(self._probed), dict(self._points)
+        child._at_no_ops = set(self._at_no_ops)
         return child
 
 

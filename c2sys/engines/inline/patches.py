@@ -87,11 +87,15 @@ class Patches:
         self.is_removed = False
         # Where the jumps of a killed tracer were, since taking them out has put a trap there for a moment.
         self.former: set[int] = set()
+        # Patches that were not written, or not taken out, since the code was not as expected.
+        self._unwritten: set[int] = set()
+        self._overwritten: set[int] = set()
 
     def forked(self, pid: int, memory: Memory, areas: Areas) -> "Patches":
         child = Patches(pid, memory, areas, self._agent_entry, self._journal)
         child.by_address, child.by_slot, child._owners = dict(self.by_address), dict(self.by_slot), dict(self._owners)
         child._old_stubs, child._paddings = dict(self._old_stubs), dict(self._paddings)
+        child._unwritten = set(self._unwritten)
         for address in self._journaled:
             child._note_trap(self.by_address[address])
         return child
@@ -102,6 +106,13 @@ class Patches:
 
     def census(self) -> Counter[Method]:
         return Counter(patch.method for patch in self.by_address.values())
+
+    def in_place(self) -> list[tuple[int, bytes]]:
+        return [
+            (address, patch.written)
+            for address, patch in self.by_address.items()
+            if address not in self._unwritten and patch.slot not in self._planned
+        ]
 
     def adopt_leftovers(self) -> None:
         """Keep the stubs that the process has, and take out any jump to them that a killed tracer has left."""
@@ -150,13 +161,13 @@ class Patches:
         if method is Method.SHORT:
             return self._plan_short(address, spot, module) if 1 < spot.length < cpu.instructions.jump_length else None
         if method is Method.PUN:
-            return self._plan_pun(address, spot)
+            return self._plan_pun(address, spot) if _in_one_page(address, address + spot.length - 1) else None
         built = self._build(address, spot, _near(address), USUAL_AREA) or self._build(address, spot, _ANYWHERE, 0)
         return built and self._add(Patch(address, method, spot.code[: len(cpu.trap)], cpu.trap, *built))
 
     def _plan_jump(self, address: int, spot: Spot) -> Patch | None:
         length = cpu.instructions.jump_length
-        if spot.room < length or not self.is_free(address, length):
+        if spot.room < length or not self.is_free(address, length) or not _in_one_page(address, address + length - 1):
             return None
         built = self._build(address, spot, _near(address), USUAL_AREA)
         jump = built and cpu.instructions.jump(address, built[0] + HEADER_SIZE)
@@ -170,7 +181,8 @@ class Patches:
             for start in range(bias + padding.start, bias + padding.stop - length + 1, length):
                 short = cpu.instructions.short_jump(address, start)
                 is_free = self.is_free(start, length) or self.short_jump_through(start) == address
-                if short and len(short) <= spot.length and is_free:
+                is_together = _in_one_page(address, address + spot.length - 1, start, start + length - 1)
+                if short and len(short) <= spot.length and is_free and is_together:
                     return self._plan_by_way_of(start, address, spot, short)
         return None
 
@@ -250,7 +262,10 @@ class Patches:
                 self._memory.write(patch.claimed.start, self._paddings[patch.claimed.start].jump)
             elif patch.method is Method.TRAP:
                 self._note_trap(patch)
-        return replace_instructions(self._memory, {patch.address: (patch.original, patch.written) for patch in patches})
+        changes = {patch.address: (patch.original, patch.written) for patch in patches}
+        missed = replace_instructions(self._memory, changes)
+        self._unwritten = self._unwritten.difference(changes).union(missed)
+        return missed
 
     def _write_stubs(self, stubs: dict[int, bytearray]) -> None:
         start, run = 0, bytearray()
@@ -270,13 +285,16 @@ class Patches:
         self.is_removed = True
         changes = {each.address: (each.written, each.original) for each in self.by_address.values()}
         final = {address: changes.pop(address) for address in last if address in changes}
-        replace_instructions(self._memory, changes)
-        replace_instructions(self._memory, final)
+        missed = {*replace_instructions(self._memory, changes), *replace_instructions(self._memory, final)}
+        self._overwritten = missed - self._unwritten
 
     def restore_padding(self) -> None:
-        """Once no thread can be between a short jump and its long one."""
+        """Once no thread can be between a short jump and its long one.
+
+        A short jump that the program has overwritten may have been saved, to be put back, so its long one stays.
+        """
         for start, padding in self._paddings.items():
-            if self._memory.read(start, len(padding.jump)) == padding.jump:
+            if padding.serves not in self._overwritten and self._memory.read(start, len(padding.jump)) == padding.jump:
                 self._memory.write(start, padding.original)
 
     def forget(self, module: Module | None = None) -> None:
@@ -291,6 +309,11 @@ class Patches:
                 self.areas.give_back(patch.slot)
                 for byte in (*range(patch.address, patch.address + len(patch.written)), *patch.claimed):
                     self._owners.pop(byte, None)
+
+
+def _in_one_page(*addresses: int) -> bool:
+    """A program that drops a page of its code, as with MADV_DONTNEED, must lose all of a patch or none."""
+    return min(addresses) // PAGE_SIZE == max(addresses) // PAGE_SIZE
 
 
 def _near(address: int) -> range:

@@ -81,7 +81,7 @@ class InlineProbes(CoreProbes):
         self.coverage: Coverage = Coverage(
             space, self.run.warnings, agent, self.patches, self.placer, parent.coverage if parent else None
         )
-        shared.spaces[space] = self
+        shared.spaces[space], space.probes_in_place = self, self.patches.in_place
 
     def start(self, thread: Thread) -> None:
         """Give the agent a region to count in, with the help of a stopped thread. Raises Unfit."""

@@ -43,6 +43,10 @@ class Breakpoints:
         self._is_withdrawn = False
         # Sites that are due to change once the loader can no longer be unmapping them.
         self._postponed: set[Site] = set()
+        space.probes_in_place = self._traps
+
+    def _traps(self) -> list[tuple[int, bytes]]:
+        return [(address, cpu.trap) for address, site in self.sites.items() if site.is_armed]
 
     def forked(self, space: Space, is_exact: bool) -> "Breakpoints":
         child = Breakpoints(space, self._journal)
@@ -74,9 +78,14 @@ class Breakpoints:
             if not site.is_armed and self._memory.read(site.address, len(cpu.trap)) == site.original:
                 site.is_armed = self._memory.write(site.address, cpu.trap)
         elif site.is_armed:
-            restore(self._memory, site.address, site.original)
+            if not restore(self._memory, site.address, site.original):
+                self._space.lost_probes.add(site.address)
             site.is_armed = False
         return site.is_armed
+
+    def remove_returned(self, site: Site) -> None:
+        """A program that has saved a trap with the code around it may put it back after the site was disarmed."""
+        restore(self._memory, site.address, site.original)
 
     def _update_when_safe(self, site: Site) -> None:
         """A watch on jumps cannot wait: a call would miss its end. It lies in libc or the unwinder, which stay."""

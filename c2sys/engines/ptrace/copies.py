@@ -57,9 +57,24 @@ class Copies:
         child._reserved = set(self._reserved)
         return child
 
+    def find(self, site: int) -> Placed | None:
+        """A site's copy, which is written again if the program has dropped its page, as with MADV_DONTNEED."""
+        placed = self.by_site.get(site)
+        if placed and placed.address ^ site >= PAGE_SIZE:
+            code = placed.copy.code
+            if self._memory.read(placed.address, len(code)) != code and not self._memory.write(placed.address, code):
+                del self.by_site[site]
+                return None
+        return placed
+
     def reserve(self, site: int, build: Builder, modules: ModuleMap) -> Placed | None:
-        """Room that threads enter without a stop, and that is therefore never used again."""
-        placed = self.place(site, build, modules, [each.address for each in self.by_site.values()])
+        """Room that threads enter without a stop, and that is therefore never used again.
+
+        It is best in the site's own module: a program that drops the code of that then drops the way in too.
+        """
+        own, taken = modules.at(site), [each.address for each in self.by_site.values()]
+        placed = self.place(site, build, ModuleMap([own] if own else []), taken)
+        placed = placed or self.place(site, build, modules, taken)
         if placed:
             del self.by_site[site]
             self._reserved.add(placed.address)

@@ -13,6 +13,7 @@ from c2sys.linux import procfs
 from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE
 from c2sys.report.warnings import Warnings
 from c2sys.tracee.inject import Forbidden, injecting
+from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.tasks import Thread
 
 _LOWEST_ADDRESS = 1 << 20
@@ -20,14 +21,15 @@ _LOWEST_ADDRESS = 1 << 20
 
 def step_past(thread: Thread, state: SpaceState, registers: Registers, site: Site, warnings: Warnings) -> None:
     """The registers come with the pc at the site, and are left ready to be written back."""
+    if state.space.witness is None:
+        expect_exit(thread)
     if not site.is_armed and site.original != cpu.trap:
+        state.breakpoints.remove_returned(site)
         return
     displaced = site.displaced or _decode(thread, state, site)
     if displaced and displaced.emulate:
         displaced.emulate(registers, state.space.memory)
-    elif displaced and (
-        placed := state.copies.by_site.get(site.address) or _place(thread, state, site, displaced.copy_to)
-    ):
+    elif displaced and (placed := state.copies.find(site.address) or _place(thread, state, site, displaced.copy_to)):
         state.placed[thread], registers[cpu.pc] = placed, placed.address
     else:
         _give_up(

@@ -1,0 +1,137 @@
+"""Noticing that a program has dropped or rewritten code that held probes, and so may have made calls unseen.
+
+Nothing announces either, so the code is looked at: now and then, at the detach, and just before a process ends.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from time import monotonic_ns
+
+from c2sys.arch import cpu
+from c2sys.linux import ptrace, smaps
+from c2sys.linux.memory import PAGE_SIZE, Memory
+from c2sys.probes.functions import has_text_relocations
+from c2sys.report.warnings import Code, Warnings
+from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.modules import Module
+from c2sys.tracee.libraries import is_permanent
+from c2sys.tracee.tasks import Space, Thread
+
+_WRITABLE_SEGMENT = 2
+_LONGEST_SLIDE = 96
+_TRAPS = (cpu.trap, cpu.uprobe_trap)
+# After a glance, the tracer rests from them for this many times as long as it took.
+_REST = 200
+
+
+class Inspector:
+    """Warns of each module that has lost a probe, or whose traced code the program has made writable."""
+
+    def __init__(self, warnings: Warnings) -> None:
+        self._warnings = warnings
+        self._next_glance = self._turn = 0
+
+    def glance(self, space: Space) -> None:
+        """Look for lost probes, unless that has lately been done in any space."""
+        start = monotonic_ns()
+        if start >= self._next_glance and _is_counted(space):
+            self._look_for_lost_probes(space)
+            self._next_glance = monotonic_ns() + _REST * (monotonic_ns() - start)
+
+    def glance_at_next(self, spaces: list[Space]) -> None:
+        """One at a time and in turn, so that no thread waits for a thousand."""
+        if spaces and monotonic_ns() >= self._next_glance:
+            self._turn += 1
+            self.glance(spaces[self._turn % len(spaces)])
+
+    def on_exit(self, thread: Thread) -> None:
+        """The thread is about to end, and its memory may go with it."""
+        if thread.space.witness is thread:
+            thread.space.witness = None
+            self._inspect(thread.space)
+
+    def before_detach(self, space: Space) -> None:
+        self._inspect(space)
+        traps = [probe for probe in space.probes_in_place() if probe[1] in _TRAPS] if _is_counted(space) else []
+        for address, module in _in_modules(space, _missing(space.memory, traps)):
+            if space.memory.read(address, len(cpu.trap)) != module.binary.elf.read(
+                address - module.bias, len(cpu.trap)
+            ):
+                self._warnings.add(
+                    Code.SIGTRAP,
+                    f"{space.processes[0]} has written over a breakpoint in {module.name}; if it saved those bytes and "
+                    "puts them back, it will die of SIGTRAP. Use --engine inline for a program that patches itself",
+                )
+
+    def _inspect(self, space: Space) -> None:
+        if _is_counted(space):
+            self._look_for_lost_probes(space)
+            self._look_for_writable_code(space)
+
+    def _look_for_lost_probes(self, space: Space) -> None:
+        probes = dict(space.probes_in_place())
+        missing = _missing(space.memory, (probes | _ways_to(probes, space)).items())
+        for _, module in _in_modules(space, space.lost_probes | missing):
+            self._warn(f"a probe in {module.name} has gone, since the program dropped or rewrote that code")
+
+    def _look_for_writable_code(self, space: Space) -> None:
+        """A mocking library overwrites an entry, and may have put the probe back by now."""
+        entries = sorted(at for at, entry in space.entries.items() if _has_constant_code(entry.module.binary))
+        for mapping in smaps.once_writable(space.live_thread(), entries):
+            module = space.modules.at(mapping.start)
+            # Code that has been copied to huge pages was writable only to be filled.
+            if module and mapping.inode == module.inode:
+                self._warn(f"the program has made traced code of {module.name} writable, as mocking libraries do")
+
+    def _warn(self, reason: str) -> None:
+        self._warnings.add(Code.UNPROBED, f"some calls or syscalls may be lost: {reason}")
+
+
+def expect_exit(thread: Thread) -> None:
+    """See to it that one thread of a space stops as it ends, the leader if it can. This one must be stopped."""
+    space = thread.space
+    witness = space.witness
+    is_better = witness is None or (witness is not thread and thread.tid == space.processes[0].pid)
+    if is_better and _is_counted(space):
+        space.witness = thread
+        thread.set_options(ptrace.OPTIONS | ptrace.TRACE_EXIT)
+
+
+def _is_counted(space: Space) -> bool:
+    return bool(space.entries) and not space.is_leaving and any(process.is_counted for process in space.processes)
+
+
+@per_binary
+def _has_constant_code(binary: Binary) -> bool:
+    """Whether neither the linker nor the loader makes it writable."""
+    is_writable = any(each.is_code and each.flags & _WRITABLE_SEGMENT for each in binary.elf.segments)
+    return not is_writable and not has_text_relocations(binary.elf)
+
+
+def _ways_to(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
+    """A probe that has slid is reached only while the start of its function is as the file has it."""
+    ways, places = {}, sorted(probes)
+    for address in space.entries.keys() - probes.keys():
+        module, index = space.entries[address].module, bisect_left(places, address)
+        if index < len(places) and places[index] - address < _LONGEST_SLIDE:
+            length = min(places[index] - address, PAGE_SIZE - address % PAGE_SIZE)
+            ways[address] = module.binary.elf.read(address - module.bias, length)
+    return ways
+
+
+def _in_modules(space: Space, addresses: Iterable[int]) -> Iterator[tuple[int, Module]]:
+    """While the loader is at work, a library may have gone already."""
+    for address in addresses:
+        module = space.modules.at(address)
+        if module and (is_permanent(module) or not space.is_loading):
+            yield address, module
+
+
+def _missing(memory: Memory, probes: Iterable[tuple[int, bytes]]) -> set[int]:
+    """What cannot be read is not missing: it has been unmapped, or the process has ended."""
+    missing: set[int] = set()
+    for page, within in groupby(sorted(probes), lambda probe: probe[0] & -PAGE_SIZE):
+        if code := memory.read(page, PAGE_SIZE):
+            missing.update(at for at, written in within if not code.startswith(written, at - page))
+    return missing
