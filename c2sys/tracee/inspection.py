@@ -115,8 +115,7 @@ def _ways_to(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
     for address in space.entries.keys() - probes.keys():
         module, index = space.entries[address].module, bisect_left(places, address)
         if index < len(places) and places[index] - address < _LONGEST_SLIDE:
-            length = min(places[index] - address, PAGE_SIZE - address % PAGE_SIZE)
-            ways[address] = module.binary.elf.read(address - module.bias, length)
+            ways[address] = module.binary.elf.read(address - module.bias, places[index] - address)
     return ways
 
 
@@ -132,6 +131,6 @@ def _missing(memory: Memory, probes: Iterable[tuple[int, bytes]]) -> set[int]:
     """What cannot be read is not missing: it has been unmapped, or the process has ended."""
     missing: set[int] = set()
     for page, within in groupby(sorted(probes), lambda probe: probe[0] & -PAGE_SIZE):
-        if code := memory.read(page, PAGE_SIZE):
+        if code := memory.read(page, PAGE_SIZE + _LONGEST_SLIDE):
             missing.update(at for at, written in within if not code.startswith(written, at - page))
     return missing

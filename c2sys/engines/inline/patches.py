@@ -149,31 +149,36 @@ class Patches:
     def is_free(self, start: int, length: int) -> bool:
         return self._owners.keys().isdisjoint(range(start, start + length))
 
-    def plan(self, spot: Spot, module: Module, method: Method) -> Patch | None:
+    def plan(self, spot: Spot, module: Module, method: Method, in_one_page: bool) -> Patch | None:
         """Returns None if the instruction cannot be patched in this way."""
         address = module.bias + spot.address
+        bounds = range(address & -PAGE_SIZE, (address & -PAGE_SIZE) + PAGE_SIZE) if in_one_page else _ANYWHERE
         if method is _JUMP:
-            return self._plan_jump(address, spot)
+            return self._plan_jump(address, spot) if address + cpu.instructions.jump_length <= bounds.stop else None
         if method is Method.TRAP:
             self._free_for_trap(address)
         if not self.is_free(address, spot.length):
             return None
         if method is Method.SHORT:
-            return self._plan_short(address, spot, module) if 1 < spot.length < cpu.instructions.jump_length else None
+            return self._plan_short(address, spot, module, bounds) if spot.length > 1 else None
         if method is Method.PUN:
-            return self._plan_pun(address, spot) if _in_one_page(address, address + spot.length - 1) else None
+            return (
+                self._plan_pun(address, spot)
+                if spot.length < cpu.instructions.jump_length and address + spot.length <= bounds.stop
+                else None
+            )
         built = self._build(address, spot, _near(address), USUAL_AREA) or self._build(address, spot, _ANYWHERE, 0)
         return built and self._add(Patch(address, method, spot.code[: len(cpu.trap)], cpu.trap, *built))
 
     def _plan_jump(self, address: int, spot: Spot) -> Patch | None:
         length = cpu.instructions.jump_length
-        if spot.room < length or not self.is_free(address, length) or not _in_one_page(address, address + length - 1):
+        if spot.room < length or not self.is_free(address, length):
             return None
         built = self._build(address, spot, _near(address), USUAL_AREA)
         jump = built and cpu.instructions.jump(address, built[0] + HEADER_SIZE)
         return self._add(Patch(address, _JUMP, spot.code[:length], jump, *built)) if built and jump else None
 
-    def _plan_short(self, address: int, spot: Spot, module: Module) -> Patch | None:
+    def _plan_short(self, address: int, spot: Spot, module: Module, bounds: range) -> Patch | None:
         length, bias = cpu.instructions.jump_length, module.bias
         for padding in paddings_near(module.binary, spot.address):
             if not -_SHORT_REACH - len(padding) < padding.start - spot.address < _SHORT_REACH:
@@ -181,8 +186,8 @@ class Patches:
             for start in range(bias + padding.start, bias + padding.stop - length + 1, length):
                 short = cpu.instructions.short_jump(address, start)
                 is_free = self.is_free(start, length) or self.short_jump_through(start) == address
-                is_together = _in_one_page(address, address + spot.length - 1, start, start + length - 1)
-                if short and len(short) <= spot.length and is_free and is_together:
+                is_within = start in bounds and max(start + length, address + len(short or b"")) <= bounds.stop
+                if short and len(short) <= spot.length and is_free and is_within:
                     return self._plan_by_way_of(start, address, spot, short)
         return None
 
@@ -309,11 +314,6 @@ class Patches:
                 self.areas.give_back(patch.slot)
                 for byte in (*range(patch.address, patch.address + len(patch.written)), *patch.claimed):
                     self._owners.pop(byte, None)
-
-
-def _in_one_page(*addresses: int) -> bool:
-    """A program that drops a page of its code, as with MADV_DONTNEED, must lose all of a patch or none."""
-    return min(addresses) // PAGE_SIZE == max(addresses) // PAGE_SIZE
 
 
 def _near(address: int) -> range:

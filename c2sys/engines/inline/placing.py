@@ -17,7 +17,10 @@ from c2sys.symbols.modules import Module
 
 _FLAGS, _SOURCES = Stub.flags.offset, Stub.number.offset
 _BEFORE_DISTANCE, _AFTER_DISTANCE = Stub.before_distance.offset, Stub.after_distance.offset
-_WORD, _METHODS = struct.Struct("I"), tuple(Method)
+_WORD = struct.Struct("I")
+# Each method, and whether it must keep to one page. A program that drops a page then loses all of a patch or none.
+_JUMPS = [(method, in_one_page) for in_one_page in (True, False) for method in Method if method is not Method.TRAP]
+_TRAP = (Method.TRAP, False)
 
 
 class Placer:
@@ -86,9 +89,9 @@ class Placer:
                 usable.append((index, spot))
         # Of all that could replace a landing pad, only a breakpoint is one itself.
         is_pad = len(spots) == 1 and cpu.instructions.is_landing_pad(spots[0].code)
-        for method in (Method.TRAP,) if is_pad else _METHODS:
+        for method, in_one_page in [_TRAP] if is_pad else [*_JUMPS, _TRAP]:
             for index, spot in usable:
-                if patch := self._patches.plan(spot, module, method):
+                if patch := self._patches.plan(spot, module, method, in_one_page):
                     if method is Method.TRAP:
                         log("a breakpoint stands in at %s+%#x", module.name, spot.address)
                     return index, patch
