@@ -13,7 +13,8 @@ __asm__(".text\n"
         "look_alike: .byte 0xb8, 102, 0, 0, 0, 0x0f, 0x05, 0x48, 0x3d, 0, 0xf0, 0xff, 0xff, 0xc3\n"
         "nameless: mov $110, %eax\n  syscall\n  ret\n"
         /* As in OpenSSL's tables, data decodes to branches that lead to "syscalls". */
-        "table: .byte 0xeb, 0, 0xcd, 0x80, 0xc9, 0xeb, 0, 0x0f, 0x05, 0xc3\n");
+        "table: .byte 0xeb, 0, 0xcd, 0x80, 0xc9, 0xeb, 0, 0x0f, 0x05, 0xc3\n"
+        ".type sizeless, @function\nsizeless: ret\n  .byte 0xb8, 102, 0, 0, 0, 0x0f, 0x05, 0xc3\n");
 
 extern const volatile unsigned char look_alike[14], table[10];
 long count_down(void), nameless(void);

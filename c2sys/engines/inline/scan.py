@@ -125,9 +125,11 @@ def _decodes_up_to(listing: Listing, index: int) -> bool:
 def _is_in_a_hidden_part(listing: Listing, index: int) -> bool:
     """Such as a case of a switch. Hand-written functions may hold data, so all of this one must decode."""
     inside = [each for each in listing.instructions if each.address < listing.function.end]
+    if index >= len(inside):  # As after a function with no size.
+        return False
     is_whole = inside[-1].end == listing.function.end and all(each.flow != Flow.INVALID for each in inside)
     is_usual = listing.code_at(listing.instructions[index].address).startswith(cpu.syscall_instruction)
-    return index < len(inside) and is_whole and is_usual and listing.has_hidden_ways()
+    return is_whole and is_usual and listing.has_hidden_ways()
 
 
 def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
