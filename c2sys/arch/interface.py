@@ -1,4 +1,4 @@
-"""What c2sys needs to know about a CPU's registers and conventions. `code.py` has its instructions."""
+"""What c2sys needs to know about a CPU's registers and conventions. See also `code.py` and `passing.py`."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -57,10 +57,9 @@ class Cpu(ABC):
     goroutine: int
     # The registers that a function gives back to its caller unchanged.
     callee_saved: tuple[int, ...]
-    # How many floating-point arguments travel in registers.
-    float_argument_count = 8
-    # Whether the address for a large result has a register apart from the arguments'.
-    has_result_address_register = False
+    # How many floating-point arguments Go passes in registers, and how far above sp its other arguments begin.
+    go_float_argument_count: int
+    go_stack_arguments: int
 
     # The registers that code can name, but for sp; and how many of `Registers` the C core is given.
     general_registers: range

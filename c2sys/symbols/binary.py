@@ -32,7 +32,7 @@ class Binary:
         """`copied_at` is the load bias, if `elf` is only a copy of a process's memory."""
         self.elf, self.path, self.is_copy = elf, path, copied_at is not None
         self.debug = elf if elf.section(".debug_info") else find_debug_file(elf, path, root)
-        self._supplement = self.debug and find_supplement(self.debug, root)
+        self._supplement, self._root = self.debug and find_supplement(self.debug, root), root
         tables = elf_tables(elf) or loader_table(elf, copied_at or 0)
         self.dynamic = next((table for table in tables if table.is_dynamic), None)
         if not elf.section(".symtab") and (extra := self.debug or mini_debug_info(elf)):
@@ -129,7 +129,7 @@ class Binary:
         from c2sys.symbols.dwarf import Dwarf  # Here, for start-up time.
 
         with tolerating_damage("DWARF"):
-            return Dwarf(self.debug, self._supplement)
+            return Dwarf(self.debug, self._supplement, self.path, self._root)
         return None
 
     @cached_property

@@ -17,6 +17,8 @@ def find_debug_file(elf: ElfFile, path: str, root: str) -> ElfFile | None:
     name, folder = os.fsdecode(link.partition(b"\0")[0]), os.path.dirname(path)
     by_link = [f"{place}/{name}" for place in (folder, f"{folder}/.debug", _DEBUG_ROOT + folder) if name]
     for debug in _open_each([*_by_build_id(elf.build_id), *by_link], root):
+        if os.path.sameopenfile(debug.descriptor, elf.descriptor):
+            continue  # The link may give the binary's own name, for a file in another folder.
         if debug.build_id == elf.build_id if elf.build_id else _checksum(debug) == link[-4:]:
             log("found the debug file of %s", path)
             return debug
@@ -24,11 +26,30 @@ def find_debug_file(elf: ElfFile, path: str, root: str) -> ElfFile | None:
     return None
 
 
+def supplement_link(debug: ElfFile) -> tuple[str, bytes]:
+    """The name of the file into which dwz moved what a whole package shares, and what tells it from others."""
+    standard = debug.contents(debug.section(".debug_sup"))
+    name, _, identity = (standard[3:] or debug.contents(debug.section(".gnu_debugaltlink"))).partition(b"\0")
+    # DWARF 5 puts a version and a flag before the name, and a length before the checksum.
+    return os.fsdecode(name), identity[1:] if standard else identity
+
+
 def find_supplement(debug: ElfFile, root: str) -> ElfFile | None:
-    """The DWARF that dwz moved into a file shared by a whole package."""
-    name, _, build_id = debug.contents(debug.section(".gnu_debugaltlink")).partition(b"\0")
-    candidates = _open_each([os.fsdecode(name), *_by_build_id(build_id.hex())] if name else [], root)
-    return next((elf for elf in candidates if elf.build_id == build_id.hex()), None)
+    name, identity = supplement_link(debug)
+    if not name:
+        return None
+    # A relative name starts from where the debug file really is, not from a link to it under .build-id.
+    folder = os.path.dirname(os.readlink(f"/proc/self/fd/{debug.descriptor}"))
+    paths = [os.path.join(folder, name), f"{folder}/{os.path.basename(name)}", *_by_build_id(identity.hex())]
+    candidates = _open_each(paths, root)
+    return next((elf for elf in candidates if identity.hex() in (elf.build_id, supplement_link(elf)[1].hex())), None)
+
+
+def find_split_files(name: str, built_in: str, path: str, root: str) -> Iterator[ElfFile]:
+    """Those that may hold what -gsplit-dwarf wrote to `name`: where it was built, by the binary, or in a package."""
+    folder = os.path.dirname(path)
+    paths = [os.path.join(folder, built_in, name), os.path.join(folder, name), f"{folder}/{os.path.basename(name)}"]
+    return _open_each([*dict.fromkeys(paths), f"{path}.dwp", f"{_DEBUG_ROOT}{path}.dwp"], root)
 
 
 def mini_debug_info(elf: ElfFile) -> ElfFile | None:
@@ -67,7 +88,7 @@ def _open_each(paths: list[str], root: str) -> Iterator[ElfFile]:
                 raise_if_shortage(error)
                 log("no debug file at %s%s: %s", prefix, path, getattr(error, "strerror", error))
                 continue
-            if elf.section(".symtab") or elf.section(".debug_info"):
+            if any(map(elf.section, (".symtab", ".debug_info", ".debug_str", ".debug_info.dwo"))):
                 yield elf
 
 

@@ -1,40 +1,41 @@
 """DWARF, read through pyelftools one compilation unit at a time."""
 
-import inspect
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from io import BytesIO
 from typing import Any
-
-from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
 from c2sys.base.text import decode
 from c2sys.symbols.damage import tolerating_damage
+from c2sys.symbols.debug_files import find_split_files, supplement_link
+from c2sys.symbols.dwarf_units import Entry as Entry
+from c2sys.symbols.dwarf_units import Unit as Unit
+from c2sys.symbols.dwarf_units import Units, is_type_unit, split_name, split_unit
 from c2sys.symbols.elf import ElfFile
 
-# pyelftools' entries and units.
-Entry = Any
-Unit = Any
-
-_SCOPES = ("DW_TAG_namespace", "DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_enumeration_type")
+_SCOPES = tuple(
+    f"DW_TAG_{name}"
+    for name in ("namespace", "module", "structure_type", "class_type", "union_type", "enumeration_type")
+)
+_BODIES = ("DW_TAG_subprogram", "DW_TAG_lexical_block")
 _ORIGINS = ("DW_AT_abstract_origin", "DW_AT_specification")
-_UNUSED = ("debug_frame", "eh_frame", "debug_pubtypes", "debug_pubnames", "debug_sup", "gnu_debugaltlink")
+
+_FunctionRange = tuple[int, int, Entry]
 
 
 class Dwarf:
     """The debugging information of one binary. `function_at` and `line_at` give None where it is damaged."""
 
-    def __init__(self, elf: ElfFile, supplement: ElfFile | None = None) -> None:
-        wanted = [name.removesuffix("_sec") for name in inspect.signature(DWARFInfo).parameters][1:]
-        self.sections = {name: b"" if name in _UNUSED else elf.contents(elf.section(f".{name}")) for name in wanted}
-        described = [
-            DebugSectionDescriptor(BytesIO(data), name, 0, len(data), 0) if data else None
-            for name, data in self.sections.items()
-        ]
-        self.info: Any = DWARFInfo(DwarfConfig(True, "x64", 8), *described)
-        self.info.supplementary_dwarfinfo = Dwarf(supplement).info if supplement else None
+    def __init__(self, elf: ElfFile, supplement: ElfFile | None = None, path: str = "", root: str = "") -> None:
+        """`path` is the binary's, and `root` the target's view of the file system."""
+        self.info: Any = Units.of(elf)
+        self.info.supplementary_dwarfinfo = Units.of(supplement) if supplement else None
+        self._lost_supplement = "" if supplement else supplement_link(elf)[0]
+        self._path, self._root = path, root
+        self._split_units: dict[int, Unit | None] = {}
+        # For each unit, the functions that have been parsed so far, and the rest.
+        self._functions: dict[int, tuple[list[_FunctionRange], Iterator[_FunctionRange]]] = {}
         self._lines: dict[int, list[tuple[int, str, int]]] = {}
 
     @cached_property
@@ -47,7 +48,7 @@ class Dwarf:
         listed = {offset for _, _, offset in found}
         with tolerating_damage("DWARF"):
             for unit in self.info.iter_CUs():
-                if unit.cu_offset not in listed:
+                if unit.cu_offset not in listed and not is_type_unit(unit):
                     found += [(*span, unit.cu_offset) for span in self.ranges(unit.get_top_DIE())]
         return sorted(row for row in found if row[0] and all(isinstance(number, int) for number in row))
 
@@ -64,16 +65,65 @@ class Dwarf:
             return [(low, high.value if "addr" in high.form else low + high.value)]
         if "DW_AT_ranges" not in attributes:
             return []
-        rows = self.info.range_lists().get_range_list_at_offset(attributes["DW_AT_ranges"].value, entry.cu)
+        rows = entry.dwarfinfo.range_lists().get_range_list_at_offset(attributes["DW_AT_ranges"].value, entry.cu)
         return [(low, high) for low, high, _ in spans(rows, entry.cu)]
+
+    def whole_unit(self, unit: Unit) -> Unit | None:
+        """The unit itself, unless it is only a skeleton. None if the rest of it is lost."""
+        name = split_name(unit)
+        if name is None:
+            return unit
+        if unit.cu_offset not in self._split_units:
+            self._split_units[unit.cu_offset] = self._find_split_unit(unit, os.fsdecode(name))
+        return self._split_units[unit.cu_offset]
+
+    def _find_split_unit(self, skeleton: Unit, name: str) -> Unit | None:
+        built_in = os.fsdecode(value_of(skeleton.get_top_DIE(), "DW_AT_comp_dir") or b"")
+        for elf in find_split_files(name, built_in, self._path, self._root):
+            with tolerating_damage("split DWARF"):
+                if unit := split_unit(skeleton, elf):
+                    return unit
+        return None
 
     def function_at(self, address: int) -> Entry | None:
         with tolerating_damage("DWARF"):
-            if unit := self.unit_at(address):
-                for entry in subprograms(unit.get_top_DIE()):
-                    if any(low <= address < high for low, high in self.ranges(entry)):
+            skeleton = self.unit_at(address)
+            if skeleton and (unit := self.whole_unit(skeleton)):
+                seen, unseen = self._functions.setdefault(skeleton.cu_offset, ([], self._function_ranges(unit)))
+                for low, high, entry in seen:
+                    if low <= address < high:
+                        return entry
+                for low, high, entry in unseen:
+                    seen.append((low, high, entry))
+                    if low <= address < high:
                         return entry
         return None
+
+    def _function_ranges(self, unit: Unit) -> Iterator[_FunctionRange]:
+        # Lambdas and local classes lie inside other functions, which take far longer to search.
+        for scopes in (_SCOPES, _SCOPES + _BODIES):
+            for entry in subprograms(unit.get_top_DIE(), scopes):
+                # What the linker has discarded begins at 0.
+                yield from ((low, high, entry) for low, high in self.ranges(entry) if low)
+
+    def function_starting_at(self, address: int) -> Entry | None:
+        entry = self.function_at(address)
+        return entry if entry is not None and any(low == address for low, _ in self.ranges(entry)) else None
+
+    def why_undescribed(self, address: int) -> str:
+        """Why a function here has no names or types, and what to do about it."""
+        if self._lost_supplement:
+            return f"part of that is in {self._lost_supplement}, which is missing or of another build; install it"
+        with tolerating_damage("DWARF"):
+            unit = self.unit_at(address)
+            if unit is None:
+                return "the binary has some, but not for this function; build its file with -g"
+            if self.whole_unit(unit) is None:
+                name = decode(split_name(unit) or b"")
+                return f"-gsplit-dwarf left that in {name}, which is missing or of another build; put it by the binary"
+            if self.function_starting_at(address) is None:
+                return "its file's DWARF leaves this function out; build with a full -g"
+        return "this function's gives no types, or is damaged; build with a full -g"
 
     def line_at(self, address: int) -> tuple[str, int] | None:
         with tolerating_damage("DWARF"):
@@ -109,12 +159,12 @@ def spans(rows: list[Any], unit: Unit) -> Iterator[tuple[int, int, Any]]:
             yield row.begin_offset + shift, row.end_offset + shift, row
 
 
-def subprograms(scope: Entry) -> Iterator[Entry]:
+def subprograms(scope: Entry, scopes: tuple[str, ...] = _SCOPES) -> Iterator[Entry]:
     for child in scope.iter_children():
         if child.tag == "DW_TAG_subprogram":
             yield child
-        elif child.tag in _SCOPES:
-            yield from subprograms(child)
+        if child.tag in scopes:
+            yield from subprograms(child, scopes)
 
 
 def lineage(entry: Entry) -> Iterator[Entry]:
@@ -138,4 +188,7 @@ def value_of(entry: Entry, attribute: str) -> Any:
 
 def type_of(entry: Entry) -> Entry | None:
     owner = next((each for each in lineage(entry) if "DW_AT_type" in each.attributes), None)
-    return None if owner is None else owner.get_DIE_from_attribute("DW_AT_type")
+    kind = None if owner is None else owner.get_DIE_from_attribute("DW_AT_type")
+    # Where a type has a unit of its own, only a stub is left for it elsewhere.
+    is_stub = kind is not None and "DW_AT_signature" in kind.attributes
+    return kind.get_DIE_from_attribute("DW_AT_signature") if kind is not None and is_stub else kind

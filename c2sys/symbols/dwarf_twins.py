@@ -13,7 +13,7 @@ _MOST_MENTIONS = 50
 def functions_starting_at(dwarf: Dwarf, address: int) -> set[str]:
     """Their symbols' names. Parsing every unit would take minutes, so only those that hold the address are read."""
     found = set()
-    mentions = re.finditer(re.escape(address.to_bytes(8, "little")), dwarf.sections["debug_info"])
+    mentions = re.finditer(re.escape(address.to_bytes(8, "little")), dwarf.info.sections["debug_info"])
     with tolerating_damage("DWARF"):
         units = [dwarf.info.get_CU_containing(mention.start()) for mention in islice(mentions, _MOST_MENTIONS)]
         for unit in filter(None, dict.fromkeys([dwarf.unit_at(address), *units])):

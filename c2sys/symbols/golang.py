@@ -11,6 +11,7 @@ _MAGICS = (b"\xf1\xff\xff\xff\0\0", b"\xf0\xff\xff\xff\0\0")
 _HEADER = struct.Struct("<6xBBQQQQQQQQ")
 _TEXT_FIELD = 24
 _MODULE_TEXT_FIELD = 176
+_ARGUMENT_SIZE_FIELD = 8
 _FUNCTION = struct.Struct("<16xIII4xI")
 
 
@@ -48,6 +49,10 @@ class GoTable(Table):
 
     def function_start(self, address: int) -> int:
         return int(self._text + self._starts[self._index(address)])
+
+    def argument_size(self, address: int) -> int:
+        """The bytes that a caller sets aside for the function's arguments and results."""
+        return self._word(self._functions + self._records[self._index(address)] + _ARGUMENT_SIZE_FIELD)
 
     def frame_size(self, address: int) -> int | None:
         with tolerating_damage("a Go frame size"):

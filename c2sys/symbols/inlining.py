@@ -8,6 +8,7 @@ from itertools import islice
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.dwarf import Dwarf, Entry, Unit, lineage, name_of, subprograms, value_of
+from c2sys.symbols.dwarf_units import Units, occurrences
 from c2sys.symbols.names import short_name
 from c2sys.symbols.tables import Symbol
 
@@ -22,22 +23,22 @@ def inlined_sites(binary: Binary, symbol: Symbol, deadline: float) -> int:
         return 0
     sites: set[int] = set()
     with tolerating_damage("DWARF"):
-        for origin in _abstract_instances(binary.dwarf, symbol, deadline):
+        function = binary.dwarf.function_at(symbol.address)
+        if function is None:
+            return 0
+        for origin in _abstract_instances(function, deadline):
             sites.update(
                 copy.offset
-                for copy in islice(_copies(binary.dwarf, origin), 1000)
+                for copy in islice(_copies(function.dwarfinfo, origin), 1000)
                 if not _is_in_itself(binary, binary.dwarf, copy, symbol)
             )
     return len(sites)
 
 
-def _abstract_instances(dwarf: Dwarf, symbol: Symbol, deadline: float) -> Iterator[Entry]:
-    function = dwarf.function_at(symbol.address)
-    if function is None:
-        return
+def _abstract_instances(function: Entry, deadline: float) -> Iterator[Entry]:
     yield from (entry for entry in lineage(function) if "DW_AT_inline" in entry.attributes)
     # A function from a header has an abstract instance in each unit that inlined it.
-    for unit in islice(_units_naming(dwarf, name_of(function) or ""), _OTHER_UNITS):
+    for unit in islice(function.dwarfinfo.naming(name_of(function) or ""), _OTHER_UNITS):
         if time.monotonic() > deadline:
             return
         if unit is not function.cu:
@@ -52,27 +53,17 @@ def _identity(function: Entry) -> tuple[object, ...]:
     return tuple(value_of(function, name) for name in ("DW_AT_name", "DW_AT_linkage_name", "DW_AT_decl_line"))
 
 
-def _units_naming(dwarf: Dwarf, name: str) -> Iterator[Unit]:
-    units: set[int] = set()
-    for offset in islice(_occurrences(dwarf.sections["debug_str"], name.encode() + b"\0"), 50):
-        for position in _occurrences(dwarf.sections["debug_info"], struct.pack("<I", offset)):
-            unit = dwarf.info.get_CU_containing(position)
-            if unit.cu_offset not in units:
-                units.add(unit.cu_offset)
-                yield unit
-
-
-def _copies(dwarf: Dwarf, origin: Entry) -> Iterator[Entry]:
+def _copies(units: Units, origin: Entry) -> Iterator[Entry]:
     """Parsing every entry would take minutes, so look for the bytes that refer to the origin."""
-    data, own_unit = dwarf.sections["debug_info"], origin.cu
-    local = _occurrences(
+    data, own_unit = units.sections["debug_info"], origin.cu
+    local = occurrences(
         data,
         struct.pack("<I", origin.offset - own_unit.cu_offset),
         own_unit.cu_offset,
         own_unit.cu_offset + own_unit.size,
     )
-    for position in {*local, *islice(_occurrences(data, struct.pack("<I", origin.offset)), 5000)}:
-        unit = dwarf.info.get_CU_containing(position)
+    for position in {*local, *islice(occurrences(data, struct.pack("<I", origin.offset)), 5000)}:
+        unit = units.get_CU_containing(position)
         for start in (position - 2, position - 1):
             if copy := _inlined_at(unit, data[start:position], start, origin):
                 yield copy
@@ -95,10 +86,3 @@ def _is_in_itself(binary: Binary, dwarf: Dwarf, copy: Entry, symbol: Symbol) -> 
     """Recursion, and a .part clone joined again to its head, hide no call."""
     hosts = {binary.name_at(low) for low, _ in dwarf.ranges(copy)}
     return hosts <= {short_name(symbol), binary.name_at(symbol.address), None}
-
-
-def _occurrences(data: bytes, needle: bytes, start: int = 0, end: int | None = None) -> Iterator[int]:
-    found = data.find(needle, start, end)
-    while found >= 0:
-        yield found
-        found = data.find(needle, found + 1, end)

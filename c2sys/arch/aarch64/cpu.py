@@ -38,10 +38,11 @@ class Aarch64(Cpu):
     entered_syscall = 8
     link = LINK
     call_push = 0
-    has_result_address_register = True
     arguments = tuple(range(8))
     syscall_arguments = tuple(range(6))
     go_arguments = tuple(range(16))
+    go_float_argument_count = 16
+    go_stack_arguments = 8
     goroutine = 28
     callee_saved = tuple(range(19, 30))
 

@@ -39,6 +39,8 @@ class X86_64(Cpu):
     arguments = (RDI, RSI, RDX, RCX, R8, R9)
     syscall_arguments = (RDI, RSI, RDX, R10, R8, R9)
     go_arguments = (RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11)
+    go_float_argument_count = 15
+    go_stack_arguments = 8
     goroutine = R14
     callee_saved = (RBX, RBP, R12, R13, R14, R15)
 

@@ -1,41 +1,62 @@
 """From a label's expression to the recipe for one function."""
 
 from c2sys.arch import cpu
+from c2sys.base.debug import log
 from c2sys.errors import UsageError
+from c2sys.probes.labels import clones
 from c2sys.probes.labels.recipe import Form, Recipe
 from c2sys.probes.labels.syntax import DEREFERENCE, Expression
 from c2sys.symbols import names
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.tables import Kind, Symbol
 
+_NO_DWARF = "it has none; build with -g, install its debug symbols"
+
 
 def compile_label(expression: Expression, binary: Binary, symbol: Symbol) -> Recipe:
     """Raises UsageError, whose message gives the cause and the names that would work."""
-    function = binary.dwarf.function_at(symbol.address) if binary.dwarf else None
     needs_types = (expression.position is None and not expression.at_return) or any(
         step != DEREFERENCE for step in expression.steps
     )
     is_go = symbol.kind is Kind.GO_FUNCTION
-    is_reshaped = any(word in names.split_clone(symbol)[1] for word in ("isra", "constprop", "part", "arg"))
     # In Go, argN counts registers, as it must when there is no DWARF.
-    if function is not None and binary.dwarf and (needs_types or expression.at_return or not is_go):
-        from c2sys.probes.labels.typed import Untyped, compile_typed  # Here, for start-up time.
-
-        try:
-            return compile_typed(expression, binary.dwarf, function, symbol.address, is_reshaped)
-        except Untyped:
-            pass
+    if (needs_types or expression.at_return or not is_go) and (recipe := _typed(expression, binary, symbol)):
+        return recipe
     if needs_types:
+        reason = binary.dwarf.why_undescribed(symbol.address) if binary.dwarf else _NO_DWARF
         raise UsageError(
-            "names and members need DWARF, and it has none; build with -g and no -gsplit-dwarf, install its debug "
-            f"symbols, or try arg0 to arg{len(cpu.arguments) - 1}, retval, str(...) and *"
+            f"names and members need DWARF, and {reason}, "
+            f"or try arg0 to arg{len(cpu.arguments) - 1}, retval, str(...) and *"
         )
-    if is_reshaped and not expression.at_return:
-        raise UsageError(
-            f"the compiler rearranged the arguments of its clone {symbol.name}; build with -g, or name "
-            "that clone's address to read its registers as they are"
-        )
+    _check_registers(expression, symbol)
     return _untyped(expression, is_go, has_lengths=is_go or (names.is_rust(symbol) and not expression.at_return))
+
+
+def _typed(expression: Expression, binary: Binary, symbol: Symbol) -> Recipe | None:
+    """None where DWARF is no help."""
+    function = binary.dwarf.function_starting_at(symbol.address) if binary.dwarf else None
+    if function is None:
+        return None
+    from c2sys.probes.labels.typed import compile_typed, has_types  # Here, for start-up time.
+
+    try:
+        return compile_typed(expression, function, binary, symbol) if has_types(function) else None
+    except UsageError:
+        raise
+    except Exception as error:  # Damaged DWARF makes pyelftools raise nearly anything.
+        log("cannot parse the DWARF of %s: %r", symbol.name, error)
+        return None
+
+
+def _check_registers(expression: Expression, symbol: Symbol) -> None:
+    if symbol.name.endswith(".abi0"):
+        raise UsageError(
+            f"{symbol.name} is assembly, which has its values on the stack; try a Go function that calls it"
+        )
+    if expression.at_return and clones.may_lack_result(symbol):
+        raise UsageError(f"the compiler may have dropped the result of its clone {symbol.name}; try a parameter")
+    if not expression.at_return and clones.is_reshaped(symbol):
+        raise UsageError(f"the compiler rearranged the arguments of its clone {symbol.name}; build with -g")
 
 
 def _untyped(expression: Expression, is_go: bool, has_lengths: bool) -> Recipe:

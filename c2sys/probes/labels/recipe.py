@@ -75,7 +75,7 @@ class Recipe(NamedTuple):
         shift, bits = self.bit_field or (0, 8 * self.size)
         value = value >> shift & (1 << bits) - 1
         if self.form is Form.FLOAT:
-            return f"{struct.unpack('d' if self.size == 8 else 'f', value.to_bytes(self.size, 'little'))[0]:g}"
+            return f"{struct.unpack('d' if bits == 64 else 'f', value.to_bytes(bits // 8, 'little'))[0]:g}"
         if self.form is Form.UNTYPED:
             # With no type to go by, 0xffffffff is far more often an int of -1 than four billion.
             number = signed(value, 32 if value >> 16 == 0xFFFF else 64)
