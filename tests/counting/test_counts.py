@@ -157,6 +157,8 @@ def test_a_restarted_syscall_counts_once(each_lab, arguments, reads, errors):
     found = each_lab.function("target", command=["./prog", *arguments])
     assert totals(found) == {"read": reads, "getppid": 3, "rt_sigreturn": 3}
     assert totals(found, "errors") == errors
+    assert totals(found, "errnos") == {name: {"EINTR": count} for name, count in errors.items()}
+    assert totals(found, "bytes")["read"] == 3
 
 
 def test_an_ignored_signal_shows_in_no_count(each_lab):

@@ -22,11 +22,12 @@ def findings(entry):
     return {(row["kind"], row["path"].rpartition("/")[2]): row["count"] for row in entry["findings"]}
 
 
-def test_errors_have_names_and_transfers_have_sizes(wasteful):
-    function = wasteful.function("target")
+def test_errors_have_names_and_transfers_have_sizes(each_lab):
+    each_lab.compile("wasteful.c")
+    function = each_lab.function("target")
     assert totals(function, "errnos") == {"openat": {"ENOENT": 15}, "read": {"EBADF": 5, "EISDIR": 5}}
     assert totals(function, "bytes") == {"write": 200, "read": 1260, "sendfile": 1280}
-    assert re.search(r"(?m)^  read .* 1260 B  EBADF 5, EISDIR 5$", wasteful.text)
+    assert re.search(r"(?m)^  read .* 1260 B  EBADF 5, EISDIR 5$", each_lab.text)
 
 
 def test_the_table_by_file(wasteful):

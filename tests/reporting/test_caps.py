@@ -44,17 +44,17 @@ def test_the_label_that_makes_every_syscall_is_kept(each_lab):
     assert re.search(r"(?m)^  \(other\) +4981 +0 ", each_lab.text)
 
 
-def test_masked_labels_share_a_row_with_its_own_latency(lab):
-    lab.compile("late_heavy_label.c")
+def test_masked_labels_share_a_row_with_its_own_latency(each_lab):
+    each_lab.compile("late_heavy_label.c")
     options = ["--label", "arg1", "--label", "str(arg0)", "--label-mask", "[0-9]*"]
-    report = lab.trace(*options, "target", command=["./prog", "1100"])
+    report = each_lab.trace(*options, "target", command=["./prog", "1100"])
     rows = report["functions"][0]["labels"]
     assert [(row["label"], row["syscalls"], row["latency_ns"]["count"]) for row in rows] == [
         ("select ?", {}, 1100),
         ("insert ? and ?", {"fsync": 65}, 13),
     ]
-    assert lab.text.count("target [insert ? and ?] induced") == 13
-    assert warnings(report) == {"label"} and "--label 'arg1,str(arg0)'" in lab.text
+    assert each_lab.text.count("target [insert ? and ?] induced") == 13
+    assert warnings(report) == {"label"} and "--label 'arg1,str(arg0)'" in each_lab.text
 
 
 def test_a_rare_heavy_pattern_is_kept_and_shown(tmp_path):

@@ -55,7 +55,7 @@ MAP(summoned, HASH, u32, struct summons, 4096, 0);
 /* Threads whose interrupted syscall the tracer has taken over, so that the kernel will not run it again. */
 MAP(taken_over, LRU_HASH, u32, u32, 4096, 0);
 MAP(groups, HASH, struct group_key, struct call, MOST_GROUPS, 0);
-MAP(latencies, HASH, struct group_key, struct latency, 1 << 15, 0);
+MAP(latencies, HASH, struct latency_key, struct latency, LATENCY_INDEX, 0);
 MAP(empty_stack, ARRAY, u32, struct stack, 1, 0);
 
 struct {
@@ -147,11 +147,12 @@ INLINE bool host_add_group(struct group_key *key, struct call *call)
     return !bpf_map_update_elem(&groups, key, call, BPF_NOEXIST);
 }
 
-INLINE struct latency *host_latency(struct group_key *key, u32 shard, u32 shift)
+INLINE struct latency *host_latency(struct latency_key *key, u32 shard, bool may_add)
 {
     struct latency *bucket = bpf_map_lookup_elem(&latencies, key);
-    if (bucket) return bucket;
-    bpf_map_update_elem(&latencies, key, &(struct latency){}, BPF_NOEXIST);
+    if (bucket || !may_add) return bucket;
+    if (!bpf_map_update_elem(&latencies, key, &(struct latency){}, BPF_NOEXIST))
+        __sync_fetch_and_add(&shared.buckets[key->epoch & 1], 1);
     return bpf_map_lookup_elem(&latencies, key);
 }
 

@@ -46,9 +46,9 @@ class KernelResults(Results):
             self._groups.delete(key)
 
     def take_latencies(self, epoch: int) -> Iterator[tuple[int, layout.Latency]]:
-        for key in [key for key in self._latencies.keys(layout.GroupKey) if key.epoch == epoch]:
+        for key in [key for key in self._latencies.keys(layout.LatencyKey) if key.epoch == epoch]:
             if row := self._latencies.get(key, layout.Latency):
-                yield key.function, row
+                yield key.series, row
             self._latencies.delete(key)
 
     def take_lines(self) -> Iterator[layout.Line]:

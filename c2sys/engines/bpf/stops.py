@@ -6,7 +6,7 @@ from ctypes import c_uint32
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.engines.bpf.probes import BpfProbes
-from c2sys.engines.core import layout
+from c2sys.engines.core import charging, layout
 from c2sys.linux import ptrace
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.restarts import RESTARTING
@@ -66,19 +66,21 @@ class BpfHooks(StopHooks):
         return number
 
     def syscall_rewound(self, name: str, result: int) -> None:
-        if self._amend(name, -1, -(result < 0)) and result in RESTARTING:
+        if self._amend(name, result, -1) and result in RESTARTING:
             self._results.taken_over.put(self._key, c_uint32(1))
 
     def syscall_settled(self, name: str, result: int) -> None:
-        self._amend(name, 1, result < 0)
+        self._amend(name, result, 1)
 
-    def _amend(self, name: str, count: int, errors: int) -> bool:
+    def _amend(self, name: str, result: int, times: int) -> bool:
         """The kernel has counted a result that the program will never see. Returns whether the thread is in a call."""
         records = [record for record in self._results.records(self.thread.process.pid) if record.tid == self.thread.tid]
         for record in records:
             row = record.rows[record.last_row]
-            if record.row_count and row.id == syscall_numbers.NUMBERS[name] and row.errors + errors >= 0:
-                row.count, row.errors = row.count + count, row.errors + errors
+            is_charged = times > 0 or result >= 0 or row.errors > 0
+            if record.row_count and row.id == syscall_numbers.NUMBERS[name] and is_charged:
+                row.count += times
+                charging.add_result(record, record.last_row, result, times)
         return bool(records)
 
     def end(self) -> None:

@@ -195,7 +195,7 @@ SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame
     frame->call = index;
     frame->level = stack->handler_count;
     stack->depth++;
-    call->row_count = call->last_row = call->has_spawned = 0;
+    call->row_count = call->last_row = call->has_spawned = call->failure_count = 0;
     call->start = wanted->ticket;
     call->calls = 1;
     call->function = wanted->function;

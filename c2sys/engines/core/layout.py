@@ -5,6 +5,7 @@ from ctypes import Structure, c_char, c_int64, c_uint8, c_uint32, c_uint64
 from typing import Any
 
 MOST_FRAMES, MOST_ROWS, MOST_NAMES, MOST_LOADS, MOST_INTERRUPTED, MOST_HANDLERS = 32, 80, 8, 8, 8, 8
+MOST_FAILURES, LATENCY_INDEX = 16, 1 << 15
 POOL_SIZE, MOST_GROUPS, LABEL_SIZE, SHARDS, COMPAT_FLAG = 8192, 8192, 72, 8, 0x80000000
 
 WatchKind = enum.IntEnum(
@@ -40,7 +41,11 @@ class Label(Structure):
 
 
 class Row(Structure):
-    _fields_ = fields((c_uint32, "id errors"), (c_uint64, "count time"))
+    _fields_ = fields((c_uint32, "id errors"), (c_uint64, "count time results"))
+
+
+class Failure(Structure):
+    _fields_ = fields((c_uint32, "kind count"))
 
 
 class GoroutineKey(Structure):
@@ -49,11 +54,12 @@ class GoroutineKey(Structure):
 
 class Call(Structure):
     _fields_ = fields(
-        (c_uint64, "ticket start calls"),
-        (c_uint32, "function pid tid outcome row_count last_row stage has_spawned"),
+        (c_uint64, "ticket start calls series"),
+        (c_uint32, "function pid tid outcome row_count last_row stage has_spawned failure_count unused"),
         (GoroutineKey, "owner"),
         (c_char * 16, "thread_name command"),
         (Label, "label"),
+        (Failure * MOST_FAILURES, "failures"),
         (Row * MOST_ROWS, "rows"),
     )
 
@@ -124,6 +130,10 @@ class GroupKey(Structure):
     _fields_ = fields((c_uint64, "hash"), (c_uint32, "function epoch"))
 
 
+class LatencyKey(Structure):
+    _fields_ = fields((c_uint64, "series"), (c_uint32, "bucket epoch"))
+
+
 class Latency(Structure):
     _fields_ = fields((c_uint64, "count sum inverted_min max"))
 
@@ -142,9 +152,8 @@ class Shared(Structure):
         (c_uint64, "wants_lines min_syscalls min_latency call_limit"),
         (c_uint64 * 2, "own_threads"),
         (c_uint64, "epoch"),
-        (c_uint64 * 2, "groups"),
+        (c_uint64 * 2, "groups buckets"),
         (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function"),
         (c_uint64, "tracer untraced_children"),
-        (c_uint64 * 2, "padding"),
         (Shard * SHARDS, "shards"),
     )

@@ -22,8 +22,9 @@ from c2sys.engines.interface import Call, Caller, Run
 from c2sys.protocol.messages import CallEnded
 from c2sys.report.histogram import LARGEST_VALUE, Histogram, bucket_of
 from c2sys.report.model import OUTCOMES
-from c2sys.report.tally import SyscallCount
+from c2sys.report.sums import SyscallCount
 from c2sys.report.warnings import Code
+from c2sys.syscalls.results import LARGEST_ERRNO, MOVES_BYTES, errno_name
 
 _ABANDONED = 1  # A ticket that no frame has, and that keeps the record from being used again.
 _MOST_CALLS, _MOST_SYSCALLS = 1 << 44, 1 << 44
@@ -46,7 +47,7 @@ class Results(ABC):
 
     @abstractmethod
     def take_latencies(self, epoch: int) -> Iterator[tuple[int, layout.Latency]]:
-        """The same for its latency buckets, each with the number of its function."""
+        """The same for its latency buckets, each with its series."""
 
     @abstractmethod
     def take_lines(self) -> Iterator[layout.Line]:
@@ -69,11 +70,15 @@ class Results(ABC):
         call.label = self._numbering.label_text(record.label)
         if record.has_spawned:
             caveats.spawned(self._run.warnings, call.function)
-        for row in record.rows[: min(record.row_count, layout.MOST_ROWS)]:
-            total = call.syscalls.setdefault(syscall_name(row.id), SyscallCount())
+        failures = record.failures[: min(record.failure_count, layout.MOST_FAILURES)]
+        for index, row in enumerate(record.rows[: min(record.row_count, layout.MOST_ROWS)]):
+            name, errors = syscall_name(row.id), min(row.errors, min(row.count, _MOST_SYSCALLS) * record.calls)
+            total = call.syscalls.setdefault(name, SyscallCount())
             total.count += min(row.count, _MOST_SYSCALLS)
-            total.errors += min(row.errors, row.count * record.calls)
+            total.errors += errors
             total.time_ns += min(row.time, LARGEST_VALUE)
+            total.bytes += min(row.results, LARGEST_VALUE) if name in MOVES_BYTES else 0
+            _name_errors(total, errors, [each for each in failures if each.kind >> 16 == index], record.calls)
         return call
 
     def open_calls(self, pid: int | None = None) -> Iterator[Call]:
@@ -130,7 +135,8 @@ class Results(ABC):
 
     @property
     def is_crowded(self) -> bool:
-        return self._closing is not None or self.shared.groups[self.shared.epoch & 1] > layout.MOST_GROUPS // 16
+        groups, buckets = (each[self.shared.epoch & 1] for each in (self.shared.groups, self.shared.buckets))
+        return self._closing is not None or groups > layout.MOST_GROUPS // 16 or buckets > layout.LATENCY_INDEX // 4
 
     def collect(self, is_last: bool = False) -> bool:
         """Deliver the sums. Returns False if a thread is still adding to them, which is never waited for.
@@ -152,22 +158,35 @@ class Results(ABC):
             if not is_last and any(shard.busy[epoch] for shard in self.shared.shards):
                 return False
             self._deliver_sums(epoch)
-            self.shared.groups[epoch], self._closing = 0, None
+            self.shared.groups[epoch], self.shared.buckets[epoch], self._closing = 0, 0, None
         return True
 
     def _deliver_sums(self, epoch: int) -> None:
-        sink, calls = self._run.sink, Counter[str]()
+        # For each function, and in it for each series and its label: how many calls.
+        calls: dict[str, Counter[tuple[int, str | None]]] = {}
         for group in self.take_groups(epoch):
             call = self.call_of(group) if group.outcome < len(OUTCOMES) and 0 < group.calls < _MOST_CALLS else None
             if call and (count := self._within_limit(call, group.calls)):
-                sink.add_alike(call, OUTCOMES[group.outcome], count)
-                calls[call.function] += count
+                self._run.sink.add_alike(call, OUTCOMES[group.outcome], count)
+                calls.setdefault(call.function, Counter())[group.series, call.label] += count
         buckets: dict[int, list[Histogram]] = {}
-        for function, row in self.take_latencies(epoch):
+        for series, row in self.take_latencies(epoch):
             if row.count:
-                buckets.setdefault(function, []).append(_bucket(row))
-        for name, count in calls.items():
-            sink.add_latencies(name, _fitted(buckets.get(self._numbering.function_number(name), []), count))
+                buckets.setdefault(series, []).append(_bucket(row))
+        for name, counts in calls.items():
+            self._deliver_latencies(name, counts, buckets)
+
+    def _deliver_latencies(
+        self, name: str, counts: Counter[tuple[int, str | None]], buckets: dict[int, list[Histogram]]
+    ) -> None:
+        unlabelled = buckets.pop(self._numbering.function_number(name) + 1, [])
+        found = list(unlabelled)
+        for (series, label), count in counts.items():
+            own = buckets.pop(series, [])
+            found += own
+            if own and (not unlabelled or sum(bucket.count for bucket in own) == count):
+                self._run.sink.add_label_latencies(name, label, _fitted(own, count))
+        self._run.sink.add_latencies(name, _fitted(found, counts.total()))
 
     def _within_limit(self, call: Call, calls: int) -> int:
         """Several instances of the core may together pass the limit of -n."""
@@ -175,7 +194,8 @@ class Results(ABC):
         if left is None or calls <= left:
             return calls
         for row in call.syscalls.values():
-            row.errors, row.time_ns = row.errors * left // calls, row.time_ns * left // calls
+            row.errors, row.time_ns, row.bytes = (each * left // calls for each in (row.errors, row.time_ns, row.bytes))
+            row.errnos = {error: count * left // calls for error, count in row.errnos.items()}
         return left
 
     def _warn(self) -> None:
@@ -193,6 +213,15 @@ class Results(ABC):
                 f"lost (it holds {layout.MOST_FRAMES} nested functions, {layout.MOST_ROWS} kinds of syscall in a "
                 f"call, {layout.POOL_SIZE} open calls); trace fewer functions, or use the ptrace engine",
             )
+
+
+def _name_errors(total: SyscallCount, errors: int, failures: list[layout.Failure], calls: int) -> None:
+    """The calls of a group have all failed alike."""
+    for failure in failures:
+        if count := min(failure.count * calls, errors):
+            name = errno_name(failure.kind & LARGEST_ERRNO)
+            total.errnos[name] = total.errnos.get(name, 0) + count
+            errors -= count
 
 
 def _bucket(row: layout.Latency) -> Histogram:

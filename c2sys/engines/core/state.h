@@ -34,6 +34,7 @@ typedef long long s64;
 #define BARRIER() __asm__ volatile("" ::: "memory")
 
 enum { MOST_FRAMES = 32, MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOST_HANDLERS = 8 };
+enum { MOST_FAILURES = 16, LATENCY_INDEX = 1 << 15 };
 enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 72, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
 enum outcome { RETURNED, UNWOUND, EXITED };
 enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN };
@@ -47,17 +48,22 @@ enum stage { RUNNING, ENDING, COUNTED };
 
 struct registers { u64 values[REGISTERS]; };
 struct label { u32 state, recipe, length, unused; u64 words[LABEL_SIZE / 8]; };
-struct row { u32 id, errors; u64 count, time; };
+/* `results` sums those that are no error. For some syscalls, they are bytes. */
+struct row { u32 id, errors; u64 count, time, results; };
+/* How often one call got one error from one syscall. `kind` is the row's index, and then 16 bits of errno. */
+struct failure { u32 kind, count; };
 struct goroutine_key { u64 process, goroutine; };
 
 /* An open call. As a group, the sum of calls that are alike. */
 struct call {
     u64 ticket; /* Not 0 while it is in use. A frame with another ticket is stale. */
     u64 start, calls;
-    u32 function, pid, tid, outcome, row_count, last_row, stage, has_spawned;
+    u64 series; /* In a group, the series that its latencies go to. */
+    u32 function, pid, tid, outcome, row_count, last_row, stage, has_spawned, failure_count, unused;
     struct goroutine_key owner; /* Its goroutine, or its fiber while that is parked. */
     u64 thread_name[2], command[2];
     struct label label;
+    struct failure failures[MOST_FAILURES];
     struct row rows[MOST_ROWS];
 };
 
@@ -103,6 +109,8 @@ struct recipe {
 /* What a thread wants of the tracer. `ticket` is that of the calls which it has just begun. */
 struct summons { u64 ticket, new_return, is_watch, address, arguments[3], result, return_address, new_sp, function; };
 struct group_key { u64 hash; u32 function, epoch; };
+/* A series of latencies is a function's, with its number plus one, or that of one of its labels, with a hash. */
+struct latency_key { u64 series; u32 bucket, epoch; };
 struct latency { u64 count, sum, inverted_min, max; };
 struct line { u32 function, pid, tid, outcome; u64 syscalls, start, latency; struct label label; };
 /* Each counter has a cache line to itself. */
@@ -111,7 +119,7 @@ struct shard { u64 busy[2], padding[6]; };
 struct shared {
     u64 pid_namespace, has_go, has_filter, is_filter_negated, has_label;
     u64 wants_lines, min_syscalls, min_latency, call_limit, own_threads[2];
-    u64 epoch, groups[2], lost_calls, lost_syscalls;
-    u64 finished, next_call, dropped_lines, switched_function, tracer, untraced_children, padding[2];
+    u64 epoch, groups[2], buckets[2], lost_calls, lost_syscalls;
+    u64 finished, next_call, dropped_lines, switched_function, tracer, untraced_children;
     struct shard shards[SHARDS];
 };

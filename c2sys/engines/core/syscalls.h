@@ -3,7 +3,26 @@
 #include "frames.h"
 #include "goroutines.h"
 
-struct charge { u32 id, count, errors; u64 time; };
+enum { EINTR = 4 };
+
+/* `errors` is 1, 0, or -1 to take an error back. */
+struct charge { u32 id, count, errors, error; u64 time, result; };
+
+/* An error that finds no room is still in its row's count. */
+SEPARATE int charge_failure(struct call *call, u32 kind, u32 count)
+{
+    for (u32 index = 0; call && index < MOST_FAILURES; index++) {
+        struct failure *failure = &call->failures[index];
+        if (index >= call->failure_count) {
+            if (count != 1) break;
+            *failure = (struct failure){kind};
+            BARRIER();
+            call->failure_count = index + 1;
+        }
+        if (failure->kind == kind) return (failure->count += count) & 0;
+    }
+    return 0;
+}
 
 SEPARATE int charge_call(struct call *call, struct charge *charge)
 {
@@ -24,6 +43,8 @@ SEPARATE int charge_call(struct call *call, struct charge *charge)
     row->count += charge->count;
     row->errors += charge->errors;
     row->time += charge->time;
+    row->results += charge->result;
+    if (charge->errors) charge_failure(call, index << 16 | charge->error, charge->errors);
     return 0;
 }
 
@@ -76,7 +97,7 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
         /* It was taken for a failure when it was interrupted. */
         thread->syscall = *last;
         thread->interrupted_count--;
-        charge_thread(thread, (struct charge){thread->syscall.id, .errors = -1});
+        charge_thread(thread, (struct charge){thread->syscall.id, .errors = -1, .error = EINTR});
     } else {
         /* Reading the stack is dear. A frame that goes unnoticed now is warned of later. */
         /* At sigreturn the handler's frame has gone too, though its return can take no probe. */
@@ -97,11 +118,14 @@ INLINE void end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
     bool is_sigreturn = thread->syscall.id == SYS_SIGRETURN, has_failed = !is_sigreturn && result < 0 && result > -4096;
     thread->in_syscall = 0;
     s64 elapsed = host_quick_now() - thread->syscall.start;
-    charge_thread(thread, (struct charge){thread->syscall.id, 0, has_failed, elapsed > 0 ? elapsed : 0});
+    bool is_restarting = result == -512 || result == -513 || result == -514 || result == -516;
+    u32 error = is_restarting ? EINTR : -result & 4095;
+    u64 time = elapsed > 0 ? elapsed : 0;
+    charge_thread(thread, (struct charge){thread->syscall.id, 0, has_failed, error, time, has_failed ? 0 : result});
     if (is_sigreturn) {
         if (thread->stack.handler_count) thread->stack.handler_count--;
         if (last_interrupted(thread, pc, sp)) thread->interrupted_count--; /* It has failed for good. */
-    } else if (result == -512 || result == -513 || result == -514 || result == -516) {
+    } else if (is_restarting) {
         u32 index = thread->interrupted_count++;
         PIN(index);
         thread->interrupted[index % MOST_INTERRUPTED] = thread->syscall;

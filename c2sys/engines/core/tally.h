@@ -5,7 +5,7 @@
 #pragma once
 #include "host.h"
 
-enum { PRECISION_BITS = 11 };
+enum { PRECISION_BITS = 11, SERIES_BITS = 45 };
 
 INLINE u64 mix(u64 hash, u64 value)
 {
@@ -37,21 +37,27 @@ SEPARATE int add_rows(struct call *sum, struct call *call)
     for (u32 index = 0; index < MOST_ROWS && index < call->row_count; index++) {
         sum->rows[index].time += call->rows[index].time;
         sum->rows[index].errors += call->rows[index].errors;
+        sum->rows[index].results += call->rows[index].results;
     }
     sum->calls++;
     return 0;
 }
 
-/* Calls with the same thread, outcome, label and syscalls are one group.
+/* Calls with the same thread, outcome, label, syscalls and failures are one group.
  * The call comes as its index: Linux 6.1 does not let a pointer argument be copied into a map. */
 SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch)
 {
     struct call *call = host_call(record);
     if (!call) return 0;
     hash = mix(hash, call->tid);
+    for (u32 index = 0; index < MOST_FAILURES && index < call->failure_count; index++)
+        hash = mix(mix(hash, call->failures[index].kind), call->failures[index].count);
+    call->series = call->function + 1;
     if (shared.has_label) {
-        hash = mix(mix(hash, call->label.state), call->label.recipe);
-        for (int index = 0; index < LABEL_SIZE / 8; index++) hash = mix(hash, call->label.words[index]);
+        u64 label = mix(mix(call->series, call->label.state), call->label.recipe);
+        for (int index = 0; index < LABEL_SIZE / 8; index++) label = mix(label, call->label.words[index]);
+        hash = mix(hash, label);
+        call->series = (label | 1ULL << 63) >> (64 - SERIES_BITS);
     }
     struct group_key key = {hash, call->function, epoch};
     struct call *sum = host_group(&key);
@@ -68,16 +74,25 @@ SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch)
     return 1;
 }
 
+/* Half of the buckets are kept for the functions' own series, which take what a label's has no room for. */
+INLINE struct latency *find_bucket(struct call *call, u64 elapsed, u32 epoch)
+{
+    u32 shift = bucket_shift(elapsed) & 63, shard = call->tid % SHARDS;
+    struct latency_key key = {call->series, (shift << (PRECISION_BITS - 1)) + (elapsed >> shift), epoch};
+    struct latency *bucket = NULL;
+    if (shared.has_label) bucket = host_latency(&key, shard, shared.buckets[epoch & 1] < LATENCY_INDEX / 2);
+    key.series = call->function + 1;
+    return bucket ?: host_latency(&key, shard, true);
+}
+
 INLINE int add_to_epoch(struct call *call, u32 record, u64 hash, u64 elapsed, u32 epoch)
 {
-    u32 shift = bucket_shift(elapsed) & 63;
-    struct group_key key = {elapsed >> shift << shift, call->function, epoch};
-    struct latency *bucket = host_latency(&key, call->tid % SHARDS, shift);
-    if (!bucket) return 0;
     if (!add_to_group(record, hash, epoch)) {
         call->label = (struct label){LEFT_OUT};
         if (!shared.has_label || !add_to_group(record, hash, epoch)) return 0;
     }
+    struct latency *bucket = find_bucket(call, elapsed, epoch);
+    if (!bucket) return 0;
     raise_to(&bucket->inverted_min, ~elapsed);
     raise_to(&bucket->max, elapsed);
     __sync_fetch_and_add(&bucket->sum, elapsed);

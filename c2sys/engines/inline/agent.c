@@ -122,7 +122,7 @@ INLINE void after_syscall(struct context *context, struct stub *stub, struct thr
 INLINE bool is_crowded(void)
 {
     struct sums *sums = &region.sums[shared.epoch & 1];
-    return sums->group_count > GROUP_INDEX * 3 / 8 || sums->latency_count > LATENCY_INDEX * 3 / 8;
+    return sums->group_count > GROUP_INDEX * 3 / 8 || shared.buckets[shared.epoch & 1] > LATENCY_INDEX * 3 / 8;
 }
 
 static void serve_site(struct context *context, struct site *site, struct thread *thread)

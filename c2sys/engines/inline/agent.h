@@ -4,7 +4,7 @@
 
 enum { MOST_SITES = 1 << 15, SITE_INDEX = 1 << 16, MOST_AREAS = 4096, MOST_RECIPES = 1024, MOST_LISTED = 64 };
 enum { MOST_THREADS = 8192, THREAD_INDEX = 1 << 15, MOST_GOROUTINES = 8192, GROUP_INDEX = 4096 };
-enum { LATENCY_INDEX = 1 << 15, MOST_LINES = 8192, SEARCHED = 32, STUB_SIZE = 128, LANES = 256 };
+enum { SERIES_SHIFT = 19, MOST_LINES = 8192, SEARCHED = 32, STUB_SIZE = 128, LANES = 256 };
 /* In a binding, in place of a thread's number. */
 enum { UNBOUND = 0, NOBODY = MOST_THREADS, AMBIGUOUS = MOST_THREADS + 1 };
 enum reason { NO_REASON, AT_SITE, IDENTIFY, COLLISION, AT_SYSCALL, CROWDED, HAND_OVER };
@@ -45,7 +45,7 @@ struct line_slot { u64 is_ready; struct line line; };
 
 /* The sums of one epoch. Each `used` lists the places that have been taken, so that the tracer need not search. */
 struct sums {
-    u64 group_count, latency_count;
+    u64 group_count;
     u32 used_groups[GROUP_INDEX], used_latencies[LATENCY_INDEX];
     u64 group_keys[GROUP_INDEX], latency_keys[LATENCY_INDEX];
     struct latency latencies[LATENCY_INDEX];

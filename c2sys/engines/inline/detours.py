@@ -4,11 +4,13 @@ That is so for the sigreturn that ends a handler, whose code must stay as it is,
 that has no probe. The thread is stopped throughout, so its record in the region is the tracer's to change.
 """
 
+import errno
 from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.base.words import signed
+from c2sys.engines.core import charging
 from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import syscall_name
 from c2sys.engines.inline.counters import Counters
@@ -23,9 +25,9 @@ _MOST_HANDLERS = 64
 class _Handler(NamedTuple):
     """A signal handler that is running."""
 
-    # The syscall that it interrupted, and whether that has been charged with an error for now.
+    # The syscall that it interrupted, and the result that this has been charged with for now.
     syscall: core.Syscall | None = None
-    has_failed: bool = False
+    result: int = 0
     # How many handlers the core then knew of, with this one.
     level: int = 0
 
@@ -59,21 +61,22 @@ class Detours:
         record = self._counters.threads.record_of(self._thread)
         if record is None or not self._open_calls(record) or len(self._handlers) >= _MOST_HANDLERS:
             return
-        stack, syscall, has_failed = record.stack, None, False
+        stack, syscall, result = record.stack, None, 0
         if stack.depth and stack.handler_count < core.MOST_HANDLERS:
             stack.handlers[stack.handler_count] = signed(registers[cpu.sp])
             stack.handler_count += 1
         if record.in_syscall:
             syscall, record.in_syscall = core.Syscall.from_buffer_copy(record.syscall), 0
-            has_failed = self._has_failed(syscall, registers)
-            self._charge(syscall.id, 0, has_failed, max(now - syscall.start, 0))
-        self._handlers.append(_Handler(syscall, has_failed, stack.handler_count))
+            result = self._result_so_far(syscall, registers)
+            self._charge(syscall.id, result=result, time=max(now - syscall.start, 0))
+        self._handlers.append(_Handler(syscall, result, stack.handler_count))
 
-    def _has_failed(self, syscall: core.Syscall, registers: Registers) -> bool:
+    def _result_so_far(self, syscall: core.Syscall, registers: Registers) -> int:
         """If the handler never returns, this is the result that stands."""
         if registers[cpu.pc] == syscall.pc:
-            return -4096 < signed(registers[cpu.result]) < 0
-        return registers[cpu.pc] == syscall.pc - len(cpu.syscall_instruction) and cpu.syscall_register_set is not None
+            return signed(registers[cpu.result])
+        is_rewound = registers[cpu.pc] == syscall.pc - len(cpu.syscall_instruction)
+        return -errno.EINTR if is_rewound and cpu.syscall_register_set is not None else 0
 
     def expect_sigreturn(self) -> None:
         """A traced function is itself a handler, and the thread was in no call when its signal came."""
@@ -90,12 +93,12 @@ class Detours:
             self._leave_handler(record, identity, info.sp)
         elif self.is_auditing and not has_probes and name != "restart_syscall":
             self._counted = identity
-            self._charge(identity, 1, 0, 0)
+            self._charge(identity, count=1)
 
     def on_exit(self, result: int, elapsed: int) -> None:
         if self._counted is not None:
             is_restarted = -515 < result <= -512
-            self._charge(self._counted, -is_restarted, -512 < result < 0, elapsed)
+            self._charge(self._counted, -is_restarted, result if result > -512 else 0, time=elapsed)
         self._counted = None
 
     def _leave_handler(self, record: core.Thread, identity: int, sp: int) -> None:
@@ -104,11 +107,11 @@ class Detours:
             stack.depth -= 1
             if call := self._call_of(stack.frames[stack.depth]):
                 self._counters.results.finish(call, "returned", now)
-        self._charge(identity, 1, 0, 0)
+        self._charge(identity, count=1)
         handler = self._handlers.pop() if self._handlers else _Handler()
         stack.handler_count = max(min(stack.handler_count, handler.level) - 1, 0) if stack.depth else 0
         if handler.syscall:
-            self._charge(handler.syscall.id, 0, -handler.has_failed, 0)
+            self._charge(handler.syscall.id, result=handler.result, times=-1)
             record.syscall, record.in_syscall = handler.syscall, 1
             record.syscall.start = now
 
@@ -126,21 +129,19 @@ class Detours:
             ]
         return calls
 
-    def _charge(self, identity: int, count: int, errors: int, time: int) -> None:
+    def _charge(self, identity: int, count: int = 0, result: int = 0, times: int = 1, time: int = 0) -> None:
         """As `charge_thread` in syscalls.h."""
         record = self._counters.threads.record_of(self._thread)
         if record is None or syscall_name(identity) not in self._selection:
             return
         for call in self._open_calls(record):
-            used = min(call.row_count, core.MOST_ROWS)
-            index = next((index for index in range(used) if call.rows[index].id == identity), used)
-            if index == core.MOST_ROWS:
+            index = charging.find_row(call, identity, may_add=count > 0)
+            if index is None:
                 self._counters.results.shared.lost_syscalls += max(count, 0)
-            elif index < used or count > 0:
-                if index == used:
-                    call.rows[index], call.row_count = core.Row(identity), used + 1
-                row = call.rows[index]
-                row.count, row.errors, row.time = row.count + count, max(row.errors + errors, 0), row.time + time
+            else:
+                call.rows[index].count += count
+                call.rows[index].time += time
+                charging.add_result(call, index, result, times)
 
 
 def _is_handler_frame(frame: core.Frame, stack: core.Stack, sp: int) -> bool:

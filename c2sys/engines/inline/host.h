@@ -208,18 +208,18 @@ static bool host_add_group(struct group_key *key, struct call *call)
     struct call *group = &sums->groups[place];
     /* Its count comes last, so that the group of a thread that is killed here is empty. */
     u64 words = (offsetof(struct call, rows) + call->row_count % (MOST_ROWS + 1) * sizeof(struct row)) / 8;
-    for (u64 at = offsetof(struct call, function) / 8; at < words; at++) ((volatile u64 *)group)[at] = ((u64 *)call)[at];
+    for (u64 at = offsetof(struct call, series) / 8; at < words; at++) ((volatile u64 *)group)[at] = ((u64 *)call)[at];
     *(volatile u64 *)&group->calls = 1;
     return true;
 }
 
 /* Neighbouring buckets are neighbours in memory, and threads of different shards keep off each other's. */
-INLINE struct latency *host_latency(struct group_key *key, u32 shard, u32 shift)
+INLINE struct latency *host_latency(struct latency_key *key, u32 shard, bool may_add)
 {
     struct sums *sums = &region.sums[key->epoch & 1];
-    u64 owner = (u64)(key->function + 1) << 32 | shard << 24, bucket = shift * 1024 + (key->hash >> shift);
-    int place = place_of(sums->latency_keys, LATENCY_INDEX, owner | bucket, home_of(owner) + bucket,
-                         sums->used_latencies, &sums->latency_count);
+    u64 owner = key->series << SERIES_SHIFT | shard << 16, *count = may_add ? &region.core.buckets[key->epoch & 1] : NULL;
+    int place = place_of(sums->latency_keys, LATENCY_INDEX, owner | key->bucket, home_of(owner) + key->bucket,
+                         sums->used_latencies, count);
     return place < 0 ? NULL : &sums->latencies[place];
 }
 

@@ -9,7 +9,7 @@ from c2sys.engines.core.layout import fields
 
 MOST_SITES, SITE_INDEX, MOST_AREAS, MOST_RECIPES, MOST_LISTED = 1 << 15, 1 << 16, 4096, 1024, 64
 MOST_THREADS, THREAD_INDEX, MOST_GOROUTINES, GROUP_INDEX = 8192, 1 << 15, 8192, 4096
-LATENCY_INDEX, MOST_LINES, SEARCHED, STUB_SIZE, LANES = 1 << 15, 8192, 32, 128, 256
+SERIES_SHIFT, MOST_LINES, SEARCHED, STUB_SIZE, LANES = 19, 8192, 32, 128, 256
 UNBOUND, NOBODY, AMBIGUOUS = 0, MOST_THREADS, MOST_THREADS + 1
 BEFORE_SYSCALL, AFTER_SYSCALL, HAS_OTHER_WAY_IN, IS_32_BIT = 1, 2, 4, 8
 IS_CONSTANT, IS_UNKNOWN = 254, 255
@@ -69,12 +69,12 @@ class LineSlot(Structure):
 
 class Sums(Structure):
     _fields_ = fields(
-        (c_uint64, "group_count latency_count"),
+        (c_uint64, "group_count"),
         (c_uint32 * GROUP_INDEX, "used_groups"),
-        (c_uint32 * LATENCY_INDEX, "used_latencies"),
+        (c_uint32 * core.LATENCY_INDEX, "used_latencies"),
         (c_uint64 * GROUP_INDEX, "group_keys"),
-        (c_uint64 * LATENCY_INDEX, "latency_keys"),
-        (core.Latency * LATENCY_INDEX, "latencies"),
+        (c_uint64 * core.LATENCY_INDEX, "latency_keys"),
+        (core.Latency * core.LATENCY_INDEX, "latencies"),
         (core.Call * GROUP_INDEX, "groups"),
     )
 

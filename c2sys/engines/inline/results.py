@@ -23,8 +23,7 @@ class AgentResults(Results):
 
     @property
     def is_crowded(self) -> bool:
-        latencies = self._state.sums[self.shared.epoch & 1].latency_count
-        return super().is_crowded or latencies > layout.LATENCY_INDEX // 4 or self._threads.has_many_ended
+        return super().is_crowded or self._threads.has_many_ended
 
     def take_groups(self, epoch: int) -> Iterator[core.Call]:
         sums = self._state.sums[epoch]
@@ -39,12 +38,11 @@ class AgentResults(Results):
     def take_latencies(self, epoch: int) -> Iterator[tuple[int, core.Latency]]:
         sums, size = self._state.sums[epoch], ctypes.sizeof(core.Latency)
         keys, buckets = sums.latency_keys, sums.latencies
-        for used in sums.used_latencies[: min(sums.latency_count, layout.LATENCY_INDEX)]:
-            place = used % layout.LATENCY_INDEX
-            yield (keys[place] >> 32) - 1, core.Latency.from_buffer_copy(buckets, place * size)
+        for used in sums.used_latencies[: min(self.shared.buckets[epoch], core.LATENCY_INDEX)]:
+            place = used % core.LATENCY_INDEX
+            yield keys[place] >> layout.SERIES_SHIFT, core.Latency.from_buffer_copy(buckets, place * size)
             ctypes.memset(ctypes.addressof(buckets) + place * size, 0, size)
             keys[place] = 0
-        sums.latency_count = 0
 
     def take_lines(self) -> Iterator[core.Line]:
         state = self._state
