@@ -87,6 +87,11 @@ class Progress:
         self._notify(notices.announcement(self._request.functions, program, ready))
         for caveat in self._usage_caveats():
             self._notify(f"warning: {caveat.message}")
+        if ready.awaited or self._options.tree or self._options.profile:
+            from c2sys.session.stripped import stripped_notices  # Here, for start-up time.
+
+            for notice in stripped_notices(ready.pids):
+                self._notify(f"hint: {notice}")
 
     def _on_stopped(self, time: int) -> None:
         self.run.end(time)

@@ -1,9 +1,10 @@
 """Programs without symbols: their frames, and MODULE+0xOFFSET as a FUNC."""
 
 from collections import Counter
+from subprocess import PIPE
 
 import pytest
-from support import IS_ROOT, assert_refused, totals, warnings, x86_only
+from support import IS_ROOT, assert_refused, read_line, totals, warnings, x86_only
 
 from c2sys.linux import procfs
 from c2sys.probes.addresses import function_starting_at
@@ -91,3 +92,10 @@ def test_the_advice_suits_the_binary(lab):
     build_stripped(lab, "-Wl,--build-id")
     packaged = stripped_advice(Binary(ElfFile.open(str(lab.folder / "prog")), "/usr/bin/prog"))
     assert "dbgsym" in packaged and "--debuginfod" in packaged
+
+
+def test_a_stripped_program_is_named_while_it_still_runs(lab):
+    lab.compile("on_demand.c", "-O2 -s")
+    tracer = lab.spawn(lab.command_line("target", "--", "./prog"), stderr=PIPE)
+    assert read_line(tracer.stderr).startswith("c2sys: tracing")
+    assert read_line(tracer.stderr).startswith("c2sys: hint: prog is stripped")
