@@ -22,8 +22,8 @@ def doubts(match: Match, binary: Binary, has_syscalls: bool, deadline: float) ->
         yield Code.FOLDED, f"{match.name} shares its code with {others}, whose calls it counts too; {_UNFOLDING}"
     yield from thunk_doubts(match, binary)
     if coroutines.part_of(binary, match.symbol):
-        counted = "a call is one resumption, its start or, with g++ only, its destruction"
-        yield Code.ASYNC, f"{match.name} is a coroutine: {counted}, and not the whole of it"
+        counted = "a call is one resumption, and not the whole of it; its start and its end count only with a syscall"
+        yield Code.ASYNC, f"{match.name} is a coroutine: {counted}"
     elif names.is_rust(match.symbol) and futures.has_async_code(binary):
         may_read = time.monotonic() < deadline
         if message := _poll(match, binary, may_read) or _future(match, binary, has_syscalls, may_read):

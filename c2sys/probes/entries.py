@@ -34,6 +34,8 @@ class Entry:
     # The kind of context that its calls belong to, if that is not the thread.
     contexts: type[Contexts] | None
     label: Recipe | None
+    # It starts or destroys a coroutine, which is a call only if it makes a syscall.
+    needs_syscall: bool = False
 
 
 class Entries:
@@ -74,7 +76,10 @@ class Entries:
         owners = [runtime for runtime in runtimes() if runtime.owns(module.binary, symbol.address)]
         log("entry of %s: %s+%#x", match.name, module.name, symbol.address)
         title = names.short_name(symbol) or match.name
-        return Entry((), module, symbol, title, owners[0].contexts if owners else None, self._recipe(module, match))
+        contexts, recipe = owners[0].contexts if owners else None, self._recipe(module, match)
+        part = coroutines.part_of(module.binary, symbol) if match.spec.pattern.address is None else None
+        needs_syscall = part in (coroutines.Part.RAMP, coroutines.Part.END)
+        return Entry((), module, symbol, title, contexts, recipe, needs_syscall)
 
     def _warn_of_obstacles(self, module: Module) -> None:
         for runtime in runtimes():

@@ -4,7 +4,7 @@ import re
 
 from c2sys.base.text import decode
 from c2sys.probes.addresses import function_starting_at
-from c2sys.symbols import coroutines, futures, names, spellings
+from c2sys.symbols import futures, names, spellings
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.spec import Pattern
 from c2sys.symbols.tables import CODE, Kind, Symbol
@@ -21,16 +21,9 @@ def functions_meant(binary: Binary, pattern: Pattern) -> list[tuple[str, Symbol]
     found = {
         (symbol.address, names.short_name(symbol)): symbol
         for symbol in symbols
-        if symbol.kind in (*CODE, Kind.LABEL) and _is_entry(binary, symbol, pattern)
+        if symbol.kind in (*CODE, Kind.LABEL) and not names.is_cold(symbol)
     }
     return _with_async_bodies([(name, found[address, name]) for address, name in sorted(found)], binary, pattern)
-
-
-def _is_entry(binary: Binary, symbol: Symbol, pattern: Pattern) -> bool:
-    if names.is_cold(symbol):
-        return False
-    is_clone = bool(names.split_clone(symbol)[1]) and symbol.name != pattern.text
-    return not is_clone or coroutines.part_of(binary, symbol) is not coroutines.Part.END
 
 
 def _with_async_bodies(found: list[tuple[str, Symbol]], binary: Binary, pattern: Pattern) -> list[tuple[str, Symbol]]:

@@ -36,13 +36,8 @@ def check_resumptions(lab, compiler, flags):
     build_cxx(lab, compiler, flags)
     report = lab.trace("-e", "getppid", "lazy(int)", "eag*", "finish")
     for function in report["functions"][:2]:
-        assert {count: calls for count, calls in per_call(function).items() if count} == {1: 5, 2: 5}
+        assert per_call(function) == {1: 5, 2: 5}
     assert async_warnings(report).keys() == {"lazy(int)", "eager"}
-
-
-def test_destroying_a_coroutine_is_no_call(lab):
-    build_cxx(lab, "clang++", "-O0")
-    assert lab.function("-e", "getppid", "eager")["calls"] == 10
 
 
 def test_the_frame_of_a_coroutine_is_not_taken_for_its_argument(lab):

@@ -55,7 +55,7 @@ class GoroutineKey(Structure):
 class Call(Structure):
     _fields_ = fields(
         (c_uint64, "ticket start calls series"),
-        (c_uint32, "function pid tid outcome row_count last_row stage has_spawned failure_count unused"),
+        (c_uint32, "function pid tid outcome row_count last_row stage has_spawned failure_count needs_syscall"),
         (GoroutineKey, "owner"),
         (c_char * 16, "thread_name command"),
         (Label, "label"),
@@ -106,7 +106,7 @@ class Site(Structure):
         (c_uint32 * MOST_NAMES, "functions"),
         (c_uint32, "function_count is_go recipe watch landing returning watched_register watched_value"),
         (c_int64, "entry_growth return_growth"),
-        (c_uint64, "returns_to watch_detail"),
+        (c_uint64, "returns_to needs_syscall watch_detail"),
     )
 
 

@@ -132,7 +132,7 @@ class CoreProbes(Probes):
         site.function_count = min(len(numbers), layout.MOST_NAMES)
         site.functions[: site.function_count] = numbers[: site.function_count]
         site.is_go, site.entry_growth = entry.contexts is not None, point.stack_growth
-        site.recipe = self.numbering.recipe_number(entry.label)
+        site.recipe, site.needs_syscall = self.numbering.recipe_number(entry.label), entry.needs_syscall
         if entry.contexts:
             self.has_go = True
         for name in entry.names[layout.MOST_NAMES :]:

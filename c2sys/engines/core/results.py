@@ -91,7 +91,8 @@ class Results(ABC):
             self.collect()
         if record.stage == Stage.ENDING and record.outcome < len(OUTCOMES):
             outcome = OUTCOMES[record.outcome]
-        if record.stage != Stage.COUNTED and (call := self.call_of(record)):
+        is_call = record.row_count or not record.needs_syscall
+        if is_call and record.stage != Stage.COUNTED and (call := self.call_of(record)):
             call.start = min(call.start, now)
             self._run.sink.finish(call, outcome, now)
             self.shared.call_limit -= self.shared.call_limit > 1

@@ -39,6 +39,7 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
         struct call *call = host_call(open_frame(thread, place.stack, &frame));
         if (!call) continue;
         call->owner = (struct goroutine_key){thread->goroutine.process, goroutine};
+        call->needs_syscall = site->needs_syscall;
         if (shared.has_label) read_label(&call->label, site->recipe, registers, false);
         summons->ticket = frame.ticket;
     }

@@ -59,7 +59,8 @@ struct call {
     u64 ticket; /* Not 0 while it is in use. A frame with another ticket is stale. */
     u64 start, calls;
     u64 series; /* In a group, the series that its latencies go to. */
-    u32 function, pid, tid, outcome, row_count, last_row, stage, has_spawned, failure_count, unused;
+    u32 function, pid, tid, outcome, row_count, last_row, stage, has_spawned, failure_count;
+    u32 needs_syscall; /* As in `Entry`. */
     struct goroutine_key owner; /* Its goroutine, or its fiber while that is parked. */
     u64 thread_name[2], command[2];
     struct label label;
@@ -96,7 +97,7 @@ struct site {
      * for a switch of fibers, whether the tracer has heard of one. */
     u32 watched_register, watched_value;
     s64 entry_growth, return_growth;
-    u64 returns_to;
+    u64 returns_to, needs_syscall;
     /* The key to a jmp_buf, whether a UCONTEXT saves, an FCONTEXT's frame size, or a SPAWN's `end_of_runtime`. */
     u64 watch_detail;
 };

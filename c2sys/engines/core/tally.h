@@ -116,7 +116,7 @@ INLINE void send_line(struct call *call, u64 syscalls, u64 elapsed)
 SEPARATE int tally(u32 record, u64 now)
 {
     struct call *call = host_call(record);
-    if (!call) return 0;
+    if (!call || (call->needs_syscall && !call->row_count && !call->has_spawned)) return 0;
     if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
     u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;
     u64 hash = mix(mix(mix(call->outcome << 1 | call->has_spawned, call->command[0]), call->command[1]), call->thread_name[0]);

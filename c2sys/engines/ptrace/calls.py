@@ -277,7 +277,8 @@ class Calls:
         for frame, outcome, end, estimate in self.ended:
             delay = self._cpu_waits.corrected(frame.waits_before, end - frame.start, estimate)
             for call in frame.calls:
-                self._run.sink.finish(call, outcome, end, delay)
+                if not frame.entry.needs_syscall or any(row.count for row in call.syscalls.values()):
+                    self._run.sink.finish(call, outcome, end, delay)
         self.ended.clear()
 
     def _switch_to(self, stack: CallStack | None) -> None:
