@@ -77,17 +77,23 @@ unpack() {
     find "$tools/$1/usr" -path "*bin/$2" -exec ln -sf {} "$tools/bin" \;
 }
 
-# Debian's Go is years old, and the runtime's ways of switching goroutines change.
-newest_go() {
-    [ -x "$tools/bin/newest-go" ] && return
-    command -v micromamba >/dev/null || { echo "Install micromamba to test with the newest Go too." >&2 && return; }
-    micromamba create -q -y -p "$tools/go" -c conda-forge 'go-nocgo>=1.23' >/dev/null
+# Takes a program's name here, its name in conda-forge's package, and that package.
+from_conda() {
+    [ ! -x "$tools/bin/$1" ] || return 0
+    micromamba create -q -y -p "$tools/$1" -c conda-forge "$3" >/dev/null
     mkdir -p "$tools/bin"
-    printf '#!/bin/sh\nCGO_ENABLED=0 exec env -u GOROOT "%s" "$@"\n' "$tools/go/bin/go" >"$tools/bin/newest-go"
-    chmod +x "$tools/bin/newest-go"
+    printf '#!/bin/sh\nexec env -u GOROOT "%s" "$@"\n' "$tools/$1/bin/$2" >"$tools/bin/$1"
+    chmod +x "$tools/bin/$1"
 }
 
-[ "$1" != test ] || newest_go
+# Runtimes change how they switch goroutines and lay out frames, and Debian has one release of each.
+newer_runtimes() {
+    command -v micromamba >/dev/null || { echo "Install micromamba to test newer Go and Python too." >&2 && return; }
+    from_conda newest-go go 'go-nocgo>=1.23'
+    for version in 3.12 3.13 3.14; do from_conda "python$version" python "python=$version"; done
+}
+
+[ "$1" != test ] || newer_runtimes
 check "$1"
 [ -n "$packages$servers" ] || exit 0
 if command -v apt-get >/dev/null; then
