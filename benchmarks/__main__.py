@@ -5,11 +5,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, inline_engine, kernel_engine, ptrace_engine, scale, server
+from benchmarks import accuracy, inline_engine, kernel_engine, ptrace_engine, scale, server, survey
 from benchmarks.harness import Bench
 
 GROUPS = {
     "ptrace": ptrace_engine.run,
+    "survey": survey.run,
     "accuracy": accuracy.run,
     "inline": inline_engine.run,
     "bpf": kernel_engine.run,

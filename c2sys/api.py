@@ -74,7 +74,8 @@ def trace(
 ) -> Report:
     """Run a command to its end, or attach until `duration` or `count` is reached or the process ends.
 
-    The keywords are the command line's long options. A broken budget raises BudgetError.
+    With no function, the report has a `survey`. The keywords are the command line's long options.
+    A broken budget raises BudgetError.
     """
     __tracebackhide__ = True
     checked = make_options(functions, pid, {"command": command, **options})

@@ -3,7 +3,7 @@
 import os
 from itertools import pairwise, takewhile
 
-from c2sys.engines.catalog import DEFAULT_ENGINE, engines
+from c2sys.engines.catalog import DEFAULT_ENGINE, SURVEY, engines
 from c2sys.session.tracer import Tracer
 
 # The variable through which a shell asks for completions.
@@ -20,9 +20,13 @@ def start_tracer(arguments: list[str]) -> Tracer | None:
     if engine != DEFAULT_ENGINE and engine not in engines():
         return None
     try:
-        return Tracer(engine)
+        return Tracer(engine if _may_name_a_function(words) else SURVEY)
     except (OSError, RuntimeError):
         return None  # The session tries again, and says what is wrong.
+
+
+def _may_name_a_function(words: list[str]) -> bool:
+    return not all(word.startswith("-") or word.isdigit() for word in words)
 
 
 def _engine(words: list[str]) -> str:

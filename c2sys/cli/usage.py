@@ -12,6 +12,7 @@ WIDTH = 80
 _FORMS = (
     "[OPTIONS] -p PID FUNC...          attach; Ctrl-C prints the summary",
     "[OPTIONS] FUNC... -- COMMAND...   run a command to its end",
+    "[OPTIONS] -p PID, or -- COMMAND   no FUNC: find those worth tracing",
     "[OPTIONS] --load FILE...          show or merge saved reports",
 )
 # click does not rewrap a paragraph that starts with \b.
@@ -20,6 +21,7 @@ Count the system calls that each call of a function causes, and time it.
 FUNC is [MODULE:]NAME: a symbol, a C++, Rust or Go name, a glob, or 0xADDRESS.
 """
 _EXAMPLES = """\b
+c2sys -- git status
 c2sys -p $(pidof redis-server) flushAppendOnlyFile
 c2sys --tree --label 'str(arg0)' libc:fopen -- ./server
 c2sys -q --max 7 --max fsync=0 'mail::Queue::flush' -- ./queue_test

@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import NamedTuple
 
 DEFAULT_ENGINE = "ptrace"
+# What a tracer prepares for, in place of an engine, when no FUNC is named.
+SURVEY = "survey"
 
 
 class Capabilities(NamedTuple):

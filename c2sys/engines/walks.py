@@ -125,6 +125,8 @@ class Trail(Generic[Path]):
         # Every word that the walk read, in the order of the frames.
         self._addresses: list[int] = []
         self._words: list[int] = []
+        # The end of the stack, its bytes when they were last read, and how many of the words held then.
+        self._checked = (0, b"", 0)
         self._setting: tuple[ModuleMap, tuple[int, int] | None] | None = None
         # Whether the outermost frame is the one with which the thread began.
         self.is_whole = False
@@ -158,11 +160,15 @@ class Trail(Generic[Path]):
         raw = memory.read(outer.lowest, size) if 0 < size <= PAGE_SIZE * (depth + 4) else b""
         if not raw or len(raw) < size:
             return 0
-        stack = memoryview(raw).cast("Q")
-        now = [stack[address - outer.lowest >> 3] for address in self._addresses[: outer.words]]
-        if now == self._words[: outer.words]:
-            return outer.words
-        return next(index for index, word in enumerate(now) if word != self._words[index])
+        highest, before, count = self._checked
+        shared = min(len(before), size)
+        if highest != outer.highest or raw[size - shared :] != before[len(before) - shared :]:
+            count = 0
+        stack, count = memoryview(raw).cast("Q"), min(count, outer.words)
+        while count < outer.words and stack[self._addresses[count] - outer.lowest >> 3] == self._words[count]:
+            count += 1
+        self._checked = (outer.highest, raw, count)
+        return count
 
     def _keep(self, depth: int) -> None:
         for step in self._steps[depth:]:
@@ -170,6 +176,7 @@ class Trail(Generic[Path]):
         del self._steps[depth:]
         words = self._steps[-1].words if self._steps else 0
         del self._addresses[words:], self._words[words:]
+        self._checked = (*self._checked[:2], min(self._checked[2], words))
 
     def _join(self, depth: int, fresh: list[_Reading], reader: _Reader) -> Evidence | None:
         self._keep(depth)

@@ -1,5 +1,6 @@
 """Stacks folded into a tree, for the text and for the flame graph."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -23,6 +24,15 @@ class Node:
 
     def child(self, name: str) -> "Node":
         return self.children.get(name) or self.children.setdefault(name, Node(name))
+
+    @property
+    def all_syscalls(self) -> Counter[str]:
+        """Its own and those below it."""
+        counts, nodes = Counter[str](), [self]
+        for node in nodes:
+            counts.update(node.syscalls)
+            nodes += node.children.values()
+        return counts
 
     def ordered(self) -> list["Node"]:
         return sorted(self.children.values(), key=lambda node: (-node.count, node.name))

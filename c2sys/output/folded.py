@@ -15,10 +15,11 @@ def stacks(report: Report) -> list[tuple[list[str], int]]:
             ([OTHER] if row.frames is None else [row.command or "", *row.frames], row.samples)
             for row in report.profile.stacks
         ]
+    owners = [([function.name], function.stacks or []) for function in report.functions]
     return [
-        ([function.name, OTHER] if row.frames is None else [*row.frames, f"{row.syscall}_[k]"], row.count)
-        for function in report.functions
-        for row in function.stacks or []
+        ([*root, OTHER] if row.frames is None else [*row.frames, f"{row.syscall}_[k]"], row.count)
+        for root, rows in ([([], report.survey.stacks)] if report.survey else owners)
+        for row in rows
     ]
 
 

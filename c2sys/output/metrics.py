@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from c2sys.base.text import printable
 from c2sys.base.units import SECOND
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Function, Report
+from c2sys.report.model import Function, Report, Survey
 
 # Every host must use the same bounds for their histograms to add up: these powers of two, less one.
 _SYSCALL_BITS = range(21)
@@ -23,6 +23,9 @@ _FAMILIES = {
     "call_duration_seconds": ("histogram", "Wall time of one call, tracing included."),
     "labelled_calls_total": ("counter", "Finished calls by their label."),
     "labelled_syscalls_total": ("counter", "System calls by the label of their call."),
+    "survey_syscalls_total": ("counter", "System calls that a survey saw."),
+    "survey_syscall_errors_total": ("counter", "System calls that a survey saw fail."),
+    "survey_function_syscalls_total": ("counter", "System calls made while a function was on the stack."),
     "unfinished_calls": ("gauge", "Calls that have begun and not ended."),
     "warnings": ("gauge", "Warnings in the report."),
     "check_passed": ("gauge", "1 if a budget or a growth limit was kept."),
@@ -53,11 +56,22 @@ def _escape(text: str) -> str:
 def _samples(report: Report) -> Iterator[Sample]:
     for function in report.functions:
         yield from ((name, {"function": function.name, **labels}, value) for name, labels, value in _function(function))
+    if report.survey:
+        yield from _survey(report.survey)
     yield from (("warnings", {"code": caveat.code}, 1) for caveat in report.warnings)
     passed = {(check.function, check.rule, f"{check.limit:g}"): check.passed for check in report.checks}
     for (name, rule, limit), value in passed.items():
         yield "check_passed", {"function": name, "rule": rule, "limit": limit}, int(value)
     yield "tracing_seconds_total", {}, sum(run.duration_ns for run in report.runs) / SECOND
+
+
+def _survey(survey: Survey) -> Iterator[Sample]:
+    for name, row in survey.syscalls.items():
+        yield "survey_syscalls_total", {"syscall": name}, row.count
+        yield "survey_syscall_errors_total", {"syscall": name}, row.errors
+    for function in survey.functions:
+        if function.func:
+            yield "survey_function_syscalls_total", {"function": function.func}, function.syscall_count
 
 
 def _function(function: Function) -> Iterator[Sample]:

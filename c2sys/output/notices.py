@@ -1,12 +1,11 @@
 """The lines that c2sys says about itself on stderr."""
 
-from collections.abc import Sequence
-
 from c2sys.base.text import from_system, printable
 from c2sys.base.units import counted, format_duration
 from c2sys.engines.catalog import engines
 from c2sys.output.files import TextSink
 from c2sys.protocol.messages import Ready, Slow
+from c2sys.protocol.request import Mode, Request
 
 _STANDARD_ERROR = 2
 
@@ -19,9 +18,10 @@ def print_debug(line: str) -> None:
     print_notice(f"debug: {line}")
 
 
-def announcement(functions: Sequence[str], program: str | None, ready: Ready) -> str:
+def announcement(request: Request, program: str | None, ready: Ready) -> str:
     """Say that the probes are in place. `program` is None for an attach."""
-    what = ", ".join(functions) or "CPU samples"
+    functions = request.functions
+    what = ", ".join(functions) or ("every syscall" if request.mode is Mode.SURVEY else "CPU samples")
     places = f" ({ready.places} functions)" if ready.places > len(functions) else ""
     if program is not None:
         return from_system(f"tracing {what}{places} in {program}")

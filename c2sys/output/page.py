@@ -12,22 +12,26 @@ from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.output import call_tree, listings, summary
 from c2sys.output.call_tree import Node
+from c2sys.output.leads import Leads
 from c2sys.output.listings import Listing
 from c2sys.output.tables import framed_buckets
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import FileRow, Finding, Function, Profile, Report, Run
+from c2sys.report.model import FileRow, Finding, Function, Profile, Report, Run, Survey
 
 _MOST_ROWS, _LONGEST_TABLE = 25, 100
 _NARROW_COLUMNS = 5
 
 
 def render(report: Report, changes: Sequence[Change] = ()) -> str:
-    title = ", ".join(list(report)[:3]) + (", ..." if len(report.functions) > 3 else "") or "profile"
+    title = ", ".join(list(report)[:3]) + (", ..." if len(report.functions) > 3 else "") or (
+        "survey" if report.survey else "profile"
+    )
     parts = [
         f"<header><h1>{_text(title)}</h1><p class='quiet'>{_text(_provenance(report.runs))}</p></header>",
         *_notes(report),
         _listed(listings.comparison(changes)),
+        *(_survey(report.survey, report.runs) if report.survey else ()),
         *(_profile(report.profile) if report.profile else ()),
         *(part for function in report.functions for part in _function(function, report.runs)),
     ]
@@ -60,6 +64,20 @@ def _provenance(runs: list[Run]) -> str:
     ]
     facts += [f"counting only {run.options.syscalls}"] if run.options.syscalls else []
     return " · ".join(facts + ([f"and {counted(len(runs) - 1, 'more run')}"] if len(runs) > 1 else []))
+
+
+def _survey(survey: Survey, runs: list[Run]) -> Iterator[str]:
+    leads = Leads(survey)
+    yield f"<section><h2>{_text(summary.survey_headline(survey, runs))}</h2>"
+    if step := summary.next_step(leads, runs[0]):
+        yield _card(step[0], f"<pre>{_text(step[1].strip())}</pre>")
+    yield _listed(listings.survey_functions(survey, leads, _MOST_ROWS // 2))
+    if survey.stacks:
+        yield _flame_graph("Where the syscalls come from", call_tree.build(survey.stacks), "syscalls")
+    yield from _files(survey.files, survey.findings)
+    yield "<div class='cards'>" + _listed(listings.survey_syscalls(survey, _MOST_ROWS))
+    yield from map(_listed, listings.callers(survey.threads, survey.commands, _MOST_ROWS, has_calls=False))
+    yield "</div></section>"
 
 
 def _function(function: Function, runs: list[Run]) -> Iterator[str]:

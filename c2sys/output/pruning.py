@@ -2,7 +2,8 @@
 
 import heapq
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from c2sys.output.tables import shortened, syscall_list, table
 
 _MOST_CANDIDATES = 2000
 _LONGEST_NAME, _LONGEST_SOURCES, _LONGEST_CHAIN = 60, 40, 64
+_LEFT_OUT = "  Rows that start with ... sum the lightest branches; --html and --folded have them all."
 # Of a chain of calls that is too long, how many to show at each end.
 _FIRST_LINKS, _LAST_LINKS = 2, 4
 
@@ -23,6 +25,8 @@ class Line(NamedTuple):
     time_ns: int
     depth: int
     text: str
+    # The branches that it stands for, if it is for those that were left out.
+    hidden: Sequence[Node] = ()
 
 
 # Makes the lines for functions of which each leads only to the next, from this depth on.
@@ -31,32 +35,35 @@ ChainStyle = Callable[[list[Node], int], list[Line]]
 
 def render(root: Node, most_lines: int) -> list[str]:
     """A line for each function. A tree that is too long loses its light branches, and the middle of long chains."""
-    lines, left_out = _fit(root, most_lines, _whole_chain)
+    lines, left_out = _fit(root, most_lines, _whole_chain, 0)
     if left_out:
-        lines, left_out = _fit(root, most_lines, _ends_of_chain)
+        lines, left_out = _fit(root, most_lines, _ends_of_chain, 0)
     header = ("syscalls", "time", "function (called from) -> its own syscalls")
     return _table(header, lines) + [_LEFT_OUT] * left_out
 
 
 def render_briefly(root: Node, most_lines: int) -> list[str]:
-    """A line for each chain of functions."""
-    return _table(("syscalls", "work", "call path -> its own syscalls"), _fit(root, most_lines, _joined_chain)[0])
-
-
-_LEFT_OUT = "  Rows that start with ... sum the lightest branches; --html and --folded have them all."
+    """A line for each chain of functions. What is left out gets a line only if it is a fair share."""
+    lines, _ = _fit(root, most_lines, _joined_chain, root.count // 20)
+    return _table(("syscalls", "work", "call path -> its own syscalls"), lines)
 
 
 def _table(header: tuple[str, ...], lines: list[Line]) -> list[str]:
-    rows = [(line.syscalls, format_duration(line.time_ns), "  " * line.depth + line.text) for line in lines]
+    rows = [(line.syscalls, format_duration(line.time_ns), "  " * line.depth + _text(line)) for line in lines]
     return table(header, rows, left=(2,))
 
 
-def _fit(root: Node, most_lines: int, style: ChainStyle) -> tuple[list[Line], bool]:
+def _text(line: Line) -> str:
+    syscalls = sum((node.all_syscalls for node in line.hidden), Counter[str]())
+    return f"{line.text}: {syscall_list(syscalls, 2)}" if syscalls else line.text
+
+
+def _fit(root: Node, most_lines: int, style: ChainStyle, negligible: int) -> tuple[list[Line], bool]:
     """The lines for as many of the heaviest functions as fit, and whether any were left out."""
     nodes = list(islice(_heaviest_first(root), _MOST_CANDIDATES))
 
     def lines(kept: int) -> list[Line]:
-        return list(islice(_below(root, 0, set(nodes[:kept]), style), most_lines + 1))
+        return list(islice(_below(root, 0, set(nodes[:kept]), style, negligible), most_lines + 1))
 
     if len(nodes) < _MOST_CANDIDATES and len(whole := lines(len(nodes))) <= most_lines:
         return whole, False
@@ -75,18 +82,19 @@ def _heaviest_first(root: Node) -> Iterator[Node]:
             heapq.heappush(waiting, (-child.count, -next(turns), child))
 
 
-def _below(node: Node, depth: int, kept: set[Node], style: ChainStyle) -> Iterator[Line]:
+def _below(node: Node, depth: int, kept: set[Node], style: ChainStyle, negligible: int) -> Iterator[Line]:
     children = node.ordered()
     for child in children:
         if child in kept:
             chain = _chain(child, kept)
             lines = style(chain, depth)
             yield from lines
-            yield from _below(chain[-1], lines[-1].depth + 1, kept, style)
-    if light := [child for child in children if child not in kept]:
-        syscalls, time_ns = sum(each.count for each in light), sum(each.time_ns for each in light)
+            yield from _below(chain[-1], lines[-1].depth + 1, kept, style, negligible)
+    light = [child for child in children if child not in kept]
+    syscalls, time_ns = sum(each.count for each in light), sum(each.time_ns for each in light)
+    if syscalls > negligible:
         others = f" and {counted(len(light) - 1, 'other')}" if light[1:] else ""
-        yield Line(syscalls, time_ns, depth, f"... {shortened(light[0].name, _LONGEST_NAME)}{others}")
+        yield Line(syscalls, time_ns, depth, f"... {shortened(light[0].name, _LONGEST_NAME)}{others}", light)
 
 
 def _chain(first: Node, kept: set[Node]) -> list[Node]:

@@ -7,27 +7,33 @@ from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.engines.catalog import engines
 from c2sys.output import call_tree, listings, pruning
+from c2sys.output.leads import Leads, next_command
 from c2sys.output.listings import Listing, pattern_text
 from c2sys.output.notices import engine_option
 from c2sys.output.tables import distribution, table
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Check, FileRow, Finding, Function, Pattern, Profile, ProfileRow, Report, Run
+from c2sys.report.model import Check, FileRow, Finding, Function, Pattern, Profile, ProfileRow, Report, Run, Survey
 from c2sys.report.tally import SWAMPED_BELOW
 
 MOST_ROWS = 10
 MOST_LABELS = 20
 MOST_PROFILE_ROWS = 15
 MOST_TREE_LINES = 50
+# A survey is to fit one screen.
+_SURVEY_SYSCALLS, _SURVEY_FUNCTIONS, _SURVEY_TREE_LINES, _SURVEY_COMMANDS = 6, 8, 12, 3
 Block = list[str]
 
 
-def render(report: Report, changes: Sequence[Change] = ()) -> str:
+def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = False) -> str:
+    leads = report.survey and Leads(report.survey)
     blocks = chain(
+        _survey(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),
         _overview(report.functions),
         *(_function(function, report.runs) for function in report.functions),
         _profile(report.profile) if report.profile else (),
         [_listed(listings.comparison(changes)), _warnings(report), _verdicts(report)],
+        [next_step(leads, report.runs[0])] if leads else (),
     )
     return "\n".join("".join(printable(line) + "\n" for line in block) for block in blocks if block)
 
@@ -75,6 +81,42 @@ def _unknown_delay(runs: list[Run]) -> list[str]:
 def _better_engine() -> list[str]:
     others = [name for name, engine in engines().items() if not engine.stops_threads]
     return [f"{engine_option(name)} measures latency without stopping threads" for name in others[:1]]
+
+
+def survey_headline(survey: Survey, runs: list[Run]) -> str:
+    rows, threads = survey.syscalls.values(), [row for row in survey.threads if not row.other]
+    who = "over " * (len(threads) < len(survey.threads)) + counted(len(threads), "thread")
+    processes = len({(row.run, row.pid) for row in threads})
+    who += f" of {processes} processes" if processes > 1 else ""
+    wait = sum(row.wait_ns for row in rows)
+    work = max(sum(row.time_ns for row in rows) - wait, 0)
+    duration = format_duration(sum(run.duration_ns for run in runs))
+    if not survey.syscall_count:
+        return f"Survey: no syscall ended in {duration}"
+    times = (f"{format_duration(wait)} of waiting, " if wait else "") + f"{format_duration(work)} of work and tracing"
+    return f"Survey: {counted(survey.syscall_count, 'syscall')} by {who} in {duration}; {times}"
+
+
+def _survey(survey: Survey, leads: Leads, runs: list[Run], long_tree: bool) -> Iterator[Block]:
+    yield [survey_headline(survey, runs)]
+    yield _listed(listings.survey_syscalls(survey, _SURVEY_SYSCALLS))[1:]
+    for listing in listings.callers([], survey.commands, _SURVEY_COMMANDS, has_calls=False):
+        yield _listed(listing._replace(unlisted=0))[1:]
+    yield _listed(listings.survey_functions(survey, leads, _SURVEY_FUNCTIONS))
+    if survey.stacks and long_tree:
+        yield ["Call tree:", *pruning.render(call_tree.build(survey.stacks), MOST_TREE_LINES)]
+    elif survey.stacks:
+        yield ["Call tree:", *pruning.render_briefly(call_tree.build(leads.stacks()), _SURVEY_TREE_LINES)]
+    yield from _files(survey.files, survey.findings)
+
+
+def next_step(leads: Leads, run: Run) -> Block:
+    if function := leads.next_function(is_attached=not run.command):
+        return [f"Next, see what each call of {function.name} does:", f"  {next_command(function, run)}"]
+    if run.command or run.options.children:
+        return []
+    pids = ",".join(map(str, run.pids))
+    return ["Next, give it work to do, and take in the children that it already has:", f"  c2sys --children -p {pids}"]
 
 
 def _overview(functions: list[Function]) -> Iterator[Block]:

@@ -8,6 +8,7 @@ class Mode(enum.Enum):
     """What a run is about."""
 
     CALLS = enum.auto()  # The calls of the FUNCs, with or without a profile of them.
+    SURVEY = enum.auto()  # Every syscall, by the functions that cause it.
     PROFILE = enum.auto()  # CPU samples alone, which need no tracer and stop nothing.
 
 

@@ -67,6 +67,8 @@ def require_exact(report: Report, what: object) -> None:
 
 def check_budgets(report: Report, budgets: list[Budget]) -> list[Check]:
     checks = []
+    if budgets and report.survey:
+        raise UsageError(f"cannot decide {budgets[0]}: a survey has no calls; record the report with a FUNC")
     for budget in budgets:
         budget.require_counted(counted_syscalls(report.runs))
         require_exact(report, budget)

@@ -31,6 +31,8 @@ class Change:
 
 
 def compare(baseline: Report, report: Report, source: str) -> list[Change]:
+    if report.survey:
+        raise UsageError(f"cannot compare with {source}: a survey has no calls to compare; record both with a FUNC")
     require_same_syscalls(report.runs, baseline.runs, f"compare with {source}")
     old, new = ({function.name: function for function in each.functions} for each in (baseline, report))
     return [_change(name, old.get(name), new.get(name)) for name in new | old]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from c2sys.report.codec import Malformed
-from c2sys.report.model import Function, Report
+from c2sys.report.model import Function, Report, Survey
 
 
 def verify(report: Report) -> None:
@@ -15,6 +15,8 @@ def verify(report: Report) -> None:
     for index, function in enumerate(report.functions):
         for what in _contradictions(function, len(report.runs)):
             raise Malformed(f"contradicts itself: {what}", f"functions[{index}]")
+    for what in _survey_contradictions(report.survey, len(report.runs)) if report.survey else ():
+        raise Malformed(f"contradicts itself: {what}", "survey")
     if any(check.passed and (check.observed is None or check.observed > check.limit) for check in report.checks):
         raise Malformed("contradicts itself: one is marked as passed, but is not within its limit", "checks")
     if report.profile and report.profile.samples != sum(row.samples for row in report.profile.stacks):
@@ -45,6 +47,23 @@ def _contradictions(function: Function, runs: int) -> Iterator[str]:
     if not _patterns_agree(function):
         yield "patterns and syscalls disagree"
     if any((row.run or 0) >= runs for row in function.threads) or any(c.run >= runs for c in function.unfinished):
+        yield "a row names a run that is not in runs"
+
+
+def _survey_contradictions(survey: Survey, runs: int) -> Iterator[str]:
+    sums = {
+        "syscalls": sum(row.count for row in survey.syscalls.values()),
+        "stacks": sum(row.count for row in survey.stacks),
+        "threads": sum(row.syscall_count for row in survey.threads),
+        "commands": sum(row.syscall_count for row in survey.commands),
+    }
+    for part, found in sums.items():
+        if found != survey.syscall_count:
+            yield f"syscall_count is {survey.syscall_count}, but {part} gives {found}"
+    for row in survey.functions:
+        if sum(row.syscalls.values()) != row.syscall_count or (row.name and row.syscall_count > survey.syscall_count):
+            yield "the syscalls of a function cannot be true"
+    if any((row.run or 0) >= runs for row in survey.threads):
         yield "a row names a run that is not in runs"
 
 

@@ -3,6 +3,7 @@
 from c2sys.errors import ReportError
 from c2sys.report.model import Caveat, Report, Run
 from c2sys.report.profile import ProfileTally
+from c2sys.report.survey import SurveyTally
 from c2sys.report.tally import FunctionTally
 from c2sys.report.warnings import Code
 from c2sys.syscalls.selection import Selection, parse_selection
@@ -38,6 +39,7 @@ class Merger:
         self._functions: dict[str, FunctionTally] = {}
         self._called: set[str | None] = set()
         self._profile: ProfileTally | None = None
+        self._survey: SurveyTally | None = None
 
     def add(self, report: Report, source: str = "a report") -> None:
         self.require_compatible(report, source)
@@ -45,6 +47,9 @@ class Merger:
             if function.name not in self._functions:
                 self._functions[function.name] = FunctionTally(function.name, files=True, corrected=True, room=ROOM)
             self._functions[function.name].absorb(function, len(self._runs))
+        if report.survey:
+            self._survey = self._survey or SurveyTally(files=True, room=ROOM)
+            self._survey.absorb(report.survey, len(self._runs))
         if report.profile:
             self._profile = self._profile or ProfileTally(report.profile.hz, ROOM)
             if self._profile.hz != report.profile.hz:
@@ -60,6 +65,8 @@ class Merger:
 
     def require_compatible(self, report: Report, source: str) -> None:
         require_same_syscalls(self._runs or report.runs, report.runs, f"merge {source}")
+        if self._runs and (self._survey is None) != (report.survey is None):
+            raise ReportError(f"cannot merge {source}: a survey adds up only with other surveys; load them apart")
         labels = sorted({run.options.label or "" for run in self._runs + report.runs} - {""})
         if len(labels) > 1:
             raise ReportError(
@@ -76,9 +83,11 @@ class Merger:
         warnings = [each for each in self._warnings if each.code != Code.NO_CALLS or each.function not in self._called]
         warnings += [caveat for tally in tallies for caveat in tally.caveats()]
         warnings += self._profile.caveats() if self._profile else []
+        warnings += self._survey.caveats() if self._survey else []
         return Report(
             self._runs,
             list(dict.fromkeys(warnings)),
             [tally.finish() for tally in tallies],
             profile=self._profile.finish() if self._profile else None,
+            survey=self._survey.finish() if self._survey else None,
         )

@@ -31,6 +31,7 @@ class RunOptions:
     label_mask: str | None = None
     spawned: bool | None = None
     debuginfod: bool | None = None
+    children: bool | None = None
 
 
 @dataclass
@@ -79,6 +80,8 @@ class SyscallTotal:
     # The errors by name, and the bytes that were read or written.
     errnos: dict[str, int] | None = None
     bytes: int | None = None
+    # In a survey, the part of time_ns that was spent waiting.
+    wait_ns: int = _omitted(0)
 
 
 @dataclass
@@ -203,9 +206,44 @@ class Function:
     findings: list[Finding] | None = None
 
     def __post_init__(self) -> None:
-        """The order of keys in a file means nothing."""
-        self.syscalls = dict(sorted(self.syscalls.items(), key=lambda item: (-item[1].count, item[0])))
+        self.syscalls = _commonest_first(self.syscalls)
         self.outcomes = dict.fromkeys(OUTCOMES, 0) | self.outcomes
+
+
+@dataclass
+class SurveyFunction:
+    """The syscalls that were made while a function was on the stack. `func` names it on the command line."""
+
+    name: str | None
+    module: str | None
+    func: str | None
+    syscall_count: int
+    syscalls: dict[str, int]
+    time_ns: int = 0
+    wait_ns: int = 0
+    other: bool = _omitted(False)
+
+
+@dataclass
+class Survey:
+    """Every syscall of a run that named no function. It knows no calls, so `calls` and `max_per_call` are 0."""
+
+    syscall_count: int
+    syscalls: dict[str, SyscallTotal]
+    functions: list[SurveyFunction]
+    threads: list[ThreadRow]
+    commands: list[CommandRow]
+    stacks: list[StackRow]
+    files: list[FileRow] | None = None
+    findings: list[Finding] | None = None
+
+    def __post_init__(self) -> None:
+        self.syscalls = _commonest_first(self.syscalls)
+
+
+def _commonest_first(syscalls: dict[str, SyscallTotal]) -> dict[str, SyscallTotal]:
+    """The order of keys in a file means nothing."""
+    return dict(sorted(syscalls.items(), key=lambda item: (-item[1].count, item[0])))
 
 
 @dataclass
@@ -262,6 +300,7 @@ class Report:
     functions: list[Function]
     checks: list[Check] = field(default_factory=list)
     profile: Profile | None = _omitted(None)
+    survey: Survey | None = None
 
     def __getitem__(self, name: str) -> Function:
         for function in self.functions:

@@ -55,6 +55,7 @@ class SyscallTotals:
     def __init__(self) -> None:
         self._rows: dict[str, SyscallCount] = {}
         self._most_per_call: dict[str, int] = {}
+        self._waits: dict[str, int] = {}
         # A report from before errors had names, and bytes were counted, leaves both unknown in a merge.
         self._knows_results = True
 
@@ -80,9 +81,13 @@ class SyscallTotals:
         if most_per_call > self._most_per_call.get(name, 0):
             self._most_per_call[name] = most_per_call
 
+    def add_wait(self, name: str, wait_ns: int) -> None:
+        self._waits[name] = self._waits.get(name, 0) + wait_ns
+
     def absorb(self, rows: dict[str, SyscallTotal]) -> None:
         for name, row in rows.items():
             self.add(name, row, row.count, row.max_per_call)
+            self.add_wait(name, row.wait_ns)
             self._knows_results &= row.errnos is not None
 
     def finish(self) -> dict[str, SyscallTotal]:
@@ -90,6 +95,7 @@ class SyscallTotals:
 
     def _total(self, name: str, row: SyscallCount) -> SyscallTotal:
         total = SyscallTotal(row.count, row.errors, row.time_ns, self._most_per_call.get(name, 0))
+        total.wait_ns = self._waits.get(name, 0)
         if self._knows_results:
             named = {error: count for error, count in row.errnos.items() if error != OTHER_ERRORS}
             total.errnos = commonest_first(named | {OTHER_ERRORS: max(row.errors - sum(named.values()), 0)})

@@ -14,7 +14,8 @@ from c2sys.report.model import Report
 class Display:
     """Writes the text to one place. With no place, which is the API's default, it makes no text."""
 
-    def __init__(self, target: int | TextIO | Destination | None) -> None:
+    def __init__(self, target: int | TextIO | Destination | None, long_tree: bool) -> None:
+        self._long_tree = long_tree
         self._sink = None if target is None else TextSink(target)
         self._has_written = False
 
@@ -30,7 +31,7 @@ class Display:
         if self._sink:
             from c2sys.output import summary  # Here, for start-up time.
 
-            self._write(("\n" if self._has_written else "") + summary.render(report, changes))
+            self._write(("\n" if self._has_written else "") + summary.render(report, changes, self._long_tree))
 
     def close(self) -> None:
         """Raise ReportError if text was lost."""

@@ -3,6 +3,7 @@
 import os
 
 from c2sys.base.text import from_system
+from c2sys.errors import UsageError
 from c2sys.report.budget import blind_spots, check_budgets
 from c2sys.report.compare import Change, check_growth, compare
 from c2sys.report.merge import require_same_syscalls
@@ -25,6 +26,8 @@ class Judge:
 
     def require_comparable(self, run: Run) -> None:
         """Refuse a run that could not be compared with the baseline."""
+        if self._baseline and self._baseline.survey:
+            raise UsageError(f"cannot compare with {self._baseline_name}: it is a survey; record it with a FUNC")
         if self._baseline:
             require_same_syscalls([run], self._baseline.runs, f"compare with {self._baseline_name}")
 

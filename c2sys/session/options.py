@@ -23,7 +23,8 @@ Stream: TypeAlias = int | IO[Any] | None
 DEFAULT_HZ, HIGHEST_HZ = 997, 20_000
 SHORTEST_INTERVAL = 10 * MILLISECOND
 LARGEST_PID = 1 << 22
-_ABOUT_CALLS = ("count", "label", "spawned", "flow", "verbose", "failed_only", "timeline", "baseline", "max")
+_ABOUT_LINES = ("flow", "verbose", "failed_only", "timeline")
+_ABOUT_CALLS = ("count", "label", "spawned", "baseline", "max")
 _ABOUT_SYSCALLS = ("syscalls", "tree", "files", "overhead")
 
 
@@ -83,7 +84,7 @@ class Options:
 
     @property
     def mode(self) -> Mode:
-        return Mode.PROFILE if self.profile and not self.functions else Mode.CALLS
+        return Mode.CALLS if self.functions else Mode.PROFILE if self.profile else Mode.SURVEY
 
     @property
     def has_budgets(self) -> bool:
@@ -97,6 +98,8 @@ class Options:
 
     def faster_engine(self) -> str | None:
         """Name the best engine that stops no thread and would lose nothing that was asked for, if there is one."""
+        if self.mode is Mode.SURVEY:
+            return None
         has_tree = self._has_tree(engines()[self.engine])
         for name, engine in engines().items():
             if not engine.stops_threads and not self._refused_by(engine) and self._has_tree(engine) == has_tree:
@@ -135,12 +138,12 @@ class Options:
             spawned=self.spawned,
             debuginfod=self.debuginfod,
             duration_ns=None if self.duration is None else parse_duration(self.duration),
-            tree=self._has_tree(engines()[self.engine]),
+            tree=self.mode is Mode.CALLS and self._has_tree(engines()[self.engine]),
             files=self.files,
             engine=self.engine,
             overhead=self.overhead,
             interval_ns=self._interval(),
-            lines=self.output is not None and not (self.quiet or self.flow),
+            lines=bool(self.functions) and self.output is not None and not (self.quiet or self.flow),
             min_syscalls=int(self.min_latency is None) if self.min_syscalls is None else self.min_syscalls,
             min_latency_ns=parse_duration(self.min_latency or 0),
             verbose=(self.verbose or self.failed_only) and not self.flow,
@@ -158,7 +161,7 @@ class Options:
     def _check_target(self) -> None:
         _require(
             bool(self.pids) or self.command is not None,
-            "nothing to trace; try c2sys -p PID FUNC, or c2sys FUNC -- COMMAND",
+            "nothing to trace; try c2sys -- COMMAND or c2sys -p PID for a survey, or c2sys -p PID FUNC",
         )
         _require(not self.pids or self.command is None, "cannot both attach and run a command; give -p or --, not both")
         _require(
@@ -195,6 +198,11 @@ class Options:
     def _check_engine(self) -> None:
         _require(self.engine in engines(), f"there is no engine {self.engine!r}; try {alternatives(engines())}")
         engine = engines()[self.engine]
+        _require(
+            self.mode is not Mode.SURVEY or engine.stops_threads,
+            f"--engine {self.engine} cannot make a survey, which needs a stop at each syscall to unwind the stack; "
+            "drop --engine, or name a FUNC",
+        )
         if self.functions and (refused := self._refused_by(engine)):
             name = refused[0]
             able = [other for other, each in engines().items() if name not in each.refusals]
@@ -204,10 +212,9 @@ class Options:
             )
 
     def _check_functions(self) -> None:
-        _require(bool(self.functions) or self.profile, "no function was named; try c2sys -p PID FUNC, or --profile")
-        for name in (*_ABOUT_CALLS, *_ABOUT_SYSCALLS):
+        for name in (*_ABOUT_CALLS, *_ABOUT_LINES, *(() if self.mode is Mode.SURVEY else _ABOUT_SYSCALLS)):
             _require(
-                self.mode is Mode.CALLS or getattr(self, name) in (None, False, (), []),
+                self.mode is Mode.CALLS or getattr(self, name) in (None, (), []) or getattr(self, name) is False,
                 f"{_option(name)} is about a function's calls; name a FUNC",
             )
         for function in self.functions:

@@ -23,7 +23,8 @@ class Outputs:
         self.failure: Error | None = None
         files = checked_destinations(options, inputs, program)
         self.judge = Judge(options)
-        self.display = Display(files["output"] if isinstance(options.output, str | os.PathLike) else options.output)
+        target = files["output"] if isinstance(options.output, str | os.PathLike) else options.output
+        self.display = Display(target, long_tree=options.tree)
         self.exports = Exports(options, files, notify, self._fail)
 
     def show_interim(self, report: Report) -> None:

@@ -84,7 +84,9 @@ class Progress:
         self.is_ready = True
         self.run.begin(ready.pids)
         program = os.fspath(self._options.command[0]) if self._options.command else None
-        self._notify(notices.announcement(self._request.functions, program, ready))
+        self._notify(notices.announcement(self._request, program, ready))
+        for advice in ready.stripped:
+            self._notify(f"hint: {advice}")
         for caveat in self._usage_caveats():
             self._notify(f"warning: {caveat.message}")
         if ready.awaited or self._options.tree or self._options.profile:

@@ -51,5 +51,6 @@ class RunRecord:
                 label_mask=options.label_mask and from_system(options.label_mask),
                 spawned=options.spawned,
                 debuginfod=options.debuginfod,
+                children=options.children,
             ),
         )

@@ -34,9 +34,9 @@ def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], Non
     options.check_growth()
     outputs = Outputs(options, notify, paths)
     report = load_reports(paths)
-    if options.tree and all(function.stacks is None for function in report.functions):
+    if options.tree and not report.survey and all(function.stacks is None for function in report.functions):
         raise UsageError("the report has no call tree; record it with --tree")
-    if options.files and all(function.files is None for function in report.functions):
+    if options.files and all(entry.files is None for entry in ([report.survey] if report.survey else report.functions)):
         raise UsageError("the report has no table of files; record it with --files")
     if options.profile and report.profile is None:
         raise UsageError("the report has no profile; record it with --profile")

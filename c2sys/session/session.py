@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from c2sys.base.debug import log
+from c2sys.engines.catalog import SURVEY
 from c2sys.errors import Error, FunctionNotFoundError
 from c2sys.linux import libc, procfs
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Snapshot, Stopped
@@ -82,7 +83,7 @@ class Session:
         """Return when the probes are in place. The calls of `own_threads` are not counted."""
         log("%s", self._request)
         if self._request.mode is not Mode.PROFILE:
-            self._tracer = self._early_tracer or Tracer(self._request.engine)
+            self._tracer = self._early_tracer or Tracer(self._request.engine if self._request.functions else SURVEY)
             self._cleanup.callback(self._tracer.close)
             log("the tracer is process %d", self._tracer.pid)
         request = replace(self._request, own_threads=own_threads)

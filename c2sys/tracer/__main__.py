@@ -11,6 +11,7 @@ import threading
 from importlib import import_module
 
 from c2sys.base import debug
+from c2sys.engines.catalog import SURVEY
 from c2sys.engines.interface import Engine
 from c2sys.errors import Error
 from c2sys.linux import libc
@@ -26,7 +27,10 @@ _PATIENCE_SECONDS = 5
 def main() -> None:
     _set_up_process()
     channel = _open_channel(int(sys.argv[1]))
-    _engine_class(sys.argv[3]).warm_up()
+    if sys.argv[3] == SURVEY:
+        import_module("c2sys.engines.survey.surveyor")
+    else:
+        _engine_class(sys.argv[3]).warm_up()
     gc.freeze()
     gc.enable()
     messages: list[object] = []
@@ -62,7 +66,7 @@ def _serve(channel: Channel, request: Request, must_stop: bool, journal: Journal
     if request.debug:
         debug.enable(lambda line: channel.post(Log(line)))
     try:
-        supervisor = Supervisor(channel, request, _engine_class(request.engine), journal)
+        supervisor = Supervisor(channel, request, lambda run: _engine_class(request.engine)(run), journal)
     except Error as error:
         channel.post(Finished(None, error))
         channel.flush(wait=True)

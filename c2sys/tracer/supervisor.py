@@ -3,15 +3,16 @@
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from time import monotonic_ns, sleep
+from typing import TYPE_CHECKING
 
 from c2sys.base.debug import log, log_fault
 from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.engines.catalog import engines
-from c2sys.engines.interface import Engine, Run
+from c2sys.engines.interface import Call, Engine, Run
 from c2sys.errors import AttachError, Error
 from c2sys.linux import procfs, ptrace
 from c2sys.probes.entries import Entries
@@ -19,9 +20,11 @@ from c2sys.probes.search import Search
 from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Seized, Slow, Snapshot, Stopped
-from c2sys.protocol.request import Request
+from c2sys.protocol.request import Mode, Request
+from c2sys.report.model import Report
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
+from c2sys.symbols.stripped import stripped_advice
 from c2sys.tracee import attach
 from c2sys.tracee.detach import POLL_PERIOD
 from c2sys.tracee.events import Events
@@ -35,27 +38,31 @@ from c2sys.tracer.outbox import Outbox
 from c2sys.tracer.recorder import Recorder
 from c2sys.tracer.reporter import Reporter
 
+if TYPE_CHECKING:
+    from c2sys.engines.survey.surveyor import Surveyor
+
 _TICK = 20 * MILLISECOND
 _PACE_PERIOD = SECOND // 2
 # How long to wait for the loader to finish a change, for a thread to borrow, and for the last thread to be clear.
 _LOADER_PATIENCE, _BORROWING_PATIENCE, _DETACH_PATIENCE = SECOND, 10 * SECOND, 30 * SECOND
 _MOST_FAILED_DETACHES = 100
+_MOST_STRIPPED = 3
 _MOST_LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.02
 
 
 class Supervisor:
     """Takes one request from start to end. `run` is the whole work of the tracing thread."""
 
-    def __init__(self, channel: Channel, request: Request, engine: type[Engine], journal: Journal) -> None:
+    def __init__(self, channel: Channel, request: Request, engine: Callable[[Run], Engine], journal: Journal) -> None:
         self._request, self._channel, self._front = request, channel, os.getppid()
         tasks, warnings = self._tasks, self._warnings = Tasks(), Warnings()
         self._entries = Entries(Search(request.functions), request.label, warnings)
         self._recorder, self._sigtrap = Recorder(request, warnings), SigtrapGuard(warnings)
         self._reporter = Reporter(request, self._recorder, self._entries, warnings)
         self._outbox, self._waiter = Outbox(channel, self._recorder), Waiter()
-        self.engine = engine(
-            Run(request, tasks, self._recorder, warnings, journal, self._sigtrap, self._on_hit, self._give_up)
-        )
+        run = Run(request, tasks, self._recorder, warnings, journal, self._sigtrap, self._on_hit, self._give_up)
+        self._surveyor = self._make_surveyor(run) if request.mode is Mode.SURVEY else None
+        self.engine = self._surveyor or engine(run)
         self._family = Family(tasks, self.engine, self._sigtrap, warnings)
         self._events: Events = Events(request, tasks, self._family, self._sigtrap, self._entries, journal, warnings)
         self._events.on_command_ready = self._announce
@@ -69,6 +76,11 @@ class Supervisor:
         self._next_tick = 0
         # The time and the total delay when the pace was last judged, for as long as a hint may be due.
         self._pace: tuple[int, int] | None = None
+
+    def _make_surveyor(self, run: Run) -> "Surveyor":
+        from c2sys.engines.survey.surveyor import Surveyor  # For start-up time: unwinding loads pyelftools.
+
+        return Surveyor(run, lambda: self._events)
 
     def _on_hit(self, thread: Thread, hit: Hit) -> bool:
         return self._events.on_hit(thread, hit)
@@ -98,7 +110,13 @@ class Supervisor:
         search = self._entries.search
         if search.missing() and not self._error:
             self._error = search.error(self._events.libraries.files.problems)
-        return Finished(self._reporter.report([], 0), self._error)
+        return Finished(self._report([], 0), self._error)
+
+    def _report(self, running: Iterable[Call], now: int) -> Report:
+        report = self._reporter.report(running, now)
+        if self._surveyor:
+            self._surveyor.add_to(report)
+        return report
 
     def _guarded(self, step: Callable[[], None]) -> bool:
         try:
@@ -201,11 +219,17 @@ class Supervisor:
             self._held_command, command.life = command, Life.HELD
         self._end = None if request.duration_ns is None else now + request.duration_ns
         self._next_snapshot = request.interval_ns and now + request.interval_ns
-        if engines()[request.engine].stops_threads and request.overhead is None:
+        if engines()[request.engine].stops_threads and request.overhead is None and not (self._surveyor and command):
             self._pace = (now, self._tasks.total_delay)
         pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
         awaited = [spec.text for spec in self._entries.search.missing()]
-        self._channel.post(Ready(pids, sum(map(len, self._entries.found.values())), awaited))
+        self._channel.post(Ready(pids, sum(map(len, self._entries.found.values())), awaited, self._stripped()))
+
+    def _stripped(self) -> tuple[str, ...]:
+        """It matters only where stacks are shown."""
+        spaces = self._tasks.spaces if self._surveyor or self._request.tree else []
+        programs = [module.binary for space in spaces for module in space.modules.modules if module.is_executable]
+        return tuple(filter(None, dict.fromkeys(map(stripped_advice, programs))))[:_MOST_STRIPPED]
 
     def _release_command(self) -> None:
         command, self._held_command = self._held_command, None
@@ -296,7 +320,7 @@ class Supervisor:
     def _send_snapshot(self, due: int, now: int) -> None:
         if not self._outbox.is_congested:
             self.engine.drain()
-            self._channel.post(Snapshot(self._reporter.report(self.engine.open_calls(), now)))
+            self._channel.post(Snapshot(self._report(self.engine.open_calls(), now)))
         # However long the snapshot took, the targets get as long again before the next.
         self._next_snapshot = max(due + (self._request.interval_ns or 0), 2 * monotonic_ns() - now)
 

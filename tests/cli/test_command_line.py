@@ -23,7 +23,6 @@ from c2sys.syscalls.selection import classes, parse_selection
     [
         ("", "c2sys -p PID FUNC"),
         ("main", "c2sys -p PID FUNC"),
-        ("-- true", "no function was named"),
         ("main --", "must be a program"),
         ("-p 1 main -- true", "not both"),
         ("-p nginx main", "pidof"),

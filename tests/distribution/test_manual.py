@@ -10,8 +10,8 @@ import pytest
 from support import ROOT, need
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*.md"))]
-# These pages start servers, which test_real_programs.py does in its own way.
-LIVE_PAGES = ("redis.md", "nginx.md", "prometheus.md", "profile.md")
+# These pages need servers or a repository, which other tests set up in their own way.
+LIVE_PAGES = ("git.md", "postgresql.md", "redis.md", "nginx.md", "prometheus.md", "profile.md")
 
 
 def blocks(page, language):

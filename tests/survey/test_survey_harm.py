@@ -1,0 +1,58 @@
+"""A survey stops every thread at every syscall, and no program may notice."""
+
+import pytest
+from support import ask, code_of, eventually, status_field, totals, warnings
+
+
+def test_timed_waits_end_as_they_do_untraced(lab):
+    lab.compile("timed_waits.c")
+    assert "epoll_wait" in "".join(row["name"] for row in lab.trace()["survey"]["functions"])
+
+
+def test_transfers_stay_whole_and_count_once(lab):
+    lab.compile("big_transfers.c")
+    rows = lab.trace(command=["./prog", "ignored", "inside"])["survey"]["functions"]
+    cases = {row["name"]: row["syscalls"] for row in rows if row["name"].startswith("case__")}
+    traced = lab.trace("-q", "case__*", command=["./prog", "ignored", "inside"])["functions"]
+    assert cases == {function["name"]: totals(function) for function in traced} != {}
+
+
+@pytest.mark.parametrize("case", ["writev__pipe", "recvfrom__all"])
+def test_a_transfer_across_attach_and_detach(lab, case):
+    lab.compile("big_transfers.c")
+    server = lab.serve("./prog", "repeated", case)
+    tracer = lab.attach(server.pid, "--no-follow")
+    assert ask(server, "") == "whole", "after the attach"
+    lab.finish(tracer)
+    assert ask(server, "") == "whole", "after the detach"
+
+
+@pytest.mark.parametrize("options", [["-q"], ["--overhead", "5"]], ids=["whole", "sampled"])
+def test_a_busy_server_serves_on(lab, options):
+    lab.compile("busy_server.c")
+    server = lab.spawn(["./prog"])
+    ask(server, "")
+    code = code_of(server.pid)
+    tracer = lab.attach(server.pid, "-i", "100ms", *options)
+    eventually((lab.folder / "report.json").exists, "no report came")
+    eventually(lambda: totals(lab.report()["survey"]).get("getuid", 0) > 200, "too few syscalls were seen")
+    assert code_of(server.pid) == code
+    report = lab.finish(tracer)
+    counts = totals(report["survey"])
+    assert 1.5 < counts["getppid"] / counts["getuid"] < 2.5 and "epoll_pwait" not in counts
+    assert ("sampled" in warnings(report)) == ("--overhead" in options)
+    calls = int(ask(server, ""))
+    eventually(lambda: int(ask(server, "")) > calls, "the server has stopped")
+    assert status_field(server.pid, "TracerPid") == "0"
+
+
+@pytest.mark.parametrize("options", [[], ["--overhead", "1"]], ids=["whole", "sampled"])
+@pytest.mark.parametrize("arguments", [[], ["attach"]])
+def test_a_program_that_uses_ptrace(lab, options, arguments):
+    lab.compile("uses_ptrace.c")
+    assert "released" in warnings(lab.trace(*options, command=["./prog", *arguments]))
+
+
+def test_a_leak_check_works(lab):
+    lab.compile("plain.c", "-O1 -fsanitize=address")
+    assert totals(lab.trace()["survey"])["getppid"] > 0
