@@ -69,6 +69,10 @@ class Instruction(NamedTuple):
         return self.address + self.length
 
 
+# Stands among the registers for the program's global variables.
+GLOBALS = -1
+
+
 class Effect(NamedTuple):
     """What an instruction that falls through does to the registers."""
 

@@ -101,6 +101,8 @@ class Cpu(ABC):
     # The kinds of relocation that store an IFUNC's choice: the module's own, and those that name a symbol.
     irelative_relocation: int
     symbol_relocations: tuple[int, ...]
+    # The kind that stores the address of a variable, wherever the loader has found that.
+    data_relocation: int
 
     @cached_property
     def instructions(self) -> InstructionSet:

@@ -64,6 +64,12 @@ class Piece(NamedTuple):
             return Piece(0, size, self.register, (*self.loads, self.offset), 0, True)
         return self._replace(size=size, in_memory=True)
 
+    def plus(self, number: int) -> "Piece":
+        """For a piece that is an integer or a pointer."""
+        if self.in_memory:
+            return Piece(0, WORD, self.register, (*self.loads, self.offset), number)
+        return self._replace(offset=self.offset + number)
+
 
 # What travels in floating-point registers has no piece, since no engine reads those.
 Pieces = tuple[Piece, ...]

@@ -14,11 +14,11 @@ from c2sys.symbols.dwarf_units import Unit as Unit
 from c2sys.symbols.dwarf_units import Units, is_type_unit, split_name, split_unit
 from c2sys.symbols.elf import ElfFile
 
-_SCOPES = tuple(
+SCOPES = tuple(
     f"DW_TAG_{name}"
     for name in ("namespace", "module", "structure_type", "class_type", "union_type", "enumeration_type")
 )
-_BODIES = ("DW_TAG_subprogram", "DW_TAG_lexical_block")
+BODIES = ("DW_TAG_subprogram", "DW_TAG_lexical_block")
 _ORIGINS = ("DW_AT_abstract_origin", "DW_AT_specification")
 
 _FunctionRange = tuple[int, int, Entry]
@@ -101,7 +101,7 @@ class Dwarf:
 
     def _function_ranges(self, unit: Unit) -> Iterator[_FunctionRange]:
         # Lambdas and local classes lie inside other functions, which take far longer to search.
-        for scopes in (_SCOPES, _SCOPES + _BODIES):
+        for scopes in (SCOPES, SCOPES + BODIES):
             for entry in subprograms(unit.get_top_DIE(), scopes):
                 # What the linker has discarded begins at 0.
                 yield from ((low, high, entry) for low, high in self.ranges(entry) if low)
@@ -159,7 +159,7 @@ def spans(rows: list[Any], unit: Unit) -> Iterator[tuple[int, int, Any]]:
             yield row.begin_offset + shift, row.end_offset + shift, row
 
 
-def subprograms(scope: Entry, scopes: tuple[str, ...] = _SCOPES) -> Iterator[Entry]:
+def subprograms(scope: Entry, scopes: tuple[str, ...] = SCOPES) -> Iterator[Entry]:
     for child in scope.iter_children():
         if child.tag == "DW_TAG_subprogram":
             yield child

@@ -15,6 +15,7 @@ from c2sys.symbols.elf import PT_DYNAMIC, SHT_DYNSYM, SHT_SYMTAB, ElfFile
 
 _SYMBOL = struct.Struct("<IBxHQQ")
 _INFO_OFFSET = 4
+_OBJECT, _THREAD_LOCAL = 1, 6
 _LOCAL, _WEAK = 0, 2
 _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 5, 6, 10
 
@@ -43,6 +44,8 @@ class Symbol(NamedTuple):
     kind: Kind
     is_global: bool = True
     is_weak: bool = False
+    # Its address is then only an offset in each thread's own block.
+    is_thread_local: bool = False
 
 
 class Table(ABC):
@@ -105,7 +108,12 @@ class ElfTable(Table):
     def symbol(self, index: int) -> Symbol:
         name, info, section, address, size = _SYMBOL.unpack_from(self._rows, index * _SYMBOL.size)
         kind = _KINDS.get(info & 15, Kind.DATA) if section else Kind.IMPORT
-        return Symbol(self.string(name).partition("@")[0], address, size, kind, info >> 4 != _LOCAL, info >> 4 == _WEAK)
+        traits = (info >> 4 != _LOCAL, info >> 4 == _WEAK, info & 15 == _THREAD_LOCAL)
+        return Symbol(self.string(name).partition("@")[0], address, size, kind, *traits)
+
+    def is_object(self, index: int) -> bool:
+        """Whether the symbol is a variable's, which `Kind` does not tell of an import."""
+        return self._rows[index * _SYMBOL.size + _INFO_OFFSET] & 15 == _OBJECT
 
     def nearest_functions(self, address: int) -> list[Symbol]:
         indexes, address_of = self._functions_by_address, self._addresses.__getitem__

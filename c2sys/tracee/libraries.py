@@ -37,13 +37,16 @@ class Libraries:
         for module in modules:
             watches.watches_in(module.binary)
         self._prepare_unwinding(modules)
-        self._family.instrumenter.prepare(modules, sum(len(self._entries.matches(module)) for module in modules) > 0)
+        matches = [match for module in modules for match in self._entries.matches(module, modules)]
+        self._family.instrumenter.prepare(modules, bool(matches))
         return [(module.path, module.bias) for module in modules]
 
     def permanent_entries(self, space: Space) -> list[int]:
         """Where traced functions start in code that cannot be unloaded."""
-        modules = filter(is_permanent, self.files.scan(space.live_thread(), space.memory).modules)
-        return [module.bias + match.symbol.address for module in modules for match in self._entries.matches(module)]
+        modules = list(filter(is_permanent, self.files.scan(space.live_thread(), space.memory).modules))
+        return [
+            module.bias + match.symbol.address for module in modules for match in self._entries.matches(module, modules)
+        ]
 
     def begin(self, space: Space, tid: int) -> None:
         """Probe a running process. Only once the loader is watched, and idle, do its libraries stay where they are."""
@@ -138,7 +141,7 @@ class Libraries:
         return watch is not watches.PRCTL or not self._is_privileged
 
     def _add_matches(self, space: Space, module: Module, entries: dict[int, Entry], watched: dict[int, Watch]) -> None:
-        for match in self._entries.matches(module):
+        for match in self._entries.matches(module, space.modules.modules):
             address = module.bias + match.symbol.address
             if match.symbol.kind is Kind.IFUNC:
                 space.resolvers[address] = (module, [*space.resolvers.get(address, (module, []))[1], match])
@@ -155,7 +158,7 @@ class Libraries:
 
     def _add_entry(self, space: Space, module: Module, match: Match, entries: dict[int, Entry]) -> None:
         address = module.bias + match.symbol.address
-        if entry := self._entries.add(space.entries.get(address), module, match):
+        if entry := self._entries.add(space.entries.get(address), module, match, space.modules.modules):
             entries[address] = space.entries[address] = entry
 
 

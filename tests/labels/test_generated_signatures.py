@@ -19,7 +19,7 @@ from c2sys.arch import cpu
 from c2sys.errors import UsageError
 from c2sys.linux import ptrace
 from c2sys.linux.memory import Memory
-from c2sys.probes.labels.compiler import compile_label
+from c2sys.probes.labels.compiler import compile_local
 from c2sys.probes.labels.syntax import parse_label
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import ElfFile
@@ -86,7 +86,7 @@ def labels_of(function, binary, process, is_optimised=False):
     symbol, recipes, found = symbol_of(binary, function), {}, {}
     for expression in function.answers:
         with suppress(UsageError):
-            recipes[expression] = compile_label(parse_label(expression), binary, symbol)
+            recipes[expression] = compile_local(binary, symbol, *parse_label(expression))
     address = process.start - binary.elf.span[0] + symbol.address
     for at_return in (False, True):
         registers = process.run_to(address)

@@ -16,8 +16,10 @@ func fetch(_ string, id int) Reply { syscall.Getppid(); return Reply{200, 7, 0.5
 func crowded(a, b, c, d, e, f, g, h string, id int) { syscall.Getppid() }
 
 var sink int64
+var stage = "first"
 
 func main() {
 	sink = fetch("", 42).Size
+	stage = "second"
 	crowded("", "", "", "", "", "", "", "", 42)
 }

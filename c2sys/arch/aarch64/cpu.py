@@ -72,6 +72,7 @@ class Aarch64(Cpu):
     )
     irelative_relocation = 1032
     symbol_relocations = (257, 1025, 1026)
+    data_relocation = 1025
 
     def room_made(self, instruction: bytes) -> int:
         word = int.from_bytes(instruction, "little")

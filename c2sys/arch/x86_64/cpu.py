@@ -69,6 +69,7 @@ class X86_64(Cpu):
     landing_pad_setter = rb"\x89\x06\x48\x8b\x87\x98\0\0\0\xc3.{0,31}?((?:\xf3\x0f\x1e\xfa)?\x48\x89\xb7\x98\0\0\0\xc3)"
     irelative_relocation = 37
     symbol_relocations = (1, 6, 7)
+    data_relocation = 6
 
     def room_made(self, instruction: bytes) -> int:
         is_lea = instruction[:-1] == b"\x48\x8d\x64\x24"

@@ -15,7 +15,7 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from c2sys.arch.code import Effect, ProbePoint
+from c2sys.arch.code import GLOBALS, Effect, ProbePoint
 from c2sys.arch.x86_64.cpu import ENCODING_ORDER
 from c2sys.base.words import signed
 
@@ -55,8 +55,10 @@ _HARMLESS = frozenset(
 
 
 def effect_of(instruction: Instruction) -> Effect:
-    used = InstructionInfoFactory().info(instruction).used_registers()
-    indexes = (_index(each.register) for each in used if each.access not in _READS)
+    info = InstructionInfoFactory().info(instruction)
+    indexes = [_index(each.register) for each in info.used_registers() if each.access not in _READS]
+    if instruction.is_ip_rel_memory_operand and any(each.access not in _READS for each in info.used_memory()):
+        indexes.append(GLOBALS)
     effect = Effect(frozenset(index for index in indexes if index is not None), None, None, _stack_growth(instruction))
     if instruction.op0_kind != OpKind.REGISTER:
         return effect

@@ -60,7 +60,7 @@ MAP(empty_stack, ARRAY, u32, struct stack, 1, 0);
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 1 << 20);
+    __uint(max_entries, 1 << 21);
 } lines SEC(".maps");
 
 volatile struct shared shared;

@@ -1,22 +1,22 @@
-/* Following a label's recipe, as recipe.py does. The tracer turns the raw value into text. */
+/* Following a label's recipes, as recipe.py does. The tracer turns the raw values into text. */
 #pragma once
 #include "host.h"
 
-INLINE u32 read_string(struct label *label, u64 address, u64 length, bool is_counted)
+INLINE u32 read_string(u8 *to, u64 address, u64 length, bool is_counted)
 {
-    if (length > LABEL_SIZE - 1) length = LABEL_SIZE - 1;
-    PIN(length);
-    length &= 127;
-    if (length > LABEL_SIZE - 1 || !length) return TEXT;
-    label->length = length;
-    if (is_counted) return host_copy(label->words, length, address) ? TEXT : UNREADABLE;
-    return host_copy_string(label->words, length, address) ? TEXT : UNREADABLE;
+    if (!length) return TEXT;
+    if (!address) return NULL_POINTER;
+    return (is_counted ? host_copy(to, length, address) : host_copy_string(to, length, address)) ? TEXT : UNREADABLE;
 }
 
-INLINE u32 follow(struct label *label, struct recipe *recipe, struct registers *registers)
+/* Fills in one value of a call's label, given what the recipe starts from. The tracer has made it fit its slot. */
+SEPARATE int follow(u32 record, u32 part, u32 number, u64 value, u64 length)
 {
-    u64 value = register_at(registers, recipe->first_register), length = recipe->longest;
-    if (recipe->length_register) length = register_at(registers, recipe->length_register - 1);
+    struct call *call = host_call(record);
+    struct recipe *recipe = host_recipe(number);
+    if (!call || !recipe) return 0;
+    u8 *state = &call->label.states[part % MOST_VALUES];
+    *state = UNREADABLE;
     for (u32 index = 0; index < MOST_LOADS && index < recipe->load_count; index++) {
         u64 address = value + recipe->loads[index], size = 8;
         if (index == recipe->load_count - 1) {
@@ -25,20 +25,48 @@ INLINE u32 follow(struct label *label, struct recipe *recipe, struct registers *
                 host_copy(&length, sizeof length, address + recipe->length_distance);
         }
         value = 0;
-        if (!host_copy(&value, size, address)) return UNREADABLE;
+        if (!host_copy(&value, size, address)) return 0;
     }
     value += recipe->offset;
-    if (recipe->form < C_STRING) {
-        label->words[0] = recipe->size < 8 ? value & ((1ULL << 8 * recipe->size) - 1) : value;
-        return NUMBER;
-    }
+    u64 word = recipe->slot / 8;
     if (length > recipe->longest) length = recipe->longest;
-    return length && !value ? NULL_POINTER : read_string(label, value, length, recipe->form == COUNTED_STRING);
+    PIN(word);
+    PIN(length);
+    if (word >= LABEL_SIZE / 8 || length >= LABEL_SIZE / 2) return 0;
+    if (recipe->form < C_STRING) {
+        call->label.words[word] = recipe->size < 8 ? value & ((1ULL << 8 * recipe->size) - 1) : value;
+        *state = NUMBER;
+    } else {
+        call->label.lengths[part % MOST_VALUES] = length;
+        *state = read_string((u8 *)&call->label.words[word], value, length, recipe->form == COUNTED_STRING);
+    }
+    return 0;
 }
 
-LOCAL void read_label(struct label *label, u32 number, struct registers *registers, bool at_return)
+/* Reads the values that are due: results at the return, and all others at the entry. */
+INLINE void read_values(struct label *label, u32 record, struct site *site, struct registers *registers, bool at_return)
 {
-    struct recipe *recipe = host_recipe(number);
-    *label = (struct label){UNAVAILABLE, number};
-    if (recipe) label->state = recipe->at_return == at_return ? follow(label, recipe, registers) : NOT_RETURNED;
+    u32 state = COMPLETE;
+    for (u32 part = 0; part < MOST_VALUES; part++) {
+        struct recipe *recipe = host_recipe(label->recipe + part);
+        if (!recipe) return;
+        if (recipe->at_return == at_return) {
+            u64 start = recipe->is_global ? site->globals[part] : register_at(registers, recipe->first_register);
+            u64 length = recipe->length_register ? register_at(registers, recipe->length_register - 1) : recipe->longest;
+            follow(record, part, label->recipe + part, start, length);
+        } else if (!at_return) {
+            label->states[part] = state = NOT_RETURNED;
+        }
+        if (recipe->is_last) break;
+    }
+    label->state = state;
+}
+
+/* `site` is the function's entry, or the address that it has returned to. */
+LOCAL void read_label(u32 record, struct site *site, struct registers *registers, bool at_return)
+{
+    struct call *call = host_call(record);
+    if (!call) return;
+    if (!at_return) call->label = (struct label){UNAVAILABLE, site->recipe};
+    if (call->label.recipe) read_values(&call->label, record, site, registers, at_return);
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 MOST_FRAMES, MOST_ROWS, MOST_NAMES, MOST_LOADS, MOST_INTERRUPTED, MOST_HANDLERS = 32, 80, 8, 8, 8, 8
 MOST_FAILURES, LATENCY_INDEX = 16, 1 << 15
-POOL_SIZE, MOST_GROUPS, LABEL_SIZE, SHARDS, COMPAT_FLAG = 8192, 8192, 72, 8, 0x80000000
+POOL_SIZE, MOST_GROUPS, LABEL_SIZE, MOST_VALUES, SHARDS, COMPAT_FLAG = 8192, 8192, 144, 4, 8, 0x80000000
 
 WatchKind = enum.IntEnum(
     "WatchKind",
@@ -26,7 +26,9 @@ Returning = enum.IntEnum(
     "Returning", ["NOT_ASKED", "PROBED", "UNSEEN", "NEVER", "SIGRETURN", "KNOWN_SIGRETURN"], start=0
 )
 LabelState = enum.IntEnum(
-    "LabelState", ["UNAVAILABLE", "NUMBER", "TEXT", "UNREADABLE", "NULL_POINTER", "NOT_RETURNED", "LEFT_OUT"], start=0
+    "LabelState",
+    ["UNAVAILABLE", "NUMBER", "TEXT", "UNREADABLE", "NULL_POINTER", "NOT_RETURNED", "LEFT_OUT", "COMPLETE"],
+    start=0,
 )
 Stage = enum.IntEnum("Stage", ["RUNNING", "ENDING", "COUNTED"], start=0)
 
@@ -37,7 +39,9 @@ def fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
 
 
 class Label(Structure):
-    _fields_ = fields((c_uint32, "state recipe length unused"), (c_uint8 * LABEL_SIZE, "words"))
+    _fields_ = fields(
+        (c_uint32, "state recipe"), (c_uint8 * MOST_VALUES, "states lengths"), (c_uint8 * LABEL_SIZE, "words")
+    )
 
 
 class Row(Structure):
@@ -107,6 +111,7 @@ class Site(Structure):
         (c_uint32, "function_count is_go recipe watch landing returning watched_register watched_value"),
         (c_int64, "entry_growth return_growth"),
         (c_uint64, "returns_to needs_syscall watch_detail"),
+        (c_uint64 * MOST_VALUES, "globals"),
     )
 
 
@@ -114,7 +119,7 @@ class Recipe(Structure):
     _fields_ = fields(
         (c_int64 * MOST_LOADS, "loads"),
         (c_int64, "offset length_distance"),
-        (c_uint32, "load_count first_register length_register form size longest at_return unused"),
+        (c_uint32, "load_count first_register length_register form size longest at_return is_global slot is_last"),
     )
 
 

@@ -1,16 +1,18 @@
 """The numbers by which the core knows functions, labels and syscalls, and the way back to their names."""
 
 from c2sys.arch import syscall_numbers
+from c2sys.arch.code import GLOBALS
 from c2sys.base.words import signed
 from c2sys.engines.core import layout
 from c2sys.engines.core.layout import LabelState
 from c2sys.probes.labels import recipe as labels
+from c2sys.probes.labels.label import Label, joined
 from c2sys.probes.labels.recipe import Form, Recipe
+from c2sys.probes.labels.syntax import parse_label
 from c2sys.protocol.request import Request
 from c2sys.syscalls.selection import parse_selection
 
-_FIXED_LABELS = {
-    LabelState.UNAVAILABLE: labels.UNAVAILABLE,
+_FIXED_LABELS: dict[int, str] = {
     LabelState.UNREADABLE: labels.UNREADABLE,
     LabelState.NULL_POINTER: labels.NULL,
     LabelState.NOT_RETURNED: labels.NOT_RETURNED,
@@ -26,6 +28,8 @@ class Numbering:
         self._functions: dict[str, int] = {}
         self.names: list[str] = []
         self.recipes: list[Recipe] = []
+        self._first_recipes: dict[tuple[Recipe, ...], int] = {}
+        self._value_count = 0 if request.label is None else len(parse_label(request.label))
 
     def configure(self, shared: layout.Shared) -> None:
         request = self._request
@@ -50,23 +54,31 @@ class Numbering:
             self.names.append(name)
         return self._functions[name]
 
-    def recipe_number(self, recipe: Recipe | None) -> int:
-        if recipe is None:
+    def recipe_number(self, label: Label | None) -> int:
+        """That of its first value. Those of the others follow."""
+        if label is None:
             return 0
-        if recipe not in self.recipes:
-            self.recipes.append(recipe)
-        return self.recipes.index(recipe) + 1
+        if label.recipes not in self._first_recipes:
+            self._first_recipes[label.recipes] = len(self.recipes) + 1
+            self.recipes += label.recipes
+        return self._first_recipes[label.recipes]
 
     def label_text(self, label: layout.Label) -> str | None:
         if self._request.label is None or label.state == LabelState.LEFT_OUT:
             return None
-        if label.state in _FIXED_LABELS or not 0 < label.recipe <= len(self.recipes):
-            return _FIXED_LABELS.get(label.state, labels.UNAVAILABLE)
-        recipe, data = self.recipes[int(label.recipe) - 1], bytes(label.words)
-        if label.state == LabelState.NUMBER:
-            return recipe.show_number(int.from_bytes(data[:8], "little"))
-        data = data[: label.length]
-        return labels.show_string(data.partition(b"\0")[0] if recipe.form is Form.C_STRING else data)
+        if label.state == LabelState.UNAVAILABLE or not 0 < label.recipe <= len(self.recipes):
+            return labels.UNAVAILABLE
+        recipes, data = self.recipes[label.recipe - 1 : label.recipe - 1 + self._value_count], bytes(label.words)
+        values = zip(recipes, label.states, label.lengths, strict=False)
+        return joined(_value_text(recipe, state, data[recipe.slot :], length) for recipe, state, length in values)
+
+
+def _value_text(recipe: Recipe, state: int, data: bytes, length: int) -> str:
+    if state == LabelState.NUMBER:
+        return recipe.show_number(int.from_bytes(data[:8], "little"))
+    if state == LabelState.TEXT:
+        return recipe.show_string(data[:length].partition(b"\0")[0] if recipe.form is Form.C_STRING else data[:length])
+    return _FIXED_LABELS.get(state, labels.UNAVAILABLE)
 
 
 def syscall_name(identity: int) -> str:
@@ -80,12 +92,15 @@ def packed_recipe(recipe: Recipe) -> layout.Recipe:
         offset=recipe.offset,
         length_distance=recipe.length_distance,
         load_count=len(recipe.loads),
-        first_register=recipe.register,
+        first_register=max(recipe.register, 0),
         length_register=0 if recipe.length_register is None else recipe.length_register + 1,
         form=recipe.form,
         size=recipe.size,
         longest=recipe.longest,
         at_return=recipe.at_return,
+        is_global=recipe.register == GLOBALS,
+        slot=recipe.slot,
+        is_last=recipe.is_last,
     )
     packed.loads[: len(recipe.loads)] = recipe.loads
     return packed

@@ -100,8 +100,8 @@ class CoreProbes(Probes):
         kept: list[int | None] = [cpu.link]
         if entry and entry.contexts:
             kept.append(cpu.goroutine)
-        if entry and entry.label and not entry.label.at_return:
-            kept += [entry.label.register, entry.label.length_register]
+        for recipe in entry.label.recipes if entry and entry.label else ():
+            kept += [] if recipe.at_return else [recipe.register, recipe.length_register]
         if watch:
             kept += [*watch.arguments[:3], cpu.result]
         return self._point(address, kept, is_start=True)
@@ -133,6 +133,8 @@ class CoreProbes(Probes):
         site.functions[: site.function_count] = numbers[: site.function_count]
         site.is_go, site.entry_growth = entry.contexts is not None, point.stack_growth
         site.recipe, site.needs_syscall = self.numbering.recipe_number(entry.label), entry.needs_syscall
+        if entry.label:
+            site.globals[: len(entry.label.addresses)] = entry.label.addresses
         if entry.contexts:
             self.has_go = True
         for name in entry.names[layout.MOST_NAMES :]:

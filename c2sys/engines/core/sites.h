@@ -36,11 +36,12 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
     frame.ticket = host_now();
     for (u32 name = 0; name < MOST_NAMES && name < site->function_count; name++) {
         frame.function = site->functions[name];
-        struct call *call = host_call(open_frame(thread, place.stack, &frame));
+        u32 record = open_frame(thread, place.stack, &frame);
+        struct call *call = host_call(record);
         if (!call) continue;
         call->owner = (struct goroutine_key){thread->goroutine.process, goroutine};
         call->needs_syscall = site->needs_syscall;
-        if (shared.has_label) read_label(&call->label, site->recipe, registers, false);
+        if (shared.has_label) read_label(record, site, registers, false);
         summons->ticket = frame.ticket;
     }
     if (summons->ticket && !site->is_go) widen_reach(thread, place.position, frame.function);
@@ -58,7 +59,7 @@ LOCAL void leave(struct thread *thread, struct place *place, struct site *site, 
         struct frame *frame = frame_at(stack, stack->depth - 1);
         bool is_this_return = frame->position == position;
         struct call *call = shared.has_label && is_this_return ? call_of(frame) : NULL;
-        if (call && call->label.state == NOT_RETURNED) read_label(&call->label, call->label.recipe, registers, true);
+        if (call && call->label.state == NOT_RETURNED) read_label(frame->call, site, registers, true);
         if (!is_this_return) is_this_return = returning_of(thread, frame->return_address) == UNSEEN;
         end_frame(thread, stack, is_this_return ? RETURNED : UNWOUND, now);
     }

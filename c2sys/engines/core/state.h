@@ -35,19 +35,20 @@ typedef long long s64;
 
 enum { MOST_FRAMES = 32, MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOST_HANDLERS = 8 };
 enum { MOST_FAILURES = 16, LATENCY_INDEX = 1 << 15 };
-enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 72, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
+enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 144, MOST_VALUES = 4, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
 enum outcome { RETURNED, UNWOUND, EXITED };
 enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN };
 enum landing { NO_LANDING, NATIVE_LANDING, RECOVERED, ENDED };
 /* What is known of a return address. A return to SIGRETURN is unseen too, but the tracer hears of each such call. */
 enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN, KNOWN_SIGRETURN };
-enum label_state { UNAVAILABLE, NUMBER, TEXT, UNREADABLE, NULL_POINTER, NOT_RETURNED, LEFT_OUT };
+enum label_state { UNAVAILABLE, NUMBER, TEXT, UNREADABLE, NULL_POINTER, NOT_RETURNED, LEFT_OUT, COMPLETE };
 enum form { C_STRING = 5, COUNTED_STRING = 6 };
 /* How far a call has got. A thread may be killed between any two. */
 enum stage { RUNNING, ENDING, COUNTED };
 
 struct registers { u64 values[REGISTERS]; };
-struct label { u32 state, recipe, length, unused; u64 words[LABEL_SIZE / 8]; };
+/* `recipe` is that of its first value; those of the others follow. Each value has a state, and a slot in `words`. */
+struct label { u32 state, recipe; u8 states[MOST_VALUES], lengths[MOST_VALUES]; u64 words[LABEL_SIZE / 8]; };
 /* `results` sums those that are no error. For some syscalls, they are bytes. */
 struct row { u32 id, errors; u64 count, time, results; };
 /* How often one call got one error from one syscall. `kind` is the row's index, and then 16 bits of errno. */
@@ -100,11 +101,13 @@ struct site {
     u64 returns_to, needs_syscall;
     /* The key to a jmp_buf, whether a UCONTEXT saves, an FCONTEXT's frame size, or a SPAWN's `end_of_runtime`. */
     u64 watch_detail;
+    /* For each value of the label that starts from a global, where that is in this process. */
+    u64 globals[MOST_VALUES];
 };
 
 struct recipe {
     s64 loads[MOST_LOADS], offset, length_distance;
-    u32 load_count, first_register, length_register, form, size, longest, at_return, unused;
+    u32 load_count, first_register, length_register, form, size, longest, at_return, is_global, slot, is_last;
 };
 
 /* What a thread wants of the tracer. `ticket` is that of the calls which it has just begun. */

@@ -55,6 +55,7 @@ SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch)
     call->series = call->function + 1;
     if (shared.has_label) {
         u64 label = mix(mix(call->series, call->label.state), call->label.recipe);
+        for (int index = 0; index < MOST_VALUES; index++) hash = mix(hash, call->label.states[index]);
         for (int index = 0; index < LABEL_SIZE / 8; index++) label = mix(label, call->label.words[index]);
         hash = mix(hash, label);
         call->series = (label | 1ULL << 63) >> (64 - SERIES_BITS);

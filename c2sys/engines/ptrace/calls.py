@@ -14,7 +14,8 @@ from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.rules import Reach
 from c2sys.linux import procfs
 from c2sys.probes.entries import Entry
-from c2sys.probes.labels.recipe import NOT_RETURNED, UNAVAILABLE
+from c2sys.probes.labels.label import joined
+from c2sys.probes.labels.recipe import UNAVAILABLE
 from c2sys.protocol.messages import Flow, Window
 from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene
 from c2sys.tracee.probing import StopHooks
@@ -72,8 +73,10 @@ class Calls:
         if names and self._admit and not self._admit(self._state, registers, entry):
             return
         frame.calls, frame.level = [Call(name, self._caller, now) for name in names], len(stack.handlers)
-        if self._request.label is not None and not (entry.label and entry.label.at_return):
-            _label(frame, entry.label.evaluate(registers, self._memory) if entry.label else UNAVAILABLE)
+        if self._request.label is not None:
+            frame.values = entry.label.read_at_entry(registers, self._memory) if entry.label else [UNAVAILABLE]
+            if not (entry.label and entry.label.at_return):
+                _label(frame)
         if names and not entry.contexts and self._reach.widen(position):
             self._state.stack_check.check(self._hooks, position, names[0])
         self._push(stack, frame)
@@ -237,10 +240,11 @@ class Calls:
     def _end(self, stack: CallStack, outcome: str, registers: Registers | None = None) -> None:
         frame, thread, state = stack.frames.pop(), self._thread, self._state
         self.before_end(frame)
-        recipe = frame.entry.label
-        if recipe and recipe.at_return:
-            has_result = outcome == "returned" and not frame.ends_unseen
-            _label(frame, recipe.evaluate(registers, self._memory) if registers and has_result else NOT_RETURNED)
+        label = frame.entry.label
+        if label and label.at_return:
+            if registers and outcome == "returned" and not frame.ends_unseen:
+                frame.values = label.read_at_return(frame.values, registers, self._memory)
+            _label(frame)
         if frame.calls:
             stack.calls = stack.calls[: -len(frame.calls)]
         if self._spawned:
@@ -302,9 +306,9 @@ def flow_end(tid: int, stack: CallStack, frame: Frame, outcome: str, now: int) -
     return Flow(tid, len(stack.frames), frame.entry.title, outcome, now - frame.start, stack.context, label)
 
 
-def _label(frame: Frame, label: str) -> None:
+def _label(frame: Frame) -> None:
     for call in frame.calls:
-        call.label = label
+        call.label = joined(frame.values)
 
 
 def _is_same_frame(stack: CallStack, new: Frame) -> bool:

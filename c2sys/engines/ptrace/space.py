@@ -1,5 +1,6 @@
 """What the ptrace engine keeps for one address space, and for each thread or context in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,6 +30,8 @@ class Frame(rules.Frame):
     # Its stack's delay when it began, and what `CpuWaits` then read.
     delay_before: int = 0
     waits_before: tuple[int, int, int] | None = None
+    # The values of its label, so far.
+    values: Sequence[str] = ()
 
 
 class PendingJump(NamedTuple):

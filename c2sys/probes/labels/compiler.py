@@ -1,74 +1,96 @@
-"""From a label's expression to the recipe for one function."""
+"""From a label's expressions to the recipes for one function."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from c2sys.arch import cpu
+from c2sys.arch.code import GLOBALS
+from c2sys.arch.passing import Piece
 from c2sys.base.debug import log
 from c2sys.errors import UsageError
-from c2sys.probes.labels import clones
-from c2sys.probes.labels.recipe import Form, Recipe
-from c2sys.probes.labels.syntax import DEREFERENCE, Expression
+from c2sys.probes.labels import untyped
+from c2sys.probes.labels.label import Label, share_room
+from c2sys.probes.labels.recipe import Recipe
+from c2sys.probes.labels.syntax import DEREFERENCE, Expression, NoSuchParameter
+from c2sys.probes.labels.variables import Variable, find_variable
 from c2sys.symbols import names
-from c2sys.symbols.binary import Binary
+from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.modules import Module
 from c2sys.symbols.tables import Kind, Symbol
 
 _NO_DWARF = "it has none; build with -g, install its debug symbols"
 
 
-def compile_label(expression: Expression, binary: Binary, symbol: Symbol) -> Recipe:
-    """Raises UsageError, whose message gives the cause and the names that would work."""
-    needs_types = (expression.position is None and not expression.at_return) or any(
-        step != DEREFERENCE for step in expression.steps
-    )
-    is_go = symbol.kind is Kind.GO_FUNCTION
-    # In Go, argN counts registers, as it must when there is no DWARF.
-    if (needs_types or expression.at_return or not is_go) and (recipe := _typed(expression, binary, symbol)):
-        return recipe
-    if needs_types:
-        reason = binary.dwarf.why_undescribed(symbol.address) if binary.dwarf else _NO_DWARF
-        raise UsageError(
-            f"names and members need DWARF, and {reason}, "
-            f"or try arg0 to arg{len(cpu.arguments) - 1}, retval, str(...) and *"
-        )
-    _check_registers(expression, symbol)
-    return _untyped(expression, is_go, has_lengths=is_go or (names.is_rust(symbol) and not expression.at_return))
+def compile_label(expressions: Sequence[Expression], module: Module, symbol: Symbol, program: Module | None) -> Label:
+    """`program` is the executable of the module's process. Raises UsageError, with the cause and what would work."""
+    recipes, addresses = zip(*(_compile_value(each, module, symbol, program) for each in expressions), strict=True)
+    return Label(share_room(recipes), addresses)
 
 
-def _typed(expression: Expression, binary: Binary, symbol: Symbol) -> Recipe | None:
-    """None where DWARF is no help."""
-    function = binary.dwarf.function_starting_at(symbol.address) if binary.dwarf else None
-    if function is None:
-        return None
-    from c2sys.probes.labels.typed import compile_typed, has_types  # Here, for start-up time.
-
+def _compile_value(
+    expression: Expression, module: Module, symbol: Symbol, program: Module | None
+) -> tuple[Recipe, int]:
+    """A parameter hides a global of the same name, as it does in the source."""
     try:
-        return compile_typed(expression, function, binary, symbol) if has_types(function) else None
+        return compile_local(module.binary, symbol, expression), 0
+    except NoSuchParameter:
+        for reading in _readings(expression, symbol):
+            if variable := find_variable(reading.root, module, symbol, program):
+                return _compile_global(reading, variable, symbol), variable.address
+        raise
+
+
+def _readings(expression: Expression, symbol: Symbol) -> Iterator[Expression]:
+    """In Go, `main.count` may be a global with its package."""
+    member = next(iter(expression.steps), DEREFERENCE)
+    if symbol.kind is Kind.GO_FUNCTION and isinstance(member, str) and member != DEREFERENCE:
+        yield Expression(f"{expression.root}.{member}", expression.steps[1:], expression.is_string)
+    yield expression
+
+
+@per_binary
+def compile_local(binary: Binary, symbol: Symbol, expression: Expression) -> Recipe:
+    """For a parameter, or the result."""
+    needs_types = expression.is_named or expression.has_members
+    # In Go, argN counts registers, as it must when there is no DWARF.
+    may_use_types = needs_types or expression.at_return or symbol.kind is not Kind.GO_FUNCTION
+    if may_use_types and binary.dwarf and (function := binary.dwarf.function_starting_at(symbol.address)):
+        from c2sys.probes.labels import typed  # Here, for start-up time.
+
+        with _tolerating_bad_types():
+            if typed.has_types(function):
+                return typed.from_signature(expression, function, binary, symbol)
+    if not needs_types:
+        return untyped.from_registers(expression, symbol)
+    reason = binary.dwarf.why_undescribed(symbol.address) if binary.dwarf else _NO_DWARF
+    advice = f"{reason}, or try arg0 to arg{len(cpu.arguments) - 1}, retval, str(...) and *"
+    if expression.is_named:
+        raise NoSuchParameter(f"{expression.root} is no global; names of parameters need DWARF, and {advice}")
+    raise UsageError(f"members need DWARF, and {advice}")
+
+
+def _compile_global(expression: Expression, variable: Variable, symbol: Symbol) -> Recipe:
+    piece = Piece(0, variable.size, GLOBALS, (0,) * variable.is_indirect, in_memory=True)
+    if variable.entry is not None:
+        from c2sys.probes.labels import typed  # Here, for start-up time.
+
+        with _tolerating_bad_types():
+            if recipe := typed.from_global(expression, variable.entry, piece):
+                return recipe
+    if expression.has_members:
+        raise UsageError(
+            f"members need DWARF, and {expression.root} has none; build with -g, install its debug symbols, "
+            f"or try an offset, as in *({expression.root}+8)"
+        )
+    return untyped.from_global(expression, piece, symbol.kind is Kind.GO_FUNCTION or names.is_rust(symbol))
+
+
+@contextmanager
+def _tolerating_bad_types() -> Iterator[None]:
+    """Damaged DWARF makes pyelftools raise nearly anything, and is then as good as none."""
+    try:
+        yield
     except UsageError:
         raise
-    except Exception as error:  # Damaged DWARF makes pyelftools raise nearly anything.
-        log("cannot parse the DWARF of %s: %r", symbol.name, error)
-        return None
-
-
-def _check_registers(expression: Expression, symbol: Symbol) -> None:
-    if symbol.name.endswith(".abi0"):
-        raise UsageError(
-            f"{symbol.name} is assembly, which has its values on the stack; try a Go function that calls it"
-        )
-    if expression.at_return and clones.may_lack_result(symbol):
-        raise UsageError(f"the compiler may have dropped the result of its clone {symbol.name}; try a parameter")
-    if not expression.at_return and clones.is_reshaped(symbol):
-        raise UsageError(f"the compiler rearranged the arguments of its clone {symbol.name}; build with -g")
-
-
-def _untyped(expression: Expression, is_go: bool, has_lengths: bool) -> Recipe:
-    registers = cpu.go_arguments if is_go else (cpu.result,) if expression.at_return else cpu.arguments
-    position, loads = expression.position or 0, (0,) * len(expression.steps)
-    form = Form.UNTYPED if not expression.is_string else Form.COUNTED_STRING if has_lengths else Form.C_STRING
-    takes_two_registers = form is Form.COUNTED_STRING and not loads
-    if position + takes_two_registers < len(registers):
-        length = registers[position + 1] if takes_two_registers else None
-        return Recipe(registers[position], loads, form=form, length_register=length, at_return=expression.at_return)
-    is_in_registers = is_go or form is Form.COUNTED_STRING
-    if is_in_registers or position >= 2 * len(registers):
-        last = len(registers) - 1 - (form is Form.COUNTED_STRING) if is_in_registers else 2 * len(registers) - 1
-        raise UsageError(f"there is no {expression.root}; try arg0 to arg{last}")
-    return Recipe(cpu.sp, (cpu.call_push + 8 * (position - len(registers)), *loads), form=form)
+    except Exception as error:
+        log("cannot parse DWARF: %r", error)

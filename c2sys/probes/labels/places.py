@@ -18,6 +18,8 @@ class Place:
     pieces: Pieces
     # A bit field's first bit and width.
     bits: tuple[int, int] | None = None
+    # For an address that has no type, because an offset was added to it: the type of what lies there.
+    target: Entry | None = None
 
     def part(self, kind: Entry | None, offset: int, bits: tuple[int, int] | None = None) -> "Place":
         return Place(kind, tuple(piece._replace(start=piece.start - offset) for piece in self.pieces), bits)

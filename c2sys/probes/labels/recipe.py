@@ -1,9 +1,10 @@
-"""A compiled label: a register, some loads, and a way to show the result. It only ever reads."""
+"""One compiled value of a label: a register, some loads, and a way to show the result. It only ever reads."""
 
 import enum
 import struct
 from typing import NamedTuple
 
+from c2sys.arch.code import GLOBALS
 from c2sys.arch.interface import Registers
 from c2sys.base.text import decode
 from c2sys.base.words import WORD_MASK, signed
@@ -31,6 +32,7 @@ class Form(enum.IntEnum):
 class Recipe(NamedTuple):
     """The steps from a thread's registers to a label, worked out once for each function."""
 
+    # GLOBALS starts from the address of a variable instead.
     register: int
     # Each load reads at the value so far plus an offset: a word, but the last reads `size` bytes.
     loads: tuple[int, ...] = ()
@@ -43,13 +45,17 @@ class Recipe(NamedTuple):
     longest: int = LONGEST_LABEL + 1
     bit_field: tuple[int, int] | None = None
     at_return: bool = False
+    # Where the value goes among those of its label, and the length beyond which a string is cut.
+    slot: int = 0
+    is_last: bool = True
+    limit: int = LONGEST_LABEL
 
     @property
     def is_string(self) -> bool:
         return self.form >= Form.C_STRING
 
-    def evaluate(self, registers: Registers, memory: Memory) -> str:
-        value: int | None = registers[self.register]
+    def evaluate(self, registers: Registers, memory: Memory, address: int = 0) -> str:
+        value: int | None = address if self.register == GLOBALS else registers[self.register]
         length = self.longest if self.length_register is None else registers[self.length_register]
         for index, offset in enumerate(self.loads, 1):
             if value is None:
@@ -69,7 +75,7 @@ class Recipe(NamedTuple):
         raw = memory.string(address, length) if self.form is Form.C_STRING else memory.read(address, length) or None
         if raw is None:
             return UNREADABLE if address else NULL
-        return show_string(raw)
+        return self.show_string(raw)
 
     def show_number(self, value: int) -> str:
         shift, bits = self.bit_field or (0, 8 * self.size)
@@ -84,11 +90,10 @@ class Recipe(NamedTuple):
             return f"{value:#x}"
         return str(signed(value, bits) if self.form is Form.SIGNED else value)
 
-
-def show_string(raw: bytes) -> str:
-    if len(raw) <= LONGEST_LABEL:
-        return decode(raw)
-    end = LONGEST_LABEL - 3
-    while end > LONGEST_LABEL - 6 and raw[end] & 0xC0 == 0x80:
-        end -= 1
-    return decode(raw[:end]) + "..."
+    def show_string(self, raw: bytes) -> str:
+        if len(raw) <= self.limit:
+            return decode(raw)
+        end = self.limit - 3
+        while end > self.limit - 6 and raw[end] & 0xC0 == 0x80:
+            end -= 1
+        return decode(raw[:end]) + "..."

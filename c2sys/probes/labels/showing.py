@@ -24,12 +24,12 @@ def recipe_for(place: Place, is_string: bool) -> Recipe:
     kind = place.kind
     target = bare_type(kind) if is_pointer(kind) or is_array(kind) else None
     if is_array(kind):
-        return _character_array(place, is_string or _is_character(target))
+        return _character_array(place, is_string or is_character(target))
     if is_record(target) and (counted := _counted_string(place.pointee(target))):
         return counted
     if is_record(kind):
         return _counted_string(place) or recipe_for(_leading_text(place, is_string), is_string)
-    if is_string or _is_character(target):
+    if is_string or is_character(target):
         return place.number(WORD, Form.C_STRING)
     if encoding_of(kind) == Encoding.BOOLEAN and not place.bits:
         # In a register, Rust defines only the lowest bit.
@@ -54,7 +54,7 @@ def _leading_text(place: Place, is_string: bool) -> Place:
     raise UsageError("it names a whole record, and DWARF lists no members for that; try another parameter")
 
 
-def _is_character(kind: Entry | None) -> bool:
+def is_character(kind: Entry | None) -> bool:
     return encoding_of(kind) in CHARACTERS and name_of(kind) == "char"
 
 
@@ -65,6 +65,11 @@ def _character_array(place: Place, is_text: bool) -> Recipe:
     # A last member of length 0 or 1 is the old way to write a flexible array.
     longest = min(length, LONGEST_LABEL + 1) if length > 1 else LONGEST_LABEL + 1
     return Recipe(piece.register, piece.loads, piece.offset, Form.C_STRING, longest=longest)
+
+
+def is_counted_string(record: Entry) -> bool:
+    names = {name for name, _, _ in datatypes.members(record)}
+    return any(names.issuperset(pair) for pair in _COUNTED)
 
 
 def _counted_string(place: Place) -> Recipe | None:

@@ -5,17 +5,25 @@ from typing import NamedTuple
 
 from c2sys.errors import UsageError
 
-MOST_STEPS = 6
+MOST_STEPS, MOST_VALUES = 6, 4
 DEREFERENCE = "*"
-_EXAMPLES = "try arg0, retval, str(arg1), str(*arg0) or str(domain->name)"
+_MOST_TOKENS = 64
+_LARGEST_OFFSET = 1 << 32
+_EXAMPLES = "try arg0, retval, str(arg1), *(arg0+56), str(domain->name), or several with commas"
+
+# A member's name, DEREFERENCE, or a number of bytes to add.
+Step = str | int
+
+
+class NoSuchParameter(UsageError):
+    """An expression starts from a name that its function does not have. That may still be the name of a global."""
 
 
 class Expression(NamedTuple):
-    """A parsed --label: where it starts, and the members and dereferences that follow."""
+    """One value of a --label: where it starts, and the steps that follow, in the order in which they apply."""
 
     root: str
-    # In the order in which they apply: member names, and DEREFERENCE.
-    steps: tuple[str, ...]
+    steps: tuple[Step, ...]
     is_string: bool
 
     @property
@@ -27,33 +35,61 @@ class Expression(NamedTuple):
     def at_return(self) -> bool:
         return self.root == "retval"
 
+    @property
+    def is_named(self) -> bool:
+        """Whether it starts from the name of a parameter or of a global."""
+        return self.position is None and not self.at_return
 
-def parse_label(text: str) -> Expression:
-    tokens = re.findall(r"->|[^\W\d]\w*|\S", text)
+    @property
+    def has_members(self) -> bool:
+        return any(isinstance(step, str) and step != DEREFERENCE for step in self.steps)
+
+
+def parse_label(text: str) -> tuple[Expression, ...]:
+    try:
+        values = tuple(map(_expression, text.split(",")))
+    except (IndexError, ValueError):
+        raise UsageError(f"cannot read the label {text[:80]!r}; {_EXAMPLES}") from None
+    if len(values) > MOST_VALUES:
+        raise UsageError(f"the label {text[:80]!r} is over the limit of {MOST_VALUES} values; drop some")
+    if any(len(value.steps) > MOST_STEPS for value in values):
+        raise UsageError(f"the label {text[:80]!r} is over the limit of {MOST_STEPS} steps; {_EXAMPLES}")
+    return values
+
+
+def _expression(text: str) -> Expression:
+    tokens = re.findall(r"->|\w+(?:::\w+)*|\S", text)
     is_string = tokens[:2] == ["str", "("] and tokens[-1] == ")"
     tokens = (tokens[2:-1] if is_string else tokens)[::-1]
-    try:
-        root, steps = _operand(tokens) if len(tokens) <= 64 else ("", [])
-    except (IndexError, ValueError):
-        root, steps = "", []
-    if not root or tokens:
-        raise UsageError(f"cannot read the label {text[:80]!r}; {_EXAMPLES}")
-    if len(steps) > MOST_STEPS:
-        raise UsageError(f"the label {text!r} is over the limit of {MOST_STEPS} steps; {_EXAMPLES}")
+    if len(tokens) > _MOST_TOKENS:
+        raise ValueError
+    root, steps = _sum(tokens)
+    if tokens:
+        raise ValueError
     return Expression(root, tuple(steps), is_string)
 
 
-def _operand(tokens: list[str]) -> tuple[str, list[str]]:
+def _sum(tokens: list[str]) -> tuple[str, list[Step]]:
+    root, steps = _operand(tokens)
+    while tokens and tokens[-1] in ("+", "-"):
+        offset = int(tokens.pop() + tokens.pop(), 0)
+        if abs(offset) >= _LARGEST_OFFSET:
+            raise ValueError
+        steps.append(offset)
+    return root, steps
+
+
+def _operand(tokens: list[str]) -> tuple[str, list[Step]]:
     token = tokens.pop()
     if token == DEREFERENCE:
         root, steps = _operand(tokens)
         return root, [*steps, DEREFERENCE]
     if token == "(":
-        root, steps = _operand(tokens)
+        root, steps = _sum(tokens)
         if tokens.pop() != ")":
             raise ValueError
     else:
-        root, steps = _identifier(token), []
+        root, steps = "::".join(map(_identifier, token.split("::"))), []
     while tokens and tokens[-1] in ("->", "."):
         tokens.pop()
         steps.append(_identifier(tokens.pop()))

@@ -1,0 +1,80 @@
+"""The DWARF of variables that have a fixed address. Where that is damaged, nothing is found."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from c2sys.symbols.cfi import parse_expression
+from c2sys.symbols.damage import tolerating_damage
+from c2sys.symbols.dwarf import BODIES, SCOPES, Dwarf, Entry, Unit, name_of
+from c2sys.symbols.dwarf_units import is_type_unit, occurrences
+
+_OP_ADDRESS, _OPS_BY_INDEX = 0x03, (0xA1, 0xFB)
+_MOST_MENTIONS = 50
+
+
+def variable_at(dwarf: Dwarf, address: int) -> Entry | None:
+    with tolerating_damage("DWARF"):
+        for unit in filter(None, map(dwarf.whole_unit, _units_mentioning(dwarf, address))):
+            for scopes in (SCOPES, SCOPES + BODIES):
+                for variable in _variables(unit.get_top_DIE(), scopes):
+                    if _address_of(variable) == address:
+                        return variable
+    return None
+
+
+def visible_addresses(dwarf: Dwarf, function: int) -> list[set[int | None]]:
+    """Those of a function's static variables, and then those of its file's."""
+    entry = dwarf.function_at(function)
+    with tolerating_damage("DWARF"):
+        if entry is not None:
+            # A function that is also inlined has its static variables in its abstract instance.
+            has_origin = "DW_AT_abstract_origin" in entry.attributes
+            origin = entry.get_DIE_from_attribute("DW_AT_abstract_origin") if has_origin else entry
+            scopes = (_variables(origin, BODIES), _variables(entry.cu.get_top_DIE(), SCOPES))
+            return [set(map(_address_of, variables)) for variables in scopes]
+    return []
+
+
+def declared_variable(dwarf: Dwarf, name: str, function: int) -> Entry | None:
+    """As the file of the function at this address declares it."""
+    entry = dwarf.function_at(function)
+    with tolerating_damage("DWARF"):
+        variables = () if entry is None else _variables(entry.cu.get_top_DIE(), ())
+        return next((variable for variable in variables if name_of(variable) == name), None)
+    return None
+
+
+def _units_mentioning(dwarf: Dwarf, address: int) -> Iterator[Unit]:
+    """Parsing every unit would take minutes, so look for the address: in a location, or in a unit's table of them."""
+    sections, raw = dwarf.info.sections, address.to_bytes(8, "little")
+    mentions = islice(occurrences(sections["debug_info"], bytes([_OP_ADDRESS]) + raw), _MOST_MENTIONS)
+    yield from dict.fromkeys(map(dwarf.info.get_CU_containing, mentions))
+    for position in islice(occurrences(sections["debug_addr"], raw), _MOST_MENTIONS):
+        tables = [(base, unit) for base, unit in _address_tables(dwarf) if base <= position]
+        yield from (unit for _, unit in sorted(tables, key=lambda table: table[0])[-1:])
+
+
+def _address_tables(dwarf: Dwarf) -> Iterator[tuple[int, Unit]]:
+    for unit in dwarf.info.iter_CUs():
+        attributes = {} if is_type_unit(unit) else unit.get_top_DIE().attributes
+        if base := attributes.get("DW_AT_addr_base") or attributes.get("DW_AT_GNU_addr_base"):
+            yield base.value, unit
+
+
+def _variables(scope: Entry, scopes: tuple[str, ...]) -> Iterator[Entry]:
+    for child in scope.iter_children():
+        if child.tag == "DW_TAG_variable":
+            yield child
+        elif child.tag in scopes:
+            yield from _variables(child, scopes)
+
+
+def _address_of(variable: Entry) -> int | None:
+    attribute = variable.attributes.get("DW_AT_location")
+    raw = attribute.value if attribute and isinstance(attribute.value, list) else []
+    if raw[:1] == [_OP_ADDRESS] and len(raw) == 9:
+        return int.from_bytes(bytes(raw[1:]), "little")
+    if raw and raw[0] in _OPS_BY_INDEX:
+        step, *rest = parse_expression([_OPS_BY_INDEX[0], *raw[1:]])
+        return None if rest else int(variable.dwarfinfo.get_addr(variable.cu, step.args[0]))
+    return None
