@@ -110,6 +110,8 @@ def _load(paths: tuple[str, ...], options: Options) -> int:
 def _list(given: dict[str, Any]) -> int:
     from c2sys.session.listing import list_functions  # Here, for start-up time.
 
+    if not given["functions"]:
+        raise UsageError("--list needs a FUNC to match; try '*' for all")
     text, error = list_functions(Options(**given))
     sink = TextSink(_STANDARD_OUTPUT if given["output"] is None else Destination(given["output"]))
     sink.write(text)

@@ -8,11 +8,13 @@ from dataclasses import replace
 from itertools import pairwise
 
 from c2sys.arch import syscall_numbers
-from c2sys.report.model import Run, StackRow, Survey, SurveyFunction
+from c2sys.base.text import printable
+from c2sys.report.model import INCOMPLETE_STACK, Run, StackRow, Survey, SurveyFunction
 
 # Two functions explain the same syscalls if this share of the syscalls of each pass through both.
 _NEARLY_ALL = 0.9
 _SECONDS_TO_WATCH = 10
+_IN_MAIN = "(main itself)"
 
 _RUNTIME_MODULE = re.compile(
     r"ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+|c\+\+abi|[altm]san|ubsan)(\.so|-[0-9])|libstd-"
@@ -75,13 +77,15 @@ class Leads:
     def _own_frames(self, frames: list[str]) -> list[str]:
         if own := [name for name in frames if name in self._own]:
             return own
-        return ["(main itself)" if self._mains.intersection(frames) else "(start-up, libraries and runtime)"]
+        if self._mains.intersection(frames):
+            return [_IN_MAIN]
+        return [INCOMPLETE_STACK if frames[0] == INCOMPLETE_STACK else "(start-up, libraries and runtime)"]
 
     def next_function(self, is_attached: bool) -> SurveyFunction | None:
         """The one that makes the most syscalls itself. An attach would never see main begin."""
         mains = [row for row in self._survey.functions if row.name in self._mains and not is_attached]
         best = max(self._explaining(), key=self.direct_syscalls, default=None)
-        in_main = sum(row.count for row in self.stacks() if row.frames == ["(main itself)"])
+        in_main = sum(row.count for row in self.stacks() if row.frames == [_IN_MAIN])
         if best and self.direct_syscalls(best) >= in_main:
             return best
         return next(iter(mains), None) or self._busiest_wrapper() or best
@@ -115,6 +119,15 @@ def next_command(function: SurveyFunction, run: Run) -> str:
     options += ["--debuginfod"] if run.options.debuginfod else []
     options += [] if run.options.overhead is None else ["--overhead", f"{run.options.overhead:g}"]
     if run.command:
-        return shlex.join(["c2sys", *options, function.func or "", "--", *run.command])
-    pids = ["--children", "-p", str(run.pids[0])] if run.options.children else ["-p", ",".join(map(str, run.pids))]
-    return shlex.join(["c2sys", *options, "-d", str(_SECONDS_TO_WATCH), *pids, function.func or ""])
+        return _typed(["c2sys", *options, function.func or "", "--", *run.command])
+    options += ["-d", str(_SECONDS_TO_WATCH), *(["--children"] if run.options.children else [])]
+    pids = ",".join(map(str, run.pids[:1] if run.options.children else run.pids))
+    return _typed(["c2sys", *options, "-p", pids, function.func or ""])
+
+
+def _typed(words: list[str]) -> str:
+    """One line for a shell. A control character, such as a script's line end, needs the quotes that have escapes."""
+    return " ".join(
+        shlex.quote(word) if word.isprintable() else "$'" + printable(re.sub(r"[\\']", r"\\\g<0>", word)) + "'"
+        for word in words
+    )

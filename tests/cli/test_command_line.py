@@ -23,6 +23,7 @@ from c2sys.syscalls.selection import classes, parse_selection
     [
         ("", "c2sys -p PID FUNC"),
         ("main", "c2sys -p PID FUNC"),
+        ("--list -- true", "needs a FUNC"),
         ("main --", "must be a program"),
         ("-p 1 main -- true", "not both"),
         ("-p nginx main", "pidof"),

@@ -42,6 +42,14 @@ def test_functions_are_charged_with_what_they_cause(lab, flags):
     assert len(lab.text.splitlines()) <= 45 and follow_up(lab, lab.text)["calls"] == 300
 
 
+def test_the_next_command_survives_a_shell(lab):
+    lab.compile("surveyed.c")
+    awkward = "it's\n\\x41 $HOME \x1b"
+    lab.trace(*MARKED, command=["./prog", awkward])
+    words = lab.run(["bash", "-c", "printf '%s\\0' " + lab.text.splitlines()[-1]]).stdout.split("\0")
+    assert words[-5:] == ["prog:sync_once", "--", "./prog", awkward, ""]
+
+
 def test_totals_are_those_of_strace(lab):
     need("strace")
     lab.compile("surveyed.c")

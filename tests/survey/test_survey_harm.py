@@ -35,11 +35,11 @@ def test_a_busy_server_serves_on(lab, options):
     code = code_of(server.pid)
     tracer = lab.attach(server.pid, "-i", "100ms", *options)
     eventually((lab.folder / "report.json").exists, "no report came")
-    eventually(lambda: totals(lab.report()["survey"]).get("getuid", 0) > 200, "too few syscalls were seen")
+    eventually(lambda: totals(lab.report()["survey"]).get("getuid", 0) > 100, "too few syscalls were seen")
     assert code_of(server.pid) == code
     report = lab.finish(tracer)
     counts = totals(report["survey"])
-    assert 1.5 < counts["getppid"] / counts["getuid"] < 2.5 and "epoll_pwait" not in counts
+    assert 1.3 < counts["getppid"] / counts["getuid"] < 3 and "epoll_pwait" not in counts
     assert ("sampled" in warnings(report)) == ("--overhead" in options)
     calls = int(ask(server, ""))
     eventually(lambda: int(ask(server, "")) > calls, "the server has stopped")

@@ -15,7 +15,8 @@ _BURST_COST = 8 * MILLISECOND
 _FEWEST_SYSCALLS = 48
 _FIRST_LOOK, _RAREST_LOOK = 2 * MILLISECOND, 64 * MILLISECOND
 _THREADS_PER_LOOK = 64
-_TIMINGS, _LONGEST_TRIP = 64, 100 * MICROSECOND
+_TIMINGS, _LONGEST_TRIP = 32, 300 * MICROSECOND
+_LARGEST_DEBT = 4 * _BURST_COST
 
 
 class Bursts:
@@ -36,9 +37,10 @@ class Bursts:
 
     def charge(self, now: int, elapsed: int) -> None:
         """A syscall has ended. The time of a quick one is nearly all that of a stop."""
-        self._timings.append(elapsed)
+        if elapsed < _LONGEST_TRIP:
+            self._timings.append(elapsed)
         if len(self._timings) >= _TIMINGS:
-            self._tasks.quick_trip = self._tasks.slow_trip = min(sorted(self._timings)[_TIMINGS // 4], _LONGEST_TRIP)
+            self._tasks.quick_trip = self._tasks.slow_trip = sum(self._timings) // _TIMINGS
             self._timings.clear()
         self._settle(now)
         self._in_burst += self.is_open
@@ -49,7 +51,7 @@ class Bursts:
     def _settle(self, now: int) -> None:
         """The debt has a limit, since reading a module for the first time would take seconds to pay for."""
         earned = (now - self._settled_at) * self._share - (self._tasks.total_delay - self._charged)
-        self._credit = max(min(self._credit + earned, 2 * _BURST_COST), -2 * _BURST_COST)
+        self._credit = max(min(self._credit + earned, 2 * _BURST_COST), -_LARGEST_DEBT)
         self._settled_at, self._charged = now, self._tasks.total_delay
 
     def _wake_when_paid(self, now: int) -> None:
