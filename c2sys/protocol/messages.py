@@ -75,8 +75,6 @@ class Ready(NamedTuple):
     pids: list[int]
     places: int
     awaited: list[str]
-    # What to say at once of programs whose frames will have no names.
-    stripped: tuple[str, ...] = ()
 
 
 class Events(NamedTuple):

@@ -9,7 +9,7 @@ from c2sys.base.text import from_system
 from c2sys.base.units import counted
 from c2sys.output import notices
 from c2sys.protocol.messages import Events, Finished, Log, Message, Ready, Seized, Slow, Snapshot, Stopped
-from c2sys.protocol.request import Request
+from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Caveat, Report
 from c2sys.report.warnings import Code
 from c2sys.session.options import Options
@@ -85,11 +85,9 @@ class Progress:
         self.run.begin(ready.pids)
         program = os.fspath(self._options.command[0]) if self._options.command else None
         self._notify(notices.announcement(self._request, program, ready))
-        for advice in ready.stripped:
-            self._notify(f"hint: {advice}")
         for caveat in self._usage_caveats():
             self._notify(f"warning: {caveat.message}")
-        if ready.awaited or self._options.tree or self._options.profile:
+        if ready.awaited or self._request.tree or self._options.profile or self._request.mode is Mode.SURVEY:
             from c2sys.session.stripped import stripped_notices  # Here, for start-up time.
 
             for notice in stripped_notices(ready.pids):

@@ -24,7 +24,6 @@ from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Report
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
-from c2sys.symbols.stripped import stripped_advice
 from c2sys.tracee import attach
 from c2sys.tracee.detach import POLL_PERIOD
 from c2sys.tracee.events import Events
@@ -46,7 +45,6 @@ _PACE_PERIOD = SECOND // 2
 # How long to wait for the loader to finish a change, for a thread to borrow, and for the last thread to be clear.
 _LOADER_PATIENCE, _BORROWING_PATIENCE, _DETACH_PATIENCE = SECOND, 10 * SECOND, 30 * SECOND
 _MOST_FAILED_DETACHES = 100
-_MOST_STRIPPED = 3
 _MOST_LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.02
 
 
@@ -223,13 +221,7 @@ class Supervisor:
             self._pace = (now, self._tasks.total_delay)
         pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
         awaited = [spec.text for spec in self._entries.search.missing()]
-        self._channel.post(Ready(pids, sum(map(len, self._entries.found.values())), awaited, self._stripped()))
-
-    def _stripped(self) -> tuple[str, ...]:
-        """It matters only where stacks are shown."""
-        spaces = self._tasks.spaces if self._surveyor or self._request.tree else []
-        programs = [module.binary for space in spaces for module in space.modules.modules if module.is_executable]
-        return tuple(filter(None, dict.fromkeys(map(stripped_advice, programs))))[:_MOST_STRIPPED]
+        self._channel.post(Ready(pids, sum(map(len, self._entries.found.values())), awaited))
 
     def _release_command(self) -> None:
         command, self._held_command = self._held_command, None

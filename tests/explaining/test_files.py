@@ -24,7 +24,6 @@ def findings(entry):
 
 def test_errors_have_names_and_transfers_have_sizes(each_lab):
     each_lab.compile("wasteful.c", "-O2 -g")
-    each_lab.compile("each_lab.c")
     function = each_lab.function("target")
     assert totals(function, "errnos") == {"openat": {"ENOENT": 15}, "read": {"EBADF": 5, "EISDIR": 5}}
     assert totals(function, "bytes") == {"write": 200, "read": 1260, "sendfile": 1280}
