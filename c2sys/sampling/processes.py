@@ -83,8 +83,8 @@ class Image:
 class Processes:
     """Follows the kernel's records of forks, execs, mappings and exits, in their order."""
 
-    def __init__(self) -> None:
-        self.library = Library()
+    def __init__(self, library: Library) -> None:
+        self.library = library
         self._images: dict[int, Image] = {}
         self._names: dict[int, str] = {}
         self._threads: dict[int, set[int]] = {}

@@ -20,6 +20,8 @@ from c2sys.sampling.perf import Sampler, paranoia_advice
 from c2sys.sampling.processes import Processes
 from c2sys.sampling.records import Lost, Mapped, Record, Sample
 from c2sys.sampling.text_symbols import KernelSymbols
+from c2sys.symbols.debuginfod import fetching_library
+from c2sys.symbols.modules import Library
 
 _DRAIN_SECONDS = 0.004
 # Each CPU has its own ring, so a record is used only when any older one must have been drained too.
@@ -39,7 +41,8 @@ class Profiler:
         if request.children:
             self._pids += [pid for pid in procfs.descendants(self._pids) if not procfs.is_dead(pid)]
         self._sampler = Sampler(self._pids, hz, from_exec=request.is_command)
-        self._tally, self._processes, self._kernel = ProfileTally(hz), Processes(), KernelSymbols()
+        library = fetching_library(request.is_command) if request.debuginfod else Library()
+        self._tally, self._processes, self._kernel = ProfileTally(hz), Processes(library), KernelSymbols()
         self._arrived: deque[Record] = deque()
         self._waiting: list[Record | Window] = []
         self._in_call: set[int] = set()

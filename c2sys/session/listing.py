@@ -1,24 +1,15 @@
 """--list: the functions that match, found without tracing anything."""
 
-import os
-import re
-import subprocess
-from contextlib import closing, suppress
-
-from c2sys.base.text import from_system
 from c2sys.errors import Error, UsageError
-from c2sys.linux import procfs
-from c2sys.linux.memory import Memory
+from c2sys.output.notices import print_notice
 from c2sys.output.tables import table
 from c2sys.probes.search import Search
-from c2sys.session.command import find_program
+from c2sys.session.fetching import fetch_debug_files
 from c2sys.session.options import Options
+from c2sys.session.target_modules import target_modules
 from c2sys.symbols import names
-from c2sys.symbols.binary import Binary
-from c2sys.symbols.elf import BadElf, ElfFile, NotElf
-from c2sys.symbols.modules import Library, Module
+from c2sys.symbols.modules import Library
 from c2sys.symbols.tables import Kind, Symbol
-from c2sys.tracee.refusals import refusal
 
 
 def list_functions(options: Options) -> tuple[str, Error | None]:
@@ -28,11 +19,9 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
             raise UsageError(f"--list traces nothing, so --{name} has no report to work on; drop one of them")
     request, library = options.request(), Library()
     search = Search(request.functions)
-    if request.is_command:
-        modules = _linked_modules(find_program(options))
-    else:
-        pids = [*request.pids, *(procfs.descendants(list(request.pids)) if request.children else [])]
-        modules = [module for pid in pids for module in _mapped_modules(pid, library)]
+    if request.debuginfod:
+        fetch_debug_files(options, request, print_notice)
+    modules = target_modules(options, request, library)
     rows = dict.fromkeys(
         (f"{match.symbol.address:#x}", module.name, _describe(match.symbol))
         for module in modules
@@ -45,41 +34,3 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
 def _describe(symbol: Symbol) -> str:
     base, clone = names.split_clone(symbol)
     return (names.demangle(base, parameters=True) or "(no symbol)") + clone + " (IFUNC)" * (symbol.kind is Kind.IFUNC)
-
-
-def _mapped_modules(pid: int, library: Library) -> list[Module]:
-    """Yama guards a process's memory but not its maps, and the files are nearly always enough."""
-    tid = procfs.live_thread(pid)
-    if not procfs.mappings(tid):
-        raise refusal(pid, tid)
-    memory = Memory(None)
-    with suppress(OSError):
-        memory = Memory(tid, writable=False)
-    with closing(memory):
-        return library.scan(tid, memory).modules
-
-
-def _linked_modules(program: str) -> list[Module]:
-    """The program, and the libraries that its loader says it needs. None of their code is run."""
-    executable = _module(program, is_executable=True)
-    loader = executable.binary.elf.interpreter
-    paths: list[bytes] = []
-    with suppress(OSError):
-        if loader:
-            listing = subprocess.run(
-                [loader, "--list", os.path.abspath(program)], capture_output=True, check=False
-            ).stdout
-            paths = re.findall(rb"(?m)(?:=> |^\t)([^\t\n]*/[^\t\n]*) \(0x", listing.replace(b" => ", b"\n\t"))
-    return [executable, *(_module(os.fsdecode(path), is_executable=False) for path in dict.fromkeys(paths))]
-
-
-def _module(path: str, is_executable: bool) -> Module:
-    real = os.path.realpath(path)
-    try:
-        return Module(Binary(ElfFile.open(real), real), 0, real, (), is_executable)
-    except NotElf as problem:
-        advice = "name the program that it starts, or use --list with -p"
-        raise Error(f"cannot list {from_system(path)}: it {problem}; {advice}") from None
-    except (OSError, BadElf) as problem:
-        cause = problem.strerror if isinstance(problem, OSError) else f"it {problem}"
-        raise Error(f"cannot list {from_system(path)}: {cause}; name a readable 64-bit program") from None

@@ -45,7 +45,7 @@ class Session:
         tracer: Tracer | None = None,
     ) -> None:
         """Check the options and the files, and start nothing. `tracer` is one that was started ahead, if any."""
-        self._options, self._request = options, options.request()
+        self._options, self._request, self._notify = options, options.request(), notify
         self._inheritance = inheritance or Inheritance()
         self._program = find_program(options) if self._request.is_command else None
         self._outputs = Outputs(options, notify, program=self._program)
@@ -82,6 +82,11 @@ class Session:
     def start(self, own_threads: tuple[int, ...] = ()) -> None:
         """Return when the probes are in place. The calls of `own_threads` are not counted."""
         log("%s", self._request)
+        if self._request.debuginfod:
+            from c2sys.session.fetching import fetch_debug_files  # Here, for start-up time.
+
+            fetch_debug_files(self._options, self._request, self._notify, lambda: not self._is_cancelled)
+            self._raise_if_cancelled()
         if self._request.mode is not Mode.PROFILE:
             self._tracer = self._early_tracer or Tracer(self._request.engine if self._request.functions else SURVEY)
             self._cleanup.callback(self._tracer.close)

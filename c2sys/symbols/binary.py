@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 from c2sys.base.debug import log
 from c2sys.symbols import names
 from c2sys.symbols.damage import tolerating_damage
-from c2sys.symbols.debug_files import find_debug_file, find_supplement, mini_debug_info
+from c2sys.symbols.debug_files import find_debug_file, find_supplement, mini_debug_info, supplement_link
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.golang import go_table
 from c2sys.symbols.spec import Pattern
@@ -44,6 +44,17 @@ class Binary:
         self._is_prepared = False
         # The results of the functions that are marked with @per_binary.
         self.memo: dict[tuple[object, ...], Any] = {}
+
+    @property
+    def missing_build_id(self) -> str | None:
+        """That of the debug file, or else of its supplement, if either has not been found."""
+        if self.debug is None:
+            return None if self.is_copy else self.elf.build_id
+        return None if self._supplement else supplement_link(self.debug)[1].hex() or None
+
+    def reread(self) -> "Binary":
+        """Look for its debug files again."""
+        return Binary(self.elf, self.path, self._root)
 
     def prepare_unwinding(self) -> None:
         """Do now whatever is slow in unwinding and naming a first frame here. Doing it again costs little."""

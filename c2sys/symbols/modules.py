@@ -2,6 +2,7 @@
 
 import os
 from bisect import bisect_right, insort
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -115,7 +116,9 @@ class Library:
     to want them. `problems` says, by path, why a file could not be used.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, complete: Callable[[Binary], Binary] = lambda binary: binary) -> None:
+        """`complete` is given each file once, and may find more of its symbols."""
+        self._complete = complete
         self._in_use: WeakValueDictionary[_FileKey, Binary] = WeakValueDictionary()
         self._recent: dict[Binary, None] = {}
         self._unusable: set[_FileKey] = set()
@@ -196,7 +199,7 @@ class Library:
     ) -> Binary | None:
         try:
             if source:
-                return Binary(ElfFile.open(source), path, f"/proc/{tid}/root")
+                return self._complete(Binary(ElfFile.open(source), path, f"/proc/{tid}/root"))
             if memory:
                 elf = _copy_from_memory(memory, mapping, mappings)
                 return Binary(elf, path, f"/proc/{tid}/root", copied_at=load_bias(elf, mapping) or 0)

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from c2sys.arch.interface import Registers
 from c2sys.base.debug import log
@@ -19,6 +20,8 @@ from c2sys.protocol.journal import Journal
 from c2sys.protocol.request import Request
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
+from c2sys.symbols.debuginfod import fetching_library
+from c2sys.symbols.modules import Library
 from c2sys.tracee.borrowing import Borrower
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
@@ -53,7 +56,9 @@ class Events:
         self.restarts = Restarts(tasks, family.hooks, warnings)
         self._inspector, self._has_snapshots = Inspector(warnings), request.interval_ns is not None
         self.detacher = Detacher(tasks, family, self.restarts, self._inspector)
-        self.libraries = Libraries(family, entries, unwinds=request.tree or request.overhead is not None)
+        warn = partial(warnings.add, Code.STRIPPED)
+        files = fetching_library(request.is_command, warn) if request.debuginfod else Library()
+        self.libraries = Libraries(family, entries, files, unwinds=request.tree or request.overhead is not None)
         self.borrower = Borrower(tasks, sigtrap, journal)
         self.reserve = Reserve()
         self._hazards = Hazards(tasks, self.detacher, warnings)

@@ -21,9 +21,9 @@ _STATE_OFFSET, _NEXT_OFFSET, _MOST_NAMESPACES = 24, 40, 16
 class Libraries:
     """Follows the dynamic loader, and has the engine probe what each module brings."""
 
-    def __init__(self, family: Family, entries: Entries, unwinds: bool) -> None:
+    def __init__(self, family: Family, entries: Entries, files: Library, unwinds: bool) -> None:
         self._family, self._entries, self._unwinds = family, entries, unwinds
-        self.files = Library()
+        self.files = files
         # Kept open until the attach is done, so that the work on them is not lost.
         self.previewed: set[Binary] = set()
         self._is_privileged = procfs.has_capability(procfs.CAP_SYS_PTRACE)

@@ -1,0 +1,63 @@
+"""The modules of a request's targets, found without tracing or running them."""
+
+import os
+import re
+import subprocess
+from contextlib import closing, suppress
+
+from c2sys.base.text import from_system
+from c2sys.errors import Error
+from c2sys.linux import procfs
+from c2sys.linux.memory import Memory
+from c2sys.protocol.request import Request
+from c2sys.session.command import find_program
+from c2sys.session.options import Options
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.elf import BadElf, ElfFile, NotElf
+from c2sys.symbols.modules import Library, Module
+from c2sys.tracee.refusals import refusal
+
+
+def target_modules(options: Options, request: Request, library: Library) -> list[Module]:
+    if request.is_command:
+        return _linked_modules(find_program(options))
+    pids = [*request.pids, *(procfs.descendants(list(request.pids)) if request.children else [])]
+    return [module for pid in pids for module in _mapped_modules(pid, library)]
+
+
+def _mapped_modules(pid: int, library: Library) -> list[Module]:
+    """Yama guards a process's memory but not its maps, and the files are nearly always enough."""
+    tid = procfs.live_thread(pid)
+    if not procfs.mappings(tid):
+        raise refusal(pid, tid)
+    memory = Memory(None)
+    with suppress(OSError):
+        memory = Memory(tid, writable=False)
+    with closing(memory):
+        return library.scan(tid, memory).modules
+
+
+def _linked_modules(program: str) -> list[Module]:
+    """The program, and the libraries that its loader says it needs. None of their code is run."""
+    executable = _module(program, is_executable=True)
+    loader = executable.binary.elf.interpreter
+    paths: list[bytes] = []
+    with suppress(OSError):
+        if loader:
+            listing = subprocess.run(
+                [loader, "--list", os.path.abspath(program)], capture_output=True, check=False
+            ).stdout
+            paths = re.findall(rb"(?m)(?:=> |^\t)([^\t\n]*/[^\t\n]*) \(0x", listing.replace(b" => ", b"\n\t"))
+    return [executable, *(_module(os.fsdecode(path), is_executable=False) for path in dict.fromkeys(paths))]
+
+
+def _module(path: str, is_executable: bool) -> Module:
+    real = os.path.realpath(path)
+    try:
+        return Module(Binary(ElfFile.open(real), real), 0, real, (), is_executable)
+    except NotElf as problem:
+        advice = "name the program that it starts, or use --list with -p"
+        raise Error(f"cannot list {from_system(path)}: it {problem}; {advice}") from None
+    except (OSError, BadElf) as problem:
+        cause = problem.strerror if isinstance(problem, OSError) else f"it {problem}"
+        raise Error(f"cannot list {from_system(path)}: {cause}; name a readable 64-bit program") from None
