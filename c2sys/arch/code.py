@@ -56,6 +56,9 @@ class Flow(enum.IntEnum):
     INVALID = 8
 
 
+AIMED = (Flow.CALL, Flow.BRANCH, Flow.JUMP)
+
+
 class Instruction(NamedTuple):
     """One decoded instruction. `target` is 0 unless it is a direct jump, branch or call."""
 
@@ -71,6 +74,16 @@ class Instruction(NamedTuple):
 
 # Stands among the registers for the program's global variables.
 GLOBALS = -1
+
+
+class Sweep(NamedTuple):
+    """Decoded instructions as columns, by index, which are several times quicker to make than a record of each."""
+
+    # Where each begins, and then where the last one ends.
+    starts: list[int]
+    flows: bytes
+    # Of each call, branch and direct jump. That of an indirect call is 0.
+    targets: dict[int, int]
 
 
 class Effect(NamedTuple):
@@ -119,6 +132,13 @@ class InstructionSet(ABC):
     @abstractmethod
     def decode(self, code: bytes, address: int) -> list[Instruction]:
         """Every instruction in the code, from its first byte on."""
+
+    def sweep(self, code: bytes, address: int) -> Sweep:
+        """The same, for code of which only a little will be looked at closely."""
+        found = self.decode(code, address)
+        starts = [address, *(each.end for each in found)]
+        targets = {index: each.target for index, each in enumerate(found) if each.flow in AIMED}
+        return Sweep(starts, bytes(each.flow for each in found), targets)
 
     @abstractmethod
     def starts_instruction(self, code: bytes, offset: int) -> bool:

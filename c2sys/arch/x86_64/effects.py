@@ -24,6 +24,7 @@ _CONSTANT_LOADS = (Code.MOV_R32_IMM32, Code.MOV_R64_IMM64, Code.MOV_RM64_IMM32, 
 _REGISTER_COPIES = (Code.MOV_RM32_R32, Code.MOV_RM64_R64, Code.MOV_R32_RM32, Code.MOV_R64_RM64, Code.MOVSXD_R64_RM32)
 _CLEARS = (Code.XOR_RM32_R32, Code.XOR_R32_RM32, Code.XOR_RM64_R64, Code.XOR_R64_RM64)
 _LONGEST_SLIDE = 12
+_FACTORY = InstructionInfoFactory()
 _STACK_POINTERS = (Register.RSP, Register.ESP, Register.SP, Register.SPL)
 # These cannot fault, unless through a memory operand, and change sp only as their first operand.
 _HARMLESS = frozenset(
@@ -55,7 +56,7 @@ _HARMLESS = frozenset(
 
 
 def effect_of(instruction: Instruction) -> Effect:
-    info = InstructionInfoFactory().info(instruction)
+    info = _FACTORY.info(instruction)
     indexes = [_index(each.register) for each in info.used_registers() if each.access not in _READS]
     if instruction.is_ip_rel_memory_operand and any(each.access not in _READS for each in info.used_memory()):
         indexes.append(GLOBALS)

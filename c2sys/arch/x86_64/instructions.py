@@ -3,11 +3,15 @@
 import re
 import struct
 from collections.abc import Iterator
+from itertools import compress, count
+from operator import attrgetter
+from typing import Any
 
 import iced_x86
 from iced_x86 import Decoder, FlowControl, Mnemonic
 
 from c2sys.arch.code import (
+    AIMED,
     AgentLabels,
     Displaced,
     Effect,
@@ -17,6 +21,7 @@ from c2sys.arch.code import (
     ProbePoint,
     Readable,
     Registers,
+    Sweep,
 )
 from c2sys.arch.x86_64 import effects, moving
 from c2sys.arch.x86_64.cpu import EFLAGS, ENCODING_ORDER, RAX, RBX, RCX, RSP
@@ -49,9 +54,24 @@ _SPECIAL_FLOWS = {
     Mnemonic.HLT: Flow.RETURN,
     Mnemonic.INVALID: Flow.INVALID,
 }
+_IS_AIMED = bytes(flow in AIMED for flow in range(256))
+_END, _CODE = attrgetter("next_ip"), attrgetter("code")
 _RED_ZONE, _AGENT_FRAME = 128, 32
 # A segment override, which a jump ignores. Each one moves the offset a byte further into the following code.
 _PREFIX = b"\x2e"
+
+
+class _FlowsByCode(dict[int, int]):
+    """The flow of each of iced's opcodes, found when it is first met."""
+
+    def __missing__(self, code: Any) -> int:
+        instruction = iced_x86.Instruction()
+        instruction.code = code
+        self[code] = _SPECIAL_FLOWS.get(instruction.mnemonic) or _FLOWS[instruction.flow_control]
+        return self[code]
+
+
+_flow_of = _FlowsByCode().__getitem__
 
 
 class X86Instructions(InstructionSet):
@@ -62,14 +82,14 @@ class X86Instructions(InstructionSet):
     no_operation = b"\x90"
 
     def decode(self, code: bytes, address: int) -> list[Instruction]:
-        new, special = tuple.__new__, _SPECIAL_FLOWS.get
-        return [
-            new(
-                Instruction,
-                (each.ip, each.len, special(each.mnemonic) or _FLOWS[each.flow_control], each.near_branch_target),
-            )
-            for each in Decoder(64, code, ip=address)
-        ]
+        found = Decoder(64, code, ip=address)
+        return [Instruction(each.ip, each.len, _flow_of(each.code), each.near_branch_target) for each in found]
+
+    def sweep(self, code: bytes, address: int) -> Sweep:
+        found = list(Decoder(64, code, ip=address))
+        flows = bytes(map(_flow_of, map(_CODE, found)))
+        targets = {index: found[index].near_branch_target for index in compress(count(), flows.translate(_IS_AIMED))}
+        return Sweep([address, *map(_END, found)], flows, targets)
 
     def starts_instruction(self, code: bytes, offset: int) -> bool:
         decoder, instruction = Decoder(64, code), iced_x86.Instruction()

@@ -1,7 +1,9 @@
 """The decoded instructions of one function, and what they allow: where a probe may go, and which padding is free."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -13,8 +15,10 @@ from c2sys.symbols.binary import Binary, per_binary
 # How far past a function's end its padding goes, and how far a short jump does.
 _PADDING, _BEYOND = 40, 160
 _LONGEST_SLIDE, _LARGEST_NEIGHBOUR = 10, 4096
-_SMALL_FUNCTION = 256
-_ENDS_FLOW = (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN, Flow.INVALID)
+_SMALL_FUNCTION = 2048
+_ENDS_FLOW = bytes(flow in (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN, Flow.INVALID) for flow in range(256))
+# A spot shows its instruction, and what a pun may need of the following ones.
+_SHOWN = cpu.longest_instruction + cpu.instructions.jump_length
 
 
 class Spot(NamedTuple):
@@ -29,93 +33,100 @@ class Spot(NamedTuple):
 
 
 class Listing:
-    """Decodes from the start of a function, since code sections hold data too and only a start is sure to be code."""
+    """Decodes from the start of a function, since code sections hold data too and only a start is sure to be code.
+
+    An instruction is known by its index in `starts` and `flows`.
+    """
 
     def __init__(self, binary: Binary, function: Function, through: int) -> None:
         self._binary, self.function = binary, function
         end = function.end + _PADDING if through < function.end else through + _BEYOND
         self._code = binary.elf.read(function.start, end - function.start + 2 * cpu.longest_instruction)
-        self.instructions = cpu.instructions.decode(self._code[: end - function.start], function.start)
-        self.indexes = {instruction.address: index for index, instruction in enumerate(self.instructions)}
-        self.targets = {instruction.target for instruction in self.instructions}
+        self.starts, self.flows, self._aims = cpu.instructions.sweep(self._code[: end - function.start], function.start)
+        self.targets = set(self._aims.values())
+        self._ends_flow = self.flows.translate(_ENDS_FLOW)
 
-    def code_at(self, address: int) -> bytes:
-        offset = address - self.function.start
-        return self._code[offset : offset + cpu.longest_instruction + cpu.instructions.jump_length]
+    def index_at(self, address: int) -> int | None:
+        """Of the instruction that starts exactly there."""
+        index = bisect_left(self.starts, address)
+        return index if index < len(self.flows) and self.starts[index] == address else None
+
+    def code_of(self, index: int) -> bytes:
+        offset = self.starts[index] - self.function.start
+        return self._code[offset : offset + _SHOWN]
 
     def effect(self, index: int) -> Effect:
-        address, length, _, _ = self.instructions[index]
-        return _effect(self.code_at(address)[:length])
+        first = self.function.start
+        return _effect(self._code[self.starts[index] - first : self.starts[index + 1] - first])
 
     def spot(self, index: int) -> Spot:
-        address, length, flow, _ = self.instructions[index]
-        room = length
-        if length < cpu.instructions.jump_length and flow in _ENDS_FLOW:
+        room = length = self.starts[index + 1] - self.starts[index]
+        if self._ends_flow[index] and length < cpu.instructions.jump_length:
             room += len(self._padding_after(index))
-        return Spot(address, self.code_at(address), length, room)
+        return Spot(self.starts[index], self.code_of(index), length, room)
 
     def slide(self, index: int, kept: frozenset[int], stops_at_targets: bool) -> Iterator[tuple[int, int]]:
         """This instruction and those that surely follow it, while the kept registers last: index and stack growth."""
         growth = 0
-        for at in range(index, min(index + _LONGEST_SLIDE, len(self.instructions) - 1)):
-            instruction = self.instructions[at]
-            if at > index and (
-                instruction.address == self.function.end or (stops_at_targets and instruction.address in self.targets)
-            ):
+        for at in range(index, min(index + _LONGEST_SLIDE, len(self.flows) - 1)):
+            address = self.starts[at]
+            if at > index and (address == self.function.end or (stops_at_targets and address in self.targets)):
                 return
             yield at, growth
-            effect = self.effect(at) if instruction.flow <= Flow.PADDING else None
+            effect = self.effect(at) if self.flows[at] <= Flow.PADDING else None
             if effect is None or effect.stack_growth is None or effect.written & kept:
                 return
             growth += effect.stack_growth
 
     def paddings(self) -> Iterator[range]:
         """Each run of bytes in the function, or just after it, that never runs."""
-        for index, instruction in enumerate(self.instructions[:-1]):
-            if instruction.flow in _ENDS_FLOW and self.instructions[index + 1].flow == Flow.PADDING:
+        for index in compress(range(len(self.flows) - 1), self._ends_flow):
+            if self.flows[index + 1] == Flow.PADDING:
                 yield self._padding_after(index)
 
     def _padding_after(self, index: int) -> range:
-        """Compilers fill with long no-ops. Within a function, a one-byte no-op may be the target of a jump table."""
-        start = end = self.instructions[index].end
-        if self.instructions[index].flow in _ENDS_FLOW[:-1]:
-            for instruction in self.instructions[index + 1 : -1]:
-                is_short_nop = instruction.length == 1 and not self.code_at(instruction.address).startswith(cpu.trap)
-                is_doubtful = is_short_nop and instruction.address < self.function.end
-                if instruction.flow != Flow.PADDING or instruction.address in self.targets or is_doubtful:
-                    break
-                if instruction.address in named_places(self._binary):
-                    break
-                end = instruction.end
+        start, last = self.starts[index + 1], index
+        while self.flows[index] != Flow.INVALID and last + 2 < len(self.flows) and self._is_filler(last + 1):
+            last += 1
+        end = self.starts[last + 1]
         if end > max(start, self.function.end):
             following = function_around(self._binary, end - 1)
             end = max(following.start, start) if following and following.start > self.function.start else end
         return range(start, end)
 
+    def _is_filler(self, index: int) -> bool:
+        """Compilers fill with long no-ops. Within a function, a one-byte no-op may be the target of a jump table."""
+        address = self.starts[index]
+        if self.flows[index] != Flow.PADDING or address in self.targets or address in named_places(self._binary):
+            return False
+        is_short_nop = self.starts[index + 1] == address + 1 and not self.code_of(index).startswith(cpu.trap)
+        return not is_short_nop or address >= self.function.end
+
     def is_reached(self, index: int) -> bool:
         """Whether the instruction is surely code: there is a way to it from the start of the function."""
-        return index in self._reached
-
-    @cached_property
-    def _reached(self) -> set[int]:
-        """Data decodes to branches too, so only those count that have been reached themselves."""
-        reached, starts = set(), [0]
-        while starts:
-            for at in range(starts.pop(), len(self.instructions)):
-                if at in reached:
-                    break
-                reached.add(at)
-                address, length, flow, target = self.instructions[at]
-                if target in self.indexes:
-                    starts.append(self.indexes[target])
-                # A call that ends a function does not return.
-                if flow in _ENDS_FLOW or (flow == Flow.CALL and address + length == self.function.end):
-                    break
-        return reached
+        return any(index in run for run in self._runs())
 
     def has_hidden_ways(self) -> bool:
         """Whether a jump table, or the unwinder after a call, may lead to code that no branch does."""
-        return any(self.instructions[at].flow in (Flow.INDIRECT_JUMP, Flow.CALL) for at in self._reached)
+        return any(self.flows[at] in (Flow.INDIRECT_JUMP, Flow.CALL) for run in self._runs() for at in run)
+
+    def _runs(self) -> Iterator[range]:
+        """The straight runs that can be reached. Data decodes to branches too, so only those in such runs count."""
+        # 1 where a run must end: at a turn, or just before code that has been reached already.
+        ends, reached, firsts = bytearray(self._ends_flow), bytearray(len(self.flows)), [0]
+        last = bisect_left(self.starts, self.function.end) - 1
+        if last >= 0 and self.starts[last + 1 : last + 2] == [self.function.end] and self.flows[last] == Flow.CALL:
+            ends[last] = 1  # A call that ends a function does not return.
+        aimed = list(self._aims)
+        for first in firsts:
+            if not reached[first]:
+                run = range(first, ends.find(1, first) + 1 or len(ends))
+                yield run
+                reached[run.start : run.stop] = b"\1" * len(run)
+                ends[first - 1] = 1  # For the first run that is the last instruction, which ends any run.
+                for at in aimed[bisect_left(aimed, run.start) : bisect_left(aimed, run.stop)]:
+                    if (target := self.index_at(self._aims[at])) is not None:
+                        firsts.append(target)
 
 
 @lru_cache(4096)
@@ -128,12 +139,12 @@ def listing_around(binary: Binary, address: int) -> Listing | None:
     function = function_around(binary, address)
     if function is None or address - function.start > 1 << 20:
         return None
-    if address - function.start > _SMALL_FUNCTION:  # This test is many times quicker than a listing.
+    if address - function.start > _SMALL_FUNCTION:  # This test is quicker than a listing.
         code = binary.elf.read(function.start, address - function.start + cpu.longest_instruction)
         if not cpu.instructions.starts_instruction(code, address - function.start):
             return None
     listing = Listing(binary, function, address)
-    return listing if address in listing.indexes else None
+    return listing if listing.index_at(address) is not None else None
 
 
 def paddings_near(binary: Binary, address: int) -> Iterator[range]:

@@ -68,7 +68,7 @@ class Placer:
         address, binary = wish.address - module.bias, module.binary
         listing = self._listing_for(binary, address)
         if listing:
-            steps = list(listing.slide(listing.indexes[address], wish.kept, stops_at_targets=wish.is_start))
+            steps = list(listing.slide(listing.index_at(address) or 0, wish.kept, stops_at_targets=wish.is_start))
             spots, growths = [listing.spot(index) for index, _ in steps], [growth for _, growth in steps]
         else:  # A thread is known to come here, so it is an instruction; but nothing is known of its neighbours.
             code = binary.elf.read(address, cpu.longest_instruction + cpu.instructions.jump_length)
@@ -100,7 +100,7 @@ class Placer:
     def _listing_for(self, binary: Binary, address: int) -> Listing | None:
         if self._listing and self._listing[0] is binary:
             last = self._listing[1]
-            if address < last.function.end and address in last.indexes:
+            if address < last.function.end and last.index_at(address) is not None:
                 return last
         listing = listing_around(binary, address)
         self._listing = (binary, listing) if listing else None

@@ -3,6 +3,7 @@
 The instruction itself stays where it is if at all possible. A sleeping thread is then never in a stub.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -69,8 +70,8 @@ def scan(binary: Binary) -> Scan:
             continue
         if not (listing and listing.function.start <= address < listing.function.end):
             listing = listing_around(binary, address)
-        index = listing.indexes.get(address) if listing else None
-        if listing and index is not None and listing.instructions[index].flow == Flow.SYSCALL:
+        index = listing.index_at(address) if listing else None
+        if listing and index is not None and listing.flows[index] == Flow.SYSCALL:
             _consider(listing, index, trusts_sweep, found)
         elif not listing and not _is_in_function(binary, address) and _may_be_code(binary, address):
             found.doubtful.append(address)
@@ -103,8 +104,7 @@ def _candidates(binary: Binary) -> list[int]:
 
 
 def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> None:
-    instruction = listing.instructions[index]
-    is_32_bit = not listing.code_at(instruction.address).startswith(cpu.syscall_instruction)
+    is_32_bit = not listing.code_of(index).startswith(cpu.syscall_instruction)
     befores = list(_befores(listing, index))
     if not is_32_bit and any(before.sources[0] == _SIGRETURN for before in befores):
         return
@@ -113,22 +113,20 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
         or (trusts_sweep and _decodes_up_to(listing, index))
         or _is_in_a_hidden_part(listing, index)
     ):
-        found.sites.append(SyscallSite(instruction.end, is_32_bit, befores, list(_afters(listing, index))))
+        found.sites.append(SyscallSite(listing.starts[index + 1], is_32_bit, befores, list(_afters(listing, index))))
     elif _is_plausible(listing, index) or _decodes_up_to(listing, index):
-        found.doubtful.append(instruction.address)
+        found.doubtful.append(listing.starts[index])
 
 
 def _decodes_up_to(listing: Listing, index: int) -> bool:
-    return all(each.flow != Flow.INVALID for each in listing.instructions[:index])
+    return Flow.INVALID not in listing.flows[:index]
 
 
 def _is_in_a_hidden_part(listing: Listing, index: int) -> bool:
     """Such as a case of a switch. Hand-written functions may hold data, so all of this one must decode."""
-    inside = [each for each in listing.instructions if each.address < listing.function.end]
-    if index >= len(inside):  # As after a function with no size.
-        return False
-    is_whole = inside[-1].end == listing.function.end and all(each.flow != Flow.INVALID for each in inside)
-    is_usual = listing.code_at(listing.instructions[index].address).startswith(cpu.syscall_instruction)
+    end = bisect_left(listing.starts, listing.function.end)
+    is_whole = index < end and listing.function.end in listing.starts[end : end + 1] and _decodes_up_to(listing, end)
+    is_usual = listing.code_of(index).startswith(cpu.syscall_instruction)
     return is_whole and is_usual and listing.has_hidden_ways()
 
 
@@ -137,7 +135,7 @@ def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source
     registers = (cpu.syscall_number, cpu.syscall_arguments[0], cpu.syscall_arguments[2])
     sources = [(0, register) for register in registers]
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
-        if listing.instructions[at].flow > Flow.PADDING or listing.instructions[at].end in listing.targets:
+        if listing.flows[at] > Flow.PADDING or listing.starts[at + 1] in listing.targets:
             return
         effect = listing.effect(at)
         for position, (_, register) in enumerate(sources):
@@ -175,7 +173,7 @@ def _afters(listing: Listing, index: int) -> Iterator[After]:
 def _is_plausible(listing: Listing, index: int) -> bool:
     """Data seldom decodes to the loading of a syscall's number, and then that syscall."""
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
-        if listing.instructions[at].flow > Flow.PADDING:
+        if listing.flows[at] > Flow.PADDING:
             return False
         effect = listing.effect(at)
         if cpu.syscall_number in effect.written:
