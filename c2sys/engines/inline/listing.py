@@ -104,7 +104,8 @@ class Listing:
 
     def is_reached(self, index: int) -> bool:
         """Whether the instruction is surely code: there is a way to it from the start of the function."""
-        return any(index in run for run in self._runs())
+        is_straight = self.starts[index] < self.function.end and self._ends_flow.find(1, 0, index) < 0
+        return is_straight or any(index in run for run in self._runs())
 
     def has_hidden_ways(self) -> bool:
         """Whether a jump table, or the unwinder after a call, may lead to code that no branch does."""

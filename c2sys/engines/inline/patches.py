@@ -152,9 +152,10 @@ class Patches:
     def plan(self, spot: Spot, module: Module, method: Method, in_one_page: bool) -> Patch | None:
         """Returns None if the instruction cannot be patched in this way."""
         address = module.bias + spot.address
-        bounds = range(address & -PAGE_SIZE, (address & -PAGE_SIZE) + PAGE_SIZE) if in_one_page else _ANYWHERE
         if method is _JUMP:
-            return self._plan_jump(address, spot) if address + cpu.instructions.jump_length <= bounds.stop else None
+            fits = not in_one_page or address % PAGE_SIZE + cpu.instructions.jump_length <= PAGE_SIZE
+            return self._plan_jump(address, spot) if fits else None
+        bounds = range(address & -PAGE_SIZE, (address & -PAGE_SIZE) + PAGE_SIZE) if in_one_page else _ANYWHERE
         if method is Method.TRAP:
             self._free_for_trap(address)
         if not self.is_free(address, spot.length):
@@ -243,9 +244,9 @@ class Patches:
 
     def _add(self, patch: Patch, filler: bytes = b"") -> Patch:
         self.by_address[patch.address] = self.by_slot[patch.slot] = patch
-        self._owners.update(
-            dict.fromkeys((*range(patch.address, patch.address + len(patch.written)), *patch.claimed), patch.address)
-        )
+        owners, address = self._owners, patch.address
+        for byte in (*range(address, address + len(patch.written)), *patch.claimed):
+            owners[byte] = address
         header = _HEADER.pack(self._agent_entry, patch.address, len(patch.original), patch.original + filler)
         self._planned[patch.slot] = bytearray((header + self._call + patch.copy.code).ljust(STUB_SIZE, b"\0"))
         return patch

@@ -20,7 +20,8 @@ _BEFORE_DISTANCE, _AFTER_DISTANCE = Stub.before_distance.offset, Stub.after_dist
 _WORD = struct.Struct("I")
 # Each method, and whether it must keep to one page. A program that drops a page then loses all of a patch or none.
 _JUMPS = [(method, in_one_page) for in_one_page in (True, False) for method in Method if method is not Method.TRAP]
-_TRAP = (Method.TRAP, False)
+_ONLY_TRAP = [(Method.TRAP, False)]
+_ALL_METHODS = _JUMPS + _ONLY_TRAP
 
 
 class Placer:
@@ -89,7 +90,7 @@ class Placer:
                 usable.append((index, spot))
         # Of all that could replace a landing pad, only a breakpoint is one itself.
         is_pad = len(spots) == 1 and cpu.instructions.is_landing_pad(spots[0].code)
-        for method, in_one_page in [_TRAP] if is_pad else [*_JUMPS, _TRAP]:
+        for method, in_one_page in _ONLY_TRAP if is_pad else _ALL_METHODS:
             for index, spot in usable:
                 if patch := self._patches.plan(spot, module, method, in_one_page):
                     if method is Method.TRAP:

@@ -3,8 +3,9 @@
 The instruction itself stays where it is if at all possible. A sleeping thread is then never in a stub.
 """
 
+import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
@@ -44,14 +45,8 @@ class SyscallSite(NamedTuple):
     is_32_bit: bool
     befores: list[Before]
     afters: list[After]
-
-    @property
-    def is_easy(self) -> bool:
-        """Whether both its probes can be plain jumps, which need no memory mapped at a special address."""
-        length = cpu.instructions.jump_length
-        return any(each.spot.room >= length for each in self.befores) and any(
-            each.spot.room >= length for each in self.afters
-        )
+    # Both its probes can be plain jumps, which need no memory mapped at a special address.
+    is_easy: bool
 
 
 class Scan(NamedTuple):
@@ -66,8 +61,6 @@ class Scan(NamedTuple):
 def scan(binary: Binary) -> Scan:
     found, listing, trusts_sweep = Scan([], []), None, not is_described(binary)
     for address in _candidates(binary):
-        if _ends_signal_handler(binary, address):
-            continue
         if not (listing and listing.function.start <= address < listing.function.end):
             listing = listing_around(binary, address)
         index = listing.index_at(address) if listing else None
@@ -81,26 +74,22 @@ def scan(binary: Binary) -> Scan:
 def prepare(binary: Binary) -> None:
     """Do ahead of time the decoding that placing its probes will need, as far as the first padding that is near."""
     for site in scan(binary).sites:
-        for spots in ([each.spot for each in site.befores], [each.spot for each in site.afters]):
-            if spots and all(spot.room < cpu.instructions.jump_length for spot in spots):
-                any(abs(padding.start - spots[0].address) < 100 for padding in paddings_near(binary, spots[0].address))
-
-
-def _ends_signal_handler(binary: Binary, address: int) -> bool:
-    """Unwinders know that code by its bytes. glibc's unwind data has it start a byte early, in mid-instruction."""
-    code = cpu.sigreturn_code
-    return binary.elf.read(address + len(cpu.syscall_instruction) - len(code), len(code)) == code
+        for places in () if site.is_easy else (site.befores, site.afters):
+            if places and not _has_room(places):
+                address = places[0].spot.address
+                any(abs(padding.start - address) < 100 for padding in paddings_near(binary, address))
 
 
 def _candidates(binary: Binary) -> list[int]:
-    addresses = set()
+    """But for the syscall that ends a signal handler, since unwinders know that code by its bytes."""
+    addresses, sigreturns = set[int](), set[int]()
     for start, code in code_pieces(binary):
-        for pattern in (cpu.syscall_instruction, *filter(None, [cpu.compat_syscall_instruction])):
-            offset = code.find(pattern)
-            while offset >= 0:
-                addresses.add(start + offset)
-                offset = code.find(pattern, offset + 1)
-    return sorted(address for address in addresses if address % len(cpu.trap) == 0)
+        for pattern in filter(None, (cpu.syscall_instruction, cpu.compat_syscall_instruction)):
+            for match in re.finditer(re.escape(pattern), code):
+                (sigreturns if code.endswith(cpu.sigreturn_code, 0, match.end()) else addresses).add(
+                    start + match.start()
+                )
+    return sorted(address for address in addresses - sigreturns if address % len(cpu.trap) == 0)
 
 
 def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> None:
@@ -113,9 +102,15 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
         or (trusts_sweep and _decodes_up_to(listing, index))
         or _is_in_a_hidden_part(listing, index)
     ):
-        found.sites.append(SyscallSite(listing.starts[index + 1], is_32_bit, befores, list(_afters(listing, index))))
+        afters = list(_afters(listing, index))
+        is_easy = _has_room(befores) and _has_room(afters)
+        found.sites.append(SyscallSite(listing.starts[index + 1], is_32_bit, befores, afters, is_easy))
     elif _is_plausible(listing, index) or _decodes_up_to(listing, index):
         found.doubtful.append(listing.starts[index])
+
+
+def _has_room(places: Sequence[Before | After]) -> bool:
+    return any(place.spot.room >= cpu.instructions.jump_length for place in places)
 
 
 def _decodes_up_to(listing: Listing, index: int) -> bool:
