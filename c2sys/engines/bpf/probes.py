@@ -45,15 +45,15 @@ class BpfProbes(CoreProbes):
         self.results, self._make_uprobes, self._make_hooks = results, make_uprobes, make_hooks
         self.uprobes: dict[Process, Uprobes] = {}
         self._probed: set[int] = set()
-        self._at_no_ops: set[int] = set()
+        # Those whose trap has been seen, and will stay. A process that is ending gets none.
+        self._trapped: set[int] = set()
         self._points: dict[int, Point] = {}
         # Addresses at which a trap has been found that the kernel no longer knows.
         self.strays: set[int] = set()
         space.probes_in_place = self._traps
 
     def _traps(self) -> list[tuple[int, bytes]]:
-        """Newer kernels turn the trap at a no-op into a call."""
-        return [(address, cpu.uprobe_trap) for address in self._probed - self._at_no_ops] if self.uprobes else []
+        return [(address, cpu.uprobe_trap) for address in self._trapped] if self.uprobes else []
 
     def wants(self, watch: Watch) -> bool:
         return watch not in watches.FOR_TRAPS and super().wants(watch)
@@ -91,7 +91,18 @@ class BpfProbes(CoreProbes):
         for uprobes in self.uprobes.values():
             failures |= uprobes.attach(wanted)
         self._probed.update(address for address in wanted if address not in failures)
+        self._trapped.update(filter(self._has_lasting_trap, wanted))
         return failures
+
+    def _has_lasting_trap(self, address: int) -> bool:
+        """Newer kernels turn the trap at a long no-op into a call."""
+        module = self.space.modules.at(address)
+        if module is None or self.space.memory.read(address, len(cpu.trap)) != cpu.uprobe_trap:
+            return False
+        instruction = cpu.instructions.decode(
+            module.binary.elf.read(address - module.bias, cpu.longest_instruction), 0
+        )[0]
+        return instruction.flow != Flow.PADDING or instruction.length == len(cpu.trap)
 
     def _obstacle(self, address: int) -> str | None:
         """The kernel runs a probed instruction as the file has it."""
@@ -101,10 +112,7 @@ class BpfProbes(CoreProbes):
         if has_text_relocations(module.binary.elf):
             return f"the loader rewrites the code of {module.name}, which a uprobe would undo; use the ptrace engine"
         saved = module.binary.elf.read(address - module.bias, cpu.longest_instruction)
-        instruction = cpu.instructions.decode(saved, 0)[0]
-        if instruction.flow == Flow.PADDING and instruction.length == cpu.instructions.jump_length > len(cpu.trap):
-            self._at_no_ops.add(address)
-        found, head = self.space.memory.read(address, instruction.length), len(cpu.trap)
+        found, head = self.space.memory.read(address, cpu.instructions.decode(saved, 0)[0].length), len(cpu.trap)
         if found and not (saved.startswith(found[head:], head) and found[:head] in (saved[:head], cpu.uprobe_trap)):
             return (
                 f"the program has changed the code of {module.name}, which a uprobe would undo; use the ptrace engine"
@@ -144,6 +152,7 @@ class BpfProbes(CoreProbes):
     def forget(self, module: Module) -> None:
         super().forget(module)
         self._probed = {address for address in self._probed if address not in module}
+        self._trapped &= self._probed
         self._points = {address: point for address, point in self._points.items() if address not in module}
         for uprobes in self.uprobes.values():
             uprobes.forget(module)
@@ -182,7 +191,7 @@ class BpfProbes(CoreProbes):
         child = BpfProbes(space, self.run, self.numbering, self.results, self._make_uprobes, self._make_hooks)
         child.inherit(self)
         child._probed, child._points = set(self._probed), dict(self._points)
-        child._at_no_ops = set(self._at_no_ops)
+        child._trapped = set(self._trapped)
         return child
 
 

@@ -78,7 +78,7 @@ class Breakpoints:
             if not site.is_armed and self._memory.read(site.address, len(cpu.trap)) == site.original:
                 site.is_armed = self._memory.write(site.address, cpu.trap)
         elif site.is_armed:
-            if not restore(self._memory, site.address, site.original):
+            if not restore(self._memory, site.address, site.original) and self._memory.read(site.address, 1):
                 self._space.lost_probes.add(site.address)
             site.is_armed = False
         return site.is_armed
