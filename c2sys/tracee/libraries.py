@@ -5,6 +5,7 @@ from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
 from c2sys.probes import watches
 from c2sys.probes.entries import Entries, Entry
+from c2sys.probes.owners import is_shared_libc
 from c2sys.probes.search import Match
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols import ifunc
@@ -170,6 +171,16 @@ def is_permanent(module: Module) -> bool:
 def awaits_libraries(space: Space) -> bool:
     """Just after exec: whether a loader will say when the program's libraries are in place."""
     return any(not module.is_executable and _is_loader(module) for module in space.modules.modules)
+
+
+def is_loader_at_work(space: Space) -> bool:
+    """glibc's maps a library before it announces it, which shows only while its thread stops at that syscall."""
+    syscalls = (procfs.blocked_syscall(thread.tid) for thread in space.threads if thread.syscall_stops)
+    makers = (space.modules.at(syscall.pc) for syscall in syscalls if syscall)
+    return space.is_loading or any(
+        module and _is_loader(module) and not module.is_executable and not is_shared_libc(module.binary)
+        for module in makers
+    )
 
 
 def _is_loader(module: Module) -> bool:

@@ -11,6 +11,7 @@ from c2sys.linux.procfs import Mapping
 from c2sys.probes.functions import has_text_relocations
 from c2sys.report.warnings import Code, Warnings
 from c2sys.symbols.modules import Module
+from c2sys.tracee.libraries import is_loader_at_work
 from c2sys.tracee.tasks import Space
 
 _KERNELS_OWN = ("[vsyscall]", "[uprobes]", "[uprobes-trampoline]", "[sigpage]", "[stack]")
@@ -33,8 +34,8 @@ class Coverage:
         # Modules with syscall instructions that have no probes. While there are any, calls are followed with ptrace.
         self.doubtful: set[Module] = set(parent.doubtful) if parent else set()
         self.has_unknown_code: bool = parent.has_unknown_code if parent else False
-        # Code from files that no module has yet: the loader maps a library before it says so.
-        self._suspects: list[Mapping] = []
+        # Code from files that no module has yet, and whether the program may have mapped it by itself.
+        self._files: dict[Mapping, bool] = {}
         # For each module that is prepared but not complete, how many of its syscalls have their places.
         self._placed: dict[Module, int] = {}
 
@@ -60,7 +61,7 @@ class Coverage:
         changed = self._patches.apply()
         if changed and self._space.memory.read(changed[0], 1) and (module := self._space.modules.at(changed[0])):
             caveats.unprobed(self._warnings, None, f"the code of {module.name} in memory differs from its file")
-        self._suspects = [mapping for mapping in self._suspects if not self._space.modules.at(mapping.start)]
+        self._files = {each: own for each, own in self._files.items() if own and not self._space.modules.at(each.start)}
         if is_first:
             self.look_for_unknown_code()
 
@@ -84,8 +85,8 @@ class Coverage:
             if mapping.executable and not self._is_known(mapping):
                 if not mapping.inode:
                     self.has_unknown_code = True
-                elif mapping not in self._suspects:
-                    self._suspects.append(mapping)
+                elif mapping not in self._files:
+                    self._files[mapping] = mapping.shared or not is_loader_at_work(self._space)
 
     def _is_known(self, mapping: Mapping) -> bool:
         """The kernel joins neighbouring mappings, so one may hold the agent and several areas."""
@@ -97,7 +98,7 @@ class Coverage:
         )
 
     def warn_of_unknown_code(self) -> None:
-        if self.has_unknown_code or (self._suspects and not self._space.is_loading):
+        if self.has_unknown_code or (any(self._files.values()) and not self._space.is_loading):
             self._warnings.add(
                 Code.UNPROBED,
                 "some syscalls may be missed: a process has code that it made or mapped by itself, such as JIT code, "
