@@ -9,7 +9,7 @@ from c2sys.base.text import decode
 
 AT_BASE, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN = 7, 9, 25, 26, 31
 CAP_SYS_PTRACE = 19
-_SIGNALED = 0x400
+_EXITING, _SIGNALED = 0x4, 0x400
 
 
 class Mapping(NamedTuple):
@@ -60,6 +60,12 @@ def is_dead(tid: int) -> bool:
     return statistics(tid)[:1] in ([], [b"Z"], [b"X"])
 
 
+def is_ending(tid: int) -> bool:
+    """Whether it is dead, or on its way: a thread gives up its memory well before it becomes a zombie."""
+    fields = statistics(tid)
+    return not fields or bool(int(fields[6]) & _EXITING)
+
+
 def has_exited_alone(tid: int) -> bool:
     """Whether a thread has ended by its own exit. An exec or an exit_group ends the others with a signal."""
     fields = statistics(tid)
@@ -84,9 +90,9 @@ def has_thread(pid: int, tid: int) -> bool:
 
 def live_thread(pid: int) -> int:
     """A thread through which to look at the process: a leader that has exited shows nothing."""
-    if not is_dead(pid):
+    if not is_ending(pid):
         return pid
-    return next((tid for tid in threads(pid) if not is_dead(tid)), pid)
+    return next((tid for tid in threads(pid) if not is_ending(tid)), pid)
 
 
 def processes() -> list[int]:

@@ -36,15 +36,22 @@ def open_memory(pid: int) -> Memory:
 
 def _steady_thread(pid: int) -> tuple[int, Memory]:
     """In the middle of an exec, a process briefly shows no live thread or no mappings, and a thread changes its id."""
-    for _ in range(_MOST_LOOKS):
+    looks, deadline = 0, monotonic_ns() + _STUCK_AFTER
+    while looks < _MOST_LOOKS and monotonic_ns() < deadline:
         tid = procfs.live_thread(pid)
         try:
             if procfs.read(f"/proc/{tid}/maps"):
                 return tid, Memory(tid)
         except OSError as error:
             raise_if_shortage(error)
+        looks += not _is_in_transit(pid, tid)
         sleep(_SECONDS_BETWEEN_LOOKS)
     raise refusal(pid, tid)
+
+
+def _is_in_transit(pid: int, tid: int) -> bool:
+    """Whether the thread is ending, and the process has not. On a busy machine that may last for long."""
+    return procfs.is_ending(tid) and not all(map(procfs.is_dead, procfs.threads(pid)))
 
 
 def choose_targets(pids: tuple[int, ...], children: bool, warnings: Warnings) -> list[int]:
@@ -90,6 +97,11 @@ class Attacher:
 
     def seize(self, pid: int, shared: Space | None = None) -> None:
         """Threads may be born while this goes on, so it repeats until it finds no new one."""
+        known = self._tasks.processes.get(pid)
+        if known and self._family.is_instrumented(known.space):
+            # It has called exec since, so every thread is ours. One now stops as it ends: another exec would wait
+            # for that stop to be served, and PTRACE_SEIZE for that exec.
+            return
         tried: set[int] = set()
         while fresh := [tid for tid in _all_threads(pid) if tid not in tried and tid not in self._tasks.threads]:
             tried.update(fresh)
@@ -159,7 +171,7 @@ def _all_threads(pid: int) -> list[int]:
 
 
 def _seize_thread(pid: int, tid: int) -> bool:
-    for is_last_try in (False, True):
+    for tries_left in reversed(range(_MOST_LOOKS)):
         try:
             ptrace.seize(tid)
         except ptrace.Vanished:
@@ -168,8 +180,8 @@ def _seize_thread(pid: int, tid: int) -> bool:
             # A thread that a seized one has just made is ours already, and will be reported as such.
             if procfs.is_dead(tid) or procfs.status(tid).get("TracerPid") in (str(threading.get_native_id()), None):
                 return False
-            # The first try may have met a leader that an exec has since replaced.
-            if is_last_try:
+            # The try may have met a leader that an exec has since replaced.
+            if not tries_left:
                 raise refusal(pid, tid) from None
         else:
             break

@@ -78,7 +78,7 @@ class Space:
 
     def live_thread(self) -> int:
         """A traced thread through which to look at it, or 0. A leader that has exited shows nothing."""
-        return next((thread.tid for thread in self.threads if not procfs.is_dead(thread.tid)), 0)
+        return next((thread.tid for thread in self.threads if not procfs.is_ending(thread.tid)), 0)
 
 
 @dataclass(eq=False, slots=True)
