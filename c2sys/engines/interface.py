@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
+from c2sys.probes.marked import Marked
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import Event, SyscallEnded
 from c2sys.protocol.request import Request
@@ -91,6 +92,7 @@ class Run(NamedTuple):
     on_hit: Callable[[Thread, Hit], bool]
     # Lets go of a stopped thread's process, with a warning that ends in "it" and this reason.
     give_up: Callable[[Thread, str], None]
+    marked: Marked
 
 
 class Engine(Instrumenter):

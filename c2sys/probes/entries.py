@@ -8,6 +8,7 @@ from c2sys.errors import UsageError
 from c2sys.probes.labels.compiler import compile_label
 from c2sys.probes.labels.label import Label
 from c2sys.probes.labels.syntax import parse_label
+from c2sys.probes.marked import Marked
 from c2sys.probes.search import Match, Search
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.catalog import runtimes
@@ -46,6 +47,7 @@ class Entries:
         self.found: dict[str, dict[tuple[str, int], tuple[Match, Module]]] = {}
         # For each FUNC, the report entries that it has matched.
         self.names: dict[Spec, set[str]] = {spec: set() for spec in search.specs}
+        self.marked = Marked(search, self.names, warnings)
         # Until tracing has begun, a label that cannot be compiled is refused rather than warned of.
         self.is_strict = True
 

@@ -9,6 +9,7 @@ from c2sys.base.resources import files_to_keep
 from c2sys.base.text import from_system
 from c2sys.errors import FunctionNotFoundError
 from c2sys.probes.addresses import why_no_function
+from c2sys.probes.interpreters import interpreted_cause
 from c2sys.probes.meanings import functions_meant
 from c2sys.report.model import Location
 from c2sys.symbols import futures, names, spellings
@@ -42,6 +43,8 @@ class Search:
         self._seen: dict[Binary, Module] = {}
         # The FUNCs that are addresses, and whose MODULE has been the whole name of a file.
         self._placed: set[Spec] = set()
+        # For each FUNC that no module can have, why it has not been found so far.
+        self.causes: dict[Spec, str] = {}
 
     def matches(self, module: Module) -> list[Match]:
         """Return the functions in the module that the FUNCs mean."""
@@ -53,7 +56,7 @@ class Search:
         return found
 
     def _matches_of(self, spec: Spec, module: Module) -> list[Match]:
-        if self._is_for_another_file(spec, module):
+        if spec in self.causes or self._is_for_another_file(spec, module):
             return []
         for pattern in spec.patterns_for(module.path, module.is_executable):
             if functions := functions_meant(module.binary, pattern):
@@ -83,30 +86,45 @@ class Search:
         if is_first_named or len(self._seen) < files_to_keep(_REMEMBERED_MODULES):
             self._seen.setdefault(module.binary, module)
 
+    def note_found(self, spec: Spec) -> None:
+        self._found.add(spec)
+
     def missing(self) -> list[Spec]:
         return [spec for spec in self.specs if spec not in self._found]
 
     def may_yet_appear(self, spec: Spec) -> bool:
         """Whether waiting is more use than refusing: the name looks like one of a library still to come."""
         modules = self._searched(spec)
+        # Only Go has dots in its names, and no interpreter loads Go.
+        is_foreign = spec.module is not None or "." in spec.text
+        if is_foreign and interpreted_cause(spec, list(self._seen.values())):
+            return False
         if spec.module is not None or spec.pattern.address is not None:
             return not modules
         loads_more = any(module.binary.imports("dlopen") or module.binary.imports("dlmopen") for module in modules)
         return loads_more and not (_other_kind(spec.pattern, modules) or _near_names(spec.pattern, modules))
 
     def error(self, problems: dict[str, str]) -> FunctionNotFoundError:
+        by_cause: dict[str, list[str]] = {}
+        for spec in self.missing():
+            by_cause.setdefault(self._cause(spec, problems), []).append(from_system(spec.text))
         return FunctionNotFoundError(
-            "; ".join(f"cannot find {from_system(spec.text)}: {self._cause(spec, problems)}" for spec in self.missing())
+            "; ".join(f"cannot find {' or '.join(texts)}: {cause}" for cause, texts in by_cause.items())
         )
 
     def _searched(self, spec: Spec) -> list[Module]:
         return [module for module in self._seen.values() if spec.module is None or spec.names_module(module.path)]
 
     def _cause(self, spec: Spec, problems: dict[str, str]) -> str:
+        if spec in self.causes:
+            return self.causes[spec]
         modules = self._searched(spec)
+        interpreted = interpreted_cause(spec, list(self._seen.values()))
         damaged = {module.path: module.binary.elf.damage for module in modules if module.binary.elf.damage}
         for path, problem in (damaged | problems).items():
             return f"{from_system(path)} {problem}"
+        if interpreted and not modules:
+            return interpreted
         if not modules:
             loaded = ", ".join(sorted({module.name for module in self._seen.values()})[:12])
             return f"no module {spec.module} was loaded; try one of {loaded}"
@@ -126,7 +144,11 @@ class Search:
                 return f"no closure there is known by that number; try {from_system(unnumbered)}, which means them all"
         for closure in (each for module in modules for each in futures.closures(module.binary, spec.pattern)):
             return f"it is inlined; if it is async, try its body, {names.short_name(closure)}"
-        if near := _near_names(spec.pattern, modules):
+        near = _near_names(spec.pattern, modules)
+        if interpreted and spec.module is None:
+            is_slip = near and "." not in spec.text and _is_slip(spec.text, near[0])
+            return f"{interpreted}; or did you mean {near[0]}?" if is_slip else interpreted
+        if near:
             return f"no function has that name; did you mean {' or '.join(near)}?"
         for module in modules:
             if module.binary.is_stripped and (module.is_executable or spec.module):
@@ -178,6 +200,11 @@ def _near_names(pattern: Pattern, modules: list[Module]) -> list[str]:
     )
     swapped = sorted(candidates.intersection(_swaps(wanted)))
     return fuller[:3] or swapped[:3] or get_close_matches(wanted, candidates, cutoff=0.8)
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Among an interpreter's thousands of functions, some name is always similar."""
+    return sorted(typed) == sorted(name) or typed.lower() in name.lower()
 
 
 def _swaps(text: str) -> list[str]:

@@ -21,6 +21,8 @@ PTRACE = Watch(title="ptrace", symbols=("ptrace",))
 PRCTL = Watch(title="prctl", symbols=("prctl",), only_if_first=(PR_SET_DUMPABLE,))
 EXIT = Watch(title="exit", symbols=("exit",))
 LEAK_CHECK = Watch(title="leak check", symbols=("__lsan_do_leak_check", "__lsan_do_recoverable_leak_check"))
+# Where the hook in a Python program marks the start and the end of a call.
+MARK = Watch(title="mark", symbols=("unsetenv",))
 
 # The three ways to a clone whose flags the program chooses: libc's wrapper, its syscall(), and inline assembly.
 CLONE = Watch(title="clone", symbols=("clone",))
@@ -42,7 +44,7 @@ SIGMASK = Watch(title="signal mask", symbols=("sigprocmask", "pthread_sigmask"))
 
 # Only an engine that may leave a trap in the code needs these.
 FOR_TRAPS = frozenset({CLONE, SYSCALL, RAW_CLONE, SIGACTION, GO_SIGACTION, SIGMASK})
-_NAMED = (LOADER, PTRACE, PRCTL, EXIT, LEAK_CHECK, CLONE, SYSCALL, SIGACTION, GO_SIGACTION, SIGMASK)
+_NAMED = (LOADER, PTRACE, PRCTL, EXIT, LEAK_CHECK, CLONE, SYSCALL, SIGACTION, GO_SIGACTION, SIGMASK, MARK)
 
 
 @per_binary

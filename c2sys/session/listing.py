@@ -4,6 +4,7 @@ from c2sys.errors import Error, UsageError
 from c2sys.output.notices import print_notice
 from c2sys.output.tables import table
 from c2sys.probes.search import Search
+from c2sys.python.launching import python_functions
 from c2sys.session.fetching import fetch_debug_files
 from c2sys.session.options import Options
 from c2sys.session.target_modules import target_modules
@@ -17,6 +18,8 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
     for name in ("json", "html", "folded", "timeline", "metrics", "max", "baseline"):
         if getattr(options, name):
             raise UsageError(f"--list traces nothing, so --{name} has no report to work on; drop one of them")
+    if python_functions(options.functions):
+        raise UsageError("--list cannot see Python functions before they run; try a survey, with no FUNC")
     request, library = options.request(), Library()
     search = Search(request.functions)
     if request.debuginfod:

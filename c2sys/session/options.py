@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, TextIO, TypeAlias
 
-from c2sys.base.text import alternatives
+from c2sys.base.text import alternatives, from_system
 from c2sys.base.units import MILLISECOND, parse_duration
 from c2sys.engines.catalog import DEFAULT_ENGINE, Capabilities, engines
 from c2sys.errors import UsageError
 from c2sys.probes.labels.syntax import parse_label
 from c2sys.protocol.request import Mode, Request
+from c2sys.python.launching import isolating_option, python_functions
 from c2sys.report.budget import Budget, parse_budget
 from c2sys.symbols.spec import Spec
 from c2sys.syscalls.selection import parse_selection
@@ -94,11 +95,12 @@ class Options:
     @property
     def may_sample(self) -> bool:
         """Whether --overhead could be added."""
-        return self.overhead is None and not self.has_budgets and "overhead" not in engines()[self.engine].refusals
+        is_refused = self.has_budgets or python_functions(self.functions)
+        return self.overhead is None and not is_refused and "overhead" not in engines()[self.engine].refusals
 
     def faster_engine(self) -> str | None:
         """Name the best engine that stops no thread and would lose nothing that was asked for, if there is one."""
-        if self.mode is Mode.SURVEY:
+        if self.mode is Mode.SURVEY or python_functions(self.functions):
             return None
         has_tree = self._has_tree(engines()[self.engine])
         for name, engine in engines().items():
@@ -123,6 +125,7 @@ class Options:
         self._check_engine()
         self._check_functions()
         self._check_label()
+        self._check_python()
         return Request(
             functions=tuple(dict.fromkeys(self.functions)),
             mode=self.mode,
@@ -226,6 +229,21 @@ class Options:
             self.overhead is None or not self.has_budgets,
             "cannot decide a budget from a sample of calls; drop --overhead",
         )
+
+    def _check_python(self) -> None:
+        if not (named := python_functions(self.functions)):
+            return
+        cannot, survey = f"cannot trace {from_system(named[0])}", "a survey, with no FUNC, which shows Python frames"
+        _require(
+            self.command is not None,
+            f"{cannot} in a running process, since its hook is loaded as Python starts; use --, or try {survey}",
+        )
+        flag = isolating_option([os.fspath(word) for word in self.command or ()])
+        _require(flag is None, f"{cannot}: python {flag} keeps its hook out; drop {flag}, or try {survey}")
+        _require(engines()[self.engine].stops_threads, f"{cannot} with --engine {self.engine}; use the ptrace engine")
+        for name in ("label", "overhead"):
+            _require(getattr(self, name) is None, f"{cannot} with {_option(name)}, which needs a native function")
+        _require(all("\n" not in each for each in named), f"{cannot}: no Python name has a line break")
 
     def _check_label(self) -> None:
         if self.label is not None:

@@ -139,6 +139,8 @@ class Libraries:
         if watch is watches.EXIT:  # Only a leak check makes it of any interest.
             modules = space.modules.modules
             return any(watches.LEAK_CHECK in watches.watches_in(module.binary).values() for module in modules)
+        if watch is watches.MARK:
+            return bool(self._entries.marked.specs)
         return watch is not watches.PRCTL or not self._is_privileged
 
     def _add_matches(self, space: Space, module: Module, entries: dict[int, Entry], watched: dict[int, Watch]) -> None:

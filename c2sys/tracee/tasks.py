@@ -19,7 +19,7 @@ from c2sys.symbols.modules import Module, ModuleMap
 QUICK_STOP = 7 * MICROSECOND
 
 # The reasons for which a thread stops at syscalls. They are plain bits, since every stop tests them.
-FOR_ENGINE, FOR_RESTART, FOR_HAZARD = 1, 2, 4
+FOR_ENGINE, FOR_RESTART, FOR_HAZARD, FOR_MARKS = 1, 2, 4, 8
 
 
 class Life(enum.Enum):
@@ -106,7 +106,7 @@ class Thread:
     stop: Stop = Stop.INTERRUPT
     stopped_at: int = 0
     resumed_at: int = 0
-    # FOR_ENGINE, FOR_RESTART and FOR_HAZARD.
+    # FOR_ENGINE and the other reasons.
     syscall_stops: int = 0
     # When it entered the syscall that it is in, if that was seen; otherwise 0.
     syscall_start: int = 0

@@ -48,6 +48,7 @@ class Reporter:
     def _function(self, name: str) -> Function:
         tally = self._recorder.tallies.get(name) or self._recorder.new_tally(name)
         tally.locations = {match.location(module) for match, module in self._entries.found.get(name, {}).values()}
+        tally.locations |= self._entries.marked.locations.get(name, set())
         return tally.finish()
 
     def _no_calls(self, spec: Spec) -> Caveat:
@@ -60,7 +61,8 @@ class Reporter:
             elsewhere = "only on other input"
         else:
             elsewhere = "in an existing child process (try --children), or only on other input"
-        message = f"{name} was never called: it may be inlined into its callers, or run {elsewhere}"
+        inlined = "" if spec in self._entries.marked.specs else "be inlined into its callers, or "
+        message = f"{name} was never called: it may {inlined}run {elsewhere}"
         return Caveat(Code.NO_CALLS.value, message, name)
 
     def consult_dwarf(self) -> None:

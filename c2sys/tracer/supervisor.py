@@ -58,7 +58,8 @@ class Supervisor:
         self._recorder, self._sigtrap = Recorder(request, warnings), SigtrapGuard(warnings)
         self._reporter = Reporter(request, self._recorder, self._entries, warnings)
         self._outbox, self._waiter = Outbox(channel, self._recorder), Waiter()
-        run = Run(request, tasks, self._recorder, warnings, journal, self._sigtrap, self._on_hit, self._give_up)
+        marked = self._entries.marked
+        run = Run(request, tasks, self._recorder, warnings, journal, self._sigtrap, self._on_hit, self._give_up, marked)
         self._surveyor = self._make_surveyor(run) if request.mode is Mode.SURVEY else None
         self.engine = self._surveyor or engine(run)
         self._family = Family(tasks, self.engine, self._sigtrap, warnings)

@@ -101,7 +101,7 @@ class Calls:
         if not state.are_frames_watched:
             state.watch_frames(True)
         if self._request.flow:
-            self._events.append(Flow(self._thread.tid, len(stack.frames), frame.entry.title, goroutine=stack.context))
+            self._events.append(Flow(self._thread.tid, stack.depth, frame.entry.title, goroutine=stack.context))
         stack.frames.append(frame)
         stack.calls = stack.calls + frame.calls  # A new list: syscalls in flight keep the old one.
         state.open_frames += 1
@@ -254,13 +254,16 @@ class Calls:
         state.open_frames -= 1
         if frame.site:
             state.breakpoints.drop_hold(frame.site)
-        runner = stack.runner or thread
-        delay = runner.held + runner.trips + stack.delay_offset - frame.delay_before
-        self.ended.append((frame, outcome, thread.stopped_at, delay))
+        self.note_end(stack, frame, outcome)
         if self._request.flow:
             self._events.append(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
         if not stack.frames:
             self._retire(stack)
+
+    def note_end(self, stack: CallStack, frame: Frame, outcome: str) -> None:
+        runner = stack.runner or self._thread
+        delay = runner.held + runner.trips + stack.delay_offset - frame.delay_before
+        self.ended.append((frame, outcome, self._thread.stopped_at, delay))
 
     def _retire(self, stack: CallStack) -> None:
         stack.reset()
@@ -303,7 +306,7 @@ class Calls:
 def flow_end(tid: int, stack: CallStack, frame: Frame, outcome: str, now: int) -> Flow:
     """The event for a frame that has just been taken off the stack."""
     label = frame.calls[0].label if frame.calls else None
-    return Flow(tid, len(stack.frames), frame.entry.title, outcome, now - frame.start, stack.context, label)
+    return Flow(tid, stack.depth, frame.entry.title, outcome, now - frame.start, stack.context, label)
 
 
 def _label(frame: Frame) -> None:

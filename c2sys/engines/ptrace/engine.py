@@ -27,6 +27,8 @@ from c2sys.tracee.tasks import Space, Thread
 class PtraceEngine(Engine):
     """Stops a thread at each entry and return, and at each syscall between them."""
 
+    probes_class, hooks_class = PtraceProbes, PtraceHooks
+
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._probes: dict[Space, PtraceProbes] = {}
@@ -58,11 +60,11 @@ class PtraceEngine(Engine):
         state = SpaceState(space, breakpoints, copies, frame_watches, StackCheck(self.run.warnings))
         state.watch_frames(False)
         state.breakpoints.want_entries(self._throttle is None or self._throttle.is_open)
-        return PtraceProbes(state, self.run, self._make_hooks, self._probes, self._remember_sites)
+        return self.probes_class(state, self.run, self._make_hooks, self._probes, self._remember_sites)
 
     def _make_hooks(self, thread: Thread, state: SpaceState) -> PtraceHooks:
         admit = self._throttle.admit if self._throttle else None
-        return PtraceHooks(thread, state, self.run, self._round_trips, self._spawned, admit, self._tree_rows)
+        return self.hooks_class(thread, state, self.run, self._round_trips, self._spawned, admit, self._tree_rows)
 
     def _remember_sites(self, state: SpaceState) -> None:
         for address in (*state.breakpoints.sites, *(gate.address for gate in state.gates)):

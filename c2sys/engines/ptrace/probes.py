@@ -26,7 +26,7 @@ from c2sys.tracee.tasks import Life, Process, Space, Thread
 class PtraceProbes(Probes):
     """Keeps a breakpoint at each entry and watch of a space."""
 
-    signals = (5,)  # SIGTRAP
+    signals: tuple[int, ...] = (5,)  # SIGTRAP
     uses_traps = True
 
     def __init__(
@@ -131,7 +131,7 @@ class PtraceProbes(Probes):
         return [*running, *self.state.context_stacks.values(), *self.state.parked.values()]
 
     def open_calls(self) -> Iterator[Call]:
-        return (call for stack in self._stacks() for call in stack.own_calls)
+        return (call for stack in self._stacks() for call in (*stack.marked, *stack.own_calls))
 
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
         old = self.state
@@ -146,7 +146,7 @@ class PtraceProbes(Probes):
             for gate in state.gates:
                 if space.memory.read(gate.address, len(cpu.trap)) == cpu.trap:
                     space.memory.write(gate.address, gate.original)
-        return PtraceProbes(state, self._run, self._make_hooks, self._registry, self._on_end)
+        return type(self)(state, self._run, self._make_hooks, self._registry, self._on_end)
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
         parents_probes = parent and self._registry.get(parent.space)

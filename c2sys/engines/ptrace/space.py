@@ -47,12 +47,21 @@ class CallStack(rules.Stack[Frame]):
     """The open calls of a thread, or of a context."""
 
     context: int = 0
-    # Those of its frames, after any that it counts for with --spawned.
+    # Those of its frames, after those that are marked, and any that it counts for with --spawned.
     calls: list[Call] = field(default_factory=list)
+    # The calls of Python functions and blocks. For a block, the frames that led to it.
+    marked: dict[Call, tuple[str, ...]] = field(default_factory=dict)
+    # How many marked frames there are, with those of a recursion.
+    marked_depth: int = 0
     jumps: dict[int, PendingJump] = field(default_factory=dict)
     # The thread that ran it last. Add that thread's delay to the offset, to get its own.
     runner: Thread | None = None
     delay_offset: int = 0
+
+    @property
+    def depth(self) -> int:
+        """How far a flow trace is indented."""
+        return len(self.frames) + self.marked_depth
 
     @property
     def own_calls(self) -> list[Call]:
@@ -64,7 +73,7 @@ class CallStack(rules.Stack[Frame]):
 
     def park(self) -> "CallStack":
         """Give up the frames to a stack that no thread runs. What the thread counts for with --spawned stays here."""
-        parked = replace(self, calls=self.own_calls, handlers=[])
+        parked = replace(self, calls=self.own_calls, handlers=[], marked={})
         self.calls, self.frames, self.jumps, self.saved_depth = self.inherited_calls, [], {}, 0
         self.reset()
         return parked

@@ -8,6 +8,7 @@ from c2sys.engines.interface import Run
 from c2sys.engines.ptrace.births import Births
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.calls import Admission, Calls
+from c2sys.engines.ptrace.marks import Marks, read_mark
 from c2sys.engines.ptrace.round_trips import RoundTrips
 from c2sys.engines.ptrace.space import SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
@@ -40,6 +41,7 @@ class PtraceHooks(StopHooks):
         super().__init__(thread, run.tasks)
         self._state, self._run, self._round_trips, self._spawned = state, run, round_trips, spawned
         self.calls = Calls(self, state, run, admit, spawned)
+        self.marks = Marks(thread, self.calls, run, spawned)
         self.births = Births(thread, state, self.calls, spawned)
         self._syscalls = Syscalls(thread, state, self.calls, run, tree_rows)
         self._is_counted = thread.process.is_counted and thread.tid not in run.request.own_threads
@@ -128,6 +130,9 @@ class PtraceHooks(StopHooks):
             self.births.on_hit(watch, hit)
         if watch in state.frame_watches:
             self.calls.on_hit(registers, hit)
+        elif watch is watches.MARK:
+            if self._is_counted and (module := state.space.modules.at(address)):
+                self.marks.on_mark(*read_mark(self.thread, arguments[0]), module)
         elif not self._run.on_hit(self.thread, hit):
             state.breakpoints.pause(frozenset({watch}), True)
         elif watch is watches.LOADER and not state.space.is_loading:
@@ -192,6 +197,7 @@ class PtraceHooks(StopHooks):
         self._spawned.disown(calls.stack)
         if state.space.is_leaving:
             return
+        self.marks.end_all()
         if self._syscalls.current and calls.context_stack:
             calls.end_all(calls.context_stack)
         calls.end_all(calls.stack)

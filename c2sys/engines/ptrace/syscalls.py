@@ -127,7 +127,7 @@ class Syscalls(Attempts[Syscall]):
             syscall.event = SyscallEnded(
                 pid=thread.process.pid,
                 tid=thread.tid,
-                depth=len(stack.frames),
+                depth=stack.depth,
                 name=name,
                 arguments=arguments.capture(name, ptrace.syscall_arguments(thread.tid), thread.tid, memory),
                 result=None,

@@ -1,0 +1,94 @@
+"""Calls that the target marks itself: those of Python functions, and blocks.
+
+A mark is text: "c2sys:", its kind, and words after tabs. A call's marks name its entry, and a token for its frame.
+"""
+
+from c2sys.base.text import decode
+from c2sys.engines import caveats
+from c2sys.engines.interface import Call, Caller, Run
+from c2sys.engines.ptrace.calls import Calls, flow_end
+from c2sys.engines.ptrace.space import Frame
+from c2sys.engines.ptrace.spawned import Spawned
+from c2sys.probes.entries import Entry
+from c2sys.protocol.messages import Flow
+from c2sys.symbols.modules import Module
+from c2sys.symbols.tables import Kind, Symbol
+from c2sys.tracee.tasks import Thread
+
+_START, _LONGEST_MARK = b"c2sys:", 8192
+
+
+def read_mark(thread: Thread, address: int) -> tuple[str, list[str]]:
+    """The kind and the words of the mark at this address. Any other text has no kind."""
+    memory = thread.space.memory
+    text = memory.string(address, 256) or b""
+    if not text.startswith(_START):
+        return "", []
+    text = memory.string(address, _LONGEST_MARK) or b"" if len(text) == 256 else text
+    kind, *words = decode(text.removeprefix(_START)).split("\t")
+    return kind, words
+
+
+class Marks:
+    """The marked calls of one thread. Their frames are the interpreter's, and have no place on the native stack."""
+
+    def __init__(self, thread: Thread, calls: Calls, run: Run, spawned: Spawned) -> None:
+        self._thread, self._calls, self._run, self._spawned = thread, calls, run, spawned
+        # By entry and token, the outermost first.
+        self.frames: dict[tuple[str, str], Frame] = {}
+
+    def on_mark(self, kind: str, words: list[str], module: Module) -> None:
+        """From the hook, by way of a function in this module."""
+        if kind == "begin" and len(words) == 2 and words[0] in self._run.marked.locations:
+            self.begin(words[0], words[1], module)
+        elif kind in ("returned", "unwound") and len(words) == 2:
+            self.end(words[0], words[1], kind)
+        else:
+            self._run.marked.note(kind, words)
+
+    def begin(self, name: str, token: str, module: Module, outer_frames: tuple[str, ...] = ()) -> None:
+        thread, stack = self._thread, self._calls.stack
+        if (name, token) in self.frames:
+            return
+        is_nested = any(call.function == name for call in stack.marked)
+        calls = [] if is_nested else [Call(name, Caller(thread.process.pid, thread.tid, "", ""), thread.stopped_at)]
+        entry = Entry((name,), module, Symbol(name, 0, 0, Kind.FUNCTION), name, None, None)
+        if self._run.request.flow:
+            self._run.sink.events.append(Flow(thread.tid, stack.depth, name))
+        frame = self.frames[name, token] = Frame(0, 0, 0, entry=entry, calls=calls, start=thread.stopped_at)
+        stack.marked_depth += 1
+        stack.marked |= dict.fromkeys(calls, outer_frames)
+        self._calls.beginning = (stack, frame)
+        self.count_for(calls, True)
+
+    def count_for(self, calls: list[Call], are_counted: bool) -> None:
+        """Start or stop charging the thread's syscalls to these calls. Syscalls in flight keep the old list."""
+        stack = self._calls.stack
+        stack.calls = (calls if are_counted else []) + [call for call in stack.calls if call not in calls]
+        self._calls.on_fewer_calls(stack)
+
+    def end(self, name: str, token: str, outcome: str) -> None:
+        """A call that began before a fork, or before the hook could see it, has an end and no frame."""
+        if (name, token) not in self.frames:
+            return
+        while next(reversed(self.frames)) != (name, token):
+            caveats.stack_switch(self._run.warnings, self._end_last("unwound"))
+        self._end_last(outcome)
+
+    def end_all(self) -> None:
+        while self.frames:
+            self._end_last("exited")
+
+    def _end_last(self, outcome: str) -> str:
+        (name, _), frame = self.frames.popitem()
+        thread, stack = self._thread, self._calls.stack
+        self._calls.before_end(frame)
+        for call in frame.calls:
+            del stack.marked[call]
+            self._spawned.end(call)
+        self.count_for(frame.calls, False)
+        stack.marked_depth -= 1
+        self._calls.note_end(stack, frame, outcome)
+        if self._run.request.flow:
+            self._run.sink.events.append(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
+        return name

@@ -1,0 +1,219 @@
+"""Runs in the target, and tells the tracer when a named Python function begins and ends.
+
+It does so with marks: unsetenv of a name that is not set, which has a breakpoint, and does nothing without one.
+`engines/ptrace/marks.py` reads them. Only modules that are built in are imported, since the target may lack all others.
+"""
+
+import _thread
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+    from typing import Any
+
+_IS_FUNCTION, _IS_RESUMABLE = 0x1, 0x20 | 0x80 | 0x200
+# In Python 3.11: RETURN_VALUE and YIELD_VALUE.
+_ORDINARY_ENDS = (83, 86)
+_UNCLAIMED_TOOLS = (4, 3)
+_MOST_REMEMBERED = 100_000
+
+_patterns: "list[str]" = []
+# By module and qualified name: the report entries that a function counts for, which is none for most.
+_entries: "dict[tuple[object, str], tuple[str, ...]]" = {}
+_unsetenv, _modules = os.unsetenv, sys.modules
+
+
+def start() -> None:
+    _patterns.extend(os.environ.get("C2SYS_PYTHON_FUNCTIONS", "").splitlines())
+    _mark("started")
+    atexit.register(_look_for_uncalled)
+    if hasattr(sys, "monitoring"):
+        _start_monitoring(sys.monitoring)
+    else:
+        _start_profiling()
+
+
+def _mark(*words: object) -> None:
+    _unsetenv(("c2sys:" + "\t".join(map(str, words))).replace("=", "-").encode(errors="backslashreplace"))
+
+
+def _matches(pattern: str, name: str) -> bool:
+    """Each piece between stars is taken at its first chance."""
+    first, *pieces = pattern.split("*")
+    if not pieces:
+        return len(first) == len(name) and _fits(first, name, 0)
+    at, end = len(first), len(name) - len(pieces[-1])
+    for piece in pieces[:-1]:
+        at = next((start for start in range(at, end) if _fits(piece, name, start)), end) + len(piece)
+    return at <= end and _fits(first, name, 0) and _fits(pieces[-1], name, end)
+
+
+def _fits(piece: str, name: str, start: int) -> bool:
+    part = name[start : start + len(piece)]
+    return len(part) == len(piece) and all(wanted in ("?", found) for wanted, found in zip(piece, part, strict=True))
+
+
+def _module_names(variables: "dict[str, Any]") -> "list[str]":
+    """The main module goes by the name that -m was given, or by its script's stem, and also by its own."""
+    name, path = variables.get("__name__"), variables.get("__file__")
+    if name not in ("__main__", "__mp_main__"):
+        return [name if isinstance(name, str) else "?"]
+    stem = os.path.splitext(os.path.basename(path))[0] if isinstance(path, str) else None
+    return [each for each in (getattr(variables.get("__spec__"), "name", None), stem, name) if each]
+
+
+def _entries_of(frame: "FrameType") -> "tuple[str, ...]":
+    module = frame.f_globals.get("__name__")
+    key = (module if type(module) is str else None, frame.f_code.co_qualname)
+    known = _entries.get(key)
+    if known is None:
+        if len(_entries) > _MOST_REMEMBERED:
+            _entries.clear()
+        known = _entries[key] = _find_entries(frame.f_code, _module_names(frame.f_globals))
+    return known
+
+
+def _find_entries(code: "CodeType", modules: "list[str]") -> "tuple[str, ...]":
+    """A glob means functions with names, and no module's or class's body, lambda or comprehension."""
+    names = [f"py:{module}.{code.co_qualname}" for module in modules]
+    found: dict[str, None] = {}
+    for number, pattern in enumerate(_patterns):
+        is_glob = "*" in pattern or "?" in pattern
+        if is_glob and (code.co_name.startswith("<") or not code.co_flags & _IS_FUNCTION):
+            continue
+        if any(_matches(pattern, name) for name in names):
+            entry = names[0] if is_glob else pattern
+            found[entry] = None
+            _mark("found", entry, number, int(bool(code.co_flags & _IS_RESUMABLE)), code.co_filename)
+    return tuple(found)
+
+
+def _begin(frame: "FrameType") -> bool:
+    """Returns whether the function is a named one."""
+    entries = _entries_of(frame)
+    for entry in entries:
+        if (greenlet := _modules.get("greenlet")) and hasattr(greenlet, "getcurrent") and greenlet.getcurrent().parent:
+            _mark("switches", entry)
+        _mark("begin", entry, hash(frame))
+    return bool(entries)
+
+
+def _end(frame: "FrameType", outcome: str) -> None:
+    for entry in reversed(_entries_of(frame)):
+        _mark(outcome, entry, hash(frame))
+
+
+def _look_for_uncalled() -> None:
+    """A function that exists but was never called is no mistake in its name."""
+    for variables in [vars(module) for module in list(_modules.values()) if type(module) is type(sys)]:
+        for prefix in [f"py:{name}." for name in _module_names(variables)]:
+            for number, pattern in enumerate(_patterns):
+                if pattern.startswith(prefix):
+                    _look_in(variables, pattern.removeprefix(prefix), number)
+
+
+def _look_in(variables: "dict[str, Any]", path: str, number: int) -> None:
+    """It looks only in dictionaries, so that none of the program's code runs."""
+    scope = variables
+    for part in path.split("."):
+        value: Any = scope.get(part)
+        scopes = value.__mro__[::-1] if issubclass(type(value), type) else [value] * (type(value) is type(sys))
+        scope = {name: member for each in scopes for name, member in vars(each).items()}
+    if type(value) is type(start) and (value.__module__, value.__qualname__) != (variables.get("__name__"), path):
+        _mark("elsewhere", f"py:{value.__module__}.{value.__qualname__}", number)
+    elif value is not None and not scopes:
+        _mark("found", _patterns[number], number, 0, variables.get("__file__"))
+
+
+def _start_monitoring(monitoring: "Any") -> None:
+    """Since Python 3.12, a function that is not named is told of once, and runs at full speed from then on."""
+    tool = next((tool for tool in _UNCLAIMED_TOOLS if monitoring.get_tool(tool) is None), None)
+    if tool is None:
+        _mark("displaced")
+        return
+    events, caller = monitoring.events, sys._getframe
+
+    def on_start(code: "CodeType", offset: int) -> object:
+        if not _entries_of(caller(1)):
+            return monitoring.DISABLE
+        monitoring.set_local_events(tool, code, events.PY_RESUME | events.PY_RETURN | events.PY_YIELD)
+        return _begin(caller(1))
+
+    monitoring.use_tool_id(tool, "c2sys")
+    monitoring.register_callback(tool, events.PY_START, on_start)
+    for event in (events.PY_RESUME, events.PY_THROW):
+        monitoring.register_callback(tool, event, lambda *details: _begin(caller(1)))
+    for event in (events.PY_RETURN, events.PY_YIELD):
+        monitoring.register_callback(tool, event, lambda *details: _end(caller(1), "returned"))
+    monitoring.register_callback(tool, events.PY_UNWIND, lambda *details: _end(caller(1), "unwound"))
+    monitoring.set_events(tool, events.PY_START | events.PY_THROW | events.PY_UNWIND)
+
+
+def _start_profiling() -> None:
+    """Python 3.11 has one profile function and one trace function for each thread. The hook takes whichever is free."""
+    _take_a_slot()
+    sys.addaudithook(_make_way)
+    start_thread = _thread.start_new_thread
+
+    def start_with_hook(function: "Callable[..., object]", arguments: "Any", keywords: "Any" = None) -> int:
+        return start_thread(_run_thread, (function, arguments, keywords or {}))
+
+    vars(_thread)["start_new_thread"] = start_with_hook
+    if "threading" in _modules:
+        vars(_modules["threading"])["_start_new_thread"] = start_with_hook
+
+
+def _run_thread(function: "Callable[..., object]", arguments: "Any", keywords: "Any") -> None:
+    _take_a_slot()
+    function(*arguments, **keywords)
+
+
+def _take_a_slot() -> None:
+    if sys.getprofile() is None:
+        sys.setprofile(_profile)
+    else:
+        _take_trace_slot()
+
+
+def _take_trace_slot() -> None:
+    if sys.gettrace() is None:
+        sys.settrace(_trace)
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            if _entries_of(frame):
+                frame.f_trace, frame.f_trace_lines = _trace, False
+            frame = frame.f_back
+    elif sys.gettrace() is not _trace:
+        _mark("displaced")
+
+
+def _make_way(event: str, arguments: object) -> None:
+    """The program is about to set a function of its own."""
+    if event == "sys.setprofile" and sys.getprofile() is _profile:
+        _take_trace_slot()
+    elif event == "sys.settrace" and sys.gettrace() is _trace:
+        if sys.getprofile() is None:
+            sys.setprofile(_profile)
+        elif sys.getprofile() is not _profile:
+            _mark("displaced")
+
+
+def _profile(frame: "FrameType", event: str, result: object) -> None:
+    if event == "call":
+        _begin(frame)
+    elif event == "return" and _entries_of(frame):
+        is_ordinary = result is not None or frame.f_code.co_code[frame.f_lasti] in _ORDINARY_ENDS
+        _end(frame, "returned" if is_ordinary else "unwound")
+
+
+def _trace(frame: "FrameType", event: str, result: object) -> "Any":
+    """A thread may have both functions for a while. The tracer passes over a mark that comes twice."""
+    _profile(frame, event, result)
+    if event == "call" and not _entries_of(frame):
+        return None
+    frame.f_trace_lines = False
+    return _trace

@@ -1,0 +1,99 @@
+"""Tracer processes that serve one block after another, since starting one takes longer than most tests."""
+
+import os
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+
+from c2sys.errors import Error
+from c2sys.protocol import journal
+from c2sys.protocol.channel import Channel
+from c2sys.protocol.messages import Finished, Message
+from c2sys.protocol.request import BLOCK, Request
+from c2sys.session.tracer import tracer_command
+
+
+class KeptTracer:
+    """A tracer that changes no code, and so needs no watching. It ends when this process does.
+
+    It is no child of this process, whose waits for its own children must be as they were.
+    """
+
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        self.channel, self.descriptor, self._is_free = Channel(ours), ours.fileno(), True
+        descriptors = (theirs.fileno(), journal.create())
+        with theirs, open(descriptors[1], "rb"):
+            started = subprocess.run(
+                tracer_command(descriptors, BLOCK),
+                pass_fds=descriptors,
+                start_new_session=True,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                check=False,
+            )
+        if not started.stdout.strip().isdigit():
+            ours.close()
+            cause = started.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise Error(f"the tracer process failed ({cause}); check that c2sys is installed whole")
+        self.pid = int(started.stdout)
+
+    def ask(self, request: Request) -> None:
+        self._is_free = False
+        self.channel.post(request)
+        self.channel.flush(wait=True)
+
+    def receive(self) -> list[Message]:
+        """Return the messages that have come, without waiting. The last is a Finished, even if the tracer dies."""
+        messages: list[Message] = self.channel.receive()
+        self._is_free |= any(isinstance(message, Finished) for message in messages)
+        if self.channel.is_closed and not self._is_free:
+            messages.append(Finished(None, Error("the tracer process has gone, so there is no report; try again")))
+        return messages
+
+    def close(self) -> None:
+        """Keep it for the next block, unless this one was broken off."""
+        if self._is_free and not self.channel.is_closed:
+            POOL.idle.append(self)
+        else:
+            POOL.discard(self)
+
+
+class Pool:
+    """The tracers of this process: as many as it has had blocks at once, in different threads."""
+
+    def __init__(self) -> None:
+        self.idle: list[KeptTracer] = []
+        self._all: set[KeptTracer] = set()
+        # Yama lets a process name one tracer at a time, so blocks start one after another.
+        self.starting = threading.Lock()
+        self._is_registered = False
+
+    def take(self) -> KeptTracer:
+        while self.idle:
+            tracer = self.idle.pop()
+            tracer.channel.receive()
+            if not tracer.channel.is_closed:
+                return tracer
+            self.discard(tracer)
+        if not self._is_registered:
+            self._is_registered = True
+            os.register_at_fork(after_in_child=self._forget)
+        tracer = KeptTracer()
+        self._all.add(tracer)
+        return tracer
+
+    def discard(self, tracer: KeptTracer) -> None:
+        self._all.discard(tracer)
+        with suppress(OSError):
+            tracer.channel.connection.close()
+
+    def _forget(self) -> None:
+        """A forked child must neither use its parent's tracers nor keep them alive."""
+        for tracer in list(self._all):
+            self.discard(tracer)
+        self.idle, self.starting = [], threading.Lock()
+
+
+POOL = Pool()
