@@ -6,6 +6,7 @@ from c2sys.version import VERSION as __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from c2sys.api import Report, Tracing, attach, load, trace
+    from c2sys.blocks import Block, block
     from c2sys.errors import (
         AttachError,
         BudgetError,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AttachError",
+    "Block",
     "BudgetError",
     "CommandError",
     "CommandNotFoundError",
@@ -34,6 +36,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "attach",
+    "block",
     "load",
     "trace",
 ]
@@ -45,8 +48,8 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'c2sys' has no attribute {name!r}")
         from importlib import import_module  # Here, for start-up time.
 
-        records = {"Function": "report.model", "Histogram": "report.histogram"}
-        module = "errors" if name.endswith("Error") else records.get(name, "api")
+        modules = {"Function": "report.model", "Histogram": "report.histogram", "Block": "blocks", "block": "blocks"}
+        module = "errors" if name.endswith("Error") else modules.get(name, "api")
         return getattr(import_module(f"c2sys.{module}"), name)
 
     def __dir__() -> list[str]:

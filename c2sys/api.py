@@ -35,7 +35,7 @@ class Report(model.Report):
             checks = check_budgets(self, parsed)
             self.warnings += [caveat for caveat in blind_spots(self, parsed) if caveat not in self.warnings]
             self.checks += [check for check in checks if check not in self.checks]
-        if failures := [check.message or check.rule for check in checks if not check.passed]:
+        if failures := [line for check in checks if not check.passed for line in check.failure]:
             error = BudgetError("\n".join(failures))
             error.report = self
             raise error
@@ -49,12 +49,13 @@ class Report(model.Report):
         Destination(path).replace(json_file.render(self))
 
 
-def _public(record: model.Report) -> Report:
+def public(record: model.Report) -> Report:
+    """Give a plain record the methods of the API."""
     return Report(**vars(record))
 
 
 @contextmanager
-def _running(options: Options) -> Iterator[None]:
+def running(options: Options) -> Iterator[None]:
     """Keep the log on for a run that asks for it, and make the report that an error carries a public one."""
     if options.debug:
         debug.enable(print_debug)
@@ -62,7 +63,7 @@ def _running(options: Options) -> Iterator[None]:
         yield
     except Error as error:
         if error.report is not None:
-            error.report = _public(error.report)
+            error.report = public(error.report)
         raise
     finally:
         if options.debug:
@@ -79,10 +80,10 @@ def trace(
     """
     __tracebackhide__ = True
     checked = make_options(functions, pid, {"command": command, **options})
-    with _running(checked), Session(checked) as session:
+    with running(checked), Session(checked) as session:
         session.start()
         session.follow()
-        report = _public(session.conclude())
+        report = public(session.conclude())
     report.check()
     return report
 
@@ -96,7 +97,7 @@ def load(*paths: PathLike) -> Report:
     """Read a saved report, or merge several."""
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise UsageError('each path is an argument of its own; try c2sys.load("a.json", "b.json")')
-    return _public(load_reports(paths))
+    return public(load_reports(paths))
 
 
 class Tracing:
@@ -136,12 +137,12 @@ class Tracing:
     def _work(self) -> None:
         stopper = start_thread(self._stop_at_end)
         try:
-            with _running(self._options), self._session as session:
+            with running(self._options), self._session as session:
                 session.start(own_threads=(threading.get_native_id(), stopper.native_id or 0))
                 self._has_begun.set()
                 session.follow()
                 stopper.join()
-                self._report = _public(session.conclude())
+                self._report = public(session.conclude())
         except BaseException as failure:
             self._failure = failure
         self._has_ended.set()

@@ -19,8 +19,15 @@ _SHARED = ("syscalls", "spawned")
 _NEEDED_OUTSIDE = ("tree", "files")
 _LONGEST_NAME = 1000
 
-# By the id of their thread, the outermost first.
-_open_blocks: dict[int, list["Block"]] = {}
+
+class _OpenBlocks(threading.local):
+    """Each thread's, the outermost first."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+
+
+_open = _OpenBlocks()
 
 
 def block(name: str = "block", **options: Any) -> "Block":
@@ -35,7 +42,7 @@ def block(name: str = "block", **options: Any) -> "Block":
             raise UsageError(f"a block is one call in this thread, so it takes no {keyword}; drop that")
     if options.get("engine") not in (None, "ptrace"):
         raise UsageError("only the ptrace engine counts a block; drop engine")
-    checked = make_options((name,), os.getpid(), options)
+    checked = make_options((name,), (), options)
     checked.follow = checked.spawned
     return Block(checked)
 
@@ -56,6 +63,8 @@ class Block:
         # The name under which the tracer counts it, which no other open block of the thread has.
         self._key = self._name
         self._session: Session | None = None
+        # The open blocks of its thread, with itself.
+        self._blocks: list[Block] = []
         self._cleanup = ExitStack()
         self._report: Report | None = None
 
@@ -65,12 +74,17 @@ class Block:
             raise UsageError("there is no report yet; read it after the with block")
         return self._report
 
+    @property
+    def _is_here(self) -> bool:
+        """Not in a child that was forked inside it."""
+        return os.getpid() in self._options.pids
+
     def __enter__(self) -> "Block":
         __tracebackhide__ = True
-        if outer := _open_blocks.get(threading.get_native_id()):
+        if outer := _open.blocks:
             _mark("pause")
         try:
-            self._start(outer or [])
+            self._start([each for each in outer if each._is_here])
         except BaseException:
             self._cleanup.close()
             if outer:
@@ -82,8 +96,8 @@ class Block:
     def _start(self, outer: list["Block"]) -> None:
         if self._session:
             raise UsageError("this block has been used; call c2sys.block again")
-        options, thread = self._options, threading.get_native_id()
-        options.thread, options.pids = thread, [os.getpid()]
+        options = self._options
+        options.thread, options.pids = threading.get_native_id(), [os.getpid()]
         if outer:
             self._join(outer)
         else:
@@ -92,7 +106,8 @@ class Block:
             with POOL.starting:
                 self._session = self._cleanup.enter_context(Session(options, tracer=POOL.take))
                 self._session.start()
-        _open_blocks[thread] = [*outer, self]
+        self._blocks = _open.blocks = outer[0]._blocks if outer else []
+        self._blocks.append(self)
 
     def _join(self, outer: list["Block"]) -> None:
         own, outermost = self._options, outer[0]._options
@@ -106,28 +121,25 @@ class Block:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         __tracebackhide__ = True
         _mark("returned" if kind is None else "unwound", self._key)
-        if os.getpid() not in self._options.pids:
-            return  # A child forked inside the block.
-        blocks = _open_blocks[self._options.thread or 0]
+        if not self._is_here:
+            return
         try:
             with self._cleanup:
-                self._conclude(blocks)
+                self._conclude()
             if kind is None:
                 self.report.check()
         except Exception:
             if kind is None:  # Otherwise the block's own exception is the one to see.
                 raise
         finally:
-            blocks.remove(self)
-            if blocks:
+            self._blocks.remove(self)
+            if self._blocks:
                 _mark("resume")
-            else:
-                del _open_blocks[self._options.thread or 0]
 
-    def _conclude(self, blocks: list["Block"]) -> None:
-        session, outermost = self._session, blocks[0]._session
+    def _conclude(self) -> None:
+        session, outermost = self._session, self._blocks[0]._session
         assert session and outermost
-        if blocks[-1] is not self or threading.get_native_id() != self._options.thread:
+        if self._blocks[-1] is not self or threading.get_native_id() != self._options.thread:
             raise UsageError("blocks must end in their own thread, the innermost first; do not await or yield in one")
         if session is outermost:
             session.stop()

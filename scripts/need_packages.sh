@@ -57,7 +57,7 @@ check() {
             engines && peers
             program g++ && program golang-go go && program rustc && program musl-tools musl-gcc && program git
             program sqlite3 && program mandoc && program chromium && program xz-utils xz && program cmake
-            program zsh && program fish
+            program zsh && program fish && program nodejs node && program python3 /usr/bin/python3
             unless libboost-context-dev test -e /usr/include/boost/context/fiber.hpp
             program util-linux setpriv && server nginx nginx && server prometheus promtool
             ;;

@@ -122,7 +122,7 @@ def _list(given: dict[str, Any]) -> int:
 
 
 def _trace(options: Options, tracer: Tracer | None, signals: Signals) -> int:
-    with Session(options, print_notice, _inheritance(), tracer) as session:
+    with Session(options, print_notice, _inheritance(), (lambda: tracer) if tracer else None) as session:
         signals.route_to(session, is_command=options.command is not None)
         try:
             session.start()
@@ -150,7 +150,8 @@ def _verdict(report: Report, options: Options) -> int:
     if not isinstance(options.output, int):
         for check in report.checks:
             if not check.passed:
-                print_notice(check.message or check.rule)
+                for line in check.failure:
+                    print_notice(line)
         for caveat in report.reservations:
             print_notice(f"warning: {caveat.message}")
     return 0 if report.passed else BudgetError.exit_status

@@ -136,9 +136,10 @@ def _files() -> list[click.Option]:
 
 def _budgets() -> list[click.Option]:
     return [
-        _option("--max", "[SYSCALL=]N", "a limit per call: 7, fsync=0, %net=2; repeatable", multiple=True),
+        _option("--max", "[SYSCALL=]N[@FUNC]", "a limit per call: 7, fsync=0, 2@get; repeatable", multiple=True),
         _option("--baseline", "FILE", "compare with a saved report"),
         _option("--max-growth", "PERCENT", "fail if syscalls per call grew by more"),
+        _option("--no-new-syscalls", None, "fail on a kind that the baseline lacks"),
         _option("--load", None, "the arguments are reports to show or merge"),
     ]
 

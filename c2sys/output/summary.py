@@ -11,6 +11,7 @@ from c2sys.output.leads import Leads, next_command
 from c2sys.output.listings import Listing, pattern_text
 from c2sys.output.notices import engine_option
 from c2sys.output.tables import distribution, table
+from c2sys.python.launching import PREFIX
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Check, FileRow, Finding, Function, Pattern, Profile, ProfileRow, Report, Run, Survey
@@ -58,7 +59,7 @@ def latency_notes(function: Function, runs: list[Run]) -> list[str]:
     """Give the percentiles, and as much as is known of tracing's part in them."""
     measured = percentiles(function.latency_ns)
     if function.tracing_ns is None:
-        return [measured, *_unknown_delay(runs)]
+        return [measured, *_unknown_delay(function, runs)]
     if not function.latency_ns.sum:
         return [measured]
     part = function.tracing_ns / function.latency_ns.sum
@@ -68,17 +69,20 @@ def latency_notes(function: Function, runs: list[Run]) -> list[str]:
     # The estimate is left out for the median's sake, while a few long calls can make up most of the sum.
     if part < 1 - SWAMPED_BELOW:
         share = "tracing is most of a typical call"
-    return [measured, f"{share}, too much to tell the latency without it", *_better_engine()]
+    return [measured, f"{share}, too much to tell the latency without it", *_better_engine(function)]
 
 
-def _unknown_delay(runs: list[Run]) -> list[str]:
+def _unknown_delay(function: Function, runs: list[Run]) -> list[str]:
     known = engines()
     if not runs or not all(run.engine in known and known[run.engine].stops_threads for run in runs):
         return []
-    return ["tracing's part of this is unknown: the machine was too busy to time the stops", *_better_engine()]
+    return ["tracing's part of this is unknown: the machine was too busy to time the stops", *_better_engine(function)]
 
 
-def _better_engine() -> list[str]:
+def _better_engine(function: Function) -> list[str]:
+    """No other engine counts a Python function, or a block, which has no location."""
+    if function.name.startswith(PREFIX) or not function.locations:
+        return []
     others = [name for name, engine in engines().items() if not engine.stops_threads]
     return [f"{engine_option(name)} measures latency without stopping threads" for name in others[:1]]
 
@@ -235,9 +239,13 @@ def _verdicts(report: Report) -> Block:
     """What a verdict does not cover comes right after it."""
     lines, reservations = [], report.reservations
     for function in (*dict.fromkeys(check.function for check in report.checks), None):
-        checks = [check for check in report.checks if check.function == function]
-        lines += [f"{'ok' if check.passed else 'FAILED'}: {check_text(check)}" for check in checks]
+        for check in [check for check in report.checks if check.function == function]:
+            lines += [f"{'ok' if check.passed else 'FAILED'}: {check_text(check)}", *check.failure[1:]]
         lines += [f"  warning: {caveat.message}" for caveat in reservations if caveat.function == function]
+    if len(report.checks) > 1:
+        failed = sum(not check.passed for check in report.checks)
+        total = len(report.checks)
+        lines.append(f"FAILED: {failed} of {total} syscall budgets" if failed else f"ok: all {total} syscall budgets")
     return lines
 
 
@@ -246,5 +254,7 @@ def check_text(check: Check) -> str:
         return check.message
     if check.rule == "growth":
         return f"{check.function} changed by {check.observed or 0:+.1f}%, against a limit of {check.limit:g}%"
+    if check.rule == "new-syscalls":
+        return f"{check.function} made no kind of syscall that its baseline did not"
     subject = "" if check.rule == "total" else f"{check.rule} "
     return f"{check.function} made at most {check.observed} {subject}per call, against a budget of {check.limit}"

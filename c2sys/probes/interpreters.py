@@ -25,9 +25,7 @@ def interpreted_cause(spec: Spec, modules: list[Module]) -> str | None:
     if any(module.binary.named(["_PyRuntime"]) for module in modules) and not _is_of_python_itself(spec.pattern.text):
         name = from_system(spec.pattern.text)
         example = f"py:{name}" if "." in name else f"py:MODULE.{name}"
-        return (
-            f"no native function has that name; for a Python function, write {example}"
-        )
+        return f"no native function has that name; for a Python function, write {example}"
     return None
 
 

@@ -92,6 +92,12 @@ class Snapshot(NamedTuple):
     report: Report
 
 
+class Part(NamedTuple):
+    """The answer to `Take`."""
+
+    report: Report
+
+
 class Slow(NamedTuple):
     """Stops are taking most of the target's time."""
 
@@ -118,7 +124,15 @@ class Finished(NamedTuple):
     error: Error | None
 
 
-Message = Seized | Ready | Events | Snapshot | Slow | Log | Stopped | Finished
+Message = Seized | Ready | Events | Snapshot | Part | Slow | Log | Stopped | Finished
+
+
+class Take(NamedTuple):
+    """From the front process: a block within another has ended, and wants its report under this name."""
+
+    key: str
+    name: str
+
 
 # From the front process, after the request.
 GO, STOP = b"g", b"s"

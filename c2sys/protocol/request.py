@@ -3,6 +3,11 @@
 import enum
 from dataclasses import dataclass
 
+# What a tracer prepares for, in place of an engine, when it is to serve blocks.
+BLOCK = "block"
+# No process has this descriptor. A block's marks are syscalls on it.
+MARK_DESCRIPTOR = -0xC25
+
 
 class Mode(enum.Enum):
     """What a run is about."""
@@ -22,6 +27,8 @@ class Request:
     is_command: bool = False
     # Threads of a target that work for c2sys, and whose calls are not counted; at most two.
     own_threads: tuple[int, ...] = ()
+    # For a block, which the one FUNC then names: the only thread to trace.
+    thread: int | None = None
     children: bool = False
     follow: bool = True
     duration_ns: int | None = None

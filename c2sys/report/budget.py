@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
-from c2sys.base.text import alternatives, printable
+from c2sys.base.text import alternatives, from_system, printable
 from c2sys.base.units import counted
 from c2sys.errors import UsageError
+from c2sys.report import culprits
 from c2sys.report.merge import counted_syscalls
 from c2sys.report.model import Caveat, Check, Function, Report
 from c2sys.report.sums import describe_syscalls
@@ -26,17 +28,26 @@ _SUCCESSORS = {
 
 @dataclass(frozen=True)
 class Budget:
-    """A limit on each call. `rule` is a set of syscalls as typed, or TOTAL."""
+    """A limit on each call of `function`, or of every entry. `rule` is a set of syscalls as typed, or TOTAL."""
 
     rule: str
     limit: int
+    function: str | None = None
 
     @property
     def selection(self) -> Selection:
         return parse_selection(None if self.rule == TOTAL else self.rule)
 
     def __str__(self) -> str:
-        return f"--max {self.limit}" if self.rule == TOTAL else f"--max {self.rule}={self.limit}"
+        rule, function = "" if self.rule == TOTAL else f"{self.rule}=", f"@{self.function}" if self.function else ""
+        return f"--max {rule}{self.limit}{function}"
+
+    def is_for(self, entry: str) -> bool:
+        """The entry's MODULE may be left out. Only * and ? are wildcards."""
+        if self.function in (None, entry):
+            return True
+        glob = re.sub(r"(?<=\()\*|(?<=operator)\*|\[", lambda plain: f"[{plain[0]}]", self.function or "")
+        return any(fnmatchcase(name, glob) for name in (entry, re.sub(r"^[^:<(\[]+:(?!:)", "", entry)))
 
     def spent(self, syscalls: dict[str, int]) -> int:
         return sum(count for name, count in syscalls.items() if name in self.selection)
@@ -48,10 +59,10 @@ class Budget:
 
 
 def parse_budget(text: str | int) -> Budget:
-    match = re.fullmatch(r"(?:(.+)=)?\s*([0-9]{1,18})", str(text).strip())
+    match = re.fullmatch(r"(?:([^@]+)=)?\s*([0-9]{1,18})(?:@(.+))?", str(text).strip())
     if not match:
-        raise UsageError(f"{text!r} is not a budget; try 7, fsync=0 or %net=2")
-    budget = Budget((match[1] or TOTAL).strip(), int(match[2]))
+        raise UsageError(f"{text!r} is not a budget; try 7, fsync=0 or %net=2@FUNC")
+    budget = Budget((match[1] or TOTAL).strip(), int(match[2]), match[3] and from_system(match[3]))
     if budget.selection.is_empty:
         raise UsageError(f"{budget} limits no syscall, so it could not fail; try fsync=0 or %net=2")
     return budget
@@ -72,8 +83,9 @@ def check_budgets(report: Report, budgets: list[Budget]) -> list[Check]:
     for budget in budgets:
         budget.require_counted(counted_syscalls(report.runs))
         require_exact(report, budget)
-        checks += [_check(function, budget) for function in report.functions]
-        checks += [_never_ran(name, budget) for name in absent_functions(report)]
+        found = [_check(function, budget) for function in report.functions if budget.is_for(function.name)]
+        found += [_never_ran(name, budget) for name in absent_functions(report) if budget.is_for(name)]
+        checks += found or [_never_ran(budget.function or "", budget, "it never ran, or no FUNC covers it")]
     return checks
 
 
@@ -102,8 +114,8 @@ def absent_functions(report: Report) -> list[str]:
     return absent or ([] if names else ["(no function)"])
 
 
-def _never_ran(name: str, budget: Budget) -> Check:
-    return Check(name, budget.rule, budget.limit, None, False, printable(f"{name} broke {budget}: it never ran"))
+def _never_ran(name: str, budget: Budget, reason: str = "it never ran") -> Check:
+    return Check(name, budget.rule, budget.limit, None, False, printable(f"{name} broke {budget}: {reason}"))
 
 
 def _check(function: Function, budget: Budget) -> Check:
@@ -128,7 +140,8 @@ def _check(function: Function, budget: Budget) -> Check:
     )
     if observed == budget.spent(worst):
         message += f": {describe_syscalls(worst)}"
-    return Check(function.name, budget.rule, budget.limit, observed, False, printable(message))
+    paths = culprits.heaviest(function, budget.selection)
+    return Check(function.name, budget.rule, budget.limit, observed, False, printable(message), paths)
 
 
 def _worst_beyond_patterns(function: Function, budget: Budget) -> int:

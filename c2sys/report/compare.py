@@ -6,11 +6,15 @@ from fractions import Fraction
 
 from c2sys.base.text import printable
 from c2sys.errors import UsageError
+from c2sys.report import culprits
 from c2sys.report.budget import absent_functions, require_exact
 from c2sys.report.merge import counted_syscalls, require_same_syscalls
 from c2sys.report.model import Check, Function, Report
+from c2sys.report.sums import describe_syscalls
 
-GROWTH_RULE = "growth"
+GROWTH_RULE, NEW_SYSCALLS_RULE = "growth", "new-syscalls"
+_VANISHED = "it ran in the baseline, but never ran now, or was not traced; if that is right, record a new baseline"
+_UNKNOWN = "the baseline has no call of it; record a new baseline"
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,12 @@ def compare(baseline: Report, report: Report, source: str) -> list[Change]:
     if report.survey:
         raise UsageError(f"cannot compare with {source}: a survey has no calls to compare; record both with a FUNC")
     require_same_syscalls(report.runs, baseline.runs, f"compare with {source}")
-    old, new = ({function.name: function for function in each.functions} for each in (baseline, report))
+    old, new = _by_name(baseline), _by_name(report)
     return [_change(name, old.get(name), new.get(name)) for name in new | old]
+
+
+def _by_name(report: Report) -> dict[str, Function]:
+    return {function.name: function for function in report.functions}
 
 
 def _change(name: str, old: Function | None, new: Function | None) -> Change:
@@ -62,14 +70,15 @@ def _means(function: Function | None) -> dict[str, Fraction]:
 
 
 def check_growth(baseline: Report, report: Report, changes: list[Change], limit: float) -> list[Check]:
-    for each in (baseline, report):
-        require_exact(each, f"--max-growth {limit:g}")
-    if counted_syscalls(report.runs).is_empty:
-        raise UsageError(f"cannot decide --max-growth {limit:g}: -e leaves out every syscall; widen or drop -e")
+    _require_decidable(baseline, report, f"--max-growth {limit:g}")
     traced = set(report)
     judged = [change for change in changes if change.name in traced or change.before is not None]
     judged += [Change(name, None, None) for name in absent_functions(report) if name not in baseline]
-    return [_check(change, limit, change.name in traced) for change in judged]
+    checks = [_check(change, limit, change.name in traced) for change in judged]
+    old, new = _by_name(baseline), _by_name(report)
+    for check in checks:
+        check.paths = None if check.passed else culprits.grown(old.get(check.function), new.get(check.function))
+    return checks
 
 
 def _check(change: Change, limit: float, is_traced: bool) -> Check:
@@ -78,13 +87,54 @@ def _check(change: Change, limit: float, is_traced: bool) -> Check:
     if growth is not None and growth <= Fraction(str(limit)):
         return Check(change.name, GROWTH_RULE, limit, observed, True)
     if change.before is not None and not is_traced:
-        reason = "it ran in the baseline, but never ran now, or was not traced; if that is right, record a new baseline"
+        reason = _VANISHED
     elif change.after is None:
         reason = "it never ran to its end"
     elif change.before is None:
-        reason = "the baseline has no call of it; record a new baseline"
+        reason = _UNKNOWN
     else:
         reason = f"syscalls per call grew from {float(change.before):.2f} to {float(change.after):.2f}"
         reason += "" if growth is None else f" ({float(growth):+.1f}%)"
     message = printable(f"{change.name} broke --max-growth {limit:g}: {reason}")
     return Check(change.name, GROWTH_RULE, limit, observed, False, message)
+
+
+def check_new_syscalls(baseline: Report, report: Report) -> list[Check]:
+    _require_decidable(baseline, report, "--no-new-syscalls")
+    old, new = _by_name(baseline), _by_name(report)
+    names = [*new, *(name for name, function in old.items() if function.calls), *absent_functions(report)]
+    return [_check_kinds(name, old.get(name), new.get(name)) for name in dict.fromkeys(names)]
+
+
+def _check_kinds(name: str, old: Function | None, new: Function | None) -> Check:
+    before, after = _all_syscalls(old), _all_syscalls(new)
+    observed, paths = None, None
+    if after is None:
+        reason = "it never ran" if before is None or new else _VANISHED
+    elif before is None:
+        reason = _UNKNOWN
+    elif fresh := {syscall: count for syscall, count in after.items() if syscall not in before}:
+        reason, observed = f"the baseline never made {describe_syscalls(fresh)}", len(fresh)
+        paths = culprits.heaviest(new, fresh) if new else None
+    else:
+        return Check(name, NEW_SYSCALLS_RULE, 0, 0, True)
+    return Check(
+        name, NEW_SYSCALLS_RULE, 0, observed, False, printable(f"{name} broke --no-new-syscalls: {reason}"), paths
+    )
+
+
+def _all_syscalls(function: Function | None) -> Counter[str] | None:
+    """With those of unfinished calls. None if it never ran."""
+    if function is None or not (function.calls or function.unfinished):
+        return None
+    counts = Counter({name: row.count for name, row in function.syscalls.items()})
+    for call in function.unfinished:
+        counts.update(call.syscalls)
+    return counts
+
+
+def _require_decidable(baseline: Report, report: Report, option: str) -> None:
+    for each in (baseline, report):
+        require_exact(each, option)
+    if counted_syscalls(report.runs).is_empty:
+        raise UsageError(f"cannot decide {option}: -e leaves out every syscall; widen or drop -e")

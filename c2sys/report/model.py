@@ -256,6 +256,13 @@ class Check:
     observed: float | None
     passed: bool
     message: str | None = _omitted(None)
+    # For one that failed, if there are stacks: the call paths to look at.
+    paths: list[str] | None = _omitted(None)
+
+    @property
+    def failure(self) -> list[str]:
+        """The lines that say why it failed."""
+        return [self.message or self.rule, *(f"    {path}" for path in self.paths or ())]
 
 
 @dataclass

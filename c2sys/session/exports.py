@@ -37,7 +37,7 @@ class Exports:
         self._baseline_name = os.fspath(options.baseline or "")
         # Replacing the baseline with a run that failed against it would let the next run pass.
         self._renews_baseline = (
-            options.max_growth is not None
+            options.is_held_to_baseline
             and "json" in files
             and files["json"].path == os.path.realpath(self._baseline_name)
         )

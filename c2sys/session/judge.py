@@ -5,7 +5,7 @@ import os
 from c2sys.base.text import from_system
 from c2sys.errors import UsageError
 from c2sys.report.budget import blind_spots, check_budgets
-from c2sys.report.compare import Change, check_growth, compare
+from c2sys.report.compare import Change, check_growth, check_new_syscalls, compare
 from c2sys.report.merge import require_same_syscalls
 from c2sys.report.model import Report, Run
 from c2sys.report.warnings import Code
@@ -13,7 +13,7 @@ from c2sys.session.options import Options
 
 
 class Judge:
-    """Applies --max, --baseline and --max-growth. What cannot be decided raises an Error, and never passes."""
+    """Applies the budgets and the baseline. What cannot be decided raises an Error, and never passes."""
 
     def __init__(self, options: Options) -> None:
         self._options, self._budgets = options, options.budgets()
@@ -45,3 +45,5 @@ class Judge:
         report.checks += check_budgets(report, self._budgets)
         if self._baseline and self._options.max_growth is not None:
             report.checks += check_growth(self._baseline, report, changes, self._options.max_growth)
+        if self._baseline and self._options.no_new_syscalls:
+            report.checks += check_new_syscalls(self._baseline, report)

@@ -10,7 +10,7 @@ from typing import Any
 from c2sys.errors import UsageError
 from c2sys.session.options import Options
 
-_KEYWORDS = frozenset(field.name for field in fields(Options)) - {"functions", "pids", "earlier_labels"}
+_KEYWORDS = frozenset(field.name for field in fields(Options)) - {"functions", "pids", "thread", "earlier_labels"}
 _PATH = (str, os.PathLike)
 _FILE = "an open file"
 # The names, their types, and how to say them. Any object with a write or read method stands for _FILE.

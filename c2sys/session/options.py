@@ -36,6 +36,8 @@ class Options:
     functions: Sequence[str] = ()
     pids: Sequence[int] = ()
     command: Sequence[PathLike] | None = None
+    # For a block, the thread that runs it.
+    thread: int | None = None
     children: bool = False
     follow: bool = True
     spawned: bool = False
@@ -72,6 +74,7 @@ class Options:
     max: str | int | Sequence[str | int] = ()
     baseline: PathLike | None = None
     max_growth: float | None = None
+    no_new_syscalls: bool = False
 
     # For the command, as in subprocess.
     stdin: Stream = None
@@ -89,8 +92,12 @@ class Options:
 
     @property
     def has_budgets(self) -> bool:
-        """Whether the run can fail a check, by --max or --max-growth."""
-        return bool(self.budgets()) or self.max_growth is not None
+        """Whether the run can fail a check, by --max or against its baseline."""
+        return bool(self.budgets()) or self.is_held_to_baseline
+
+    @property
+    def is_held_to_baseline(self) -> bool:
+        return self.max_growth is not None or self.no_new_syscalls
 
     @property
     def may_sample(self) -> bool:
@@ -132,6 +139,7 @@ class Options:
             debug=self.debug,
             pids=tuple(self.pids),
             is_command=self.command is not None,
+            thread=self.thread,
             children=self.children,
             follow=self.follow,
             count=self.count,
@@ -196,6 +204,9 @@ class Options:
 
     def check_growth(self) -> None:
         _require(self.max_growth is None or self.baseline is not None, "--max-growth needs --baseline FILE; add that")
+        _require(
+            not self.no_new_syscalls or self.baseline is not None, "--no-new-syscalls needs --baseline FILE; add that"
+        )
         _require(self.max_growth is None or 0 <= self.max_growth < math.inf, "--max-growth must be 0 or more; try 10")
 
     def _check_engine(self) -> None:
@@ -231,7 +242,7 @@ class Options:
         )
 
     def _check_python(self) -> None:
-        if not (named := python_functions(self.functions)):
+        if self.thread or not (named := python_functions(self.functions)):
             return
         cannot, survey = f"cannot trace {from_system(named[0])}", "a survey, with no FUNC, which shows Python frames"
         _require(

@@ -8,7 +8,7 @@ from c2sys.base.debug import log
 from c2sys.base.text import from_system
 from c2sys.base.units import counted
 from c2sys.output import notices
-from c2sys.protocol.messages import Events, Finished, Log, Message, Ready, Seized, Slow, Snapshot, Stopped
+from c2sys.protocol.messages import Events, Finished, Log, Message, Part, Ready, Seized, Slow, Snapshot, Stopped
 from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Caveat, Report
 from c2sys.report.warnings import Code
@@ -30,6 +30,7 @@ class Progress:
         self.profiler: Profiler | None = None
         self.is_seized = self.is_ready = False
         self.result: Finished | None = None
+        self.parts: list[Report] = []
 
     def handle(self, message: Message) -> None:
         match message:
@@ -41,6 +42,8 @@ class Progress:
                 self._on_ready(message)
             case Snapshot(report):
                 self._outputs.show_interim(self.complete(report))
+            case Part(report):
+                self.parts.append(report)
             case Slow():
                 self._notify(notices.slow_hint(message, self._options.faster_engine(), self._options.may_sample))
             case Log(line):

@@ -19,6 +19,7 @@ _APPLICABLE = (
     "max",
     "baseline",
     "max_growth",
+    "no_new_syscalls",
     "tree",
     "files",
     "profile",

@@ -11,14 +11,14 @@ from c2sys.base.debug import log
 from c2sys.engines.catalog import SURVEY
 from c2sys.errors import Error, FunctionNotFoundError
 from c2sys.linux import libc, procfs
-from c2sys.protocol.messages import GO, STOP, Finished, Ready, Snapshot, Stopped
+from c2sys.protocol.messages import GO, STOP, Finished, Ready, Snapshot, Stopped, Take
 from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Report
 from c2sys.session.command import Command, Inheritance, find_program
 from c2sys.session.options import DEFAULT_HZ, Options
 from c2sys.session.outputs import Outputs
 from c2sys.session.progress import Progress
-from c2sys.session.tracer import Tracer
+from c2sys.session.tracer import Tracer, TracerLink
 
 _PROFILE_PERIOD_MILLISECONDS = 50
 _CANCEL_CHECK_MILLISECONDS = 50
@@ -42,9 +42,9 @@ class Session:
         options: Options,
         notify: Callable[[str], None] = lambda line: None,
         inheritance: Inheritance | None = None,
-        tracer: Tracer | None = None,
+        tracer: Callable[[], TracerLink] | None = None,
     ) -> None:
-        """Check the options and the files, and start nothing. `tracer` is one that was started ahead, if any."""
+        """Check the options and the files, and start nothing. `tracer` gives one that is running already."""
         self._options, self._request, self._notify = options, options.request(), notify
         self._inheritance = inheritance or Inheritance()
         self._program = find_program(options) if self._request.is_command else None
@@ -52,8 +52,8 @@ class Session:
         self._progress = Progress(options, self._request, self._outputs, notify)
         self._outputs.judge.require_comparable(self._progress.run.describe())
         self._cleanup = ExitStack()
-        self._early_tracer = tracer
-        self._tracer: Tracer | None = None
+        self._running_tracer = tracer
+        self._tracer: TracerLink | None = None
         self._must_stop = self._is_cancelled = False
         self.command: Command | None = None
 
@@ -88,7 +88,8 @@ class Session:
             fetch_debug_files(self._options, self._request, self._notify, lambda: not self._is_cancelled)
             self._raise_if_cancelled()
         if self._request.mode is not Mode.PROFILE:
-            self._tracer = self._early_tracer or Tracer(self._request.engine if self._request.functions else SURVEY)
+            purpose = self._request.engine if self._request.functions else SURVEY
+            self._tracer = self._running_tracer() if self._running_tracer else Tracer(purpose)
             self._cleanup.callback(self._tracer.close)
             log("the tracer is process %d", self._tracer.pid)
         request = replace(self._request, own_threads=own_threads)
@@ -137,7 +138,7 @@ class Session:
         if self._is_cancelled and not (self.command and self.command.has_orders):
             raise Cancelled
 
-    def _receive_until(self, tracer: Tracer, condition: Callable[[], bool]) -> None:
+    def _receive_until(self, tracer: TracerLink, condition: Callable[[], bool]) -> None:
         while not condition() and not self._progress.result:
             self._raise_if_cancelled()
             if _readable([tracer.descriptor], _CANCEL_CHECK_MILLISECONDS):
@@ -145,7 +146,7 @@ class Session:
         if self._progress.result and self._progress.result.error and not condition():
             raise self._progress.result.error
 
-    def _receive(self, tracer: Tracer) -> None:
+    def _receive(self, tracer: TracerLink) -> None:
         for message in tracer.receive():
             self._progress.handle(message)
 
@@ -157,7 +158,7 @@ class Session:
             assert self._tracer is not None
             self._follow_tracer(self._tracer)
 
-    def _follow_tracer(self, tracer: Tracer) -> None:
+    def _follow_tracer(self, tracer: TracerLink) -> None:
         sources = [tracer.descriptor, self.command.descriptor] if self.command else [tracer.descriptor]
         while not self._progress.result:
             for descriptor in _readable(sources, _SIGNAL_CHECK_MILLISECONDS):
@@ -186,6 +187,20 @@ class Session:
             _readable([self.command.descriptor] if self.command else [], _PROFILE_PERIOD_MILLISECONDS)
         progress.handle(Stopped(time.monotonic_ns()))
         progress.handle(Finished(Report([], [], []), None))
+
+    def take(self, key: str, name: str) -> Report:
+        """Get the report of a block that has ended within this session's."""
+        progress, tracer = self._progress, self._tracer
+        assert tracer is not None
+        tracer.channel.post(Take(key, name))
+        self._receive_until(tracer, lambda: bool(progress.parts))
+        if not progress.parts:
+            raise Error(f"tracing ended before the block {name} did, so there is no report; try again")
+        return progress.parts.pop()
+
+    def adopt(self, report: Report) -> None:
+        """Take another session's report for this one's result, in place of `start` and `follow`."""
+        self._progress.handle(Finished(report, None))
 
     def conclude(self) -> Report:
         """Write everything, wait for the command, and then raise whatever went wrong."""

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from c2sys.base.debug import log
 from c2sys.base.threads import start_thread
@@ -23,6 +23,27 @@ _DETACH_PATIENCE_SECONDS = 10
 _EXIT_PATIENCE_SECONDS = 0.5
 
 
+def tracer_command(descriptors: tuple[int, int], purpose: str) -> list[str]:
+    """`descriptors` are those of its socket and of the journal."""
+    installed_in = __file__.rsplit(os.sep, 3)[0]
+    paths = [*(path for path in sys.path if path and isinstance(path, str)), installed_in]
+    return [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, *map(str, descriptors), purpose, *paths]
+
+
+class TracerLink(Protocol):
+    """A tracer process, as a session uses it."""
+
+    pid: int
+    channel: Channel
+    descriptor: int
+
+    def ask(self, request: "Request") -> None: ...
+
+    def receive(self) -> "list[Message]": ...
+
+    def close(self) -> None: ...
+
+
 class Tracer:
     """Starts the tracer process, passes its messages on, and removes its breakpoints if it is killed."""
 
@@ -32,13 +53,11 @@ class Tracer:
         self.channel = Channel(ours)
         self.descriptor = ours.fileno()
         descriptors = (theirs.fileno(), journal.create())
-        installed_in = __file__.rsplit(os.sep, 3)[0]
-        paths = [*(path for path in sys.path if path and isinstance(path, str)), installed_in]
         with theirs, open(descriptors[1], "rb"):
             self._journal = journal.Journal(descriptors[1])
             # In a session of its own, nothing that is typed at the terminal or sent to the job reaches it.
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, *map(str, descriptors), engine, *paths],
+                tracer_command(descriptors, engine),
                 pass_fds=descriptors,
                 start_new_session=True,
                 stdin=subprocess.DEVNULL,

@@ -111,6 +111,15 @@ class Attacher:
                         self._add(pid, tid, shared)
         self._drop_vanished(pid)
 
+    def seize_one(self, pid: int, tid: int) -> Thread:
+        """Only where nothing will be probed can the other threads be left untraced."""
+        try:
+            ptrace.seize(tid)
+        except OSError:
+            raise refusal(pid, tid) from None
+        self._add(pid, tid, None)
+        return self._tasks.threads[tid]
+
     def _is_missing(self, pid: int) -> bool:
         return pid not in self._tasks.processes and not procfs.is_dead(procfs.live_thread(pid))
 

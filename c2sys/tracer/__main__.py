@@ -8,6 +8,8 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 
 from c2sys.base import debug
@@ -18,27 +20,54 @@ from c2sys.linux import libc
 from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import STOP, Finished, Log
-from c2sys.protocol.request import Request
+from c2sys.protocol.request import BLOCK, Request
+from c2sys.symbols.modules import Library
 from c2sys.tracer.supervisor import Supervisor
 
 _PATIENCE_SECONDS = 5
 
+MakeSupervisor = Callable[[Channel, Request, Journal], Supervisor]
+
 
 def main() -> None:
     _set_up_process()
-    channel = _open_channel(int(sys.argv[1]))
-    if sys.argv[3] == SURVEY:
-        import_module("c2sys.engines.survey.surveyor")
-    else:
-        _engine_class(sys.argv[3]).warm_up()
+    purpose = sys.argv[3]
+    make_supervisor = _prepare_for_blocks() if purpose == BLOCK else _prepare(purpose)
+    channel, journal = _open_channel(int(sys.argv[1])), Journal(int(sys.argv[2]))
     gc.freeze()
     gc.enable()
-    messages: list[object] = []
-    while not messages and not channel.is_closed:
+    while not channel.is_closed:
         messages = channel.receive(wait=True)
-    if messages and isinstance(messages[0], Request):
-        _serve(channel, messages[0], STOP in messages, Journal(int(sys.argv[2])))
+        for index, message in enumerate(messages):
+            if isinstance(message, Request):
+                _serve(channel, message, STOP in messages[index:], partial(make_supervisor, channel, message, journal))
+                if purpose != BLOCK:
+                    os._exit(0)
     os._exit(0)
+
+
+def _prepare(purpose: str) -> MakeSupervisor:
+    """Do what is slow while the front process is still starting."""
+    if purpose == SURVEY:
+        import_module("c2sys.engines.survey.surveyor")
+    else:
+        _engine_class(purpose).warm_up()
+    return lambda channel, request, journal: Supervisor(
+        channel, request, lambda run: _engine_class(request.engine)(run), journal
+    )
+
+
+def _prepare_for_blocks() -> MakeSupervisor:
+    """Go on in a grandchild of the front process, which learns its id from stdout."""
+    from c2sys.tracer.blocks import BlockSupervisor  # Here, for start-up time.
+
+    if child := os.fork():
+        os.write(1, str(child).encode())
+        os._exit(0)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    return partial(BlockSupervisor, files=Library())
 
 
 def _set_up_process() -> None:
@@ -62,11 +91,11 @@ def _open_channel(descriptor: int) -> Channel:
     return Channel(socket.socket(fileno=descriptor))
 
 
-def _serve(channel: Channel, request: Request, must_stop: bool, journal: Journal) -> None:
+def _serve(channel: Channel, request: Request, must_stop: bool, make_supervisor: Callable[[], Supervisor]) -> None:
     if request.debug:
         debug.enable(lambda line: channel.post(Log(line)))
     try:
-        supervisor = Supervisor(channel, request, lambda run: _engine_class(request.engine)(run), journal)
+        supervisor = make_supervisor()
     except Error as error:
         channel.post(Finished(None, error))
         channel.flush(wait=True)
@@ -81,6 +110,8 @@ def _serve(channel: Channel, request: Request, must_stop: bool, journal: Journal
     channel.flush(wait=True)
     tracing.join()
     supervisor.engine.close()
+    supervisor.close()
+    debug.disable()
 
 
 if __name__ == "__main__":

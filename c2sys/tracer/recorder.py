@@ -51,6 +51,10 @@ class Recorder:
             self._tallies[name] = self.new_tally(name)
         return self._tallies[name]
 
+    def forget(self, name: str) -> None:
+        self.tallies.pop(name, None)
+        self.paths = {each for each in self.paths if each[0] != name}
+
     def finish(self, call: Call, outcome: str, end: int, delay: int | None = 0) -> None:
         if self.calls_left is not None:
             if not self.calls_left:

@@ -39,7 +39,7 @@ class Reporter:
     def _entry_names(self) -> dict[str, None]:
         """In the order typed. A glob has an entry only for each name that was called."""
         called = self._recorder.tallies.keys()
-        return dict.fromkeys(
+        return dict.fromkeys(self._entries.marked.blocks) | dict.fromkeys(
             name
             for spec, found in self._entries.names.items()
             for name in (sorted(found & called) if spec.pattern.is_glob else [from_system(spec.text)])

@@ -54,7 +54,7 @@ class Supervisor:
     def __init__(self, channel: Channel, request: Request, engine: Callable[[Run], Engine], journal: Journal) -> None:
         self._request, self._channel, self._front = request, channel, os.getppid()
         tasks, warnings = self._tasks, self._warnings = Tasks(), Warnings()
-        self._entries = Entries(Search(request.functions), request.label, warnings)
+        self._entries = Entries(Search(() if request.thread else request.functions), request.label, warnings)
         self._recorder, self._sigtrap = Recorder(request, warnings), SigtrapGuard(warnings)
         self._reporter = Reporter(request, self._recorder, self._entries, warnings)
         self._outbox, self._waiter = Outbox(channel, self._recorder), Waiter()
@@ -116,6 +116,12 @@ class Supervisor:
         if self._surveyor:
             self._surveyor.add_to(report)
         return report
+
+    def close(self) -> None:
+        """Give back the descriptors of processes that were freed without a stop."""
+        self._events.reserve.spend()
+        for space in self._tasks.spaces:
+            space.memory.close()
 
     def _guarded(self, step: Callable[[], None]) -> bool:
         try:
@@ -287,8 +293,7 @@ class Supervisor:
         self._next_tick = now + _TICK
         self._waiter.take_signals()
         messages = self._channel.receive()
-        if GO in messages:
-            self._release_command()
+        self._on_messages(messages)
         self._events.tick(now)
         self.engine.tick(now)
         self._outbox.send(now, always=self._request.windows)
@@ -304,6 +309,10 @@ class Supervisor:
         )
         if self._next_snapshot and now >= self._next_snapshot and not self.must_stop:
             self._send_snapshot(self._next_snapshot, now)
+
+    def _on_messages(self, messages: list[object]) -> None:
+        if GO in messages:
+            self._release_command()
 
     def _judge_pace(self, elapsed: int, delay: int) -> None:
         self._pace = (monotonic_ns(), self._tasks.total_delay) if 2 * delay < elapsed else None

@@ -48,7 +48,7 @@ def _matches(pattern: str, name: str) -> bool:
         return len(first) == len(name) and _fits(first, name, 0)
     at, end = len(first), len(name) - len(pieces[-1])
     for piece in pieces[:-1]:
-        at = next((start for start in range(at, end) if _fits(piece, name, start)), end) + len(piece)
+        at = next((start for start in range(at, end + 1) if _fits(piece, name, start)), end + 1) + len(piece)
     return at <= end and _fits(first, name, 0) and _fits(pieces[-1], name, end)
 
 
@@ -57,11 +57,17 @@ def _fits(piece: str, name: str, start: int) -> bool:
     return len(part) == len(piece) and all(wanted in ("?", found) for wanted, found in zip(piece, part, strict=True))
 
 
+def _path_of(variables: "dict[str, Any]") -> object:
+    """A script loses its __file__ when it has run."""
+    return variables.get("__file__") or getattr(variables.get("__loader__"), "path", None)
+
+
 def _module_names(variables: "dict[str, Any]") -> "list[str]":
     """The main module goes by the name that -m was given, or by its script's stem, and also by its own."""
-    name, path = variables.get("__name__"), variables.get("__file__")
+    name = variables.get("__name__")
     if name not in ("__main__", "__mp_main__"):
         return [name if isinstance(name, str) else "?"]
+    path = _path_of(variables)
     stem = os.path.splitext(os.path.basename(path))[0] if isinstance(path, str) else None
     return [each for each in (getattr(variables.get("__spec__"), "name", None), stem, name) if each]
 
@@ -126,7 +132,7 @@ def _look_in(variables: "dict[str, Any]", path: str, number: int) -> None:
     if type(value) is type(start) and (value.__module__, value.__qualname__) != (variables.get("__name__"), path):
         _mark("elsewhere", f"py:{value.__module__}.{value.__qualname__}", number)
     elif value is not None and not scopes:
-        _mark("found", _patterns[number], number, 0, variables.get("__file__"))
+        _mark("found", _patterns[number], number, 0, _path_of(variables))
 
 
 def _start_monitoring(monitoring: "Any") -> None:
