@@ -10,6 +10,7 @@ from c2sys.base.units import counted
 from c2sys.output import notices
 from c2sys.protocol.messages import Events, Finished, Log, Message, Part, Ready, Seized, Slow, Snapshot, Stopped
 from c2sys.protocol.request import Mode, Request
+from c2sys.python.launching import python_functions
 from c2sys.report.model import Caveat, Report
 from c2sys.report.warnings import Code
 from c2sys.session.options import Options
@@ -90,11 +91,17 @@ class Progress:
         self._notify(notices.announcement(self._request, program, ready))
         for caveat in self._usage_caveats():
             self._notify(f"warning: {caveat.message}")
-        if ready.awaited or self._request.tree or self._options.profile or self._request.mode is Mode.SURVEY:
+        if self._needs_native_names(ready):
             from c2sys.session.stripped import stripped_notices  # Here, for start-up time.
 
             for notice in stripped_notices(ready.pids):
                 self._notify(f"hint: {notice}")
+
+    def _needs_native_names(self, ready: Ready) -> bool:
+        request = self._request
+        if request.thread or python_functions(request.functions):
+            return False
+        return bool(ready.awaited) or request.tree or self._options.profile or request.mode is Mode.SURVEY
 
     def _on_stopped(self, time: int) -> None:
         self.run.end(time)
