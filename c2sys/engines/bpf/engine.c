@@ -57,8 +57,8 @@ int on_probe(struct registers *registers)
     if (!thread) return __sync_fetch_and_add(&shared.lost_calls, 1) & 0;
     refresh(thread, task);
     struct site *site = host_site(thread, registers->values[PC]);
-    struct summons summons = {};
-    if (site && at_site(thread, site, registers, &summons)) summon(thread, task, &summons);
+    struct summons *summons = &((struct stored *)thread)->summons;
+    if (site && at_site(thread, site, registers, summons)) summon(thread, task, summons);
     return 0;
 }
 

@@ -33,6 +33,8 @@ struct task_struct {
 };
 #pragma clang attribute pop
 
+/* What is kept with a task. The summons is only scratch, for which the 512 bytes of stack have no room. */
+struct stored { struct thread thread; struct summons summons; };
 struct site_key { u64 pid, address; };
 
 #define MAP(name, kind, key_type, value_type, entries, flags) \
@@ -44,7 +46,7 @@ struct site_key { u64 pid, address; };
         __uint(map_flags, flags);                             \
     } name SEC(".maps")
 
-MAP(threads, TASK_STORAGE, int, struct thread, 0, BPF_F_NO_PREALLOC);
+MAP(threads, TASK_STORAGE, int, struct stored, 0, BPF_F_NO_PREALLOC);
 MAP(goroutines, HASH, struct goroutine_key, struct stack, 4096, 0);
 MAP(go_offsets, LRU_HASH, u64, u64, 4096, 0);
 MAP(pool, ARRAY, u32, struct call, POOL_SIZE, BPF_F_MMAPABLE);

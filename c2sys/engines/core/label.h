@@ -6,6 +6,8 @@ INLINE u32 read_string(u8 *to, u64 address, u64 length, bool is_counted)
 {
     if (!length) return TEXT;
     if (!address) return NULL_POINTER;
+    PIN(length);
+    length &= 127; /* Linux 6.1 forgets the bounds of a value that was put on the stack before it was checked. */
     return (is_counted ? host_copy(to, length, address) : host_copy_string(to, length, address)) ? TEXT : UNREADABLE;
 }
 
