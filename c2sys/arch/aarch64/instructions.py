@@ -100,7 +100,9 @@ def _decode(word: int, address: int) -> Instruction:
         return Instruction(address, 4, (Flow.INDIRECT_JUMP, Flow.CALL, Flow.RETURN, Flow.INVALID)[word >> 21 & 3], 0)
     if word & 0xFFE0001F == 0xD4000001:
         return Instruction(address, 4, Flow.SYSCALL, 0)
-    if word >> 16 == 0 or word & 0xFFE0001F == 0xD4200000:  # udf, brk
+    if word & 0xFFE0001F == 0xD4200000:  # brk. In glibc's _exit, the compiler has put a syscall after one.
+        return Instruction(address, 4, Flow.CALL, 0)
+    if word >> 16 == 0:  # udf
         return Instruction(address, 4, Flow.RETURN, 0)
     return Instruction(address, 4, Flow.PADDING if word == _NOP else Flow.NEXT, 0)
 
