@@ -32,6 +32,7 @@ OPTIONS: int = (
 )
 TRACE_EXIT: int = binding.PTRACE_O_TRACEEXIT
 SUSPEND_SECCOMP = 1 << 21
+_TRAP_TRACE = 2
 WAIT_ALL = 0x40000000
 SYSCALL_ENTRY, SYSCALL_EXIT = 1, 2
 
@@ -156,6 +157,11 @@ def signal_is_from_kernel(tid: int) -> bool:
     request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
     code: int = _scratch[1] & 0xFFFFFFFF
     return 0 < code < 1 << 31
+
+
+def is_single_step(tid: int) -> bool:
+    """For a thread that has stopped with SIGTRAP. c2sys never steps one, so the program has set the trap flag."""
+    return int.from_bytes(signal_details(tid)[8:12], "little") == _TRAP_TRACE
 
 
 def signal_details(tid: int) -> bytes:

@@ -204,7 +204,9 @@ class Events:
         if uses_traps and is_caught and not self._sigtrap.before_handler(thread, number):
             self._tasks.resume(thread)
             return
-        if uses_traps and number == signal.SIGTRAP and self._sigtrap.may_lose_handler(thread):
+        if uses_traps and number == signal.SIGTRAP and ptrace.is_single_step(thread.tid):
+            self.give_up(thread, "single-steps itself, and would never get past a probe")
+        elif uses_traps and number == signal.SIGTRAP and self._sigtrap.may_lose_handler(thread):
             self._hazards.on_endangered_trap(thread)
         number = self._family.hooks[thread.tid].on_signal(number, registers, is_caught)
         if uses_traps and number == signal.SIGTRAP:
