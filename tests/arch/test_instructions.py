@@ -67,8 +67,8 @@ def check_aarch64(code, original):
         ("488b0510000000", [f"mov rax, qword ptr [rip - {ROOM - SITE - 0x10:#x}]"]),
         ("0f8510000000", [f"jne {ROOM + 16:#x}"]),
         ("e310", [f"jrcxz {ROOM + 16:#x}"]),
-        ("ff542408", ["push qword ptr [rip + 7]", "jmp qword ptr [rsp + 0x10]"]),
-        ("ffd0", ["push qword ptr [rip + 2]", "jmp rax"]),
+        ("ff542408", [f"push {SITE + 4:#x}", "mov dword ptr [rsp + 4], 0", "jmp qword ptr [rsp + 0x10]"]),
+        ("ffd0", [f"push {SITE + 2:#x}", "mov dword ptr [rsp + 4], 0", "jmp rax"]),
     ],
 )
 def test_x86_64_copies(code, expected):
@@ -152,3 +152,8 @@ def test_a_gate_traps_for_its_values_only(instructions, register, disassembler, 
     code, trap = instructions.gate(register, (56, 435))
     found = list(disassembler.disasm(code, 0))
     assert ([f"{each.mnemonic} {each.op_str}" for each in found], trap) == (expected, found[-1].address)
+
+
+def test_aarch64_code_goes_on_after_a_brk():
+    """Otherwise the syscall that follows one in glibc's _exit would be doubtful, and every process slow to trace."""
+    assert list(AARCH64.sweep(struct.pack("<2I", 0xD4207D00, 0xD4000001), SITE).flows) == [Flow.CALL, Flow.SYSCALL]

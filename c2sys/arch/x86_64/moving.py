@@ -10,7 +10,7 @@ from c2sys.arch.interface import Registers
 from c2sys.arch.x86_64.cpu import RIP
 
 _FAR_JUMP_SIZE = 14
-_PUSH_SIZE = 6
+_PUSH_SIZE, _LOW_PUSH_SIZE = 13, 5
 
 
 def displace(code: bytes, address: int) -> Displaced | None:
@@ -115,5 +115,7 @@ def _copy_call(instruction: Instruction, address: int) -> Copy | None:
         jump = _encode(indirect, address + _PUSH_SIZE)
     if jump is None:
         return None
-    code = b"\xff\x35" + struct.pack("<i", len(jump)) + jump + struct.pack("<Q", instruction.next_ip)
-    return Copy(code, {0: (instruction.ip, 0), _PUSH_SIZE: (instruction.ip, 8)})
+    # push low; mov dword [rsp + 4], high. It reads no constant, since its page may be execute-only.
+    high, low = divmod(instruction.next_ip, 1 << 32)
+    code = struct.pack("<BI4sI", 0x68, low, b"\xc7\x44\x24\x04", high) + jump
+    return Copy(code, {0: (instruction.ip, 0), _LOW_PUSH_SIZE: (instruction.ip, 8), _PUSH_SIZE: (instruction.ip, 8)})
