@@ -76,8 +76,9 @@ class Cpu(ABC):
 
     # For each DWARF register number, the register.
     dwarf_registers: tuple[int, ...]
-    # The DWARF numbers of sp and of the return address.
+    # The DWARF numbers of sp, of the frame pointer and of the return address.
     dwarf_sp: int
+    dwarf_frame_pointer: int
     dwarf_return: int
     # The bits of a return address that are the address.
     code_address_mask: int

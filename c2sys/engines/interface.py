@@ -14,6 +14,7 @@ from c2sys.report.sums import Costs, SyscallCount
 from c2sys.report.warnings import Warnings
 from c2sys.runtimes.interface import Hit
 from c2sys.symbols.binary import Binary
+from c2sys.symbols.script_frame import ScriptFrame
 from c2sys.tracee.probing import Instrumenter
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Tasks, Thread
@@ -30,12 +31,16 @@ class Caller(NamedTuple):
     context: int = 0
 
 
+# Where a frame's code lies: at an address in a binary, or in a script.
+Place = tuple[Binary, int] | ScriptFrame | None
+
+
 class Path:
     """A stack under a traced function, outermost frame first, with where each frame's code lies."""
 
     __slots__ = ("names", "places")
 
-    def __init__(self, names: tuple[str, ...], places: tuple[tuple[Binary, int] | None, ...]) -> None:
+    def __init__(self, names: tuple[str, ...], places: tuple[Place, ...]) -> None:
         self.names, self.places = names, places
 
 

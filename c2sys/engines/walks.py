@@ -1,6 +1,7 @@
 """Unwinding a thread at each of its syscalls, for little more than the frames that are new since the last one."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import reduce
 from typing import Generic, NamedTuple, TypeVar
 
 from c2sys.arch import cpu
@@ -9,9 +10,9 @@ from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.report.model import RECURSION
 from c2sys.symbols.live_stack import Evidence, StackReader
 from c2sys.symbols.modules import Module, ModuleMap
+from c2sys.symbols.scripts import SIGNAL_FRAME, MixedFrame, NativeStack, ThreadScripts, may_run_scripts
 from c2sys.symbols.unwind import StackFrame, Walk
 
-SIGNAL_FRAME = "[signal]"
 # Up to this depth, a path has every frame.
 UNFOLDED_FRAMES = 64
 
@@ -21,6 +22,18 @@ _NOWHERE = 1 << 64
 Path = TypeVar("Path")
 # The results of earlier walks, by where they began, each with what shows that it still holds.
 Walks = dict[tuple[int, ...], list[tuple[Evidence, Path]]]
+
+
+class Draft(NamedTuple, Generic[Path]):
+    """A walk through an interpreter or a JIT's code. Its path can change while the native stack stays the same."""
+
+    root: Path
+    stack: NativeStack
+    # How many of the stack's frames the root stands for.
+    in_root: int
+
+    def finish(self, scripts: ThreadScripts, extend: Callable[[Path, MixedFrame], Path]) -> Path:
+        return reduce(extend, scripts.frames(self.stack)[self.in_root :], self.root)
 
 
 def recall(walks: Walks[Path], key: tuple[int, ...], registers: Registers, memory: Memory) -> Path | None:
@@ -102,7 +115,7 @@ def _unwindable(pc: int, modules: ModuleMap) -> int:
 class _Step(Generic[Path]):
     """A frame of the last walk, with what it and the frames further out depended on."""
 
-    __slots__ = ("frame", "highest", "is_junction", "lowest", "paths", "words")
+    __slots__ = ("frame", "highest", "is_junction", "lowest", "paths", "script_depth", "words")
 
     def __init__(self, reading: _Reading, outer: "_Step[Path] | None", sp: int) -> None:
         self.frame = reading.frame
@@ -112,6 +125,8 @@ class _Step(Generic[Path]):
         self.lowest: int = 0 if is_loose else min([*reading.words, outer.lowest if outer else _NOWHERE])
         self.highest: int = max([*reading.words, outer.highest if outer else 0])
         self.words: int = len(reading.words) + (outer.words if outer else 0)
+        # The depth of the innermost frame, from here out, that may run scripts; or -1.
+        self.script_depth: int = outer.script_depth if outer else -1
         # The paths that end here, by their root.
         self.paths: dict[Hashable, Path] = {}
 
@@ -147,11 +162,11 @@ class Trail(Generic[Path]):
             if depth and self._steps[depth].is_junction and self._steps[depth].frame == reading.frame:
                 unchanged = self._unchanged_words(depth, memory) if unchanged is None else unchanged
                 if unchanged >= self._steps[depth - 1].words:
-                    return self._join(depth, fresh, reader)
+                    return self._join(depth, fresh, reader, modules)
             if place == last:
                 break
         self.is_whole = reader.reached_the_end
-        return self._join(0, fresh, reader)
+        return self._join(0, fresh, reader, modules)
 
     def _unchanged_words(self, depth: int, memory: Memory) -> int:
         """How many of the words that the frames outside this one depended on, from the outermost in, still hold."""
@@ -178,12 +193,14 @@ class Trail(Generic[Path]):
         del self._addresses[words:], self._words[words:]
         self._checked = (*self._checked[:2], min(self._checked[2], words))
 
-    def _join(self, depth: int, fresh: list[_Reading], reader: _Reader) -> Evidence | None:
+    def _join(self, depth: int, fresh: list[_Reading], reader: _Reader, modules: ModuleMap) -> Evidence | None:
         self._keep(depth)
         for index, reading in reversed(list(enumerate(fresh))):
             self._depths[reading.frame.top, reading.frame.return_address] = len(self._steps)
             sp = fresh[index - 1].frame.top if index else 0
             self._steps.append(_Step(reading, self._steps[-1] if self._steps else None, sp))
+            if may_run_scripts(reading.frame, modules):
+                self._steps[-1].script_depth = len(self._steps) - 1
             self._addresses += reading.words
             self._words += reading.words.values()
         return reader.evidence_with(self._addresses, self._words)
@@ -195,6 +212,12 @@ class Trail(Generic[Path]):
         """Where the frame is in the code; 0 for the one that the kernel makes for a signal handler."""
         frame = self._steps[depth].frame
         return 0 if frame.is_trampoline else frame.address
+
+    def scripted_stack(self, start: int, is_cut_short: bool = False) -> NativeStack | None:
+        """The frames from this depth in, if any of them may run scripts."""
+        if self._setting is None or self._steps[-1].script_depth < start:
+            return None
+        return NativeStack([step.frame for step in self._steps[start:]], self._setting[0], is_cut_short)
 
     def path(self, root: Path, start: int, extend: Callable[[Path, int], Path]) -> Path:
         """Extend `root` by the address of each frame from this depth in. Each frame keeps its result."""

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -30,6 +31,12 @@ _RUNTIME_NAME = re.compile(
     re.VERBOSE,
 )
 _MAIN = re.compile(r"(\w+::|main\.)?main$")
+_PYTHON = "py:"
+# As node and Java name code, but for their own libraries.
+_OWN_GENERATED = re.compile(r"(JS|LazyCompile|Eval|Script):(?!.* node:)|\S+ (?!(javax?|jdk|sun)\.)[\w$.]+\.[\w$<>]+\(")
+_PYTHON_BINARY = re.compile(r".*/((lib|platform-)?python[^/]*|lib-dynload/[^/]+)$")
+_STANDARD_LIBRARY = re.compile(r"<frozen |.*/lib(64)?/python3\.?\d+(\.zip)?/(?!(site|dist)-packages/)")
+_PYTHON_MACHINERY = re.compile(r"py:(importlib|runpy|site|sitecustomize|zipimport|encodings)\.")
 
 
 class Leads:
@@ -38,8 +45,10 @@ class Leads:
     def __init__(self, survey: Survey) -> None:
         # The stacks know a function only by its name. The heaviest of that name stands for them all.
         self._by_name = {row.name: row for row in reversed(survey.functions) if row.name}
-        self._mains = {name for row in survey.stacks for name in _mains_in(row.frames or [])}
-        self._own = {name for name, row in self._by_name.items() if name not in self._mains and _is_own(row)}
+        self._is_own = _own_test(survey.functions)
+        own = {name for name, row in self._by_name.items() if self._is_own(row)}
+        self._mains = {name for row in survey.stacks for name in _mains_in(row.frames or [], own)}
+        self._own = own - self._mains
         self._survey = survey
         # For each function, the syscalls with no other of the program's own between it and them.
         self._direct: Counter[str] = Counter()
@@ -65,7 +74,7 @@ class Leads:
             and self._direct[caller] <= (1 - _NEARLY_ALL) * self._by_name[caller].syscall_count
         }
         explaining = self._own - passing
-        return [row for row in self._survey.functions if row.name in explaining and _is_own(row)]
+        return [row for row in self._survey.functions if row.name in explaining and self._is_own(row)]
 
     def direct_syscalls(self, function: SurveyFunction) -> int:
         return min(self._direct[function.name or ""], function.syscall_count)
@@ -75,7 +84,9 @@ class Leads:
         return [replace(row, frames=row.frames and self._own_frames(row.frames)) for row in self._survey.stacks]
 
     def _own_frames(self, frames: list[str]) -> list[str]:
-        if own := [name for name in frames if name in self._own]:
+        """Where a JIT's map names frames, they are the program, and the native ones its runtime."""
+        generated = [name for name in frames if name not in self._by_name and _OWN_GENERATED.match(name)]
+        if own := generated or [name for name in frames if name in self._own]:
             return own
         if self._mains.intersection(frames):
             return [_IN_MAIN]
@@ -99,14 +110,34 @@ class Leads:
         return next((self._by_name[name] for name, _ in innermost.most_common(1)), None)
 
 
-def _is_own(function: SurveyFunction) -> bool:
+def _own_test(functions: list[SurveyFunction]) -> Callable[[SurveyFunction], bool]:
+    """Python is a runtime, and so is its standard library, unless the program is part of that, as http.server is."""
+    python = [row for row in functions if (row.name or "").startswith(_PYTHON)]
+    candidates = [row for row in python if not _PYTHON_MACHINERY.match(row.name or "")]
+    outside = [row for row in candidates if not _STANDARD_LIBRARY.match(row.module or "")]
+    names = {row.name for row in outside or candidates}
+
+    def is_own(function: SurveyFunction) -> bool:
+        if (function.name or "").startswith(_PYTHON):
+            return function.name in names
+        return _is_own_native(function) and not (python and _PYTHON_BINARY.match(function.module or ""))
+
+    return is_own
+
+
+def _is_own_native(function: SurveyFunction) -> bool:
     name, module = function.name or "", os.path.basename(function.module or "")
     is_wrapper = name in syscall_numbers.ALL_NAMES or name.removesuffix("64") in syscall_numbers.ALL_NAMES
     return not (_RUNTIME_MODULE.match(module) or is_wrapper or (_RUNTIME_NAME.match(name) and "+0x" not in name))
 
 
-def _mains_in(frames: list[str]) -> list[str]:
-    """In a stripped program, main is the first frame of its own after the C library's start."""
+def _mains_in(frames: list[str], own: set[str]) -> list[str]:
+    """In a stripped program, main is the first frame of its own after the C library's start.
+
+    In Python, it is the body of the script.
+    """
+    if python := [name for name in frames if name.startswith(_PYTHON)]:
+        return [name for name in [name for name in python if name in own][:1] if name.endswith(".<module>")]
     found = [name for name in frames[:12] if _MAIN.match(name)]
     if "__libc_start_main" in frames[1:2] and not found:
         program = frames[0].rpartition("+0x")[0]

@@ -284,6 +284,8 @@ class ProfileStack:
     frames: list[str] | None
     samples: int
     other: bool = _omitted(False)
+    # For each frame, the lines that it was at, if it is Python's.
+    sources: list[list[str]] | None = _omitted(None)
 
 
 @dataclass

@@ -9,6 +9,8 @@ from c2sys.report.table import ROOM
 CAP = 50_000
 
 Place = tuple[str, str, str | None]
+# A command, and its frames.
+StackKey = tuple[str, tuple[str, ...]]
 
 
 class ProfileTally:
@@ -19,7 +21,7 @@ class ProfileTally:
         self.lost = 0
         self.user: Costs[Place] = Costs(CAP, Cost, room)
         self.kernel: Costs[Place] = Costs(CAP, Cost, room)
-        self.stacks: Costs[tuple[str, tuple[str, ...]]] = Costs(CAP, Cost, room)
+        self.stacks: Costs[StackKey] = Costs(CAP, Cost, room)
 
     def absorb(self, profile: Profile) -> None:
         self.lost += profile.lost
@@ -27,7 +29,13 @@ class ProfileTally:
             for row in rows:
                 table.add(None if row.other else (row.command or "", row.module or "", row.function), row.samples)
         for stack in profile.stacks:
-            self.stacks.add(None if stack.frames is None else (stack.command or "", tuple(stack.frames)), stack.samples)
+            key = None if stack.frames is None else (stack.command or "", tuple(stack.frames))
+            self.add_stack(key, stack.samples, stack.sources or [])
+
+    def add_stack(self, key: StackKey | None, samples: int, sources: list[list[str]]) -> None:
+        self.stacks.add(key, samples)
+        if key and any(sources) and (row := self.stacks.rows.get(key)):
+            row.add_sources(sources, len(key[1]))
 
     def caveats(self) -> Iterator[Caveat]:
         yield from self.user.caveats("the profile", "user functions")
@@ -36,7 +44,9 @@ class ProfileTally:
 
     def finish(self) -> Profile:
         stacks = [
-            ProfileStack(key[0], list(key[1]), row.count) if key else ProfileStack(None, None, row.count, True)
+            ProfileStack(key[0], list(key[1]), row.count, sources=row.listed_sources())
+            if key
+            else ProfileStack(None, None, row.count, True)
             for key, row in self.stacks.ranked()
         ]
         return Profile(

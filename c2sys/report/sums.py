@@ -185,6 +185,15 @@ class Cost:
         self.time_ns += other.time_ns
         self.wait_ns += other.wait_ns
 
+    def add_sources(self, sources: list[list[str]], frames: int) -> None:
+        self.sources = self.sources or [set() for _ in range(frames)]
+        for known, lines in zip(self.sources, sources, strict=False):
+            known.update(lines)
+
+    def listed_sources(self) -> list[list[str]] | None:
+        sources = [sorted(lines)[:SOURCES_PER_FRAME] for lines in self.sources or ()]
+        return sources if any(sources) else None
+
 
 class Costs(Table[Key, Cost]):
     """Syscalls or samples by the place that they came from."""
@@ -204,9 +213,7 @@ class Stacks(Costs[StackKey]):
 
     def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:
         if row := self.rows.get(key):
-            row.sources = row.sources or [set() for _ in key[0]]
-            for known, lines in zip(row.sources, sources, strict=False):
-                known.update(lines)
+            row.add_sources(sources, len(key[0]))
 
     def absorb_rows(self, rows: Iterable[StackRow]) -> None:
         for row in rows:
@@ -222,5 +229,4 @@ class Stacks(Costs[StackKey]):
 def _stack_row(key: StackKey | None, row: Cost) -> StackRow:
     if key is None:
         return StackRow(None, None, row.count, row.time_ns, wait_ns=row.wait_ns, other=True)
-    sources = [sorted(lines)[:SOURCES_PER_FRAME] for lines in row.sources or ()]
-    return StackRow(list(key[0]), key[1], row.count, row.time_ns, sources if any(sources) else None, row.wait_ns)
+    return StackRow(list(key[0]), key[1], row.count, row.time_ns, row.listed_sources(), row.wait_ns)

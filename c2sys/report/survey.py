@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from c2sys.report.files import FileTally, merged
 from c2sys.report.model import Caveat, Survey, SurveyFunction
-from c2sys.report.sums import CallerTally, Cost, Stacks, SyscallTotals, add_counts, commonest_first
+from c2sys.report.sums import CallerTally, Cost, StackKey, Stacks, SyscallTotals, add_counts, commonest_first
 from c2sys.report.table import CAPS, ROOM, Table
 
 _OWNER = "the survey"
@@ -57,6 +57,9 @@ class SurveyTally(CallerTally):
             row.syscalls[syscall] = row.syscalls.get(syscall, 0) + cost.count
             row.time_ns += cost.time_ns
             row.wait_ns += cost.wait_ns
+
+    def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:
+        self._stacks.add_sources(key, sources)
 
     def absorb(self, survey: Survey, first_run: int) -> None:
         self.syscalls.absorb(survey.syscalls)

@@ -22,6 +22,7 @@ class Code(enum.StrEnum):
     NO_KERNEL_SAMPLES = "no-kernel-samples"
     RELEASED = "released"
     SAMPLED = "sampled"
+    SCRIPT_FRAMES = "script-frames"
     SIGTRAP = "sigtrap"
     SPAWNED = "spawned"
     STACK_SWITCH = "stack-switch"

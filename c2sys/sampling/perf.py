@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import resource
+import select
 import struct
 import time
 
@@ -22,6 +23,7 @@ _DISABLED, _INHERIT, _ENABLE_ON_EXEC = 1, 1 << 1, 1 << 12
 _EXCLUDE_KERNEL = 1 << 5 | 1 << 6 | 1 << 21  # Its samples, the hypervisor's, and its part of a stack.
 # mmap, comm, task, sample_id_all, mmap2, comm_exec, use_clockid.
 _SIDE_BAND = sum(1 << bit for bit in (8, 9, 13, 18, 23, 24, 25))
+_WAKE_AFTER = 1  # Samples.
 _ATTRIBUTES = struct.Struct("IIQQQQQII24xQIi16x")
 _DISABLE, _SET_OUTPUT = 0x2401, 0x2405
 _HEAD, _TAIL = 128, 129  # Words of the ring's first page.
@@ -66,6 +68,8 @@ class Sampler:
         self.sees_kernel = True
         self.rings: dict[int, Ring] = {}
         self._descriptors: list[int] = []
+        # For each CPU, the events that may still be live. The last of each is waited on.
+        self._live: dict[int, list[int]] = {}
         try:
             for pid in pids:
                 self._add_process(pid)
@@ -90,6 +94,7 @@ class Sampler:
             self.sees_kernel = False
             return self._add_event(pid, tid, processor)
         self._descriptors.append(descriptor)
+        self._live.setdefault(processor, []).append(descriptor)
         if processor in self.rings:
             fcntl.ioctl(descriptor, _SET_OUTPUT, self.rings[processor].descriptor)
         else:
@@ -99,8 +104,17 @@ class Sampler:
     def _attributes(self) -> bytes:
         flags = _INHERIT | _SIDE_BAND | (0 if self.sees_kernel else _EXCLUDE_KERNEL)
         flags |= _DISABLED | _ENABLE_ON_EXEC if self._from_exec else 0
-        head = (_SOFTWARE, _ATTRIBUTES.size, _CPU_CLOCK, self._period, _SAMPLE_FIELDS, 0, flags, 0, 0)
+        head = (_SOFTWARE, _ATTRIBUTES.size, _CPU_CLOCK, self._period, _SAMPLE_FIELDS, 0, flags, _WAKE_AFTER, 0)
         return _ATTRIBUTES.pack(*head, cpu.perf_register_mask, STACK_BYTES, time.CLOCK_MONOTONIC)
+
+    def wait(self, seconds: float) -> None:
+        """Until a sample comes. Any event of a ring tells of that, until its threads have gone."""
+        waited, poll = {events[-1]: events for events in self._live.values() if events}, select.poll()
+        for descriptor in waited:
+            poll.register(descriptor, select.POLLIN)
+        for descriptor, happened in poll.poll(seconds * 1000):
+            if happened & ~select.POLLIN:
+                waited[descriptor].pop()
 
     def disable(self) -> None:
         for descriptor in self._descriptors:

@@ -2,82 +2,20 @@
 
 import os
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import cached_property
 
-from c2sys.arch import cpu
 from c2sys.base.debug import log
-from c2sys.base.text import from_system
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
 from c2sys.linux.procfs import Mapping
-from c2sys.report.model import INCOMPLETE_STACK
-from c2sys.sampling.records import Born, Died, Mapped, Named, Sample
-from c2sys.sampling.text_symbols import PerfMap
+from c2sys.sampling.images import Image
+from c2sys.sampling.records import Born, Died, Mapped, Named
 from c2sys.symbols.binary import Binary
+from c2sys.symbols.cpython.builds import is_readable_python
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, load_bias
-from c2sys.symbols.stripped import stripped_advice
-from c2sys.symbols.unwind import Walk
 
-_DEEPEST = 256
 # An exiting thread is still sampled for a while after the record of its death.
 _REMEMBERED_DEAD = 256
-
-
-@dataclass
-class Image:
-    """The code that one process has mapped since its last exec."""
-
-    pid: int
-    modules: ModuleMap = field(default_factory=lambda: ModuleMap([]))
-    unreadable: list[Mapping] = field(default_factory=list)
-
-    @cached_property
-    def perf_map(self) -> PerfMap:
-        return PerfMap(self.pid)
-
-    def place(self, address: int) -> tuple[str, str | None]:
-        """The module and the function."""
-        if module := self.modules.at(address):
-            return module.name, module.binary.name_at(address - module.bias)
-        if name := self.perf_map.lookup(address):
-            return "[jit]", name
-        paths = (part.path for part in self.unreadable if part.start <= address < part.end)
-        return from_system(os.path.basename(next(paths, "[unknown]"))), None
-
-    def frames(self, sample: Sample) -> tuple[list[str], set[str]]:
-        """The frames, outermost first, and what to say of each stripped binary that left one without a name."""
-        addresses, is_whole = self._unwind(sample)
-        frames = [INCOMPLETE_STACK] * (not is_whole) + [self._frame(each) for each in reversed(addresses)]
-        return frames, set(filter(None, map(stripped_advice, self._lacking_names(addresses))))
-
-    def _lacking_names(self, addresses: list[int]) -> set[Binary]:
-        places = ((self.modules.at(address), address) for address in addresses)
-        return {module.binary for module, at in places if module and not module.binary.name_at(at - module.bias)}
-
-    def _frame(self, address: int) -> str:
-        if module := self.modules.at(address):
-            return module.frame_name(address)
-        where, name = self.place(address)
-        return name or f"{where}+{address:#x}"
-
-    def _unwind(self, sample: Sample) -> tuple[list[int], bool]:
-        if not sample.registers:
-            return [], True
-        registers, stack = [sample.registers[index] for index in cpu.perf_registers], sample.stack
-        sp = registers[cpu.dwarf_sp]
-
-        def read_word(address: int) -> int | None:
-            raw = stack[address - sp : address - sp + 8] if address >= sp else b""
-            return int.from_bytes(raw, "little") if len(raw) == 8 else None
-
-        walk = Walk(sample.registers[cpu.perf_pc], registers.__getitem__, read_word)
-        addresses = [frame.address for _, frame in zip(range(_DEEPEST), walk.frames(self.modules), strict=False)]
-        # JIT code has no CFI, but keeps frame pointers, which the kernel has followed.
-        last = addresses[-1] + (len(addresses) > 1)
-        if not self.modules.at(last) and last in sample.user_chain:
-            addresses += [each - 1 for each in sample.user_chain[sample.user_chain.index(last) + 1 :]]
-        return addresses, walk.reached_the_end
 
 
 class Processes:
@@ -85,6 +23,7 @@ class Processes:
 
     def __init__(self, library: Library) -> None:
         self.library = library
+        self.has_python = False
         self._images: dict[int, Image] = {}
         self._names: dict[int, str] = {}
         self._threads: dict[int, set[int]] = {}
@@ -99,6 +38,11 @@ class Processes:
 
     def image(self, pid: int) -> Image:
         return self._images.get(pid) or self._images.setdefault(pid, Image(pid))
+
+    def python(self, pid: int) -> Module | None:
+        """The interpreter that a process is known to have. Any thread may ask."""
+        image = self._images.get(pid)
+        return image.python if image else None
 
     def name(self, tid: int) -> str:
         return self._names.get(tid, "[unknown]")
@@ -117,7 +61,7 @@ class Processes:
             self._threads.setdefault(record.pid, set()).add(record.tid)
             if record.pid != record.parent_pid:
                 parent = self.image(record.parent_pid)
-                self._images[record.pid] = Image(record.pid, parent.modules, list(parent.unreadable))
+                self._images[record.pid] = Image(record.pid, parent.modules, list(parent.unreadable), parent.python)
 
     def _bury(self, record: Died) -> None:
         self._threads.get(record.pid, set()).discard(record.tid)
@@ -141,6 +85,9 @@ class Processes:
             parts = [mapping._replace(start=start, end=end) for each in same for start, end in each.ranges]
             modules = [each for each in modules if each not in same]
             modules.append(Module.mapped(binary, bias, list(dict.fromkeys([mapping, *parts]))))
+            if is_readable_python(binary):
+                image.python = modules[-1]
+                self.has_python = True
         elif mapping.inode:
             image.unreadable = [mapping, *image.unreadable[:100]]
         image.modules = ModuleMap(modules)

@@ -18,7 +18,8 @@ from c2sys.report.warnings import Code
 from c2sys.sampling import records
 from c2sys.sampling.perf import Sampler, paranoia_advice
 from c2sys.sampling.processes import Processes
-from c2sys.sampling.records import Lost, Mapped, Record, Sample
+from c2sys.sampling.python_stacks import PythonSample, PythonStacks
+from c2sys.sampling.records import Born, Lost, Mapped, Named, Record, Sample
 from c2sys.sampling.text_symbols import KernelSymbols
 from c2sys.symbols.debuginfod import fetching_library
 from c2sys.symbols.modules import Library
@@ -27,7 +28,7 @@ _DRAIN_SECONDS = 0.004
 # Each CPU has its own ring, so a record is used only when any older one must have been drained too.
 _SETTLING = 10 * MILLISECOND
 _MOST_QUEUED = 16_000
-# A stripped binary is worth a warning if it is in this share of the stacks.
+# Frames that lack names are worth a warning if they are in this share of the stacks.
 _NOTABLE_SHARE = 0.1
 _TRACING_FRAMES = ("ptrace", "exc_int3", "syscall_trace_e", "brk_handler", "do_debug_exception", "el0_brk")
 
@@ -43,11 +44,12 @@ class Profiler:
         self._sampler = Sampler(self._pids, hz, from_exec=request.is_command)
         library = fetching_library(request.is_command) if request.debuginfod else Library()
         self._tally, self._processes, self._kernel = ProfileTally(hz), Processes(library), KernelSymbols()
-        self._arrived: deque[Record] = deque()
-        self._waiting: list[Record | Window] = []
+        self._arrived: deque[Record | PythonSample] = deque()
+        self._waiting: list[Record | PythonSample | Window] = []
         self._in_call: set[int] = set()
-        # For the advice on each stripped binary, the samples that it bears on.
-        self._stripped: Counter[str] = Counter()
+        # For each piece of advice on frames that lack names, the samples that it bears on.
+        self._advice: Counter[tuple[Code, str]] = Counter()
+        self._python_stacks, self._draining = PythonStacks(), threading.Lock()
         self._drained_until = self._overflowed = 0
         self._are_windows_lost = False
         self._must_stop = threading.Event()
@@ -57,9 +59,14 @@ class Profiler:
                 self._processes.add_running(pid)
 
     def _drain_until_stopped(self) -> None:
-        """A thread of its own keeps the rings empty while a large symbol table is being read."""
-        while not self._must_stop.wait(_DRAIN_SECONDS):
-            self._drain()
+        """A thread of its own keeps the rings empty while a large symbol table is being read.
+
+        Where there is Python, it wakes for each sample, to read the Python stack while that still holds.
+        """
+        while not self._must_stop.is_set():
+            (self._sampler.wait if self._processes.has_python else self._must_stop.wait)(_DRAIN_SECONDS)
+            with self._draining:
+                self._drain()
 
     def _drain(self) -> None:
         now = time.monotonic_ns()
@@ -70,8 +77,15 @@ class Profiler:
                 if isinstance(record, Sample) and len(self._arrived) + len(self._waiting) > _MOST_QUEUED:
                     self._overflowed += 1
                 else:
-                    self._arrived.append(record)
+                    self._arrived.append(self._with_python(record))
         self._drained_until = now - _SETTLING
+
+    def _with_python(self, record: Record) -> Record | PythonSample:
+        if isinstance(record, Sample) and (python := self._processes.python(record.pid)):
+            return self._python_stacks.read(record, python) or record
+        if (isinstance(record, Named) and record.by_exec) or (isinstance(record, Born) and record.pid == record.tid):
+            self._python_stacks.forget(record.pid)
+        return record
 
     def add_windows(self, message: Events) -> None:
         self._waiting += [event for event in message.events if isinstance(event, Window)]
@@ -85,7 +99,15 @@ class Profiler:
         ready = bisect_right(self._waiting, until, key=attrgetter("time"))
         for record in self._waiting[:ready]:
             self._apply(record)
+            if self._processes.has_python:
+                self._give_way()
         del self._waiting[:ready]
+
+    def _give_way(self) -> None:
+        """Otherwise the draining thread would wait milliseconds for the GIL, and again after each of its reads."""
+        time.sleep(0)
+        with self._draining:
+            pass
 
     def stop(self, end: int) -> None:
         self._sampler.disable()
@@ -101,34 +123,39 @@ class Profiler:
     def close(self) -> None:
         self._end_draining()
         self._sampler.close()
+        self._python_stacks.close()
 
-    def _apply(self, record: Record | Window) -> None:
+    def _apply(self, record: Record | PythonSample | Window) -> None:
         if isinstance(record, Window):
             (self._in_call.add if record.is_open else self._in_call.discard)(record.tid)
         elif isinstance(record, Lost):
             self._tally.lost += record.samples
-        elif not isinstance(record, Sample):
+        elif isinstance(record, PythonSample):
+            self._count(record.sample, record)
+        elif isinstance(record, Sample):
+            self._count(record, None)
+        else:
             self._processes.apply(record)
-        elif self._is_wanted(record):
-            self._count(record)
 
     def _is_wanted(self, sample: Sample) -> bool:
         if self._request.mode is Mode.CALLS:
             return sample.tid in self._in_call
         return self._request.follow or sample.pid in self._pids
 
-    def _count(self, sample: Sample) -> None:
+    def _count(self, sample: Sample, python: PythonSample | None) -> None:
+        if not self._is_wanted(sample):
+            return
         command, image = self._processes.name(sample.tid), self._processes.image(sample.pid)
         kernel = [self._kernel_frame(each - bool(depth)) for depth, each in enumerate(sample.kernel_chain)]
         if self._request.mode is Mode.CALLS and any(word in frame for frame in kernel for word in _TRACING_FRAMES):
             return  # The cost of c2sys's own stops is no part of the program.
+        stack = image.stack(sample, python)
         if sample.in_kernel:
             self._tally.kernel.add((command, *self._kernel.lookup(sample.address)), 1)
         else:
-            self._tally.user.add((command, *image.place(sample.address)), 1)
-        frames, advice = image.frames(sample)
-        self._tally.stacks.add((command, (*frames, *reversed(kernel))), 1)
-        self._stripped.update(advice)
+            self._tally.user.add((command, *stack.place), 1)
+        self._tally.add_stack((command, (*stack.names, *reversed(kernel))), 1, stack.sources)
+        self._advice.update(stack.advice)
 
     def _kernel_frame(self, address: int) -> str:
         module, name = self._kernel.lookup(address)
@@ -144,8 +171,8 @@ class Profiler:
             advice = "set it to 0 with sysctl" if os.geteuid() == 0 else "run as root, or set it to 0"
             caveats.append(Caveat(Code.NO_KERNEL_NAMES.value, f"kernel functions have no names: {setting}; {advice}"))
         caveats += [
-            Caveat(Code.STRIPPED.value, advice)
-            for advice, samples in self._stripped.most_common()
+            Caveat(code.value, advice)
+            for (code, advice), samples in self._advice.most_common()
             if samples >= _NOTABLE_SHARE * profile.samples
         ]
         if profile.lost:

@@ -1,9 +1,6 @@
-"""Symbols that come as text: the kernel's, and those that a JIT writes to its perf map file."""
+"""The kernel's symbols, which come as text."""
 
-import os
-import stat
 from bisect import bisect_right
-from contextlib import suppress
 from functools import cached_property
 
 from c2sys.base.text import decode
@@ -55,42 +52,3 @@ class KernelSymbols:
 def _rank(row: list[bytes]) -> tuple[bool, bool, int, int]:
     """Among aliases, the one that perf would show."""
     return row[1] in b"wW", row[1].islower(), len(row[2]) - len(row[2].lstrip(b"_")), -len(row[2])
-
-
-class PerfMap:
-    """/tmp/perf-PID.map, as the process sees it. It grows while the JIT works, and later lines win."""
-
-    def __init__(self, pid: int) -> None:
-        inner = procfs.status(pid).get("NSpid", str(pid)).split()[-1]
-        self._paths = (f"/proc/{pid}/root/tmp/perf-{inner}.map", f"/tmp/perf-{pid}.map")
-        self._consumed = 0
-        self._functions: dict[int, tuple[int, str]] = {}
-        self._starts: list[int] = []
-
-    def lookup(self, address: int) -> str | None:
-        return self._find(address) or (self._find(address) if self._read_more() else None)
-
-    def _find(self, address: int) -> str | None:
-        index = bisect_right(self._starts, address) - 1
-        size, name = self._functions[self._starts[index]] if index >= 0 else (0, "")
-        return name if size and address < self._starts[index] + size else None
-
-    def _read_more(self) -> bool:
-        text = next(filter(None, map(self._unread, self._paths)), b"")
-        self._consumed += text.rfind(b"\n") + 1
-        for line in text.split(b"\n")[:-1]:
-            with suppress(ValueError):
-                start, size, name = line.split(None, 2)
-                self._functions[int(start, 16)] = (int(size, 16), decode(name.rstrip()))
-        if text:
-            self._starts = sorted(self._functions)
-        return bool(text)
-
-    def _unread(self, path: str) -> bytes:
-        with suppress(OSError):
-            details = os.stat(path)
-            if stat.S_ISREG(details.st_mode) and details.st_size > self._consumed:
-                with open(path, "rb") as file:
-                    file.seek(self._consumed)
-                    return file.read()
-        return b""

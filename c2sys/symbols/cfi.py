@@ -34,6 +34,14 @@ class Rule(NamedTuple):
 
 
 SIGNAL_FRAME = Rule(cpu.dwarf_sp, 0, None, {}, None, is_signal_frame=True)
+# The frame pointer leads to the caller's, and the return address lies just above that.
+BY_FRAME_POINTER = Rule(
+    cpu.dwarf_frame_pointer,
+    16,
+    None,
+    {cpu.dwarf_frame_pointer: ("OFFSET", -16), cpu.dwarf_return: ("OFFSET", -8)},
+    -8,
+)
 _OUTERMOST = Rule(cpu.dwarf_sp, 0, None, {cpu.dwarf_return: ("UNDEFINED", 0)}, None)
 # Each begins a stack, or moves to the scheduler's.
 _GO_OUTERMOST = ("runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.systemstack")

@@ -5,6 +5,7 @@ import re
 
 from c2sys.base.text import from_system
 from c2sys.symbols.binary import Binary
+from c2sys.symbols.cpython.builds import is_only_python
 
 _PACKAGED = re.compile(r"/(usr/(?!local/)|s?bin/|lib(64)?/)")
 
@@ -12,10 +13,11 @@ _PACKAGED = re.compile(r"/(usr/(?!local/)|s?bin/|lib(64)?/)")
 def stripped_advice(binary: Binary) -> str | None:
     """The sentence that says that a binary is stripped, and how to get its symbols.
 
-    None if it has them, and for the C library: what it exports names all that a program asks of it.
+    None if it has them, and for the C library: what it exports names all that a program asks of it. None for
+    CPython too, where its frames give way to Python's.
     """
     name = from_system(os.path.basename(binary.path))
-    if not binary.is_stripped or binary.is_c_library:
+    if not binary.is_stripped or binary.is_c_library or is_only_python(binary):
         return None
     return f"{name} is stripped, so its functions go by {name}+0xOFFSET; for their names, {remedy(binary)}"
 

@@ -1,4 +1,4 @@
-"""Walking a stack by call frame information, so that frame pointers are not needed."""
+"""Walking a stack by call frame information, so that only generated code needs frame pointers."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.base.words import WORD_MASK
-from c2sys.symbols.cfi import Expression, Rule
+from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.cfi import BY_FRAME_POINTER, Expression, Rule
 from c2sys.symbols.modules import ModuleMap
 
 DEPTH_LIMIT = 4096
 _END_OF_USER_SPACE = 1 << 62
+_LARGEST_GENERATED_FRAME = 1 << 18
 
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "DW_OP_plus": operator.add,
@@ -36,6 +38,12 @@ class StackFrame(NamedTuple):
     is_trampoline: bool = False
 
 
+@per_binary
+def _has_generated_code(binary: Binary) -> bool:
+    """V8's compiler makes its built-in functions when V8 is built. They are as its JIT's: without unwind data."""
+    return any(b"_ZN2v87Isolate" in table.strings for table in binary.tables)
+
+
 class Walk:
     """One stack, from the inside out. Registers are recovered only when a rule asks for them."""
 
@@ -50,6 +58,8 @@ class Walk:
         for _ in range(DEPTH_LIMIT):
             pc, module = self._pc, modules.at(self._pc - is_return)
             rule = module.binary.frame_rules.rule(pc - module.bias, is_return) if module else None
+            if rule is None and (module is None or _has_generated_code(module.binary)):
+                rule = BY_FRAME_POINTER
             try:
                 top = self._step(rule)
             except (Lost, RecursionError):  # Damaged rules can refer to one another all the way up.
@@ -76,6 +86,8 @@ class Walk:
             top = self._value(rule.register, depth) + rule.offset
         if not 0 <= top <= WORD_MASK:
             raise Lost
+        if rule is BY_FRAME_POINTER and (top % 8 or not 16 <= top - sp <= _LARGEST_GENERATED_FRAME):
+            raise Lost  # This code has some other use for the register.
         self._passed.append((rule, top))
         pc = (
             self._value(cpu.dwarf_return, depth + 1)

@@ -5,12 +5,15 @@ from collections.abc import Iterable
 
 from c2sys.base.text import from_system
 from c2sys.base.units import counted
-from c2sys.engines.interface import Call
+from c2sys.engines.interface import Call, Path, Place
 from c2sys.probes.doubts import doubts, thunk_doubts
 from c2sys.probes.entries import Entries
 from c2sys.protocol.request import Request
 from c2sys.report.model import Caveat, Function, Report
 from c2sys.report.warnings import Code, Warnings
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.cpython.builds import is_only_python, unread_advice
+from c2sys.symbols.script_frame import JIT_ADVICE, UNNAMED_JIT, ScriptFrame
 from c2sys.symbols.spec import Spec
 from c2sys.symbols.stripped import stripped_advice
 from c2sys.tracer.recorder import Recorder, unfinished_call
@@ -69,10 +72,8 @@ class Reporter:
         """Lines and inlining take seconds to look up, so this waits until the targets are free."""
         tallies = self._recorder.tallies
         for function, path, syscall in self._recorder.paths:
-            lines = [place and place[0].line_at(place[1]) for place in path.places]
-            sources = [[f"{line[0].rpartition('/')[2]}:{line[1]}"] if line else [] for line in lines]
-            tallies[function].add_sources((path.names, syscall), sources)
-        self._warn_if_stripped()
+            tallies[function].add_sources((path.names, syscall), _sources(path))
+        self._warn_of_unnamed_frames()
         deadline = time.monotonic() + _DOUBTING_SECONDS
         for name in self._entry_names():
             self._warn_of_doubts(name, deadline)
@@ -80,9 +81,14 @@ class Reporter:
         for name in self._entry_names():
             self._warn_if_inlined(name, deadline)
 
-    def _warn_if_stripped(self) -> None:
-        """Name each binary that left a frame of a call tree without a name."""
-        places = {place for _, path, _ in self._recorder.paths for place in path.places if place}
+    def _warn_of_unnamed_frames(self) -> None:
+        """Name each binary that left a frame of a call tree without a name, and say why a script's frames lack."""
+        every = {place for _, path, _ in self._recorder.paths for place in path.places[1:]}
+        if UNNAMED_JIT in every:
+            self._warnings.add(Code.SCRIPT_FRAMES, JIT_ADVICE)
+        for advice in sorted({advice for place in _native(every) if (advice := unread_advice(*place))}):
+            self._warnings.add(Code.SCRIPT_FRAMES, advice)
+        places = _native(every | {path.places[0] for _, path, _ in self._recorder.paths})
         unnamed = {binary for binary, address in places if not binary.name_at(address)}
         for advice in sorted(filter(None, map(stripped_advice, unnamed))):
             self._warnings.add(Code.STRIPPED, advice)
@@ -107,3 +113,22 @@ class Reporter:
             found = doubts(match, binary, bool(tally.syscalls), deadline) if tally else thunk_doubts(match, binary)
             for code, message in found:
                 self._warnings.add(code, message, name)
+
+
+def _native(places: set[Place]) -> list[tuple[Binary, int]]:
+    return [place for place in places if place and not isinstance(place, ScriptFrame)]
+
+
+def _sources(path: Path) -> list[list[str]]:
+    """Beside Python's lines, the interpreter's own would only distract, and its DWARF is slow to read."""
+    has_scripts = any(isinstance(place, ScriptFrame) for place in path.places)
+    return [[source] if (source := _source(place, has_scripts)) else [] for place in path.places]
+
+
+def _source(place: Place, skips_python: bool) -> str | None:
+    if isinstance(place, ScriptFrame):
+        return place.source
+    if place is None or (skips_python and is_only_python(place[0])):
+        return None
+    line = place[0].line_at(place[1])
+    return line and f"{line[0].rpartition('/')[2]}:{line[1]}"

@@ -56,6 +56,7 @@ class Aarch64(Cpu):
 
     dwarf_registers = tuple(range(32))
     dwarf_sp = SP
+    dwarf_frame_pointer = 29
     dwarf_return = LINK
     code_address_mask = (1 << 48) - 1  # The bits above may hold a pointer's signature.
     signal_frame_pc = _SIGCONTEXT_OFFSET + 8 * PC

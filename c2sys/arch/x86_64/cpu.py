@@ -54,6 +54,7 @@ class X86_64(Cpu):
 
     dwarf_registers = _DWARF_ORDER
     dwarf_sp = 7
+    dwarf_frame_pointer = 6
     dwarf_return = 16
     code_address_mask = WORD_MASK
     signal_frame_pc = _SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(RIP)

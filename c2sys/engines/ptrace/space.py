@@ -15,7 +15,8 @@ from c2sys.runtimes.interface import Contexts, FiberSwitch, Landing, Watch
 from c2sys.tracee.tasks import Space, Thread
 
 if TYPE_CHECKING:  # For start-up time.
-    from c2sys.symbols.live_stack import Evidence
+    from c2sys.engines.walks import Draft, Walks
+    from c2sys.symbols.scripts import Scripts
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -114,7 +115,8 @@ class SpaceState:
     parked: dict[int, CallStack] = field(default_factory=dict)
     # What --tree has worked out: paths by their addresses, and walks by where they began.
     paths: dict[tuple[object, ...], Path] = field(default_factory=dict)
-    walks: dict[tuple[int, ...], list[tuple["Evidence", list[Path | None]]]] = field(default_factory=dict)
+    walks: "Walks[list[Path | Draft[Path] | None]]" = field(default_factory=dict)
+    scripts: "Scripts | None" = None
 
     def stack_top(self, stack: CallStack) -> int:
         return self.contexts.stack_top(stack.context) if stack.context and self.contexts else 0

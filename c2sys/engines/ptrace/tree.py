@@ -3,17 +3,20 @@
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.engines import walks
-from c2sys.engines.interface import Call, Path
+from c2sys.engines.interface import Call, Path, Place
 from c2sys.engines.ptrace.space import CallStack, Frame, SpaceState
 from c2sys.probes.entries import Entry
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.live_stack import StackReader
+from c2sys.symbols.script_frame import ScriptFrame
+from c2sys.symbols.scripts import MixedFrame, Scripts, ThreadScripts
 
 SPAWNED = "[spawned]"
 _CACHED_PATHS = 50_000
 
-Places = tuple[tuple[Binary, int] | None, ...]
+Places = tuple[Place, ...]
+Found = Path | walks.Draft[Path]
 
 
 class CallPaths:
@@ -22,18 +25,28 @@ class CallPaths:
     def __init__(self, state: SpaceState) -> None:
         self._state = state
         self._trail: walks.Trail[Path] = walks.Trail()
+        self._whole_trail: walks.Trail[Path] = walks.Trail()
+        state.scripts = state.scripts or Scripts(state.space.memory, state.space.live_thread)
+        self._scripts = ThreadScripts(state.scripts)
 
     def __call__(self, calls: list[Call], stacks: set[CallStack], registers: Registers) -> list[Path]:
         """For each call, the path from it to the syscall that the thread is entering."""
         found = {
-            call: path
+            call: path and self._finished(path)
             for stack in stacks
             for frame, path in zip(stack.frames, self._paths(registers, stack), strict=True)
             for call in frame.calls
         }
         return [found.get(call) or self._spawned_path(call, registers) for call in calls]
 
-    def _paths(self, registers: Registers, stack: CallStack) -> list[Path | None]:
+    def whole_path(self, registers: Registers) -> Path:
+        """The thread's whole stack, Python frames included, for a call that has no native frame."""
+        return self._whole(registers, ())
+
+    def _finished(self, found: Found) -> Path:
+        return found if isinstance(found, Path) else found.finish(self._scripts, self._extend)
+
+    def _paths(self, registers: Registers, stack: CallStack) -> list[Found | None]:
         """For each frame. A walk is not repeated while every word that it read is the same."""
         state, frames = self._state, stack.frames
         if not frames:
@@ -50,29 +63,52 @@ class CallPaths:
 
     def _spawned_path(self, call: Call, registers: Registers) -> Path:
         """The call has no frame here: this thread is one that it started."""
-        self._trail.follow(registers, self._state.space.memory, self._state.space.modules)
-        return self._trail.path(self._interned((call.function, SPAWNED), (None, None)), 0, self._extend)
+        return self._whole(registers, (call.function, SPAWNED))
 
-    def _path_from(self, frame: Frame, top: int) -> Path:
+    def _whole(self, registers: Registers, root: tuple[str, ...]) -> Path:
+        state, trail = self._state, self._whole_trail
+        # No frame has a negative position, so the key is none of those of `_paths`.
+        key = (registers[cpu.pc], registers[cpu.sp], -1, hash(root))
+        known = walks.recall(state.walks, key, registers, state.space.memory)
+        if known and known[0]:
+            return self._finished(known[0])
+        evidence = trail.follow(registers, state.space.memory, state.space.modules)
+        start, stack = self._marks(root), trail.scripted_stack(0, is_cut_short=not trail.is_whole)
+        found: Found = walks.Draft(start, stack, 0) if stack else trail.path(start, 0, self._extend)
+        paths: list[Found | None] = [found]
+        walks.remember(state.walks, key, evidence, paths)
+        return self._finished(found)
+
+    def _path_from(self, frame: Frame, top: int) -> Found:
         entry, depth = frame.entry, self._trail.depth_of(frame.position + top, frame.return_address)
-        name, place = self._frame_at(self._trail.address(depth or 0))
+        start = self._past_lost_frames() if depth is None else depth
+        name, place = self._frame_at(self._trail.address(start))
         if _is_in(place, entry.module.binary, entry.symbol.address) or name == entry.title:
-            return self._trail.path(self._interned((entry.title,), (place,)), (depth or 0) + 1, self._extend)
-        # A tail call has replaced the function's own frame, or the walk did not get that far.
-        root = (entry.title, INCOMPLETE_STACK) if depth is None else (entry.title,)
-        return self._trail.path(self._interned(root, (None,) * len(root)), depth or 0, self._extend)
+            root, in_root = self._interned((entry.title,), (place,)), 1
+        else:  # A tail call has replaced the function's own frame, or the walk did not get that far.
+            root, in_root = self._marks((entry.title, INCOMPLETE_STACK) if depth is None else (entry.title,)), 0
+        stack = self._trail.scripted_stack(start)
+        return walks.Draft(root, stack, in_root) if stack else self._trail.path(root, start + in_root, self._extend)
+
+    def _past_lost_frames(self) -> int:
+        """Where generated code keeps no frame pointer, a walk can leap over a call, to frames that are outside it."""
+        stack = self._trail.scripted_stack(0) if self._trail.is_whole else None
+        return min(stack.generated, default=0) if stack else 0
+
+    def _marks(self, names: tuple[str, ...]) -> Path:
+        return self._interned(names, (None,) * len(names))
 
     def _frame_at(self, address: int) -> tuple[str, tuple[Binary, int] | None]:
         module = self._state.space.modules.at(address)
         return walks.frame_name(module, address), (module.binary, address - module.bias) if module else None
 
-    def _extend(self, path: Path, address: int) -> Path:
-        longer = self._state.paths.get((path, address))
+    def _extend(self, path: Path, frame: MixedFrame) -> Path:
+        longer = self._state.paths.get((path, frame))
         if longer is None:
-            name, place = self._frame_at(address)
+            name, place = (frame.name, frame) if isinstance(frame, ScriptFrame) else self._frame_at(frame)
             kept, marks = walks.make_room(path.names, name)
             places = (*path.places[:kept], *(None for _ in marks), place)
-            longer = self._state.paths[path, address] = self._interned((*path.names[:kept], *marks, name), places)
+            longer = self._state.paths[path, frame] = self._interned((*path.names[:kept], *marks, name), places)
         return longer
 
     def _interned(self, names: tuple[str, ...], places: Places) -> Path:

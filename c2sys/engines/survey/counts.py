@@ -33,5 +33,7 @@ class Counts:
             self.tally.syscalls.add(name, row, row.count, 0)
         for (route, name), cost in self._by_route.items():
             self.tally.add_stack(route.names, route.functions, name, cost)
+            if route.sources:
+                self.tally.add_sources((route.names, name), [[each] if each else [] for each in route.sources])
         self._by_name.clear()
         self._by_route.clear()

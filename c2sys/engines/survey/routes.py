@@ -1,5 +1,6 @@
 """From a thread's stack to the names of its frames, and to the functions among them that a FUNC can name."""
 
+from functools import partial
 from typing import NamedTuple
 
 from c2sys.base.text import from_system
@@ -9,7 +10,10 @@ from c2sys.probes.addresses import function_starting_at
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.report.survey import Identity
 from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.cpython.builds import unread_advice
 from c2sys.symbols.modules import VDSO, Module, ModuleMap
+from c2sys.symbols.script_frame import JIT_ADVICE, UNNAMED_JIT, ScriptFrame
+from c2sys.symbols.scripts import MixedFrame, ThreadScripts
 from c2sys.symbols.spec import Spec
 from c2sys.symbols.stripped import stripped_advice
 from c2sys.symbols.tables import Symbol
@@ -21,17 +25,21 @@ _MOST_STRIPPED = 1000
 class Route:
     """A stack, outermost frame first. It holds no binary, so that the programs that have ended can be closed."""
 
-    __slots__ = ("functions", "names")
+    __slots__ = ("functions", "names", "sources")
 
-    def __init__(self, names: tuple[str, ...], functions: tuple[Identity, ...] = ()) -> None:
-        self.names, self.functions = names, functions
+    def __init__(
+        self, names: tuple[str, ...], functions: tuple[Identity, ...] = (), sources: tuple[str | None, ...] = ()
+    ) -> None:
+        """`sources` has the file and line of each Python frame, and ends with the last of those."""
+        self.names, self.functions, self.sources = names, functions, sources
 
 
 class _Frame(NamedTuple):
-    """A frame's name, and its function if that can be traced."""
+    """A frame's name, its function if that can be traced, and its line if it is Python's."""
 
     name: str
     function: Identity | None
+    source: str | None = None
 
 
 _WHOLE, _INCOMPLETE = Route(()), Route((INCOMPLETE_STACK,))
@@ -41,24 +49,37 @@ class Routes:
     """Names the stacks of all processes, and shares the work between them."""
 
     def __init__(self) -> None:
-        self._longer: dict[tuple[Route, _Frame], Route] = {}
+        self._longer: dict[tuple[Route, _Frame | ScriptFrame], Route] = {}
         # By path, what to say of each stripped module that has had a frame without a name.
         self.stripped: dict[str, str] = {}
+        # Why stacks lack Python's frames, or the names of a JIT's.
+        self.script_advice: dict[str, None] = {}
 
-    def of(self, trail: walks.Trail[Route], modules: ModuleMap) -> Route:
-        root = _WHOLE if trail.is_whole or _is_in_loader(modules.at(trail.address(0))) else _INCOMPLETE
-        return trail.path(root, 0, lambda route, address: self._extend(route, self._frame(modules, address)))
+    def of(self, trail: walks.Trail[Route], modules: ModuleMap) -> Route | walks.Draft[Route]:
+        is_whole = trail.is_whole or _is_in_loader(modules.at(trail.address(0)))
+        root = _WHOLE if is_whole else _INCOMPLETE
+        if stack := trail.scripted_stack(0, is_cut_short=not is_whole):
+            return walks.Draft(root, stack, 0)
+        return trail.path(root, 0, partial(self._extend, modules))
 
-    def _extend(self, route: Route, frame: _Frame) -> Route:
+    def finish(self, draft: walks.Draft[Route], scripts: ThreadScripts, modules: ModuleMap) -> Route:
+        return draft.finish(scripts, partial(self._extend, modules))
+
+    def _extend(self, modules: ModuleMap, route: Route, mixed: MixedFrame) -> Route:
+        frame = self._frame(modules, mixed) if isinstance(mixed, int) else mixed
         longer = self._longer.get((route, frame))
         if longer is None:
             if len(self._longer) > _CACHED_ROUTES:
                 self._longer.clear()
-            kept, marks = walks.make_room(route.names, frame.name)
-            added = (frame.function,) if frame.function and frame.function not in route.functions else ()
-            longer = Route((*route.names[:kept], *marks, frame.name), route.functions + added)
-            self._longer[route, frame] = longer
+            named = self._script_frame(frame) if isinstance(frame, ScriptFrame) else frame
+            longer = self._longer[route, frame] = _extended(route, named)
         return longer
+
+    def _script_frame(self, frame: ScriptFrame) -> _Frame:
+        """A Python frame's name is a FUNC. Nothing that a JIT has made can be traced."""
+        if frame is UNNAMED_JIT:
+            self.script_advice[JIT_ADVICE] = None
+        return _Frame(frame.name, Identity(frame.name, frame.file, frame.name) if frame.file else None, frame.source)
 
     def _frame(self, modules: ModuleMap, address: int) -> _Frame:
         module = modules.at(address)
@@ -77,8 +98,19 @@ class Routes:
         symbol = module.binary.function_at(address) if module.binary.name_at(address) else None
         if symbol is None and len(self.stripped) < _MOST_STRIPPED and (advice := stripped_advice(module.binary)):
             self.stripped[path] = advice
+        if advice := unread_advice(module.binary, address):
+            self.script_advice[advice] = None
         func = None if module.path == VDSO else _func(module, name, symbol, address)
         return _Frame(name, Identity(name, path, func) if func else None)
+
+
+def _extended(route: Route, frame: _Frame) -> Route:
+    kept, marks = walks.make_room(route.names, frame.name)
+    names, sources = (*route.names[:kept], *marks, frame.name), route.sources[:kept]
+    if frame.source:
+        sources += (None,) * (len(names) - 1 - len(sources)) + (frame.source,)
+    added = (frame.function,) if frame.function and frame.function not in route.functions else ()
+    return Route(names, route.functions + added, sources)
 
 
 def _is_alike(module: Module, start: int, address: int) -> bool:

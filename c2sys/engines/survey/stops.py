@@ -21,6 +21,7 @@ from c2sys.probes import watches
 from c2sys.report.files import FileSyscall
 from c2sys.runtimes.interface import Hit
 from c2sys.symbols.binary import Binary
+from c2sys.symbols.scripts import Scripts, ThreadScripts
 from c2sys.syscalls import files
 from c2sys.syscalls.blocking import SHORTEST_WAIT, was_waiting
 from c2sys.syscalls.selection import Selection
@@ -51,11 +52,15 @@ class SpaceView:
     """What the threads of an address space share."""
 
     space: Space
-    known_walks: walks.Walks[Route] = field(default_factory=dict)
+    known_walks: walks.Walks[Route | walks.Draft[Route]] = field(default_factory=dict)
     # Code may have been mapped since its modules were found.
     is_stale: bool = False
     # It may use ptrace itself, which must not be missed.
     needs_watching: bool = False
+    scripts: Scripts = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.scripts = Scripts(self.space.memory, self.space.live_thread)
 
     def on_new_modules(self, is_sampled: bool) -> None:
         self.known_walks.clear()
@@ -88,6 +93,7 @@ class Syscalls(Attempts[Syscall]):
         super().__init__(thread)
         self._view, self._shared, self._resume = view, shared, shared.run.tasks.resume
         self._trail: walks.Trail[Route] = walks.Trail()
+        self._scripts = ThreadScripts(view.scripts)
         self._thread_name = self._command = ""
         self._named_at = self._counted = 0
 
@@ -117,11 +123,12 @@ class Syscalls(Attempts[Syscall]):
             self._shared.find_modules(space, thread.tid)
         registers, place = ptrace.registers(thread.tid), (syscall.pc, syscall.sp)
         syscall.first_argument = registers[cpu.syscall_arguments[0]]
-        syscall.route = walks.recall(view.known_walks, place, registers, space.memory)
-        if syscall.route is None:
+        routes, route = self._shared.routes, walks.recall(view.known_walks, place, registers, space.memory)
+        if route is None:
             evidence = self._trail.follow(registers, space.memory, space.modules)
-            syscall.route = self._shared.routes.of(self._trail, space.modules)
-            walks.remember(view.known_walks, place, evidence, syscall.route)
+            route = routes.of(self._trail, space.modules)
+            walks.remember(view.known_walks, place, evidence, route)
+        syscall.route = route if isinstance(route, Route) else routes.finish(route, self._scripts, space.modules)
         if self._shared.counts.tally.files and files.is_about_files(syscall.name):
             arguments = ptrace.syscall_arguments(thread.tid)
             syscall.accesses = files.accesses(syscall.name, arguments, thread.tid, space.memory)

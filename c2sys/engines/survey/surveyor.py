@@ -97,6 +97,7 @@ class Surveyor(Engine):
         ]
         advice = dict.fromkeys(stripped[row.module] for row in heavy if row.module in stripped)
         report.warnings += [Caveat(Code.STRIPPED.value, each) for each in list(advice)[:_MOST_STRIPPED]]
+        report.warnings += [Caveat(Code.SCRIPT_FRAMES.value, each) for each in self._shared.routes.script_advice]
 
 
 class _SyscallStops(NoProbes):

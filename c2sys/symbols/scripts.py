@@ -1,0 +1,160 @@
+"""Putting the frames of Python and of a JIT in their place among a thread's native frames."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, takewhile
+
+from c2sys.linux.memory import Memory
+from c2sys.symbols.cpython.builds import is_interpreter_code, is_readable_python, python_in
+from c2sys.symbols.cpython.objects import Unreadable
+from c2sys.symbols.cpython.stacks import Interpreter, RawRun, Run
+from c2sys.symbols.modules import Module, ModuleMap
+from c2sys.symbols.perf_map import PerfMap
+from c2sys.symbols.script_frame import UNNAMED_JIT, ScriptFrame
+from c2sys.symbols.unwind import StackFrame
+
+SIGNAL_FRAME = "[signal]"
+# No frame of the interpreter's loop is larger.
+_LARGEST_FRAME = 16 << 10
+
+# A script's frame, or a native one's address, which is 0 for the frame that the kernel makes for a signal handler.
+MixedFrame = ScriptFrame | int
+
+
+def may_run_scripts(frame: StackFrame, modules: ModuleMap) -> bool:
+    """Whether its address alone does not say what a native frame stands for."""
+    module = modules.at(frame.address)
+    return is_readable_python(module.binary) if module else not frame.is_trampoline
+
+
+class NativeStack:
+    """Native frames, the outermost first, with all about them that stays true while they do."""
+
+    def __init__(self, frames: Sequence[StackFrame], modules: ModuleMap, is_cut_short: bool) -> None:
+        """It is cut short if frames further out are wanted, but could not be unwound."""
+        self._is_cut_short = is_cut_short
+        self.addresses = [0 if frame.is_trampoline else frame.address for frame in frames]
+        self.tops = [frame.top for frame in frames]
+        self.python: Module | None = None
+        # By index: the frames of generated code, of the interpreter, and of those the ones of its loop.
+        self.generated: set[int] = set()
+        self.interpreting: set[int] = set()
+        self.loops: set[int] = set()
+        # Whether a search has shown that no Python code is running here.
+        self.has_no_runs = False
+        # The top, the bottom and the index of each frame that could hold an anchor.
+        self._spans: list[tuple[int, int, int]] = []
+        for index, frame in enumerate(frames):
+            if module := modules.at(frame.address):
+                self._add(index, frame, module, frames[index + 1].top if index + 1 < len(frames) else 0)
+            elif not frame.is_trampoline:
+                self.generated.add(index)
+        self._spans.sort()
+
+    def _add(self, index: int, frame: StackFrame, module: Module, bottom: int) -> None:
+        build, address = python_in(module.binary), frame.address - module.bias
+        if build is None or build.layout is None:
+            return
+        self.python = module
+        if is_interpreter_code(module.binary, address):
+            self.interpreting.add(index)
+        if address in build.loop:
+            self.loops.add(index)
+        if frame.top or bottom:  # The last frame of a walk has no top.
+            top = self.tops[index] = frame.top or bottom + _LARGEST_FRAME
+            self._spans.append((top, bottom or top - _LARGEST_FRAME, index))
+
+    def holder(self, anchor: int) -> int | None:
+        """The index of the frame that an anchor lies in."""
+        at = bisect_right(self._spans, (anchor + 1,))
+        return self._spans[at][2] if at < len(self._spans) and self._spans[at][1] <= anchor else None
+
+    def own_runs(self, runs: Iterator[RawRun]) -> list[RawRun]:
+        """Those of a thread state's runs that belong to this stack: none, if the state is another thread's."""
+        innermost = next(runs, None)
+        if innermost is None or self.holder(innermost.anchor) is None:
+            return []
+        outer = runs if self._is_cut_short else takewhile(lambda run: self.holder(run.anchor) is not None, runs)
+        return [innermost, *outer]
+
+    def has_all(self, anchors: Iterable[int]) -> bool:
+        return self.loops <= set(map(self.holder, anchors))
+
+    def mixed(self, runs: list[Run], perf_map: Callable[[], PerfMap]) -> list[MixedFrame]:
+        """The whole stack, given its runs from the innermost out.
+
+        The interpreter's frames are folded away, unless there is no run and so nothing else to explain the stack. The
+        outermost frame stays, since a thread or a traced call begins there.
+        """
+        held: dict[int | None, list[ScriptFrame]] = {}
+        for run in reversed(runs):
+            held.setdefault(self.holder(run.anchor), []).extend(run.frames)
+        frames: list[MixedFrame] = [*held.get(None, ())]
+        names = perf_map() if self.generated else None
+        for index, address in enumerate(self.addresses):
+            if names and index in self.generated:
+                name = names.lookup(address)
+                if name or frames[-1:] != [UNNAMED_JIT]:
+                    frames.append(ScriptFrame(name) if name else UNNAMED_JIT)
+            elif not (runs and index in self.interpreting) or not (index or self._is_cut_short):
+                frames.append(address)
+            if index in held:
+                frames += held[index]
+        return frames
+
+
+class Scripts:
+    """Reads what the interpreter and the JIT of one address space know of its stacks."""
+
+    def __init__(self, memory: Memory, live_thread: Callable[[], int]) -> None:
+        self._memory, self._live_thread = memory, live_thread
+        self._python: tuple[Module, Interpreter] | None = None
+
+    def interpreter(self, module: Module) -> Interpreter:
+        if self._python is None or self._python[0] != module:
+            self._python = module, interpreter_in(module, self._memory)
+        return self._python[1]
+
+    @cached_property
+    def _perf_map(self) -> PerfMap:
+        return PerfMap(self._live_thread())
+
+    def perf_map(self) -> PerfMap:
+        self._perf_map.refresh()
+        return self._perf_map
+
+
+def interpreter_in(module: Module, memory: Memory) -> Interpreter:
+    build = python_in(module.binary)
+    assert build is not None and build.layout is not None
+    return Interpreter(memory, build.layout, module.bias + build.runtime)
+
+
+class ThreadScripts:
+    """Finds the script frames of one thread, while it is stopped. They are read anew each time."""
+
+    def __init__(self, scripts: Scripts) -> None:
+        self._scripts = scripts
+        # The thread states that it has last used: one for each interpreter.
+        self._states: list[int] = []
+
+    def frames(self, stack: NativeStack) -> list[MixedFrame]:
+        runs = self._runs(stack, stack.python) if stack.python and not stack.has_no_runs else []
+        return stack.mixed(runs, self._scripts.perf_map)
+
+    def _runs(self, stack: NativeStack, python: Module) -> list[Run]:
+        interpreter = self._scripts.interpreter(python)
+        found: dict[int, list[RawRun]] = {}
+        for state in chain(self._states, interpreter.thread_states()):
+            if state not in found and (runs := stack.own_runs(interpreter.raw_runs(state))):
+                found[state] = runs
+                if stack.has_all(run.anchor for runs in found.values() for run in runs):
+                    break
+        # The compiler moves rare paths of the loop out of its symbol, so only a search can tell.
+        stack.has_no_runs = not found and not stack.loops
+        self._states = list(found) or self._states
+        try:
+            return interpreter.named(chain.from_iterable(found.values()))
+        except Unreadable:
+            return []
