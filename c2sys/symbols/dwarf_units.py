@@ -2,10 +2,12 @@
 
 import inspect
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from io import BytesIO
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from elftools.construct.lib.container import Container
@@ -20,6 +22,9 @@ Unit = Any
 _SECTIONS = [name.removesuffix("_sec") for name in inspect.signature(DWARFInfo).parameters][1:]
 _UNUSED = ("debug_frame", "eh_frame", "debug_pubtypes", "debug_pubnames", "debug_sup", "gnu_debugaltlink")
 _TYPE_UNITS = ("DW_UT_type", "DW_UT_split_type")
+_MOST_STRINGS = 50
+# gcc writes a string in place if that takes no more room than a reference to it.
+_LONGEST_INLINE_STRING = 4
 # DWARF 4 had these as an extension.
 _STANDARD_FORMS = {"DW_FORM_GNU_addr_index": "DW_FORM_addrx", "DW_FORM_GNU_str_index": "DW_FORM_strx"}
 # The columns of a package's index, by the index's version.
@@ -37,6 +42,7 @@ class Units(DWARFInfo):
             for name, data in self.sections.items()
         ]
         super().__init__(DwarfConfig(True, "x64", 8), *described)
+        self._tables: dict[str, list[tuple[int, Unit]]] = {}
 
     @classmethod
     def of(cls, elf: ElfFile) -> "Units":
@@ -45,12 +51,28 @@ class Units(DWARFInfo):
     def naming(self, name: str) -> Iterator[Unit]:
         """The units whose bytes suggest that they have the name. Parsing them all would take minutes."""
         seen: set[int] = set()
-        for offset in islice(occurrences(self.sections["debug_str"], name.encode() + b"\0"), 50):
-            for position in occurrences(self.sections["debug_info"], struct.pack("<I", offset)):
-                unit = self.get_CU_containing(position)
-                if unit.cu_offset not in seen:
-                    seen.add(unit.cu_offset)
-                    yield unit
+        for unit in self._mentions(name.encode() + b"\0"):
+            if unit.cu_offset not in seen:
+                seen.add(unit.cu_offset)
+                yield unit
+
+    def _mentions(self, string: bytes) -> Iterator[Unit]:
+        info = self.sections["debug_info"]
+        for offset in islice(occurrences(self.sections["debug_str"], string), _MOST_STRINGS):
+            yield from map(self.get_CU_containing, occurrences(info, struct.pack("<I", offset)))
+            for position in occurrences(self.sections["debug_str_offsets"], struct.pack("<I", offset)):
+                yield from self.owning(position, "DW_AT_str_offsets_base")
+        if len(string) <= _LONGEST_INLINE_STRING:
+            yield from map(self.get_CU_containing, occurrences(info, string))
+
+    def owning(self, position: int, base: str) -> list[Unit]:
+        """The unit, if any, whose table holds this position. The attribute `base` says where each table begins."""
+        if base not in self._tables:
+            tops = (unit.get_top_DIE() for unit in self.iter_CUs() if not is_type_unit(unit))
+            tables = [(top.attributes[base].value, top.cu) for top in tops if base in top.attributes]
+            self._tables[base] = sorted(tables, key=itemgetter(0))
+        index = bisect_right(self._tables[base], position, key=itemgetter(0))
+        return [self._tables[base][index - 1][1]] if index else []
 
     def get_DIE_by_sig8(self, sig8: int) -> Entry:
         if unit := self._type_units.get(sig8):

@@ -6,7 +6,7 @@ from itertools import islice
 from c2sys.symbols.cfi import parse_expression
 from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.dwarf import BODIES, SCOPES, Dwarf, Entry, Unit, name_of
-from c2sys.symbols.dwarf_units import is_type_unit, occurrences
+from c2sys.symbols.dwarf_units import occurrences
 
 _OP_ADDRESS, _OPS_BY_INDEX = 0x03, (0xA1, 0xFB)
 _MOST_MENTIONS = 50
@@ -50,15 +50,8 @@ def _units_mentioning(dwarf: Dwarf, address: int) -> Iterator[Unit]:
     mentions = islice(occurrences(sections["debug_info"], bytes([_OP_ADDRESS]) + raw), _MOST_MENTIONS)
     yield from dict.fromkeys(map(dwarf.info.get_CU_containing, mentions))
     for position in islice(occurrences(sections["debug_addr"], raw), _MOST_MENTIONS):
-        tables = [(base, unit) for base, unit in _address_tables(dwarf) if base <= position]
-        yield from (unit for _, unit in sorted(tables, key=lambda table: table[0])[-1:])
-
-
-def _address_tables(dwarf: Dwarf) -> Iterator[tuple[int, Unit]]:
-    for unit in dwarf.info.iter_CUs():
-        attributes = {} if is_type_unit(unit) else unit.get_top_DIE().attributes
-        if base := attributes.get("DW_AT_addr_base") or attributes.get("DW_AT_GNU_addr_base"):
-            yield base.value, unit
+        for base in ("DW_AT_addr_base", "DW_AT_GNU_addr_base"):
+            yield from dwarf.info.owning(position, base)
 
 
 def _variables(scope: Entry, scopes: tuple[str, ...]) -> Iterator[Entry]:

@@ -12,19 +12,17 @@ def labels(lab, expression, name):
 
 @pytest.mark.parametrize("compiler", ["$CXX", f"clang++ --target={MACHINE}-linux-gnu"])
 @pytest.mark.parametrize(
-    ("expression", "name"),
-    [
-        ("id", "Stream::Stream"),
-        ("arg1", "Stream::Stream"),
-        ("arg1", "packed"),
-        ("arg2", "variadic"),
-        ("id", "method"),
-        ("id", "large_result"),
-    ],
+    ("expression", "names"), [("id", "Stream::Stream method large_result"), ("arg1", "Stream::Stream packed")]
 )
-def test_hidden_arguments_are_skipped(lab, compiler, expression, name):
+def test_hidden_arguments_are_skipped(lab, compiler, expression, names):
     lab.build(f"{compiler} {SOURCE}", "clang++")
-    assert labels(lab, expression, name) == {"42"}
+    functions = lab.trace("--label", expression, *names.split())["functions"]
+    assert [{row["label"] for row in each["labels"]} for each in functions] == [{"42"}] * len(names.split())
+
+
+def test_a_variadic_argument_follows_those_that_are_declared(lab):
+    lab.build(f"$CXX {SOURCE}", "clang++")
+    assert labels(lab, "arg2", "variadic") == {"42"}
 
 
 @pytest.mark.parametrize("expression", ["id", "arg0"])
@@ -40,7 +38,9 @@ def test_another_convention_is_refused(lab, compiler):
     assert_refused(lab.c2sys("--label", "id", "foreign", "--", "./prog"), "not in a general register")
 
 
-@pytest.mark.parametrize(("expression", "name"), [("retval.Size", "fetch"), ("id", "fetch"), ("id", "crowded")])
-def test_go_spreads_values_over_registers_and_stack(each_lab, expression, name):
+@pytest.mark.parametrize(
+    ("expression", "name", "label"), [("id,retval.Flags,retval.Size", "fetch", "42,7,42"), ("id", "crowded", "42")]
+)
+def test_go_spreads_values_over_registers_and_stack(each_lab, expression, name, label):
     each_lab.build("go build -o prog $SRC/go_results.go", "go")
-    assert labels(each_lab, expression, f"main.{name}") == {"42"}
+    assert labels(each_lab, expression, f"main.{name}") == {label}

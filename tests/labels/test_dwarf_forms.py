@@ -56,6 +56,13 @@ def test_a_function_inside_a_function_has_names(lab, compiler, name):
     assert labels(lab, "id", name) == ["42"]
 
 
+@pytest.mark.parametrize("compiler", ["$CXX", f"clang++ --target={MACHINE}-linux-gnu"])
+def test_a_class_is_found_in_the_file_that_defines_it(lab, compiler):
+    one = f"{compiler} -g $SRC/class_elsewhere.cc"
+    build(lab, f"{one} -DHOME -c -o home.o && {one} home.o -o prog")
+    assert labels(lab, "job->id", "target") == ["42"]
+
+
 @pytest.mark.parametrize(
     ("recipe", "reason"),
     [

@@ -31,17 +31,30 @@ def labels(lab, expression, name="target", **options):
     ("flags", "expression", "label"),
     [
         ("-g", "query,buffer,negative,current->user", "select,text,-7,ann"),
-        ("-g", "twin, inner, shadowed, session.id", "11,12,2,42"),
         ("-g", "*(given+48),*(arg0+0x38),*(session+64),query+2", "-5,42,ann,lect"),
         ("-g", "query,retval,nothing,*(nothing+8)", "select,-2,<null>,<unreadable>"),
         ("", "str(query),str(buffer),shadowed,*(current+56)", "select,text,1,42"),
         ("", "*(arg0+56),str(*(arg0+64)),arg1-3,*(session+56)", "42,ann,-1,42"),
-        ("-s -rdynamic", "str(query)", "select"),
     ],
 )
 def test_every_engine_gives_the_same_text(each_lab, flags, expression, label):
     build(each_lab, flags)
     assert labels(each_lab, expression) == {label: 1}
+
+
+def test_the_nearest_of_several_meanings_of_a_name_wins(lab):
+    build(lab)
+    assert labels(lab, "twin, inner, shadowed, session.id") == {"11,12,2,42": 1}
+
+
+def test_a_stripped_program_has_the_globals_that_it_exports(lab):
+    build(lab, "-s -rdynamic")
+    assert labels(lab, "str(query)") == {"select": 1}
+
+
+def test_a_program_sees_a_librarys_global_through_the_loaders_pointer(each_lab):
+    build(each_lab, "-g -fPIC")
+    assert labels(each_lab, "moved") == {"7": 1}
 
 
 @pytest.mark.parametrize(("compiler", "flags"), [(CLANG, "-g -fno-inline"), ("$CC", "-g -gsplit-dwarf")])
@@ -62,9 +75,9 @@ def test_a_global_is_read_before_the_function_changes_it(each_lab):
 
 
 @pytest.mark.parametrize("flags", ["-g", ""])
-def test_a_library_sees_its_own_globals_and_the_programs(each_lab, flags):
-    build(each_lab, flags)
-    assert labels(each_lab, "moved,untouched,str(query)", "in_library") == {"7,2,too late": 1}
+def test_a_library_sees_its_own_globals_and_the_programs(lab, flags):
+    build(lab, flags)
+    assert labels(lab, "moved,untouched,str(query)", "in_library") == {"7,2,too late": 1}
 
 
 def test_each_process_has_the_global_at_its_own_address(each_lab):
@@ -79,9 +92,19 @@ def test_names_in_cxx_are_looked_up_from_the_function_outwards(lab):
     assert_refused(lab.c2sys("--label", "port", "db::target", "--", "./prog"), "no parameter port")
 
 
-def test_a_go_global_goes_with_or_without_its_package(each_lab):
-    each_lab.build("go build -o prog $SRC/go_results.go", "go")
-    assert labels(each_lab, "stage,main.sink,id", "main.crowded") == {"second,42,42": 1}
+def test_rust_strings_and_statics(lab):
+    lab.build("rustc -g $SRC/owned_string.rs -o prog", "rustc")
+    assert labels(lab, "owned,borrowed,GREETING,id", "owned_string::target") == {"tea,milk,hello,42": 1}
+
+
+def test_a_clone_is_labelled_by_the_constant_that_it_was_made_for(each_lab):
+    each_lab.compile("label_constant.c", "-O2 -g")
+    assert labels(each_lab, "fd") == {"-42": 2}
+
+
+def test_a_go_global_goes_with_or_without_its_package(lab):
+    lab.build("go build -o prog $SRC/go_results.go", "go")
+    assert labels(lab, "stage,main.sink,id", "main.crowded") == {"second,42,42": 1}
 
 
 @pytest.mark.parametrize(

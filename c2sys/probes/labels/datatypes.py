@@ -6,6 +6,7 @@ from math import prod
 
 from c2sys.symbols.cfi import parse_expression
 from c2sys.symbols.dwarf import Entry, name_of, type_of, value_of
+from c2sys.symbols.dwarf_classes import definition_of
 
 POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
 RECORDS = ("DW_TAG_structure_type", "DW_TAG_class_type", "DW_TAG_union_type")
@@ -128,4 +129,4 @@ def members(record: Entry, base: int = 0) -> Iterator[tuple[str, Entry, int]]:
         if name := name_of(part):
             yield name, part, base + offset
         elif (inner := bare_type(part)) is not None:
-            yield from members(inner, base + offset)
+            yield from members(definition_of(inner), base + offset)

@@ -1,5 +1,6 @@
 """The last step of a typed label: whether a value is shown as a number or as text, and how that is read."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from c2sys.arch.passing import WORD
@@ -68,21 +69,41 @@ def _character_array(place: Place, is_text: bool) -> Recipe:
 
 
 def is_counted_string(record: Entry) -> bool:
-    names = {name for name, _, _ in datatypes.members(record)}
-    return any(names.issuperset(pair) for pair in _COUNTED)
+    return _string_offsets(record) is not None
+
+
+def _string_offsets(record: Entry) -> tuple[int, int] | None:
+    """Where it has the address of its bytes, and their number."""
+    found = {name: (member, offset) for name, member, offset in datatypes.members(record)}
+    if name_of(record) == "String" and list(found) == ["vec"]:
+        # How deep Rust's Vec keeps its one pointer differs by version.
+        vector = bare_type(found["vec"][0])
+        pointers, lengths = (
+            list(_pointer_offsets(vector)),
+            [at for name, _, at in datatypes.members(vector) if name == "len"],
+        )
+        return (pointers[0], lengths[0]) if len(pointers) == len(lengths) == 1 else None
+    return next(((found[data][1], found[size][1]) for data, size in _COUNTED if {data, size} <= set(found)), None)
+
+
+def _pointer_offsets(record: Entry, base: int = 0) -> Iterator[int]:
+    for _, member, offset in datatypes.members(record, base):
+        if is_pointer(kind := bare_type(member)):
+            yield offset
+        elif is_record(kind):
+            yield from _pointer_offsets(kind, offset)
 
 
 def _counted_string(place: Place) -> Recipe | None:
-    offsets = {name: offset for name, _, offset in datatypes.members(place.kind)}
-    for names in _COUNTED:
-        if all(name in offsets for name in names):
-            data, length = (place.part(None, offsets[name]).number(WORD, Form.COUNTED_STRING) for name in names)
-            if not data.loads and not length.loads:
-                return data._replace(length_register=length.register)
-            if data.loads and length.loads and (data.register, data.loads[:-1]) == (length.register, length.loads[:-1]):
-                return data._replace(length_distance=length.loads[-1] - data.loads[-1])
-            raise UsageError("the string is half in a register and half on the stack; try another parameter")
-    return None
+    offsets = _string_offsets(place.kind)
+    if offsets is None:
+        return None
+    data, length = (place.part(None, offset).number(WORD, Form.COUNTED_STRING) for offset in offsets)
+    if not data.loads and not length.loads:
+        return data._replace(length_register=length.register)
+    if data.loads and length.loads and (data.register, data.loads[:-1]) == (length.register, length.loads[:-1]):
+        return data._replace(length_distance=length.loads[-1] - data.loads[-1])
+    raise UsageError("the string is half in a register and half on the stack; try another parameter")
 
 
 def _number_form(kind: Entry | None) -> Form:

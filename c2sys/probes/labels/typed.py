@@ -22,6 +22,7 @@ from c2sys.probes.labels.showing import is_character, is_counted_string, member_
 from c2sys.probes.labels.syntax import DEREFERENCE, Expression, NoSuchParameter
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.dwarf import Entry, name_of, value_of
+from c2sys.symbols.dwarf_classes import definition_of
 from c2sys.symbols.tables import Symbol
 
 _ASSEMBLY = 0x8001
@@ -133,8 +134,11 @@ def _member(place: Place, name: str) -> Place:
         place = _dereference(place) if is_pointer(place.kind) else place
     if not is_record(place.kind):
         raise UsageError(f"{name} is asked of something that has no members; try the label without it")
-    for member_name, member, offset in datatypes.members(place.kind):
+    record = definition_of(place.kind)
+    for member_name, member, offset in datatypes.members(record):
         if member_name == name:
             return place.part(bare_type(member), offset, datatypes.bits_of(member))
-    record = name_of(place.kind) or "the record"
-    raise UsageError(f"{record} has no member {name}; try {member_names(place.kind) or 'a file that defines it'}")
+    title = name_of(record) or "the record"
+    if "DW_AT_declaration" in record.attributes:
+        raise UsageError(f"its DWARF only declares {title}; try an offset in bytes, as in *(arg0+8)")
+    raise UsageError(f"{title} has no member {name}; try {member_names(record) or 'the label without it'}")

@@ -88,6 +88,11 @@ class Function:
         pieces = self._pieces(steps, size_of(bare_type(parameter))) if extent is Extent.THROUGHOUT else ()
         return tuple(piece for piece in pieces if piece.register == cpu.sp)
 
+    def has_whole_location(self, parameter: Entry) -> bool:
+        """Whether all of it is in one place at some time, rather than only the pieces that the function uses."""
+        steps, _ = first_location(parameter, self.address)
+        return bool(steps) and not any("piece" in step.op_name for step in steps)
+
     def _is_in_frame(self, parameter: Entry) -> bool:
         steps, extent = first_location(parameter, self.address)
         is_in_memory = extent is Extent.THROUGHOUT and bool(steps) and "breg" in steps[0].op_name

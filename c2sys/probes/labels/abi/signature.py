@@ -10,11 +10,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from c2sys.arch import cpu
-from c2sys.arch.passing import Pieces, Unsure
+from c2sys.arch.code import GLOBALS
+from c2sys.arch.passing import WORD, Piece, Pieces, Unsure
+from c2sys.base.words import WORD_MASK, signed
 from c2sys.probes.labels import clones
 from c2sys.probes.labels.abi import c, go, rust
 from c2sys.probes.labels.abi.described import C_FAMILY, GO, RUST, Function
-from c2sys.probes.labels.datatypes import Encoding, bare_type, encoding_of, size_of
+from c2sys.probes.labels.datatypes import INTEGERS, Encoding, bare_type, encoding_of, size_of
 from c2sys.probes.labels.places import Place, locate
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.dwarf import Entry, name_of, value_of
@@ -75,9 +77,16 @@ def _pieces(function: Function, parameter: Entry, planned: list[Pieces]) -> Piec
         return ()  # It comes as a double.
     described = function.pieces(parameter)
     if function.is_by_gcc:
-        return planned[0] if planned else described
+        return planned[0] if planned else described or _constant(parameter)
     # LLVM has callers pass rubbish for whatever the function does not use, and gives that no location.
-    return described or (planned[0] if planned and "DW_AT_location" in parameter.attributes else ())
+    return described or (planned[0] if planned and function.has_whole_location(parameter) else ())
+
+
+def _constant(parameter: Entry) -> Pieces:
+    """gcc clones a function for the value that its callers pass. That is an offset from a global at address 0."""
+    attribute = parameter.attributes.get("DW_AT_const_value")
+    is_integer = attribute and isinstance(attribute.value, int) and encoding_of(bare_type(parameter)) in INTEGERS
+    return (Piece(0, WORD, GLOBALS, offset=signed(attribute.value & WORD_MASK)),) if is_integer else ()
 
 
 def _planned(function: Function, symbol: Symbol) -> list[Pieces]:
