@@ -3,7 +3,7 @@
 import pytest
 from support import MACHINE, assert_refused
 
-SOURCE = "-w -g -I$SRC $SRC/hidden_arguments.cc"
+SOURCE = "-w -g $SRC/dwarf_forms.cc"
 GCC, CLANG = f"$CXX {SOURCE}", f"clang++ --target={MACHINE}-linux-gnu {SOURCE}"
 SHARED = f"{GCC} -o prog && cp prog twin && mkdir shared && dwz"
 LINKED = "$OBJCOPY --only-keep-debug prog .debug/prog && $OBJCOPY -g --add-gnu-debuglink=.debug/prog prog"

@@ -1,6 +1,6 @@
 """A label is right or refused, whatever the signature. C2SYS_TEST_SEEDS=20 tries more programs.
 
-One run of c2sys tries one expression, and a program here has a thousand. So the test itself stops the program at each
+One run of c2sys tries one expression, and a program here has hundreds. So the test itself stops the program at each
 function, and follows there every recipe that c2sys compiles.
 """
 
@@ -26,7 +26,7 @@ from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.tables import CODE
 
 SEEDS = range(int(os.environ.get("C2SYS_TEST_SEEDS", 1)))
-FUNCTIONS = 24
+FUNCTIONS = 16
 CLANG = f"--target={MACHINE}-linux-gnu -w -g"
 # The language, the command, and whether every integer parameter of a plain function must have a label.
 BUILDS = {

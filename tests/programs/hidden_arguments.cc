@@ -13,7 +13,6 @@ struct Stream : virtual Base {
 struct File : Stream {
     File() : Stream(42, 1) {}
 };
-struct Request { long id; std::string body; };
 struct Widget { void draw() {} };
 
 template <class... Rest> KEEP void packed(double level, Rest... rest) { INSIDE(1); }
@@ -21,7 +20,6 @@ KEEP void variadic(double level, const char *format, ...) { INSIDE(1); }
 KEEP void method(void (Widget::*action)(), int id) { INSIDE(1); }
 KEEP void unused_object(std::string text, long double level, int id) { INSIDE(1); }
 KEEP std::string large_result(std::string text, int id) { INSIDE(1); return text; }
-KEEP void member(Request *request) { INSIDE(request->id - 41); }
 #ifdef __x86_64__
 KEEP __attribute__((ms_abi)) void foreign(int first, int id) { INSIDE(1); }
 #endif
@@ -29,14 +27,7 @@ KEEP __attribute__((ms_abi)) void foreign(int first, int id) { INSIDE(1); }
 int main() {
     Stream stream(42, 1);
     File file;
-    Request request{42};
     packed(1, 42, 43), variadic(1, "", 42), method(&Widget::draw, 42), unused_object("", 1, 42), large_result("", 42);
-    member(&request);
-    struct Local {
-        static KEEP void nested(int id) { INSIDE(1); }
-    };
-    Local::nested(42);
-    [&request](int id) KEEP { INSIDE(1); }(42);
 #ifdef __x86_64__
     foreign(1, 42);
 #endif

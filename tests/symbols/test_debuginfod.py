@@ -5,12 +5,12 @@ import signal
 from subprocess import PIPE
 
 import pytest
-from support import ask, assert_refused, eventually, need, root_only, warnings
+from support import PATIENCE, ask, assert_refused, eventually, need, read_line, root_only, warnings
 
 PORT = 8002
 # The served file has a supplement, as Debian's have.
 BUILD = (
-    "mkdir served && $CXX -w -g -Wl,--build-id -I$SRC $SRC/hidden_arguments.cc -o prog"
+    "mkdir served && $CXX -w -g -Wl,--build-id $SRC/dwarf_forms.cc -o prog"
     " && $OBJCOPY --only-keep-debug prog served/prog.debug && cp served/prog.debug twin && $OBJCOPY -S prog"
     " && dwz -m served/common -M /nowhere/common served/prog.debug twin"
 )
@@ -73,7 +73,7 @@ def test_symbols_are_fetched_for_a_program_that_starts_later(lab, server):
 @root_only
 def test_a_silent_server_does_not_hold_a_live_process(lab, server):
     shell = lab.serve("sh", "-c", "echo ready; read line; ./prog; echo done; read line")
-    command = lab.command_line("--debuginfod", "--json", "report.json", "-p", shell.pid, "libc:syscall")
+    command = lab.command_line("--debuginfod", "--json", "report.json", "-p", shell.pid, "libc:close")
     tracer = lab.spawn([*server.prefix, "DEBUGINFOD_TIMEOUT=0", *command], stderr=PIPE)
     while not (line := tracer.stderr.readline()).startswith(b"c2sys: tracing"):
         assert line
@@ -85,8 +85,17 @@ def test_a_silent_server_does_not_hold_a_live_process(lab, server):
 
 
 @root_only
+def test_a_download_can_be_interrupted(lab, server):
+    server.process.send_signal(signal.SIGSTOP)
+    front = lab.spawn([*server.prefix, *lab.command_line(*LABELLED, "--", "./prog")], stderr=PIPE)
+    assert "asking debuginfod" in read_line(front.stderr)
+    front.send_signal(signal.SIGINT)
+    assert front.wait(PATIENCE) in (-signal.SIGINT, 128 + signal.SIGINT) and not front.stderr.read()
+
+
+@root_only
 def test_tracing_goes_on_without_a_server(lab, server):
-    report = lab.trace("--debuginfod", "libc:syscall", prefix=server.client(server.cache, PORT + 1))
+    report = lab.trace("--debuginfod", "libc:close", prefix=server.client(server.cache, PORT + 1))
     assert report["functions"][0]["calls"] > 0 and lab.text.count("cannot fetch debug files") == 1
 
 
