@@ -58,6 +58,10 @@ check() {
             program g++ && program golang-go go && program rustc && program musl-tools musl-gcc && program git
             program sqlite3 && program mandoc && program chromium && program xz-utils xz && program cmake
             program zsh && program fish && program nodejs node && program python3 /usr/bin/python3
+            program strace && program dwz && program llvm llvm-dwp && program binutils ld.gold && program iproute2 ip
+            program debuginfod
+            # Its package runs from fixed places, so it is installed. The cluster that it makes is on loopback only.
+            unless postgresql sh -c 'ls /usr/lib/postgresql/*/bin/postgres'
             unless libboost-context-dev test -e /usr/include/boost/context/fiber.hpp
             program util-linux setpriv && server nginx nginx && server prometheus promtool
             ;;

@@ -1,12 +1,11 @@
 import os
-from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
-from support import CROSS, Lab  # noqa: E402
+from support import CROSS, Lab, bpf_obstacle  # noqa: E402
 
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -26,20 +25,6 @@ def builds(tmp_path_factory):
 def lab(tmp_path, builds):
     with Lab(tmp_path, builds) as lab:
         yield lab
-
-
-@cache
-def bpf_obstacle():
-    """Only what the machine lacks is a reason to skip; a program that the kernel rejects is a failure."""
-    from c2sys.linux import procfs
-
-    if not (procfs.has_capability(21) and procfs.read("/proc/self/uid_map").split()[2] == b"4294967295"):
-        return "the bpf engine needs root"
-    if not all(map(os.path.exists, ("/sys/kernel/btf/vmlinux", "/sys/bus/event_source/devices/uprobe"))):
-        return "this kernel has no BTF or no uprobes"
-    if tuple(map(int, os.uname().release.split("-")[0].split(".")[:2])) < (6, 1):
-        return "this kernel has no sleepable uprobes"
-    return None
 
 
 @pytest.fixture

@@ -40,6 +40,20 @@ def need(*tools):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
 
 
+@cache
+def bpf_obstacle():
+    """Only what the machine lacks is a reason to skip; a program that the kernel rejects is a failure."""
+    from c2sys.linux import procfs
+
+    if not (procfs.has_capability(21) and procfs.read("/proc/self/uid_map").split()[2] == b"4294967295"):
+        return "the bpf engine needs root"
+    if not all(map(os.path.exists, ("/sys/kernel/btf/vmlinux", "/sys/bus/event_source/devices/uprobe"))):
+        return "this kernel has no BTF or no uprobes"
+    if tuple(map(int, os.uname().release.split("-")[0].split(".")[:2])) < (6, 1):
+        return "this kernel has no sleepable uprobes"
+    return None
+
+
 def eventually(condition, what):
     deadline = time.monotonic() + PATIENCE
     while not condition():

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, TextIO, TypeAlias
@@ -261,10 +260,9 @@ class Options:
             parse_label(self.label)
         if self.label_mask is not None:
             _require(self.label is not None, "--label-mask folds the labels that --label gives; add that")
-            try:
-                re.compile(self.label_mask)
-            except (re.error, OverflowError, RecursionError) as error:
-                raise UsageError(f"--label-mask is not a regular expression ({error}); try '[0-9]+'") from None
+            from c2sys.probes.labels.mask import Mask  # Here, for start-up time.
+
+            Mask(self.label_mask)
 
 
 def _option(name: str) -> str:

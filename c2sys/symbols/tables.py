@@ -118,7 +118,7 @@ class ElfTable(Table):
     def nearest_functions(self, address: int) -> list[Symbol]:
         indexes, address_of = self._functions_by_address, self._addresses.__getitem__
         end = bisect_right(indexes, address, key=address_of)
-        if not end:
+        if not end or not address_of(indexes[end - 1]):  # Imports lie at 0.
             return []
         start = bisect_left(indexes, address_of(indexes[end - 1]), key=address_of)
         return [self.symbol(index) for index in indexes[start:end]]

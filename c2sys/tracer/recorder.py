@@ -1,6 +1,6 @@
 """Adding up the calls that an engine delivers."""
 
-import re
+from typing import TYPE_CHECKING
 
 from c2sys.engines.catalog import engines
 from c2sys.engines.interface import Call, Path
@@ -11,6 +11,9 @@ from c2sys.report.model import UnfinishedCall
 from c2sys.report.sums import commonest_first
 from c2sys.report.tally import FunctionTally
 from c2sys.report.warnings import Code, Warnings
+
+if TYPE_CHECKING:
+    from c2sys.probes.labels.mask import Mask
 
 MOST_UNFINISHED = 10_000
 _MOST_PATHS = 50_000
@@ -24,7 +27,7 @@ class Recorder:
     def __init__(self, request: Request, warnings: Warnings) -> None:
         self._request, self._warnings = request, warnings
         self._wants_events = request.lines or request.timeline
-        self._mask = None if request.label_mask is None else re.compile(request.label_mask)
+        self._mask = None if request.label_mask is None else _make_mask(request.label_mask)
         self._finished: list[tuple[Call, str, int, int | None]] = []
         self._tallies: dict[str, FunctionTally] = {}
         self.events: list[Event] = []
@@ -85,8 +88,12 @@ class Recorder:
             labels.add_latencies(self._masked(label), latencies)
 
     def _masked(self, label: str | None) -> str | None:
-        """An expression such as [0-9]* also matches nothing, between any two letters."""
-        return self._mask.sub(lambda match: match[0] and "?", label) if self._mask and label else label
+        if not (self._mask and label):
+            return label
+        masked = self._mask.apply(label)
+        if self._mask.is_given_up:
+            self._warnings.add(Code.LABEL, "--label-mask took too long, so later labels are as they came; simplify it")
+        return masked
 
     def masked_events(self) -> list[Event]:
         """The events, with their labels as the report will have them."""
@@ -125,6 +132,12 @@ class Recorder:
             unfinished.append(unfinished_call(call, now))
         else:
             self._warnings.add(Code.LOST, f"{name} has unfinished calls past the cap of {MOST_UNFINISHED}", name)
+
+
+def _make_mask(expression: str) -> "Mask":
+    from c2sys.probes.labels.mask import Mask  # Here, for start-up time.
+
+    return Mask(expression)
 
 
 def unfinished_call(call: Call, now: int) -> UnfinishedCall:

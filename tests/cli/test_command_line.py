@@ -69,7 +69,7 @@ def test_a_command_that_a_signal_ends(lab):
 def test_version_and_help(lab):
     assert lab.c2sys("--version").stdout == f"c2sys {c2sys.__version__}\n"
     lines = lab.c2sys("--help").stdout.splitlines()
-    assert len(lines) <= 64 and max(map(len, lines)) <= 80 and "Examples:" in lines
+    assert len(lines) <= 66 and max(map(len, lines)) <= 80 and "Examples:" in lines
 
 
 def test_the_man_page_has_every_option_and_no_other(lab):

@@ -6,7 +6,7 @@ import sysconfig
 import venv
 
 import pytest
-from support import ROOT, need, per_call
+from support import ROOT, bpf_obstacle, need, per_call
 
 
 @pytest.fixture
@@ -30,8 +30,11 @@ def install_and_trace(lab, source, requirement):
     succeed(lab, home / "bin/python", "-m", "pip", "install", *offline, requirement)
     shutil.rmtree(source)
     lab.compile("plain.c")
-    lab.run([home / "bin/c2sys", "--json", "report.json", "--html", "page.html", "target", "--", "./prog"])
-    assert sum(per_call(lab.report()["functions"][0]).values()) == 20
+    for engine in ("ptrace", "inline", *(() if bpf_obstacle() else ("bpf",))):
+        exports = ("--json", f"{engine}.json", "--html", "page.html")
+        lab.run([home / "bin/c2sys", "--engine", engine, *exports, "target", "--", "./prog"])
+        report = lab.report(f"{engine}.json")
+        assert (report["runs"][0]["engine"], per_call(report["functions"][0])) == (engine, {3: 20})
     assert "<script" in (lab.folder / "page.html").read_text()
     assert succeed(lab, home / "bin/python", "-c", "import c2sys; print(c2sys.__file__)").startswith(str(home))
     assert (home / "share/man/man1/c2sys.1").read_text() == (ROOT / "man/c2sys.1").read_text()

@@ -8,6 +8,7 @@ from reports import make_report
 from support import checked, warnings
 
 import c2sys
+from c2sys.probes.labels.mask import Mask
 from c2sys.report.sums import Cost, Costs
 from c2sys.report.table import CAPS, ROOM
 
@@ -64,3 +65,9 @@ def test_a_rare_heavy_pattern_is_kept_and_shown(tmp_path):
     for report in (make_report([*light, ({"fsync": 900}, 1)]), c2sys.load(tmp_path / "light", tmp_path / "heavy")):
         assert {"calls": 1, "syscalls": {"fsync": 900}} in checked(report.to_json())["functions"][0]["patterns"]
         assert "1 call x 900: fsync 900" in str(report) and "calls: other patterns" in str(report)
+
+
+def test_a_mask_that_backtracks_for_ever_is_given_up():
+    mask, label = Mask(r"(a|aa|a?a)+\1{2}$|[0-9]"), "a" * 62 + "!1"
+    assert mask.apply("b1") == "b?" and not mask.is_given_up
+    assert mask.apply(label) == label and mask.is_given_up

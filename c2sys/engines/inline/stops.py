@@ -16,7 +16,7 @@ from c2sys.engines.inline.image import Unfit
 from c2sys.engines.inline.layout import Context, Reason
 from c2sys.engines.inline.patches import Method
 from c2sys.engines.inline.probes import InlineProbes
-from c2sys.linux import libc, ptrace
+from c2sys.linux import libc, procfs, ptrace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.probes import watches
 from c2sys.report.warnings import Code
@@ -204,10 +204,12 @@ class InlineHooks(StopHooks):
 
     def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
         """A handler must find the program's own code and stack, and the core's records whole."""
-        if not runs_handler:
-            return number
         address = whereabouts.working_context(self._agent, registers)
-        if address and not self.thread.space.is_leaving:
+        is_held = address and not self.thread.space.is_leaving
+        # A summons unblocks SIGWINCH, so one that the program has pending must go back into its queue.
+        if not runs_handler and not (is_held and number == signal.SIGWINCH):
+            return number
+        if address and is_held:
             self._hold(number, address)
             return 0
         self._step_out(registers)
@@ -234,9 +236,12 @@ class InlineHooks(StopHooks):
         if not first:
             return 0
         ptrace.set_signal_mask(self.thread.tid, self._held_mask)
-        ptrace.set_signal_details(self.thread.tid, first[0][1])
-        self._enter_handler(registers)
-        return first[0][0]
+        number, details = first[0]
+        ptrace.set_signal_details(self.thread.tid, details)
+        is_blocked = self._held_mask >> number - 1 & 1
+        if not is_blocked and procfs.has_signal(procfs.status(self.thread.tid), "SigCgt", number):
+            self._enter_handler(registers)
+        return number
 
     def _enter_handler(self, registers: Registers) -> None:
         if (counters := self._probes.counters) and not self.thread.space.is_leaving:

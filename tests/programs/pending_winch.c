@@ -1,0 +1,15 @@
+/* Keeps a SIGWINCH pending over its calls, as a reader of a signalfd does, and says whether it is still there. */
+#include "marks.h"
+
+KEEP void target(void) { INSIDE(2); }
+
+int main(void) {
+    sigset_t set;
+    sigemptyset(&set), sigaddset(&set, SIGWINCH), sigprocmask(SIG_BLOCK, &set, 0);
+    kill(getpid(), SIGWINCH);
+    target();
+    printf("%d\n", sigtimedwait(&set, 0, &(struct timespec){0}));
+    raise(SIGWINCH);
+    target();
+    printf("%d\n", sigtimedwait(&set, 0, &(struct timespec){0}));
+}
