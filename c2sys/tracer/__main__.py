@@ -16,7 +16,7 @@ from c2sys.base import debug
 from c2sys.engines.catalog import SURVEY
 from c2sys.engines.interface import Engine
 from c2sys.errors import Error
-from c2sys.linux import libc
+from c2sys.linux import libc, procfs
 from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import STOP, Finished, Log
@@ -105,13 +105,20 @@ def _serve(channel: Channel, request: Request, must_stop: bool, make_supervisor:
     tracing = threading.Thread(target=supervisor.run)
     tracing.start()
     supervisor.has_stopped_counting.wait()
-    tracing.join(_PATIENCE_SECONDS)
+    _await_end(tracing)
     channel.post(supervisor.result())
     channel.flush(wait=True)
     tracing.join()
     supervisor.engine.close()
     supervisor.close()
     debug.disable()
+
+
+def _await_end(tracing: threading.Thread) -> None:
+    """A join returns a moment before the kernel has ended the thread, and with that freed its tracees."""
+    tracing.join(_PATIENCE_SECONDS)
+    while not tracing.is_alive() and procfs.has_thread(os.getpid(), tracing.native_id or 0):
+        os.sched_yield()
 
 
 if __name__ == "__main__":

@@ -91,3 +91,11 @@ def test_native_and_python_functions_flow_together(store):
 def test_what_cannot_work_says_what_does(store, arguments, phrase):
     need(*{"node"} & set(arguments))
     assert_refused(store.c2sys(*arguments), phrase)
+
+
+@each_hook
+def test_a_tree_starts_at_the_function(store, python):
+    function = store.function(*MARKS, "--tree", "py:store.Store.save", command=run(python, "save_five"))
+    (row,) = function["stacks"]
+    assert (row["frames"], row["count"]) == (["py:store.Store.save", "py:store.mark", "getppid"], 10)
+    assert row["sources"][:2] == [["store.py:17"], ["store.py:12"]]

@@ -59,7 +59,7 @@ class BlockHooks(PtraceHooks):
         if kind == "begin":
             self._resume_counting()
             self._run.marked.blocks.append(words[0])
-            self.marks.begin(words[0], "", thread.space.modules.modules[0])
+            self.marks.begin(words[0], "", thread.space.modules.modules[0], self._syscalls.frame_names())
         elif kind == "resume":
             self._resume_counting()
         else:

@@ -3,9 +3,9 @@
 import errno
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from c2sys.arch import syscall_numbers
-from c2sys.arch.interface import Registers
 from c2sys.base.words import signed
 from c2sys.engines.attempts import SIGRETURNS, Attempts, Begun
 from c2sys.engines.interface import Call, Path, Run
@@ -22,12 +22,15 @@ from c2sys.syscalls.results import is_error
 from c2sys.syscalls.selection import parse_selection
 from c2sys.tracee.tasks import Thread
 
+if TYPE_CHECKING:  # For start-up time.
+    from c2sys.engines.ptrace.tree import CallPaths
+
 MOST_DETAILS = 1000
 # After these, the thread's stack may be gone or overwritten, so they are counted before it is resumed.
 _DESTRUCTIVE = frozenset({"exit", "exit_group", "execve", "execveat", "vfork", "clone", "clone3", "munmap"})
 
 # For --tree: makes, for one thread, what finds the path from each of its open calls to a syscall.
-TreeRows = Callable[[SpaceState], Callable[[list[Call], set[CallStack], Registers], list[Path]]]
+TreeRows = Callable[[SpaceState], "CallPaths"]
 
 
 @dataclass(eq=False, slots=True)
@@ -86,6 +89,10 @@ class Syscalls(Attempts[Syscall]):
             self._end_attempt(syscall, info)
             if syscall.name in SIGRETURNS:
                 self._calls.stack.leave_handler()
+
+    def frame_names(self) -> tuple[str, ...]:
+        """The stopped thread's stack, if there is to be a tree."""
+        return self._find_paths.whole_path(ptrace.registers(self._thread.tid)).names if self._find_paths else ()
 
     def rewind(self, name: str, result: int) -> None:
         if not self._calls.stack.calls:  # The thread may have made syscalls that were not seen.

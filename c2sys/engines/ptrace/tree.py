@@ -6,6 +6,7 @@ from c2sys.engines import walks
 from c2sys.engines.interface import Call, Path, Place
 from c2sys.engines.ptrace.space import CallStack, Frame, SpaceState
 from c2sys.probes.entries import Entry
+from c2sys.python.launching import PREFIX
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.live_stack import StackReader
@@ -13,6 +14,7 @@ from c2sys.symbols.script_frame import ScriptFrame
 from c2sys.symbols.scripts import MixedFrame, Scripts, ThreadScripts
 
 SPAWNED = "[spawned]"
+_PLUGIN = "py:c2sys.pytest_plugin."
 _CACHED_PATHS = 50_000
 
 Places = tuple[Place, ...]
@@ -37,6 +39,8 @@ class CallPaths:
             for frame, path in zip(stack.frames, self._paths(registers, stack), strict=True)
             for call in frame.calls
         }
+        for stack in stacks:
+            found |= {call: self._marked_path(call, outer, registers) for call, outer in stack.marked.items()}
         return [found.get(call) or self._spawned_path(call, registers) for call in calls]
 
     def whole_path(self, registers: Registers) -> Path:
@@ -60,6 +64,18 @@ class CallPaths:
             paths = [self._path_from(frame, top) if frame.calls else None for frame in frames]
             walks.remember(state.walks, key, evidence, paths)
         return paths
+
+    def _marked_path(self, call: Call, outer: tuple[str, ...], registers: Registers) -> Path:
+        """From a Python function's own frame, or from the frame that has a block open."""
+        whole = self.whole_path(registers)
+        key = (whole, call.function, outer)
+        if key not in self._state.paths:
+            root, start = _root_of_marked(call.function, outer, whole.names)
+            places = (whole.places[start - 1] if start and root == (call.function,) and not outer else None,)
+            self._state.paths[key] = self._interned(
+                (*root, *whole.names[start:]), (*places * len(root), *whole.places[start:])
+            )
+        return self._state.paths[key]
 
     def _spawned_path(self, call: Call, registers: Registers) -> Path:
         """The call has no frame here: this thread is one that it started."""
@@ -117,6 +133,19 @@ class CallPaths:
         if len(known) > _CACHED_PATHS:
             known.clear()
         return known.get((names, places)) or known.setdefault((names, places), Path(names, places))
+
+
+def _root_of_marked(function: str, outer: tuple[str, ...], names: tuple[str, ...]) -> tuple[tuple[str, ...], int]:
+    """The frames that a marked call's path starts with, and the index in the thread's whole stack that follows them."""
+    if not outer:  # The main module goes by several names.
+        ending = "." + function.partition(".")[2] if function.startswith("py:__main__.") else None
+        own = (at for at, name in enumerate(names) if name == function or (ending and name.endswith(ending)))
+        return next((((function,), at + 1) for at in own), ((function, INCOMPLETE_STACK), 0))
+    shared = next((at for at, (one, other) in enumerate(zip(outer, names, strict=False)) if one != other), len(outer))
+    opener = max((at for at, name in enumerate(names[:shared]) if name.startswith(PREFIX)), default=0)
+    if names[opener].startswith(_PLUGIN):  # It names the block for the test, whose frame is further in.
+        opener = next((at for at in range(opener, len(names)) if names[at].endswith(f".{function}")), opener)
+    return (function,), opener
 
 
 def _is_in(place: tuple[Binary, int] | None, binary: Binary, function: int) -> bool:
