@@ -61,10 +61,11 @@ class Image:
         return self._perf_map
 
     def stack(self, sample: Sample, python: PythonSample | None) -> Stack:
-        native, is_whole = self._unwind(sample)
+        native, walk = self._unwind(sample)
+        is_whole = walk is None or walk.reached_the_end
         stack = NativeStack(native[::-1], self.modules, is_cut_short=not is_whole)
         stack.generated -= {index for index in stack.generated if self._unreadable_file(stack.addresses[index])}
-        runs = python.runs if python and python.agrees_with(stack) else _unread_runs(stack)
+        runs = python.runs if python and walk and python.agrees_with(stack, walk) else _unread_runs(stack)
         frames = [ScriptFrame(INCOMPLETE_STACK)] * (not is_whole) + stack.mixed(runs, self._current_perf_map)
         frames = [each for at, each in enumerate(frames) if each is not _UNREAD_PYTHON or frames[at - 1] is not each]
         return Stack(
@@ -79,7 +80,8 @@ class Image:
         if isinstance(innermost, ScriptFrame) and innermost.file:
             return os.path.basename(innermost.file), innermost.name
         if module := self.modules.at(address):
-            return module.name, module.binary.name_at(address - module.bias)
+            is_unread = innermost is _UNREAD_PYTHON
+            return module.name, _UNREAD_PYTHON.name if is_unread else module.binary.name_at(address - module.bias)
         if name := self._perf_map.lookup(address):
             return UNNAMED_JIT.name, name
         return self._unreadable_file(address) or "[unknown]", None
@@ -110,9 +112,9 @@ class Image:
         advice = None if module.binary.name_at(frame - module.bias) else stripped_advice(module.binary)
         return (Code.STRIPPED, advice) if advice else None
 
-    def _unwind(self, sample: Sample) -> tuple[list[StackFrame], bool]:
+    def _unwind(self, sample: Sample) -> tuple[list[StackFrame], Walk | None]:
         if not sample.registers:
-            return [], True
+            return [], None
         registers, stack = [sample.registers[index] for index in cpu.perf_registers], sample.stack
         sp = registers[cpu.dwarf_sp]
 
@@ -126,7 +128,7 @@ class Image:
         last = frames[-1].address + (len(frames) > 1)
         if not self.modules.at(last) and last in sample.user_chain:
             frames += [StackFrame(each - 1, 0, 0) for each in sample.user_chain[sample.user_chain.index(last) + 1 :]]
-        return frames, walk.reached_the_end
+        return frames, walk
 
 
 def _unread_runs(stack: NativeStack) -> list[Run]:

@@ -48,7 +48,9 @@ class Ring:
 
     def take(self) -> bytes:
         head, tail = self._words[_HEAD], self._words[_TAIL]
-        os.sched_yield()  # A syscall orders the reads of the head and of the data, on any CPU.
+        if head == tail:
+            return b""
+        os.fstat(self.descriptor)  # A syscall orders the reads of the head and of the data, on any CPU.
         start = PAGE_SIZE + tail % self._size
         data = self._memory[start : start + head - tail]
         data += self._memory[PAGE_SIZE : PAGE_SIZE + head - tail - len(data)]

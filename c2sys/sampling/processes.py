@@ -23,7 +23,6 @@ class Processes:
 
     def __init__(self, library: Library) -> None:
         self.library = library
-        self.has_python = False
         self._images: dict[int, Image] = {}
         self._names: dict[int, str] = {}
         self._threads: dict[int, set[int]] = {}
@@ -87,7 +86,6 @@ class Processes:
             modules.append(Module.mapped(binary, bias, list(dict.fromkeys([mapping, *parts]))))
             if is_readable_python(binary):
                 image.python = modules[-1]
-                self.has_python = True
         elif mapping.inode:
             image.unreadable = [mapping, *image.unreadable[:100]]
         image.modules = ModuleMap(modules)

@@ -10,6 +10,7 @@ from operator import attrgetter
 from c2sys.base.threads import start_thread
 from c2sys.base.units import MILLISECOND, counted
 from c2sys.linux import procfs
+from c2sys.linux.scheduling import ask_to_wake_promptly
 from c2sys.protocol.messages import Events, Window
 from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Caveat, Profile
@@ -19,7 +20,8 @@ from c2sys.sampling import records
 from c2sys.sampling.perf import Sampler, paranoia_advice
 from c2sys.sampling.processes import Processes
 from c2sys.sampling.python_stacks import PythonSample, PythonStacks
-from c2sys.sampling.records import Born, Lost, Mapped, Named, Record, Sample
+from c2sys.sampling.pythons import Pythons
+from c2sys.sampling.records import Lost, Mapped, Record, Sample
 from c2sys.sampling.text_symbols import KernelSymbols
 from c2sys.symbols.debuginfod import fetching_library
 from c2sys.symbols.modules import Library
@@ -49,7 +51,7 @@ class Profiler:
         self._in_call: set[int] = set()
         # For each piece of advice on frames that lack names, the samples that it bears on.
         self._advice: Counter[tuple[Code, str]] = Counter()
-        self._python_stacks, self._draining = PythonStacks(), threading.Lock()
+        self._python_stacks, self._draining = PythonStacks(Pythons(self._processes.python)), threading.Lock()
         self._drained_until = self._overflowed = 0
         self._are_windows_lost = False
         self._must_stop = threading.Event()
@@ -63,29 +65,23 @@ class Profiler:
 
         Where there is Python, it wakes for each sample, to read the Python stack while that still holds.
         """
+        ask_to_wake_promptly()
         while not self._must_stop.is_set():
-            (self._sampler.wait if self._processes.has_python else self._must_stop.wait)(_DRAIN_SECONDS)
+            (self._sampler.wait if self._python_stacks.is_in_use else self._must_stop.wait)(_DRAIN_SECONDS)
             with self._draining:
                 self._drain()
 
     def _drain(self) -> None:
         now = time.monotonic_ns()
-        for ring in self._sampler.rings.values():
-            for record in records.parse(ring.take()):
-                if isinstance(record, Mapped):
-                    self._processes.library.pin(record.pid, record.mapping)
-                if isinstance(record, Sample) and len(self._arrived) + len(self._waiting) > _MOST_QUEUED:
-                    self._overflowed += 1
-                else:
-                    self._arrived.append(self._with_python(record))
+        taken = [record for ring in self._sampler.rings.values() for record in records.parse(ring.take())]
+        for record in sorted(taken, key=attrgetter("time")):
+            if isinstance(record, Mapped):
+                self._processes.library.pin(record.pid, record.mapping)
+            if isinstance(record, Sample) and len(self._arrived) + len(self._waiting) > _MOST_QUEUED:
+                self._overflowed += 1
+            else:
+                self._arrived.append(self._python_stacks.added_to(record))
         self._drained_until = now - _SETTLING
-
-    def _with_python(self, record: Record) -> Record | PythonSample:
-        if isinstance(record, Sample) and (python := self._processes.python(record.pid)):
-            return self._python_stacks.read(record, python) or record
-        if (isinstance(record, Named) and record.by_exec) or (isinstance(record, Born) and record.pid == record.tid):
-            self._python_stacks.forget(record.pid)
-        return record
 
     def add_windows(self, message: Events) -> None:
         self._waiting += [event for event in message.events if isinstance(event, Window)]
@@ -99,15 +95,9 @@ class Profiler:
         ready = bisect_right(self._waiting, until, key=attrgetter("time"))
         for record in self._waiting[:ready]:
             self._apply(record)
-            if self._processes.has_python:
-                self._give_way()
+            with self._draining:  # Leave the GIL to the draining thread while that reads.
+                pass
         del self._waiting[:ready]
-
-    def _give_way(self) -> None:
-        """Otherwise the draining thread would wait milliseconds for the GIL, and again after each of its reads."""
-        time.sleep(0)
-        with self._draining:
-            pass
 
     def stop(self, end: int) -> None:
         self._sampler.disable()

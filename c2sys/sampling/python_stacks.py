@@ -1,34 +1,42 @@
 """The Python stack of a sampled thread. The thread runs on, so it is read at once, and later held to the sample."""
 
+import sys
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.base.units import MICROSECOND, MILLISECOND
+from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
-from c2sys.sampling.records import Sample
+from c2sys.sampling.pythons import Pythons, ended_process
+from c2sys.sampling.records import Record, Sample
 from c2sys.symbols.cpython.objects import Unreadable
 from c2sys.symbols.cpython.stacks import RawRun, Run
 from c2sys.symbols.modules import Module
 from c2sys.symbols.scripts import NativeStack, interpreter_in
+from c2sys.symbols.unwind import Walk
 
 # A stack that is read later than the first is of no use. Within the second, it is as good a sample as the one taken.
-_TOO_LATE, _PROMPT = 5 * MILLISECOND, 250 * MICROSECOND
+_TOO_LATE, _PROMPT = 20 * MILLISECOND, 250 * MICROSECOND
 # Searching every thread state is dear, and a thread that runs no Python would ask for it at each sample.
 _BETWEEN_SEARCHES = 20 * MILLISECOND
-_MOST_PROCESSES, _MOST_THREADS = 64, 10_000
+_SWITCH_SECONDS = 50e-6
+_MOST_PROCESSES, _MOST_THREADS, _RIVALS = 64, 10_000, 8
 
 
 class PythonSample(NamedTuple):
-    """A sample, with its thread's runs of Python frames as they were so many nanoseconds later, the innermost first."""
+    """A sample, with its thread's runs of Python frames as they were a little later, the innermost first."""
 
     time: int
     sample: Sample
     runs: list[Run]
-    delay: int
+    # Whether they were read at once, from a thread that had not gone to sleep.
+    is_prompt: bool
+    # The instructions of the other functions that the process has lately been found in.
+    rivals: list[range]
 
-    def agrees_with(self, stack: NativeStack) -> bool:
+    def agrees_with(self, stack: NativeStack, walk: Walk) -> bool:
         """Whether the runs fit the sample's own stack: one for each call of the loop, and the same innermost frame.
 
         Calls of a microsecond would never pass the second test, and the profile would lack them. So it is waived if
@@ -38,29 +46,45 @@ class PythonSample(NamedTuple):
         if holder is None or not stack.has_all(run.anchor for run in self.runs):
             return False
         is_interpreting = len(stack.addresses) - 1 in stack.interpreting and not self.sample.in_kernel
-        return (is_interpreting and self.delay < _PROMPT) or self._shows_innermost(stack.tops[holder])
+        return (is_interpreting and self.is_prompt) or self._shows_innermost(stack, holder, walk)
 
-    def _shows_innermost(self, top: int) -> bool:
-        """The loop keeps its frame and its next instruction in registers, or else on the stack."""
-        sample, run = self.sample, self.runs[0]
-        size = min(top - _sp(sample), len(sample.stack))
-        words = {*sample.registers, *memoryview(sample.stack)[: size - size % 8].cast("Q")}
-        return run.innermost in words and any(word in run.instructions for word in words)
+    def _shows_innermost(self, stack: NativeStack, loop: int, walk: Walk) -> bool:
+        """The loop keeps its frame and its next instruction in its registers, or else in its own part of the stack.
+
+        That part also holds what earlier functions have left there, so it is believed only if it names no rival.
+        """
+        sample, run, top = self.sample, self.runs[0], stack.tops[loop]
+        is_running = loop == len(stack.tops) - 1
+        registers = sample.registers if is_running else walk.kept_registers(top)
+        bottom = _sp(sample) if is_running else stack.tops[loop + 1]
+        raw = sample.stack[max(bottom - _sp(sample), 0) : max(top - _sp(sample), 0)]
+        words = {*registers, *memoryview(raw)[: len(raw) // 8 * 8].cast("Q")}
+        for among in (registers, words):
+            if named := [code for code in (run.instructions, *self.rivals) if any(word in code for word in among)]:
+                return named == [run.instructions] and run.innermost in words
+        return False
 
 
 class _Process:
     """One process's interpreter, and which thread state each of its threads has."""
 
-    def __init__(self, tid: int, python: Module) -> None:
+    def __init__(self, pid: int, tid: int, python: Module) -> None:
         self.python, self.memory = python, Memory(tid, writable=False)
-        self._interpreter = interpreter_in(python, self.memory)
+        self._interpreter = interpreter_in(python, self.memory, lambda: pid)
         self._states: dict[int, int] = {}
         self._searched_at: dict[int, int] = {}
+        self._recent: list[range] = []
 
     def read(self, sample: Sample) -> PythonSample | None:
         raw_runs = self._runs_of(self._states.get(sample.tid, 0), sample) or self._search(sample)
         delay = time.monotonic_ns() - sample.time
-        return PythonSample(sample.time, sample, self._interpreter.named(raw_runs), delay) if raw_runs else None
+        if not raw_runs or delay > _TOO_LATE:
+            return None
+        is_prompt = delay < _PROMPT and procfs.statistics(sample.tid)[:1] == [b"R"]
+        runs = self._interpreter.named(raw_runs)
+        rivals = [code for code in self._recent if code != runs[0].instructions][-_RIVALS:]
+        self._recent = [*rivals, runs[0].instructions]
+        return PythonSample(sample.time, sample, runs, is_prompt, rivals)
 
     def _runs_of(self, state: int, sample: Sample) -> list[RawRun]:
         """Those that had begun when the sample was taken, if the state is that thread's."""
@@ -85,32 +109,56 @@ class _Process:
 class PythonStacks:
     """Reads the stacks of all the sampled processes that run Python."""
 
-    def __init__(self) -> None:
+    def __init__(self, pythons: Pythons) -> None:
+        self._pythons = pythons
         self._processes: dict[int, _Process] = {}
+        # Once Python has been sampled: the switch interval that this process had.
+        self._usual_interval: float | None = None
 
-    def read(self, sample: Sample, python: Module) -> PythonSample | None:
+    @property
+    def is_in_use(self) -> bool:
+        return self._usual_interval is not None
+
+    def added_to(self, record: Record) -> Record | PythonSample:
+        """Takes each record as it comes, and gives it back, with the Python stack if it is a sample that has one."""
+        if not isinstance(record, Sample):
+            self._pythons.follow(record)
+            self._forget(ended_process(record) or 0)
+        elif python := self._pythons.of(record.pid):
+            self._hurry()
+            return self._read(record, python) or record
+        return record
+
+    def _hurry(self) -> None:
+        """This thread needs the GIL back after each read, and would by default wait 5 ms for it."""
+        if self._usual_interval is None:
+            self._usual_interval = sys.getswitchinterval()
+            sys.setswitchinterval(min(self._usual_interval, _SWITCH_SECONDS))
+
+    def _read(self, sample: Sample, python: Module) -> PythonSample | None:
         if sample.registers and time.monotonic_ns() - sample.time < _TOO_LATE:
             with suppress(OSError, Unreadable):
-                found = self._process(sample, python).read(sample)
-                return found if found and found.delay < _TOO_LATE else None
+                return self._process(sample, python).read(sample)
         return None
 
     def _process(self, sample: Sample, python: Module) -> _Process:
         process = self._processes.get(sample.pid)
         if process is None or process.python != python:
-            self.forget(sample.pid)
+            self._forget(sample.pid)
             if len(self._processes) >= _MOST_PROCESSES:
-                self.forget(next(iter(self._processes)))
-            process = self._processes[sample.pid] = _Process(sample.tid, python)
+                self._forget(next(iter(self._processes)))
+            process = self._processes[sample.pid] = _Process(sample.pid, sample.tid, python)
         return process
 
-    def forget(self, pid: int) -> None:
+    def _forget(self, pid: int) -> None:
         if process := self._processes.pop(pid, None):
             process.memory.close()
 
     def close(self) -> None:
         for pid in list(self._processes):
-            self.forget(pid)
+            self._forget(pid)
+        if self._usual_interval is not None:
+            sys.setswitchinterval(self._usual_interval)
 
 
 def _sp(sample: Sample) -> int:

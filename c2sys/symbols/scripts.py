@@ -94,14 +94,20 @@ class NativeStack:
         names = perf_map() if self.generated else None
         for index, address in enumerate(self.addresses):
             if names and index in self.generated:
-                name = names.lookup(address)
-                if name or frames[-1:] != [UNNAMED_JIT]:
-                    frames.append(ScriptFrame(name) if name else UNNAMED_JIT)
+                frame = self._generated_frame(index, names.lookup(address), bool(runs))
+                if frame and not (frame is UNNAMED_JIT and frames[-1:] == [frame]):
+                    frames.append(frame)
             elif not (runs and index in self.interpreting) or not (index or self._is_cut_short):
                 frames.append(address)
             if index in held:
                 frames += held[index]
         return frames
+
+    def _generated_frame(self, index: int, name: str | None, has_python: bool) -> ScriptFrame | None:
+        """In Python, -X perf repeats each frame, and a greenlet's stack ends in what is left of another's."""
+        if has_python and (name.startswith("py::") if name else not self.tops[index]):
+            return None
+        return ScriptFrame(name) if name else UNNAMED_JIT
 
 
 class Scripts:
@@ -113,7 +119,7 @@ class Scripts:
 
     def interpreter(self, module: Module) -> Interpreter:
         if self._python is None or self._python[0] != module:
-            self._python = module, interpreter_in(module, self._memory)
+            self._python = module, interpreter_in(module, self._memory, self._live_thread)
         return self._python[1]
 
     @cached_property
@@ -125,10 +131,10 @@ class Scripts:
         return self._perf_map
 
 
-def interpreter_in(module: Module, memory: Memory) -> Interpreter:
+def interpreter_in(module: Module, memory: Memory, live_thread: Callable[[], int]) -> Interpreter:
     build = python_in(module.binary)
     assert build is not None and build.layout is not None
-    return Interpreter(memory, build.layout, module.bias + build.runtime)
+    return Interpreter(memory, build.layout, module.bias + build.runtime, live_thread)
 
 
 class ThreadScripts:
@@ -155,6 +161,6 @@ class ThreadScripts:
         stack.has_no_runs = not found and not stack.loops
         self._states = list(found) or self._states
         try:
-            return interpreter.named(chain.from_iterable(found.values()))
+            return interpreter.named([run for runs in found.values() for run in runs])
         except Unreadable:
             return []

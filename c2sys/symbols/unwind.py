@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -69,6 +70,15 @@ class Walk:
             assert rule is not None
             yield StackFrame(pc - is_return, top, self._pc, rule.is_signal_frame)
             is_return = not rule.is_signal_frame
+
+    def kept_registers(self, top: int) -> list[int]:
+        """What the registers that a call preserves hold in the frame with this top, as far as that is known."""
+        depth = next((depth for depth, (_, each) in enumerate(self._passed) if each == top), None)
+        values = []
+        for register in cpu.callee_saved if depth is not None else ():
+            with suppress(Lost, RecursionError):
+                values.append(self._value(cpu.dwarf_registers.index(register), depth or 0))
+        return values
 
     def _step(self, rule: Rule | None) -> int:
         if rule is None:

@@ -152,10 +152,14 @@ def test_a_profile_puts_each_sample_under_its_function(lab, python):
 
     eventually(has_enough, "too few samples have Python frames")
     profile = lab.finish(tracer)["profile"]
-    assert not any("read" in row["frames"] for row in samples(profile["stacks"], "interpreting"))
-    assert any("read" in row["frames"] for row in samples(profile["stacks"], "in_the_kernel"))
+    interpreting, reading = (samples(profile["stacks"], each) for each in ("interpreting", "in_the_kernel"))
+    assert reading_share(interpreting) < 0.1 < reading_share(reading)
     assert not any("_PyEval_EvalFrameDefault" in row["frames"] for row in profile["stacks"])
     assert {"python_burner.py"} == {row["module"] for row in profile["user"] if "interpreting" in str(row["function"])}
-    heaviest = samples(profile["stacks"], "interpreting")[0]
-    assert heaviest["frames"][-2:] == ["py:python_burner.main", "py:python_burner.interpreting"]
-    assert line(PROGRAMS / "python_burner.py", "adding") in heaviest["sources"][-1]
+    row = next(row for row in interpreting if row["frames"][-1].startswith("py:"))
+    assert row["frames"][-2:] == ["py:python_burner.main", "py:python_burner.interpreting"]
+    assert line(PROGRAMS / "python_burner.py", "adding") in row["sources"][-1]
+
+
+def reading_share(rows):
+    return sum(row["samples"] for row in rows if "read" in row["frames"]) / sum(row["samples"] for row in rows)

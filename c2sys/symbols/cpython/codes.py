@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 
 from c2sys.linux.memory import Memory
+from c2sys.linux.scattered import Pieces, ScatteredMemory
 from c2sys.symbols.cpython.layouts import CODE_SIZE, Layout
 from c2sys.symbols.cpython.lines import line_of
 from c2sys.symbols.cpython.objects import Objects, Unreadable
@@ -17,6 +19,9 @@ _IMPORTLIB = re.compile(r"<frozen (importlib\..+)>")
 _SCRIPT_NAMES = ("__main__", "__mp_main__")
 # c2sys's own code, and that of the frame, with no globals, that the interpreter puts around a call of __init__.
 _HIDDEN = re.compile(r"/c2sys/(python/hook/|blocks\.py$)|^__init__$")
+
+# The addresses of a code object, and of the globals that it runs with.
+CodeKey = tuple[int, int]
 
 
 class Code:
@@ -32,16 +37,14 @@ class Code:
         qualname = objects.string(words[layout.code_qualname // 8])
         self._line_table = objects.bytes_at(words[layout.code_line_table // 8])
         self._first_line = memoryview(raw).cast("i")[layout.code_first_line // 4]
-        # Once it is freed, another can have its address, and even its strings those of this one's.
-        self._evidence = [(address + _HEAD, raw[_HEAD:]), *([] if layout.code_has_version else objects.contents)]
+        # Once it is freed, another can take its address, and the other's strings the addresses of its strings.
+        contents = [] if layout.code_has_version else objects.contents
+        self.evidence = Pieces([(address + _HEAD, raw[_HEAD:]), *contents])
         self.is_hidden = bool(_HIDDEN.search(self._file))
         self._name = "" if self.is_hidden else f"py:{_module_name(objects, module_globals, self._file)}.{qualname}"
         self._frames: dict[int, ScriptFrame] = {}
         first = address + layout.code_instructions
         self.instructions = range(first, first + 2 * words[_HEAD // 8])
-
-    def is_unchanged(self, memory: Memory) -> bool:
-        return all(memory.read(address, len(raw)) == raw for address, raw in self._evidence)
 
     def frame_at(self, instruction: int) -> ScriptFrame:
         frame = self._frames.get(instruction)
@@ -67,14 +70,20 @@ def _module_name(objects: Objects, module_globals: int, file: str) -> str:
 class Codes:
     """The code objects of one address space that have been seen."""
 
-    def __init__(self, memory: Memory, layout: Layout) -> None:
-        self._memory, self._layout = memory, layout
-        self._known: dict[tuple[int, int], Code] = {}
+    def __init__(self, memory: Memory, layout: Layout, live_thread: Callable[[], int]) -> None:
+        self._memory, self._layout, self._scattered = memory, layout, ScatteredMemory(live_thread)
+        self._known: dict[CodeKey, Code] = {}
 
-    def at(self, address: int, module_globals: int) -> Code:
-        code = self._known.get((address, module_globals))
-        if code is None or not code.is_unchanged(self._memory):
-            if len(self._known) > _CACHED_CODES:
-                self._known.clear()
-            code = self._known[address, module_globals] = Code(self._memory, self._layout, address, module_globals)
-        return code
+    def current(self, keys: set[CodeKey]) -> dict[CodeKey, Code]:
+        """A table in which these, at least, are as they are now."""
+        known = self._known
+        if len(known) > _CACHED_CODES:
+            known.clear()
+        seen = [key for key in keys if key in known]
+        if seen and not self._scattered.surely_holds([known[key].evidence for key in seen]):
+            for key in seen:
+                if not known[key].evidence.hold(self._memory):
+                    del known[key]
+        for key in keys.difference(known):
+            known[key] = Code(self._memory, self._layout, *key)
+        return known

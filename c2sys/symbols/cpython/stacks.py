@@ -5,11 +5,11 @@ own local variables: a _PyCFrame in 3.11, and an entry frame since. The address 
 native frame the run belongs in. It also says which thread it belongs to, after a fork and in any pid namespace.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from c2sys.linux.memory import PAGE_SIZE, Memory
-from c2sys.symbols.cpython.codes import Code, Codes
+from c2sys.symbols.cpython.codes import CodeKey, Codes
 from c2sys.symbols.cpython.layouts import FRAME_SIZE, Layout
 from c2sys.symbols.cpython.objects import Unreadable
 from c2sys.symbols.script_frame import ScriptFrame
@@ -21,8 +21,8 @@ _OWNED_BY_THE_LOOP = 3
 # From 3.14, the lowest bits of a frame's reference to its code are flags.
 _FLAG_BITS = 3
 
-# A frame's address, its code, its module's globals and its instruction.
-RawFrame = tuple[int, int, int, int]
+# A frame's address, its code and its instruction.
+RawFrame = tuple[int, CodeKey, int]
 
 
 class RawRun(NamedTuple):
@@ -45,9 +45,9 @@ class Run(NamedTuple):
 class Interpreter:
     """CPython in one address space."""
 
-    def __init__(self, memory: Memory, layout: Layout, runtime: int) -> None:
+    def __init__(self, memory: Memory, layout: Layout, runtime: int, live_thread: Callable[[], int]) -> None:
         self._memory, self._layout, self._runtime = memory, layout, runtime
-        self._codes = Codes(memory, layout)
+        self._codes = Codes(memory, layout, live_thread)
 
     def thread_states(self) -> Iterator[int]:
         """Those of every interpreter, the newest first."""
@@ -110,22 +110,18 @@ class Interpreter:
                 return
             words, at = pages.around(address)
             is_entry = owner is not None and words[at + owner // 8] >> owner % 8 * 8 & 0xFF >= _OWNED_BY_THE_LOOP
-            yield (address, words[at + code], words[at + module_globals], words[at + instruction]), is_entry
+            key = (words[at + code] & ~_FLAG_BITS, words[at + module_globals])
+            yield (address, key, words[at + instruction]), is_entry
             address = words[at + previous]
         raise Unreadable
 
-    def named(self, raw_runs: Iterable[RawRun]) -> list[Run]:
+    def named(self, raw_runs: list[RawRun]) -> list[Run]:
         """Raises Unreadable if any frame is not what it should be."""
-        checked: dict[tuple[int, int], Code] = {}
+        codes = self._codes.current({key for run in raw_runs for _, key, _ in run.frames})
         runs = []
-        for anchor, raw_frames in raw_runs:
-            frames, innermost, instructions = [], 0, range(0)
-            for address, reference, module_globals, instruction in reversed(raw_frames):
-                key = (reference & ~_FLAG_BITS, module_globals)
-                code = checked.get(key) or checked.setdefault(key, self._codes.at(*key))
-                innermost, instructions = address, code.instructions
-                if not code.is_hidden:
-                    frames.append(code.frame_at(instruction))
+        for anchor, raw in raw_runs:
+            frames = [code.frame_at(at) for _, key, at in reversed(raw) if not (code := codes[key]).is_hidden]
+            innermost, instructions = (raw[0][0], codes[raw[0][1]].instructions) if raw else (0, range(0))
             runs.append(Run(anchor, frames, innermost, instructions))
         return runs
 
