@@ -149,8 +149,9 @@ def next_command(function: SurveyFunction, run: Run) -> str:
     options = ["-q", "--files", *(["-e", run.options.syscalls] if run.options.syscalls else [])]
     options += ["--debuginfod"] if run.options.debuginfod else []
     options += [] if run.options.overhead is None else ["--overhead", f"{run.options.overhead:g}"]
-    if run.command:
-        return _typed(["c2sys", *options, function.func or "", "--", *run.command])
+    # A Python function can be traced only in a program that c2sys starts.
+    if run.command or (function.func or "").startswith(_PYTHON):
+        return _typed(["c2sys", *options, function.func or "", "--", *(run.command or ["COMMAND"])])
     options += ["-d", str(_SECONDS_TO_WATCH), *(["--children"] if run.options.children else [])]
     pids = ",".join(map(str, run.pids[:1] if run.options.children else run.pids))
     return _typed(["c2sys", *options, "-p", pids, function.func or ""])

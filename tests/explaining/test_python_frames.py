@@ -95,9 +95,10 @@ def test_a_tree_has_the_python_frames_inside_its_call(lab, python):
 
 def test_attaching(lab):
     server = lab.serve(*script(DEBIAN, "serve"))
-    tracer = lab.attach(server.pid, "-e", "getppid")
+    tracer = lab.attach(server.pid, "-e", "getppid", "-o", "text")
     assert [ask(server, "go") for _ in range(3)] == ["done"] * 3
     assert python_paths(lab.finish(tracer)["survey"]["stacks"]) == {"<module> serve first leaf": 3}
+    assert (lab.folder / "text").read_text().endswith("py:scripted.leaf -- COMMAND\n")
 
 
 def test_a_finding_names_its_python_function(lab):
