@@ -90,6 +90,15 @@ def recursively():
     descend(4)
 
 
+def past_the_recursion_limit():
+    sys.setrecursionlimit(60)
+    try:  # noqa: SIM105
+        descend(100)
+    except RecursionError:
+        pass
+    save_five()
+
+
 def show_surroundings():
     print(sys.path, getattr(sys.modules.get("sitecustomize"), "OWNER", None))
 

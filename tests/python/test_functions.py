@@ -99,3 +99,10 @@ def test_a_tree_starts_at_the_function(store, python):
     (row,) = function["stacks"]
     assert (row["frames"], row["count"]) == (["py:store.Store.save", "py:store.mark", "getppid"], 10)
     assert row["sources"][:2] == [["store.py:17"], ["store.py:12"]]
+
+
+@each_hook
+def test_the_hook_outlasts_a_recursion_error(store, python):
+    command = run(python, "past_the_recursion_limit")
+    descend, save = store.trace(*MARKS, "py:store.descend", "py:store.Store.save", command=command)["functions"]
+    assert (outcomes(descend), totals(descend).keys(), per_call(save)) == ({"unwound": 1}, {"getppid"}, {2: 5})

@@ -209,11 +209,19 @@ def _make_way(event: str, arguments: object) -> None:
 
 
 def _profile(frame: "FrameType", event: str, result: object) -> None:
-    if event == "call":
-        _begin(frame)
-    elif event == "return" and _entries_of(frame):
-        is_ordinary = result is not None or frame.f_code.co_code[frame.f_lasti] in _ORDINARY_ENDS
-        _end(frame, "returned" if is_ordinary else "unwound")
+    """Python drops a function that raises, as this does when a signal's handler does."""
+    try:
+        if event == "call":
+            _begin(frame)
+        elif event == "return" and _entries_of(frame):
+            is_ordinary = result is not None or frame.f_code.co_code[frame.f_lasti] in _ORDINARY_ENDS
+            _end(frame, "returned" if is_ordinary else "unwound")
+    except RecursionError:
+        pass  # A frame this deep loses both of its marks.
+    except BaseException:
+        if event in ("call", "return"):
+            _end(frame, "unwound")
+        raise
 
 
 def _trace(frame: "FrameType", event: str, result: object) -> "Any":
