@@ -59,7 +59,7 @@ check() {
             program sqlite3 && program mandoc && program chromium && program xz-utils xz && program cmake
             program zsh && program fish && program nodejs node && program python3 /usr/bin/python3
             program strace && program dwz && program llvm llvm-dwp && program binutils ld.gold && program iproute2 ip
-            program debuginfod
+            program debuginfod && unless libpython3.11 has_library libpython3.11.so
             # Its package runs from fixed places, so it is installed. The cluster that it makes is on loopback only.
             unless postgresql sh -c 'ls /usr/lib/postgresql/*/bin/postgres'
             unless libboost-context-dev test -e /usr/include/boost/context/fiber.hpp

@@ -19,6 +19,8 @@ _IS_FUNCTION, _IS_RESUMABLE = 0x1, 0x20 | 0x80 | 0x200
 # In Python 3.11: RETURN_VALUE and YIELD_VALUE.
 _ORDINARY_ENDS = (83, 86)
 _UNCLAIMED_TOOLS = (4, 3)
+# These have other names until importlib is imported.
+_FROZEN = {"_frozen_importlib": "importlib._bootstrap", "_frozen_importlib_external": "importlib._bootstrap_external"}
 _MOST_REMEMBERED = 100_000
 
 _patterns: "list[str]" = []
@@ -66,7 +68,7 @@ def _module_names(variables: "dict[str, Any]") -> "list[str]":
     """The main module goes by the name that -m was given, or by its script's stem, and also by its own."""
     name = variables.get("__name__")
     if name not in ("__main__", "__mp_main__"):
-        return [name if isinstance(name, str) else "?"]
+        return [_FROZEN.get(name, name) if isinstance(name, str) else "?"]
     path = _path_of(variables)
     stem = os.path.splitext(os.path.basename(path))[0] if isinstance(path, str) else None
     return [each for each in (getattr(variables.get("__spec__"), "name", None), stem, name) if each]
