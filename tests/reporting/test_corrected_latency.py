@@ -7,6 +7,7 @@ from reports import make_report
 from support import checked
 
 from c2sys.engines.catalog import engines
+from c2sys.report.model import Location
 from c2sys.report.tally import FunctionTally
 
 WITHOUT_STOPS = next(name for name, engine in engines().items() if not engine.stops_threads)
@@ -21,6 +22,7 @@ def report_of(calls, engine="ptrace"):
     report.functions = [
         replace(report["f"], corrected_latency_ns=timed.corrected_latency_ns, tracing_ns=timed.tracing_ns)
     ]
+    report.functions[0].locations = [Location("prog", "f", "0x1000")]
     report.runs[0].engine = engine
     checked(report.to_json())
     return report

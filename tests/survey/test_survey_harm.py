@@ -27,7 +27,7 @@ def test_a_transfer_across_attach_and_detach(lab, case):
     assert ask(server, "") == "whole", "after the detach"
 
 
-@pytest.mark.parametrize("options", [["-q"], ["--overhead", "5"]], ids=["whole", "sampled"])
+@pytest.mark.parametrize("options", [["-q"], ["--overhead", "25"]], ids=["whole", "sampled"])
 def test_a_busy_server_serves_on(lab, options):
     lab.compile("busy_server.c")
     server = lab.spawn(["./prog"])

@@ -46,7 +46,7 @@ def use_everything(binary, symbols):
             binary.line_at(address)
         inlined_sites(binary, symbol, time.monotonic() + 60)
         try:
-            assert compile_label(parse_label("domain->name"), binary, symbol)
+            assert compile_label(parse_label("domain->name"), module, symbol, module)
         except UsageError as refusal:
             assert "\n" not in str(refusal)
 

@@ -157,8 +157,9 @@ class Shared(Structure):
         (c_uint64, "wants_lines min_syscalls min_latency call_limit"),
         (c_uint64 * 2, "own_threads"),
         (c_uint64, "epoch"),
-        (c_uint64 * 2, "groups buckets"),
+        (c_uint64 * 2, "groups group_syscalls buckets"),
         (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function"),
         (c_uint64, "tracer untraced_children"),
+        (c_uint64 * 6, "padding"),
         (Shard * SHARDS, "shards"),
     )

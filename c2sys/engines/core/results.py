@@ -159,7 +159,8 @@ class Results(ABC):
             if not is_last and any(shard.busy[epoch] for shard in self.shared.shards):
                 return False
             self._deliver_sums(epoch)
-            self.shared.groups[epoch], self.shared.buckets[epoch], self._closing = 0, 0, None
+            self.shared.groups[epoch] = self.shared.group_syscalls[epoch] = self.shared.buckets[epoch] = 0
+            self._closing = None
         return True
 
     def _deliver_sums(self, epoch: int) -> None:

@@ -123,7 +123,7 @@ struct shard { u64 busy[2], padding[6]; };
 struct shared {
     u64 pid_namespace, has_go, has_filter, is_filter_negated, has_label;
     u64 wants_lines, min_syscalls, min_latency, call_limit, own_threads[2];
-    u64 epoch, groups[2], buckets[2], lost_calls, lost_syscalls;
-    u64 finished, next_call, dropped_lines, switched_function, tracer, untraced_children;
+    u64 epoch, groups[2], group_syscalls[2], buckets[2], lost_calls, lost_syscalls;
+    u64 finished, next_call, dropped_lines, switched_function, tracer, untraced_children, padding[6];
     struct shard shards[SHARDS];
 };

@@ -45,7 +45,7 @@ SEPARATE int add_rows(struct call *sum, struct call *call)
 
 /* Calls with the same thread, outcome, label, syscalls and failures are one group.
  * The call comes as its index: Linux 6.1 does not let a pointer argument be copied into a map. */
-SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch)
+SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch, u64 syscalls)
 {
     struct call *call = host_call(record);
     if (!call) return 0;
@@ -65,10 +65,13 @@ SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch)
     if (sum) {
         add_rows(sum, call);
     } else {
-        /* Half of the room is kept for patterns, however many labels there are. */
-        if (shared.has_label && call->label.state != LEFT_OUT && shared.groups[epoch & 1] > MOST_GROUPS / 4) return 0;
+        /* Half of the room is kept for patterns, however many labels there are, and a quarter for heavy labels. */
+        u64 groups = shared.groups[epoch & 1];
+        bool is_heavy = syscalls * groups > shared.group_syscalls[epoch & 1];
+        if (shared.has_label && call->label.state != LEFT_OUT && groups > MOST_GROUPS / (is_heavy ? 2 : 4)) return 0;
         if (!host_add_group(&key, call)) return 0;
         __sync_fetch_and_add(&shared.groups[epoch & 1], 1);
+        __sync_fetch_and_add(&shared.group_syscalls[epoch & 1], syscalls);
     }
     BARRIER();
     call->stage = COUNTED;
@@ -86,11 +89,11 @@ INLINE struct latency *find_bucket(struct call *call, u64 elapsed, u32 epoch)
     return bucket ?: host_latency(&key, shard, true);
 }
 
-INLINE int add_to_epoch(struct call *call, u32 record, u64 hash, u64 elapsed, u32 epoch)
+INLINE int add_to_epoch(struct call *call, u32 record, u64 hash, u64 elapsed, u32 epoch, u64 syscalls)
 {
-    if (!add_to_group(record, hash, epoch)) {
+    if (!add_to_group(record, hash, epoch, syscalls)) {
         call->label = (struct label){LEFT_OUT};
-        if (!shared.has_label || !add_to_group(record, hash, epoch)) return 0;
+        if (!shared.has_label || !add_to_group(record, hash, epoch, syscalls)) return 0;
     }
     struct latency *bucket = find_bucket(call, elapsed, epoch);
     if (!bucket) return 0;
@@ -135,7 +138,7 @@ SEPARATE int tally(u32 record, u64 now)
         __sync_fetch_and_add(&busy[epoch], -1);
         epoch ^= 1;
     }
-    if (!add_to_epoch(call, record, hash, elapsed, epoch)) __sync_fetch_and_add(&shared.lost_calls, 1);
+    if (!add_to_epoch(call, record, hash, elapsed, epoch, syscalls)) __sync_fetch_and_add(&shared.lost_calls, 1);
     ordered = __sync_fetch_and_add(&busy[epoch & 1], -1);
     return ordered & 0;
 }
