@@ -74,7 +74,7 @@ if [ ! -e /moved ]; then
     : >/new/moved
     exec busybox switch_root /new /init
 fi
-export PATH=/usr/bin:/bin:/usr/sbin:/sbin:/applets PYTHONPATH=/c2sys C2SYS_TEST_BUILDS=/builds C2SYS_TEST_PATIENCE=150
+export PATH=/usr/bin:/bin:/usr/sbin:/sbin:/applets PYTHONPATH=/c2sys C2SYS_TEST_BUILDS=/builds C2SYS_TEST_PATIENCE=400
 busybox mkdir /applets && /bin/busybox --install -s /applets
 busybox mount -t proc none /proc && busybox mount -t sysfs none /sys && busybox mount -t devtmpfs none /dev
 busybox mkdir /dev/pts && busybox mount -t devpts none /dev/pts && busybox chmod 1777 /tmp

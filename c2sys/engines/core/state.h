@@ -5,6 +5,7 @@
  *
  *   shared                                    the one `struct shared`
  *   SEPARATE                                  marks a function that the BPF verifier is to check by itself
+ *   HOT                                       marks one of those that runs at every syscall
  *   LOCAL                                     marks one that is only kept out of line
  *   RELEASE(word)                             clears a word, after all that the thread has written before
  *   PIN(value)                                keeps a bounds check next to the use that it guards

@@ -9,7 +9,7 @@ enum { EINTR = 4 };
 struct charge { u32 id, count, errors, error; u64 time, result; };
 
 /* An error that finds no room is still in its row's count. */
-SEPARATE int charge_failure(struct call *call, u32 kind, u32 count)
+SEPARATE __attribute__((noinline)) int charge_failure(struct call *call, u32 kind, u32 count)
 {
     for (u32 index = 0; call && index < MOST_FAILURES; index++) {
         struct failure *failure = &call->failures[index];
@@ -24,7 +24,7 @@ SEPARATE int charge_failure(struct call *call, u32 kind, u32 count)
     return 0;
 }
 
-SEPARATE int charge_call(struct call *call, struct charge *charge)
+HOT int charge_call(struct call *call, struct charge *charge)
 {
     if (!call || !charge) return 0;
     u64 index = call->last_row;
@@ -48,7 +48,7 @@ SEPARATE int charge_call(struct call *call, struct charge *charge)
     return 0;
 }
 
-SEPARATE int charge_stack(struct stack *stack, struct charge *charge, u32 tid)
+HOT int charge_stack(struct stack *stack, struct charge *charge, u32 tid)
 {
     for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
         struct call *call = call_of(&stack->frames[index]);

@@ -20,7 +20,7 @@ INLINE bool has_tracer(void)
 
 /* Stop for the tracer, which clears the reason. With no tracer SIGWINCH does nothing, whereas a trap would be fatal;
  * so the trap is only for a process in which a seccomp filter might forbid these syscalls. */
-static void summon(volatile struct context *context, u32 reason)
+LOCAL void summon(volatile struct context *context, u32 reason)
 {
     if (!has_tracer()) return;
     context->reason = reason;
@@ -125,7 +125,7 @@ INLINE bool is_crowded(void)
     return sums->group_count > GROUP_INDEX * 3 / 8 || shared.buckets[shared.epoch & 1] > LATENCY_INDEX * 3 / 8;
 }
 
-static void serve_site(struct context *context, struct site *site, struct thread *thread)
+LOCAL void serve_site(struct context *context, struct site *site, struct thread *thread)
 {
     context->summons.is_watch = 0;
     /* This place follows a syscall, and may come before the probe that would end it. */

@@ -6,7 +6,8 @@
 #include "offsets.h"
 
 #define SEPARATE static
-#define LOCAL static
+#define HOT INLINE
+#define LOCAL static __attribute__((noinline))
 #define PIN(value) (void)0
 #define RELEASE(word) __atomic_store_n(&(word), 0, __ATOMIC_RELEASE)
 
