@@ -3,6 +3,7 @@
 import os
 import threading
 from contextlib import ExitStack
+from posix import readlink  # Tests often replace the functions of os.
 from typing import Any
 
 from c2sys.api import Report, public, running
@@ -50,7 +51,7 @@ def block(name: str = "block", **options: Any) -> "Block":
 def _mark(*words: str) -> None:
     """A syscall that the tracer knows by its descriptor, and that fails for the same reason."""
     try:  # noqa: SIM105
-        os.readlink("\t".join(("c2sys:" + words[0], *words[1:])).encode(), dir_fd=MARK_DESCRIPTOR)
+        readlink("\t".join(("c2sys:" + words[0], *words[1:])).encode(), dir_fd=MARK_DESCRIPTOR)
     except OSError:
         pass
 

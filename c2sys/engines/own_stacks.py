@@ -48,7 +48,7 @@ def _is_own_stack(hooks: StopHooks, sp: int) -> bool:
     if index is None:
         return not mappings
     mapping = mappings[index]
-    if mapping.start < hooks.birth_sp <= mapping.end or _is_main_stack(mappings[index:]):
+    if sp <= hooks.birth_sp <= mapping.end or _is_main_stack(mappings[index:]):
         return True
     # A leader has such a stack only if it was forked by another thread. Otherwise its record lies among any data.
     return sp < pointer < mapping.end and (not is_leader or _is_guard(mappings[index - 1], mapping))
