@@ -65,6 +65,7 @@ class FdeIndex:
         self._data, self._is_eh_frame, self._address = data, address is not None, address or 0
         self._starts, self._places, self._base = starts, places, base
         self._parsed: dict[int, Fde | None] = {}
+        self._common: dict[bytes, dict[int, Any]] = {}
 
     def covering(self, address: int) -> Fde | None:
         index = bisect_right(self._starts, address - self._base) - 1
@@ -84,7 +85,11 @@ class FdeIndex:
             pair = cie + fde[:4] + new_pointer.to_bytes(4, "little") + fde[8:]
             # The FDE keeps its address, to which its function's is relative.
             address = self._address + offset - len(cie)
-            entry = CallFrameInfo(BytesIO(pair), len(pair), address, structs(), self._is_eh_frame).get_entries()[-1]
+            section = CallFrameInfo(BytesIO(pair), len(pair), address, structs(), self._is_eh_frame)
+            # Thousands of FDEs share a CIE, and parsing that is half the work. pyelftools has no public way to skip it.
+            section._entry_cache.update(self._common.get(cie, {}))
+            common, *_, entry = section.get_entries()
+            self._common[cie] = {0: common}
             if isinstance(entry, FDE):
                 return Fde(entry)
         return None
