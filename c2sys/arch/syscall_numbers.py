@@ -1,12 +1,11 @@
 """Syscall numbers and names, for this CPU and for the 32-bit calls that it also accepts."""
 
-from pathlib import Path
-
 from c2sys.arch import cpu
+from c2sys.base.text import text_beside
 
 AUDIT_ARCH_I386 = 0x40000003
 
-_ROWS = [line.split() for line in Path(__file__).with_suffix(".txt").read_text().splitlines()[1:]]
+_ROWS = [line.split() for line in text_beside(__file__, "syscall_numbers.txt").splitlines()[1:]]
 
 
 def _column(architecture: str) -> dict[int, str]:

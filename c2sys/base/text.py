@@ -30,3 +30,9 @@ def _escape(code: int) -> str:
     if code < 0x100:
         return f"\\x{code:02x}"
     return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
+
+
+def text_beside(module_path: str, name: str) -> str:
+    """A file of the package. Importing pathlib or importlib.resources for it would slow the tracer's start."""
+    with open(os.path.join(os.path.dirname(module_path), name), encoding="utf-8") as file:
+        return file.read()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from c2sys.base.debug import log
 from c2sys.errors import UsageError
-from c2sys.probes.labels.compiler import compile_label
 from c2sys.probes.labels.label import Label
 from c2sys.probes.labels.syntax import parse_label
 from c2sys.probes.marked import Marked
@@ -94,6 +93,8 @@ class Entries:
             return None
         symbol, program = match.symbol, next((each for each in modules if each.is_executable), None)
         is_body = coroutines.part_of(module.binary, symbol) in (coroutines.Part.BODY, coroutines.Part.END)
+        from c2sys.probes.labels.compiler import compile_label  # Here, for start-up time.
+
         try:
             if is_body and not all(each.is_named for each in self._expressions):
                 raise UsageError("a coroutine has its arguments and its result only at its start")

@@ -28,7 +28,7 @@ def _straight_start(binary: Binary, function: int) -> list[Instruction]:
 def _after_syscall(binary: Binary, function: int) -> int | None:
     """glibc exchanges the signal masks first. That syscall is the old fiber's last, and its arguments name both."""
     *steps, last = _straight_start(binary, function)
-    constants = (cpu.instructions.effect(_code_of(binary, each), each.address).constant for each in steps)
+    constants = (cpu.instructions.effect(_code_of(binary, each), each.address).constant for each in reversed(steps))
     return last.end if last.flow == Flow.SYSCALL and syscall_numbers.NUMBERS["rt_sigprocmask"] in constants else None
 
 

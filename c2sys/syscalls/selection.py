@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from c2sys.arch import syscall_numbers
+from c2sys.base.text import text_beside
 from c2sys.errors import UsageError
 
 _OLD_CLASS_NAMES = ("file", "desc", "network", "process", "signal", "ipc", "memory")
@@ -36,7 +36,7 @@ EVERYTHING = Selection()
 
 @cache
 def classes() -> dict[str, frozenset[str]]:
-    text = Path(__file__).with_name("classes.txt").read_text()
+    text = text_beside(__file__, "classes.txt")
     found = {name: frozenset(members) for name, *members in map(str.split, re.split(r"\n(?=%)", text)[1:])}
     return found | {"%network": found["%net"]}
 
