@@ -133,6 +133,11 @@ LOCAL void serve_site(struct context *context, struct site *site, struct thread 
         if (thread->in_syscall) end_syscall(thread, context->registers.values[RESULT], 0, 0);
         thread->syscall.pc = BEFORE_SWITCH;
     }
+    /* A call cannot return in the middle of a syscall, so something has got past the probe after one. */
+    if (site->returns_to && thread->in_syscall) {
+        thread->in_syscall = 0;
+        __sync_fetch_and_add(&shared.lost_syscalls, 1);
+    }
     if (at_site(thread, site, &context->registers, &context->summons) || (region.audits && context->summons.ticket))
         summon(context, AT_SITE);
     else if (site->returns_to && is_crowded())
