@@ -1,9 +1,8 @@
 """`c2sys.block`: the syscalls that the calling thread makes in a with block, as one call."""
 
-import os
 import threading
 from contextlib import ExitStack
-from posix import readlink  # Tests often replace the functions of os.
+from posix import getpid, readlink  # Tests often replace the functions of os.
 from typing import Any
 
 from c2sys.api import Report, public, running
@@ -68,6 +67,7 @@ class Block:
         self._blocks: list[Block] = []
         self._cleanup = ExitStack()
         self._report: Report | None = None
+        self._was_entered = False
 
     @property
     def report(self) -> Report:
@@ -78,10 +78,11 @@ class Block:
     @property
     def _is_here(self) -> bool:
         """Not in a child that was forked inside it."""
-        return os.getpid() in self._options.pids
+        return getpid() in self._options.pids
 
     def __enter__(self) -> "Block":
         __tracebackhide__ = True
+        self._was_entered = True
         if outer := _open.blocks:
             _mark("pause")
         try:
@@ -98,7 +99,7 @@ class Block:
         if self._session:
             raise UsageError("this block has been used; call c2sys.block again")
         options = self._options
-        options.thread, options.pids = threading.get_native_id(), [os.getpid()]
+        options.thread, options.pids = threading.get_native_id(), [getpid()]
         if outer:
             self._join(outer)
         else:

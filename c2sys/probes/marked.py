@@ -11,6 +11,7 @@ _MOST_NAMES, _MOST_LOCATIONS = 100_000, 100
 _SURVEY = "a survey, with no FUNC, shows the names"
 _NO_HOOK = f"no Python loaded c2sys's hook, which needs PYTHONPATH to be passed on, and no -E, -I or -S; {_SURVEY}"
 _NOT_SEEN = f"no Python function of that name ran; write py:MODULE.QUALNAME, with a script's stem as MODULE; {_SURVEY}"
+_NATIVE = "it is not written in Python; name a Python function that calls it, or its native function without py:"
 
 
 class Marked:
@@ -35,6 +36,10 @@ class Marked:
                 self._add(spec, name, path, is_resumable == "1")
             case "elsewhere", [name, number] if spec := self._spec(number):
                 self._search.causes[spec] = f"a function goes by the name that it was defined with; try {name}"
+            case "native", [number] if spec := self._spec(number):
+                self._search.causes[spec] = _NATIVE
+            case "class", [number] if spec := self._spec(number):
+                self._search.causes[spec] = f"that is a class; name a method, or all of them with {spec.text}.*"
             case "switches", [name] if name in self.locations:
                 message = f"a call of {name} ran in a greenlet, whose switches c2sys does not follow"
                 self._warnings.add(Code.STACK_SWITCH, f"{message}, so its counts are not exact", name)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 PREFIX = "py:"
 _HOOK = os.path.join(os.path.dirname(os.path.abspath(__file__)), "hook")
@@ -18,10 +19,23 @@ def with_hook(environment: list[bytes], functions: Sequence[str]) -> list[bytes]
     if not python_functions(functions):
         return environment
     kept = [each for each in environment if not each.startswith((b"PYTHONPATH=", b"C2SYS_PYTHON_FUNCTIONS="))]
-    paths = [each.removeprefix(b"PYTHONPATH=") for each in environment if each.startswith(b"PYTHONPATH=")]
-    search = b":".join(filter(None, [os.fsencode(_HOOK), *paths[:1]]))
+    search = next((each for each in environment if each.startswith(b"PYTHONPATH=")), b"")
     names = os.fsencode("\n".join(python_functions(functions)))
-    return [*kept, b"PYTHONPATH=" + search, b"C2SYS_PYTHON_FUNCTIONS=" + names]
+    return [*kept, _with_hook_first(search), b"C2SYS_PYTHON_FUNCTIONS=" + names]
+
+
+def with_hook_kept(command: list[bytes], functions: Sequence[str]) -> list[bytes]:
+    """The command, with the hook added to a PYTHONPATH that a leading `env` would put in its place."""
+    if not python_functions(functions) or os.path.basename(command[0]) != b"env":
+        return command
+    settings = list(takewhile(lambda word: b"=" in word, command[1:]))
+    kept = [_with_hook_first(word) if word.startswith(b"PYTHONPATH=") else word for word in settings]
+    return [command[0], *kept, *command[1 + len(kept) :]]
+
+
+def _with_hook_first(setting: bytes) -> bytes:
+    """An empty entry would mean the current folder."""
+    return b"PYTHONPATH=" + b":".join(filter(None, [os.fsencode(_HOOK), setting.removeprefix(b"PYTHONPATH=")]))
 
 
 def isolating_option(command: Sequence[str]) -> str | None:

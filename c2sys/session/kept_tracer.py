@@ -1,5 +1,6 @@
 """Tracer processes that serve one block after another, since starting one takes longer than most tests."""
 
+import io
 import os
 import socket
 import subprocess
@@ -24,20 +25,21 @@ class KeptTracer:
         ours, theirs = socket.socketpair()
         self.channel, self.descriptor, self._is_free = Channel(ours), ours.fileno(), True
         descriptors = (theirs.fileno(), journal.create())
-        with theirs, open(descriptors[1], "rb"):
-            started = subprocess.run(
+        # The first block may be in a test that has mocked subprocess.run, or open.
+        with theirs, io.FileIO(descriptors[1]):
+            output, errors = subprocess.Popen(
                 tracer_command(descriptors, BLOCK),
                 pass_fds=descriptors,
                 start_new_session=True,
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
-                check=False,
-            )
-        if not started.stdout.strip().isdigit():
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            ).communicate()
+        if not output.strip().isdigit():
             ours.close()
-            cause = started.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
             raise Error(f"the tracer process failed ({cause}); check that c2sys is installed whole")
-        self.pid = int(started.stdout)
+        self.pid = int(output)
 
     def ask(self, request: Request) -> None:
         self._is_free = False

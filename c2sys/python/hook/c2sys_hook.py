@@ -6,8 +6,14 @@ It does so with marks: unsetenv of a name that is not set, which has a breakpoin
 
 import _thread
 import atexit
+import builtins
 import os
 import sys
+from sys import getprofile, gettrace, setprofile, settrace
+
+# A test may mock any module, and Python empties them all while finalizers still run. So the hook has its own copy of
+# what it needs, and is itself kept out of sys.modules.
+globals()["__builtins__"] = dict(vars(builtins))
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,11 +28,28 @@ _UNCLAIMED_TOOLS = (4, 3)
 # These have other names until importlib is imported.
 _FROZEN = {"_frozen_importlib": "importlib._bootstrap", "_frozen_importlib_external": "importlib._bootstrap_external"}
 _MOST_REMEMBERED = 100_000
+_NATIVE_TYPES = (
+    "builtin_function_or_method",
+    "classmethod_descriptor",
+    "cython_function_or_method",
+    "method_descriptor",
+    "wrapper_descriptor",
+)
+# By the name of its type: where a wrapper keeps its function.
+_WRAPPERS = {
+    "_lru_cache_wrapper": "__wrapped__",
+    "cached_property": "func",
+    "classmethod": "__func__",
+    "method": "__func__",
+    "partial": "func",
+    "property": "fget",
+    "staticmethod": "__func__",
+}
 
 _patterns: "list[str]" = []
-# By module and qualified name: the report entries that a function counts for, which is none for most.
-_entries: "dict[tuple[object, str], tuple[str, ...]]" = {}
-_unsetenv, _modules = os.unsetenv, sys.modules
+# By module, file and qualified name: the report entries that a function counts for, which is none for most.
+_entries: "dict[tuple[object, str, str], tuple[str, ...]]" = {}
+_unsetenv, _modules, _caller, _is_finalizing = os.unsetenv, sys.modules, sys._getframe, sys.is_finalizing
 
 
 def start() -> None:
@@ -70,13 +93,13 @@ def _module_names(variables: "dict[str, Any]") -> "list[str]":
     if name not in ("__main__", "__mp_main__"):
         return [_FROZEN.get(name, name) if isinstance(name, str) else "?"]
     path = _path_of(variables)
-    stem = os.path.splitext(os.path.basename(path))[0] if isinstance(path, str) else None
+    stem = path.rpartition("/")[2].rsplit(".", 1)[0] if isinstance(path, str) else None
     return [each for each in (getattr(variables.get("__spec__"), "name", None), stem, name) if each]
 
 
 def _entries_of(frame: "FrameType") -> "tuple[str, ...]":
     module = frame.f_globals.get("__name__")
-    key = (module if type(module) is str else None, frame.f_code.co_qualname)
+    key = (module if type(module) is str else None, frame.f_code.co_filename, frame.f_code.co_qualname)
     known = _entries.get(key)
     if known is None:
         if len(_entries) > _MOST_REMEMBERED:
@@ -93,7 +116,11 @@ def _find_entries(code: "CodeType", modules: "list[str]") -> "tuple[str, ...]":
         is_glob = "*" in pattern or "?" in pattern
         if is_glob and (code.co_name.startswith("<") or not code.co_flags & _IS_FUNCTION):
             continue
-        if any(_matches(pattern, name) for name in names):
+        if not any(_matches(pattern, name) for name in names):
+            continue
+        if not code.co_flags & _IS_FUNCTION and code.co_name != "<module>":
+            _mark("class", number)
+        else:
             entry = names[0] if is_glob else pattern
             found[entry] = None
             _mark("found", entry, number, int(bool(code.co_flags & _IS_RESUMABLE)), code.co_filename)
@@ -104,10 +131,16 @@ def _begin(frame: "FrameType") -> bool:
     """Returns whether the function is a named one."""
     entries = _entries_of(frame)
     for entry in entries:
-        if (greenlet := _modules.get("greenlet")) and hasattr(greenlet, "getcurrent") and greenlet.getcurrent().parent:
+        if _is_in_greenlet():
             _mark("switches", entry)
         _mark("begin", entry, hash(frame))
     return bool(entries)
+
+
+def _is_in_greenlet() -> bool:
+    """getcurrent raises once Python has begun to shut down."""
+    greenlet: Any = None if _is_finalizing() else _modules.get("greenlet")
+    return hasattr(greenlet, "getcurrent") and greenlet.getcurrent().parent is not None
 
 
 def _end(frame: "FrameType", outcome: str) -> None:
@@ -131,10 +164,22 @@ def _look_in(variables: "dict[str, Any]", path: str, number: int) -> None:
         value: Any = scope.get(part)
         scopes = value.__mro__[::-1] if issubclass(type(value), type) else [value] * (type(value) is type(sys))
         scope = {name: member for each in scopes for name, member in vars(each).items()}
-    if type(value) is type(start) and (value.__module__, value.__qualname__) != (variables.get("__name__"), path):
+    value = _function_behind(value)
+    if type(value).__name__ in _NATIVE_TYPES:
+        _mark("native", number)
+    elif issubclass(type(value), type):
+        _mark("class", number)
+    elif type(value) is type(start) and (value.__module__, value.__qualname__) != (variables.get("__name__"), path):
         _mark("elsewhere", f"py:{value.__module__}.{value.__qualname__}", number)
     elif value is not None and not scopes:
         _mark("found", _patterns[number], number, 0, _path_of(variables))
+
+
+def _function_behind(value: "Any") -> "Any":
+    """What Python's own wrappers hold."""
+    if (held := _WRAPPERS.get(type(value).__name__)) and type(value).__module__ in ("builtins", "functools"):
+        return _function_behind(getattr(value, held, None))
+    return value
 
 
 def _start_monitoring(monitoring: "Any") -> None:
@@ -143,21 +188,21 @@ def _start_monitoring(monitoring: "Any") -> None:
     if tool is None:
         _mark("displaced")
         return
-    events, caller = monitoring.events, sys._getframe
+    events, disable, set_local_events = monitoring.events, monitoring.DISABLE, monitoring.set_local_events
 
     def on_start(code: "CodeType", offset: int) -> object:
-        if not _entries_of(caller(1)):
-            return monitoring.DISABLE
-        monitoring.set_local_events(tool, code, events.PY_RESUME | events.PY_RETURN | events.PY_YIELD)
-        return _begin(caller(1))
+        if not _entries_of(_caller(1)):
+            return disable
+        set_local_events(tool, code, events.PY_RESUME | events.PY_RETURN | events.PY_YIELD)
+        return _begin(_caller(1))
 
     monitoring.use_tool_id(tool, "c2sys")
     monitoring.register_callback(tool, events.PY_START, on_start)
     for event in (events.PY_RESUME, events.PY_THROW):
-        monitoring.register_callback(tool, event, lambda *details: _begin(caller(1)))
+        monitoring.register_callback(tool, event, lambda *details: _begin(_caller(1)))
     for event in (events.PY_RETURN, events.PY_YIELD):
-        monitoring.register_callback(tool, event, lambda *details: _end(caller(1), "returned"))
-    monitoring.register_callback(tool, events.PY_UNWIND, lambda *details: _end(caller(1), "unwound"))
+        monitoring.register_callback(tool, event, lambda *details: _end(_caller(1), "returned"))
+    monitoring.register_callback(tool, events.PY_UNWIND, lambda *details: _end(_caller(1), "unwound"))
     monitoring.set_events(tool, events.PY_START | events.PY_THROW | events.PY_UNWIND)
 
 
@@ -181,32 +226,32 @@ def _run_thread(function: "Callable[..., object]", arguments: "Any", keywords: "
 
 
 def _take_a_slot() -> None:
-    if sys.getprofile() is None:
-        sys.setprofile(_profile)
+    if getprofile() is None:
+        setprofile(_profile)
     else:
         _take_trace_slot()
 
 
 def _take_trace_slot() -> None:
-    if sys.gettrace() is None:
-        sys.settrace(_trace)
-        frame: FrameType | None = sys._getframe()
+    if gettrace() is None:
+        settrace(_trace)
+        frame: FrameType | None = _caller()
         while frame:
             if _entries_of(frame):
                 frame.f_trace, frame.f_trace_lines = _trace, False
             frame = frame.f_back
-    elif sys.gettrace() is not _trace:
+    elif gettrace() is not _trace:
         _mark("displaced")
 
 
 def _make_way(event: str, arguments: object) -> None:
     """The program is about to set a function of its own."""
-    if event == "sys.setprofile" and sys.getprofile() is _profile:
+    if event == "sys.setprofile" and getprofile() is _profile:
         _take_trace_slot()
-    elif event == "sys.settrace" and sys.gettrace() is _trace:
-        if sys.getprofile() is None:
-            sys.setprofile(_profile)
-        elif sys.getprofile() is not _profile:
+    elif event == "sys.settrace" and gettrace() is _trace:
+        if getprofile() is None:
+            setprofile(_profile)
+        elif getprofile() is not _profile:
             _mark("displaced")
 
 

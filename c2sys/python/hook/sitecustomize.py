@@ -8,7 +8,8 @@ import sys
 
 try:
     if sys.version_info[:2] >= (3, 11) and sys.implementation.name == "cpython":
-        __import__("c2sys_hook").start()
+        __import__("c2sys_hook")
+        sys.modules.pop("c2sys_hook").start()
     else:
         os.unsetenv("c2sys:unfit\t" + sys.version.split()[0])
 finally:
