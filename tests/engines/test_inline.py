@@ -64,6 +64,16 @@ def test_awkward_code_is_unharmed_and_exact(inline_lab):
     assert "also followed with ptrace" in str(report["warnings"])
 
 
+@x86_only
+@pytest.mark.parametrize(("arguments", "reads", "errors"), [(["restart"], 3, {}), ([], 6, {"read": 3})])
+def test_a_broken_syscall_that_has_no_probe(inline_lab, arguments, reads, errors):
+    inline_lab.build("$CC -O2 -pthread -I$SRC $SRC/restarts.c $SRC/nameless_syscall.c -o prog")
+    report = inline_lab.trace("target", command=["./prog", *arguments])
+    assert totals(report["functions"][0]) == {"read": reads, "getppid": 3, "rt_sigreturn": 3}
+    assert totals(report["functions"][0], "errors") == errors
+    assert "also followed with ptrace" in str(report["warnings"])
+
+
 def test_code_made_at_run_time_is_never_a_silent_undercount(inline_lab):
     inline_lab.compile("jit.c")
     assert_refused(inline_lab.c2sys("-o", "text", "--max", 99, "libc:syscall", "--", "./prog"), "JIT code")

@@ -13,6 +13,7 @@ from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.interface import Run
 from c2sys.engines.own_stacks import StackCheck
 from c2sys.linux import procfs
+from c2sys.probes import watches
 from c2sys.probes.entries import Entry
 from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene, Spawn, Watch
 from c2sys.symbols.modules import Module
@@ -82,7 +83,8 @@ class CoreProbes(Probes):
         for point, reason in self.activate(list(points)).items():
             address = points[point]
             log("no probe at %#x: %s", address, reason)
-            if address in entries or isinstance(watched[address], Jump | FiberSwitch):
+            watch = watched.get(address)
+            if address in entries or watch is watches.LOADER or isinstance(watch, Jump | FiberSwitch):
                 self.warn_unprobed(address, reason)
 
     def warn_unprobed(self, address: int, reason: str) -> None:

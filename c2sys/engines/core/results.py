@@ -210,9 +210,9 @@ class Results(ABC):
         if shared.lost_calls or shared.lost_syscalls:
             warnings.renew(
                 Code.LOST,
-                "a table was full, or a probe was bypassed: ",
+                "a probe was bypassed, or a table was full: ",
                 f"at least {counted(shared.lost_calls, 'call')} and {counted(shared.lost_syscalls, 'syscall')} were "
-                f"lost (there is room for {layout.MOST_FRAMES} nested functions, {layout.MOST_ROWS} kinds of syscall in a "
+                f"lost (it holds {layout.MOST_FRAMES} nested functions, {layout.MOST_ROWS} kinds of syscall in a "
                 f"call, {layout.POOL_SIZE} open calls); trace fewer functions, or use the ptrace engine",
             )
 

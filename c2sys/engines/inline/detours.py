@@ -17,6 +17,7 @@ from c2sys.engines.inline.counters import Counters
 from c2sys.engines.interface import Run
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.syscalls.selection import parse_selection
+from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import Thread
 
 _MOST_HANDLERS = 64
@@ -41,6 +42,8 @@ class Detours:
         self.is_auditing = False
         # The syscall that the tracer itself has counted, until it ends.
         self._counted: int | None = None
+        # Those of them that a signal has broken, and that may run again, by their pc and sp.
+        self._broken: dict[tuple[int, int], int] = {}
 
     def is_needed(self) -> bool:
         """Whether the thread must go on stopping at syscalls."""
@@ -54,6 +57,7 @@ class Detours:
                 self._handlers.pop()  # A jump has left it.
         else:
             self._handlers.clear()
+            self._broken.clear()
             self.is_auditing = False
 
     def enter_handler(self, registers: Registers, now: int) -> None:
@@ -91,14 +95,27 @@ class Detours:
         if record and name == "rt_sigreturn":
             self._forget_left_handlers()
             self._leave_handler(record, identity, info.sp)
-        elif self.is_auditing and not has_probes and name != "restart_syscall":
-            self._counted = identity
-            self._charge(identity, count=1)
+        elif self.is_auditing and not has_probes:
+            self._counted = self._count_unless_rerun(identity, name, (info.pc, info.sp))
 
-    def on_exit(self, result: int, elapsed: int) -> None:
+    def _count_unless_rerun(self, identity: int, name: str, place: tuple[int, int]) -> int | None:
+        """Returns the syscall that the result will be of."""
+        broken = self._broken.pop(place, None)
+        if broken is not None and (broken == identity or name == "restart_syscall"):
+            self._charge(broken, result=-errno.EINTR, times=-1)
+            return broken
+        if name == "restart_syscall":
+            return None
+        self._charge(identity, count=1)
+        return identity
+
+    def on_exit(self, info: SyscallInfo, elapsed: int) -> None:
+        """A sigreturn that ends just after a broken syscall has made that fail for good."""
+        self._broken.pop((info.pc, info.sp), None)
         if self._counted is not None:
-            is_restarted = -515 < result <= -512
-            self._charge(self._counted, -is_restarted, result if result > -512 else 0, time=elapsed)
+            self._charge(self._counted, result=info.value, time=elapsed)
+            if info.value in RESTARTING:
+                self._broken[info.pc, info.sp] = self._counted
         self._counted = None
 
     def _leave_handler(self, record: core.Thread, identity: int, sp: int) -> None:

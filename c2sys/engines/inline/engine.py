@@ -116,7 +116,7 @@ def _agent_for(thread: Thread) -> Agent:
     fitness.check_limits(thread)
     try:
         with injecting(thread) as injector:
-            return map_agent(injector, memory)
+            return map_agent(injector, memory, mappings)
     except Forbidden:
         raise Unfit(FILTERED) from None
 

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -16,6 +17,7 @@ from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.tables import elf_tables
 from c2sys.tracee.inject import Injector
 
+_AMPLE_REACH = 1 << 30
 _SIGNATURE_SIZE = 128
 _MADV_WIPEONFORK, _MAP_NORESERVE = 18, 0x4000
 ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
@@ -83,9 +85,20 @@ def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
     return None
 
 
-def map_agent(injector: Injector, memory: Memory) -> Agent:
+def out_of_the_way(mappings: list[Mapping], size: int) -> int:
+    """Where to ask for a large mapping, or 0 for anywhere.
+
+    The kernel would put it just below the libraries. Where jumps are short, their stubs need that room.
+    """
+    if cpu.instructions.jump_reach > _AMPLE_REACH:
+        return 0
+    top = max(pairwise(mappings), key=lambda pair: pair[1].start - pair[0].end)[1].start
+    return max(top - size - 4 * cpu.instructions.jump_reach, 0) & -mmap.PAGESIZE
+
+
+def map_agent(injector: Injector, memory: Memory, mappings: list[Mapping]) -> Agent:
     size, writable = image().symbols["agent_size"], image().symbols["control"]
-    base = checked(injector, "mmap", 0, size, RUNNABLE, ANONYMOUS, -1, 0)
+    base = checked(injector, "mmap", out_of_the_way(mappings, size), size, RUNNABLE, ANONYMOUS, -1, 0)
     try:
         checked(injector, "mprotect", base + writable, size - writable, mmap.PROT_READ | mmap.PROT_WRITE)
         checked(injector, "madvise", base + writable, size - writable, _MADV_WIPEONFORK)

@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 
 from c2sys.engines.inline import layout
-from c2sys.engines.inline.image import ANONYMOUS, Agent, Unfit, checked
+from c2sys.engines.inline.image import ANONYMOUS, Agent, Unfit, checked, out_of_the_way
 from c2sys.linux import libc
 from c2sys.linux.memory import PAGE_SIZE
 from c2sys.linux.procfs import Mapping
@@ -83,7 +83,8 @@ def map_region(injector: Injector, tid: int, agent: Agent, mappings: list[Mappin
     try:
         ours = _open_sealed(f"/proc/{tid}/fd/{theirs}")
         try:
-            address = checked(injector, "mmap", 0, SIZE, _READ_WRITE, mmap.MAP_SHARED, theirs, 0)
+            place = out_of_the_way([each for each in mappings if not is_region(each)], SIZE)
+            address = checked(injector, "mmap", place, SIZE, _READ_WRITE, mmap.MAP_SHARED, theirs, 0)
             for advice in (mmap.MADV_DONTFORK, mmap.MADV_DONTDUMP):
                 injector.call("madvise", address, SIZE, advice)
             return Region(ours, address)

@@ -190,7 +190,7 @@ class InlineHooks(StopHooks):
                 if self._awaited == syscall_numbers.name_of(info.value):
                     self._first_argument = ptrace.syscall_arguments(thread.tid)[0] & 0xFFFFFFFF
             else:
-                self._detours(counters).on_exit(info.value, thread.stopped_at - thread.resumed_at)
+                self._detours(counters).on_exit(info, thread.stopped_at - thread.resumed_at)
                 if self._first_argument is not None and self._awaited:
                     self._after_awaited(counters)
             self._update_interest(counters)
