@@ -39,7 +39,7 @@ def _own_syscalls(bench: Bench) -> None:
     with bench.running(
         ["taskset", "1", *TRACE, "sh", "-c", "echo $$; read go; ./load 500 7 0; read end"], "tracing"
     ) as run:
-        command = int(run.stdout.readline())
+        command = next(int(line) for line in run.stdout if not line.startswith("c2sys: hint"))
         tracer = re.search(r"TracerPid:\s+(\d+)", Path(f"/proc/{command}/status").read_text())[1]
         wrappers = [f"libc:{name}" for name in ("ptrace", "waitpid", "sigtimedwait", "pread64", "pwrite64", "recv")]
         with bench.running([*C2SYS, "--json", "own.json", "-p", tracer, *wrappers], "c2sys:"):
