@@ -57,6 +57,13 @@ def test_what_it_cannot_honour_is_refused(inline_lab, option):
 
 
 @x86_only
+def test_one_return_address_leaves_another_the_padding_that_it_needs(inline_lab):
+    inline_lab.compile("crowded_returns.c")
+    report = inline_lab.trace("target")
+    assert (per_call(report["functions"][0]), report["warnings"]) == ({2: 10}, [])
+
+
+@x86_only
 def test_awkward_code_is_unharmed_and_exact(inline_lab):
     inline_lab.compile("awkward_code.c")
     report = inline_lab.trace("--max", 4, "target")
