@@ -3,8 +3,9 @@
 If the tracer is killed, this is how the front process knows what to undo.
 """
 
+import io
 import mmap
-import os
+import socket
 import struct
 from contextlib import closing
 from functools import partial
@@ -18,10 +19,18 @@ _PTRACE_SEIZE = 0x4206
 _CAPACITY = 1 << 22  # Only the pages in use take memory.
 
 
-def create() -> int:
-    descriptor = libc.memfd_create("c2sys-journal")
-    os.ftruncate(descriptor, _CAPACITY * _RECORD.size)
-    return descriptor
+def create_and_send(connection: socket.socket) -> "Journal":
+    """Make a journal, and send it to the tracer before any message."""
+    with io.FileIO(libc.memfd_create("c2sys-journal"), "r+") as file:  # A block's test may have mocked open.
+        file.truncate(_CAPACITY * _RECORD.size)
+        socket.send_fds(connection, [b"j"], [file.fileno()])
+        return Journal(file.fileno())
+
+
+def receive_journal(connection: socket.socket) -> "Journal | None":
+    """None if the front process has gone."""
+    descriptors = socket.recv_fds(connection, 1, 1)[1]
+    return Journal(descriptors[0]) if descriptors else None
 
 
 class Journal:

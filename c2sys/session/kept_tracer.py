@@ -1,18 +1,14 @@
 """Tracer processes that serve one block after another, since starting one takes longer than most tests."""
 
-import io
 import os
-import socket
 import subprocess
 import threading
 from contextlib import suppress
 
 from c2sys.errors import Error
-from c2sys.protocol import journal
-from c2sys.protocol.channel import Channel
 from c2sys.protocol.messages import Finished, Message
 from c2sys.protocol.request import BLOCK, Request
-from c2sys.session.tracer import tracer_command
+from c2sys.session.tracer import spawn_tracer, start_failure
 
 
 class KeptTracer:
@@ -22,24 +18,12 @@ class KeptTracer:
     """
 
     def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
-        self.channel, self.descriptor, self._is_free = Channel(ours), ours.fileno(), True
-        descriptors = (theirs.fileno(), journal.create())
-        # The first block may be in a test that has mocked subprocess.run, or open.
-        with theirs, io.FileIO(descriptors[1]):
-            output, errors = subprocess.Popen(
-                tracer_command(descriptors, BLOCK),
-                pass_fds=descriptors,
-                start_new_session=True,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-            ).communicate()
+        parent, self.channel, _ = spawn_tracer(BLOCK, subprocess.PIPE)
+        output, errors = parent.communicate()
         if not output.strip().isdigit():
-            ours.close()
-            cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
-            raise Error(f"the tracer process failed ({cause}); check that c2sys is installed whole")
-        self.pid = int(output)
+            self.channel.connection.close()
+            raise start_failure(errors, parent.returncode)
+        self.pid, self.descriptor, self._is_free = int(output), self.channel.connection.fileno(), True
 
     def ask(self, request: Request) -> None:
         self._is_free = False

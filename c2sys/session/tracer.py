@@ -10,31 +10,48 @@ from typing import TYPE_CHECKING, Protocol
 from c2sys.base.debug import log
 from c2sys.base.threads import start_thread
 from c2sys.errors import Error
-from c2sys.protocol import journal
-from c2sys.protocol.channel import Channel
 
 if TYPE_CHECKING:
+    from c2sys.protocol.channel import Channel
+    from c2sys.protocol.journal import Journal
     from c2sys.protocol.messages import Message
     from c2sys.protocol.request import Request
 
-# The tracer imports from the same places as this process, without the time that site takes.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[4:]; from c2sys.tracer.__main__ import main; main()"
+# The tracer imports from the same places as this process, without the time that site and collections take.
+_BOOTSTRAP = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; from c2sys.tracer.__main__ import main; main()"
 _DETACH_PATIENCE_SECONDS = 10
 _EXIT_PATIENCE_SECONDS = 0.5
 
 
-def tracer_command(descriptors: tuple[int, int], purpose: str) -> list[str]:
-    """`descriptors` are those of its socket and of the journal."""
+def spawn_tracer(purpose: str, stdout: int) -> "tuple[subprocess.Popen[bytes], Channel, Journal]":
+    """Start a tracer in a session of its own, where nothing typed at the terminal or sent to the job reaches it."""
     installed_in = __file__.rsplit(os.sep, 3)[0]
     paths = [*(path for path in sys.path if path and isinstance(path, str)), installed_in]
-    return [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, *map(str, descriptors), purpose, *paths]
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-S", "-P", "-c", _BOOTSTRAP, str(theirs.fileno()), purpose, *paths],
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+        )
+        from c2sys.protocol import channel, journal  # Here, for start-up time: the tracer is importing meanwhile.
+
+        return process, channel.Channel(ours), journal.create_and_send(ours)
+
+
+def start_failure(last_words: bytes, status: int) -> Error:
+    cause = last_words.decode(errors="replace").strip().rpartition("\n")[2] or f"status {status}"
+    return Error(f"the tracer process failed ({cause}); check that c2sys is installed whole")
 
 
 class TracerLink(Protocol):
     """A tracer process, as a session uses it."""
 
     pid: int
-    channel: Channel
+    channel: "Channel"
     descriptor: int
 
     def ask(self, request: "Request") -> None: ...
@@ -49,22 +66,8 @@ class Tracer:
 
     def __init__(self, engine: str) -> None:
         """`engine` is only what to prepare for; the request decides."""
-        ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
-        self.descriptor = ours.fileno()
-        descriptors = (theirs.fileno(), journal.create())
-        with theirs, open(descriptors[1], "rb"):
-            self._journal = journal.Journal(descriptors[1])
-            # In a session of its own, nothing that is typed at the terminal or sent to the job reaches it.
-            self._process = subprocess.Popen(
-                tracer_command(descriptors, engine),
-                pass_fds=descriptors,
-                start_new_session=True,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-            )
-        self.pid = self._process.pid
+        self._process, self.channel, self._journal = spawn_tracer(engine, subprocess.DEVNULL)
+        self.pid, self.descriptor = self._process.pid, self.channel.connection.fileno()
         self._last_words = b""
         self._was_asked = self._has_answered = self._is_closed = False
         self._watchdog = start_thread(self._watch)
@@ -105,8 +108,7 @@ class Tracer:
                 f"the tracer process was killed ({signal.strsignal(-status)}), so there is no report; its "
                 "breakpoints were removed, but check that the target still runs"
             )
-        cause = self._last_words.decode(errors="replace").strip().rpartition("\n")[2] or f"status {status}"
-        return Error(f"the tracer process failed ({cause}); check that c2sys is installed whole")
+        return start_failure(self._last_words, status)
 
     def close(self) -> None:
         """Hang up, at which the tracer detaches and exits. Once it has answered, it is not waited for long."""

@@ -16,6 +16,10 @@ from c2sys.symbols.elf import PT_DYNAMIC, SHT_DYNSYM, SHT_SYMTAB, ElfFile
 _SYMBOL = struct.Struct("<IBxHQQ")
 _INFO_OFFSET = 4
 _OBJECT, _THREAD_LOCAL = 1, 6
+# What may follow a name in the strings: its end, or its version.
+_ENDS = (b"\0", b"@")
+# Up to this many names, a search for each is quicker than one pass over all symbols.
+_FEW = 16
 _LOCAL, _WEAK = 0, 2
 _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 5, 6, 10
 
@@ -70,7 +74,7 @@ class Table(ABC):
             return map(self.symbol, range(len(self.name_offsets)))
         strings = self.strings
         offsets: set[int] = set()
-        for found in self._occurrences(min(fragments, key=strings.count) if fragments[1:] else fragments[0]):
+        for found in _occurrences(strings, min(fragments, key=strings.count) if fragments[1:] else fragments[0]):
             start = strings.rfind(b"\0", 0, found) + 1
             name = strings[start : strings.find(b"\0", found)]
             # Linkers share the tails of names, so a name can start anywhere before the fragment.
@@ -79,20 +83,27 @@ class Table(ABC):
         return map(self.symbol, self._indexes(offsets))
 
     def indexes_named(self, names: Iterable[str]) -> list[int]:
+        encoded, strings = (name.encode() for name in names), self.strings
         return self._indexes(
-            {found for name in names for end in (b"\0", b"@") for found in self._occurrences(name.encode() + end)}
+            {at for name in encoded for at in _occurrences(strings, name) if strings.startswith(_ENDS, at + len(name))}
         )
 
-    def _occurrences(self, fragment: bytes) -> Iterator[int]:
-        found = self.strings.find(fragment)
-        while found >= 0:
-            yield found
-            found = self.strings.find(fragment, found + 1)
-
     def _indexes(self, offsets: set[int]) -> list[int]:
-        if not offsets:
-            return []
-        return list(compress(range(len(self.name_offsets)), map(offsets.__contains__, self.name_offsets)))
+        if len(offsets) > _FEW:
+            return list(compress(range(len(self.name_offsets)), map(offsets.__contains__, self.name_offsets)))
+        places = (at for offset in offsets for at in _occurrences(self._packed_offsets, struct.pack("I", offset)))
+        return sorted(at // 4 for at in places if at % 4 == 0)
+
+    @cached_property
+    def _packed_offsets(self) -> bytes:
+        return array("I", self.name_offsets).tobytes()
+
+
+def _occurrences(data: bytes, fragment: bytes) -> Iterator[int]:
+    found = data.find(fragment)
+    while found >= 0:
+        yield found
+        found = data.find(fragment, found + 1)
 
 
 class ElfTable(Table):

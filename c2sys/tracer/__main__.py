@@ -1,4 +1,4 @@
-"""The tracer process: `python -m c2sys.tracer SOCKET JOURNAL ENGINE`, started by the front process."""
+"""The tracer process: `python -m c2sys.tracer SOCKET ENGINE`, started by the front process."""
 
 import fcntl
 import gc
@@ -18,7 +18,7 @@ from c2sys.engines.interface import Engine
 from c2sys.errors import Error
 from c2sys.linux import libc, procfs
 from c2sys.protocol.channel import Channel
-from c2sys.protocol.journal import Journal
+from c2sys.protocol.journal import Journal, receive_journal
 from c2sys.protocol.messages import STOP, Finished, Log
 from c2sys.protocol.request import BLOCK, Request
 from c2sys.symbols.modules import Library
@@ -31,12 +31,13 @@ MakeSupervisor = Callable[[Channel, Request, Journal], Supervisor]
 
 def main() -> None:
     _set_up_process()
-    purpose = sys.argv[3]
+    purpose = sys.argv[2]
     make_supervisor = _prepare_for_blocks() if purpose == BLOCK else _prepare(purpose)
-    channel, journal = _open_channel(int(sys.argv[1])), Journal(int(sys.argv[2]))
+    channel = _open_channel(int(sys.argv[1]))
+    journal = receive_journal(channel.connection)
     gc.freeze()
     gc.enable()
-    while not channel.is_closed:
+    while journal and not channel.is_closed:
         messages = channel.receive(wait=True)
         for index, message in enumerate(messages):
             if isinstance(message, Request):
