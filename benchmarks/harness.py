@@ -10,12 +10,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 HERE = Path(__file__).resolve().parent
 C2SYS = [sys.executable, "-m", "c2sys", "-q"]
+TURNS = 40
 
 
 def available(*tools: str, as_root: bool = False) -> bool:
@@ -46,7 +47,20 @@ class Bench:
 
     def round_time(self, command: list) -> float:
         """Microseconds for one round, as the program itself timed them."""
-        return int(re.search(r"ns_per_round (\d+)", self.output(command))[1]) / 1000
+        return _round_time(self.output(command))
+
+    def take_turns(self, load: list[int], prefixes: dict[str, list]) -> dict[str, float]:
+        """The mean time of a round under each prefix. A shared machine changes its speed by a third within seconds,
+        so all run side by side, and take turns of some milliseconds."""
+        with ExitStack() as running:
+            loads = {}
+            for name, prefix in prefixes.items():
+                words = list(map(str, [*prefix, "./load", *load, 0, "turns"]))
+                streams = {"stdin": PIPE, "stdout": PIPE, "stderr": DEVNULL, "text": True}
+                loads[name] = running.enter_context(subprocess.Popen(words, cwd=self.folder, **streams))
+                loads[name].stdout.readline()
+            turns = [{name: _turn(process) for name, process in loads.items()} for _ in range(TURNS)]
+        return {name: statistics.mean(turn[name] for turn in turns) for name in prefixes}
 
     def wall_time(self, command: list) -> float:
         start = time.perf_counter()
@@ -55,6 +69,9 @@ class Bench:
 
     def function(self, *arguments: object) -> dict:
         self.output([*C2SYS, "--json", "report.json", *arguments])
+        return self.last_function()
+
+    def last_function(self) -> dict:
         return json.loads((self.folder / "report.json").read_text())["functions"][0]
 
     @contextmanager
@@ -77,16 +94,34 @@ class Bench:
 
     def compare(self, title: str, contenders: dict[str, Callable[[], float]]) -> dict[str, float]:
         """Interleaved, so that a change in the machine's mood reaches all of them alike."""
-        rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(self._rounds)]
+        rounds = self.repeat(title, lambda: {name: measure() for name, measure in contenders.items()})
+        return {name: statistics.median(each[name] for each in rounds) for name in contenders}
+
+    def repeat(self, title: str, measure: Callable[[], dict[str, float]]) -> list[dict[str, float]]:
+        """Print the median and the range of each figure, and return every round."""
+        rounds = [measure() for _ in range(self._rounds)]
         print(f"\n{title}")
-        medians = {}
-        for name in contenders:
+        for name in rounds[0]:
             values = sorted(each[name] for each in rounds)
-            medians[name] = statistics.median(values)
-            print(f"  {name:<24}{medians[name]:>12.2f}   ({values[0]:.2f} to {values[-1]:.2f})", flush=True)
-        return medians
+            print(f"  {name:<24}{statistics.median(values):>12.2f}   ({values[0]:.2f} to {values[-1]:.2f})", flush=True)
+        return rounds
 
 
-def print_added(medians: dict[str, float], ours: str, peer: str, goal: str = "") -> None:
-    ratio = (medians[ours] - medians["untraced"]) / (medians[peer] - medians["untraced"])
-    print(f"  {ours} adds {ratio:.3f}x what {peer} adds" + (f"; the goal is at most {goal}" if goal else ""))
+def _round_time(output: str) -> float:
+    return int(re.search(r"ns_per_round (\d+)", output)[1]) / 1000
+
+
+def _turn(process: subprocess.Popen) -> float:
+    print(file=process.stdin, flush=True)
+    return _round_time(process.stdout.readline())
+
+
+def print_ratio(what: str, ratios: list[float], goal: str = "") -> None:
+    """`what` has a place for the median."""
+    figure = f"{statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})"
+    print(f"  {what.format(figure)}" + (f"; the goal is at most {goal}" if goal else ""))
+
+
+def print_added(rounds: list[dict[str, float]], ours: str, peer: str, goal: str = "") -> None:
+    ratios = [(each[ours] - each["untraced"]) / (each[peer] - each["untraced"]) for each in rounds]
+    print_ratio(f"{ours} adds {{}} what {peer} adds", ratios, goal)

@@ -4,7 +4,7 @@ import re
 import signal
 from functools import partial
 
-from benchmarks.harness import C2SYS, Bench, available, bpftrace, print_added
+from benchmarks.harness import C2SYS, TURNS, Bench, available, bpftrace, print_added, print_ratio
 from benchmarks.ptrace_engine import STRACE
 
 INLINE = [*C2SYS, "--engine", "inline"]
@@ -13,8 +13,8 @@ TRACE = [*INLINE, "target", "--"]
 
 def run(bench: Bench) -> None:
     if available("bpftrace", "unshare", as_root=True):
-        print_added(_race(bench, "7 syscalls in the function", [300_000, 7, 0]), "c2sys", "bpftrace", "0.08x")
-        print_added(_race(bench, "A function with no syscalls", [500_000, 0, 0]), "c2sys", "bpftrace", "0.1x")
+        print_added(_race(bench, "7 syscalls in the function", [5000, 7, 0]), "c2sys", "bpftrace", "0.08x")
+        print_added(_race(bench, "A function with no syscalls", [10_000, 0, 0]), "c2sys", "bpftrace", "0.1x")
     _outside(bench)
     _latency(bench)
     _threads(bench)
@@ -22,41 +22,33 @@ def run(bench: Bench) -> None:
     _memory(bench)
 
 
-def _race(bench: Bench, title: str, load: list[int]) -> dict[str, float]:
-    command = ["./load", *load]
-    return bench.compare(
+def _race(bench: Bench, title: str, load: list[int]) -> list[dict[str, float]]:
+    """bpftrace runs by itself, since its tracepoints would slow the others."""
+    peer = bpftrace("./load", "target", "-c", " ".join(map(str, ["./load", TURNS * load[0], *load[1:]])))
+    return bench.repeat(
         f"{title}, us per round",
-        {
-            "untraced": partial(bench.round_time, command),
-            "c2sys": partial(bench.round_time, [*TRACE, *command]),
-            "bpftrace": partial(bench.round_time, bpftrace("./load", "target", "-c", " ".join(map(str, command)))),
-        },
+        lambda: bench.take_turns(load, {"untraced": [], "c2sys": TRACE}) | {"bpftrace": bench.round_time(peer)},
     )
 
 
 def _outside(bench: Bench) -> None:
-    contenders = {
-        "untraced": partial(bench.round_time, ["./load", 20_000, 7, 100]),
-        "c2sys": partial(bench.round_time, [*TRACE, "./load", 20_000, 7, 100]),
-    }
-    if available("strace"):
-        contenders["strace -f -c"] = partial(bench.round_time, [*STRACE, "./load", 200, 7, 100])
-    medians = bench.compare("7 syscalls in the function, 100 outside, us per round", contenders)
-    print(f"  c2sys takes {medians['c2sys'] / medians['untraced']:.3f}x the untraced time; the goal is at most 1.15x")
+    def measure() -> dict[str, float]:
+        times = bench.take_turns([300, 7, 100], {"untraced": [], "c2sys": TRACE})
+        return times | ({"strace -f -c": bench.round_time([*STRACE, "./load", 200, 7, 100])} if has_strace else {})
+
+    has_strace = available("strace")
+    rounds = bench.repeat("7 syscalls in the function, 100 outside, us per round", measure)
+    print_ratio("c2sys takes {} the untraced time", [each["c2sys"] / each["untraced"] for each in rounds], "1.15x")
 
 
 def _latency(bench: Bench) -> None:
-    command = ["./load", 300_000, 7, 0]
-    medians = bench.compare(
-        "The mean latency of a call of 7, us",
-        {
-            "untraced": partial(bench.round_time, command),
-            "as measured": lambda: (
-                bench.function("--engine", "inline", "target", "--", *command)["latency_ns"]["mean"] / 1000
-            ),
-        },
-    )
-    print(f"  it is off by {medians['as measured'] / medians['untraced'] - 1:+.1%}; the goal is within 20%")
+    def measure() -> dict[str, float]:
+        reporting = [*INLINE, "--json", "report.json", "target", "--"]
+        untraced = bench.take_turns([5000, 7, 0], {"untraced": [], "c2sys": reporting})["untraced"]
+        return {"untraced": untraced, "as measured": bench.last_function()["latency_ns"]["mean"] / 1000}
+
+    rounds = bench.repeat("The mean latency of a call of 7, us", measure)
+    print_ratio("it is {} the untraced time", [each["as measured"] / each["untraced"] for each in rounds], "1.2x")
 
 
 def _threads(bench: Bench) -> None:

@@ -25,14 +25,14 @@ def run(bench: Bench) -> None:
         _bystander(bench, tracers)
 
 
-def _race(bench: Bench, title: str, command: list) -> dict[str, float]:
-    return bench.compare(
-        f"{title}, us per call",
-        {
-            "untraced": lambda: bench.round_time(command),
-            "c2sys": lambda: bench.round_time([*BPF, "target", "--", *command]),
-            "bpftrace": lambda: bench.round_time(bpftrace(command[0], "target", "-c", " ".join(map(str, command)))),
-        },
+def _race(bench: Bench, title: str, command: list) -> list[dict[str, float]]:
+    commands = {
+        "untraced": command,
+        "c2sys": [*BPF, "target", "--", *command],
+        "bpftrace": bpftrace(command[0], "target", "-c", " ".join(map(str, command))),
+    }
+    return bench.repeat(
+        f"{title}, us per call", lambda: {name: bench.round_time(each) for name, each in commands.items()}
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from collections.abc import Callable
 from functools import partial
 
 from benchmarks.harness import C2SYS, Bench, available, print_added
@@ -15,9 +16,12 @@ def run(bench: Bench) -> None:
         return
     _make_repository(bench)
     for title, measure in (("wall time", bench.wall_time), ("CPU time on one CPU", partial(_cpu_time, bench))):
-        contenders = {name: partial(measure, [*prefix, *STATUS]) for name, prefix in PREFIXES.items()}
-        medians = bench.compare(f"A survey of git status, start-up included: {title}, ms", contenders)
-        print_added(medians, "c2sys", "strace -f -k", "0.33x")
+        rounds = bench.repeat(f"A survey of git status, start-up included: {title}, ms", partial(_each_way, measure))
+        print_added(rounds, "c2sys", "strace -f -k", "0.33x")
+
+
+def _each_way(measure: Callable[[list], float]) -> dict[str, float]:
+    return {name: measure([*prefix, *STATUS]) for name, prefix in PREFIXES.items()}
 
 
 def _make_repository(bench: Bench) -> None:
