@@ -38,7 +38,13 @@ def build_bpf(architecture: str, folder: Path) -> Path:
 def build_inline(architecture: str, folder: Path) -> Path:
     output = folder.resolve() / f"agent.{architecture}.elf"
     flags = ["-target", f"{architecture}-linux-none", "-ffreestanding", "-fPIE", "-fvisibility=hidden"]
-    flags += ["-mgeneral-regs-only", "-fno-stack-protector", "-fno-jump-tables", "-fno-asynchronous-unwind-tables"]
+    flags += [
+        "-mgeneral-regs-only",
+        "-fno-stack-protector",
+        "-fno-unroll-loops",
+        "-fno-jump-tables",
+        "-fno-asynchronous-unwind-tables",
+    ]
     flags += ["-mno-outline-atomics", "-Wno-unused-command-line-argument", "-Wno-option-ignored"]
     flags += ["-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-T,engines/inline/agent.ld,--build-id=none"]
     _clang("inline", architecture, *flags, f"arch/{architecture}/agent.S", "engines/inline/agent.c", "-o", output)

@@ -161,8 +161,8 @@ class InstructionSet(ABC):
         """Code that traps only if the register has one of these values, and the trap's offset. It changes flags."""
 
     @abstractmethod
-    def agent_call(self, address: int, pointer: int) -> bytes:
-        """Code for this address that calls the agent through the word at `pointer`, and keeps every register."""
+    def agent_call(self, address: int, pointer: int, agent: int) -> bytes:
+        """Code of a fixed length that calls the agent and keeps every register. The word at `pointer` holds `agent`."""
 
     @abstractmethod
     def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:

@@ -55,7 +55,7 @@ class Aarch64Instructions(InstructionSet):
             code += [0x54000000 | 2 * (len(others) - index) + 1 << 5, 0x7100001F | value << 10 | register << 5]
         return words(*code, 0x54000041, 0xD4200000), 4 * len(code) + 4
 
-    def agent_call(self, address: int, pointer: int) -> bytes:
+    def agent_call(self, address: int, pointer: int, agent: int) -> bytes:
         # stp x16, x30, [sp, -128]!; ldr x16, pointer; blr x16; ldp x16, x30, [sp], 128
         # Go keeps its frame pointer, and a new thread's arguments, just below sp. So the upper half is left alone.
         load = 0x58000010 | ((pointer - address - 4) // 4 & 0x7FFFF) << 5

@@ -127,9 +127,11 @@ class X86Instructions(InstructionSet):
             code = compare + (bytes([0x74, len(code) - 1]) if index else b"\x75\x01") + code
         return code, len(code) - 1
 
-    def agent_call(self, address: int, pointer: int) -> bytes:
-        # lea rsp, [rsp - 128]; call [pointer]. The agent's `ret 128` undoes both.
-        return b"\x48\x8d\x64\x24\x80\xff\x15" + struct.pack("<i", pointer - address - 11)
+    def agent_call(self, address: int, pointer: int, agent: int) -> bytes:
+        # lea rsp, [rsp - 128]; call. The agent's `ret 128` undoes both. A direct call is quicker, where it reaches.
+        end = address + 11
+        opcode, target = (b"\x67\xe8", agent) if abs(agent - end) <= self.jump_reach else (b"\xff\x15", pointer)
+        return b"\x48\x8d\x64\x24\x80" + opcode + struct.pack("<i", target - end)
 
     def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:
         registers[RSP] += _RED_ZONE if offset else 0

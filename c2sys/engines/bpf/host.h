@@ -8,6 +8,7 @@
 #define SEPARATE __noinline
 #define HOT __noinline
 #define LOCAL static __noinline
+#define RARE INLINE
 #define PIN(value) asm volatile("" : "+r"(value))
 #define RELEASE(word) do { volatile u64 ordered = __sync_lock_test_and_set(&(word), 0); (void)ordered; } while (0)
 

@@ -46,7 +46,7 @@ INLINE bool runs_on(u64 goroutine, u64 sp)
 }
 
 /* At a syscall. A goroutine may have moved to a thread that no probe has yet seen. */
-INLINE void find_goroutine(struct thread *thread, u64 offset, u64 in_register, u64 sp)
+RARE void find_goroutine(struct thread *thread, u64 offset, u64 in_register, u64 sp)
 {
     if (!thread->machine) {
         /* A new thread starts with its parent's goroutine in the register, and C code has anything there. */

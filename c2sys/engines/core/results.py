@@ -102,7 +102,7 @@ class Results(ABC):
         """The summons at the start of a call is no part of it."""
         if ticket:
             for record in self.records():
-                if (record.tid, record.start) == (tid, ticket):
+                if (record.tid, record.ticket) == (tid, ticket):
                     record.start = monotonic_ns()
 
     def abandon(self, pid: int | None, now: int) -> None:

@@ -33,7 +33,7 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
     struct frame frame = {place.position, address, 0, registers->values[PC], fingerprint};
     for (int frames = 0; frames < MOST_FRAMES && end_if_replaced(thread, place.stack, &frame); frames++) {}
     u32 returning = returning_of(thread, address);
-    frame.ticket = host_now();
+    frame.ticket = host_quick_now();
     for (u32 name = 0; name < MOST_NAMES && name < site->function_count; name++) {
         frame.function = site->functions[name];
         u32 record = open_frame(thread, place.stack, &frame);
@@ -43,6 +43,7 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
         call->needs_syscall = site->needs_syscall;
         if (shared.has_label) read_label(record, site, registers, false);
         summons->ticket = frame.ticket;
+        call->start = host_now(); /* Reading a label can take longer than the call itself. */
     }
     if (summons->ticket && !site->is_go) widen_reach(thread, place.position, frame.function);
     if (summons->ticket && (returning == NOT_ASKED || returning == SIGRETURN)) summons->new_return = address;

@@ -7,6 +7,7 @@
  *   SEPARATE                                  marks a function that the BPF verifier is to check by itself
  *   HOT                                       marks one of those that runs at every syscall
  *   LOCAL                                     marks one that is only kept out of line
+ *   RARE                                      marks one that most syscalls do not need
  *   RELEASE(word)                             clears a word, after all that the thread has written before
  *   PIN(value)                                keeps a bounds check next to the use that it guards
  *   host_now()                                CLOCK_MONOTONIC, in nanoseconds

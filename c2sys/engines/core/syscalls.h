@@ -9,7 +9,7 @@ enum { EINTR = 4 };
 struct charge { u32 id, count, errors, error; u64 time, result; };
 
 /* An error that finds no room is still in its row's count. */
-SEPARATE __attribute__((noinline)) int charge_failure(struct call *call, u32 kind, u32 count)
+SEPARATE int charge_failure(struct call *call, u32 kind, u32 count)
 {
     for (u32 index = 0; call && index < MOST_FAILURES; index++) {
         struct failure *failure = &call->failures[index];
@@ -64,12 +64,19 @@ INLINE bool is_in_call(struct thread *thread)
     return thread->stack.depth || thread->goroutine.goroutine;
 }
 
+RARE void charge_goroutine(struct thread *thread, struct charge *charge)
+{
+    charge_stack(host_goroutine(thread, thread->goroutine.goroutine), charge, thread->tid);
+}
+
 INLINE void charge_thread(struct thread *thread, struct charge charge)
 {
     if (!thread->syscall.is_counted) return;
     charge_stack(&thread->stack, &charge, thread->tid);
-    if (thread->goroutine.goroutine)
-        charge_stack(host_goroutine(thread, thread->goroutine.goroutine), &charge, thread->tid);
+    if (thread->goroutine.goroutine) {
+        struct charge copy = charge; /* So that the first can stay in registers. */
+        charge_goroutine(thread, &copy);
+    }
 }
 
 INLINE struct syscall *last_interrupted(struct thread *thread, u64 pc, u64 sp)
@@ -81,7 +88,7 @@ INLINE struct syscall *last_interrupted(struct thread *thread, u64 pc, u64 sp)
 }
 
 /* Go's scheduler starts threads from its own stack, and those do no work for the goroutine that it has interrupted. */
-INLINE void note_clone(struct thread *thread, u64 sp)
+RARE void note_clone(struct thread *thread, u64 sp)
 {
     u64 goroutine = thread->goroutine.goroutine;
     mark_spawned(&thread->stack);
@@ -112,22 +119,31 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
     thread->syscall.start = host_quick_now();
 }
 
-/* After a sigreturn, `pc` and `sp` are those of the code that the signal interrupted. */
-INLINE void end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
+/* A failure, or a sigreturn. After that, `pc` and `sp` are those of the code that the signal interrupted. */
+RARE void end_without_result(struct thread *thread, s64 result, u64 time, u64 pc, u64 sp)
 {
-    bool is_sigreturn = thread->syscall.id == SYS_SIGRETURN, has_failed = !is_sigreturn && result < 0 && result > -4096;
-    thread->in_syscall = 0;
-    s64 elapsed = host_quick_now() - thread->syscall.start;
-    bool is_restarting = result == -512 || result == -513 || result == -514 || result == -516;
-    u32 error = is_restarting ? EINTR : -result & 4095;
-    u64 time = elapsed > 0 ? elapsed : 0;
-    charge_thread(thread, (struct charge){thread->syscall.id, 0, has_failed, error, time, has_failed ? 0 : result});
-    if (is_sigreturn) {
+    if (thread->syscall.id == SYS_SIGRETURN) {
+        charge_thread(thread, (struct charge){SYS_SIGRETURN, .time = time});
         if (thread->stack.handler_count) thread->stack.handler_count--;
         if (last_interrupted(thread, pc, sp)) thread->interrupted_count--; /* It has failed for good. */
-    } else if (is_restarting) {
+        return;
+    }
+    bool is_restarting = result == -512 || result == -513 || result == -514 || result == -516;
+    charge_thread(thread, (struct charge){thread->syscall.id, 0, 1, is_restarting ? EINTR : -result & 4095, time});
+    if (is_restarting) {
         u32 index = thread->interrupted_count++;
         PIN(index);
         thread->interrupted[index % MOST_INTERRUPTED] = thread->syscall;
     }
+}
+
+INLINE void end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
+{
+    thread->in_syscall = 0;
+    s64 elapsed = host_quick_now() - thread->syscall.start;
+    u64 time = elapsed > 0 ? elapsed : 0;
+    if ((result < 0 && result > -4096) || thread->syscall.id == SYS_SIGRETURN)
+        end_without_result(thread, result, time, pc, sp);
+    else
+        charge_thread(thread, (struct charge){thread->syscall.id, .time = time, .result = result});
 }

@@ -20,7 +20,7 @@ INLINE bool has_tracer(void)
 
 /* Stop for the tracer, which clears the reason. With no tracer SIGWINCH does nothing, whereas a trap would be fatal;
  * so the trap is only for a process in which a seccomp filter might forbid these syscalls. */
-LOCAL void summon(volatile struct context *context, u32 reason)
+RARE void summon(volatile struct context *context, u32 reason)
 {
     if (!has_tracer()) return;
     context->reason = reason;
@@ -43,23 +43,39 @@ void agent_hand_over(struct context *context)
     context->hold = 0;
 }
 
-/* A thread is known by its thread pointer, or by its id if another has the same one, as a vfork child does.
- * Thread 0 stands for all that have no calls: it never gets any. */
-INLINE struct known_thread *find_thread(struct context *context, bool must_know)
+INLINE bool may_bring_calls(struct site *site)
 {
-    u64 key = context->thread_pointer, number = key ? look_up(region.bindings, THREAD_INDEX, key) : AMBIGUOUS;
+    return site && (site->function_count || site->watch == UCONTEXT || site->watch == FCONTEXT);
+}
+
+/* A thread is known by its thread pointer, or by its id if another has the same one, as a vfork child does. */
+LOCAL u64 identify(struct context *context, struct stub *stub)
+{
+    u64 key = context->thread_pointer, version = __atomic_load_n(&region.bindings_version, __ATOMIC_ACQUIRE);
+    u64 number = key ? look_up(region.bindings, THREAD_INDEX, key) : AMBIGUOUS;
+    bool must_know = may_bring_calls(site_numbered(stub->site));
     if (number == AMBIGUOUS) {
         key = region.may_call ? BY_ID | agent_syscall(0, 0, 0, 0, SYS_GETTID) : 0;
         number = key ? look_up(region.bindings, THREAD_INDEX, key) : UNBOUND;
         must_know |= context->thread_pointer != 0;
+    } else if (number != UNBOUND) {
+        context->last = (struct binding){key, version, number};
     }
-    if (number == UNBOUND && (must_know || region.identifies_all)) {
-        context->key = key;
-        context->answer = NOBODY;
-        summon(context, IDENTIFY);
-        number = ((volatile struct context *)context)->answer;
-    }
-    return &region.threads[number % MOST_THREADS];
+    if (number != UNBOUND || !(must_know || region.identifies_all)) return number;
+    context->key = key;
+    context->answer = NOBODY;
+    summon(context, IDENTIFY);
+    return ((volatile struct context *)context)->answer;
+}
+
+/* A thread nearly always gets the context that it had last. Thread 0 stands for all that have no calls. */
+INLINE struct known_thread *find_thread(struct context *context, struct stub *stub)
+{
+    struct binding *last = &context->last;
+    bool is_known = last->key == context->thread_pointer && last->version == region.bindings_version;
+    struct known_thread *known = &region.threads[(is_known ? last->number : identify(context, stub)) % MOST_THREADS];
+    __asm__("" : "+r"(known)); /* The compiler would otherwise work the address out again for each field. */
+    return known;
 }
 
 INLINE bool read_source(struct source *source, struct registers *registers, u64 *value)
@@ -75,7 +91,7 @@ __attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZ
 };
 
 /* Whether the syscall may bring code that has no probes, a seccomp filter, a new name, or a child with no tracer. */
-static bool concerns_tracer(struct stub *stub, struct registers *registers, u32 number)
+RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 number)
 {
     u64 value;
     switch (number) {
@@ -97,7 +113,7 @@ INLINE void before_syscall(struct context *context, struct stub *stub, struct th
     struct registers *registers = &context->registers;
     u64 number, pc = stub->address + stub->before_distance, sp = registers->values[SP];
     read_source(&stub->number, registers, &number);
-    if (!(stub->flags & IS_32_BIT) && concerns_tracer(stub, registers, number)) {
+    if (may_concern_tracer[number % CONCERNS_SIZE] && !(stub->flags & IS_32_BIT) && concerns_tracer(stub, registers, number)) {
         context->key = (u32)number;
         summon(context, AT_SYSCALL);
     }
@@ -125,8 +141,11 @@ INLINE bool is_crowded(void)
     return sums->group_count > GROUP_INDEX * 3 / 8 || shared.buckets[shared.epoch & 1] > LATENCY_INDEX * 3 / 8;
 }
 
-LOCAL void serve_site(struct context *context, struct site *site, struct thread *thread)
+LOCAL void serve_site(struct context *context, struct stub *stub, struct thread *thread)
 {
+    struct site *site = site_numbered(stub->site);
+    if (!site) return;
+    context->registers.values[PC] = stub->address;
     context->summons.is_watch = 0;
     /* This place follows a syscall, and may come before the probe that would end it. */
     if (site->watch == UCONTEXT && thread->tid) {
@@ -162,16 +181,13 @@ void agent_main(struct context *context, u64 return_address)
     /* Where the vDSO has no clock of its own to read, it makes a syscall, and that has probes too. */
     if (context->registers.values[SP] - (u64)contexts < sizeof contexts) return;
     struct stub *stub = (struct stub *)(return_address & -STUB_SIZE);
-    struct site *site = site_numbered(stub->site);
-    context->registers.values[PC] = stub->address;
     context->mask = NO_MASK;
-    bool may_bring_calls = site && (site->function_count || site->watch == UCONTEXT || site->watch == FCONTEXT);
-    struct known_thread *known = find_thread(context, may_bring_calls);
+    struct known_thread *known = find_thread(context, stub);
     struct thread *thread = &known->thread;
     if (known->is_busy) return summon(context, COLLISION);
     if (thread->tid) known->is_busy = 1;
     if (stub->flags & AFTER_SYSCALL) after_syscall(context, stub, thread);
-    if (site) serve_site(context, site, thread);
+    if (stub->site) serve_site(context, stub, thread);
     if (stub->flags & BEFORE_SYSCALL) before_syscall(context, stub, thread);
     if (!thread->tid) return;
     update_lane(known, context->thread_pointer);

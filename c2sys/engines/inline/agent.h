@@ -56,8 +56,8 @@ struct sums {
 struct region {
     /* A robust futex of the tracer's, which the kernel clears when the tracer dies. */
     u32 tracer, may_call;
-    u64 identifies_all, audits, watches_code, go_offset, clock, clock_offset, has_counter;
-    u64 line_head, more_padding[7], line_tail, last_padding[7];
+    u64 identifies_all, bindings_version, go_offset, has_counter, audits, clock, clock_offset;
+    u64 watches_code, line_head, more_padding[6], line_tail, last_padding[7];
     struct lane lanes[LANES];
     struct shared core;
     struct index_entry bindings[THREAD_INDEX];
@@ -75,6 +75,9 @@ struct control { u32 *tracer; struct region *region; };
 /* A reading of both the clock and the CPU's counter, from which the time follows for `valid` more ticks. */
 struct anchor { u64 time, ticks, doubt, valid, scale; };
 
+/* A thread pointer's number, which stands for as long as the region has this version of its bindings. */
+struct binding { u64 key, version, number; };
+
 /* What a thread holds while it is in the agent. The rest of its 4 KiB is the stack. */
 struct context {
     u64 owner, thread_pointer;
@@ -84,4 +87,5 @@ struct context {
     struct registers registers;
     struct summons summons;
     struct anchor anchor;
+    struct binding last;
 };

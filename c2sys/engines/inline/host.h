@@ -5,9 +5,10 @@
 #include "agent.h"
 #include "offsets.h"
 
-#define SEPARATE static
+#define SEPARATE LOCAL
 #define HOT INLINE
 #define LOCAL static __attribute__((noinline))
+#define RARE LOCAL __attribute__((cold))
 #define PIN(value) (void)0
 #define RELEASE(word) __atomic_store_n(&(word), 0, __ATOMIC_RELEASE)
 
@@ -30,9 +31,10 @@ __attribute__((section(".bss.contexts"), aligned(4096))) u8 contexts[CONTEXTS][1
 #define shared (*(volatile struct shared *)&region.core)
 
 enum { PAGE = 4096, EFAULT = 14, CLOCK_MONOTONIC = 1, GOROUTINE_WINDOW = 16 };
-enum { ANCHOR_LIFETIME = 1000000, ANCHOR_DOUBT = 400 }; /* Nanoseconds. */
+enum { ANCHOR_LIFETIME = 1000000, ANCHOR_DOUBT = 200 }; /* Nanoseconds. */
 
 struct loaded { u64 value, is_read; };
+typedef u64 word __attribute__((aligned(1), may_alias));
 
 #pragma GCC visibility push(hidden)
 s64 agent_syscall(u64 first, u64 second, u64 third, u64 fourth, u32 number);
@@ -44,13 +46,17 @@ struct loaded agent_load_word(u64 address), agent_load_byte(u64 address);
 /* The compiler calls these to copy and to clear structures. */
 void *memcpy(void *to, const void *from, size_t size)
 {
-    for (size_t at = 0; at < size; at++) ((volatile u8 *)to)[at] = ((const u8 *)from)[at];
+    size_t at = 0;
+    for (; at + 8 <= size; at += 8) *(volatile word *)(to + at) = *(const word *)(from + at);
+    for (; at < size; at++) ((volatile u8 *)to)[at] = ((const u8 *)from)[at];
     return to;
 }
 
 void *memset(void *to, int byte, size_t size)
 {
-    for (size_t at = 0; at < size; at++) ((volatile u8 *)to)[at] = byte;
+    size_t at = 0;
+    for (; at + 8 <= size; at += 8) *(volatile word *)(to + at) = (u8)byte * 0x0101010101010101;
+    for (; at < size; at++) ((volatile u8 *)to)[at] = byte;
     return to;
 }
 
@@ -66,11 +72,13 @@ INLINE u64 host_now(void)
 }
 
 /* The counter's rate is learned from two anchors in a row, unless the thread was held up as it read one. */
-static u64 renew_anchor(struct anchor *anchor, u64 ticks)
+RARE u64 renew_anchor(struct anchor *anchor, u64 ticks)
 {
     u64 time = host_now(), doubt = read_counter() - ticks, span = time - anchor->time, elapsed = ticks - anchor->ticks;
     if (span < ANCHOR_LIFETIME / 2) return time;
-    bool is_sure = span >> 32 == 0 && anchor->doubt + doubt < elapsed * ANCHOR_DOUBT / span;
+    u64 most_doubt = span >> 32 ? 0 : elapsed * ANCHOR_DOUBT / span;
+    if (most_doubt && doubt >= most_doubt) return time; /* The next reading will find the caches warm. */
+    bool is_sure = anchor->doubt < most_doubt;
     *anchor = (struct anchor){time, ticks, doubt};
     if (is_sure) {
         anchor->scale = (span << 32) / elapsed;
@@ -153,7 +161,7 @@ INLINE u64 *goroutine_window(u64 goroutine)
     return &region.goroutine_keys[home_of(goroutine) % (MOST_GOROUTINES - GOROUTINE_WINDOW)];
 }
 
-static struct stack *host_goroutine(struct thread *thread, u64 goroutine)
+LOCAL struct stack *host_goroutine(struct thread *thread, u64 goroutine)
 {
     u64 *keys = goroutine_window(goroutine);
     for (int at = 0; goroutine && at < GOROUTINE_WINDOW; at++)

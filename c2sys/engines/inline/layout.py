@@ -82,8 +82,9 @@ class Sums(Structure):
 class Region(Structure):
     _fields_ = fields(
         (c_uint32, "tracer may_call"),
-        (c_uint64, "identifies_all audits watches_code go_offset clock clock_offset has_counter line_head"),
-        (c_uint64 * 7, "more_padding"),
+        (c_uint64, "identifies_all bindings_version go_offset has_counter audits clock clock_offset"),
+        (c_uint64, "watches_code line_head"),
+        (c_uint64 * 6, "more_padding"),
         (c_uint64, "line_tail"),
         (c_uint64 * 7, "last_padding"),
         (c_uint64 * (8 * LANES), "lanes"),
@@ -110,4 +111,5 @@ class Context(Structure):
         (c_uint64 * cpu.probe_register_count, "registers"),
         (core.Summons, "summons"),
         (c_uint64 * 5, "anchor"),
+        (c_uint64 * 3, "last"),
     )

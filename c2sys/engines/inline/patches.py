@@ -83,7 +83,7 @@ class Patches:
         self._old_stubs: dict[int, list[tuple[int, bytes]]] = {}
         # By where it starts. That of a killed tracer stays until the end, since a thread may be about to run it.
         self._paddings: dict[int, Padding] = {}
-        self._call = cpu.instructions.agent_call(HEADER_SIZE, layout.Stub.agent.offset)
+        self.call_length = len(self._call_from(0))
         self.is_removed = False
         # Where the jumps of a killed tracer were, since taking them out has put a trap there for a moment.
         self.former: set[int] = set()
@@ -100,9 +100,8 @@ class Patches:
             child._note_trap(self.by_address[address])
         return child
 
-    @property
-    def call_length(self) -> int:
-        return len(self._call)
+    def _call_from(self, slot: int) -> bytes:
+        return cpu.instructions.agent_call(slot + HEADER_SIZE, slot + layout.Stub.agent.offset, self._agent_entry)
 
     def census(self) -> Counter[Method]:
         return Counter(patch.method for patch in self.by_address.values())
@@ -231,7 +230,7 @@ class Patches:
         displaced = cpu.instructions.displace(spot.code[: spot.length], address)
         if displaced is None:
             return None
-        start = HEADER_SIZE + len(self._call)
+        start = HEADER_SIZE + self.call_length
         for slot, contents in self._old_stubs.get(address, ()):
             copy = displaced.copy_to(slot + start) if slot + HEADER_SIZE in targets else None
             if copy and contents.startswith(copy.code, start):
@@ -248,7 +247,8 @@ class Patches:
         for byte in (*range(address, address + len(patch.written)), *patch.claimed):
             owners[byte] = address
         header = _HEADER.pack(self._agent_entry, patch.address, len(patch.original), patch.original + filler)
-        self._planned[patch.slot] = bytearray((header + self._call + patch.copy.code).ljust(STUB_SIZE, b"\0"))
+        stub = header + self._call_from(patch.slot) + patch.copy.code
+        self._planned[patch.slot] = bytearray(stub.ljust(STUB_SIZE, b"\0"))
         return patch
 
     def describe(self, patch: Patch, offset: int, data: bytes) -> None:

@@ -1,6 +1,7 @@
 """Telling the agent which thread is which. It knows a thread by its thread pointer, which costs no syscall."""
 
 import ctypes
+from time import monotonic_ns
 
 from c2sys.engines.core import layout as core
 from c2sys.engines.inline import layout
@@ -17,6 +18,8 @@ class Threads:
 
     def __init__(self, state: layout.Region, own_threads: tuple[int, ...]) -> None:
         self._state, self._own_threads = state, own_threads
+        # The agent may remember a version from an earlier attach. No tracer binds as often as the clock ticks.
+        state.bindings_version = monotonic_ns()
         self._free = list(range(layout.MOST_THREADS - 1, 0, -1))
         self._numbers: dict[Thread, int] = {}
         # The keys that lead to each thread, and each key's place in the index and its value there.
@@ -88,6 +91,7 @@ class Threads:
             self._values.pop(bindings[place].key, None)
             bindings[place].key, self._places[key] = key, place
         bindings[place].number = self._values[key] = value
+        self._state.bindings_version += 1
 
     def caller(self, tid: int) -> Caller:
         return self._callers.get(tid) or Caller(0, 0, "", "")
