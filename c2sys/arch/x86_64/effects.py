@@ -16,7 +16,7 @@ from iced_x86 import (
 )
 
 from c2sys.arch.code import GLOBALS, Effect, ProbePoint
-from c2sys.arch.x86_64.cpu import ENCODING_ORDER
+from c2sys.arch.x86_64.cpu import ENCODING_ORDER, RAX
 from c2sys.base.words import signed
 
 _READS = (OpAccess.NONE, OpAccess.READ, OpAccess.COND_READ, OpAccess.NO_MEM_ACCESS)
@@ -56,6 +56,9 @@ _HARMLESS = frozenset(
 
 
 def effect_of(instruction: Instruction) -> Effect:
+    # One of these stands before nearly every syscall, and asking iced what it uses is slow.
+    if instruction.code == Code.MOV_R32_IMM32 and instruction.op0_register == Register.EAX:
+        return Effect(frozenset({RAX}), instruction.immediate32, None, 0)
     info = _FACTORY.info(instruction)
     indexes = [_index(each.register) for each in info.used_registers() if each.access not in _READS]
     if instruction.is_ip_rel_memory_operand and any(each.access not in _READS for each in info.used_memory()):

@@ -116,20 +116,18 @@ class Listing:
     def _runs(self) -> Iterator[range]:
         """The straight runs that can be reached. Data decodes to branches too, so only those in such runs count."""
         # 1 where a run must end: at a turn, or just before code that has been reached already.
-        ends, reached, firsts = bytearray(self._ends_flow), bytearray(len(self.flows)), [0]
+        ends, reached = bytearray(self._ends_flow), bytearray(len(self.flows))
         last = bisect_left(self.starts, self.function.end) - 1
         if last >= 0 and self.starts[last + 1 : last + 2] == [self.function.end] and self.flows[last] == Flow.CALL:
             ends[last] = 1  # A call that ends a function does not return.
-        aimed = list(self._aims)
-        for first in firsts:
-            if not reached[first]:
+        aimed, targets, pending = list(self._aims), list(self._aims.values()), [self.function.start]
+        for first in map(self.index_at, pending):
+            if first is not None and not reached[first]:
                 run = range(first, ends.find(1, first) + 1 or len(ends))
                 yield run
                 reached[run.start : run.stop] = b"\1" * len(run)
                 ends[first - 1] = 1  # For the first run that is the last instruction, which ends any run.
-                for at in aimed[bisect_left(aimed, run.start) : bisect_left(aimed, run.stop)]:
-                    if (target := self.index_at(self._aims[at])) is not None:
-                        firsts.append(target)
+                pending += targets[bisect_left(aimed, run.start) : bisect_left(aimed, run.stop)]
 
 
 @lru_cache(4096)
