@@ -1,6 +1,6 @@
 """How true the corrected latency is, and how well --overhead keeps its word."""
 
-from benchmarks.harness import C2SYS, Bench
+from benchmarks.harness import C2SYS, Bench, print_ratio, ratios_of
 
 
 def run(bench: Bench) -> None:
@@ -10,7 +10,7 @@ def run(bench: Bench) -> None:
         histogram = bench.function("target", "--", *load)[key]
         return histogram["p50"] / 1000 if histogram else float("nan")
 
-    medians = bench.compare(
+    rounds = bench.compare(
         "A call of 1 ms with 20 syscalls, us",
         {
             "untraced": lambda: bench.round_time(load),
@@ -18,13 +18,13 @@ def run(bench: Bench) -> None:
             "corrected p50": lambda: median("corrected_latency_ns"),
         },
     )
-    print(f"  the correction is off by {medians['corrected p50'] / medians['untraced'] - 1:+.1%}; the goal is 10%")
+    print_ratio("the correction is {} the truth", ratios_of(rounds, "corrected p50", "untraced"), "1.1x")
     _overhead(bench)
 
 
 def _overhead(bench: Bench) -> None:
     arguments = ["--overhead", 5, "target", "--", "./load", 600_000, 7, 0]
-    medians = bench.compare(
+    rounds = bench.compare(
         "--overhead 5",
         {
             "untraced, us per round": lambda: bench.round_time(arguments[4:]),
@@ -32,5 +32,5 @@ def _overhead(bench: Bench) -> None:
             "calls seen": lambda: bench.function(*arguments)["calls"],
         },
     )
-    untraced, traced, _ = medians.values()
-    print(f"  {traced / untraced:.3f}x untraced; the goal is at most 1.1x, with 50 calls or more")
+    ratios = ratios_of(rounds, "c2sys, us per round", "untraced, us per round")
+    print_ratio("it takes {} the untraced time", ratios, "1.1x, with 50 calls or more")

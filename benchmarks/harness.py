@@ -26,11 +26,33 @@ def available(*tools: str, as_root: bool = False) -> bool:
     return not missing
 
 
-def bpftrace(program: str, function: str, *options: str) -> list[str]:
-    """It needs tracefs, which is mounted only in a namespace of its own."""
-    script = (HERE / "same_report.bt").read_text().replace("PROGRAM:FUNCTION", f"{program}:{function}")
+def has_bpftrace() -> bool:
+    """Before 0.20 it ignores -p, and its uprobes land in every process that maps the file."""
+    if not available("bpftrace", "unshare", as_root=True):
+        return False
+    version = re.search(r"(\d+)\.(\d+)", subprocess.check_output(["bpftrace", "--version"], text=True))
+    is_new_enough = (int(version[1]), int(version[2])) >= (0, 20)
+    if not is_new_enough:
+        print("\nLeft out, for want of bpftrace 0.20 or later, which can keep its probes to one process.")
+    return is_new_enough
+
+
+def bpftrace(pid: int, function: str) -> tuple[list, str]:
+    """Its command, and the sign that it has begun. It needs tracefs, which is mounted in a namespace of its own."""
+    place = f"{os.readlink(f'/proc/{pid}/exe')}:{function}"
+    script = (HERE / "same_report.bt").read_text().replace("PROGRAM:FUNCTION", place)
     mounting = 'mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec "$@"'
-    return ["unshare", "--mount", "sh", "-c", mounting, "sh", "bpftrace", *options, "-e", script]
+    return ["unshare", "--mount", "sh", "-c", mounting, "sh", "bpftrace", "-p", pid, "-e", script], "probes in place"
+
+
+def load(calls: int, inside: int, outside: int) -> list:
+    """The command of a program that makes so many calls in each turn."""
+    return ["./load", calls, inside, outside, 0, "turns"]
+
+
+def crowd(threads: int, calls: int) -> list:
+    """The same, with the calls of a turn spread over threads. It tells CPU time."""
+    return ["./crowd", 0, threads, calls // threads, "turns"]
 
 
 class Bench:
@@ -49,18 +71,28 @@ class Bench:
         """Microseconds for one round, as the program itself timed them."""
         return _round_time(self.output(command))
 
-    def take_turns(self, load: list[int], prefixes: dict[str, list]) -> dict[str, float]:
-        """The mean time of a round under each prefix. A shared machine changes its speed by a third within seconds,
-        so all run side by side, and take turns of some milliseconds."""
+    def take_turns(self, command: list, prefixes: dict[str, list]) -> dict[str, float]:
+        """The mean time of a round under each prefix."""
+        return self.side_by_side({name: [*prefix, *command] for name, prefix in prefixes.items()})
+
+    def side_by_side(self, commands: dict[str, list]) -> dict[str, float]:
+        """A shared machine changes its speed by a third within seconds, so all take turns of some milliseconds."""
         with ExitStack() as running:
-            loads = {}
-            for name, prefix in prefixes.items():
-                words = list(map(str, [*prefix, "./load", *load, 0, "turns"]))
-                streams = {"stdin": PIPE, "stdout": PIPE, "stderr": DEVNULL, "text": True}
-                loads[name] = running.enter_context(subprocess.Popen(words, cwd=self.folder, **streams))
-                loads[name].stdout.readline()
-            turns = [{name: _turn(process) for name, process in loads.items()} for _ in range(TURNS)]
-        return {name: statistics.mean(turn[name] for turn in turns) for name in prefixes}
+            programs = {name: running.enter_context(self._awaiting_turn(each)) for name, each in commands.items()}
+            turns = [{name: _turn(process) for name, process in programs.items()} for _ in range(TURNS)]
+        return {name: statistics.mean(turn[name] for turn in turns) for name in commands}
+
+    def time_under_bpftrace(self, command: list) -> float:
+        """It runs by itself, since its tracepoints would slow the others."""
+        with self._awaiting_turn(command) as process, self.running(*bpftrace(process.pid, "target")):
+            return statistics.mean(_turn(process) for _ in range(TURNS))
+
+    @contextmanager
+    def _awaiting_turn(self, command: list) -> Iterator[subprocess.Popen]:
+        words = list(map(str, command))
+        with subprocess.Popen(words, cwd=self.folder, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True) as process:
+            process.stdout.readline()
+            yield process
 
     def wall_time(self, command: list) -> float:
         start = time.perf_counter()
@@ -92,10 +124,9 @@ class Bench:
         with self.running(command, sign, end):
             return 1000 * (time.perf_counter() - start)
 
-    def compare(self, title: str, contenders: dict[str, Callable[[], float]]) -> dict[str, float]:
+    def compare(self, title: str, contenders: dict[str, Callable[[], float]]) -> list[dict[str, float]]:
         """Interleaved, so that a change in the machine's mood reaches all of them alike."""
-        rounds = self.repeat(title, lambda: {name: measure() for name, measure in contenders.items()})
-        return {name: statistics.median(each[name] for each in rounds) for name in contenders}
+        return self.repeat(title, lambda: {name: measure() for name, measure in contenders.items()})
 
     def repeat(self, title: str, measure: Callable[[], dict[str, float]]) -> list[dict[str, float]]:
         """Print the median and the range of each figure, and return every round."""
@@ -119,7 +150,11 @@ def _turn(process: subprocess.Popen) -> float:
 def print_ratio(what: str, ratios: list[float], goal: str = "") -> None:
     """`what` has a place for the median."""
     figure = f"{statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})"
-    print(f"  {what.format(figure)}" + (f"; the goal is at most {goal}" if goal else ""))
+    print(f"  {what.format(figure)}" + (f"; the goal is {goal}" if goal else ""))
+
+
+def ratios_of(rounds: list[dict[str, float]], ours: str, peer: str) -> list[float]:
+    return [each[ours] / each[peer] for each in rounds]
 
 
 def print_added(rounds: list[dict[str, float]], ours: str, peer: str, goal: str = "") -> None:

@@ -4,17 +4,18 @@ import re
 import signal
 from functools import partial
 
-from benchmarks.harness import C2SYS, TURNS, Bench, available, bpftrace, print_added, print_ratio
+from benchmarks.harness import C2SYS, Bench, available, crowd, has_bpftrace, load, print_added, print_ratio, ratios_of
 from benchmarks.ptrace_engine import STRACE
 
 INLINE = [*C2SYS, "--engine", "inline"]
 TRACE = [*INLINE, "target", "--"]
+WAYS = {"untraced": [], "c2sys": TRACE}
 
 
 def run(bench: Bench) -> None:
-    if available("bpftrace", "unshare", as_root=True):
-        print_added(_race(bench, "7 syscalls in the function", [5000, 7, 0]), "c2sys", "bpftrace", "0.08x")
-        print_added(_race(bench, "A function with no syscalls", [10_000, 0, 0]), "c2sys", "bpftrace", "0.1x")
+    if has_bpftrace():
+        print_added(_race(bench, "7 syscalls in the function", load(5000, 7, 0)), "c2sys", "bpftrace", "0.08x")
+        print_added(_race(bench, "A function with no syscalls", load(10_000, 0, 0)), "c2sys", "bpftrace", "0.1x")
     _outside(bench)
     _latency(bench)
     _threads(bench)
@@ -22,51 +23,44 @@ def run(bench: Bench) -> None:
     _memory(bench)
 
 
-def _race(bench: Bench, title: str, load: list[int]) -> list[dict[str, float]]:
-    """bpftrace runs by itself, since its tracepoints would slow the others."""
-    peer = bpftrace("./load", "target", "-c", " ".join(map(str, ["./load", TURNS * load[0], *load[1:]])))
-    return bench.repeat(
-        f"{title}, us per round",
-        lambda: bench.take_turns(load, {"untraced": [], "c2sys": TRACE}) | {"bpftrace": bench.round_time(peer)},
-    )
+def _race(bench: Bench, title: str, command: list) -> list[dict[str, float]]:
+    def measure() -> dict[str, float]:
+        return bench.take_turns(command, WAYS) | {"bpftrace": bench.time_under_bpftrace(command)}
+
+    return bench.repeat(f"{title}, us per round", measure)
 
 
 def _outside(bench: Bench) -> None:
     def measure() -> dict[str, float]:
-        times = bench.take_turns([300, 7, 100], {"untraced": [], "c2sys": TRACE})
+        times = bench.take_turns(load(300, 7, 100), WAYS)
         return times | ({"strace -f -c": bench.round_time([*STRACE, "./load", 200, 7, 100])} if has_strace else {})
 
     has_strace = available("strace")
     rounds = bench.repeat("7 syscalls in the function, 100 outside, us per round", measure)
-    print_ratio("c2sys takes {} the untraced time", [each["c2sys"] / each["untraced"] for each in rounds], "1.15x")
+    print_ratio("c2sys takes {} the untraced time", ratios_of(rounds, "c2sys", "untraced"), "1.15x")
 
 
 def _latency(bench: Bench) -> None:
     def measure() -> dict[str, float]:
         reporting = [*INLINE, "--json", "report.json", "target", "--"]
-        untraced = bench.take_turns([5000, 7, 0], {"untraced": [], "c2sys": reporting})["untraced"]
+        untraced = bench.take_turns(load(5000, 7, 0), {"untraced": [], "c2sys": reporting})["untraced"]
         return {"untraced": untraced, "as measured": bench.last_function()["latency_ns"]["mean"] / 1000}
 
     rounds = bench.repeat("The mean latency of a call of 7, us", measure)
-    print_ratio("it is {} the untraced time", [each["as measured"] / each["untraced"] for each in rounds], "1.2x")
+    print_ratio("it is {} the untraced time", ratios_of(rounds, "as measured", "untraced"), "1.2x")
 
 
 def _threads(bench: Bench) -> None:
     """In CPU time, which does not depend on how many of the threads can run at once."""
-
-    def cpu_time(prefix: list, threads: int) -> float:
-        output = bench.output([*prefix, "./crowd", 0, threads, 1_000_000 // threads])
-        return int(re.search(r"cpu_ns_per_call (\d+)", output)[1]) / 1000
-
-    ways = {"untraced": [], "c2sys": TRACE}
-    contenders = {
-        f"{way}, {threads}": partial(cpu_time, ways[way], threads) for threads in (1, 4, 1000) for way in ways
+    commands = {
+        f"{way}, {threads}": [*prefix, *crowd(threads, 20_000)]
+        for threads in (1, 4, 1000)
+        for way, prefix in WAYS.items()
     }
-    medians = bench.compare("A call of 7 on so many threads, us of CPU time", contenders)
-    added = {threads: medians[f"c2sys, {threads}"] - medians[f"untraced, {threads}"] for threads in (1, 4, 1000)}
-    print(
-        f"  c2sys adds {added[4] / added[1]:.2f}x and {added[1000] / added[1]:.2f}x as much as on one; the goal is 2x"
-    )
+    rounds = bench.repeat("A call of 7 on so many threads, us of CPU time", partial(bench.side_by_side, commands))
+    added = [{count: each[f"c2sys, {count}"] - each[f"untraced, {count}"] for count in (1, 4, 1000)} for each in rounds]
+    for threads in (4, 1000):
+        print_ratio(f"on {threads}, c2sys adds {{}} as much as on one", ratios_of(added, threads, 1), "2x")
 
 
 def _start_up(bench: Bench) -> None:
@@ -81,10 +75,10 @@ def _start_up(bench: Bench) -> None:
             return int(target.stdout.readline()) / 1e6
 
     engines = {"inline": INLINE, "ptrace": C2SYS}
-    medians = bench.compare(
+    rounds = bench.compare(
         "Until tracing has begun, ms", {name: partial(start_time, each) for name, each in engines.items()}
     )
-    print(f"  inline takes {medians['inline'] / medians['ptrace']:.2f}x as long; the goal is at most 1.5x")
+    print_ratio("inline takes {} as long", ratios_of(rounds, "inline", "ptrace"), "1.5x")
     contenders = {name: partial(longest_pause, each) for name, each in {"untraced": [], **engines}.items()}
     bench.compare("The longest pause of any thread, from attach to detach, ms; the goal is 50", contenders)
 

@@ -5,28 +5,28 @@ import re
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import C2SYS, Bench, available, print_added
+from benchmarks.harness import C2SYS, Bench, available, load, print_added
 
 TRACE = [*C2SYS, "target", "--"]
 STRACE = ["strace", "-f", "-c", "-o", "/dev/null"]
 LTRACE = ["ltrace", "-x", "target", "-L", "-o", "/dev/null"]
 
 
-def race(bench: Bench, title: str, load: list[int], prefixes: dict[str, list]) -> list[dict[str, float]]:
-    return bench.repeat(f"{title}, us per round", partial(bench.take_turns, load, {"untraced": [], **prefixes}))
+def race(bench: Bench, title: str, command: list, prefixes: dict[str, list]) -> list[dict[str, float]]:
+    return bench.repeat(f"{title}, us per round", partial(bench.take_turns, command, {"untraced": [], **prefixes}))
 
 
 def run(bench: Bench) -> None:
     if available("strace"):
         both = {"c2sys": TRACE, "strace -f -c": STRACE}
-        print_added(race(bench, "7 syscalls in the function, 100 outside", [10, 7, 100], both), *both, "0.125x")
-        print_added(race(bench, "7 in the function, none outside", [100, 7, 0], both), *both, "1.3x")
+        print_added(race(bench, "7 syscalls in the function, 100 outside", load(10, 7, 100), both), *both, "0.125x")
+        print_added(race(bench, "7 in the function, none outside", load(100, 7, 0), both), *both, "1.3x")
     if available("ltrace"):
         both = {"c2sys": TRACE, "ltrace -x": LTRACE}
-        print_added(race(bench, "A function with no syscalls", [300, 0, 0], both), *both, "0.4x")
-    race(bench, "The function is never called", [500, 7, 100], {"c2sys": [*C2SYS, "libc:fsync", "--"]})
+        print_added(race(bench, "A function with no syscalls", load(300, 0, 0), both), *both, "0.4x")
+    race(bench, "The function is never called", load(500, 7, 100), {"c2sys": [*C2SYS, "libc:fsync", "--"]})
     trees = {"c2sys --tree": [*C2SYS, "--tree", *TRACE[-2:]], "c2sys": TRACE}
-    print_added(race(bench, "The call tree", [100, 7, 0], trees), *trees, "2x")
+    print_added(race(bench, "The call tree", load(100, 7, 0), trees), *trees, "2x")
     _own_syscalls(bench)
 
 

@@ -7,7 +7,7 @@ import signal
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import C2SYS, Bench, available, bpftrace
+from benchmarks.harness import C2SYS, Bench, available, bpftrace, has_bpftrace
 
 TRACE = [*C2SYS, "target", "--"]
 
@@ -21,14 +21,14 @@ def _first_probe(bench: Bench) -> None:
     programs = [(["./crowd", 1, 0, 0], "target")]
     if available("node"):
         programs.append((["node", "-e", "console.log('ready'); setInterval(() => {}, 1e6)"], "uv_fs_open"))
-    for command, function in programs if available("gdb", "bpftrace", as_root=True) else ():
+    for command, function in programs if available("gdb") and has_bpftrace() else ():
         with bench.running(command, "ready", signal.SIGKILL) as target:
             target.send_signal(signal.SIGSTOP)
             path, attach = os.readlink(f"/proc/{target.pid}/exe"), ["-p", str(target.pid)]
             tracers = {
                 "c2sys": ([*C2SYS, *attach, function], "tracing"),
                 "gdb": (["gdb", "-nx", "-batch", *attach, "-ex", f"break {function}"], "Breakpoint 1", 0),
-                "bpftrace": (bpftrace(path, function), "probes in place"),
+                "bpftrace": bpftrace(target.pid, function),
             }
             title = f"To the first probe in {os.path.basename(path)} ({os.path.getsize(path) / 1e6:.2f} MB), ms"
             bench.compare(title, {name: partial(bench.start_time, *tracer) for name, tracer in tracers.items()})
