@@ -1,9 +1,7 @@
 """The time that a thread, or the tracer, spends waiting for a CPU after a stop. On a busy machine it is long."""
 
-import io
 import os
 import threading
-from functools import lru_cache
 
 from c2sys.base.units import MICROSECOND
 from c2sys.tracee.tasks import Thread
@@ -12,7 +10,6 @@ from c2sys.tracee.tasks import Thread
 _SUSPICIOUS = 100 * MICROSECOND
 # The kernel is asked at the start of this many calls after a suspicious one. Quick calls in a row cost nothing.
 _WATCHED_CALLS = 128
-_OPEN_RECORDS = 8
 
 Reading = tuple[int, int, int]
 
@@ -21,7 +18,7 @@ class CpuWaits:
     """Corrects the estimate of a call's delay by what the scheduler has recorded."""
 
     def __init__(self, thread: Thread) -> None:
-        self._thread, self._tracer, self._calls_left = thread, threading.get_native_id(), _WATCHED_CALLS
+        self._thread, self._calls_left = thread, _WATCHED_CALLS
 
     def at_start(self) -> Reading | None:
         if not self._calls_left:
@@ -47,17 +44,16 @@ class CpuWaits:
 
     def _read(self) -> Reading | None:
         try:
-            return _time_waited(self._thread.tid), _time_waited(self._tracer), self._thread.trips
+            waits = [_time_waited(tid) for tid in (self._thread.tid, threading.get_native_id())]
         except OSError:
-            _scheduler_record.cache_clear()  # The id may by now be another thread's.
             return None
+        return waits[0], waits[1], self._thread.trips
 
 
 def _time_waited(tid: int) -> int:
-    return int(os.pread(_scheduler_record(tid).fileno(), 80, 0).split()[1])
-
-
-@lru_cache(_OPEN_RECORDS)
-def _scheduler_record(tid: int) -> io.FileIO:
-    """Opening it costs five times as much as reading it. It is closed when it drops out of the cache."""
-    return io.FileIO(f"/proc/{tid}/schedstat")
+    """A file object would double the cost of this."""
+    descriptor = os.open(f"/proc/{tid}/schedstat", os.O_RDONLY)
+    try:
+        return int(os.read(descriptor, 80).split()[1])
+    finally:
+        os.close(descriptor)
