@@ -1,5 +1,6 @@
 """The binaries that a process has mapped, and where."""
 
+import ctypes
 import os
 from bisect import bisect_right, insort
 from collections.abc import Callable
@@ -202,6 +203,7 @@ class Library:
                 return self._complete(Binary(ElfFile.open(source), path, f"/proc/{tid}/root"))
             if memory:
                 elf = _copy_from_memory(memory, mapping, mappings)
+                elf = _unchanged_vdso(elf) if mapping.path == VDSO else elf
                 return Binary(elf, path, f"/proc/{tid}/root", copied_at=load_bias(elf, mapping) or 0)
         except NotElf:
             pass  # A just-in-time compiler's file.
@@ -278,3 +280,12 @@ def _copy_from_memory(memory: Memory, mapping: Mapping, mappings: list[Mapping])
     elf = ElfFile.from_parts([(offset, data) for offset, data in copies if len(data) >= PAGE_SIZE])
     elf.damage = None
     return elf
+
+
+def _unchanged_vdso(found: ElfFile) -> ElfFile:
+    """A target's may hold the jumps of a tracer that was killed, so our own stands in if it is the same build."""
+    for mapping in procfs.mappings(os.getpid()):
+        if mapping.path == VDSO:
+            own = ElfFile.from_parts([(0, ctypes.string_at(mapping.start, mapping.end - mapping.start))])
+            return own if own.build_id and own.build_id == found.build_id else found
+    return found

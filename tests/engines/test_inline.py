@@ -143,8 +143,8 @@ def test_the_target_outlives_both_processes_and_can_be_traced_again(inline_lab):
     assert any(line.startswith(b"target induced 2 syscalls") for line in front.stdout)
     kill_both(front, server)
     assert ask(server, "") == "done" and code_of(server.pid) != before
-    found = inline_lab.finish(inline_lab.attach(server.pid, "-q", "-n", 500, "target"), None)["functions"][0]
-    assert per_call(found) == {2: 500}
+    report = inline_lab.finish(inline_lab.attach(server.pid, "-q", "-n", 500, "target"), None)
+    assert (per_call(report["functions"][0]), report["warnings"]) == ({2: 500}, [])
     eventually(lambda: code_of(server.pid) == before, "the jumps that were left behind are still there")
     front = inline_lab.attach(server.pid, "target", stdout=-1)
     assert any(line.startswith(b"target induced 2 syscalls") for line in front.stdout)
