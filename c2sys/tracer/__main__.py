@@ -74,6 +74,7 @@ def _prepare_for_blocks() -> MakeSupervisor:
 def _set_up_process() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS})
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, no stop is announced.
+    os.set_blocking(2, False)  # While the front process is suspended, Python's warnings could fill the pipe.
     libc.prctl(libc.PR_SET_NAME, b"c2sys-tracer")
     # A fork of the front process keeps the socket open, so its end alone might never be seen.
     libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGIO)

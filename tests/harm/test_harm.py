@@ -84,6 +84,14 @@ def test_c2sys_is_suspended(each_lab):
     server.assert_unharmed()
 
 
+def test_no_warning_of_pythons_can_block_the_tracer(lab):
+    """Its stderr is a pipe to c2sys, which nobody empties while that is suspended."""
+    server = BusyServer(lab)
+    lab.attach(server.pid)
+    description = Path(f"/proc/{status_field(server.pid, 'TracerPid')}/fdinfo/2").read_text().split()
+    assert int(description[description.index("flags:") + 1], 8) & os.O_NONBLOCK
+
+
 def test_the_reader_stalls_and_then_leaves(each_lab):
     server = BusyServer(each_lab)
     tracer = each_lab.attach(server.pid, stdout=subprocess.PIPE)
