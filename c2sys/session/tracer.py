@@ -37,9 +37,15 @@ def spawn_tracer(purpose: str, stdout: int) -> "tuple[subprocess.Popen[bytes], C
             stdout=stdout,
             stderr=subprocess.PIPE,
         )
-        from c2sys.protocol import channel, journal  # Here, for start-up time: the tracer is importing meanwhile.
+        try:
+            from c2sys.protocol import channel, journal  # Here, for start-up time: the tracer is importing meanwhile.
 
-        return process, channel.Channel(ours), journal.create_and_send(ours)
+            return process, channel.Channel(ours), journal.create_and_send(ours)
+        except BaseException:
+            ours.close()
+            process.kill()
+            process.communicate()
+            raise
 
 
 def start_failure(last_words: bytes, status: int) -> Error:

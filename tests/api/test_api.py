@@ -54,6 +54,17 @@ def test_attach_covers_just_the_block(lab):
     assert c2sys.trace("target", pid=server.pid, duration=0.05)["target"].calls == 0
 
 
+def test_a_start_that_fails_leaves_no_child(lab):
+    script = (
+        "import c2sys, os, pytest, resource\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))\n"
+        "pytest.raises(OSError, c2sys.trace, 'main', command=['true'])\n"
+        "pytest.raises(ChildProcessError, os.waitpid, -1, os.WNOHANG)"
+    )
+    result = lab.run([sys.executable, "-c", script])
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_calling_process_needs_no_privilege(lab):
     script = (
         "import c2sys, os\n"
