@@ -9,6 +9,8 @@ static void on_trap(int signal) { handled++; target(); }
 static void *worker(void *letters) {
     sigset_t mask, pending;
     struct sigaction action;
+    /* Not in main: without clone3, starting a thread hits a probe with SIGTRAP blocked, and the process is let go. */
+    if (strchr(letters, 'h')) signal(SIGTRAP, on_trap);
     if (strchr(letters, 'w')) puts("ready"), fflush(stdout), getchar();
     TIMES(5) {
         target();
@@ -29,7 +31,7 @@ static void *worker(void *letters) {
 int main(int argc, char **argv) {
     sigset_t mask;
     pthread_t thread;
-    if (strpbrk(argv[1], "hi")) signal(SIGTRAP, strchr(argv[1], 'h') ? on_trap : SIG_IGN);
+    if (strchr(argv[1], 'i')) signal(SIGTRAP, SIG_IGN);
     strchr(argv[1], 'a') ? sigfillset(&mask) : sigemptyset(&mask);
     if (strchr(argv[1], 'b')) sigaddset(&mask, SIGTRAP);
     sigprocmask(SIG_BLOCK, &mask, 0);
