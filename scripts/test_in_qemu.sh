@@ -4,6 +4,7 @@
 #     scripts/test_in_qemu.sh aarch64|x86_64 [PYTEST ARGUMENTS...]
 #
 # Needs Debian, the project's virtual environment on PATH, and what `make test-other-cpu` installs.
+# Prefer a recent QEMU: under 7.2, but not 10.0, a thread was seen to run past a newly written probe.
 # The guest's root is built once, in build/qemu-CPU.
 set -eu
 
