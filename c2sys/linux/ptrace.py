@@ -32,7 +32,7 @@ OPTIONS: int = (
 )
 TRACE_EXIT: int = binding.PTRACE_O_TRACEEXIT
 SUSPEND_SECCOMP = 1 << 21
-_TRAP_TRACE = 2
+_TRAP_TRACE, _SI_TIMER = 2, -2
 WAIT_ALL = 0x40000000
 SYSCALL_ENTRY, SYSCALL_EXIT = 1, 2
 
@@ -157,6 +157,10 @@ def signal_is_from_kernel(tid: int) -> bool:
     request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
     code: int = _scratch[1] & 0xFFFFFFFF
     return 0 < code < 1 << 31
+
+
+def signal_is_from_posix_timer(tid: int) -> bool:
+    return int.from_bytes(signal_details(tid)[8:12], "little", signed=True) == _SI_TIMER
 
 
 def is_single_step(tid: int) -> bool:

@@ -33,6 +33,7 @@ from c2sys.tracee.refusals import foreign_program
 from c2sys.tracee.reserve import Reserve
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
+from c2sys.tracee.starvation import StarvationWatch
 from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, Space, Tasks, Thread
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
@@ -62,6 +63,7 @@ class Events:
         self.borrower = Borrower(tasks, sigtrap, journal)
         self.reserve = Reserve()
         self._hazards = Hazards(tasks, self.detacher, warnings)
+        self._starvation = StarvationWatch()
         self._command = request.pids[0] if request.is_command else None
         self._has_command_begun = self.has_command_ended = False
         # Called once the command's probes are in place, with its stopped thread if it has one.
@@ -208,6 +210,8 @@ class Events:
             self.give_up(thread, "single-steps itself, and would never get past a probe")
         elif uses_traps and number == signal.SIGTRAP and self._sigtrap.may_lose_handler(thread):
             self._hazards.on_endangered_trap(thread)
+        elif is_caught and self._starvation.is_starved(thread, number, registers, fields):
+            self.give_up(thread, "has a timer that fires faster than a tracer can pass on its signals")
         number = self._family.hooks[thread.tid].on_signal(number, registers, is_caught)
         if uses_traps and number == signal.SIGTRAP:
             number = self._sigtrap.on_program_trap(thread)

@@ -95,7 +95,7 @@ class Process:
         return f"{procfs.name(self.pid)} ({self.pid})"
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Thread:
     """A traced thread, with what is known of its last stop. Times are CLOCK_MONOTONIC."""
 

@@ -1,7 +1,7 @@
 """Programs whose right answer is known by construction: getppid inside a call, getuid outside."""
 
 import pytest
-from support import MACHINE, outcomes, per_call, totals, warnings, x86_only
+from support import IS_EMULATED, MACHINE, outcomes, per_call, totals, warnings, x86_only
 
 PLUGIN = "$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so"
 
@@ -199,7 +199,8 @@ def test_a_call_from_jit_code_is_warned_of(each_lab):
 
 def test_storms_of_forks_threads_and_signals(each_lab):
     each_lab.compile("storm.c")
-    assert per_call(each_lab.function("-e", "getppid,getuid", "target")) == {2: 1090}
+    command = ["./prog", "200000" if IS_EMULATED else "2000"]  # Under qemu, one signal takes milliseconds to pass on.
+    assert per_call(each_lab.function("-e", "getppid,getuid", "target", command=command)) == {2: 1090}
 
 
 def test_the_stops_are_the_fewest_possible(lab):

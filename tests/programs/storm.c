@@ -1,4 +1,4 @@
-/* Forks, spawns, threads and signals, all at once. 1,090 calls in all. */
+/* Forks, spawns, threads and signals, all at once. 1,090 calls in all. The argument is the signals' period, in us. */
 #include "marks.h"
 #include <spawn.h>
 #include <sys/time.h>
@@ -29,10 +29,11 @@ static void *breeder(void *kind) {
 
 int main(int argc, char **argv) {
     pthread_t threads[3];
-    if (argc > 1) return (long)caller(0);
+    if (!strcmp(argv[1], "child")) return (long)caller(0);
+    struct timeval period = {0, atol(argv[1])};
     self = argv[0];
     signal(SIGALRM, on_alarm);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, 0);
+    setitimer(ITIMER_REAL, &(struct itimerval){period, period}, 0);
     TIMES(3) pthread_create(&threads[i_], 0, breeder, (void *)(long)i_);
     TIMES(3) pthread_join(threads[i_], 0);
     puts("calm");

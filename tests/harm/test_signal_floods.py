@@ -1,0 +1,18 @@
+"""Signals that come faster than a tracer can pass them on."""
+
+import pytest
+from support import per_call, warnings
+
+
+@pytest.mark.parametrize("timer", ["setitimer", "timer_create"])
+def test_a_timer_that_outruns_the_tracer(each_lab, timer):
+    each_lab.compile("fast_timer.c")
+    report = each_lab.trace("-q", "target", command=["./prog", timer])
+    assert (per_call(report["functions"][0]), warnings(report)) == ({1: 1}, {"released"})
+    assert "has a timer that fires faster" in each_lab.text
+
+
+def test_a_long_chain_of_signals_is_no_reason_to_let_go(lab):
+    lab.compile("fast_timer.c")
+    report = lab.trace("-q", "target", command=["./prog", "raise"])
+    assert (per_call(report["functions"][0]), warnings(report)) == ({1: 2}, set())
