@@ -203,6 +203,13 @@ def test_storms_of_forks_threads_and_signals(each_lab):
     assert per_call(each_lab.function("-e", "getppid,getuid", "target", command=command)) == {2: 1090}
 
 
+def test_a_thread_starts_on_the_stack_of_one_that_is_still_ending(each_lab):
+    each_lab.compile("heir.c")
+    function = each_lab.function("-e", "getppid", "target")
+    assert (per_call(function), outcomes(function)) == ({2: 2}, {"returned": 2})
+    assert [thread["calls"] for thread in function["threads"]] == [1, 1]
+
+
 def test_the_stops_are_the_fewest_possible(lab):
     lab.compile("switches.c")
     inside, outside = map(int, lab.c2sys("-q", "target", "--", "./prog").stdout.split())

@@ -56,10 +56,18 @@ class InlineHooks(StopHooks):
                 probes.start(thread)
             except Unfit as unfit:
                 self._run.give_up(thread, str(unfit))
-        elif probes.counters and self._parents_pointer and ptrace.thread_pointer(thread.tid) == self._parents_pointer:
-            probes.counters.threads.share(self._parents_pointer, thread)
+        elif probes.counters and self._parents_pointer is not None:
+            self._introduce(probes.counters)
         self._parents_pointer = None
         self.tasks.resume(thread)
+
+    def _introduce(self, counters: Counters) -> None:
+        """Keep the agent from taking a new thread for another that has, or had, the same thread pointer."""
+        pointer = ptrace.thread_pointer(self.thread.tid)
+        if pointer and pointer == self._parents_pointer:
+            counters.threads.share(pointer, self.thread)
+        else:
+            counters.threads.pass_on(pointer, self.thread)
 
     def claim(self, number: int, registers: Registers) -> bool:
         pc, agent = registers[cpu.pc], self._agent

@@ -65,6 +65,24 @@ class Threads:
         self._borrowers.setdefault(pointer, set()).add(borrower)
         self._bind(pointer, AMBIGUOUS)
 
+    def pass_on(self, pointer: int, heir: Thread) -> None:
+        """A new thread has this pointer, which may still lead to another's record.
+
+        The kernel wakes a thread's joiner well before it tells the tracer of the death, and libc reuses the stack.
+        """
+        if self._values.get(pointer, UNBOUND) == UNBOUND:
+            return
+        owners = self._owners(pointer)
+        if pointer in self._borrowers or not all(procfs.is_ending(owner.tid) for owner in owners):
+            self.share(pointer, heir)
+            return
+        for owner in owners:
+            self._keys[owner] = [key for key in self._keys[owner] if key != pointer]
+        self._bind(pointer, UNBOUND)
+
+    def _owners(self, pointer: int) -> list[Thread]:
+        return [owner for owner, keys in self._keys.items() if pointer in keys]
+
     def end(self, thread: Thread) -> None:
         for key in self._keys.pop(thread, []):
             if self._values.get(key) == self._numbers[thread]:
@@ -76,8 +94,8 @@ class Threads:
             borrowers.discard(thread)
             if not borrowers:
                 del self._borrowers[pointer]
-                owners = [self._numbers[owner] for owner, keys in self._keys.items() if pointer in keys]
-                self._bind(pointer, owners[0] if owners else UNBOUND)
+                owners = self._owners(pointer)
+                self._bind(pointer, self._numbers[owners[0]] if owners else UNBOUND)
 
     def _bind(self, key: int, value: int) -> None:
         """An entry is never emptied, since that would end other keys' searches early. Another key may take it over."""
