@@ -210,6 +210,23 @@ def test_a_thread_starts_on_the_stack_of_one_that_is_still_ending(each_lab):
     assert [thread["calls"] for thread in function["threads"]] == [1, 1]
 
 
+@pytest.mark.parametrize("flags", ["-static", ""])
+def test_detached_threads_of_musl_unmap_their_own_stacks(each_lab, flags):
+    each_lab.build(f"musl-gcc -O2 {flags} -I$SRC $SRC/detached.c -o prog", "musl-gcc")
+    function = each_lab.function("-e", "getppid,munmap,exit", "target")
+    assert outcomes(function) == {"returned": 5, "exited": 5}
+    assert totals(function) == {"getppid": 10, "munmap": 5, "exit": 5}
+
+
+@pytest.mark.parametrize("how", ["unmap", "store"])
+def test_a_thread_gives_up_its_stack_and_exits(each_lab, how):
+    each_lab.compile("stackless.c")
+    report = each_lab.trace("target", command=["./prog", how])
+    (function,) = report["functions"]
+    assert totals(function) == {"getppid": 1, "exit": 1} | ({"munmap": 1} if how == "unmap" else {})
+    assert (outcomes(function), warnings(report)) == ({"exited": 1}, set())
+
+
 def test_the_stops_are_the_fewest_possible(lab):
     lab.compile("switches.c")
     inside, outside = map(int, lab.c2sys("-q", "target", "--", "./prog").stdout.split())

@@ -117,6 +117,12 @@ INLINE void before_syscall(struct context *context, struct stub *stub, struct th
         context->key = (u32)number;
         summon(context, AT_SYSCALL);
     }
+    /* No probe can run after this munmap, so the tracer counts it, and the exit that follows. */
+    if (stub->flags & UNMAPS_STACK) {
+        context->key = (u32)number;
+        if (thread->stack.depth) summon(context, AT_SYSCALL);
+        return;
+    }
     /* The tracer follows a thread through its signal handlers, and counts each sigreturn itself. */
     if (!thread->tid || (number == SYS_SIGRETURN && !(stub->flags & IS_32_BIT))) return;
     if (region.go_offset) find_goroutine(thread, region.go_offset, registers->values[GOROUTINE], sp);

@@ -8,7 +8,7 @@ enum { SERIES_SHIFT = 19, MOST_LINES = 8192, SEARCHED = 32, STUB_SIZE = 128, LAN
 /* In a binding, in place of a thread's number. */
 enum { UNBOUND = 0, NOBODY = MOST_THREADS, AMBIGUOUS = MOST_THREADS + 1 };
 enum reason { NO_REASON, AT_SITE, IDENTIFY, COLLISION, AT_SYSCALL, CROWDED, HAND_OVER };
-enum stub_flag { BEFORE_SYSCALL = 1, AFTER_SYSCALL = 2, HAS_OTHER_WAY_IN = 4, IS_32_BIT = 8 };
+enum stub_flag { BEFORE_SYSCALL = 1, AFTER_SYSCALL = 2, HAS_OTHER_WAY_IN = 4, IS_32_BIT = 8, UNMAPS_STACK = 16 };
 /* In a source, in place of a register. */
 enum { IS_CONSTANT = 254, IS_UNKNOWN = 255 };
 

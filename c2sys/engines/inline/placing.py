@@ -48,18 +48,26 @@ class Placer:
         """The probe after it goes first, since a pun before it would otherwise claim those bytes."""
         after = self._first_of([each.spot for each in site.afters], module, layout.AFTER_SYSCALL)
         before = self._first_of([each.spot for each in site.befores], module, layout.BEFORE_SYSCALL)
+        if before and site.stackless_exit:
+            self._add_flags(before[1], layout.UNMAPS_STACK)
+            self._describe_before(site, *before, module)
+            return True
         if after is None or before is None:
             return False
-        (after_index, after_patch), (before_index, before_patch), end = after, before, module.bias + site.end
-        after_flags = layout.AFTER_SYSCALL | layout.HAS_OTHER_WAY_IN * site.afters[after_index].has_other_way_in
-        self._add_flags(after_patch, after_flags)
-        self._patches.describe(after_patch, _AFTER_DISTANCE, _WORD.pack(after_patch.address - end))
-        self._add_flags(before_patch, layout.BEFORE_SYSCALL | layout.IS_32_BIT * site.is_32_bit)
-        self._patches.describe(before_patch, _BEFORE_DISTANCE, _WORD.pack(end - before_patch.address))
-        number, first, third = site.befores[before_index].sources
-        self._patches.describe(before_patch, _SOURCES, struct.pack("6I", *number, *first, *third))
-        self.syscall_ends.add(end)
+        self._describe_after(site, *after, module)
+        self._describe_before(site, *before, module)
+        self.syscall_ends.add(module.bias + site.end)
         return True
+
+    def _describe_before(self, site: SyscallSite, index: int, patch: Patch, module: Module) -> None:
+        self._add_flags(patch, layout.BEFORE_SYSCALL | layout.IS_32_BIT * site.is_32_bit)
+        self._patches.describe(patch, _BEFORE_DISTANCE, _WORD.pack(module.bias + site.end - patch.address))
+        number, first, third = site.befores[index].sources
+        self._patches.describe(patch, _SOURCES, struct.pack("6I", *number, *first, *third))
+
+    def _describe_after(self, site: SyscallSite, index: int, patch: Patch, module: Module) -> None:
+        self._add_flags(patch, layout.AFTER_SYSCALL | layout.HAS_OTHER_WAY_IN * site.afters[index].has_other_way_in)
+        self._patches.describe(patch, _AFTER_DISTANCE, _WORD.pack(patch.address - module.bias - site.end))
 
     def _add_flags(self, patch: Patch, flags: int) -> None:
         flags = self._flags[patch.address] = self._flags.get(patch.address, 0) | flags

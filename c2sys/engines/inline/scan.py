@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow
-from c2sys.engines.inline import layout
+from c2sys.engines.inline import last_steps, layout
 from c2sys.engines.inline.listing import Listing, Spot, listing_around, paddings_near
 from c2sys.probes.functions import code_pieces, function_around, is_described
 from c2sys.symbols.binary import Binary, per_binary
@@ -22,6 +22,8 @@ _PLAUSIBLE_NUMBERS = 1024
 Source = tuple[int, int]
 UNKNOWN: Source = (0, layout.IS_UNKNOWN)
 _SIGRETURN: Source = (syscall_numbers.NUMBERS["rt_sigreturn"], layout.IS_CONSTANT)
+_EXIT: Source = (last_steps.EXIT, layout.IS_CONSTANT)
+_MUNMAP: Source = (last_steps.MUNMAP, layout.IS_CONSTANT)
 
 
 class Before(NamedTuple):
@@ -47,6 +49,8 @@ class SyscallSite(NamedTuple):
     afters: list[After]
     # Both its probes can be plain jumps, which need no memory mapped at a special address.
     is_easy: bool
+    # It is the munmap of a thread's own stack, and the exit at this address follows. It has no places after it.
+    stackless_exit: int = 0
 
 
 class Scan(NamedTuple):
@@ -61,6 +65,8 @@ class Scan(NamedTuple):
 def scan(binary: Binary) -> Scan:
     found, listing, trusts_sweep = Scan([], []), None, not is_described(binary)
     for address in _candidates(binary):
+        if found.sites and found.sites[-1].stackless_exit == address:
+            continue
         if not (listing and listing.function.start <= address < listing.function.end):
             listing = listing_around(binary, address)
         index = listing.index_at(address) if listing else None
@@ -102,11 +108,24 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
         or (trusts_sweep and _decodes_up_to(listing, index))
         or _is_in_a_hidden_part(listing, index)
     ):
-        afters = list(_afters(listing, index))
-        is_easy = _has_room(befores) and _has_room(afters)
-        found.sites.append(SyscallSite(listing.starts[index + 1], is_32_bit, befores, afters, is_easy))
+        _add_site(listing, index, is_32_bit, befores, found)
     elif _is_plausible(listing, index) or _decodes_up_to(listing, index):
         found.doubtful.append(listing.starts[index])
+
+
+def _add_site(listing: Listing, index: int, is_32_bit: bool, befores: list[Before], found: Scan) -> None:
+    numbers = [] if is_32_bit else [before.sources[0] for before in befores]
+    end = listing.starts[index + 1]
+    if _MUNMAP in numbers and (last := last_steps.exit_after(listing, index)):
+        # The tracer follows both syscalls, and counts only those that are in their own place: not the last resort.
+        found.sites.append(SyscallSite(end, False, befores[:-1], [], _has_room(befores[:-1]), listing.starts[last]))
+        if not listing.targets.isdisjoint(listing.starts[index + 1 : last + 1]):
+            found.doubtful.append(listing.starts[last])
+        return
+    if _EXIT in numbers:
+        befores = _befores_exit(listing, index)
+    afters = list(_afters(listing, index))
+    found.sites.append(SyscallSite(end, is_32_bit, befores, afters, _has_room(befores) and _has_room(afters)))
 
 
 def _has_room(places: Sequence[Before | After]) -> bool:
@@ -153,6 +172,16 @@ def _befores(listing: Listing, index: int) -> Iterator[Before]:
                 break
     in_place = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
     yield Before(listing.spot(index), in_place)
+
+
+def _befores_exit(listing: Listing, index: int) -> list[Before]:
+    """Only those at which the thread surely still has its stack."""
+    way = dict(_walk_back(listing, index))
+    last = last_steps.last_with_stack(listing, range(min(way), index))
+    if last == index:
+        return list(_befores(listing, index))
+    places = (Before(listing.spot(at), sources) for at, sources in way.items() if at <= last)
+    return [place for place in places if not cpu.instructions.is_landing_pad(place.spot.code)]
 
 
 def _afters(listing: Listing, index: int) -> Iterator[After]:

@@ -173,6 +173,9 @@ class InlineHooks(StopHooks):
         if name.startswith("clone"):
             self._run.on_hit(self.thread, Hit(watches.CLONE, 0, (0, 0), 0, 0))
             return
+        if name == "munmap":  # Of its own stack, in a call that it will never leave.
+            self._detours(counters).is_auditing = True
+            return
         self._awaited, self._first_argument = name, None
         if name in ("prctl", "seccomp"):
             counters.expect_filter(self.thread)
