@@ -227,6 +227,18 @@ def test_a_thread_gives_up_its_stack_and_exits(each_lab, how):
     assert (outcomes(function), warnings(report)) == ({"exited": 1}, set())
 
 
+def test_a_threads_first_call_comes_just_after_a_spawn(each_lab):
+    each_lab.compile("spawn_first.c")
+    function = each_lab.function("-e", "getppid", "target")
+    assert (per_call(function), outcomes(function)) == ({3: 40}, {"returned": 40})
+
+
+def test_a_read_that_musl_cancels_has_failed(each_lab):
+    each_lab.build("musl-gcc -O2 -static -I$SRC $SRC/cancelled_read.c -o prog", "musl-gcc")
+    function = each_lab.function("-e", "read", "target")
+    assert (totals(function), totals(function, "errors")) == ({"read": 1}, {"read": 1})
+
+
 def test_the_stops_are_the_fewest_possible(lab):
     lab.compile("switches.c")
     inside, outside = map(int, lab.c2sys("-q", "target", "--", "./prog").stdout.split())

@@ -1,7 +1,7 @@
 """Work that a call hands to a thread, a process or a goroutine that it starts."""
 
 import pytest
-from support import totals, warnings
+from support import outcomes, per_call, totals, warnings
 
 MARKS = ("-e", "getppid,getuid")
 HANDING_OFF = ("by_thread", "by_child", "by_a_threads_programs_thread", "by_survivor")
@@ -38,6 +38,20 @@ def test_only_the_programs_own_goroutines_are_warned_of(each_lab, go):
     report = each_lab.trace(*MARKS, *GO_FUNCTIONS, "main.alone")
     assert warned_of(report) == set(GO_FUNCTIONS)
     assert counts(report) == {name: {} for name in GO_FUNCTIONS} | {"main.alone": {"getppid": 3}}
+
+
+@each_go
+def test_a_vfork_child_is_in_none_of_its_goroutines_calls(each_lab, go):
+    each_lab.build(f"{go} build -o prog $SRC/go_threads.go", go)
+    report = each_lab.trace("-e", "getppid,execve", "main.run", "syscall.RawSyscall", command=["./prog", "run"])
+    assert counts(report)["main.run"] == {"getppid": 10}
+    assert outcomes(report["functions"][0]) == {"returned": 10}
+
+
+@each_go
+def test_goroutines_move_to_new_threads(each_lab, go):
+    each_lab.build(f"{go} build -o prog $SRC/go_threads.go", go)
+    assert per_call(each_lab.function(*MARKS, "main.block", command=["./prog", "block"])) == {20: 32}
 
 
 @each_go

@@ -40,9 +40,10 @@ SEPARATE int adopt_goroutine(struct thread *thread, u64 goroutine)
     return 1;
 }
 
+/* A new thread's sp is the very top of its stack, which may be the bottom of its parent's. */
 INLINE bool runs_on(u64 goroutine, u64 sp)
 {
-    return user_word(goroutine) <= sp && sp < user_word(goroutine + STACK_TOP_OFFSET);
+    return user_word(goroutine) < sp && sp < user_word(goroutine + STACK_TOP_OFFSET);
 }
 
 /* At a syscall. A goroutine may have moved to a thread that no probe has yet seen. */

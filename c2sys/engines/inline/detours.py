@@ -31,6 +31,8 @@ class _Handler(NamedTuple):
     result: int = 0
     # How many handlers the core then knew of, with this one.
     level: int = 0
+    # Where the thread was when the signal came.
+    pc: int = 0
 
 
 class Detours:
@@ -39,6 +41,8 @@ class Detours:
     def __init__(self, thread: Thread, counters: Counters, run: Run) -> None:
         self._thread, self._counters, self._selection = thread, counters, parse_selection(run.request.syscalls)
         self._handlers: list[_Handler] = []
+        # One that has broken a syscall, while its sigreturn runs.
+        self._returning: _Handler | None = None
         self.is_auditing = False
         # The syscall that the tracer itself has counted, until it ends.
         self._counted: int | None = None
@@ -48,7 +52,7 @@ class Detours:
     def is_needed(self) -> bool:
         """Whether the thread must go on stopping at syscalls."""
         self._forget_left_handlers()
-        return bool(self._handlers) or self.is_auditing
+        return bool(self._handlers or self._returning) or self.is_auditing
 
     def _forget_left_handlers(self) -> None:
         record = self._counters.threads.record_of(self._thread)
@@ -73,7 +77,7 @@ class Detours:
             syscall, record.in_syscall = core.Syscall.from_buffer_copy(record.syscall), 0
             result = self._result_so_far(syscall, registers)
             self._charge(syscall.id, result=result, time=max(now - syscall.start, 0))
-        self._handlers.append(_Handler(syscall, result, stack.handler_count))
+        self._handlers.append(_Handler(syscall, result, stack.handler_count, registers[cpu.pc]))
 
     def _result_so_far(self, syscall: core.Syscall, registers: Registers) -> int:
         """If the handler never returns, this is the result that stands."""
@@ -112,6 +116,9 @@ class Detours:
     def on_exit(self, info: SyscallInfo, elapsed: int) -> None:
         """A sigreturn that ends just after a broken syscall has made that fail for good."""
         self._broken.pop((info.pc, info.sp), None)
+        if self._returning:
+            self._go_on_with_syscall(self._returning, info.pc)
+            self._returning = None
         if self._counted is not None:
             self._charge(self._counted, result=info.value, time=elapsed)
             if info.value in RESTARTING:
@@ -127,10 +134,15 @@ class Detours:
         self._charge(identity, count=1)
         handler = self._handlers.pop() if self._handlers else _Handler()
         stack.handler_count = max(min(stack.handler_count, handler.level) - 1, 0) if stack.depth else 0
-        if handler.syscall:
+        self._returning = handler if handler.syscall else None
+
+    def _go_on_with_syscall(self, handler: _Handler, pc: int) -> None:
+        """The probe after it will see its result, unless the handler has sent the thread elsewhere, as to cancel it."""
+        record = self._counters.threads.record_of(self._thread)
+        if record and handler.syscall and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
             self._charge(handler.syscall.id, result=handler.result, times=-1)
             record.syscall, record.in_syscall = handler.syscall, 1
-            record.syscall.start = now
+            record.syscall.start = self._thread.stopped_at
 
     def _call_of(self, frame: core.Frame) -> core.Call | None:
         call = self._counters.results.pool[frame.call % core.POOL_SIZE]
@@ -141,9 +153,8 @@ class Detours:
         calls = [call for call in map(self._call_of, frames) if call]
         if record.machine and (offset := self._counters.state.go_offset):
             goroutine = self._thread.space.memory.word(record.machine + offset)
-            calls += [
-                call for call in self._counters.results.records() if goroutine and call.owner.goroutine == goroutine
-            ]
+            own = self._counters.results.records(self._thread.process.pid)
+            calls += [call for call in own if goroutine and call.owner.goroutine == goroutine]
         return calls
 
     def _charge(self, identity: int, count: int = 0, result: int = 0, times: int = 1, time: int = 0) -> None:

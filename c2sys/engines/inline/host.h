@@ -155,6 +155,9 @@ INLINE struct site *host_site(struct thread *thread, u64 address)
     return site_numbered(look_up(tables.site_index, SITE_INDEX, address));
 }
 
+/* A vfork child runs as its parent's goroutine, in the same region, but is in none of its calls. */
+INLINE u64 goroutine_key(struct thread *thread, u64 goroutine) { return goroutine + thread->pid * THREAD_POINTER_MIX; }
+
 /* Only the thread that runs a goroutine adds or drops it, and it stays within a window, so no gap can hide it. */
 INLINE u64 *goroutine_window(u64 goroutine)
 {
@@ -163,16 +166,16 @@ INLINE u64 *goroutine_window(u64 goroutine)
 
 LOCAL struct stack *host_goroutine(struct thread *thread, u64 goroutine)
 {
-    u64 *keys = goroutine_window(goroutine);
+    u64 *keys = goroutine_window(goroutine), key = goroutine_key(thread, goroutine);
     for (int at = 0; goroutine && at < GOROUTINE_WINDOW; at++)
-        if (keys[at] == goroutine) return &region.goroutines[keys + at - region.goroutine_keys];
+        if (keys[at] == key) return &region.goroutines[keys + at - region.goroutine_keys];
     return NULL;
 }
 
 static void host_add_goroutine(struct thread *thread, u64 goroutine)
 {
-    u64 *keys = goroutine_window(goroutine);
-    for (int at = 0; at < GOROUTINE_WINDOW && (keys[at] || __sync_val_compare_and_swap(&keys[at], 0, goroutine)); at++) {}
+    u64 *keys = goroutine_window(goroutine), key = goroutine_key(thread, goroutine);
+    for (int at = 0; at < GOROUTINE_WINDOW && (keys[at] || __sync_val_compare_and_swap(&keys[at], 0, key)); at++) {}
 }
 
 static void host_drop_goroutine(struct thread *thread, u64 goroutine)

@@ -147,7 +147,7 @@ class InlineHooks(StopHooks):
             counters.state.identifies_all |= not context.thread_pointer
             if len(thread.space.processes) > 1 and context.key and context.key == context.thread_pointer:
                 counters.threads.share(context.key, thread)  # One from before the attach may have this pointer too.
-            number = counters.threads.identify(thread, context.key)
+            number = counters.threads.identify(thread, {context.key, context.thread_pointer} - {0})
             self._memory.write(address + Context.answer.offset, struct.pack("Q", number))
         elif context.reason == Reason.COLLISION:
             counters.threads.share(context.thread_pointer, thread)
@@ -250,9 +250,18 @@ class InlineHooks(StopHooks):
         number, details = first[0]
         ptrace.set_signal_details(self.thread.tid, details)
         is_blocked = self._held_mask >> number - 1 & 1
-        if not is_blocked and procfs.has_signal(procfs.status(self.thread.tid), "SigCgt", number):
+        if is_blocked:
+            self._pass_probe(registers)
+        elif procfs.has_signal(procfs.status(self.thread.tid), "SigCgt", number):
             self._enter_handler(registers)
         return number
+
+    def _pass_probe(self, registers: Registers) -> None:
+        """The signal stays pending. If the thread took the jump again, its next summons would let that in again."""
+        patches = self._probes.patches
+        if (patch := patches.by_address.get(registers[cpu.pc])) and not patches.is_removed:
+            registers[cpu.pc] = patch.stub + patches.call_length
+            ptrace.set_registers(self.thread.tid, registers)
 
     def _enter_handler(self, registers: Registers) -> None:
         if (counters := self._probes.counters) and not self.thread.space.is_leaving:
@@ -278,9 +287,10 @@ class InlineHooks(StopHooks):
         thread, counters = self.thread, self._probes.counters
         if counters is None:
             return
-        is_last = len(thread.process.threads) == len(thread.space.processes) == 1
+        is_last = len(thread.process.threads) == 1
         if not thread.space.is_leaving and (is_last or counters.threads.record_of(thread)):
-            for record in reversed(counters.results.records()):
+            pid = thread.process.pid if len(thread.space.processes) > 1 else None
+            for record in reversed(counters.results.records(pid)):
                 if is_last or (record.tid == thread.tid and not record.owner.goroutine):
                     counters.results.finish(record, "exited", thread.stopped_at)
         counters.threads.end(thread)

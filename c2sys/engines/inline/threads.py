@@ -23,7 +23,7 @@ class Threads:
         self._free = list(range(layout.MOST_THREADS - 1, 0, -1))
         self._numbers: dict[Thread, int] = {}
         # The keys that lead to each thread, and each key's place in the index and its value there.
-        self._keys: dict[Thread, list[int]] = {}
+        self._keys: dict[Thread, set[int]] = {}
         self._places: dict[int, int] = {}
         self._values: dict[int, int] = {}
         # For each thread pointer that several threads have, those that took it from another.
@@ -38,13 +38,14 @@ class Threads:
         number = self._numbers.get(thread, NOBODY)
         return None if number == NOBODY else self._state.threads[number].thread
 
-    def identify(self, thread: Thread, key: int) -> int:
-        """The number of the thread's record. From now on the agent finds it under this key, unless that is 0."""
+    def identify(self, thread: Thread, keys: set[int]) -> int:
+        """The number of the thread's record. The agent will find it under each key, as long as no other shares that."""
         if thread not in self._numbers:
             self._numbers[thread] = self._new_record(thread)
-        if key and self._values.get(key) != AMBIGUOUS:
-            self._keys.setdefault(thread, []).append(key)
-            self._bind(key, self._numbers[thread])
+        self._keys.setdefault(thread, set()).update(keys)
+        for key in keys:
+            if self._values.get(key) not in (AMBIGUOUS, self._numbers[thread]):
+                self._bind(key, self._numbers[thread])
         return self._numbers[thread]
 
     def _new_record(self, thread: Thread) -> int:
@@ -77,14 +78,14 @@ class Threads:
             self.share(pointer, heir)
             return
         for owner in owners:
-            self._keys[owner] = [key for key in self._keys[owner] if key != pointer]
+            self._keys[owner].remove(pointer)
         self._bind(pointer, UNBOUND)
 
     def _owners(self, pointer: int) -> list[Thread]:
         return [owner for owner, keys in self._keys.items() if pointer in keys]
 
     def end(self, thread: Thread) -> None:
-        for key in self._keys.pop(thread, []):
+        for key in self._keys.pop(thread, ()):
             if self._values.get(key) == self._numbers[thread]:
                 self._bind(key, UNBOUND)
         if (number := self._numbers.pop(thread, NOBODY)) != NOBODY:

@@ -17,7 +17,7 @@ from c2sys.probes.entries import Entry
 from c2sys.probes.labels.label import joined
 from c2sys.probes.labels.recipe import UNAVAILABLE
 from c2sys.protocol.messages import Flow, Window
-from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene
+from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE
 
@@ -85,8 +85,13 @@ class Calls:
         state = self._state
         if state.contexts is None and entry.contexts:
             state.contexts = entry.contexts(self._memory)
-        context = state.contexts.at_entry(self._thread.tid, registers) if state.contexts else 0
+        contexts = self._own_contexts()
+        context = contexts.at_entry(self._thread.tid, registers) if contexts else 0
         return (state.context_stacks.get(context) or CallStack(context=context)) if context else self.stack
+
+    def _own_contexts(self) -> Contexts | None:
+        """A vfork child runs as its parent's goroutine, but is in none of its calls."""
+        return self._state.contexts if self._thread.process is self._state.space.processes[0] else None
 
     def _push(self, stack: CallStack, frame: Frame) -> None:
         state, address = self._state, frame.return_address
@@ -137,7 +142,8 @@ class Calls:
             self._new_place = None
         if self.stack.frames:
             self._arrive_on(self.stack, registers, registers[_SP], address)
-        if state.contexts and (stack := state.context_stacks.get(state.contexts.at_breakpoint(registers))):
+        contexts = state.contexts and self._own_contexts()
+        if contexts and (stack := state.context_stacks.get(contexts.at_breakpoint(registers))):
             self._switch_to(stack)
             self._arrive_on(stack, registers, registers[_SP] - state.stack_top(stack), address)
 
