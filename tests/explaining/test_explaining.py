@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 import pytest
-from support import LOAD, ask, assert_refused, per_call, warnings, x86_only
+from support import ask, assert_refused, per_call, warnings, x86_only
 
 from c2sys.output.call_tree import fold_recursion
 from c2sys.probes.labels.recipe import LONGEST_LABEL
@@ -212,8 +212,8 @@ def test_sampling_sees_whole_calls_of_both_lengths(lab):
 
 
 def test_a_slow_call_has_a_corrected_latency(lab):
-    lab.compile(LOAD)
-    lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog", 5, 2, 0, 200_000)
+    """It sleeps, since a call that spins on a busy machine mostly waits for a CPU, and rightly gets no estimate."""
+    lab.c2sys("-q", "--json", "report.json", "libc:nanosleep", "--", "sleep", 2)
     (function,) = lab.report()["functions"]
     assert 0 < function["corrected_latency_ns"]["sum"] == function["latency_ns"]["sum"] - function["tracing_ns"]
 
