@@ -2,7 +2,7 @@
 
 import errno
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from c2sys.engines.rules import MOST_INTERRUPTED
@@ -23,6 +23,8 @@ class Begun:
     sp: int
     running_since: int = 0
     elapsed: int = 0
+    # A signal handler has broken it, and has not returned.
+    is_under_handler: bool = field(default=False, kw_only=True)
 
 
 Syscall = TypeVar("Syscall", bound=Begun)
@@ -48,9 +50,28 @@ class Attempts(ABC, Generic[Syscall]):
     def _run_again(self, name: str, pc: int, sp: int) -> Syscall | None:
         """At an entry: the interrupted syscall of which this is another attempt, if it is one."""
         last = self._interrupted[-1] if self._interrupted else None
-        if last and last.pc == pc and last.sp == sp and name in (last.name, "restart_syscall"):
-            return self._interrupted.pop()
-        return None
+        if not (last and last.pc == pc and last.sp == sp and name in (last.name, "restart_syscall")):
+            return None
+        self._interrupted.pop()
+        if last.is_under_handler:  # That has jumped out, and the program makes a new syscall from the same place.
+            self._settle(last, -errno.EINTR)
+            return None
+        return last
+
+    def enter_handler(self) -> None:
+        for syscall in self._interrupted:
+            syscall.is_under_handler = True
+
+    def _leave_handler(self, info: SyscallInfo) -> None:
+        """After a sigreturn, the pc is either just after the syscall that was broken, or on it, to run it again."""
+        broken = next((each for each in reversed(self._interrupted) if each.sp == info.sp), None)
+        if broken is None:
+            return
+        while self._interrupted[-1] is not broken:  # The handler made these, and a jump has left them.
+            self._settle(self._interrupted.pop(), -errno.EINTR)
+        broken.is_under_handler = False
+        if broken.pc == info.pc:
+            self._settle(self._interrupted.pop(), info.value)
 
     def _end_attempt(self, syscall: Syscall, info: SyscallInfo) -> None:
         self.current, self._last = None, syscall
@@ -58,8 +79,7 @@ class Attempts(ABC, Generic[Syscall]):
         if syscall.name in SIGRETURNS:
             # It has no result of its own: the register holds whatever the interrupted code had.
             self._settle(syscall, 0)
-            if self._interrupted and (self._interrupted[-1].pc, self._interrupted[-1].sp) == (info.pc, info.sp):
-                self._settle(self._interrupted.pop(), info.value)
+            self._leave_handler(info)
         elif info.value in RESTARTING:
             self._keep_for_restart(syscall)
         else:

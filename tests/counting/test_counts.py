@@ -239,6 +239,19 @@ def test_a_read_that_musl_cancels_has_failed(each_lab):
     assert (totals(function), totals(function, "errors")) == ({"read": 1}, {"read": 1})
 
 
+@pytest.mark.parametrize(("how", "reads", "errors"), [("timeouts", 4, 4), ("nested", 2, 1)])
+def test_a_handler_jumps_out_of_a_read(each_lab, how, reads, errors):
+    each_lab.compile("jumps_out.c")
+    function = each_lab.function("-e", "read", "target", command=["./prog", how])
+    assert (totals(function), totals(function, "errors")) == ({"read": reads}, {"read": errors})
+
+
+def test_handlers_that_make_syscalls_raise_no_false_alarm(each_lab):
+    each_lab.compile("jumps_out.c")
+    report = each_lab.trace("-q", "-e", "getppid", "target", command=["./prog", "rain"])
+    assert (set(per_call(report["functions"][0])), warnings(report)) == ({3}, set())
+
+
 def test_the_stops_are_the_fewest_possible(lab):
     lab.compile("switches.c")
     inside, outside = map(int, lab.c2sys("-q", "target", "--", "./prog").stdout.split())

@@ -123,15 +123,19 @@ INLINE bool is_spanned(s64 position, s64 start, s64 end)
 }
 
 /* Forget the signal handlers that a jump has left. Its start becomes the place where the outermost of them came in. */
-SEPARATE int leave_handlers(struct stack *stack, s64 end)
+SEPARATE int leave_handlers(struct thread *thread, struct stack *stack, s64 end)
 {
-    for (int left = 0; stack && left < MOST_HANDLERS && stack->handler_count; left++) {
+    for (int left = 0; thread && stack && left < MOST_HANDLERS && stack->handler_count; left++) {
         u32 last = stack->handler_count - 1;
         PIN(last);
         s64 sp = stack->handlers[last % MOST_HANDLERS];
         if (!is_spanned(sp, stack->jump_start, end)) break;
         stack->jump_start = sp;
         stack->handler_count--;
+        /* A syscall that the handler broke will not run again. */
+        u32 broken = thread->interrupted_count - 1;
+        PIN(broken);
+        if (thread->interrupted_count && thread->interrupted[broken % MOST_INTERRUPTED].sp == sp) thread->interrupted_count--;
     }
     return 0;
 }

@@ -71,7 +71,7 @@ INLINE void land(struct thread *thread, struct place *place, struct site *site)
     struct stack *stack = place->stack;
     if (!stack || (site->landing == NATIVE_LANDING && !stack->jump_start)) return;
     s64 end = place->position + site->return_growth;
-    leave_handlers(stack, end);
+    leave_handlers(thread, stack, end);
     for (int frames = 0; frames < MOST_FRAMES && end_if_jumped_over(thread, stack, end, site->landing); frames++) {}
     stack->jump_start = 0;
 }

@@ -26,9 +26,9 @@ _MOST_HANDLERS = 64
 class _Handler(NamedTuple):
     """A signal handler that is running."""
 
-    # The syscall that it interrupted, and the result that this has been charged with for now.
+    # The thread's last syscall. If the handler has broken it: the result that it has been charged with for now.
     syscall: core.Syscall | None = None
-    result: int = 0
+    result: int | None = None
     # How many handlers the core then knew of, with this one.
     level: int = 0
     # Where the thread was when the signal came.
@@ -43,6 +43,8 @@ class Detours:
         self._handlers: list[_Handler] = []
         # One that has broken a syscall, while its sigreturn runs.
         self._returning: _Handler | None = None
+        # When a syscall that had been broken last went on.
+        self._restarted_at = 0
         self.is_auditing = False
         # The syscall that the tracer itself has counted, until it ends.
         self._counted: int | None = None
@@ -69,12 +71,12 @@ class Detours:
         record = self._counters.threads.record_of(self._thread)
         if record is None or not self._open_calls(record) or len(self._handlers) >= _MOST_HANDLERS:
             return
-        stack, syscall, result = record.stack, None, 0
+        stack, syscall, result = record.stack, core.Syscall.from_buffer_copy(record.syscall), None
         if stack.depth and stack.handler_count < core.MOST_HANDLERS:
             stack.handlers[stack.handler_count] = signed(registers[cpu.sp])
             stack.handler_count += 1
         if record.in_syscall:
-            syscall, record.in_syscall = core.Syscall.from_buffer_copy(record.syscall), 0
+            record.in_syscall = 0
             result = self._result_so_far(syscall, registers)
             self._charge(syscall.id, result=result, time=max(now - syscall.start, 0))
         self._handlers.append(_Handler(syscall, result, stack.handler_count, registers[cpu.pc]))
@@ -84,7 +86,9 @@ class Detours:
         if registers[cpu.pc] == syscall.pc:
             return signed(registers[cpu.result])
         is_rewound = registers[cpu.pc] == syscall.pc - len(cpu.syscall_instruction)
-        return -errno.EINTR if is_rewound and cpu.syscall_register_set is not None else 0
+        # Only aarch64 rewinds before the stop. Elsewhere the syscall is yet to begin, unless it is to run again.
+        has_begun = cpu.syscall_register_set is not None or syscall.start == self._restarted_at
+        return -errno.EINTR if is_rewound and has_begun else 0
 
     def expect_sigreturn(self) -> None:
         """A traced function is itself a handler, and the thread was in no call when its signal came."""
@@ -134,15 +138,17 @@ class Detours:
         self._charge(identity, count=1)
         handler = self._handlers.pop() if self._handlers else _Handler()
         stack.handler_count = max(min(stack.handler_count, handler.level) - 1, 0) if stack.depth else 0
-        self._returning = handler if handler.syscall else None
+        if handler.syscall:  # The thread may take the jump after it once more, and must be expected there.
+            record.syscall = handler.syscall
+        self._returning = None if handler.result is None else handler
 
     def _go_on_with_syscall(self, handler: _Handler, pc: int) -> None:
         """The probe after it will see its result, unless the handler has sent the thread elsewhere, as to cancel it."""
         record = self._counters.threads.record_of(self._thread)
-        if record and handler.syscall and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
-            self._charge(handler.syscall.id, result=handler.result, times=-1)
-            record.syscall, record.in_syscall = handler.syscall, 1
-            record.syscall.start = self._thread.stopped_at
+        if record and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
+            self._charge(record.syscall.id, result=handler.result or 0, times=-1)
+            record.in_syscall, record.syscall.start = 1, self._thread.stopped_at
+            self._restarted_at = record.syscall.start if handler.result else 0
 
     def _call_of(self, frame: core.Frame) -> core.Call | None:
         call = self._counters.results.pool[frame.call % core.POOL_SIZE]

@@ -167,6 +167,7 @@ class PtraceHooks(StopHooks):
         if runs_handler:
             self._step_out(registers)
             self.calls.stack.enter_handler(registers[cpu.sp])
+            self._syscalls.enter_handler()
         return number
 
     def syscall_rewound(self, name: str, result: int) -> None:

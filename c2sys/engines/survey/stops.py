@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch.interface import Registers
 from c2sys.base.units import MILLISECOND
 from c2sys.base.words import signed
 from c2sys.engines import walks
@@ -229,6 +230,11 @@ class SurveyHooks(StopHooks):
             self.syscalls.on_entry(info)
         else:
             self.syscalls.on_exit(info)
+
+    def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
+        if runs_handler:
+            self.syscalls.enter_handler()
+        return number
 
     def syscall_rewound(self, name: str, result: int) -> None:
         self.syscalls.rewind(name, result)
