@@ -111,7 +111,7 @@ INLINE bool at_site(struct thread *thread, struct site *site, struct registers *
     if (site->landing > NATIVE_LANDING) land(thread, &go, site);
     if (site->returns_to) {
         leave(thread, &own, site, registers);
-        leave(thread, &go, site, registers);
+        if (go.stack) leave(thread, &go, site, registers);
     }
     if (go.stack && !go.stack->depth) host_drop_goroutine(thread, goroutine);
     summons->ticket = summons->new_return = 0;

@@ -17,6 +17,7 @@ INLINE u64 mix(u64 hash, u64 value)
 SEPARATE int bucket_shift(u64 value)
 {
     int shift = 0;
+    if (!(value >> PRECISION_BITS)) return 0;
     for (int step = 32; step; step /= 2)
         if (value >> (shift + step - 1) >> PRECISION_BITS) shift += step;
     return shift;

@@ -169,14 +169,15 @@ LOCAL void serve_site(struct context *context, struct stub *stub, struct thread 
         summon(context, CROWDED);
 }
 
-/* A thread that ends in a call stays counted, which only makes its lane slower. */
-INLINE void update_lane(struct known_thread *known, u64 thread_pointer)
+/* To be counted for too long only makes a lane slower. So a thread leaves its lane at its next syscall outside a call,
+ * and calls that follow one another pay for no atomic step here. */
+INLINE void update_lane(struct known_thread *known, u64 thread_pointer, bool is_syscall)
 {
     bool is_open = known->thread.stack.depth || known->thread.in_syscall;
     if (is_open && !known->lane) {
         known->lane = 1 + (thread_pointer * THREAD_POINTER_MIX >> (64 - FIRST_CONTEXT_BITS));
         __sync_fetch_and_add(&region.lanes[(known->lane - 1) % LANES].threads_in_calls, 1);
-    } else if (!is_open && known->lane) {
+    } else if (!is_open && known->lane && is_syscall) {
         __sync_fetch_and_sub(&region.lanes[(known->lane - 1) % LANES].threads_in_calls, 1);
         known->lane = 0;
     }
@@ -196,6 +197,6 @@ void agent_main(struct context *context, u64 return_address)
     if (stub->site) serve_site(context, stub, thread);
     if (stub->flags & BEFORE_SYSCALL) before_syscall(context, stub, thread);
     if (!thread->tid) return;
-    update_lane(known, context->thread_pointer);
+    update_lane(known, context->thread_pointer, !stub->site);
     known->is_busy = 0;
 }

@@ -39,7 +39,7 @@ struct tables {
 
 /* `lane` is 0, or one more than the lane in which it is counted. */
 struct known_thread { u64 is_busy, lane, padding[6]; struct thread thread; };
-/* How many threads whose thread pointers hash alike are in calls. With none, a syscall needs no look at its thread. */
+/* How many threads whose thread pointers hash alike may be in calls. With none, a syscall skips its thread. */
 struct lane { u64 threads_in_calls, padding[7]; };
 struct line_slot { u64 is_ready; struct line line; };
 

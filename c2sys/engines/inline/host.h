@@ -5,7 +5,7 @@
 #include "agent.h"
 #include "offsets.h"
 
-#define SEPARATE LOCAL
+#define SEPARATE static
 #define HOT INLINE
 #define LOCAL static __attribute__((noinline))
 #define RARE LOCAL __attribute__((cold))
