@@ -69,6 +69,8 @@ class Jump(Watch):
     buffer_argument: int | None = None
     # Finds the key with which that jmp_buf is scrambled.
     buffer_key: Callable[[Scene, Hit], int] = lambda scene, hit: 0
+    # It is a forced unwinding, which runs destructors on its way: other jumps begin and land before it does.
+    is_forced: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -41,15 +41,21 @@ def _key(argument: int, scene: Scene, hit: Hit) -> int:
     return found[1] if (found := _read_buffer(argument, scene, hit)) else 0
 
 
-def _jump(title: str, symbols: tuple[str, ...], argument: int) -> Jump:
-    destinations, key = partial(_destinations, argument), partial(_key, argument)
-    return Jump(title=title, symbols=symbols, destinations=destinations, buffer_argument=argument, buffer_key=key)
+def _jump(title: str, symbols: tuple[str, ...], argument: int, is_forced: bool = False) -> Jump:
+    return Jump(
+        title=title,
+        symbols=symbols,
+        destinations=partial(_destinations, argument),
+        buffer_argument=argument,
+        buffer_key=partial(_key, argument),
+        is_forced=is_forced,
+    )
 
 
 RUNTIME = Runtime(
     (
         _jump("longjmp", ("longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"), 0),
         # glibc unwinds a cancelled thread towards a jump buffer, which it passes as the third argument.
-        _jump("forced unwinding", ("_Unwind_ForcedUnwind",), 2),
+        _jump("forced unwinding", ("_Unwind_ForcedUnwind",), 2, is_forced=True),
     )
 )

@@ -37,6 +37,14 @@ def test_thread_cancellation(each_lab, flags):
     assert_ends(each_lab.trace(*MARKS, "target"), {2: 5}, {"unwound": 5})
 
 
+@pytest.mark.parametrize("how", ["cancel", "exit", "handler"])
+def test_a_thread_ends_in_a_call_that_has_a_destructor(each_lab, how):
+    each_lab.build(
+        "$CC -O2 -I$SRC -c $SRC/with_cleanup.c && $CXX -O2 -pthread -I$SRC $SRC/cancel_destructors.cc *.o -o prog"
+    )
+    assert_ends(each_lab.trace(*MARKS, "target", command=["./prog", how]), {3: 5}, {"unwound": 5})
+
+
 def test_rust_panics(each_lab):
     each_lab.build("rustc -O $SRC/panics.rs -o prog", "rustc")
     assert_ends(each_lab.trace(*MARKS, "panics::store::commit"), {1: 10}, {"returned": 5, "unwound": 5})

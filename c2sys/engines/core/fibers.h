@@ -28,7 +28,8 @@ SEPARATE int move_frames(struct stack *to, struct stack *from, u64 owner)
     to->depth = to->saved_depth = from->depth;
     to->saved_sp = from->saved_sp;
     to->has_switched = from->has_switched;
-    from->depth = from->saved_depth = from->has_switched = from->handler_count = from->jump_start = 0;
+    from->depth = from->saved_depth = 0;
+    reset_stack(from);
     return 0;
 }
 

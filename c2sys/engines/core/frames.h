@@ -44,13 +44,23 @@ INLINE void widen_reach(struct thread *thread, s64 sp, u32 function)
     reach->checks++;
 }
 
+/* Its outermost frame has gone. */
+INLINE void reset_stack(struct stack *stack)
+{
+    stack->has_switched = stack->handler_count = 0;
+    stack->jump_start = stack->forced_start = 0;
+}
+
 SEPARATE int end_frame(struct thread *thread, struct stack *stack, u32 outcome, u64 now)
 {
     if (!thread || !stack || !stack->depth) return 0;
     struct frame *frame = frame_at(stack, --stack->depth);
     struct call *call = call_of(frame);
     if (stack->saved_depth > stack->depth) stack->saved_depth = stack->depth;
-    if (!stack->depth) stack->has_switched = stack->handler_count = stack->jump_start = thread->interrupted_count = 0;
+    if (!stack->depth) {
+        reset_stack(stack);
+        thread->interrupted_count = 0;
+    }
     if (!call) return 0;
     call->outcome = outcome;
     call->tid = thread->tid;

@@ -79,7 +79,7 @@ class Frame(Structure):
 class Stack(Structure):
     _fields_ = fields(
         (c_uint32, "depth has_switched handler_count saved_depth"),
-        (c_int64, "jump_start saved_sp"),
+        (c_int64, "jump_start forced_start saved_sp"),
         (c_int64 * MOST_HANDLERS, "handlers"),
         (Frame * MOST_FRAMES, "frames"),
     )
@@ -110,7 +110,7 @@ class Site(Structure):
         (c_uint32 * MOST_NAMES, "functions"),
         (c_uint32, "function_count is_go recipe watch landing returning watched_register watched_value"),
         (c_int64, "entry_growth return_growth"),
-        (c_uint64, "returns_to needs_syscall watch_detail"),
+        (c_uint64, "returns_to needs_syscall watch_detail is_forced"),
         (c_uint64 * MOST_VALUES, "globals"),
     )
 

@@ -117,6 +117,7 @@ class CoreProbes(Probes):
             site.watch, site.watched_register = WatchKind.JUMP_TO_ADDRESS, watch.arguments[watch.address_argument]
         elif isinstance(watch, Jump) and watch.buffer_argument is not None:
             site.watch, site.watched_register = WatchKind.JUMP_TO_BUFFER, watch.arguments[watch.buffer_argument]
+            site.is_forced = watch.is_forced
         elif isinstance(watch, FiberSwitch) and watch.frame_size and module:
             site.watch, site.watch_detail = WatchKind.FCONTEXT, watch.frame_size(module.binary, address - module.bias)
         elif isinstance(watch, FiberSwitch):
@@ -215,6 +216,7 @@ class CoreProbes(Probes):
             point = self._arrival_point(address)
             site = self.site(point.address)
             site.landing, site.return_growth = watch.landing, point.stack_growth
+            site.is_forced |= watch.is_forced
             for reason in self.activate([point.address]).values():
                 self.warn_unprobed(address, reason)
             self.site(address).landing = watch.landing  # The core asks for it under its own address.

@@ -69,7 +69,12 @@ LOCAL void leave(struct thread *thread, struct place *place, struct site *site, 
 INLINE void land(struct thread *thread, struct place *place, struct site *site)
 {
     struct stack *stack = place->stack;
-    if (!stack || (site->landing == NATIVE_LANDING && !stack->jump_start)) return;
+    if (!stack) return;
+    if (site->is_forced && stack->forced_start) {
+        stack->jump_start = stack->forced_start;
+        stack->forced_start = 0;
+    }
+    if (site->landing == NATIVE_LANDING && !stack->jump_start) return;
     s64 end = place->position + site->return_growth;
     leave_handlers(thread, stack, end);
     for (int frames = 0; frames < MOST_FRAMES && end_if_jumped_over(thread, stack, end, site->landing); frames++) {}
@@ -96,6 +101,7 @@ INLINE bool needs_tracer(struct thread *thread, struct site *site, struct regist
     }
     if (!thread->stack.depth) return false;
     thread->stack.jump_start = registers->values[SP] + site->entry_growth;
+    if (site->is_forced) thread->stack.forced_start = thread->stack.jump_start;
     if (site->watch == JUMP_TO_ADDRESS) return !is_landing(thread, argument);
     u64 saved = stack_word(argument + JUMP_BUFFER_PC);
     u64 rotated = saved >> JUMP_BUFFER_ROTATION | saved << (-JUMP_BUFFER_ROTATION & 63);

@@ -75,7 +75,8 @@ struct call {
 struct frame { s64 position; u64 return_address, ticket, address, fingerprint; u32 call, function, level, unused; };
 struct stack {
     u32 depth, has_switched, handler_count, saved_depth;
-    s64 jump_start, saved_sp, handlers[MOST_HANDLERS];
+    /* sp when the jump that is under way began, and the same for a forced unwinding, which has jumps within it. */
+    s64 jump_start, forced_start, saved_sp, handlers[MOST_HANDLERS];
     struct frame frames[MOST_FRAMES];
 };
 /* As `Reach`. `new_sp` is a place in a call of `function` that the tracer has yet to look into. */
@@ -103,6 +104,8 @@ struct site {
     u64 returns_to, needs_syscall;
     /* The key to a jmp_buf, whether a UCONTEXT saves, an FCONTEXT's frame size, or a SPAWN's `end_of_runtime`. */
     u64 watch_detail;
+    /* A forced unwinding begins or ends here. */
+    u64 is_forced;
     /* For each value of the label that starts from a global, where that is in this process. */
     u64 globals[MOST_VALUES];
 };
