@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
+from c2sys.base.words import signed
 from c2sys.linux import procfs
 
 with warnings.catch_warnings():
@@ -153,19 +154,23 @@ def stop_signal(tid: int) -> int:
     return int(_scratch[0] & 0xFFFFFFFF)
 
 
-def signal_is_from_kernel(tid: int) -> bool:
+def _signal_code(tid: int) -> int:
+    """si_code, which says who sent the signal that the thread has stopped for."""
     request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
-    code: int = _scratch[1] & 0xFFFFFFFF
-    return 0 < code < 1 << 31
+    return signed(_scratch[1], 32)
+
+
+def signal_is_from_kernel(tid: int) -> bool:
+    return _signal_code(tid) > 0
 
 
 def signal_is_from_posix_timer(tid: int) -> bool:
-    return int.from_bytes(signal_details(tid)[8:12], "little", signed=True) == _SI_TIMER
+    return _signal_code(tid) == _SI_TIMER
 
 
 def is_single_step(tid: int) -> bool:
     """For a thread that has stopped with SIGTRAP. c2sys never steps one, so the program has set the trap flag."""
-    return int.from_bytes(signal_details(tid)[8:12], "little") == _TRAP_TRACE
+    return _signal_code(tid) == _TRAP_TRACE
 
 
 def signal_details(tid: int) -> bytes:

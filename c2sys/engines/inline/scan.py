@@ -162,26 +162,27 @@ def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source
         yield at, (sources[0], sources[1], sources[2])
 
 
+def _places_before(listing: Listing, index: int, last: int) -> Iterator[Before]:
+    """Those that can take a probe, up to the instruction `last`."""
+    places = (Before(listing.spot(at), sources) for at, sources in _walk_back(listing, index) if at <= last)
+    return (place for place in places if not cpu.instructions.is_landing_pad(place.spot.code))
+
+
 def _befores(listing: Listing, index: int) -> Iterator[Before]:
     """The last resort is the syscall itself."""
-    for at, sources in _walk_back(listing, index):
-        spot = listing.spot(at)
-        if not cpu.instructions.is_landing_pad(spot.code):
-            yield Before(spot, sources)
-            if spot.room >= cpu.instructions.jump_length:
-                break
+    for before in _places_before(listing, index, last=index):
+        yield before
+        if _has_room([before]):
+            break
     in_place = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
     yield Before(listing.spot(index), in_place)
 
 
 def _befores_exit(listing: Listing, index: int) -> list[Before]:
     """Only those at which the thread surely still has its stack."""
-    way = dict(_walk_back(listing, index))
-    last = last_steps.last_with_stack(listing, range(min(way), index))
-    if last == index:
-        return list(_befores(listing, index))
-    places = (Before(listing.spot(at), sources) for at, sources in way.items() if at <= last)
-    return [place for place in places if not cpu.instructions.is_landing_pad(place.spot.code)]
+    first = min(at for at, _ in _walk_back(listing, index))
+    last = last_steps.last_with_stack(listing, range(first, index))
+    return list(_befores(listing, index) if last == index else _places_before(listing, index, last))
 
 
 def _afters(listing: Listing, index: int) -> Iterator[After]:
