@@ -58,6 +58,8 @@ class Reporter:
         name, request = from_system(spec.text), self._request
         if not self._entries.names[spec]:
             return Caveat(Code.NO_CALLS.value, f"{name} has not been found", name)
+        if any(code is Code.RELEASED for code, _, _ in self._warnings.given):
+            return Caveat(Code.NO_CALLS.value, f"no call of {name} was seen, but c2sys let go early", name)
         if not request.follow:
             elsewhere = "in a child process, which --no-follow leaves out"
         elif request.is_command or request.children:

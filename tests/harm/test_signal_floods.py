@@ -12,6 +12,20 @@ def test_a_timer_that_outruns_the_tracer(each_lab, timer):
     assert "has a timer that fires faster" in each_lab.text
 
 
+@pytest.mark.parametrize("engine", ["ptrace", "inline"])
+def test_a_handler_that_tracing_makes_longer_than_its_period(lab, engine):
+    lab.engine = engine
+    lab.compile("long_handler.c")
+    assert "released" in warnings(lab.trace("-q", "target"))
+    assert "has a timer that fires faster" in lab.text
+
+
+def test_a_function_that_runs_after_the_release_is_not_said_to_be_uncalled(lab):
+    lab.compile("fast_timer.c")
+    lab.trace("-q", "puts", command=["./prog", "setitimer"])
+    assert "no call of puts was seen, but c2sys let go early" in lab.text
+
+
 def test_a_long_chain_of_signals_is_no_reason_to_let_go(lab):
     lab.compile("fast_timer.c")
     report = lab.trace("-q", "target", command=["./prog", "raise"])
