@@ -128,6 +128,9 @@ class InstructionSet(ABC):
     jump_reach: int
     # An instruction that does nothing, as long as the CPU's trap.
     no_operation: bytes
+    # Of the instructions that are too short for a jump: those that return to the word at sp, and those that only fault.
+    stack_returns: tuple[bytes, ...] = ()
+    faults: tuple[bytes, ...] = ()
 
     @abstractmethod
     def decode(self, code: bytes, address: int) -> list[Instruction]:

@@ -64,6 +64,25 @@ def test_one_return_address_leaves_another_the_padding_that_it_needs(inline_lab)
 
 
 @x86_only
+@pytest.mark.parametrize("flags", ["", "-static"])
+@pytest.mark.parametrize("arguments", [[], ["signals"]])
+def test_a_syscall_with_no_room_after_it_ends_in_the_caller(inline_lab, flags, arguments):
+    inline_lab.build(f"musl-gcc -O2 {flags} -I$SRC $SRC/bare_returns.c -o prog", "musl-gcc")
+    report = inline_lab.trace("-q", "-e", "read,dup,fsync", "target", command=["./prog", *arguments])
+    (found,) = report["functions"]
+    assert totals(found) == totals(found, "errors") == {"read": 20000, "dup": 40000, "fsync": 20000}
+    assert warnings(report) == set()
+
+
+@x86_only
+def test_a_traced_wrapper_returns_where_its_syscall_ends(inline_lab):
+    inline_lab.build("musl-gcc -O2 -static -I$SRC $SRC/bare_returns.c -o prog", "musl-gcc")
+    report = inline_lab.trace("-q", "bare_dup")
+    (found,) = report["functions"]
+    assert (per_call(found), totals(found, "errors"), warnings(report)) == ({1: 40000}, {"dup": 40000}, set())
+
+
+@x86_only
 def test_awkward_code_is_unharmed_and_exact(inline_lab):
     inline_lab.compile("awkward_code.c")
     report = inline_lab.trace("--max", 4, "target")

@@ -80,6 +80,8 @@ class X86Instructions(InstructionSet):
     jump_length = 5
     jump_reach = (1 << 31) - 1
     no_operation = b"\x90"
+    stack_returns = (b"\xc3", b"\xf3\xc3")
+    faults = (b"\xf4", b"\x0f\x0b")
 
     def decode(self, code: bytes, address: int) -> list[Instruction]:
         found = Decoder(64, code, ip=address)

@@ -110,7 +110,8 @@ class Site(Structure):
         (c_uint32 * MOST_NAMES, "functions"),
         (c_uint32, "function_count is_go recipe watch landing returning watched_register watched_value"),
         (c_int64, "entry_growth return_growth"),
-        (c_uint64, "returns_to needs_syscall watch_detail is_forced"),
+        (c_uint64, "returns_to needs_syscall watch_detail"),
+        (c_uint32, "is_forced ends_syscall"),
         (c_uint64 * MOST_VALUES, "globals"),
     )
 

@@ -187,10 +187,15 @@ class CoreProbes(Probes):
     def watch_at(self, point: int) -> Watch | None:
         return self.space.watches.get(self._watched.get(point, 0))
 
-    def _arrival_point(self, address: int) -> Point:
+    def kept_at_arrival(self) -> frozenset[int]:
+        """The registers that the core reads where a call returns or a jump lands."""
         recipes = [recipe for recipe in self.numbering.recipes if recipe.at_return]
         kept = [register for recipe in recipes for register in (recipe.register, recipe.length_register)]
-        return self._point(address, [*kept, cpu.goroutine] if self.has_go else kept, is_start=False)
+        kept += [cpu.goroutine] if self.has_go else []
+        return frozenset(register for register in kept if register is not None)
+
+    def _arrival_point(self, address: int) -> Point:
+        return self._point(address, self.kept_at_arrival(), is_start=False)
 
     def _probe_return(self, thread: Thread, address: int) -> None:
         is_sigreturn = self.space.memory.read(address, len(cpu.sigreturn_code)) == cpu.sigreturn_code

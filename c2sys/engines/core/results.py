@@ -105,6 +105,12 @@ class Results(ABC):
                 if (record.tid, record.ticket) == (tid, ticket):
                     record.start = monotonic_ns()
 
+    def leave_out(self, tid: int, time: int) -> None:
+        """Take the time of a summons out of the calls that the thread is in."""
+        for record in self.records():
+            if record.tid == tid and not record.owner.goroutine:
+                record.start += time
+
     def abandon(self, pid: int | None, now: int) -> None:
         """Report the open calls as unfinished. The core leaves their records as they are from now on."""
         for record in self.records(pid):

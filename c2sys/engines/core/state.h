@@ -104,8 +104,8 @@ struct site {
     u64 returns_to, needs_syscall;
     /* The key to a jmp_buf, whether a UCONTEXT saves, an FCONTEXT's frame size, or a SPAWN's `end_of_runtime`. */
     u64 watch_detail;
-    /* A forced unwinding begins or ends here. */
-    u64 is_forced;
+    /* Whether a forced unwinding begins or ends here; and whether a syscall's wrapper returns here, with its result. */
+    u32 is_forced, ends_syscall;
     /* For each value of the label that starts from a global, where that is in this process. */
     u64 globals[MOST_VALUES];
 };

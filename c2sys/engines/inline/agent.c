@@ -108,6 +108,16 @@ RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 nu
     return number == SYS_SECCOMP;
 }
 
+/* The first time that the wrapper will return to an address, the tracer must probe that. */
+LOCAL void prepare_caller(struct context *context, struct thread *thread, u64 return_slot)
+{
+    u64 address = stack_word(return_slot);
+    struct site *site = host_site(thread, address);
+    if (site && site->ends_syscall) return;
+    context->key = address;
+    summon(context, NEW_CALLER);
+}
+
 INLINE void before_syscall(struct context *context, struct stub *stub, struct thread *thread)
 {
     struct registers *registers = &context->registers;
@@ -127,8 +137,9 @@ INLINE void before_syscall(struct context *context, struct stub *stub, struct th
     if (!thread->tid || (number == SYS_SIGRETURN && !(stub->flags & IS_32_BIT))) return;
     if (region.go_offset) find_goroutine(thread, region.go_offset, registers->values[GOROUTINE], sp);
     /* After a signal, a thread may take the same jump again. */
-    if (is_in_call(thread) && !(thread->in_syscall && thread->syscall.pc == pc))
-        begin_syscall(thread, stub->flags & IS_32_BIT ? number | COMPAT_FLAG : number, pc, sp);
+    if (!is_in_call(thread) || (thread->in_syscall && thread->syscall.pc == pc)) return;
+    if (stub->flags & ENDS_IN_CALLER) prepare_caller(context, thread, sp + (stub->flags >> RETURN_OFFSET_SHIFT));
+    begin_syscall(thread, stub->flags & IS_32_BIT ? number | COMPAT_FLAG : number, pc, sp);
 }
 
 INLINE void after_syscall(struct context *context, struct stub *stub, struct thread *thread)
@@ -153,11 +164,10 @@ LOCAL void serve_site(struct context *context, struct stub *stub, struct thread 
     if (!site) return;
     context->registers.values[PC] = stub->address;
     context->summons.is_watch = 0;
-    /* This place follows a syscall, and may come before the probe that would end it. */
-    if (site->watch == UCONTEXT && thread->tid) {
-        if (thread->in_syscall) end_syscall(thread, context->registers.values[RESULT], 0, 0);
-        thread->syscall.pc = BEFORE_SWITCH;
-    }
+    /* A switch of fibers follows a syscall too, and may come before the probe that would end it. */
+    bool is_switch = site->watch == UCONTEXT && thread->tid;
+    if (thread->in_syscall && (site->ends_syscall || is_switch)) end_syscall(thread, context->registers.values[RESULT], 0, 0);
+    if (is_switch) thread->syscall.pc = BEFORE_SWITCH;
     /* A call cannot return in the middle of a syscall, so something has got past the probe after one. */
     if (site->returns_to && thread->in_syscall) {
         thread->in_syscall = 0;

@@ -7,8 +7,11 @@ enum { MOST_THREADS = 8192, THREAD_INDEX = 1 << 15, MOST_GOROUTINES = 8192, GROU
 enum { SERIES_SHIFT = 19, MOST_LINES = 8192, SEARCHED = 32, STUB_SIZE = 128, LANES = 256 };
 /* In a binding, in place of a thread's number. */
 enum { UNBOUND = 0, NOBODY = MOST_THREADS, AMBIGUOUS = MOST_THREADS + 1 };
-enum reason { NO_REASON, AT_SITE, IDENTIFY, COLLISION, AT_SYSCALL, CROWDED, HAND_OVER };
+enum reason { NO_REASON, AT_SITE, IDENTIFY, COLLISION, AT_SYSCALL, CROWDED, HAND_OVER, NEW_CALLER };
 enum stub_flag { BEFORE_SYSCALL = 1, AFTER_SYSCALL = 2, HAS_OTHER_WAY_IN = 4, IS_32_BIT = 8, UNMAPS_STACK = 16 };
+/* The syscall has no probe after it but in the function's callers. The flags above the shift say how far from sp the
+ * return address is. */
+enum { ENDS_IN_CALLER = 32, RETURN_OFFSET_SHIFT = 16 };
 /* In a source, in place of a register. */
 enum { IS_CONSTANT = 254, IS_UNKNOWN = 255 };
 

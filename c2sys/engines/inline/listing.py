@@ -82,8 +82,9 @@ class Listing:
         """Each run of bytes in the function, or just after it, that never runs and that no probe will need as room."""
         for index in compress(range(len(self.flows) - 1), self._ends_flow):
             if self.flows[index + 1] == Flow.PADDING:
-                padding, is_return_address = self._padding_after(index), index and self.flows[index - 1] == Flow.CALL
-                end_of_probe = self.starts[index] + cpu.instructions.jump_length if is_return_address else 0
+                padding = self._padding_after(index)
+                may_be_probed = index and self.flows[index - 1] in (Flow.CALL, Flow.SYSCALL)
+                end_of_probe = self.starts[index] + cpu.instructions.jump_length if may_be_probed else 0
                 yield range(max(padding.start, end_of_probe), padding.stop)
 
     def _padding_after(self, index: int) -> range:

@@ -46,15 +46,21 @@ class Placer:
 
     def place_syscall(self, site: SyscallSite, module: Module) -> bool:
         """The probe after it goes first, since a pun before it would otherwise claim those bytes."""
-        after = self._first_of([each.spot for each in site.afters], module, layout.AFTER_SYSCALL)
+        methods = _ALL_METHODS if site.return_offset is None else _JUMPS
+        after = self._first_of([each.spot for each in site.afters], module, layout.AFTER_SYSCALL, methods)
         before = self._first_of([each.spot for each in site.befores], module, layout.BEFORE_SYSCALL)
         if before and site.stackless_exit:
             self._add_flags(before[1], layout.UNMAPS_STACK)
             self._describe_before(site, *before, module)
             return True
-        if after is None or before is None:
+        if before is None:
             return False
-        self._describe_after(site, *after, module)
+        if after:
+            self._describe_after(site, *after, module)
+        elif site.return_offset is not None:
+            self._add_flags(before[1], layout.ENDS_IN_CALLER | site.return_offset << layout.RETURN_OFFSET_SHIFT)
+        elif not site.is_final:
+            return False
         self._describe_before(site, *before, module)
         self.syscall_ends.add(module.bias + site.end)
         return True
@@ -86,7 +92,9 @@ class Placer:
         found = self._first_of(_for_a_start(spots, binary) if wish.is_start else spots, module, 0)
         return found and Point(found[1].address, growths[found[0]])
 
-    def _first_of(self, spots: Sequence[Spot], module: Module, role: int) -> tuple[int, Patch] | None:
+    def _first_of(
+        self, spots: Sequence[Spot], module: Module, role: int, methods: Sequence[tuple[Method, bool]] = _ALL_METHODS
+    ) -> tuple[int, Patch] | None:
         """The index of the spot that gets the probe. None lies beyond a probe that is there already: order matters."""
         usable: list[tuple[int, Spot]] = []
         for index, spot in enumerate(spots):
@@ -98,7 +106,7 @@ class Placer:
                 usable.append((index, spot))
         # Of all that could replace a landing pad, only a breakpoint is one itself.
         is_pad = len(spots) == 1 and cpu.instructions.is_landing_pad(spots[0].code)
-        for method, in_one_page in _ONLY_TRAP if is_pad else _ALL_METHODS:
+        for method, in_one_page in _ONLY_TRAP if is_pad else methods:
             for index, spot in usable:
                 if patch := self._patches.plan(spot, module, method, in_one_page):
                     if method is Method.TRAP:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.base.units import counted
 from c2sys.engines.core.layout import Returning
@@ -143,12 +144,27 @@ class InlineProbes(CoreProbes):
 
     def choose(self, wish: Wish, module: Module) -> Point:
         if wish.address not in self._points:
-            with self.patches.areas.mapping_through(self._find_stopped()):
-                point = None if has_text_relocations(module.binary.elf) else self.placer.place_wish(wish, module)
-            if point is None:
+            if (point := self._place(wish, module)) is None:
                 return Point(wish.address)
             self._points[wish.address] = point
         return self._points[wish.address]
+
+    def _place(self, wish: Wish, module: Module) -> Point | None:
+        with self.patches.areas.mapping_through(self._find_stopped()):
+            return None if has_text_relocations(module.binary.elf) else self.placer.place_wish(wish, module)
+
+    def probe_caller(self, address: int) -> None:
+        """Probe the address to which a syscall's wrapper returns, since the wrapper has no room for a jump."""
+        wish = Wish(address, self.kept_at_arrival() | {cpu.result}, is_start=False)
+        module = self.space.modules.at(address)
+        point = module and self._place(wish, module)
+        if point:
+            self.site(point.address).ends_syscall = 1
+        if not point or self.activate([point.address]):
+            cause = "a syscall returns to code that cannot take a probe; use the ptrace engine"
+            self.run.warnings.add(Code.UNPROBED, f"some syscalls or their errors are missed: {cause}")
+        self.site(address).ends_syscall = 1  # The agent asks for it under its own address.
+        self.publish(address)
 
     def publish(self, address: int) -> None:
         self._publish(address)

@@ -17,6 +17,7 @@ from c2sys.symbols.binary import Binary, per_binary
 
 _LONGEST_WAY_BACK = 10
 _PLAUSIBLE_NUMBERS = 1024
+_RESULT = frozenset({cpu.result})
 
 # As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
 Source = tuple[int, int]
@@ -51,6 +52,10 @@ class SyscallSite(NamedTuple):
     is_easy: bool
     # It is the munmap of a thread's own stack, and the exit at this address follows. It has no places after it.
     stackless_exit: int = 0
+    # An instruction that only faults comes next, so it needs no probe after it.
+    is_final: bool = False
+    # If the function returns its result at once: how far above sp the return address is, at the places before it.
+    return_offset: int | None = None
 
 
 class Scan(NamedTuple):
@@ -124,8 +129,23 @@ def _add_site(listing: Listing, index: int, is_32_bit: bool, befores: list[Befor
         return
     if _EXIT in numbers:
         befores = _befores_exit(listing, index)
+    if listing.code_of(index + 1).startswith(cpu.instructions.faults):
+        found.sites.append(SyscallSite(end, is_32_bit, befores, [], _has_room(befores), is_final=True))
+        return
     afters = list(_afters(listing, index))
-    found.sites.append(SyscallSite(end, is_32_bit, befores, afters, _has_room(befores) and _has_room(afters)))
+    is_easy = _has_room(befores) and _has_room(afters)
+    offset = None if is_easy else _return_offset(listing, index, befores)
+    found.sites.append(SyscallSite(end, is_32_bit, befores, afters, is_easy, return_offset=offset))
+
+
+def _return_offset(listing: Listing, index: int, befores: list[Before]) -> int | None:
+    steps = list(listing.slide(index + 1, _RESULT, stops_at_targets=False))
+    if not steps or not listing.code_of(steps[-1][0]).startswith(cpu.instructions.stack_returns):
+        return None
+    first = min((listing.index_at(before.spot.address) or 0 for before in befores), default=index)
+    keeps_sp = all(listing.effect(at).stack_growth == 0 for at in range(first, index))
+    # The return address is read before the syscall, so it must be in its place by then.
+    return -steps[-1][1] if keeps_sp and all(growth <= 0 for _, growth in steps) else None
 
 
 def _has_room(places: Sequence[Before | After]) -> bool:
@@ -186,8 +206,8 @@ def _befores_exit(listing: Listing, index: int) -> list[Before]:
 
 
 def _afters(listing: Listing, index: int) -> Iterator[After]:
-    has_other_way_in, kept = False, frozenset({cpu.result})
-    for at, _ in listing.slide(index + 1, kept, stops_at_targets=False):
+    has_other_way_in = False
+    for at, _ in listing.slide(index + 1, _RESULT, stops_at_targets=False):
         spot = listing.spot(at)
         has_other_way_in |= spot.address in listing.targets or spot.address == listing.function.end
         yield After(spot, has_other_way_in)

@@ -155,6 +155,9 @@ class InlineHooks(StopHooks):
             self._run.warnings.add(Code.LOST, f"some counts may be wrong: {cause}; use the ptrace engine")
         elif context.reason == Reason.AT_SYSCALL:
             self._before_syscall(syscall_numbers.name_of(context.key), counters)
+        elif context.reason == Reason.NEW_CALLER:
+            self._probes.probe_caller(context.key)
+            counters.results.leave_out(thread.tid, monotonic_ns() - thread.stopped_at)
         else:
             counters.results.collect()
 
