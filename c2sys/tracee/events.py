@@ -34,7 +34,7 @@ from c2sys.tracee.reserve import Reserve
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.starvation import StarvationWatch
-from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, Space, Tasks, Thread
+from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Space, Tasks, Thread
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
 
@@ -187,6 +187,8 @@ class Events:
             self.restarts.on_syscall(thread, info)
         if thread.syscall_stops & FOR_HAZARD:
             self._hazards.on_syscall(thread, info)
+        if thread.syscall_stops & FOR_STARVATION:
+            self._starvation.on_syscall(thread, info)
         if not is_entry:
             thread.syscall_start = 0
         self._family.hooks[thread.tid].on_syscall(info)

@@ -8,16 +8,17 @@ import signal
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from c2sys.arch import cpu
+from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.base.units import SECOND
 from c2sys.linux import procfs, ptrace
-from c2sys.tracee.tasks import Thread
+from c2sys.linux.ptrace import SyscallInfo
+from c2sys.tracee.tasks import FOR_STARVATION, Thread
 
 # About a second's worth, when they come as fast as they can be passed on.
 _MOST_SIGNALS = 20_000
-# A streak of slow handlers is judged by its time.
-_LONGEST_TIME, _FEWEST_SIGNALS = 2 * SECOND, 10
+# A streak of slow handlers is judged by its time, and then so many more are followed to their ends.
+_LONGEST_TIME, _FEWEST_SIGNALS, _FOLLOWED_HANDLERS = 2 * SECOND, 10, 5
 
 
 @dataclass(slots=True)
@@ -30,18 +31,28 @@ class _Streak:
     signals: int = 0
     # How many had the next one waiting already. A thread that merely spins in one place has next to none.
     overtaken: int = 0
-    # The time from its last resume to each signal. Only then can it have run code that is not a handler's.
+    # The time from its last resume to each signal. There is next to none if it goes from handler to handler.
     free_time: int = 0
 
     def is_long(self, now: int) -> bool:
         return self.signals >= _MOST_SIGNALS or (self.signals >= _FEWEST_SIGNALS and now - self.start > _LONGEST_TIME)
 
-    def is_tracing_to_blame(self, thread: Thread, is_at_syscall: bool) -> bool:
-        """Whether the signals have outrun their stops, or the stops have left next to no time between handlers."""
-        # An idle thread is woken from the same syscall each time, so there the registers prove little.
-        overtaken_share, free_share = (0.9, 0.1) if is_at_syscall else (0.25, 0.5)
-        delay = thread.delay - self.delay_before
-        return self.overtaken > overtaken_share * self.signals or self.free_time < free_share * delay
+    def has_outrun_stops(self, is_at_syscall: bool) -> bool:
+        """An idle thread is woken from the same syscall each time, so there the registers prove little."""
+        return self.overtaken > (0.9 if is_at_syscall else 0.25) * self.signals
+
+    def is_mostly_stopped(self, thread: Thread, is_at_syscall: bool) -> bool:
+        return self.free_time < (0.1 if is_at_syscall else 0.5) * (thread.delay - self.delay_before)
+
+
+@dataclass(slots=True)
+class _Suspicion:
+    """A thread may be starved, or merely stop often. It is starved if each handler ends with the next signal due."""
+
+    number: int
+    # A handler may never return, so the thread is followed no longer than this.
+    deadline: int
+    late_handlers: int = 0
 
 
 class StarvationWatch:
@@ -49,8 +60,25 @@ class StarvationWatch:
 
     def __init__(self) -> None:
         self._streaks: WeakKeyDictionary[Thread, dict[int, _Streak]] = WeakKeyDictionary()
+        self._suspicions: WeakKeyDictionary[Thread, _Suspicion] = WeakKeyDictionary()
 
     def is_starved(self, thread: Thread, number: int, registers: Registers, status: dict[str, str]) -> bool:
+        suspicion = self._suspicions.get(thread)
+        if suspicion and suspicion.late_handlers >= _FOLLOWED_HANDLERS:
+            return True
+        streak, now = self._extend_streak(thread, number, registers, status), thread.stopped_at
+        if not streak.is_long(now):
+            return False
+        del self._streaks[thread][number]
+        if not _is_from_timer(thread, number):
+            return False
+        is_at_syscall = _is_at_syscall(thread, registers)
+        if not suspicion and streak.is_mostly_stopped(thread, is_at_syscall):
+            self._suspicions[thread] = _Suspicion(number, deadline=now + 4 * (now - streak.start))
+            thread.syscall_stops |= FOR_STARVATION
+        return streak.has_outrun_stops(is_at_syscall)
+
+    def _extend_streak(self, thread: Thread, number: int, registers: Registers, status: dict[str, str]) -> _Streak:
         values, streaks = registers[:], self._streaks.setdefault(thread, {})
         streak = streaks.get(number)
         if streak is None or streak.registers != values:
@@ -58,11 +86,23 @@ class StarvationWatch:
         else:
             streak.free_time += thread.stopped_at - thread.resumed_at
         streak.signals += 1
-        streak.overtaken += procfs.has_signal(status, "ShdPnd", number) or procfs.has_signal(status, "SigPnd", number)
-        if not streak.is_long(thread.stopped_at):
-            return False
-        del streaks[number]
-        return streak.is_tracing_to_blame(thread, _is_at_syscall(thread, registers)) and _is_from_timer(thread, number)
+        streak.overtaken += _is_pending(status, number)
+        return streak
+
+    def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
+        """For a thread that is under suspicion."""
+        suspicion = self._suspicions[thread]
+        is_cleared = thread.stopped_at > suspicion.deadline
+        if info.phase == ptrace.SYSCALL_ENTRY and syscall_numbers.name_of(info.value) == "rt_sigreturn":
+            suspicion.late_handlers += 1
+            is_cleared |= not _is_pending(procfs.status(thread.tid), suspicion.number)
+        if is_cleared:
+            del self._suspicions[thread]
+            thread.syscall_stops &= ~FOR_STARVATION
+
+
+def _is_pending(status: dict[str, str], number: int) -> bool:
+    return procfs.has_signal(status, "ShdPnd", number) or procfs.has_signal(status, "SigPnd", number)
 
 
 def _is_from_timer(thread: Thread, number: int) -> bool:

@@ -19,7 +19,7 @@ from c2sys.symbols.modules import Module, ModuleMap
 QUICK_STOP = 7 * MICROSECOND
 
 # The reasons for which a thread stops at syscalls. They are plain bits, since every stop tests them.
-FOR_ENGINE, FOR_RESTART, FOR_HAZARD, FOR_MARKS = 1, 2, 4, 8
+FOR_ENGINE, FOR_RESTART, FOR_HAZARD, FOR_MARKS, FOR_STARVATION = 1, 2, 4, 8, 16
 
 
 class Life(enum.Enum):

@@ -20,6 +20,12 @@ def test_a_handler_that_tracing_makes_longer_than_its_period(lab, engine):
     assert "has a timer that fires faster" in lab.text
 
 
+def test_much_work_between_short_handlers_is_no_reason_to_let_go(lab):
+    lab.compile("slow_ticks.c")
+    report = lab.trace("-q", "-e", "getppid", "target")
+    assert (per_call(report["functions"][0]), warnings(report)) == ({9000: 1}, set())
+
+
 def test_a_function_that_runs_after_the_release_is_not_said_to_be_uncalled(lab):
     lab.compile("fast_timer.c")
     lab.trace("-q", "puts", command=["./prog", "setitimer"])
