@@ -55,6 +55,12 @@ def function_around(binary: Binary, address: int) -> Function | None:
     return max([*named, *([described] if described else [])], default=None)
 
 
+def is_past_function(binary: Binary, address: int) -> bool:
+    """Whether a function ends just there. After a call that is its last instruction, data may follow."""
+    function = function_around(binary, address - 1)
+    return function is not None and function.end == address
+
+
 def is_described(binary: Binary) -> bool:
     """Whether unwind data covers most of its code, as compilers see to unless they are told otherwise."""
     size = sum(map(len, code_ranges(binary)))

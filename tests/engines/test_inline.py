@@ -83,6 +83,26 @@ def test_a_traced_wrapper_returns_where_its_syscall_ends(inline_lab):
 
 
 @x86_only
+@pytest.mark.parametrize(
+    ("caller", "counts", "expected_warnings"),
+    [
+        ("signals", {"dup": 50000, "getppid": 50000}, set()),
+        ("race", {"dup": 1600}, set()),
+        ("made", {"dup": 10, "getppid": 5}, {"fallback", "unprobed"}),
+        ("exit", {"exit": 1}, set()),
+        ("execve", {"execve": 1}, {"fallback"}),
+    ],
+)
+def test_awkward_callers_of_a_syscall_with_no_room_after_it(inline_lab, caller, counts, expected_warnings):
+    inline_lab.compile("bare_callers.c")
+    report = inline_lab.trace("-q", "-e", "dup,getppid,exit,execve", "target", command=["./prog", caller])
+    (found,) = report["functions"]
+    errors = {name: count for name, count in totals(found, "errors").items() if count}
+    assert (totals(found), warnings(report)) == (counts, expected_warnings)
+    assert errors == {name: count for name, count in counts.items() if name == "dup"}
+
+
+@x86_only
 def test_awkward_code_is_unharmed_and_exact(inline_lab):
     inline_lab.compile("awkward_code.c")
     report = inline_lab.trace("--max", 4, "target")

@@ -12,6 +12,7 @@ from c2sys.engines.core.layout import Returning, Site, WatchKind
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.interface import Run
 from c2sys.engines.own_stacks import StackCheck
+from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.linux import procfs
 from c2sys.probes import watches
 from c2sys.probes.entries import Entry
@@ -198,9 +199,9 @@ class CoreProbes(Probes):
         return self._point(address, self.kept_at_arrival(), is_start=False)
 
     def _probe_return(self, thread: Thread, address: int) -> None:
-        is_sigreturn = self.space.memory.read(address, len(cpu.sigreturn_code)) == cpu.sigreturn_code
-        returning = self.on_sigreturn_address() if is_sigreturn else Returning.NOT_ASKED
-        if not is_sigreturn and self.space.modules.at(address):
+        is_handler = is_sigreturn(self.space.memory, address)
+        returning = self.on_sigreturn_address() if is_handler else Returning.NOT_ASKED
+        if not is_handler and self.space.modules.at(address):
             point = self._arrival_point(address)
             site = self.site(point.address)
             site.returns_to, site.return_growth = address, point.stack_growth

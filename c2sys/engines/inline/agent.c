@@ -108,14 +108,27 @@ RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 nu
     return number == SYS_SECCOMP;
 }
 
-/* The first time that the wrapper will return to an address, the tracer must probe that. */
-LOCAL void prepare_caller(struct context *context, struct thread *thread, u64 return_slot)
+INLINE bool ends_syscall(struct thread *thread, u64 address)
+{
+    struct site *site = host_site(thread, address);
+    return site && site->ends_syscall;
+}
+
+/* The first time that the wrapper will return to an address, the tracer must probe that. If it cannot, the result is
+ * false, and the tracer counts the syscall itself. What follows the call of an exit may be no code. */
+LOCAL bool prepare_caller(struct context *context, struct thread *thread, u32 number, u64 return_slot)
 {
     u64 address = stack_word(return_slot);
-    struct site *site = host_site(thread, address);
-    if (site && site->ends_syscall) return;
+    if (number == SYS_EXIT || number == SYS_EXIT_GROUP || ends_syscall(thread, address)) return true;
     context->key = address;
     summon(context, NEW_CALLER);
+    return ends_syscall(thread, address);
+}
+
+/* After a signal, a thread may take the same jump again. */
+INLINE bool has_begun_syscall(struct stub *stub, struct thread *thread)
+{
+    return thread->in_syscall && thread->syscall.pc == stub->address + stub->before_distance;
 }
 
 INLINE void before_syscall(struct context *context, struct stub *stub, struct thread *thread)
@@ -136,10 +149,10 @@ INLINE void before_syscall(struct context *context, struct stub *stub, struct th
     /* The tracer follows a thread through its signal handlers, and counts each sigreturn itself. */
     if (!thread->tid || (number == SYS_SIGRETURN && !(stub->flags & IS_32_BIT))) return;
     if (region.go_offset) find_goroutine(thread, region.go_offset, registers->values[GOROUTINE], sp);
-    /* After a signal, a thread may take the same jump again. */
-    if (!is_in_call(thread) || (thread->in_syscall && thread->syscall.pc == pc)) return;
-    if (stub->flags & ENDS_IN_CALLER) prepare_caller(context, thread, sp + (stub->flags >> RETURN_OFFSET_SHIFT));
-    begin_syscall(thread, stub->flags & IS_32_BIT ? number | COMPAT_FLAG : number, pc, sp);
+    if (!is_in_call(thread) || has_begun_syscall(stub, thread)) return;
+    u32 id = stub->flags & IS_32_BIT ? number | COMPAT_FLAG : number;
+    if (stub->flags & ENDS_IN_CALLER && !prepare_caller(context, thread, id, sp + (stub->flags >> RETURN_OFFSET_SHIFT))) return;
+    begin_syscall(thread, id, pc, sp);
 }
 
 INLINE void after_syscall(struct context *context, struct stub *stub, struct thread *thread)
@@ -166,10 +179,11 @@ LOCAL void serve_site(struct context *context, struct stub *stub, struct thread 
     context->summons.is_watch = 0;
     /* A switch of fibers follows a syscall too, and may come before the probe that would end it. */
     bool is_switch = site->watch == UCONTEXT && thread->tid;
-    if (thread->in_syscall && (site->ends_syscall || is_switch)) end_syscall(thread, context->registers.values[RESULT], 0, 0);
+    bool follows_syscall = thread->in_syscall && !(stub->flags & BEFORE_SYSCALL && has_begun_syscall(stub, thread));
+    if (follows_syscall && (site->ends_syscall || is_switch)) end_syscall(thread, context->registers.values[RESULT], 0, 0);
     if (is_switch) thread->syscall.pc = BEFORE_SWITCH;
     /* A call cannot return in the middle of a syscall, so something has got past the probe after one. */
-    if (site->returns_to && thread->in_syscall) {
+    if (site->returns_to && follows_syscall && thread->in_syscall) {
         thread->in_syscall = 0;
         __sync_fetch_and_add(&shared.lost_syscalls, 1);
     }

@@ -50,6 +50,8 @@ class Detours:
         self._counted: int | None = None
         # Those of them that a signal has broken, and that may run again, by their pc and sp.
         self._broken: dict[tuple[int, int], int] = {}
+        # The sp of each syscall that has a probe before it, but that the agent has left to the tracer.
+        self._taken_over: set[int] = set()
 
     def is_needed(self) -> bool:
         """Whether the thread must go on stopping at syscalls."""
@@ -64,6 +66,7 @@ class Detours:
         else:
             self._handlers.clear()
             self._broken.clear()
+            self._taken_over.clear()
             self.is_auditing = False
 
     def enter_handler(self, registers: Registers, now: int) -> None:
@@ -96,10 +99,16 @@ class Detours:
         if not self._handlers:
             self._handlers.append(_Handler())
 
+    def take_over_syscall(self, sp: int) -> None:
+        self._taken_over.add(sp)
+        self.is_auditing = True
+
     def on_entry(self, info: SyscallInfo, has_probes: bool) -> None:
         identity = info.value & 0xFFFFFFFF | core.COMPAT_FLAG * (info.architecture == syscall_numbers.AUDIT_ARCH_I386)
         name, record = syscall_name(identity), self._counters.threads.record_of(self._thread)
         self._counted = None
+        if record and not record.in_syscall and info.sp in self._taken_over:
+            has_probes = False
         if record and name == "rt_sigreturn":
             self._forget_left_handlers()
             self._leave_handler(record, identity, info.sp)

@@ -22,9 +22,10 @@ from c2sys.engines.inline.placing import Placer
 from c2sys.engines.inline.region import Lifeline
 from c2sys.engines.inline.tables import AgentTables
 from c2sys.engines.interface import Run
+from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.probes import watches
 from c2sys.probes.entries import Entry
-from c2sys.probes.functions import has_text_relocations
+from c2sys.probes.functions import has_text_relocations, is_past_function
 from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
@@ -153,18 +154,24 @@ class InlineProbes(CoreProbes):
         with self.patches.areas.mapping_through(self._find_stopped()):
             return None if has_text_relocations(module.binary.elf) else self.placer.place_wish(wish, module)
 
-    def probe_caller(self, address: int) -> None:
+    def probe_caller(self, address: int) -> bool:
         """Probe the address to which a syscall's wrapper returns, since the wrapper has no room for a jump."""
-        wish = Wish(address, self.kept_at_arrival() | {cpu.result}, is_start=False)
         module = self.space.modules.at(address)
-        point = module and self._place(wish, module)
-        if point:
-            self.site(point.address).ends_syscall = 1
-        if not point or self.activate([point.address]):
-            cause = "a syscall returns to code that cannot take a probe; use the ptrace engine"
-            self.run.warnings.add(Code.UNPROBED, f"some syscalls or their errors are missed: {cause}")
-        self.site(address).ends_syscall = 1  # The agent asks for it under its own address.
-        self.publish(address)
+        if (
+            not module
+            or is_sigreturn(self.space.memory, address)
+            or is_past_function(module.binary, address - module.bias)
+        ):
+            return False
+        point = self._place(Wish(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module)
+        if not point:
+            return False
+        site = self.site(point.address)
+        if self.activate([point.address]):
+            return False
+        # Other threads rely on the probe as soon as they see this. The agent asks for it under the address itself.
+        site.ends_syscall = self.site(address).ends_syscall = 1
+        return self._publish(point.address) and self._publish(address)
 
     def publish(self, address: int) -> None:
         self._publish(address)

@@ -17,6 +17,7 @@ from c2sys.symbols.binary import Binary, per_binary
 
 _LONGEST_WAY_BACK = 10
 _PLAUSIBLE_NUMBERS = 1024
+_LARGEST_FRAME = 1 << 32 - layout.RETURN_OFFSET_SHIFT
 _RESULT = frozenset({cpu.result})
 
 # As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
@@ -145,7 +146,7 @@ def _return_offset(listing: Listing, index: int, befores: list[Before]) -> int |
     first = min((listing.index_at(before.spot.address) or 0 for before in befores), default=index)
     keeps_sp = all(listing.effect(at).stack_growth == 0 for at in range(first, index))
     # The return address is read before the syscall, so it must be in its place by then.
-    return -steps[-1][1] if keeps_sp and all(growth <= 0 for _, growth in steps) else None
+    return -steps[-1][1] if keeps_sp and all(-_LARGEST_FRAME < growth <= 0 for _, growth in steps) else None
 
 
 def _has_room(places: Sequence[Before | After]) -> bool:

@@ -156,10 +156,18 @@ class InlineHooks(StopHooks):
         elif context.reason == Reason.AT_SYSCALL:
             self._before_syscall(syscall_numbers.name_of(context.key), counters)
         elif context.reason == Reason.NEW_CALLER:
-            self._probes.probe_caller(context.key)
-            counters.results.leave_out(thread.tid, monotonic_ns() - thread.stopped_at)
+            self._at_new_caller(context, counters)
         else:
             counters.results.collect()
+
+    def _at_new_caller(self, context: Context, counters: Counters) -> None:
+        if not self._probes.probe_caller(context.key):
+            self._detours(counters).take_over_syscall(context.registers[cpu.sp])
+            reason = "a syscall returns to code that cannot take a probe"
+            self._run.warnings.add(
+                Code.FALLBACK, f"some calls are also followed with ptrace, which is slow, since {reason}"
+            )
+        counters.results.leave_out(self.thread.tid, monotonic_ns() - self.thread.stopped_at)
 
     def _at_site(self, context: Context, counters: Counters) -> None:
         probes, summons = self._probes, context.summons

@@ -12,6 +12,7 @@ from c2sys.engines.ptrace.cpu_waits import CpuWaits
 from c2sys.engines.ptrace.space import CallStack, Frame, PendingJump, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.rules import Reach
+from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.linux import procfs
 from c2sys.probes.entries import Entry
 from c2sys.probes.labels.label import joined
@@ -95,14 +96,8 @@ class Calls:
 
     def _push(self, stack: CallStack, frame: Frame) -> None:
         state, address = self._state, frame.return_address
-        # JIT code is moved and rewritten, so it never gets a breakpoint.
-        if address in state.breakpoints.sites or state.space.modules.at(address):
-            frame.site = state.breakpoints.hold(address)
-        if frame.site is None:
-            frame.ends_unseen = procfs.is_code(self._thread.tid, address)
-            frame.never_returns = not frame.ends_unseen
-            if frame.ends_unseen:
-                caveats.unknown_return(self._run.warnings, frame.entry.names[0])
+        if address in state.breakpoints.sites or stack.context or not is_sigreturn(self._memory, address):
+            self._expect_return(frame)
         if not state.are_frames_watched:
             state.watch_frames(True)
         if self._request.flow:
@@ -115,6 +110,22 @@ class Calls:
             state.context_stacks[stack.context] = stack
             self._switch_to(stack)
         self._update_interest()
+
+    def _expect_return(self, frame: Frame) -> None:
+        state, address = self._state, frame.return_address
+        # JIT code is moved and rewritten, so it never gets a breakpoint.
+        if address in state.breakpoints.sites or state.space.modules.at(address):
+            frame.site = state.breakpoints.hold(address)
+        if frame.site is None:
+            frame.ends_unseen = procfs.is_code(self._thread.tid, address)
+            frame.never_returns = not frame.ends_unseen
+            if frame.ends_unseen:
+                caveats.unknown_return(self._run.warnings, frame.entry.names[0])
+
+    def end_handler(self, pc: int, sp: int) -> None:
+        """At a sigreturn: a traced function that is itself the handler has returned."""
+        for _ in range(self.stack.ended_by_return(sp, pc - len(cpu.sigreturn_code))):
+            self._end(self.stack, "returned" if self.stack.frames[-1].position == sp else "unwound")
 
     def start_clock(self, is_being_timed: bool) -> None:
         """The thread has been resumed into the function. If it is being timed, it will be again."""

@@ -20,7 +20,7 @@ from c2sys.report.table import CAPS
 from c2sys.syscalls import arguments, files
 from c2sys.syscalls.results import is_error
 from c2sys.syscalls.selection import parse_selection
-from c2sys.tracee.tasks import Thread
+from c2sys.tracee.tasks import FOR_ENGINE, Thread
 
 if TYPE_CHECKING:  # For start-up time.
     from c2sys.engines.ptrace.tree import CallPaths
@@ -67,6 +67,8 @@ class Syscalls(Attempts[Syscall]):
         thread, calls, (_, architecture, pc, sp, number) = self._thread, self._calls, info
         name = syscall_numbers.NATIVE.get(number) if architecture != syscall_numbers.AUDIT_ARCH_I386 else None
         name = name or syscall_numbers.name_of(signed(number, 32), architecture == syscall_numbers.AUDIT_ARCH_I386)
+        if name == "rt_sigreturn" and self._ends_last_call(pc, sp):
+            return
         # Slow work after the resume would be taken for the syscall's own time.
         if self._is_slow or calls.context_stack or name in _DESTRUCTIVE:
             syscall = self.current = self._begin(name, pc, sp)
@@ -79,6 +81,15 @@ class Syscalls(Attempts[Syscall]):
         syscall.running_since = thread.resumed_at
         if calls.ended:
             calls.deliver()
+
+    def _ends_last_call(self, pc: int, sp: int) -> bool:
+        """At a sigreturn. If so, the thread has been resumed."""
+        self._calls.end_handler(pc, sp)
+        if self._thread.syscall_stops & FOR_ENGINE:
+            return False
+        self._resume(self._thread)
+        self._calls.deliver()
+        return True
 
     def on_exit(self, info: SyscallInfo) -> None:
         syscall = self.current
