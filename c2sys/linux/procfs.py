@@ -111,6 +111,15 @@ def cpu_time(tid: int) -> int:
     return sum(map(int, statistics(tid)[11:13])) * 10**9 // os.sysconf("SC_CLK_TCK")
 
 
+def time_waited(tid: int) -> int:
+    """For how many nanoseconds the thread has waited for a CPU. A file object would double the cost of asking."""
+    descriptor = os.open(f"/proc/{tid}/schedstat", os.O_RDONLY)
+    try:
+        return int(os.read(descriptor, 80).split()[1])
+    finally:
+        os.close(descriptor)
+
+
 def has_shadow_stack(tid: int) -> bool:
     return "shstk" in status(tid).get("x86_Thread_features", "")
 

@@ -34,6 +34,7 @@ from c2sys.tracee.tasks import Life, Space, Tasks, Thread
 from c2sys.tracee.waiting import Waiter
 from c2sys.tracer.loop import StopLoop
 from c2sys.tracer.outbox import Outbox
+from c2sys.tracer.pace import Pace
 from c2sys.tracer.recorder import Recorder
 from c2sys.tracer.reporter import Reporter
 
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
     from c2sys.engines.survey.surveyor import Surveyor
 
 _TICK = 20 * MILLISECOND
-_PACE_PERIOD = SECOND // 2
 # How long to wait for the loader to finish a change, for a thread to borrow, and for the last thread to be clear.
 _LOADER_PATIENCE, _BORROWING_PATIENCE, _DETACH_PATIENCE = SECOND, 10 * SECOND, 30 * SECOND
 _MOST_FAILED_DETACHES = 100
@@ -73,8 +73,8 @@ class Supervisor:
         self._end: int | None = None
         self._next_snapshot: int | None = None
         self._next_tick = 0
-        # The time and the total delay when the pace was last judged, for as long as a hint may be due.
-        self._pace: tuple[int, int] | None = None
+        # It is measured for as long as a hint may be due.
+        self._pace: Pace | None = None
 
     def _make_surveyor(self, run: Run) -> "Surveyor":
         from c2sys.engines.survey.surveyor import Surveyor  # For start-up time: unwinding loads pyelftools.
@@ -225,7 +225,7 @@ class Supervisor:
         self._end = None if request.duration_ns is None else now + request.duration_ns
         self._next_snapshot = request.interval_ns and now + request.interval_ns
         if engines()[request.engine].stops_threads and request.overhead is None and not (self._surveyor and command):
-            self._pace = (now, self._tasks.total_delay)
+            self._pace = Pace(self._tasks)
         pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
         awaited = [spec.text for spec in self._entries.search.missing()]
         self._channel.post(Ready(pids, sum(map(len, self._entries.found.values())), awaited))
@@ -297,8 +297,8 @@ class Supervisor:
         self._events.tick(now)
         self.engine.tick(now)
         self._outbox.send(now, always=self._request.windows)
-        if self._pace and now >= self._pace[0] + _PACE_PERIOD:
-            self._judge_pace(now - self._pace[0], self._tasks.total_delay - self._pace[1])
+        if self._pace and now >= self._pace.end:
+            self._hint_if(self._pace.slowness(now))
         self.must_stop |= (
             STOP in messages
             or self._channel.is_closed
@@ -314,10 +314,10 @@ class Supervisor:
         if GO in messages:
             self._release_command()
 
-    def _judge_pace(self, elapsed: int, delay: int) -> None:
-        self._pace = (monotonic_ns(), self._tasks.total_delay) if 2 * delay < elapsed else None
-        if self._pace is None:
-            self._channel.post(Slow(delay, elapsed))
+    def _hint_if(self, slow: Slow | None) -> None:
+        self._pace = None if slow else Pace(self._tasks)
+        if slow:
+            self._channel.post(slow)
 
     def _send_snapshot(self, due: int, now: int) -> None:
         if not self._outbox.is_congested:

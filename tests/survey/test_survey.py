@@ -120,7 +120,9 @@ def test_an_attach_with_intervals(lab):
     assert [ask(server, count) for count in (3, 4)] == ["done"] * 2
     report = lab.folder / "report.json"
     eventually(lambda: report.exists() and totals(lab.report()["survey"]).get("write") == 2, "no interval came")
-    assert totals(lab.finish(tracer)["survey"]) == {"getppid": 7, "read": 2, "write": 2}
+    counted = totals(lab.finish(tracer)["survey"])
+    # The first read began before the attach. The kernel runs it again, in sight, unless its data has come by then.
+    assert counted in [{"getppid": 7, "read": reads, "write": 2} for reads in (1, 2)]
     assert (lab.folder / "text").read_text().endswith(f" --children -p {server.pid} prog:target\n")
 
 

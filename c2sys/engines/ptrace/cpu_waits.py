@@ -1,9 +1,9 @@
 """The time that a thread, or the tracer, spends waiting for a CPU after a stop. On a busy machine it is long."""
 
-import os
 import threading
 
 from c2sys.base.units import MICROSECOND
+from c2sys.linux import procfs
 from c2sys.tracee.tasks import Thread
 
 # A call that seems to take less than this by itself has not waited for a CPU.
@@ -44,16 +44,7 @@ class CpuWaits:
 
     def _read(self) -> Reading | None:
         try:
-            waits = [_time_waited(tid) for tid in (self._thread.tid, threading.get_native_id())]
+            waits = [procfs.time_waited(tid) for tid in (self._thread.tid, threading.get_native_id())]
         except OSError:
             return None
         return waits[0], waits[1], self._thread.trips
-
-
-def _time_waited(tid: int) -> int:
-    """A file object would double the cost of this."""
-    descriptor = os.open(f"/proc/{tid}/schedstat", os.O_RDONLY)
-    try:
-        return int(os.read(descriptor, 80).split()[1])
-    finally:
-        os.close(descriptor)
