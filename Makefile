@@ -8,14 +8,17 @@ NEWEST_PYTHON := 3.14
 NEWEST := build/python-$(NEWEST_PYTHON)
 NEED := PYTHON=$(PYTHON) scripts/need_packages.sh
 
-.PHONY: demo test lint bench engines test-newest-python test-other-cpu clean
+.PHONY: demo test test-all lint bench engines test-newest-python test-other-cpu clean
 
 demo: $(VENV)/runtime build/mail_queue
 	$(VENV)/bin/c2sys --engine inline maintain -- build/mail_queue
 
 test: $(VENV)/development
 	@$(NEED) test
-	$(VENV)/bin/pytest -q -n $(WORKERS) --maxprocesses 8 $(TESTS)
+	$(VENV)/bin/pytest -q -n $(WORKERS) --maxprocesses 8 --dist worksteal $(or $(TESTS),--quick)
+
+test-all:
+	$(MAKE) test TESTS=tests
 
 # In an environment of its own. PYTHON=... on the command line names the interpreter instead.
 ifeq ($(origin PYTHON),command line)

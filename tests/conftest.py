@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from quick import ENGINES, left_out
 
 pytest.register_assert_rewrite("support")
 from support import CROSS, Lab, bpf_obstacle  # noqa: E402
@@ -11,6 +12,17 @@ from support import CROSS, Lab, bpf_obstacle  # noqa: E402
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out slow tests, and share cases among the engines")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        dropped = left_out(items)
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
 
 
 def pytest_configure():
@@ -49,7 +61,7 @@ def inline_lab(lab):
     return lab
 
 
-@pytest.fixture(params=["ptrace", "inline", "bpf"])
+@pytest.fixture(params=ENGINES)
 def each_lab(request):
     """A lab for each engine."""
     return request.getfixturevalue("lab" if request.param == "ptrace" else f"{request.param}_lab")

@@ -81,9 +81,9 @@ def code_of(pid):
 
 @cache
 def schema_validator():
-    import jsonschema
+    import jsonschema_rs
 
-    return jsonschema.Draft202012Validator(json.loads((ROOT / "c2sys/report/schema.json").read_text()))
+    return jsonschema_rs.Draft202012Validator(json.loads((ROOT / "c2sys/report/schema.json").read_text()))
 
 
 def checked(document):

@@ -6,6 +6,7 @@ from support import IS_EMULATED, MACHINE, outcomes, per_call, totals, warnings, 
 PLUGIN = "$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so"
 
 
+@pytest.mark.every_engine
 @pytest.mark.parametrize(
     ("source", "function", "expected"),
     [

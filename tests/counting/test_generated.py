@@ -247,6 +247,7 @@ def build(lab, sources, flags):
     lab.build(f"$CC {flags} -pthread -I$SRC $GENERATED -o prog # {digest}")
 
 
+@pytest.mark.every_engine
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_generated_program(each_lab, seed, monkeypatch):
     scenarios = [scenario(seed, number) for number in range(SCENARIOS)]

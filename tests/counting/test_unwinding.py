@@ -51,7 +51,13 @@ def test_rust_panics(each_lab):
 
 
 @pytest.mark.parametrize(
-    ("go", "flags"), [("go", ""), ("go", "-ldflags=-s"), ("go", "-buildmode=pie -ldflags=-s"), ("newest-go", "")]
+    ("go", "flags"),
+    [
+        ("go", ""),
+        ("go", "-ldflags=-s"),
+        pytest.param("go", "-buildmode=pie -ldflags=-s", marks=pytest.mark.slow),
+        ("newest-go", ""),
+    ],
 )
 def test_goroutines_move_and_grow(each_lab, go, flags):
     each_lab.build(f"{go} build {flags} -o prog $SRC/goroutines.go", go)

@@ -51,6 +51,7 @@ def test_a_wheel(lab, source):
     install_and_trace(lab, source, next(lab.folder.glob("wheels/*.whl")))
 
 
+@pytest.mark.slow
 def test_a_git_url(lab, source):
     need("git")
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]

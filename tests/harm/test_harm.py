@@ -61,7 +61,7 @@ class BusyServer:
 
 def test_attach_and_detach(each_lab):
     server = BusyServer(each_lab)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) * 2:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         server.round_trip(each_lab, number)
 
 

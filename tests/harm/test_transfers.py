@@ -35,6 +35,7 @@ def observed(each_lab, runs, signals):
     return runs[signals], *runs[each_lab.engine, signals]
 
 
+@pytest.mark.every_engine
 @pytest.mark.parametrize("name", TRANSFERS)
 def test_a_transfer_under_signals(observed, signals, name):
     untraced, outside, inside, functions = observed

@@ -41,6 +41,7 @@ def observed(each_lab, runs):
     return runs["untraced"], *runs[each_lab.engine]
 
 
+@pytest.mark.every_engine
 @pytest.mark.parametrize(("table", "name"), ROWS)
 def test_a_wait_under_ignored_signals(observed, table, name):
     if name not in NUMBERS:

@@ -30,6 +30,7 @@ def test_go_names(lab):
     assert calls(lab.trace(*expected)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(bool(CROSS), reason="a plugin needs cgo")
 def test_a_go_plugin_has_each_function_once(lab):
     lab.build(f"{GO_MODULE} -buildmode=plugin -o plugin.so . && chmod +x plugin.so", "go")
