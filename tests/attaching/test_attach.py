@@ -42,7 +42,7 @@ def test_children_that_already_exist(each_lab, options, calls):
     assert ask(server, 1) == "done"
     report = each_lab.finish(tracer)
     assert report["functions"][0]["calls"] == calls
-    assert calls or "--children" in report["warnings"][0]["message"]
+    assert calls or any("--children" in each["message"] for each in report["warnings"])
 
 
 def test_an_unfinished_call_is_in_no_total(each_lab):
