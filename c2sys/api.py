@@ -45,7 +45,7 @@ class Report(model.Report):
         return codec.to_json(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the JSON form, atomically."""
+        """Write the JSON form, as --json does."""
         Destination(path).replace(json_file.render(self))
 
 

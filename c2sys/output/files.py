@@ -1,25 +1,35 @@
-"""Where output goes. A reader never sees half a file, and a failed write costs no earlier one."""
+"""Where output goes: to a file, whose old contents a failed write does not cost, or to a stream."""
 
 import errno
+import fcntl
+import mmap
 import os
+import re
 import select
 import signal
 import stat
 import sys
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from c2sys.base.text import from_system
 from c2sys.base.threads import signals_blocked
 from c2sys.errors import ReportError
+from c2sys.linux import libc
+from c2sys.output import replacing
 
 STANDARD_OUTPUT = "-"
+_MOST_LINKS = 40
+# Each would leave a draft behind, or a file half overwritten.
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ADVICE = {
     errno.ENOSPC: "free some space",
     errno.EDQUOT: "free some space",
     errno.ENOENT: "create its folder",
-    errno.EACCES: "check the permissions of the file and its folder",
+    errno.EACCES: "check the permissions and owners of the file, its folder and any link to it",
     errno.EISDIR: "name a file in it",
+    errno.ELOOP: "the kernel will not follow a link in it, so name the file itself",
 }
 
 
@@ -32,89 +42,143 @@ def write_all(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
+def identity(path: str | os.PathLike[str]) -> Hashable:
+    """Return what all the names of one file have in common, hard links and bind mounts included."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
 class Destination:
     """A file that is replaced whole, or a stream (`-`, a pipe, a device) that is written once."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
-        self.is_standard_output = self.name in (STANDARD_OUTPUT, "/dev/stdout")
-        self.path = os.path.realpath(self.name)
-        self.is_stream = (
-            self.is_standard_output
-            or self.name.startswith(("/dev/fd/", "/dev/std", "/proc/"))
-            or (os.path.exists(self.path) and not os.path.isfile(self.path))
-        )
+        self._path = _anchored(self.name)
+        link = f"/proc/{os.getpid()}/fd/1" if self.name == STANDARD_OUTPUT else _descriptor_link(self._path)
+        # Opening one of these anew would give it an offset of its own, and fails if it is a socket.
+        self._standard = {f"/proc/{os.getpid()}/fd/{number}": number for number in (1, 2)}.get(link or "")
+        self.is_standard_output = self._standard == 1
+        self.is_stream = link is not None or (os.path.exists(self._path) and not os.path.isfile(self._path))
+        # The stream, or else a nameless file with what has been written so far.
         self._descriptor: int | None = None
-        self._temporary: str | None = None
+
+    @property
+    def identity(self) -> Hashable:
+        return STANDARD_OUTPUT if self.is_standard_output else identity(self._path)
 
     def check(self) -> None:
         """Find out now, rather than after an hour of tracing."""
-        if os.path.isdir(self.path) or self.name.endswith("/"):
-            raise self.error(OSError(errno.EISDIR, os.strerror(errno.EISDIR)))
-        if not self.is_standard_output and os.path.exists(self.name) and not os.access(self.name, os.W_OK):
-            raise self.error(OSError(errno.EACCES, os.strerror(errno.EACCES)))
-        if not self.is_stream or not (self.is_standard_output or os.path.exists(self.name)):
-            with self._uninterrupted():
-                self.write("")
-                self.discard()
+        with self._explaining():
+            if self.name.endswith("/"):
+                raise _failure(errno.EISDIR)
+            if self.is_stream:
+                self._check_stream()
+            else:
+                with signals_blocked(_ENDING_SIGNALS):
+                    replacing.rehearse(self._path)
+
+    def _check_stream(self) -> None:
+        if self._standard:
+            if fcntl.fcntl(self._standard, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+                raise _failure(errno.EBADF)
+        elif not stat.S_ISFIFO(os.stat(self._path).st_mode):
+            os.close(os.open(self._path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY))
+        elif not os.access(self._path, os.W_OK):  # Its reader would take a trial for the end of the data.
+            raise _failure(errno.EACCES)
 
     def replace(self, text: str) -> None:
-        with self._uninterrupted():
+        """Make this text all that the file holds, or send it to the stream."""
+        if self.is_stream:
             self.write(text)
             self.commit()
-
-    def _uninterrupted(self) -> AbstractContextManager[object]:
-        """Ctrl-C would leave the temporary file behind. A stream has none, and may block for ever."""
-        return signals_blocked([] if self.is_stream else [signal.SIGINT])
+        else:
+            self._replace_file(_encoded(text))
 
     def write(self, text: str) -> None:
-        try:
+        """Add a piece. A stream gets it now, and a file at `commit`."""
+        with self._explaining():
             if self._descriptor is None:
-                self._descriptor = self._open()
-            write_all(self._descriptor, text.encode("utf-8", "backslashreplace"))
-        except OSError as error:
-            self.discard()
-            raise self.error(error) from None
+                self._descriptor = self.open() if self.is_stream else _nameless_file(os.path.dirname(self._path))
+            write_all(self._descriptor, _encoded(text))
 
     def commit(self) -> None:
-        try:
-            if self._temporary and self._descriptor is not None:
-                os.fsync(self._descriptor)
-                os.replace(self._temporary, self.path)
-                self._temporary = None
-        except OSError as error:
-            raise self.error(error) from None
-        finally:
-            self.discard()
+        if self._descriptor is not None and not self.is_stream:
+            with self._explaining():
+                self._replace_file(mmap.mmap(self._descriptor, 0, prot=mmap.PROT_READ))
+        self.discard()
 
     def discard(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
-        if self._temporary:
-            with suppress(OSError):
-                os.unlink(self._temporary)
-        self._descriptor = self._temporary = None
+        self._descriptor = None
 
-    def error(self, cause: OSError) -> ReportError:
-        advice = _ADVICE.get(cause.errno or 0)
-        return ReportError(
-            f"cannot write {from_system(self.name)}: {cause.strerror}; "
-            f"{advice + ', or ' if advice else ''}choose another path"
-        )
+    def open(self) -> int:
+        """Return a new descriptor that writes straight to it. A file is emptied, as by a shell's `>`."""
+        if self.is_standard_output and sys.stdout:
+            sys.stdout.flush()
+        if self._standard:
+            return os.dup(self._standard)
+        position = os.O_APPEND if self.is_stream else os.O_TRUNC
+        return os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_NOCTTY | position, 0o666)
 
-    def _open(self) -> int:
-        if self.is_standard_output:
-            if sys.stdout:
-                sys.stdout.flush()
-            return os.dup(1)
-        if self.is_stream:
-            return os.open(self.name, os.O_WRONLY | os.O_APPEND)
-        temporary = os.path.join(os.path.dirname(self.path), f".c2sys-{os.urandom(6).hex()}.tmp")
-        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-        self._temporary = temporary
+    def _replace_file(self, contents: bytes | mmap.mmap) -> None:
+        with self._explaining(), signals_blocked(_ENDING_SIGNALS):
+            replacing.replace(self._path, memoryview(contents))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.discard()
+            raise _explained(self.name, error) from None
+
+
+def _anchored(name: str) -> str:
+    """A caller of the API may change its folder meanwhile. After sudo -u, the folder's own path may be barred."""
+    with suppress(OSError):
+        if os.access(folder := os.getcwd(), os.X_OK):
+            return os.path.join(folder, name)
+    return name
+
+
+def _descriptor_link(path: str) -> str | None:
+    """Return the entry of /proc/PID/fd to which the path leads, as /dev/stdout and a link to that do."""
+    if not os.path.exists(path):  # Also if the kernel will not follow one of its links.
+        return None
+    with suppress(OSError):  # From readlink, at the first name that is no link.
+        for _ in range(_MOST_LINKS):
+            folder, name = os.path.split(path)
+            path = os.path.join(folder, os.readlink(path))
+            if process := re.fullmatch(r"(/proc/\d+)(/task/\d+)?/fd", os.path.realpath(folder)):
+                return f"{process[1]}/fd/{name}"
+    return None
+
+
+def _nameless_file(near: str) -> int:
+    """Open a file that nothing can remove or leave behind, on a disk if one will have it."""
+    for folder in (near or ".", os.environ.get("TMPDIR", "/var/tmp")):
         with suppress(OSError):
-            os.fchmod(descriptor, stat.S_IMODE(os.stat(self.path).st_mode))
-        return descriptor
+            return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o600)
+    return libc.memfd_create("c2sys-export")
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def _failure(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
+def _explained(name: str, cause: OSError) -> ReportError:
+    advice = _ADVICE.get(cause.errno or 0)
+    return ReportError(
+        f"cannot write {from_system(name)}: {cause.strerror}; {advice + ', or ' if advice else ''}choose another path"
+    )
 
 
 class TextSink:
@@ -141,8 +205,7 @@ class TextSink:
         if isinstance(target, int):
             return target
         if self._opened is None:
-            mode = os.O_APPEND if target.is_stream else os.O_CREAT | os.O_TRUNC
-            self._opened = os.dup(1) if target.is_standard_output else os.open(target.name, os.O_WRONLY | mode, 0o666)
+            self._opened = target.open()
         return self._opened
 
     def close(self) -> None:
@@ -151,5 +214,4 @@ class TextSink:
             os.close(self._opened)
             self._opened = None
         if self.failure and self.failure.errno not in (errno.EPIPE, errno.EIO, errno.EBADF):
-            target = self._target if isinstance(self._target, Destination) else Destination("the text")
-            raise target.error(self.failure)
+            raise _explained(self._target.name if isinstance(self._target, Destination) else "the text", self.failure)

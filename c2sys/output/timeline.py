@@ -13,7 +13,7 @@ _REMEMBERED_TRACKS = 10_000
 
 
 class Timeline:
-    """A trace-event file that grows beside its destination, and takes its place at `finish`."""
+    """A trace-event file that grows out of sight, and reaches its destination at `finish`."""
 
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
@@ -26,7 +26,8 @@ class Timeline:
             self._prefix = ",\n"
 
     def finish(self) -> None:
-        self._destination.replace(("" if self._prefix == ",\n" else self._prefix) + "\n]}\n")
+        self._destination.write(("" if self._prefix == ",\n" else self._prefix) + "\n]}\n")
+        self._destination.commit()
 
     def discard(self) -> None:
         self._destination.discard()

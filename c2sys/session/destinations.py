@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from c2sys.base.text import from_system
 from c2sys.errors import UsageError
-from c2sys.output.files import Destination
+from c2sys.output.files import Destination, identity
 from c2sys.session.options import Options
 
 _EXPORTS = ("json", "metrics", "folded", "html", "timeline")
@@ -22,16 +22,16 @@ def checked_destinations(options: Options, inputs: Sequence[str], program: str |
     """Return each option's file, once it is known that it can be written and replaces nothing that the run needs."""
     paths = {name: getattr(options, name) for name in (*_EXPORTS, "output")}
     files = {name: Destination(path) for name, path in paths.items() if isinstance(path, str | os.PathLike)}
-    owners = {os.path.realpath(path): _BEING_READ for path in inputs}
+    owners = {identity(path): _BEING_READ for path in inputs}
     if options.baseline:
-        owners[os.path.realpath(options.baseline)] = _BEING_READ
+        owners[identity(options.baseline)] = _BEING_READ
     if program:
-        owners[os.path.realpath(program)] = "the program to be traced"
+        owners[identity(program)] = "the program to be traced"
     for name, destination in files.items():
         destination.check()
-        key = "-" if destination.is_standard_output else destination.path
+        key = destination.identity
         is_update = name == "json" and owners.get(key) == _BEING_READ
-        if key in owners and key != os.devnull and not is_update:
+        if key in owners and key != identity(os.devnull) and not is_update:
             raise UsageError(
                 f"--{name} would write over {owners[key]}, {from_system(destination.name)}; choose another path"
             )

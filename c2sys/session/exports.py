@@ -7,7 +7,7 @@ from importlib import import_module
 from c2sys.base.debug import log
 from c2sys.base.text import from_system
 from c2sys.errors import ReportError
-from c2sys.output.files import Destination
+from c2sys.output.files import Destination, identity
 from c2sys.output.timeline import Timeline
 from c2sys.protocol.messages import Event
 from c2sys.report.compare import Change
@@ -37,9 +37,7 @@ class Exports:
         self._baseline_name = os.fspath(options.baseline or "")
         # Replacing the baseline with a run that failed against it would let the next run pass.
         self._renews_baseline = (
-            options.is_held_to_baseline
-            and "json" in files
-            and files["json"].path == os.path.realpath(self._baseline_name)
+            options.is_held_to_baseline and "json" in files and files["json"].identity == identity(self._baseline_name)
         )
 
     def add_events(self, events: list[Event]) -> None:
@@ -72,7 +70,7 @@ class Exports:
             self._attempt(self._write, name, report)
 
     def close(self) -> None:
-        """Remove a timeline that was never finished."""
+        """Drop a timeline that was never finished."""
         if self._timeline:
             self._timeline.discard()
 
