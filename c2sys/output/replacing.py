@@ -36,8 +36,12 @@ class _Draft(NamedTuple):
 def rehearse(path: str) -> None:
     """Raise the OSError that `replace` would, as far as that can be known, and leave everything as it is."""
     with ExitStack() as cleanup:
-        if draft := _stand_in(_find(path, cleanup), cleanup):
-            _write_at(draft.file, memoryview(b"\n"), 0)
+        place = _find(path, cleanup)
+        # A file that could be opened can at least be overwritten, so it needs no trial of a draft.
+        disk = os.fstatvfs(_new_draft(place, cleanup).file if place.file is None else place.file)
+    # Root may use the reserved blocks. A file system with no limit says that it has no blocks at all.
+    if disk.f_blocks and not (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def replace(path: str, contents: memoryview) -> None:

@@ -117,9 +117,10 @@ def test_a_read_only_mount_point_is_refused_in_time(lab):
     assert not (lab.folder / "ran").exists()
 
 
-def test_a_full_disk_is_refused_in_time(lab):
+@pytest.mark.parametrize("path", ["full/new", "full/filler"])
+def test_a_full_disk_is_refused_in_time(lab, path):
     prefix = after_mounting(lab, "mkdir full; mount -t tmpfs -o size=1 none full; echo >full/filler")
-    assert_refused(export(lab, "--json", "full/out", prefix=prefix), "cannot write full/out: No space")
+    assert_refused(export(lab, "--json", path, prefix=prefix), f"cannot write {path}: No space")
     assert not (lab.folder / "ran").exists()
 
 
