@@ -7,8 +7,9 @@ import socket
 from functools import cache
 from typing import NamedTuple
 
+from c2sys.base.masking import without_url_secrets
 from c2sys.base.text import decode
-from c2sys.syscalls.arguments import Argument, Constant, Descriptor, InternetAddress, Number, Text, Type
+from c2sys.syscalls.arguments import Argument, Constant, Data, Descriptor, InternetAddress, Number, Text, Type
 
 _AT_FDCWD = -100
 # A flag that includes another's bits comes before it.
@@ -27,6 +28,11 @@ def arguments_text(arguments: tuple[Argument, ...]) -> str:
     return ", ".join(map(_text, arguments))
 
 
+def discreet_arguments_text(arguments: tuple[Argument, ...]) -> str:
+    """Show the arguments without the target's data, for a file that may be passed on."""
+    return ", ".join("..." if isinstance(each, Data) else without_url_secrets(_text(each)) for each in arguments)
+
+
 def _text(argument: Argument) -> str:
     match argument:
         case Number(value, 8):
@@ -35,7 +41,7 @@ def _text(argument: Argument) -> str:
             return f"{value:#x}" if value and base == 16 else str(value)
         case Descriptor(number, path):
             return "AT_FDCWD" if number == _AT_FDCWD else str(number) if path is None else f"{number}<{path}>"
-        case Text(raw, is_cut):
+        case Text(raw, is_cut) | Data(raw, is_cut):
             escaped = raw.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n").replace(b"\r", b"\\r")
             return f'"{decode(escaped)}"{"..." if is_cut else ""}'
         case InternetAddress(host, port) if len(host) == 4:

@@ -2,14 +2,13 @@
 
 import os
 import re
-import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from c2sys.arch import syscall_numbers
-from c2sys.base.text import printable
+from c2sys.base.shell import typed
 from c2sys.report.model import INCOMPLETE_STACK, Run, StackRow, Survey, SurveyFunction
 
 # Two functions explain the same syscalls if this share of the syscalls of each pass through both.
@@ -145,21 +144,23 @@ def _mains_in(frames: list[str], own: set[str]) -> list[str]:
     return found
 
 
-def next_command(function: SurveyFunction, run: Run) -> str:
+def next_command(function: SurveyFunction, run: Run, command: Sequence[str]) -> str:
+    """Return a line for a shell that traces the function: in `command`, or if that is empty in the run's processes."""
     options = ["-q", "--files", *(["-e", run.options.syscalls] if run.options.syscalls else [])]
     options += ["--debuginfod"] if run.options.debuginfod else []
     options += [] if run.options.overhead is None else ["--overhead", f"{run.options.overhead:g}"]
+    func = _as_argument(function)
     # A Python function can be traced only in a program that c2sys starts.
-    if run.command or (function.func or "").startswith(_PYTHON):
-        return _typed(["c2sys", *options, function.func or "", "--", *(run.command or ["COMMAND"])])
+    if command or func.startswith(_PYTHON):
+        return typed(["c2sys", *options, func, "--", *(command or ["COMMAND"])])
     options += ["-d", str(_SECONDS_TO_WATCH), *(["--children"] if run.options.children else [])]
     pids = ",".join(map(str, run.pids[:1] if run.options.children else run.pids))
-    return _typed(["c2sys", *options, "-p", pids, function.func or ""])
+    return typed(["c2sys", *options, "-p", pids, func])
 
 
-def _typed(words: list[str]) -> str:
-    """One line for a shell. A control character, such as a script's line end, needs the quotes that have escapes."""
-    return " ".join(
-        shlex.quote(word) if word.isprintable() else "$'" + printable(re.sub(r"[\\']", r"\\\g<0>", word)) + "'"
-        for word in words
-    )
+def _as_argument(function: SurveyFunction) -> str:
+    """A module whose name starts with a dash would be taken for an option, so it goes by its path."""
+    func = function.func or ""
+    if func.startswith("-"):
+        func = os.path.join(os.path.dirname(function.module or "") or ".", func)
+    return os.fsdecode(func.encode())

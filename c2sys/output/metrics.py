@@ -1,12 +1,13 @@
 """Prometheus's text format, for node_exporter's textfile collector."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 
 from c2sys.base.text import printable
 from c2sys.base.units import SECOND
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Function, Report, Survey
+from c2sys.report.model import Function, Report, Run, Survey
 
 # Every host must use the same bounds for their histograms to add up: these powers of two, less one.
 _SYSCALL_BITS = range(21)
@@ -35,18 +36,36 @@ _FAMILIES = {
 Sample = tuple[str, dict[str, str], float]
 
 
-def render(report: Report) -> str:
+def render(report: Report, file_name: str = "") -> str:
+    """Return the text of the file with this name.
+
+    node_exporter drops a series that two of its files hold, so each says whose it is, in terms that the job's next run
+    will use again. The file's name settles that within a folder. A stream has only the program and the functions.
+    """
+    job = {"file": file_name, "program": _programs(report.runs)}
+    job = {key: text for key, text in job.items() if text}
     families: dict[str, dict[str, float]] = {name: defaultdict(int) for name in _FAMILIES}
     for name, labels, value in _samples(report):
-        pairs = ",".join(f'{key}="{_escape(text)}"' for key, text in labels.items())
+        pairs = ",".join(f'{key}="{_escape(text)}"' for key, text in (job | labels).items())
         family = families[name if name in families else name.rpartition("_")[0]]
-        family[f"c2sys_{name}{{{pairs}}}" if pairs else f"c2sys_{name}"] += value
+        family[f"c2sys_{name}{{{pairs}}}"] += value
     return "".join(
         f"# HELP c2sys_{name} {_FAMILIES[name][1]}\n# TYPE c2sys_{name} {_FAMILIES[name][0]}\n"
         + "".join(f"{series} {value}\n" for series, value in samples.items())
         for name, samples in families.items()
         if samples
     )
+
+
+def _programs(runs: list[Run]) -> str:
+    names = {os.path.basename(run.command[0]) for run in runs if run.command}
+    return ",".join(sorted(names.union(*(run.programs or () for run in runs))))
+
+
+def _subject(report: Report) -> str:
+    """Name what was traced by the FUNCs as they were typed, since a glob's entries come and go."""
+    functions = sorted({name for run in report.runs for name in run.options.functions})
+    return ",".join(functions) or ("(survey)" if report.survey else "(profile)")
 
 
 def _escape(text: str) -> str:
@@ -58,11 +77,12 @@ def _samples(report: Report) -> Iterator[Sample]:
         yield from ((name, {"function": function.name, **labels}, value) for name, labels, value in _function(function))
     if report.survey:
         yield from _survey(report.survey)
-    yield from (("warnings", {"code": caveat.code}, 1) for caveat in report.warnings)
+    whole_run = {"functions": _subject(report)}
+    yield from (("warnings", whole_run | {"code": caveat.code}, 1) for caveat in report.warnings)
     passed = {(check.function, check.rule, f"{check.limit:g}"): check.passed for check in report.checks}
     for (name, rule, limit), value in passed.items():
         yield "check_passed", {"function": name, "rule": rule, "limit": limit}, int(value)
-    yield "tracing_seconds_total", {}, sum(run.duration_ns for run in report.runs) / SECOND
+    yield "tracing_seconds_total", whole_run, sum(run.duration_ns for run in report.runs) / SECOND
 
 
 def _survey(survey: Survey) -> Iterator[Sample]:

@@ -1,13 +1,13 @@
 """The report as one HTML file that needs no network."""
 
 import json
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 from string import Template
 from typing import Any
 
+from c2sys.base.shell import typed
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.output import call_tree, listings, summary
@@ -15,6 +15,7 @@ from c2sys.output.call_tree import Node
 from c2sys.output.leads import Leads
 from c2sys.output.listings import Listing
 from c2sys.output.tables import framed_buckets
+from c2sys.report.commands import command_words
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import FileRow, Finding, Function, Profile, Report, Run, Survey
@@ -54,7 +55,7 @@ def _notes(report: Report) -> Iterator[str]:
 
 def _provenance(runs: list[Run]) -> str:
     run = runs[0]
-    target = shlex.join(run.command) if run.command else "process " + ", ".join(map(str, run.pids))
+    target = typed(command_words(run)) if run.command else "process " + ", ".join(map(str, run.pids))
     facts = [
         target,
         run.started,

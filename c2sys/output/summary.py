@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from c2sys.base.masking import MASK
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.engines.catalog import engines
@@ -12,6 +13,7 @@ from c2sys.output.listings import Listing, pattern_text
 from c2sys.output.notices import engine_option
 from c2sys.output.tables import distribution, table
 from c2sys.python.launching import PREFIX
+from c2sys.report.commands import command_words
 from c2sys.report.compare import Change
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Check, FileRow, Finding, Function, Pattern, Profile, ProfileRow, Report, Run, Survey
@@ -26,7 +28,8 @@ _SURVEY_SYSCALLS, _SURVEY_FUNCTIONS, _SURVEY_TREE_LINES, _SURVEY_COMMANDS = 6, 8
 Block = list[str]
 
 
-def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = False) -> str:
+def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = False, command: Sequence[str] = ()) -> str:
+    """Return the summary. A survey's suggestion repeats `command`, or else the masked one of the report."""
     leads = report.survey and Leads(report.survey)
     blocks = chain(
         _survey(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),
@@ -34,7 +37,7 @@ def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = Fal
         *(_function(function, report.runs) for function in report.functions),
         _profile(report.profile) if report.profile else (),
         [_listed(listings.comparison(changes)), _warnings(report), _verdicts(report)],
-        [next_step(leads, report.runs[0])] if leads else (),
+        [next_step(leads, report.runs[0], command)] if leads else (),
     )
     return "\n".join("".join(printable(line) + "\n" for line in block) for block in blocks if block)
 
@@ -114,9 +117,11 @@ def _survey(survey: Survey, leads: Leads, runs: list[Run], long_tree: bool) -> I
     yield from _files(survey.files, survey.findings)
 
 
-def next_step(leads: Leads, run: Run) -> Block:
+def next_step(leads: Leads, run: Run, command: Sequence[str] = ()) -> Block:
     if function := leads.next_function(is_attached=not run.command):
-        return [f"Next, see what each call of {function.name} does:", f"  {next_command(function, run)}"]
+        words = command or command_words(run)
+        gaps = f", with each {MASK} filled in" if not command and any(MASK in word for word in words) else ""
+        return [f"Next, see what each call of {function.name} does{gaps}:", f"  {next_command(function, run, words)}"]
     if run.command or run.options.children:
         return []
     pids = ",".join(map(str, run.pids))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from c2sys.output.arguments import arguments_text
+from c2sys.output.arguments import arguments_text, discreet_arguments_text
 from c2sys.output.files import Destination
 from c2sys.output.live import result_text
 from c2sys.protocol.messages import CallEnded, Event, SyscallEnded
@@ -15,7 +15,8 @@ _REMEMBERED_TRACKS = 10_000
 class Timeline:
     """A trace-event file that grows out of sight, and reaches its destination at `finish`."""
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: Destination, shows_data: bool) -> None:
+        self._arguments_text = arguments_text if shows_data else discreet_arguments_text
         self._destination = destination
         self._prefix = '{"displayTimeUnit": "ns", "traceEvents": [\n'
         self._names: dict[tuple[int, int], str] = {}
@@ -39,7 +40,7 @@ class Timeline:
                 event.name,
                 "syscall",
                 event.elapsed,
-                {"arguments": arguments_text(event.arguments), "result": result_text(event.result)},
+                {"arguments": self._arguments_text(event.arguments), "result": result_text(event.result)},
             )
         elif isinstance(event, CallEnded):
             details = {"syscalls": event.syscall_count, "outcome": event.outcome}

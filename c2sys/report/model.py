@@ -49,6 +49,10 @@ class Run:
     duration_ns: int
     exit_status: int | None
     options: RunOptions
+    # The words of `command`, percent-encoded, if one is not UTF-8: its \xNN could also have been typed so.
+    command_bytes: list[str] | None = _omitted(None)
+    # For an attach, the names of the processes that were asked for.
+    programs: list[str] | None = _omitted(None)
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,10 @@ from c2sys.report.model import Report
 class Display:
     """Writes the text to one place. With no place, which is the API's default, it makes no text."""
 
-    def __init__(self, target: int | TextIO | Destination | None, long_tree: bool) -> None:
+    def __init__(self, target: int | TextIO | Destination | None, long_tree: bool, command: Sequence[str]) -> None:
+        """`command` is the one that was run, with the secrets that the report lacks and the next command needs."""
         self._long_tree = long_tree
+        self._command = command
         self._sink = None if target is None else TextSink(target)
         self._has_written = False
 
@@ -31,7 +33,8 @@ class Display:
         if self._sink:
             from c2sys.output import summary  # Here, for start-up time.
 
-            self._write(("\n" if self._has_written else "") + summary.render(report, changes, self._long_tree))
+            text = summary.render(report, changes, self._long_tree, self._command)
+            self._write(("\n" if self._has_written else "") + text)
 
     def close(self) -> None:
         """Raise ReportError if text was lost."""

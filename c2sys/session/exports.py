@@ -30,7 +30,7 @@ class Exports:
     ) -> None:
         self._notify, self._fail = notify, fail
         self._files = {name: files[name] for name in _FORMATS if name in files}
-        self._timeline = Timeline(files["timeline"]) if "timeline" in files else None
+        self._timeline = Timeline(files["timeline"], shows_data=options.verbose) if "timeline" in files else None
         # Against the baseline, for the page.
         self.changes: Sequence[Change] = ()
         self._complaints: set[str] = set()
@@ -81,6 +81,9 @@ class Exports:
             self._fail(error)
 
     def _write(self, name: str, report: Report) -> None:
-        log("writing --%s to %s", name, self._files[name].name)
+        destination = self._files[name]
+        log("writing --%s to %s", name, destination.name)
         render = import_module(f"c2sys.output.{_FORMATS[name]}").render
-        self._files[name].replace(render(report, self.changes) if name == "html" else render(report))
+        file_name = "" if destination.is_stream else from_system(os.path.basename(destination.name))
+        details = {"html": (self.changes,), "metrics": (file_name,)}
+        destination.replace(render(report, *details.get(name, ())))

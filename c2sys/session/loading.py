@@ -11,6 +11,7 @@ from typing import Any
 from c2sys.base.text import from_system
 from c2sys.errors import ReportError, UsageError
 from c2sys.report.codec import Malformed, decoder
+from c2sys.report.commands import without_secrets
 from c2sys.report.consistency import verify
 from c2sys.report.merge import Merger
 from c2sys.report.model import SCHEMA, Report
@@ -46,6 +47,7 @@ def _load(path: str) -> Report:
         raise ReportError(f"cannot load {from_system(path)}: memory ran out; raise the limit (ulimit -v)") from None
     except (ReportError, UsageError) as error:
         raise ReportError(f"cannot load {from_system(path)}: {error}") from None
+    report.runs = [without_secrets(run) for run in report.runs]
     return report
 
 

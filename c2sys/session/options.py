@@ -86,6 +86,10 @@ class Options:
         return [parse_budget(each) for each in ([self.max] if isinstance(self.max, str | int) else self.max)]
 
     @property
+    def command_words(self) -> list[str]:
+        return [os.fspath(word) for word in self.command or ()]
+
+    @property
     def mode(self) -> Mode:
         return Mode.CALLS if self.functions else Mode.PROFILE if self.profile else Mode.SURVEY
 
@@ -248,7 +252,7 @@ class Options:
             self.command is not None,
             f"{cannot} in a running process, since its hook is loaded as Python starts; use --, or try {survey}",
         )
-        flag = isolating_option([os.fspath(word) for word in self.command or ()])
+        flag = isolating_option(self.command_words)
         _require(flag is None, f"{cannot}: python {flag} keeps its hook out; drop {flag}, or try {survey}")
         _require(engines()[self.engine].stops_threads, f"{cannot} with --engine {self.engine}; use the ptrace engine")
         for name in ("label", "overhead"):

@@ -24,7 +24,7 @@ class Outputs:
         files = checked_destinations(options, inputs, program)
         self.judge = Judge(options)
         target = files["output"] if isinstance(options.output, str | os.PathLike) else options.output
-        self.display = Display(target, long_tree=options.tree)
+        self.display = Display(target, long_tree=options.tree, command=options.command_words)
         self.exports = Exports(options, files, notify, self._fail)
 
     def show_interim(self, report: Report) -> None:

@@ -5,6 +5,8 @@ import time
 
 from c2sys.arch import cpu
 from c2sys.base.text import from_system
+from c2sys.linux import procfs
+from c2sys.report.commands import with_command
 from c2sys.report.model import Run, RunOptions
 from c2sys.session.options import Options
 from c2sys.version import VERSION
@@ -16,6 +18,7 @@ class RunRecord:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._ended: int | None = None
+        self._programs = sorted({procfs.name(pid) for pid in options.pids} - {""})
         self.begin(list(options.pids))
 
     def begin(self, pids: list[int]) -> None:
@@ -31,13 +34,14 @@ class RunRecord:
     def describe(self, exit_status: int | None = None) -> Run:
         options, system = self._options, os.uname()
         functions = [from_system(name) for name in dict.fromkeys(options.functions)]
-        return Run(
+        run = Run(
             version=VERSION,
             engine=options.engine,
             arch=cpu.name,
             kernel=system.release,
             host=from_system(system.nodename),
-            command=[from_system(os.fspath(word)) for word in options.command] if options.command else None,
+            command=None,
+            programs=self._programs or None,
             pids=self.pids,
             started=time.strftime("%Y-%m-%dT%H:%M:%SZ", self._date),
             duration_ns=self.elapsed_ns,
@@ -54,3 +58,4 @@ class RunRecord:
                 children=options.children,
             ),
         )
+        return with_command(run, options.command_words) if options.command else run

@@ -17,6 +17,7 @@ class Type(enum.Enum):
 
     DESCRIPTOR = "d"
     STRING = "s"
+    DATA = "D"
     INT = "i"
     LONG = "n"
     FILE_MODE = "o"
@@ -50,7 +51,14 @@ class Descriptor(NamedTuple):
 
 
 class Text(NamedTuple):
-    """A path, the name of a unix socket, or the start of some data."""
+    """A path or another name, such as a unix socket's."""
+
+    raw: bytes
+    is_cut: bool
+
+
+class Data(NamedTuple):
+    """The start of what the target hands to the kernel. It may be secret."""
 
     raw: bytes
     is_cut: bool
@@ -63,7 +71,7 @@ class InternetAddress(NamedTuple):
     port: int
 
 
-Argument = Number | Constant | Descriptor | Text | InternetAddress
+Argument = Number | Constant | Descriptor | Text | Data | InternetAddress
 
 _LONGEST_PATH, _LONGEST_DATA = 256, 32
 _INT_MASK, _MODE_MASK = 0xFFFFFFFF, 0o177777
@@ -112,7 +120,7 @@ def capture(name: str, arguments: tuple[int, ...], tid: int, memory: Memory) -> 
     if name in _WRITERS:
         data = memory.read(arguments[1], min(arguments[2], _LONGEST_DATA))
         if data or not arguments[2]:
-            found[1] = Text(data, arguments[2] > len(data))
+            found[1] = Data(data, arguments[2] > len(data))
     elif name in ("open", "openat") and not _creates(arguments[len(found) - 2]):
         found.pop()  # The mode is whatever the register held.
     elif name in ("connect", "bind"):
@@ -136,6 +144,8 @@ def _signature(name: str) -> tuple[Type, ...]:
 def _guess_type(declared: str, argument: str, syscall: str) -> Type:
     """Go by the C type and the name that the prototype gives the argument."""
     if "*" in declared:
+        if "char" in declared and re.search("uargs|cmdline|callout", argument):
+            return Type.DATA
         is_text = declared.replace(" ", "") == "constchar*" or re.fullmatch(r"(file|path|old|new)(name)?", argument)
         return Type.STRING if is_text and "char" in declared and not re.search("buf|msg", argument) else Type.WORD
     if re.search(r"(^|[^n])fd$|^fd_|^fildes$", argument):
@@ -151,9 +161,10 @@ def _read(kind: Type, value: int, tid: int, memory: Memory) -> Argument:
     match kind:
         case Type.DESCRIPTOR:
             return _descriptor(tid, signed(value, 32))
-        case Type.STRING:
+        case Type.STRING | Type.DATA:
             text = memory.string(value, _LONGEST_PATH)
-            return Number(value, 16) if text is None else Text(text, len(text) == _LONGEST_PATH)
+            record = Text if kind is Type.STRING else Data
+            return Number(value, 16) if text is None else record(text, len(text) == _LONGEST_PATH)
         case Type.INT:
             return Number(signed(value, 32), 10)
         case Type.LONG:

@@ -10,6 +10,7 @@ import socket
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from c2sys.base.masking import without_url_secrets
 from c2sys.base.text import decode
 from c2sys.base.words import signed
 from c2sys.linux.memory import Memory
@@ -127,4 +128,4 @@ def _absolute(path: str, tid: int, folder: int) -> str:
     if path and not path.startswith("/"):
         start = _link(f"/proc/{tid}/cwd") if folder == _AT_FDCWD else descriptor_path(tid, folder)
         path = f"{start}/{path}" if start.startswith("/") else ""
-    return path and os.path.normpath("/" + path.lstrip("/"))
+    return path and os.path.normpath("/" + without_url_secrets(path).lstrip("/"))

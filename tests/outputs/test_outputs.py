@@ -76,9 +76,8 @@ def test_intervals_replace_the_exports_whole(each_lab):
             "no interval showed the call",
         )
     each_lab.finish(tracer)
-    assert (
-        'c2sys_syscalls_total{function="target",syscall="getppid"} 6\n' in (each_lab.folder / "c2sys.prom").read_text()
-    )
+    sample = 'c2sys_syscalls_total{file="c2sys.prom",program="prog",function="target",syscall="getppid"} 6\n'
+    assert sample in (each_lab.folder / "c2sys.prom").read_text()
     assert sorted(os.listdir(each_lab.folder)) == ["c2sys.prom", "prog", "report.json"]
 
 

@@ -146,7 +146,8 @@ def test_exports_merges_and_the_api(lab):
     assert report.survey.syscall_count == 468 and c2sys.load(paths["json"]) == report
     assert ";main;commit;sync_once;fdatasync;fdatasync_[k] 240\n" in paths["folded"].read_text()
     assert "<td class='text'>commit</td>" in paths["html"].read_text()
-    assert 'c2sys_survey_function_syscalls_total{function="prog:commit"} 240\n' in paths["metrics"].read_text()
+    sample = 'c2sys_survey_function_syscalls_total{file="metrics",program="prog",function="prog:commit"} 240\n'
+    assert sample in paths["metrics"].read_text()
     assert lab.c2sys("--json", "report.json", "--load", "one.json", "one.json").returncode == 0
     assert caused(lab.report()["survey"]) == {row.name: 2 * row.syscall_count for row in report.survey.functions}
     assert_refused(lab.c2sys("-o", "text", "--max", 5, "--load", "one.json"), "a survey has no calls")
