@@ -11,7 +11,7 @@ NEED := PYTHON=$(PYTHON) scripts/need_packages.sh
 .PHONY: demo test test-all lint bench engines test-newest-python test-other-cpu clean
 
 demo: $(VENV)/runtime build/mail_queue
-	$(VENV)/bin/c2sys --engine inline maintain -- build/mail_queue
+	$(VENV)/bin/c2sys maintain -- build/mail_queue
 
 test: $(VENV)/development
 	@$(NEED) test

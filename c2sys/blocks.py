@@ -6,6 +6,7 @@ from posix import getpid, readlink  # Tests often replace the functions of os.
 from typing import Any
 
 from c2sys.api import Report, public, running
+from c2sys.engines.catalog import AUTO, PTRACE
 from c2sys.errors import UsageError
 from c2sys.protocol.request import MARK_DESCRIPTOR
 from c2sys.session.kept_tracer import POOL
@@ -40,7 +41,7 @@ def block(name: str = "block", **options: Any) -> "Block":
     for keyword in _NOT_FOR_BLOCKS:
         if options.get(keyword) not in (None, False):
             raise UsageError(f"a block is one call in this thread, so it takes no {keyword}; drop that")
-    if options.get("engine") not in (None, "ptrace"):
+    if options.get("engine") not in (None, AUTO, PTRACE):
         raise UsageError("only the ptrace engine counts a block; drop engine")
     checked = make_options((name,), (), options)
     checked.follow = checked.spawned

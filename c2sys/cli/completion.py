@@ -7,7 +7,7 @@ from click.shell_completion import CompletionItem
 
 from c2sys.arch import syscall_numbers
 from c2sys.base.text import printable
-from c2sys.engines.catalog import engines
+from c2sys.engines.catalog import choices
 from c2sys.linux import procfs
 from c2sys.syscalls.selection import classes
 
@@ -17,7 +17,7 @@ def files(context: click.Context, parameter: click.Parameter, typed: str) -> lis
 
 
 def engine_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    return [CompletionItem(name) for name in engines() if name.startswith(typed)]
+    return [CompletionItem(name) for name in choices() if name.startswith(typed)]
 
 
 def syscall_sets(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:

@@ -1,14 +1,17 @@
 """Starting the tracer on a guess, before the command line has been parsed."""
 
 import os
+import re
 from itertools import pairwise, takewhile
 
-from c2sys.engines.catalog import DEFAULT_ENGINE, SURVEY, engines
+from c2sys.engines.catalog import AUTO, NEEDS_STOPS, PTRACE, SURVEY, choices
 from c2sys.session.tracer import Tracer
 
 # The variable through which a shell asks for completions.
 COMPLETION_VARIABLE = "_C2SYS_COMPLETE"
 _MAY_NEED_NO_TRACER = frozenset({"--load", "--list", "-l", "--help", "-h", "--version", "--profile"})
+# The start of a word with which the default comes to the ptrace engine: a long option, a short one, a Python function.
+_WANTS_STOPS = "|".join([*(f"--{name.replace('_', '-')}" for name in (*NEEDS_STOPS, "html")), "-[qf]*[vZF]", "py:"])
 
 
 def start_tracer(arguments: list[str]) -> Tracer | None:
@@ -17,7 +20,7 @@ def start_tracer(arguments: list[str]) -> Tracer | None:
     if os.environ.get(COMPLETION_VARIABLE) or _MAY_NEED_NO_TRACER.intersection(words):
         return None
     engine = _engine(words)
-    if engine != DEFAULT_ENGINE and engine not in engines():
+    if engine not in choices():
         return None
     try:
         return Tracer(engine if _may_name_a_function(words) else SURVEY)
@@ -32,4 +35,5 @@ def _may_name_a_function(words: list[str]) -> bool:
 def _engine(words: list[str]) -> str:
     parts = [part for word in words for part in word.split("=", 1)]
     named = [value for option, value in pairwise(parts) if option == "--engine"]
-    return named[-1] if named else DEFAULT_ENGINE
+    engine = named[-1] if named else AUTO
+    return PTRACE if engine == AUTO and any(re.match(_WANTS_STOPS, word) for word in words) else engine

@@ -6,7 +6,7 @@ import click
 
 from c2sys.base.text import alternatives
 from c2sys.cli import completion
-from c2sys.engines.catalog import DEFAULT_ENGINE, engines
+from c2sys.engines.catalog import AUTO, choices, engines
 
 WIDTH = 80
 _FORMS = (
@@ -100,7 +100,7 @@ def _targets() -> list[click.Option]:
         _option("-n --count", "N", "stop after N finished calls", type=int),
         _option("-e --syscalls", "SET", "count only read,write or %net or !futex", multiple=True),
         _option("-l --list listing", None, "list the functions that match; trace nothing"),
-        _option("--engine", "ENGINE", _engine_summary(), default=DEFAULT_ENGINE),
+        _option("--engine", "ENGINE", _engine_summary(), default=AUTO),
         _option("--overhead", "PERCENT", "trace a sample of calls, at about this cost"),
     ]
 
@@ -155,5 +155,5 @@ def _others() -> list[click.Option]:
 
 def _engine_summary() -> str:
     notes = {name: " (as root)" for name, engine in engines().items() if engine.needs_root}
-    notes[DEFAULT_ENGINE] = " (default)"
-    return alternatives(name + notes.get(name, "") for name in engines())
+    notes[AUTO] = " (default)"
+    return alternatives(name + notes.get(name, "") for name in choices())

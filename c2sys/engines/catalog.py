@@ -6,7 +6,10 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
-DEFAULT_ENGINE = "ptrace"
+# The default, which is no engine but a choice between the next two, made for each address space.
+AUTO = "auto"
+# It takes the first wherever it can. The second can honour every option.
+INLINE, PTRACE = "inline", "ptrace"
 # What a tracer prepares for, in place of an engine, when no FUNC is named.
 SURVEY = "survey"
 
@@ -14,7 +17,7 @@ SURVEY = "survey"
 class Capabilities(NamedTuple):
     """What an engine declares about itself, so that no other code needs to know its name."""
 
-    # Its place in lists: after the default, the one to recommend first.
+    # Its place in lists.
     rank: int
     needs_root: bool
     # Whether it stops a thread at each syscall of a call, so that latency needs correcting.
@@ -42,6 +45,16 @@ NEEDS_STOPS = {
 def engines() -> dict[str, Capabilities]:
     """Every engine by its name, in order of rank."""
     folder = os.path.dirname(__file__)
-    names = [name for name in os.listdir(folder) if os.path.exists(f"{folder}/{name}/engine.py")]
+    names = [name for name in os.listdir(folder) if name != AUTO and os.path.exists(f"{folder}/{name}/engine.py")]
     found = {name: import_module(f"c2sys.engines.{name}").CAPABILITIES for name in names}
     return dict(sorted(found.items(), key=lambda item: item[1].rank))
+
+
+def choices() -> list[str]:
+    """What --engine takes, the default first."""
+    return [AUTO, *engines()]
+
+
+def may_stop_threads(choice: str) -> bool:
+    """Whether some calls may be counted with a stop at each syscall."""
+    return choice == AUTO or engines()[choice].stops_threads

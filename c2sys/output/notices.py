@@ -2,7 +2,6 @@
 
 from c2sys.base.text import from_system, printable
 from c2sys.base.units import counted, format_duration
-from c2sys.engines.catalog import engines
 from c2sys.output.files import TextSink
 from c2sys.protocol.messages import Ready, Slow
 from c2sys.protocol.request import Mode, Request
@@ -30,14 +29,15 @@ def announcement(request: Request, program: str | None, ready: Ready) -> str:
     return from_system(f"tracing {what}{places} in {where}{awaited}; Ctrl-C to stop")
 
 
-def slow_hint(slow: Slow, engine: str | None, may_sample: bool) -> str:
-    """Say what stops cost, and name the cheaper ways that are open: another engine, or a sample of the calls."""
-    remedies = [engine_option(engine)] if engine else []
+def slow_hint(slow: Slow, stops_for: list[str] | None, may_sample: bool) -> str:
+    """Say what stops cost, and name the cheaper ways that are open. `stops_for` is as in a report's options."""
+    remedies = [] if stops_for is None else [way_without_stops(stops_for)]
     if may_sample:
-        remedies.append("--overhead 5")
+        remedies.append("adding --overhead 5")
     cost = f"hint: stops cost the target {format_duration(slow.delay)} in the last {format_duration(slow.elapsed)}"
     return f"{cost}; {' or '.join(remedies)} costs far less" if remedies else cost
 
 
-def engine_option(name: str) -> str:
-    return f"--engine {name} (as root)" if engines()[name].needs_root else f"--engine {name}"
+def way_without_stops(stops_for: list[str]) -> str:
+    """Say how to count with no stops. If no option asked for them, the inline engine has been tried already."""
+    return f"dropping {' and '.join(stops_for)}" if stops_for else "using --engine bpf (as root)"

@@ -1,23 +1,23 @@
 """The summary, for people."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from c2sys.base.masking import MASK
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
-from c2sys.engines.catalog import engines
+from c2sys.engines.catalog import PTRACE
 from c2sys.output import call_tree, listings, pruning
 from c2sys.output.leads import Leads, next_command
 from c2sys.output.listings import Listing, pattern_text
-from c2sys.output.notices import engine_option
+from c2sys.output.notices import way_without_stops
 from c2sys.output.tables import distribution, table
-from c2sys.python.launching import PREFIX
 from c2sys.report.commands import command_words
 from c2sys.report.compare import Change
+from c2sys.report.delays import SWAMPED_BELOW
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Check, FileRow, Finding, Function, Pattern, Profile, ProfileRow, Report, Run, Survey
-from c2sys.report.tally import SWAMPED_BELOW
 
 MOST_ROWS = 10
 MOST_LABELS = 20
@@ -62,32 +62,37 @@ def latency_notes(function: Function, runs: list[Run]) -> list[str]:
     """Give the percentiles, and as much as is known of tracing's part in them."""
     measured = percentiles(function.latency_ns)
     if function.tracing_ns is None:
-        return [measured, *_unknown_delay(function, runs)]
+        return [measured, *_unknown_delay(runs)]
     if not function.latency_ns.sum:
         return [measured]
     part = function.tracing_ns / function.latency_ns.sum
     share = "tracing is nearly all of this" if part > 0.95 else f"tracing is about {part:.0%} of this"
     if function.corrected_latency_ns is not None:
         return [measured, f"{share}; without it, an estimated", percentiles(function.corrected_latency_ns)]
+    if not all(run.stops_every_call for run in runs):
+        return [measured, f"{share if part >= 0.01 else 'tracing is part of this'}, since {_stopped_programs(runs)}"]
     # The estimate is left out for the median's sake, while a few long calls can make up most of the sum.
     if part < 1 - SWAMPED_BELOW:
         share = "tracing is most of a typical call"
-    return [measured, f"{share}, too much to tell the latency without it", *_better_engine(function)]
+    return [measured, f"{share}, too much to tell the latency without it", *_remedy(runs)]
 
 
-def _unknown_delay(function: Function, runs: list[Run]) -> list[str]:
-    known = engines()
-    if not runs or not all(run.engine in known and known[run.engine].stops_threads for run in runs):
+def _unknown_delay(runs: list[Run]) -> list[str]:
+    if not runs or not all(run.stops_every_call for run in runs):
         return []
-    return ["tracing's part of this is unknown: the machine was too busy to time the stops", *_better_engine(function)]
+    return ["tracing's part of this is unknown: the machine was too busy to time the stops", *_remedy(runs)]
 
 
-def _better_engine(function: Function) -> list[str]:
-    """No other engine counts a Python function, or a block, which has no location."""
-    if function.name.startswith(PREFIX) or not function.locations:
-        return []
-    others = [name for name, engine in engines().items() if not engine.stops_threads]
-    return [f"{engine_option(name)} measures latency without stopping threads" for name in others[:1]]
+def _stopped_programs(runs: list[Run]) -> str:
+    programs = sum((Counter(run.engines or [run.engine]) for run in runs), Counter[str]())
+    if 0 < programs[PTRACE] < programs.total():
+        return f"{programs[PTRACE]} of {programs.total()} programs had to be stopped at each syscall"
+    return "calls had to be stopped at each syscall"
+
+
+def _remedy(runs: list[Run]) -> list[str]:
+    stops_for = list(dict.fromkeys(option for run in runs for option in run.options.stops_for or ()))
+    return [f"{way_without_stops(stops_for)} measures latency without stopping threads"] if stops_for else []
 
 
 def survey_headline(survey: Survey, runs: list[Run]) -> str:

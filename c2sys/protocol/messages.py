@@ -86,6 +86,12 @@ class Events(NamedTuple):
     complete_until: int
 
 
+class Programs(NamedTuple):
+    """How many programs each engine has traced so far. It comes before any report that it bears on."""
+
+    by_engine: dict[str, int]
+
+
 class Snapshot(NamedTuple):
     """The report so far, for --interval."""
 
@@ -124,7 +130,7 @@ class Finished(NamedTuple):
     error: Error | None
 
 
-Message = Seized | Ready | Events | Snapshot | Part | Slow | Log | Stopped | Finished
+Message = Seized | Ready | Events | Programs | Snapshot | Part | Slow | Log | Stopped | Finished
 
 
 class Take(NamedTuple):

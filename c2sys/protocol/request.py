@@ -40,6 +40,7 @@ class Request:
     debuginfod: bool = False
     tree: bool = False
     files: bool = False
+    # An engine's name, or "auto" if the tracer is to choose for each address space.
     engine: str = "ptrace"
     overhead: float | None = None
     interval_ns: int | None = None

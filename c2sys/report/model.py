@@ -32,6 +32,8 @@ class RunOptions:
     spawned: bool | None = None
     debuginfod: bool | None = None
     children: bool | None = None
+    # The options that made threads stop at each syscall. None where they stop whatever the options, as in a survey.
+    stops_for: list[str] | None = None
 
 
 @dataclass
@@ -53,6 +55,13 @@ class Run:
     command_bytes: list[str] | None = _omitted(None)
     # For an attach, the names of the processes that were asked for.
     programs: list[str] | None = _omitted(None)
+    # How many programs each engine traced. `engine` is the one with the most.
+    engines: dict[str, int] | None = None
+
+    @property
+    def stops_every_call(self) -> bool:
+        """Whether it was the ptrace engine's from the start, and not just for programs that could have no other."""
+        return self.engine == "ptrace" and self.options.stops_for != []
 
 
 @dataclass(frozen=True)

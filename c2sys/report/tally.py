@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from c2sys.report.delays import Delays
 from c2sys.report.files import FileTally, merged
 from c2sys.report.histogram import Histogram
 from c2sys.report.labels import Labels
@@ -10,11 +11,6 @@ from c2sys.report.model import OUTCOMES, Caveat, Function, LabelRow, Location, P
 from c2sys.report.sums import CallerTally, Shares, StackKey, Stacks, SyscallTotals, commonest_first
 from c2sys.report.sums import SyscallCount as SyscallCount
 from c2sys.report.table import ROOM
-
-# A corrected median under this share of the measured one is mostly the error of the correction.
-SWAMPED_BELOW = 0.2
-# With more than this share of calls whose delay is unknown, there is no estimate at all.
-MOST_UNKNOWN_DELAYS = 0.02
 
 PatternKey = tuple[tuple[str, int], ...]
 
@@ -29,7 +25,7 @@ class FunctionTally(CallerTally):
         labels: bool = False,
         stacks: bool = False,
         files: bool = False,
-        corrected: bool = False,
+        may_mix: bool = False,
         room: int = ROOM,
     ) -> None:
         super().__init__(room)
@@ -39,10 +35,7 @@ class FunctionTally(CallerTally):
         self.syscalls = SyscallTotals()
         self.syscalls_per_call = Histogram()
         self.latency = Histogram()
-        self.corrected = Histogram() if corrected else None
-        self.tracing_ns = 0 if corrected else None
-        # The calls whose delay is unknown, and their summed latency. They are in neither of the two above.
-        self._uncorrected_calls = self._uncorrected_ns = 0
+        self.delays = Delays(may_mix)
         self.patterns: Shares[PatternKey] = Shares("patterns", room)
         self.labels = Labels(room) if labels else None
         self.stacks = Stacks(room) if stacks else None
@@ -70,25 +63,20 @@ class FunctionTally(CallerTally):
         self.patterns.add(key, calls, calls * (size or 1))
 
     def add_latency(self, latency: int, delay: int | None) -> None:
-        """Record one call's latency. `delay` is the part that tracing added, or None if that cannot be known."""
+        """Record a stopped call's latency. `delay` is the part that tracing added, or None if that cannot be known."""
         self.latency.record(latency)
-        if delay is None:
-            self._uncorrected_calls += 1
-            self._uncorrected_ns += latency
-        elif self.corrected is not None and self.tracing_ns is not None:
-            self.corrected.record(max(latency - delay, 0))
-            self.tracing_ns += min(delay, latency)
+        self.delays.add_call(latency, delay)
 
     def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:
         if self.stacks is not None:
             self.stacks.add_sources(key, sources)
 
-    def absorb(self, function: Function, first_run: int = 0) -> None:
+    def absorb(self, function: Function, first_run: int, was_stopped: bool) -> None:
         self._absorb_labels(function)
         self._absorb_stacks(function)
         self.files = merged(self.files, function.files, function.findings)
         if function.calls:
-            self._absorb_correction(function)
+            self.delays.absorb(function, was_stopped)
         self.locations.update(function.locations)
         self.unfinished += [replace(call, run=call.run + first_run) for call in function.unfinished]
         for outcome, calls in function.outcomes.items():
@@ -122,14 +110,6 @@ class FunctionTally(CallerTally):
             time_ns = sum(row.time_ns for row in function.syscalls.values())
             self.stacks.absorb_rows(function.stacks or [StackRow(None, None, function.syscall_count, time_ns)])
 
-    def _absorb_correction(self, function: Function) -> None:
-        if self.corrected is None or function.corrected_latency_ns is None:
-            self.corrected = None
-        else:
-            self.corrected.add(function.corrected_latency_ns)
-        unknown = self.tracing_ns is None or function.tracing_ns is None
-        self.tracing_ns = None if unknown else (self.tracing_ns or 0) + (function.tracing_ns or 0)
-
     def caveats(self) -> Iterator[Caveat]:
         for what in ("patterns", "threads", "commands", "labels", "stacks"):
             if (table := getattr(self, what)) is not None:
@@ -138,7 +118,7 @@ class FunctionTally(CallerTally):
             yield from self.files.caveats(self.name, self.name)
 
     def finish(self) -> Function:
-        corrected, tracing_ns = self._correction()
+        corrected, tracing_ns = self.delays.finish(self.latency)
         return Function(
             name=self.name,
             locations=sorted(self.locations, key=lambda at: (at.module, at.address.zfill(18), at.symbol or "")),
@@ -162,19 +142,3 @@ class FunctionTally(CallerTally):
             files=self.files.finish() if self.files else None,
             findings=self.files.findings.finish() if self.files else None,
         )
-
-    def _correction(self) -> tuple[Histogram | None, int | None]:
-        """Return the corrected latency and the time that tracing added, each only if it can be trusted."""
-        unknown = self._uncorrected_calls
-        if not self.latency.count or unknown > MOST_UNKNOWN_DELAYS * self.latency.count:
-            return None, None
-        if self.corrected is None or self.tracing_ns is None:
-            return None, self.tracing_ns
-        corrected, tracing_ns = self.corrected.copy(), self.tracing_ns
-        if unknown:
-            # They take the median of the others, but never more time than they were measured to take.
-            typical = min(corrected.p50 or 0, self._uncorrected_ns // unknown)
-            corrected.record(typical, unknown)
-            tracing_ns += self._uncorrected_ns - typical * unknown
-        is_swamped = (corrected.p50 or 0) <= SWAMPED_BELOW * (self.latency.p50 or 0)
-        return None if is_swamped else corrected, tracing_ns

@@ -8,7 +8,7 @@ from typing import IO, Any, TextIO, TypeAlias
 
 from c2sys.base.text import alternatives, from_system
 from c2sys.base.units import MILLISECOND, parse_duration
-from c2sys.engines.catalog import DEFAULT_ENGINE, Capabilities, engines
+from c2sys.engines.catalog import AUTO, INLINE, PTRACE, Capabilities, choices, engines
 from c2sys.errors import UsageError
 from c2sys.probes.labels.syntax import parse_label
 from c2sys.protocol.request import Mode, Request
@@ -51,7 +51,7 @@ class Options:
     files: bool = False
     profile: bool = False
     hz: int | None = None
-    engine: str = DEFAULT_ENGINE
+    engine: str = AUTO
     overhead: float | None = None
     debuginfod: bool = False
     debug: bool = False
@@ -106,26 +106,38 @@ class Options:
     def may_sample(self) -> bool:
         """Whether --overhead could be added."""
         is_refused = self.has_budgets or python_functions(self.functions)
-        return self.overhead is None and not is_refused and "overhead" not in engines()[self.engine].refusals
+        return self.overhead is None and not is_refused and "overhead" not in self._ablest_engine.refusals
 
-    def faster_engine(self) -> str | None:
-        """Name the best engine that stops no thread and would lose nothing that was asked for, if there is one."""
-        if self.mode is Mode.SURVEY or python_functions(self.functions):
+    @property
+    def resolved_engine(self) -> str:
+        """The engine that the tracer is asked for. It is "auto" only if the inline engine can honour the options."""
+        return PTRACE if self.engine == AUTO and self.stops_for() != [] else self.engine
+
+    def stops_for(self) -> list[str] | None:
+        """Name the options without which no thread need stop at each syscall, or return None if it must anyway."""
+        if self.mode is not Mode.CALLS or self.thread or python_functions(self.functions):
             return None
-        has_tree = self._has_tree(engines()[self.engine])
-        for name, engine in engines().items():
-            if not engine.stops_threads and not self._refused_by(engine) and self._has_tree(engine) == has_tree:
-                return name
-        return None
+        if not self._ablest_engine.stops_threads:
+            return []
+        names = self._refused_by(engines()[INLINE])
+        names += ["html"] if self.html is not None and not self.profile else []  # For its flame graph.
+        return [*map(_option, names), *([] if self.engine == AUTO else [f"--engine {self.engine}"])]
+
+    @property
+    def _ablest_engine(self) -> Capabilities:
+        """The default can do whatever the ptrace engine can."""
+        return engines()[PTRACE if self.engine == AUTO else self.engine]
 
     def _refused_by(self, engine: Capabilities) -> list[str]:
         """Return the options given that the engine cannot honour. With --profile, --folded shows the samples."""
         given = [name for name in engine.refusals if getattr(self, name, None) not in (None, False)]
         return [name for name in given if not (name == "folded" and self.profile)]
 
-    def _has_tree(self, engine: Capabilities) -> bool:
+    def _has_tree(self) -> bool:
         """A picture needs stacks: the profile's, or else the tree's. A page does without if it must."""
-        wants_picture = self.folded is not None or (self.html is not None and "tree" not in engine.refusals)
+        wants_picture = self.folded is not None or (
+            self.html is not None and "tree" not in self._ablest_engine.refusals
+        )
         return self.tree or self.files or (wants_picture and not self.profile)
 
     def request(self) -> Request:
@@ -152,9 +164,9 @@ class Options:
             spawned=self.spawned,
             debuginfod=self.debuginfod,
             duration_ns=None if self.duration is None else parse_duration(self.duration),
-            tree=self.mode is Mode.CALLS and self._has_tree(engines()[self.engine]),
+            tree=self.mode is Mode.CALLS and self._has_tree(),
             files=self.files,
-            engine=self.engine,
+            engine=self.resolved_engine,
             overhead=self.overhead,
             interval_ns=self._interval(),
             lines=bool(self.functions) and self.output is not None and not (self.quiet or self.flow),
@@ -213,8 +225,8 @@ class Options:
         _require(self.max_growth is None or 0 <= self.max_growth < math.inf, "--max-growth must be 0 or more; try 10")
 
     def _check_engine(self) -> None:
-        _require(self.engine in engines(), f"there is no engine {self.engine!r}; try {alternatives(engines())}")
-        engine = engines()[self.engine]
+        _require(self.engine in choices(), f"there is no engine {self.engine!r}; try {alternatives(choices())}")
+        engine = self._ablest_engine
         _require(
             self.mode is not Mode.SURVEY or engine.stops_threads,
             f"--engine {self.engine} cannot make a survey, which needs a stop at each syscall to unwind the stack; "
@@ -222,10 +234,9 @@ class Options:
         )
         if self.functions and (refused := self._refused_by(engine)):
             name = refused[0]
-            able = [other for other, each in engines().items() if name not in each.refusals]
             raise UsageError(
                 f"--engine {self.engine} cannot honour {_option(name)}: {engine.refusals[name]}; "
-                f"use the {alternatives(able)} engine for it"
+                f"drop --engine, and the {PTRACE} engine will do it"
             )
 
     def _check_functions(self) -> None:
@@ -254,7 +265,7 @@ class Options:
         )
         flag = isolating_option(self.command_words)
         _require(flag is None, f"{cannot}: python {flag} keeps its hook out; drop {flag}, or try {survey}")
-        _require(engines()[self.engine].stops_threads, f"{cannot} with --engine {self.engine}; use the ptrace engine")
+        _require(self._ablest_engine.stops_threads, f"{cannot} with --engine {self.engine}; drop --engine")
         for name in ("label", "overhead"):
             _require(getattr(self, name) is None, f"{cannot} with {_option(name)}, which needs a native function")
         _require(all("\n" not in each for each in named), f"{cannot}: no Python name has a line break")

@@ -8,7 +8,19 @@ from c2sys.base.debug import log
 from c2sys.base.text import from_system
 from c2sys.base.units import counted
 from c2sys.output import notices
-from c2sys.protocol.messages import Events, Finished, Log, Message, Part, Ready, Seized, Slow, Snapshot, Stopped
+from c2sys.protocol.messages import (
+    Events,
+    Finished,
+    Log,
+    Message,
+    Part,
+    Programs,
+    Ready,
+    Seized,
+    Slow,
+    Snapshot,
+    Stopped,
+)
 from c2sys.protocol.request import Mode, Request
 from c2sys.python.launching import python_functions
 from c2sys.report.model import Caveat, Report
@@ -41,12 +53,14 @@ class Progress:
                 self.is_seized = True
             case Ready():
                 self._on_ready(message)
+            case Programs(by_engine):
+                self.run.engines = by_engine
             case Snapshot(report):
                 self._outputs.show_interim(self.complete(report))
             case Part(report):
                 self.parts.append(report)
             case Slow():
-                self._notify(notices.slow_hint(message, self._options.faster_engine(), self._options.may_sample))
+                self._notify(notices.slow_hint(message, self._options.stops_for(), self._options.may_sample))
             case Log(line):
                 notices.print_debug(line)
             case Stopped(time):

@@ -5,6 +5,7 @@ import time
 
 from c2sys.arch import cpu
 from c2sys.base.text import from_system
+from c2sys.engines.catalog import AUTO, INLINE
 from c2sys.linux import procfs
 from c2sys.report.commands import with_command
 from c2sys.report.model import Run, RunOptions
@@ -19,6 +20,7 @@ class RunRecord:
         self._options = options
         self._ended: int | None = None
         self._programs = sorted({procfs.name(pid) for pid in options.pids} - {""})
+        self.engines: dict[str, int] = {}
         self.begin(list(options.pids))
 
     def begin(self, pids: list[int]) -> None:
@@ -31,12 +33,18 @@ class RunRecord:
     def elapsed_ns(self) -> int:
         return max((self._ended or time.monotonic_ns()) - self._began, 0)
 
+    def _main_engine(self) -> str:
+        """Name the engine that traced the most programs, or with none the one that would have."""
+        asked = self._options.resolved_engine
+        return max(sorted(self.engines), key=self.engines.__getitem__, default=INLINE if asked == AUTO else asked)
+
     def describe(self, exit_status: int | None = None) -> Run:
         options, system = self._options, os.uname()
         functions = [from_system(name) for name in dict.fromkeys(options.functions)]
         run = Run(
             version=VERSION,
-            engine=options.engine,
+            engine=self._main_engine(),
+            engines=self.engines,
             arch=cpu.name,
             kernel=system.release,
             host=from_system(system.nodename),
@@ -56,6 +64,7 @@ class RunRecord:
                 spawned=options.spawned,
                 debuginfod=options.debuginfod,
                 children=options.children,
+                stops_for=options.stops_for(),
             ),
         )
         return with_command(run, options.command_words) if options.command else run

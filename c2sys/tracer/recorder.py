@@ -1,8 +1,9 @@
 """Adding up the calls that an engine delivers."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
-from c2sys.engines.catalog import engines
+from c2sys.engines.catalog import PTRACE
 from c2sys.engines.interface import Call, Path
 from c2sys.protocol.messages import UNFINISHED, CallEnded, Event, Flow
 from c2sys.protocol.request import Request
@@ -33,6 +34,8 @@ class Recorder:
         self.events: list[Event] = []
         self.dropped_events = 0
         self.calls_left = request.count
+        # How many programs each engine has traced.
+        self.engines: Counter[str] = Counter()
         # With --tree: each function, stack and syscall that has been seen, for looking up its source lines.
         self.paths: set[tuple[str, Path, str]] = set()
 
@@ -42,11 +45,16 @@ class Recorder:
         self._add_finished()
         return self._tallies
 
+    @property
+    def counts_by_stops(self) -> bool:
+        """Whether the ptrace engine is at work. Without it, stops come only as programs and libraries do."""
+        return self._request.engine == PTRACE or self.engines[PTRACE] > 0
+
     def new_tally(self, name: str) -> FunctionTally:
         request = self._request
-        is_corrected = engines()[request.engine].stops_threads
+        may_mix = request.engine != PTRACE
         return FunctionTally(
-            name, labels=request.label is not None, stacks=request.tree, files=request.files, corrected=is_corrected
+            name, labels=request.label is not None, stacks=request.tree, files=request.files, may_mix=may_mix
         )
 
     def tally(self, name: str) -> FunctionTally:
@@ -59,16 +67,26 @@ class Recorder:
         self.paths = {each for each in self.paths if each[0] != name}
 
     def finish(self, call: Call, outcome: str, end: int, delay: int | None = 0) -> None:
+        latency = max(end - call.start, 0)
+        if self._admit(call, outcome, latency):
+            self._finished.append((call, outcome, latency, delay))
+            if len(self._finished) >= _BATCH:
+                self._add_finished()
+
+    def finish_unstopped(self, call: Call, outcome: str, end: int) -> None:
+        latency = max(end - call.start, 0)
+        if self._admit(call, outcome, latency):
+            self._add(call, outcome, 1, latency).latency.record(latency)
+
+    def _admit(self, call: Call, outcome: str, latency: int) -> bool:
+        """Take a call off those that -n still wants, and queue its event. Returns whether it is to be counted."""
         if self.calls_left is not None:
             if not self.calls_left:
-                return
+                return False
             self.calls_left -= 1
-        latency = max(end - call.start, 0)
         if self._wants_events and (self._request.timeline or self._request.shows(_total(call), latency)):
             self.events.append(_event(call, outcome, latency))
-        self._finished.append((call, outcome, latency, delay))
-        if len(self._finished) >= _BATCH:
-            self._add_finished()
+        return True
 
     def _add_finished(self) -> None:
         for call, outcome, latency, delay in self._finished:
@@ -82,6 +100,10 @@ class Recorder:
 
     def add_latencies(self, function: str, latencies: Histogram) -> None:
         self.tally(function).latency.add(latencies)
+
+    def add_tracing_time(self, function: str, ns: int) -> None:
+        if ns > 0:
+            self.tally(function).delays.add_time(ns)
 
     def add_label_latencies(self, function: str, label: str | None, latencies: Histogram) -> None:
         if (labels := self.tally(function).labels) is not None:

@@ -2,4 +2,4 @@
 
 from c2sys.engines.catalog import NEEDS_STOPS, Capabilities
 
-CAPABILITIES = Capabilities(rank=1, needs_root=False, stops_threads=False, refusals=NEEDS_STOPS)
+CAPABILITIES = Capabilities(rank=0, needs_root=False, stops_threads=False, refusals=NEEDS_STOPS)

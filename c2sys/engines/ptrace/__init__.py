@@ -2,4 +2,4 @@
 
 from c2sys.engines.catalog import Capabilities
 
-CAPABILITIES = Capabilities(rank=0, needs_root=False, stops_threads=True, refusals={})
+CAPABILITIES = Capabilities(rank=1, needs_root=False, stops_threads=True, refusals={})
