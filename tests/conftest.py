@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from quick import ENGINES, left_out
+from quick import DEFAULT, ENGINES, left_out
 
 pytest.register_assert_rewrite("support")
 from support import CROSS, Lab, bpf_obstacle  # noqa: E402
@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out slow tests, and share cases among the engines")
+    parser.addoption("--quick", action="store_true", help="leave out slow tests, and let the engines take turns")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -48,6 +48,12 @@ def lab(tmp_path, builds):
 
 
 @pytest.fixture
+def ptrace_lab(lab):
+    lab.engine = "ptrace"
+    return lab
+
+
+@pytest.fixture
 def bpf_lab(lab):
     if not CROSS and (reason := bpf_obstacle()):
         pytest.skip(reason)
@@ -63,5 +69,5 @@ def inline_lab(lab):
 
 @pytest.fixture(params=ENGINES)
 def each_lab(request):
-    """A lab for each engine."""
-    return request.getfixturevalue("lab" if request.param == "ptrace" else f"{request.param}_lab")
+    """A lab for the default, which passes no --engine, and one for each engine."""
+    return request.getfixturevalue("lab" if request.param == DEFAULT else f"{request.param}_lab")

@@ -16,7 +16,7 @@ call_lists = st.lists(
 
 def make_report(calls, name="f", syscalls=None, label=None):
     """Each call is its syscalls and its latency."""
-    tally = FunctionTally(name, labels=label is not None, corrected=True)
+    tally = FunctionTally(name, labels=label is not None)
     for counts, latency in calls:
         total = tally.add_calls(
             {key: SyscallCount(count, count // 2, count) for key, count in counts.items()}, "returned", 1

@@ -114,8 +114,8 @@ def outcomes(function):
 
 
 def warnings(report):
-    """Their codes. Whether an odd instruction needs a breakpoint depends on where the kernel has put things."""
-    return {each["code"] for each in report["warnings"] if not each["message"].startswith("breakpoints stand in")}
+    """Their codes."""
+    return {each["code"] for each in report["warnings"]}
 
 
 def assert_refused(result, *phrases, status=125):
@@ -131,7 +131,7 @@ class Lab(ExitStack):
 
     def __init__(self, folder, builds):
         super().__init__()
-        self.folder, self._builds, self.engine = folder, builds, "ptrace"
+        self.folder, self._builds, self.engine = folder, builds, "auto"
 
     def build(self, recipe, *tools):
         """Run a shell recipe once for the whole suite, and copy what it made here."""
@@ -172,7 +172,7 @@ class Lab(ExitStack):
         return subprocess.CompletedProcess(command, process.returncode, *texts)
 
     def command_line(self, *arguments):
-        return [*C2SYS, *([] if self.engine == "ptrace" else ["--engine", self.engine]), *map(str, arguments)]
+        return [*C2SYS, *([] if self.engine == "auto" else ["--engine", self.engine]), *map(str, arguments)]
 
     def c2sys(self, *arguments, prefix=(), **options):
         return self.run([*prefix, *self.command_line(*arguments)], **options)

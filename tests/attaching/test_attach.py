@@ -163,11 +163,12 @@ def test_yama_is_named_and_commands_still_work(lab):
     assert lab.function("main", prefix=NO_PRIVILEGES)["calls"] == 1
 
 
-def test_a_target_that_is_slowed_badly_gets_a_hint(lab):
+@pytest.mark.parametrize("option", ["--engine ptrace", "--tree"])
+def test_a_target_that_is_slowed_badly_gets_a_hint(lab, option):
     lab.compile(LOAD)
-    tracer = lab.spawn(lab.command_line("-q", "target", "--", "./prog", 10**9, 7, 0), stderr=PIPE)
+    tracer = lab.spawn(lab.command_line("-q", *option.split(), "target", "--", "./prog", 10**9, 7, 0), stderr=PIPE)
     assert read_line(tracer.stderr).startswith("c2sys: tracing")
-    assert "--engine inline" in read_line(tracer.stderr)
+    assert f"dropping {option} or " in read_line(tracer.stderr)
 
 
 def test_memory_does_not_grow_with_the_calls(each_lab):

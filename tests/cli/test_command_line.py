@@ -33,7 +33,7 @@ from c2sys.syscalls.selection import classes, parse_selection
         ("-n x main -- true", "--count"),
         ("-e raed main -- true", "did you mean read"),
         ("-e %nope main -- true", "unknown syscall"),
-        ("--engine dtrace main -- true", "try ptrace"),
+        ("--engine dtrace main -- true", "try auto, inline, ptrace or bpf"),
         ("--engine bpf --tree main -- true", "cannot honour --tree"),
         ("--engine bpf -F main -- true", "cannot honour --flow"),
         ("--engine inline --spawned main -- true", "cannot honour --spawned"),

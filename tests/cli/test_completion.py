@@ -7,8 +7,6 @@ import sys
 import pytest
 from support import C2SYS, assert_refused, need
 
-from c2sys.engines.catalog import engines
-
 
 def ask_for(lab, instruction, command=C2SYS, **variables):
     return lab.run(command, env=os.environ | {"_C2SYS_COMPLETE": instruction} | variables)
@@ -25,7 +23,7 @@ def candidates(lab, line, command=C2SYS):
     ("line", "expected"),
     [
         ("c2sys --ti", ["plain,--timeline"]),
-        ("c2sys --engine ", [f"plain,{name}" for name in engines()]),
+        ("c2sys --engine ", [f"plain,{name}" for name in ("auto", "inline", "ptrace", "bpf")]),
         ("c2sys -e !read,fdatas", ["plain,!read,fdatasync"]),
         ("c2sys -e %fil", ["plain,%file"]),
         ("c2sys --json ou", ["file,ou"]),

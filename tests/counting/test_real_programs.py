@@ -4,7 +4,6 @@ import os
 import socket
 import sys
 
-import pytest
 from support import IS_ROOT, ROOT, eventually, need, totals
 
 
@@ -66,11 +65,17 @@ def start_redis(lab):
     return server, send
 
 
-@pytest.mark.parametrize("mode", ["ptrace", "tree", "inline", "bpf"])
-def test_redis(request, mode):
-    lab = request.getfixturevalue(f"{mode}_lab" if mode in ("inline", "bpf") else "lab")
+def test_redis(each_lab):
+    check_redis(each_lab)
+
+
+def test_redis_with_a_tree(lab):
+    check_redis(lab, "--tree")
+
+
+def check_redis(lab, *options):
     server, send = start_redis(lab)
-    tracer = lab.attach(server.pid, "-q", *["--tree"] * (mode == "tree"), "flushAppendOnlyFile", "rdbSave")
+    tracer = lab.attach(server.pid, "-q", *options, "flushAppendOnlyFile", "rdbSave")
     assert [send(f"SET key{n} value") for n in range(100)] == [b"+OK\r\n"] * 100
     send("BGSAVE")
     eventually(lambda: "terminated with success" in (lab.folder / "redis.log").read_text(), "the save never ended")

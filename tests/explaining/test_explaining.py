@@ -211,10 +211,10 @@ def test_sampling_sees_whole_calls_of_both_lengths(lab):
     assert (warnings(report), report["runs"][0]["options"]["overhead"]) == ({"sampled"}, 20)
 
 
-def test_a_slow_call_has_a_corrected_latency(lab):
+def test_a_slow_call_has_a_corrected_latency(ptrace_lab):
     """It sleeps, since a call that spins on a busy machine mostly waits for a CPU, and rightly gets no estimate."""
-    lab.c2sys("-q", "--json", "report.json", "libc:nanosleep", "--", "sleep", 2)
-    (function,) = lab.report()["functions"]
+    ptrace_lab.c2sys("-q", "--json", "report.json", "libc:nanosleep", "--", "sleep", 2)
+    (function,) = ptrace_lab.report()["functions"]
     assert 0 < function["corrected_latency_ns"]["sum"] == function["latency_ns"]["sum"] - function["tracing_ns"]
 
 

@@ -95,6 +95,13 @@ def test_files(tmp_path):
     assert [(row.kind, row.path) for row in block.report["block"].findings] == [("small-writes", str(tmp_path / "log"))]
 
 
+@pytest.mark.parametrize("engine", [None, "auto", "ptrace"])
+def test_the_default_counts_a_block_with_the_ptrace_engine(engine):
+    with c2sys.block(engine=engine) as block:
+        os.getppid()
+    assert (block.report.runs[0].engine, block.report["block"].syscall_count) == ("ptrace", 1)
+
+
 @pytest.mark.parametrize("keywords", [{"name": ""}, {"count": 1}, {"engine": "inline"}, {"maximum": 3}])
 def test_what_a_block_cannot_do_is_refused(keywords):
     with pytest.raises(c2sys.UsageError):

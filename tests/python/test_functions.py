@@ -83,7 +83,7 @@ def test_native_and_python_functions_flow_together(store):
         (("py:store.mark", "--", "true"), "no Python loaded"),
         (("py:store.mark", "--", DEBIANS, "-uI", "store.py"), "drop -I"),
         (("-p", "1", "py:store.mark"), "survey"),
-        (("--engine", "inline", "py:store.mark", "--", DEBIANS), "use the ptrace engine"),
+        (("--engine", "inline", "py:store.mark", "--", DEBIANS), "with --engine inline; drop --engine"),
         (("store.mark", "--", DEBIANS, "-c", "pass"), "write py:store.mark"),
         (("checkConfig", "--", "node", "-e", "0"), "--perf-basic-prof"),
     ],

@@ -6,24 +6,20 @@ import pytest
 from reports import make_report
 from support import checked
 
-from c2sys.engines.catalog import engines
-from c2sys.report.model import Location
 from c2sys.report.tally import FunctionTally
-
-WITHOUT_STOPS = next(name for name, engine in engines().items() if not engine.stops_threads)
 
 
 def report_of(calls, engine="ptrace"):
     """Each call is its latency and its delay."""
-    tally = FunctionTally("f", corrected=True)
+    tally = FunctionTally("f")
     for latency, delay in calls:
         tally.add_latency(latency, delay)
     timed, report = tally.finish(), make_report([({}, latency) for latency, _ in calls])
     report.functions = [
         replace(report["f"], corrected_latency_ns=timed.corrected_latency_ns, tracing_ns=timed.tracing_ns)
     ]
-    report.functions[0].locations = [Location("prog", "f", "0x1000")]
     report.runs[0].engine = engine
+    report.runs[0].options.stops_for = ["--tree"]
     checked(report.to_json())
     return report
 
@@ -58,9 +54,9 @@ def test_more_unknown_delays_leave_no_estimate():
     report = report_of([(5000, None)] * 3 + [(1000, 250)] * 97)
     assert (report["f"].corrected_latency_ns, report["f"].tracing_ns) == (None, None)
     assert "too busy" in str(report)
-    assert f"--engine {WITHOUT_STOPS}" in str(report)
+    assert "dropping --tree measures latency" in str(report)
 
 
-@pytest.mark.parametrize("engine", [WITHOUT_STOPS, "from-a-later-version"])
+@pytest.mark.parametrize("engine", ["inline", "from-a-later-version"])
 def test_an_engine_without_stops_needs_no_excuse(engine):
     assert "tracing" not in str(report_of([(1000, None)], engine))
