@@ -103,10 +103,12 @@ def test_an_ifunc_that_was_resolved_before_the_attach(each_lab):
     assert report["functions"][0]["calls"] >= 1 and warnings(report) <= {"inlined"}
 
 
-def test_the_tracer_sleeps_while_the_target_does(lab):
+@pytest.mark.parametrize("options", [["--engine", "ptrace"], ["-q"]], ids=["ptrace-with-lines", "default-without"])
+def test_the_tracer_sleeps_while_the_target_does(lab, options):
+    """An engine without stops has to poll for the lines of calls."""
     lab.compile("on_demand.c")
     server = lab.serve()
-    lab.attach(server.pid)
+    lab.attach(server.pid, *options, "target")
     assert ask(server, 3) == "done"
     tracer = int(status_field(server.pid, "TracerPid"))
 

@@ -253,9 +253,9 @@ def test_handlers_that_make_syscalls_raise_no_false_alarm(each_lab):
     assert (set(per_call(report["functions"][0])), warnings(report)) == ({3}, set())
 
 
-def test_the_stops_are_the_fewest_possible(lab):
-    lab.compile("switches.c")
-    inside, outside = map(int, lab.c2sys("-q", "target", "--", "./prog").stdout.split())
+def test_the_stops_are_the_fewest_possible(ptrace_lab):
+    ptrace_lab.compile("switches.c")
+    inside, outside = map(int, ptrace_lab.c2sys("-q", "target", "--", "./prog").stdout.split())
     assert inside <= 500 * (2 + 2 * 3) * 1.03
     assert outside <= 5
 
