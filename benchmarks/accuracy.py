@@ -7,7 +7,7 @@ def run(bench: Bench) -> None:
     load = ["./load", 300, 20, 0, 1000]
 
     def median(key: str) -> float:
-        histogram = bench.function("target", "--", *load)[key]
+        histogram = bench.function("--engine", "ptrace", "target", "--", *load)[key]
         return histogram["p50"] / 1000 if histogram else float("nan")
 
     rounds = bench.compare(

@@ -16,6 +16,7 @@ from subprocess import DEVNULL, PIPE, STDOUT
 
 HERE = Path(__file__).resolve().parent
 C2SYS = [sys.executable, "-m", "c2sys", "-q"]
+PTRACE = [*C2SYS, "--engine", "ptrace"]
 TURNS = 40
 
 
@@ -45,6 +46,10 @@ def bpftrace(pid: int, function: str) -> tuple[list, str]:
     return ["unshare", "--mount", "sh", "-c", mounting, "sh", "bpftrace", "-p", pid, "-e", script], "probes in place"
 
 
+def children_of(pid: int) -> list[int]:
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
 def load(calls: int, inside: int, outside: int) -> list:
     """The command of a program that makes so many calls in each turn."""
     return ["./load", calls, inside, outside, 0, "turns"]
@@ -56,9 +61,11 @@ def crowd(threads: int, calls: int) -> list:
 
 
 class Bench:
-    def __init__(self, folder: Path, rounds: int) -> None:
-        self.folder, self._rounds = folder, rounds
-        for name in ("load", "crowd", "pauses"):
+    def __init__(self, folder: Path, rounds: int, kills: int) -> None:
+        self.folder = folder
+        self._rounds = rounds
+        self.kills = kills
+        for name in ("load", "crowd", "pauses", "breeder"):
             self.output(
                 ["gcc", "-O2", "-pthread", "-I", HERE.parent / "tests/programs", HERE / f"{name}.c", "-o", name]
             )

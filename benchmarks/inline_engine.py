@@ -4,7 +4,18 @@ import re
 import signal
 from functools import partial
 
-from benchmarks.harness import C2SYS, Bench, available, crowd, has_bpftrace, load, print_added, print_ratio, ratios_of
+from benchmarks.harness import (
+    C2SYS,
+    PTRACE,
+    Bench,
+    available,
+    crowd,
+    has_bpftrace,
+    load,
+    print_added,
+    print_ratio,
+    ratios_of,
+)
 from benchmarks.ptrace_engine import STRACE
 
 INLINE = [*C2SYS, "--engine", "inline"]
@@ -74,7 +85,7 @@ def _start_up(bench: Bench) -> None:
             print(file=target.stdin, flush=True)
             return int(target.stdout.readline()) / 1e6
 
-    engines = {"inline": INLINE, "ptrace": C2SYS}
+    engines = {"inline": INLINE, "ptrace": PTRACE}
     rounds = bench.compare(
         "Until tracing has begun, ms", {name: partial(start_time, each) for name, each in engines.items()}
     )

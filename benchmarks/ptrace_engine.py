@@ -5,9 +5,9 @@ import re
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import C2SYS, Bench, available, load, print_added
+from benchmarks.harness import PTRACE, Bench, available, load, print_added
 
-TRACE = [*C2SYS, "target", "--"]
+TRACE = [*PTRACE, "target", "--"]
 STRACE = ["strace", "-f", "-c", "-o", "/dev/null"]
 LTRACE = ["ltrace", "-x", "target", "-L", "-o", "/dev/null"]
 
@@ -24,8 +24,8 @@ def run(bench: Bench) -> None:
     if available("ltrace"):
         both = {"c2sys": TRACE, "ltrace -x": LTRACE}
         print_added(race(bench, "A function with no syscalls", load(300, 0, 0), both), *both, "0.4x")
-    race(bench, "The function is never called", load(500, 7, 100), {"c2sys": [*C2SYS, "libc:fsync", "--"]})
-    trees = {"c2sys --tree": [*C2SYS, "--tree", *TRACE[-2:]], "c2sys": TRACE}
+    race(bench, "The function is never called", load(500, 7, 100), {"c2sys": [*PTRACE, "libc:fsync", "--"]})
+    trees = {"c2sys --tree": [*PTRACE, "--tree", *TRACE[-2:]], "c2sys": TRACE}
     print_added(race(bench, "The call tree", load(100, 7, 0), trees), *trees, "2x")
     _own_syscalls(bench)
 
@@ -38,7 +38,7 @@ def _own_syscalls(bench: Bench) -> None:
         command = next(int(line) for line in run.stdout if not line.startswith("c2sys: hint"))
         tracer = re.search(r"TracerPid:\s+(\d+)", Path(f"/proc/{command}/status").read_text())[1]
         wrappers = [f"libc:{name}" for name in ("ptrace", "waitpid", "sigtimedwait", "pread64", "pwrite64", "recv")]
-        with bench.running([*C2SYS, "--json", "own.json", "-p", tracer, *wrappers], "c2sys:"):
+        with bench.running([*PTRACE, "--json", "own.json", "-p", tracer, *wrappers], "c2sys:"):
             print(file=run.stdin, flush=True)
             next(line for line in run.stdout if "ns_per_round" in line)
         run.stdin.close()

@@ -5,7 +5,8 @@ import signal
 from contextlib import nullcontext
 from functools import partial
 
-from benchmarks.harness import C2SYS, Bench, available, bpftrace, has_bpftrace, print_ratio, ratios_of
+from benchmarks.harness import C2SYS, PTRACE, Bench, available, bpftrace, has_bpftrace, print_ratio, ratios_of
+from benchmarks.users import AS_USER, give_folder, users_c2sys
 
 FUNCTION = "writeToClient"
 
@@ -13,14 +14,15 @@ FUNCTION = "writeToClient"
 def run(bench: Bench) -> None:
     if not available("redis-server", "redis-benchmark", "strace"):
         return
-    command = ["redis-server", "--port", 0, "--unixsocket", "redis.sock", "--save", ""]
+    give_folder(bench)
+    command = [*AS_USER, "redis-server", "--port", 0, "--unixsocket", "redis.sock", "--save", ""]
     with bench.running(command, "ready to accept", signal.SIGTERM) as redis:
         attach = ["-p", str(redis.pid)]
         tracers = {
             "untraced": None,
-            "c2sys --engine inline": ([*C2SYS, "--engine", "inline", *attach, FUNCTION], "tracing"),
+            "c2sys": ([*users_c2sys(), *attach, FUNCTION], "tracing"),
             "c2sys --overhead 5": ([*C2SYS, "--overhead", 5, *attach, FUNCTION], "tracing"),
-            "c2sys": ([*C2SYS, *attach, FUNCTION], "tracing"),
+            "c2sys --engine ptrace": ([*PTRACE, *attach, FUNCTION], "tracing"),
             "strace -f -c": (["strace", "-f", "-c", *attach], "attached"),
         }
         if has_bpftrace():
@@ -28,7 +30,7 @@ def run(bench: Bench) -> None:
             tracers["bpftrace"] = bpftrace(redis.pid, FUNCTION)
         contenders = {name: partial(_throughput, bench, tracer) for name, tracer in tracers.items()}
         rounds = bench.compare("redis, thousands of SETs a second", contenders)
-        print_ratio("inline keeps {} of the rate", ratios_of(rounds, "c2sys --engine inline", "untraced"), "0.9x")
+        print_ratio("c2sys keeps {} of the rate", ratios_of(rounds, "c2sys", "untraced"), "0.9x")
 
 
 def _throughput(bench: Bench, tracer: tuple | None) -> float:

@@ -38,6 +38,9 @@ engines() {
 peers() {
     unless libbpf1 has_library libbpf.so.1
     program redis-tools redis-benchmark && server redis-server redis-server
+    program util-linux setpriv && server nginx nginx
+    # Its package runs from fixed places, so it is installed. The cluster that it makes is on loopback only.
+    unless postgresql sh -c 'ls /usr/lib/postgresql/*/bin/postgres'
 }
 
 foreign() {
@@ -50,7 +53,10 @@ check() {
     case $1 in
         base) base ;;
         engines) engines ;;
-        bench) peers && program strace && program ltrace && program bpftrace && program gdb && program nodejs node ;;
+        bench)
+            peers && program strace && program ltrace && program bpftrace && program gdb && program nodejs node
+            program default-jdk-headless javac
+            ;;
         aarch64) foreign aarch64 qemu-system-arm ;;
         x86_64) foreign x86_64 qemu-system-x86 ;;
         test)
@@ -60,10 +66,8 @@ check() {
             program zsh && program fish && program nodejs node && program python3 /usr/bin/python3
             program strace && program dwz && program llvm llvm-dwp && program binutils ld.gold && program iproute2 ip
             program debuginfod && unless libpython3.11 has_library libpython3.11.so
-            # Its package runs from fixed places, so it is installed. The cluster that it makes is on loopback only.
-            unless postgresql sh -c 'ls /usr/lib/postgresql/*/bin/postgres'
             unless libboost-context-dev test -e /usr/include/boost/context/fiber.hpp
-            program util-linux setpriv && server nginx nginx && server prometheus promtool
+            server prometheus promtool
             ;;
     esac
 }
