@@ -3,7 +3,7 @@
 import ctypes
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
 # The room that a displaced instruction may take, with its jump back.
@@ -29,6 +29,8 @@ class Copy(NamedTuple):
     code: bytes
     # For each offset at which a thread can stop: the pc that it stands for, and what to add to sp.
     exits: dict[int, tuple[int, int]]
+    # It holds an address, and so must be made anew if it and its original are moved together.
+    is_absolute: bool = False
 
 
 class Displaced(NamedTuple):
@@ -84,6 +86,13 @@ class Sweep(NamedTuple):
     flows: bytes
     # Of each call, branch and direct jump. That of an indirect call is 0.
     targets: dict[int, int]
+
+
+class References(NamedTuple):
+    """Bytes that may be instructions which name an address, as two columns: where each ends, and that address."""
+
+    ends: list[int]
+    targets: list[int]
 
 
 class Effect(NamedTuple):
@@ -164,8 +173,8 @@ class InstructionSet(ABC):
         """Code that traps only if the register has one of these values, and the trap's offset. It changes flags."""
 
     @abstractmethod
-    def agent_call(self, address: int, pointer: int, agent: int) -> bytes:
-        """Code of a fixed length that calls the agent and keeps every register. The word at `pointer` holds `agent`."""
+    def agent_call(self, address: int, pointer: int) -> bytes:
+        """Code of a fixed length that calls the agent, whose address is at `pointer`, and keeps every register."""
 
     @abstractmethod
     def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:
@@ -175,6 +184,21 @@ class InstructionSet(ABC):
     def undo_agent_entry(self, pc: int, sp: int, labels: AgentLabels, registers: Registers, memory: Readable) -> int:
         """The same for one in agent.S, on the program's stack. Returns an address in the stub that it came through."""
 
+    @abstractmethod
+    def load_constant(self, register: int, value: int) -> bytes:
+        """Code that puts a 64-bit value into a register. Like the next two, it changes no flag and needs no stack."""
+
+    @abstractmethod
+    def keep_result(self, register: int, on_failure: int) -> bytes:
+        """Code of a fixed length that follows a syscall, and copies its result to the register.
+
+        If the syscall has failed, it jumps to `on_failure`, which is counted from the start of this code.
+        """
+
+    @abstractmethod
+    def far_jump(self, address: int, target: int) -> bytes:
+        """A jump that reaches anywhere."""
+
     def is_landing_pad(self, code: bytes) -> bool:
         """Whether the CPU may demand that an indirect call finds this very instruction, so that it must stay."""
         return False
@@ -183,17 +207,22 @@ class InstructionSet(ABC):
         """A jump that is shorter than `jump_length`, if the CPU has one and it reaches."""
         return None
 
-    def puns(self, code: bytes, address: int, length: int) -> Iterator[tuple[bytes, range]]:
-        """Jumps that fit an instruction of this length because the bytes after it complete them.
-
-        Each is a prefix, which is to be followed by the head of a `jump`, and the targets that it can have.
-        """
-        return iter(())
+    def may_join_run(self, code: bytes, may_fault: bool) -> bool:
+        """Whether the instruction is an ordinary one, which may be displaced together with the one before it."""
+        return False
 
     def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
         """Where, straight on from here, a uprobe costs least."""
         return ProbePoint()
 
     @abstractmethod
-    def possible_targets(self, code: bytes, address: int) -> set[int]:
-        """Where code whose instruction boundaries are not known may jump to, or take the address of."""
+    def far_references(self, code: bytes, address: int) -> References:
+        """Where code whose instruction boundaries are not known may call or jump to, or take the address of."""
+
+    def short_jumps(self, code: bytes, address: int) -> list[tuple[int, int]]:
+        """The same for the jumps that `far_references` leaves out, each as its end and its target."""
+        return []
+
+    @abstractmethod
+    def named_addresses(self, code: bytes, address: int) -> set[int]:
+        """The addresses of data that a function's instructions hold, or work out from their own."""

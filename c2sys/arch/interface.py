@@ -53,6 +53,9 @@ class Cpu(ABC):
     arguments: tuple[int, ...]
     syscall_arguments: tuple[int, ...]
     go_arguments: tuple[int, ...]
+    # The registers that a syscall instruction overwrites besides its result, and two that it has no use for.
+    syscall_clobbers: tuple[int, ...] = ()
+    syscall_spares: tuple[int, int]
     # Where Go code keeps the current goroutine.
     goroutine: int
     # The registers that a function gives back to its caller unchanged.
@@ -132,6 +135,9 @@ class Cpu(ABC):
     @abstractmethod
     def forget_syscall(self, registers: Registers) -> None:
         """Keep the kernel from restarting a syscall with these registers."""
+
+    def rewind_for_restart(self, registers: Registers, restart_syscall: int) -> None:
+        """Do to a stopped thread's registers what the kernel would, if no handler ran, to restart its syscall."""
 
     def clear_branch_state(self, registers: Registers) -> None:
         """Let a thread that an indirect branch brought here go on at any instruction."""

@@ -45,7 +45,7 @@ NEEDS_STOPS = {
 def engines() -> dict[str, Capabilities]:
     """Every engine by its name, in order of rank."""
     folder = os.path.dirname(__file__)
-    names = [name for name in os.listdir(folder) if name != AUTO and os.path.exists(f"{folder}/{name}/engine.py")]
+    names = [name for name in os.listdir(folder) if os.path.exists(f"{folder}/{name}/engine.py")]
     found = {name: import_module(f"c2sys.engines.{name}").CAPABILITIES for name in names}
     return dict(sorted(found.items(), key=lambda item: item[1].rank))
 

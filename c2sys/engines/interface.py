@@ -1,6 +1,7 @@
 """What an engine is given, and what the tracer asks of it. `tracee/probing.py` has its part in each process."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,7 @@ from c2sys.report.warnings import Warnings
 from c2sys.runtimes.interface import Hit
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.script_frame import ScriptFrame
+from c2sys.tracee.chores import Steps
 from c2sys.tracee.probing import Instrumenter
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Tasks, Thread
@@ -67,9 +69,17 @@ class CallSink(Protocol):
     dropped_events: int
     # With -n, how many more calls are wanted.
     calls_left: int | None
+    # How many programs each engine has traced, by its name.
+    engines: Counter[str]
 
     def finish(self, call: Call, outcome: str, end: int, delay: int | None = 0) -> None:
-        """A call has ended. `delay` is the part of its time that tracing caused, or None if that cannot be known."""
+        """A stopped call has ended. `delay` is the part of its time that tracing caused, or None if that is unknown."""
+
+    def finish_unstopped(self, call: Call, outcome: str, end: int) -> None:
+        """A call has ended that was counted without stops."""
+
+    def add_tracing_time(self, function: str, ns: int) -> None:
+        """Stops have added this much to the latency of calls that are delivered as unstopped."""
 
     def add_alike(self, call: Call, outcome: str, calls: int) -> None:
         """So many calls with the same syscalls have ended. The errors, bytes and times in `call` are of all."""
@@ -97,6 +107,8 @@ class Run(NamedTuple):
     on_hit: Callable[[Thread, Hit], bool]
     # Lets go of a stopped thread's process, with a warning that ends in "it" and this reason.
     give_up: Callable[[Thread, str], None]
+    # Has the space of a stopped thread instrumented again. Its probes must have been taken out.
+    begin_anew: Callable[[Thread], None]
     marked: Marked
 
 
@@ -118,7 +130,7 @@ class Engine(Instrumenter):
         """The calls that are running now, for an interim report."""
 
     @abstractmethod
-    def drain(self) -> None:
+    def drain(self) -> Steps:
         """Deliver every call that has ended, and every warning that is due."""
 
     def tick(self, now: int) -> None:

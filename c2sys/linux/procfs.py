@@ -7,7 +7,7 @@ from typing import NamedTuple
 from c2sys.base.resources import raise_if_shortage
 from c2sys.base.text import decode
 
-AT_BASE, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN = 7, 9, 25, 26, 31
+AT_BASE, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN, AT_SYSINFO_EHDR = 7, 9, 25, 26, 31, 33
 CAP_SYS_PTRACE = 19
 _EXITING, _SIGNALED = 0x4, 0x400
 
@@ -50,6 +50,11 @@ def status(tid: int) -> dict[str, str]:
 def has_signal(fields: dict[str, str], key: str, number: int) -> bool:
     """Whether a signal set of the status file, such as SigCgt, holds the signal."""
     return bool(int(fields.get(key, "0"), 16) >> (number - 1) & 1)
+
+
+def own_id(fields: dict[str, str], key: str) -> int:
+    """A thread's NSpid or NStgid as it knows that itself, in its own PID namespace. 0 if it has gone."""
+    return int(fields.get(key, fields.get(key[2:].title(), "0")).split()[-1])
 
 
 def has_capability(number: int, tid: int | None = None) -> bool:
@@ -124,12 +129,11 @@ def has_shadow_stack(tid: int) -> bool:
     return "shstk" in status(tid).get("x86_Thread_features", "")
 
 
-def has_own_filter(tid: int) -> bool:
-    """Whether the thread is under a seccomp filter that this process is not, such as a container's would be."""
-    theirs, ours = (
-        (fields.get("Seccomp", "0"), fields.get("Seccomp_filters")) for fields in map(status, (tid, os.getpid()))
-    )
-    return theirs[0] != "0" and (theirs != ours or theirs[1] is None)
+def descends_from_init(pid: int) -> bool:
+    """False for a process that has entered this PID namespace from outside, and for its descendants."""
+    while pid > 1:
+        pid = int((statistics(pid) or [b"", b"0"])[1])
+    return pid == 1
 
 
 def descendants(ancestors: list[int]) -> list[int]:

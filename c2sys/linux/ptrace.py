@@ -3,8 +3,10 @@
 import ctypes
 import errno
 import os
+import signal
 import struct
 import warnings
+from contextlib import suppress
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -23,6 +25,7 @@ SYSCALL: int = binding.PTRACE_SYSCALL
 DETACH: int = binding.PTRACE_DETACH
 SEIZE, INTERRUPT, LISTEN = 0x4206, 0x4207, 0x4208
 GETSIGMASK, SETSIGMASK, GET_SYSCALL_INFO = 0x420A, 0x420B, 0x420E
+_GET_DISPATCH = 0x4211
 
 OPTIONS: int = (
     binding.PTRACE_O_TRACESYSGOOD
@@ -33,9 +36,10 @@ OPTIONS: int = (
 )
 TRACE_EXIT: int = binding.PTRACE_O_TRACEEXIT
 SUSPEND_SECCOMP = 1 << 21
-_TRAP_TRACE, _SI_TIMER = 2, -2
+_TRAP_TRACE, _SI_TIMER, _SYS_USER_DISPATCH = 2, -2, 2
 WAIT_ALL = 0x40000000
 SYSCALL_ENTRY, SYSCALL_EXIT = 1, 2
+_SECONDS_BETWEEN_LOOKS = 0.001
 
 _GETREGSET, _SETREGSET, _PRSTATUS = binding.PTRACE_GETREGSET, binding.PTRACE_SETREGSET, binding.NT_PRSTATUS
 _RegisterArray = ctypes.c_uint64 * cpu.register_count
@@ -149,6 +153,11 @@ def set_signal_mask(tid: int, mask: int) -> None:
     request(SETSIGMASK, tid, 8, _scratch)
 
 
+def has_dispatch(tid: int) -> bool:
+    """Whether the thread has turned syscall user dispatch on. Before Linux 6.4 there is no asking."""
+    return _ptrace(_GET_DISPATCH, tid, 32, _scratch) == 0 and _scratch[0] != 0
+
+
 def stop_signal(tid: int) -> int:
     request(binding.PTRACE_GETSIGINFO, tid, 0, _scratch)
     return int(_scratch[0] & 0xFFFFFFFF)
@@ -171,6 +180,11 @@ def signal_is_from_posix_timer(tid: int) -> bool:
 def is_single_step(tid: int) -> bool:
     """For a thread that has stopped with SIGTRAP. c2sys never steps one, so the program has set the trap flag."""
     return _signal_code(tid) == _TRAP_TRACE
+
+
+def is_dispatch(tid: int) -> bool:
+    """For a thread that has stopped with SIGSYS: whether it stands for a syscall that its handler is to emulate."""
+    return _signal_code(tid) == _SYS_USER_DISPATCH
 
 
 def signal_details(tid: int) -> bytes:
@@ -199,15 +213,20 @@ def is_ours(tid: int) -> bool:
     return True
 
 
+def forget_stop(tid: int) -> None:
+    """Keep wait from reporting a stop again that has only been peeked at."""
+    with suppress(ChildProcessError):
+        os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | WAIT_ALL)
+
+
 def await_stop(tid: int) -> int:
     """The status of this thread's next stop. Its death, or an exec that takes its id, is left to the loop."""
     peek = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | WAIT_ALL
     try:
         while not (stop := os.waitid(os.P_PID, tid, peek)):
             # A dead leader is not reported while it has threads, and those wait for the loop.
-            if procfs.is_dead(tid):
+            if not signal.sigtimedwait([signal.SIGCHLD], _SECONDS_BETWEEN_LOOKS) and procfs.is_dead(tid):
                 raise Vanished
-            os.sched_yield()
     except ChildProcessError:
         raise Vanished from None
     if stop.si_code != os.CLD_TRAPPED or stop.si_status >> 8 in (binding.PTRACE_EVENT_EXEC, binding.PTRACE_EVENT_EXIT):

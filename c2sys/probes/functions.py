@@ -11,6 +11,7 @@ from c2sys.symbols.elf import PT_DYNAMIC, PT_GNU_EH_FRAME, ElfFile
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"  # Version 1; 32-bit offsets, relative to the index.
 _EXECUTABLE_SECTION = 4
 _DT_TEXTREL, _DT_FLAGS, _DF_TEXTREL = 22, 30, 4
+_AUGMENTATION_OFFSET = 16  # In the usual encoding of a record, where the length of its extra data stands.
 _PIECE, _OVERLAP = 1 << 20, 64
 
 
@@ -29,6 +30,7 @@ class _UnwindIndex(NamedTuple):
     records: Sequence[int]
 
 
+@per_binary
 def code_ranges(binary: Binary) -> list[range]:
     """The addresses that hold code. Older linkers put constants in the same segment, so sections come first."""
     elf = binary.elf
@@ -59,6 +61,14 @@ def is_past_function(binary: Binary, address: int) -> bool:
     """Whether a function ends just there. After a call that is its last instruction, data may follow."""
     function = function_around(binary, address - 1)
     return function is not None and function.end == address
+
+
+def has_landing_pads(binary: Binary, function: Function) -> bool:
+    """Whether its unwind record names a table of the places at which an exception may come in."""
+    base, starts, records = _unwind_index(binary)
+    index = bisect_right(starts, function.start - base) - 1
+    is_its_own = index >= 0 and base + starts[index] == function.start
+    return is_its_own and binary.elf.read(base + records[index] + _AUGMENTATION_OFFSET, 1) != b"\0"
 
 
 def is_described(binary: Binary) -> bool:

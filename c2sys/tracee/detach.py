@@ -145,7 +145,7 @@ class Detacher:
             self._family.probes[thread.space].clean_up()
 
     def _at_stop(self, thread: Thread, signal: int) -> None:
-        if self._restarts.is_unfinished(thread):
+        if self._restarts.is_unfinished(thread) or self._family.hooks[thread.tid].is_unfinished():
             self._departing.setdefault(thread, _Departure(monotonic_ns(), Progress(thread), True))
             self._tasks.run(thread, signal)
         elif thread.stop is Stop.SYSCALL and thread.syscall_start and not self._must_stop_again(thread):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.base.debug import log
 from c2sys.base.text import from_system
@@ -23,6 +24,7 @@ from c2sys.runtimes.interface import Hit
 from c2sys.symbols.debuginfod import fetching_library
 from c2sys.symbols.modules import Library
 from c2sys.tracee.borrowing import Borrower
+from c2sys.tracee.chores import Steps, advance, finish
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
 from c2sys.tracee.hazards import Hazards
@@ -34,9 +36,11 @@ from c2sys.tracee.reserve import Reserve
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.starvation import StarvationWatch
-from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Space, Tasks, Thread
+from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Life, Space, Tasks, Thread
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+_STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS)
 
 
 class Events:
@@ -54,6 +58,7 @@ class Events:
     ) -> None:
         self._tasks, self._family, self._sigtrap, self._warnings = tasks, family, sigtrap, warnings
         self._follow = request.follow
+        family.are_descendants = request.is_command
         self.restarts = Restarts(tasks, family.hooks, warnings)
         self._inspector, self._has_snapshots = Inspector(warnings), request.interval_ns is not None
         self.detacher = Detacher(tasks, family, self.restarts, self._inspector)
@@ -172,10 +177,29 @@ class Events:
     def _on_loader(self, thread: Thread, hit: Hit) -> None:
         if not thread.space.is_loading:
             self._inspector.glance(thread.space)  # A library may be about to go.
-        if self.libraries.on_loader(thread, hit):
-            expect_exit(thread)
+        if self.libraries.is_change_over(thread.space, hit):
+            self._hold_for(thread, self._catch_up(thread))
             if thread.tid == self._command:
                 self.on_command_ready(thread)
+
+    def _catch_up(self, thread: Thread) -> Steps:
+        yield from self.libraries.catch_up(thread)
+        expect_exit(thread)
+
+    def _hold_for(self, thread: Thread, steps: Steps) -> None:
+        """Keep a thread from going on until this work is done, but no other thread."""
+        if len(self._tasks.threads) == 1 or thread.life is not Life.TRACED:
+            finish(steps)
+        elif not advance(steps):
+            thread.life = Life.HELD
+            self._tasks.chores.add(self._then_release(steps, thread))
+
+    def _then_release(self, steps: Steps, thread: Thread) -> Steps:
+        try:
+            while thread.life is Life.HELD and thread.space.is_traced and not advance(steps):
+                yield
+        finally:
+            self._tasks.release_hold(thread)
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
         is_entry = info.phase == ptrace.SYSCALL_ENTRY
@@ -183,25 +207,35 @@ class Events:
             thread.syscall_start = thread.stopped_at
         else:
             thread.is_interrupted = False  # At the entry, its effect was still to come.
+        if not self._family.hooks[thread.tid].makes_own_syscall(info.pc):
+            self._watch_syscall(thread, info, is_entry)
+        if not is_entry:
+            thread.syscall_start = 0
+        self._family.hooks[thread.tid].on_syscall(info)
+
+    def _watch_syscall(self, thread: Thread, info: SyscallInfo, is_entry: bool) -> None:
         if thread.syscall_stops & FOR_RESTART or (info.value == EINTR and not is_entry):
             self.restarts.on_syscall(thread, info)
         if thread.syscall_stops & FOR_HAZARD:
             self._hazards.on_syscall(thread, info)
         if thread.syscall_stops & FOR_STARVATION:
             self._starvation.on_syscall(thread, info)
-        if not is_entry:
-            thread.syscall_start = 0
-        self._family.hooks[thread.tid].on_syscall(info)
 
     def on_signal(self, thread: Thread, number: int, registers: Registers) -> None:
         """The thread has stopped for a signal that is none of the engine's."""
         self._tasks.needs_attention = True
         if self.borrower.claim(thread, number, registers):
-            self._finish_attaching(thread.space)
             return
         fields, uses_traps = procfs.status(thread.tid), self._family.probes[thread.space].uses_traps
         is_caught = procfs.has_signal(fields, "SigCgt", number)
-        if procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught):
+        is_ignored = procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught)
+        is_fatal = not (is_caught or is_ignored or number in _STOPPING)
+        if is_fatal and procfs.own_id(fields, "NStgid") == 1:
+            if number in _CRASHES and ptrace.signal_is_from_kernel(thread.tid):
+                self._let_init_crash(thread, number, registers)
+                return
+            is_fatal, is_ignored = False, True  # It gets only the signals that it has a handler for.
+        if is_ignored:
             self.restarts.on_needless_stop(thread, registers)
         else:
             self.restarts.on_due_stop(thread, registers, is_caught)
@@ -217,7 +251,21 @@ class Events:
         number = self._family.hooks[thread.tid].on_signal(number, registers, is_caught)
         if uses_traps and number == signal.SIGTRAP:
             number = self._sigtrap.on_program_trap(thread)
+        if is_fatal and number:
+            self._family.hooks[thread.tid].on_fatal_signal(number, registers)
         self._tasks.resume(thread, number)
+
+    def _let_init_crash(self, thread: Thread, number: int, registers: Registers) -> None:
+        """The kernel spares the first process of a PID namespace a crash while it is traced, so it must crash again."""
+        self._family.hooks[thread.tid].on_fatal_signal(number, registers)
+        registers = ptrace.registers(thread.tid)
+        if number == signal.SIGSYS:
+            registers[cpu.pc] -= len(cpu.syscall_instruction)
+        elif number == signal.SIGTRAP:
+            registers[cpu.pc] -= cpu.trap_advance
+        ptrace.set_registers(thread.tid, registers)
+        self._end_old_program(thread.process.pid, thread.stopped_at)
+        ptrace.request(ptrace.DETACH, thread.tid)
 
     def _on_interrupt(self, thread: Thread) -> None:
         if thread.stop is Stop.GROUP:
@@ -226,15 +274,8 @@ class Events:
             self.restarts.on_needless_stop(thread, ptrace.registers(thread.tid))
         if not thread.resumed_at and self._family.probes[thread.space].uses_traps and not thread.space.is_leaving:
             self._sigtrap.learn_handler(thread)  # libc blocks every signal while a thread starts.
-        try:
-            self.borrower.offer(thread)
-            self._family.hooks[thread.tid].on_interrupt()
-        finally:
-            self._finish_attaching(thread.space)
-
-    def _finish_attaching(self, space: Space) -> None:
-        if probes := self._family.probes.get(space):
-            probes.finish_attaching()
+        self.borrower.offer(thread)
+        self._family.hooks[thread.tid].on_interrupt()
 
     def _on_clone(self, parent: Thread) -> None:
         child = self._family.add_child(parent, self._follow)
@@ -244,7 +285,7 @@ class Events:
                 self.borrower.on_fork(parent.space, child.space)
             # Another thread of the parent may have loaded a library while the memory was being copied, or the
             # engine may have forgotten the child's probes.
-            is_stale = len(parent.process.threads) > 1 or not child.space.modules.modules
+            is_stale = len(parent.process.threads) > 1 or not child.space.modules.modules or child.space.waiting
             if self._admit(child) and is_copy and is_stale and self._family.is_instrumented(child.space):
                 self.libraries.update(child.space, child.tid)
             self._greet(child, parent.stopped_at)
@@ -274,13 +315,13 @@ class Events:
         if not self._family.is_instrumented(space):
             self._family.instrumenter.scrub(space, self.libraries.files.scan(orphan.tid, space.memory).modules)
         if self._admit(orphan) and not self._family.is_instrumented(space):
-            self.borrower.ask(space, self._begin, [])
+            self.borrower.ask(space, self.begin, [])
         self._greet(orphan, now)
 
-    def _begin(self, thread: Thread) -> None:
+    def begin(self, thread: Thread) -> None:
+        """Give probes to the space of a stopped thread, whose loader is idle."""
         self._family.instrument(thread.space, thread)
-        self.libraries.update(thread.space, thread.tid)
-        expect_exit(thread)
+        self._hold_for(thread, self._catch_up(thread))
 
     def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
         self._family.newcomers.pop(tid, None)
@@ -310,7 +351,7 @@ class Events:
             raise ptrace.Vanished from None
         thread = self._family.add_thread(pid, self._family.add_process(pid, space))
         thread.stop, thread.stopped_at = Stop.EXEC, now
-        self._begin(thread)
+        self.begin(thread)
         if is_first and not awaits_libraries(space):
             self.on_command_ready(thread)
         self._tasks.resume(thread)

@@ -25,6 +25,8 @@ class Family:
     def __init__(self, tasks: Tasks, instrumenter: Instrumenter, sigtrap: SigtrapGuard, warnings: Warnings) -> None:
         self._tasks, self.instrumenter, self._sigtrap, self._warnings = tasks, instrumenter, sigtrap, warnings
         self._no_probes = NoProbes(tasks)
+        # Whether c2sys has started the first of them.
+        self.are_descendants = False
         self.probes: dict[Space, Probes] = {}
         self.hooks: dict[int, StopHooks] = {}
         # A child's first stop can be reported before its parent's, which says what it is: its status, and when.
@@ -51,7 +53,7 @@ class Family:
             self.hooks[thread.tid] = probes.add_thread(thread, None)
 
     def add_process(self, pid: int, space: Space, is_counted: bool = True) -> Process:
-        process = self._tasks.processes[pid] = Process(pid, space, is_counted)
+        process = self._tasks.processes[pid] = Process(pid, space, is_counted, self.are_descendants)
         space.processes.append(process)
         self.probes.setdefault(space, self._no_probes)
         return process

@@ -58,7 +58,7 @@ class Hazards:
             self._detacher.hold_until_free(thread, thread.space)
 
     def on_endangered_trap(self, thread: Thread) -> None:
-        self.warn(thread, "handles SIGTRAP while another of its threads blocks it; try --engine inline")
+        self.warn(thread, "handles SIGTRAP while another of its threads blocks it")
         self._detacher.hold_until_free(thread, thread.space)
 
     def warn(self, thread: Thread, reason: str) -> None:

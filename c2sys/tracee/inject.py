@@ -1,114 +1,209 @@
-"""Making a stopped thread run a syscall, and leaving it as it was. This is a last resort."""
+"""Making a stopped thread run syscalls, and leaving it as it was, even if the tracer is killed meanwhile.
 
-from collections.abc import Iterator
+The syscalls are written as code into the end of the vDSO, which nothing uses. That code ends with a signal that the
+process ignores, at which the tracer takes over. With no tracer it goes on, and itself puts the thread back.
+"""
+
+import signal
+import struct
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch.interface import Registers
 from c2sys.base.words import WORD_MASK, signed
 from c2sys.linux import procfs, ptrace
+from c2sys.linux.memory import PAGE_SIZE
 from c2sys.linux.stops import Stop, classify
 from c2sys.tracee.tasks import Thread
 
-_SEARCH_STEP = 1 << 16
+_RESULT, _PROGRESS = cpu.syscall_spares
+_CLOBBERED = sorted({cpu.result, cpu.syscall_number, *cpu.syscall_arguments, *cpu.syscall_clobbers, _RESULT, _PROGRESS})
+# The kernel would reset the action of a blocked SIGSYS, with which it answers a syscall that is dispatched.
+_ALL_BUT_SIGSYS = WORD_MASK & ~(1 << signal.SIGSYS - 1)
+_IGNORED_BY_DEFAULT = (signal.SIGWINCH, signal.SIGURG, signal.SIGCHLD)
+# Of an ELF header and the program header after it: where the sections are listed, and the size of what is loaded.
+_VDSO_HEAD = struct.Struct("=4s36xQ10xHH2x32xQ")
 
 
 class Forbidden(Exception):
-    """The thread has a seccomp filter, which might kill it for the syscall."""
+    """The thread cannot be made to run a syscall. The message completes a sentence that starts with its name."""
+
+
+class Syscall(NamedTuple):
+    """A syscall to inject."""
+
+    name: str
+    arguments: tuple[int, ...]
+
+
+class Outcome(NamedTuple):
+    """How many of the syscalls succeeded, and the result of the last one that ran."""
+
+    successes: int
+    result: int
 
 
 class Injector:
     """Runs syscalls in one thread, all of whose signals are blocked meanwhile."""
 
-    def __init__(self, thread: Thread, instruction: int, signal: int) -> None:
-        self._thread, self._instruction, self._signal = thread, instruction, signal
+    def __init__(self, thread: Thread, pending: int) -> None:
+        self._thread = thread
+        self._pending = pending
+        self._room = _room_in_vdso(thread)
         self._saved = ptrace.registers(thread.tid)
+        if thread.stop is Stop.EXEC:  # The exec has yet to write its result to the registers.
+            self._saved[cpu.result] = 0
+        self._mask = ptrace.signal_mask(thread.tid)
+        self._is_in_group_stop = thread.stop is Stop.GROUP
+        self._original = thread.space.memory.read(self._room.start, len(self._room))
+        fields = procfs.status(thread.tid)
+        self._signal = _harmless_signal(fields)
+        # The two masks come first, then the code that ends every run, and then the syscalls of each.
+        self._ending = self._room.start + 16
+        code = struct.pack("2Q", _ALL_BUT_SIGSYS & ~(1 << self._signal - 1), self._mask) + self._way_to_stop(fields)
+        self._stop_pc = self._room.start + len(code)
+        code += self._way_back(self._stop_pc)
+        self._start = self._room.start + len(code)
+        if self._start > self._room.stop or not thread.space.memory.write(self._room.start, code):
+            raise Forbidden("has code that cannot be written")
+
+    def _way_to_stop(self, fields: dict[str, str]) -> bytes:
+        """The signal is let in only once it is pending, so that it comes before one that was sent to the process."""
+        ids = (procfs.own_id(fields, "NStgid"), procfs.own_id(fields, "NSpid"))
+        return _code_of(Syscall("tgkill", (*ids, self._signal))) + _code_to_set_mask(self._room.start)
+
+    def _way_back(self, address: int) -> bytes:
+        registers = _copy_of(self._saved)
+        cpu.rewind_for_restart(registers, syscall_numbers.NUMBERS["restart_syscall"])
+        code = _code_to_set_mask(self._room.start + 8)
+        code += b"".join(cpu.instructions.load_constant(each, registers[each]) for each in _CLOBBERED)
+        return code + cpu.instructions.far_jump(address + len(code), registers[cpu.pc])
 
     def call(self, name: str, *arguments: int) -> int:
-        registers = type(self._saved).from_buffer_copy(self._saved)
-        for register, value in zip(cpu.syscall_arguments, arguments, strict=False):
-            registers[register] = value & WORD_MASK
-        registers[cpu.pc], registers[cpu.syscall_number] = self._instruction, syscall_numbers.NUMBERS[name]
+        return self.call_all([Syscall(name, arguments)]).result
+
+    def call_all(self, syscalls: Sequence[Syscall]) -> Outcome:
+        """Run them until one fails. On a busy machine each stop takes milliseconds, so they share one."""
+        done = result = 0
+        while done < len(syscalls) and result >= 0:
+            self._run(self._code_for(syscalls[done:]))
+            registers = ptrace.registers(self._thread.tid)
+            done += registers[_PROGRESS]
+            result = signed(registers[_RESULT])
+        return Outcome(done - (result < 0), result)
+
+    def _code_for(self, syscalls: Sequence[Syscall]) -> bytes:
+        """As many as there is room for."""
+        instructions, code = cpu.instructions, b""
+        for count, syscall in enumerate(syscalls, 1):
+            longer = code + instructions.load_constant(_PROGRESS, count) + _code_of(syscall)
+            longer += instructions.keep_result(_RESULT, self._ending - self._start - len(longer))
+            if self._start + len(longer) + instructions.jump_length > self._room.stop:
+                break
+            code = longer
+        if not code:
+            raise Forbidden("has no room in its vDSO")
+        return code + instructions.far_jump(self._start + len(code), self._ending)
+
+    def _run(self, code: bytes) -> None:
+        tid, registers, mask = self._thread.tid, _copy_of(self._saved), _ALL_BUT_SIGSYS
+        self._thread.space.memory.write(self._start, code)
+        registers[cpu.pc] = self._start
         cpu.forget_syscall(registers)
         cpu.clear_branch_state(registers)
-        ptrace.set_registers(self._thread.tid, registers)
-        for _ in ("entry", "exit"):
-            while self._run(ptrace.SYSCALL) is not Stop.SYSCALL:
-                pass
-        return signed(ptrace.registers(self._thread.tid)[cpu.result])
-
-    def _run(self, request: int) -> Stop:
-        ptrace.request(request, self._thread.tid, 0, self._signal)
-        stop, number = classify(ptrace.await_stop(self._thread.tid))
-        self._signal = number if stop is Stop.SIGNAL else 0  # Only SIGSTOP gets through the mask.
-        return stop
-
-    def reach_signal_path(self) -> None:
-        """Stop where the thread is about to return to its code, and the kernel will still restart a syscall."""
+        ptrace.set_registers(tid, registers)
         while True:
-            ptrace.request(ptrace.INTERRUPT, self._thread.tid)
-            self._thread.stop = self._run(ptrace.CONT)
-            if self._thread.stop in (Stop.INTERRUPT, Stop.GROUP):
+            # A signal that is passed on while it is blocked goes back into its queue.
+            ptrace.set_signal_mask(tid, mask | (1 << self._pending >> 1))
+            stop, number = self._resume()
+            if stop is Stop.SIGNAL and number == self._signal and ptrace.registers(tid)[cpu.pc] == self._stop_pc:
                 return
+            if stop is Stop.SIGNAL and number != signal.SIGSTOP and ptrace.signal_is_from_kernel(tid):
+                raise Forbidden("has its syscalls dispatched to a handler of its own")
+            self._pending = number if stop is Stop.SIGNAL else 0
+            mask = ptrace.signal_mask(tid)
 
-    def begin(self) -> None:
-        if self._thread.stop is Stop.EXEC:  # The exec has yet to write its result to the registers.
-            self.reach_signal_path()
-            self._saved = ptrace.registers(self._thread.tid)
+    def _resume(self) -> tuple[Stop, int]:
+        pending, self._pending = self._pending, 0
+        ptrace.request(ptrace.CONT, self._thread.tid, 0, pending)
+        stop, number = classify(ptrace.await_stop(self._thread.tid))
+        self._is_in_group_stop |= stop is Stop.GROUP
+        self._thread.stop = stop if stop is Stop.GROUP else Stop.INTERRUPT
+        return stop, number
 
     def finish(self) -> None:
-        self.reach_signal_path()
-        ptrace.set_registers(self._thread.tid, self._saved)
+        """A thread that was taking part in a group stop must be seen to do so again."""
+        tid = self._thread.tid
+        if self._is_in_group_stop:
+            ptrace.request(ptrace.INTERRUPT, tid)
+            self._resume()
+        ptrace.set_signal_mask(tid, self._mask)
+        ptrace.set_registers(tid, self._saved)
+        self._thread.space.memory.write(self._room.start, self._original)
 
 
 @contextmanager
-def injecting(thread: Thread, signal: int = 0) -> Iterator[Injector]:
-    """At a signal, interrupt or exec stop. `signal` is the program's own, and goes back into its queue."""
-    instruction = _find_syscall_instruction(thread)
-    with _unfiltered(thread.tid, thread.options):
-        mask, injector = ptrace.signal_mask(thread.tid), Injector(thread, instruction, signal)
-        ptrace.set_signal_mask(thread.tid, WORD_MASK)
+def injecting(thread: Thread, pending: int = 0) -> Iterator[Injector]:
+    """At a signal, interrupt or exec stop. `pending` is the program's own signal, and goes back into its queue."""
+    if ptrace.has_dispatch(thread.tid):
+        raise Forbidden("has its syscalls dispatched to a handler of its own")
+    with _unfiltered(thread):
+        injector = Injector(thread, pending)
         try:
-            injector.begin()
             yield injector
         finally:
             injector.finish()
-            ptrace.set_signal_mask(thread.tid, mask)
-
-
-def may_inject(tid: int) -> bool:
-    """For a stopped thread. Under a filter it is left to stop as it ends, since it may have been asked to."""
-    try:
-        with _unfiltered(tid, ptrace.OPTIONS | ptrace.TRACE_EXIT):
-            return True
-    except Forbidden:
-        return False
 
 
 @contextmanager
-def _unfiltered(tid: int, options: int) -> Iterator[None]:
+def _unfiltered(thread: Thread) -> Iterator[None]:
     """A filter that c2sys is under too, such as a container's, allows what c2sys itself does."""
-    if not procfs.has_own_filter(tid):
+    if not thread.has_own_filter():
         yield
         return
     try:
-        ptrace.set_options(tid, options | ptrace.SUSPEND_SECCOMP)
+        ptrace.set_options(thread.tid, thread.options | ptrace.SUSPEND_SECCOMP)
     except OSError:
-        raise Forbidden from None
+        raise Forbidden("has a seccomp filter, which might kill it for a syscall that c2sys makes in it") from None
     try:
         yield
     finally:
         with suppress(ptrace.Vanished):
-            ptrace.set_options(tid, options)
+            ptrace.set_options(thread.tid, thread.options)
 
 
-def _find_syscall_instruction(thread: Thread) -> int:
-    """The vDSO has one, and lies near the top."""
-    for mapping in reversed(procfs.mappings(thread.tid)):
-        if mapping.executable and (mapping.inode or mapping.path == "[vdso]"):
-            for start in range(mapping.start, mapping.end, _SEARCH_STEP):
-                found = thread.space.memory.read(start, min(_SEARCH_STEP, mapping.end - start)).find(
-                    cpu.syscall_instruction
-                )
-                if found >= 0 and found % len(cpu.trap) == 0:
-                    return start + found
-    raise Forbidden
+def _room_in_vdso(thread: Thread) -> range:
+    """What follows the loaded part: its section headers, which only a debugger reads, and the rest of their page."""
+    start = procfs.auxiliary_vector(thread.tid).get(procfs.AT_SYSINFO_EHDR, 0)
+    head = thread.space.memory.read(start, _VDSO_HEAD.size).ljust(_VDSO_HEAD.size, b"\0")
+    magic, sections, section_size, section_count, loaded = _VDSO_HEAD.unpack(head)
+    if magic != b"\x7fELF" or not loaded <= sections < 16 * PAGE_SIZE:
+        raise Forbidden("has no vDSO")
+    end = sections + section_size * section_count
+    return range(start + sections + -sections % 8, start + end + -end % PAGE_SIZE)
+
+
+def _harmless_signal(fields: dict[str, str]) -> int:
+    """A process that catches them all, as Go's do, expects a needless SIGCHLD, and sends none to a thread."""
+    ignored = [number for number in _IGNORED_BY_DEFAULT if not procfs.has_signal(fields, "SigCgt", number)]
+    ignored += [signal.SIGPIPE] if procfs.has_signal(fields, "SigIgn", signal.SIGPIPE) else []
+    # One that the thread has pending would be merged with ours, and be lost.
+    usable = (*ignored, signal.SIGCHLD, *_IGNORED_BY_DEFAULT)
+    return next((number for number in usable if not procfs.has_signal(fields, "SigPnd", number)), signal.SIGCHLD)
+
+
+def _code_of(syscall: Syscall) -> bytes:
+    load = cpu.instructions.load_constant
+    arguments = zip(cpu.syscall_arguments, syscall.arguments, strict=False)
+    code = b"".join([load(register, value & WORD_MASK) for register, value in arguments])
+    return code + load(cpu.syscall_number, syscall_numbers.NUMBERS[syscall.name]) + cpu.syscall_instruction
+
+
+def _code_to_set_mask(address: int) -> bytes:
+    return _code_of(Syscall("rt_sigprocmask", (signal.SIG_SETMASK, address, 0, 8)))
+
+
+def _copy_of(registers: Registers) -> Registers:
+    return type(registers).from_buffer_copy(registers)

@@ -61,7 +61,7 @@ class Inspector:
                 self._warnings.add(
                     Code.SIGTRAP,
                     f"{space.processes[0]} has written over a breakpoint in {module.name}; if it saved those bytes and "
-                    "puts them back, it will die of SIGTRAP. Use --engine inline for a program that patches itself",
+                    "puts them back, it will die of SIGTRAP. Only the ptrace engine leaves breakpoints",
                 )
 
     def _inspect(self, space: Space) -> None:
@@ -88,12 +88,12 @@ class Inspector:
         self._warnings.add(Code.UNPROBED, f"some calls or syscalls may be lost: {reason}")
 
 
-def expect_exit(thread: Thread) -> None:
+def expect_exit(thread: Thread, has_functions: bool = False) -> None:
     """See to it that one thread of a space stops as it ends, the leader if it can. This one must be stopped."""
     space = thread.space
     witness = space.witness
     is_better = witness is None or (witness is not thread and thread.tid == space.processes[0].pid)
-    if is_better and _is_counted(space):
+    if is_better and (has_functions or _is_counted(space)):
         space.witness = thread
         thread.set_options(ptrace.OPTIONS | ptrace.TRACE_EXIT)
 
@@ -114,7 +114,11 @@ def _ways_to(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
     ways, places = {}, sorted(probes)
     for address in space.entries.keys() - probes.keys():
         module, index = space.entries[address].module, bisect_left(places, address)
-        if index < len(places) and places[index] - address < _LONGEST_SLIDE:
+        if (
+            index < len(places)
+            and places[index] - address < _LONGEST_SLIDE
+            and not has_text_relocations(module.binary.elf)
+        ):
             ways[address] = module.binary.elf.read(address - module.bias, places[index] - address)
     return ways
 

@@ -5,18 +5,19 @@ from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
 from c2sys.probes import watches
 from c2sys.probes.entries import Entries, Entry
-from c2sys.probes.owners import is_shared_libc
 from c2sys.probes.search import Match
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols import ifunc
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap
 from c2sys.symbols.tables import Kind, Symbol
+from c2sys.tracee.chores import Steps, finish
 from c2sys.tracee.family import Family
 from c2sys.tracee.tasks import Space, Thread
 
 # In struct r_debug. From its second version on, each of dlmopen's namespaces has one, in a list.
 _STATE_OFFSET, _NEXT_OFFSET, _MOST_NAMESPACES = 24, 40, 16
+_ENTRIES_AT_ONCE = 48
 
 
 class Libraries:
@@ -35,39 +36,59 @@ class Libraries:
         """Do the slow work and find the faults before a process is touched. Returns what is mapped, and where."""
         modules = self.files.scan(procfs.live_thread(pid), memory).modules
         self.previewed.update(module.binary for module in modules)
-        for module in modules:
-            watches.watches_in(module.binary)
-        self._prepare_unwinding(modules)
-        matches = [match for module in modules for match in self._entries.matches(module, modules)]
-        self._family.instrumenter.prepare(modules, bool(matches))
+        finish(self._prepare(modules, modules))
         return [(module.path, module.bias) for module in modules]
 
-    def permanent_entries(self, space: Space) -> list[int]:
-        """Where traced functions start in code that cannot be unloaded."""
-        modules = list(filter(is_permanent, self.files.scan(space.live_thread(), space.memory).modules))
-        return [
-            module.bias + match.symbol.address for module in modules for match in self._entries.matches(module, modules)
-        ]
+    def _prepare(self, added: list[Module], modules: list[Module]) -> Steps:
+        for module in added:
+            watches.watches_in(module.binary)
+            yield
+            self._prepare_unwinding([module])
+            self._entries.matches(module, modules)
+            yield
+        yield from self._family.instrumenter.prepare(added)
 
-    def begin(self, space: Space, tid: int) -> None:
-        """Probe a running process. Only once the loader is watched, and idle, do its libraries stay where they are."""
-        permanent = [module for module in self.files.scan(tid, space.memory).modules if is_permanent(module)]
-        self._install(space, ModuleMap(permanent))
-        space.is_loading = any(_is_loading(module, space.memory) for module in permanent)
+    def places_to_probe(self, space: Space) -> dict[Module, list[int]]:
+        """Where traced functions start, in each module of a space that has no probes yet."""
+        modules = self.files.scan(space.live_thread(), space.memory).modules
+        return {
+            module: [module.bias + match.symbol.address for match in self._entries.matches(module, modules)]
+            for module in modules
+        }
+
+    def begin(self, space: Space) -> Steps:
+        """Probe a running process. Only once the loader is watched, and idle, do its libraries stay where they are.
+
+        No entry is probed before then, since a call's syscalls may be made in any of them.
+        """
+        if not space.modules.modules:
+            modules = self.files.scan(space.live_thread(), space.memory).modules
+            self._install(space, ModuleMap(list(filter(is_permanent, modules))))
+        space.is_loading = any(_is_loading(module, space.memory) for module in space.modules.modules)
         if not space.is_loading:
-            self.update(space, tid)
+            self._install(space, self.files.scan(space.live_thread(), space.memory, space.modules))
+            yield from self._probe_waiting(space)
 
     def update(self, space: Space, tid: int) -> None:
-        """Catch up with the process's mappings, at a moment when the loader cannot be changing them."""
+        """Catch up with the process's mappings at once, at a moment when the loader cannot be changing them."""
         self._install(space, self.files.scan(tid, space.memory, space.modules))
+        finish(self._probe_waiting(space))
 
-    def on_loader(self, thread: Thread, hit: Hit) -> bool:
-        """The loader announces the start or the end of a change. Returns whether it is the end."""
-        space, loader = thread.space, thread.space.modules.at(hit.address)
-        space.is_loading = loader is not None and _is_loading(loader, space.memory)
-        if not space.is_loading:
-            self.update(space, thread.tid)
-        return not space.is_loading
+    def catch_up(self, thread: Thread) -> Steps:
+        """The same a little at a time, while this thread is kept stopped at its exec or in the loader."""
+        space, before = thread.space, thread.space.modules
+        modules, known = self.files.scan(thread.tid, space.memory, before), set(before.modules)
+        yield from self._prepare([module for module in modules.modules if module not in known], modules.modules)
+        space.is_loading = False
+        self._install(
+            space, modules if space.modules is before else self.files.scan(thread.tid, space.memory, space.modules)
+        )
+        yield from self._probe_waiting(space)
+
+    def is_change_over(self, space: Space, hit: Hit) -> bool:
+        """The loader announces both the start and the end of a change. The space is loading until `catch_up`."""
+        loader, space.is_loading = space.modules.at(hit.address), True
+        return loader is None or not _is_loading(loader, space.memory)
 
     def on_resolver(self, thread: Thread, hit: Hit) -> None:
         if thread.space.modules.at(hit.return_address):
@@ -79,10 +100,9 @@ class Libraries:
         resolver, return_address = self._resolving.get(thread, (0, 0))
         if return_address == hit.address:
             del self._resolving[thread]
-            entries: dict[int, Entry] = {}
             for match in space.resolvers.get(resolver, (None, []))[1]:
-                self._add_implementation(space, hit.result, match, entries)
-            self._probe(space, entries, {}, [])
+                _add_implementation(space, hit.result, match)
+            finish(self._probe_waiting(space))
         if not any(other.space is space and place == hit.address for other, (_, place) in self._resolving.items()):
             space.watches.pop(hit.address, None)
             self._family.probes[space].unwatch(hit.address)
@@ -97,15 +117,25 @@ class Libraries:
             return
         log("process %d has mapped %s", space.processes[0].pid, [module.name for module in added])
         self._prepare_unwinding(added)
-        entries: dict[int, Entry] = {}
         watched = self._watches(space, added)
         for module in added:
-            self._add_matches(space, module, entries, watched)
+            self._add_matches(space, module, watched)
         for owner, matches in space.resolvers.values():
             for match in matches:
                 for address in ifunc.selected(owner, match.symbol, modules, space.memory):
-                    self._add_implementation(space, address, match, entries)
-        self._probe(space, entries, watched, added)
+                    _add_implementation(space, address, match)
+        # An entry and a watch at one address share a probe, which must be placed for both.
+        shared = [each for each in space.waiting if each[0].bias + each[1].symbol.address in watched]
+        self._probe(space, self._add_entries(space, shared), watched, added)
+
+    def _probe_waiting(self, space: Space) -> Steps:
+        while space.waiting:
+            yield
+            batch = space.waiting[:_ENTRIES_AT_ONCE]
+            entries = self._add_entries(space, batch)
+            del space.waiting[:_ENTRIES_AT_ONCE]
+            if entries:
+                self._probe(space, entries, {}, [])
 
     def _probe(self, space: Space, entries: dict[int, Entry], watched: dict[int, Watch], added: list[Module]) -> None:
         space.watches.update(watched)
@@ -115,6 +145,7 @@ class Libraries:
         log("process %d has unmapped %s", space.processes[0].pid, module.name)
         self._family.probes[space].forget(module)
         space.lost_probes = {address for address in space.lost_probes if address not in module}
+        space.waiting = [each for each in space.waiting if each[0] != module]
         for table in (space.entries, space.watches, space.resolvers):
             for address in [address for address in table if address in module]:
                 del table[address]
@@ -143,54 +174,49 @@ class Libraries:
             return bool(self._entries.marked.specs)
         return watch is not watches.PRCTL or not self._is_privileged
 
-    def _add_matches(self, space: Space, module: Module, entries: dict[int, Entry], watched: dict[int, Watch]) -> None:
-        for match in self._entries.matches(module, space.modules.modules):
+    def _add_matches(self, space: Space, module: Module, watched: dict[int, Watch]) -> None:
+        for match in sorted(self._entries.matches(module, space.modules.modules), key=lambda each: each.symbol.address):
             address = module.bias + match.symbol.address
             if match.symbol.kind is Kind.IFUNC:
                 space.resolvers[address] = (module, [*space.resolvers.get(address, (module, []))[1], match])
                 watched[address] = watches.RESOLVER
             else:
-                self._add_entry(space, module, match, entries)
+                space.waiting.append((module, match))
 
-    def _add_implementation(self, space: Space, address: int, match: Match, entries: dict[int, Entry]) -> None:
-        if module := space.modules.at(address):
-            symbol = module.binary.function_at(address - module.bias)
-            if symbol is None or symbol.address != address - module.bias:
-                symbol = Symbol(match.symbol.name, address - module.bias, 0, Kind.FUNCTION)
-            self._add_entry(space, module, match._replace(symbol=symbol), entries)
+    def _add_entries(self, space: Space, matches: list[tuple[Module, Match]]) -> dict[int, Entry]:
+        """Returns those that are new, or have a new name."""
+        entries = {}
+        for module, match in matches:
+            address = module.bias + match.symbol.address
+            if entry := self._entries.add(space.entries.get(address), module, match, space.modules.modules):
+                entries[address] = space.entries[address] = entry
+        return entries
 
-    def _add_entry(self, space: Space, module: Module, match: Match, entries: dict[int, Entry]) -> None:
-        address = module.bias + match.symbol.address
-        if entry := self._entries.add(space.entries.get(address), module, match, space.modules.modules):
-            entries[address] = space.entries[address] = entry
+
+def _add_implementation(space: Space, address: int, match: Match) -> None:
+    if module := space.modules.at(address):
+        symbol = module.binary.function_at(address - module.bias)
+        if symbol is None or symbol.address != address - module.bias:
+            symbol = Symbol(match.symbol.name, address - module.bias, 0, Kind.FUNCTION)
+        space.waiting.append((module, match._replace(symbol=symbol)))
 
 
 def is_permanent(module: Module) -> bool:
     """Whether it is one of those that are never unloaded: the program, its loader, and the vDSO."""
-    return module.is_executable or module.path == VDSO or _is_loader(module)
+    return module.is_executable or module.path == VDSO or is_loader(module)
 
 
 def awaits_libraries(space: Space) -> bool:
     """Just after exec: whether a loader will say when the program's libraries are in place."""
-    return any(not module.is_executable and _is_loader(module) for module in space.modules.modules)
+    return any(not module.is_executable and is_loader(module) for module in space.modules.modules)
 
 
-def is_loader_at_work(space: Space) -> bool:
-    """glibc's maps a library before it announces it, which shows only while its thread stops at that syscall."""
-    syscalls = (procfs.blocked_syscall(thread.tid) for thread in space.threads if thread.syscall_stops)
-    makers = (space.modules.at(syscall.pc) for syscall in syscalls if syscall)
-    return space.is_loading or any(
-        module and _is_loader(module) and not module.is_executable and not is_shared_libc(module.binary)
-        for module in makers
-    )
-
-
-def _is_loader(module: Module) -> bool:
+def is_loader(module: Module) -> bool:
     return watches.LOADER in watches.watches_in(module.binary).values()
 
 
 def _is_loading(module: Module, memory: Memory) -> bool:
-    record = _loader_record(module.binary) if _is_loader(module) else None
+    record = _loader_record(module.binary) if is_loader(module) else None
     if record is None:
         return False
     record += module.bias

@@ -7,6 +7,7 @@ from c2sys.linux.ptrace import SyscallInfo
 from c2sys.probes.entries import Entry
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
+from c2sys.tracee.chores import Steps
 from c2sys.tracee.tasks import Process, Space, Tasks, Thread
 
 
@@ -31,6 +32,14 @@ class StopHooks:
         """The program is about to get a signal of its own. Returns the one to deliver now, or 0."""
         return number
 
+    def on_fatal_signal(self, number: int, registers: Registers) -> None:
+        """The process is about to die of a signal. Its core must show the program's own code."""
+        self.step_out()
+
+    def makes_own_syscall(self, pc: int) -> bool:
+        """Whether a syscall from here is the engine's, and none of the program's."""
+        return False
+
     def on_syscall(self, info: SyscallInfo) -> None:
         """The thread enters or leaves a syscall. This resumes it."""
         self.tasks.resume(self.thread)
@@ -50,6 +59,10 @@ class StopHooks:
 
     def step_out(self) -> None:
         """Put the thread back in the program's own code, so that it can go on without the engine."""
+
+    def is_unfinished(self) -> bool:
+        """Whether the thread must run on a little, and stop again, before it can be detached."""
+        return False
 
     def is_in_engine_code(self, pc: int) -> bool:
         """Whether a thread that sleeps here is in code that `Probes.clean_up` would take from under it."""
@@ -75,8 +88,8 @@ class Probes(ABC):
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
         """Probe these addresses too. `modules` are those that have been mapped since the last time."""
 
-    def finish_attaching(self) -> None:
-        """The thread that was borrowed for `install` is running again, so what is done now keeps nobody waiting."""
+    def make_room(self, needs: dict[Module, int]) -> None:
+        """At an attach, while a thread is still stopped: so many places in these modules are about to be probed."""
 
     @abstractmethod
     def unwatch(self, address: int) -> None:
@@ -120,8 +133,9 @@ class Instrumenter(ABC):
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         """Nothing is probed until `Probes.install`."""
 
-    def prepare(self, modules: list[Module], has_entries: bool) -> None:
-        """Do the slow work that `Probes.install` will need for these modules, while no thread waits for it."""
+    def prepare(self, modules: list[Module]) -> Steps:
+        """Do the slow work that `Probes.install` will need for these modules."""
+        return iter(())
 
     def scrub(self, space: Space, modules: list[Module]) -> None:
         """Take out whatever a process inherited from a parent that died before it could be told."""

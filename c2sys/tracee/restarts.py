@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.base.words import WORD_MASK, signed
-from c2sys.linux import procfs, ptrace
+from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.report.warnings import Code, Warnings
 from c2sys.syscalls import transfers, waits
@@ -142,7 +142,7 @@ class Restarts:
         call = _invocation(thread, registers, registers[cpu.syscall_arguments[0]])
         if name in waits.POSTPONED and (timeout := waits.POSTPONED[name](call)):
             self._watch(thread, _Rerun(name, call, 0), timeout)
-        elif name in waits.CONTINUED and procfs.has_own_filter(thread.tid):
+        elif name in waits.CONTINUED and thread.has_own_filter():
             self._watch(thread, _Rerun(name, call, 0, awaits_restart=True), waits.CONTINUED[name](call))
 
     def _run_again(self, thread: Thread, name: str, registers: Registers) -> None:

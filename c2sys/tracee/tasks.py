@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from time import monotonic_ns
 
 from c2sys.base.units import MICROSECOND
-from c2sys.linux import procfs, ptrace
+from c2sys.linux import procfs, ptrace, seccomp
 from c2sys.linux.memory import Memory
 from c2sys.linux.ptrace import CONT, LISTEN, SYSCALL, request
 from c2sys.linux.stops import Stop
@@ -15,6 +15,7 @@ from c2sys.probes.entries import Entry
 from c2sys.probes.search import Match
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module, ModuleMap
+from c2sys.tracee.chores import Chores
 
 QUICK_STOP = 7 * MICROSECOND
 
@@ -50,6 +51,8 @@ class Space:
     watches: dict[int, Watch] = field(default_factory=dict)
     # The IFUNC resolvers whose choices are traced, by address.
     resolvers: dict[int, tuple[Module, list[Match]]] = field(default_factory=dict)
+    # Functions that have been found, and are yet to become entries.
+    waiting: list[tuple[Module, Match]] = field(default_factory=list)
     # The loader is adding or removing libraries, so the list of modules cannot be relied on.
     is_loading: bool = False
     # Its probes have been removed, and nothing in it is counted any more.
@@ -65,12 +68,22 @@ class Space:
         self.memory.traced_thread = self.live_thread
 
     def forked(self, memory: Memory) -> "Space":
-        copies = (dict(self.entries), dict(self.watches), dict(self.resolvers))
+        copies = (dict(self.entries), dict(self.watches), dict(self.resolvers), list(self.waiting))
         return Space(memory, self.modules, [], *copies, self.is_loading, self.is_leaving)
 
     def forget_probes(self) -> None:
         """Have its modules found, and probed, anew."""
         self.modules, self.entries, self.watches, self.resolvers = ModuleMap([]), {}, {}, {}
+        self.waiting = []
+
+    @property
+    def is_traced(self) -> bool:
+        return bool(self.processes) and not self.is_leaving
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether any function is traced in it, or is about to be."""
+        return bool(self.entries or self.waiting)
 
     @property
     def threads(self) -> Iterator["Thread"]:
@@ -89,6 +102,8 @@ class Process:
     space: Space
     # False for one that nobody chose, but that must be traced while it shares the probes of another.
     is_counted: bool = True
+    # It descends from c2sys, so its first seccomp filters are those of c2sys.
+    is_descendant: bool = False
     threads: dict[int, "Thread"] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -126,6 +141,10 @@ class Thread:
         ptrace.set_options(self.tid, options)
         self.options = options
 
+    def has_own_filter(self) -> bool:
+        """Whether it may be under a seccomp filter that c2sys is not under."""
+        return seccomp.has_own_filter(self.tid, self.process.is_descendant)
+
     @property
     def delay(self) -> int:
         """The estimated time for which stops have kept it from running."""
@@ -142,6 +161,7 @@ class Tasks:
         # after a long stop, because the thread's CPU has gone to sleep.
         self.quick_trip = self.slow_trip = 0
         self.total_delay = 0
+        self.chores = Chores()
         # Takes a thread that is leaving in place of `resume`.
         self.see_off: Callable[[Thread, int], None] = self.run
         # A trap has led to more than counting, so the tracer must look at its deadlines again.
@@ -158,6 +178,7 @@ class Tasks:
             self.run(thread, signal)
         elif thread.life is Life.HELD:
             self._held_signals[thread] = signal
+            ptrace.forget_stop(thread.tid)
         elif thread.life is Life.LEAVING:
             self.see_off(thread, signal)
 

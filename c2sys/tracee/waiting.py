@@ -8,6 +8,7 @@ from collections.abc import Callable
 from time import monotonic_ns
 
 from c2sys.base.units import MICROSECOND, SECOND
+from c2sys.linux import ptrace
 from c2sys.linux.ptrace import WAIT_ALL
 
 ENDING_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU})
@@ -20,6 +21,10 @@ _SPIN = 120 * MICROSECOND
 _MOST_CREDIT, _MISS_PENALTY, _RETRY_EVERY = 16, 4, 16
 # wait(-1) walks every tracee. Among this many, a thread that keeps stopping alone is asked by its id.
 _CROWD, _STREAK, _SWEEP_EVERY = 32, 8, 500 * MICROSECOND
+_PEEK = os.WSTOPPED | os.WEXITED | os.WNOWAIT | _POLL
+# A trap may be the tracer's own, and a fault comes again by itself.
+_PROGRAMS_OWN = signal.valid_signals() - {signal.SIGTRAP, signal.SIGSEGV, signal.SIGBUS} | {32, 33}
+_MOST_PEEKS = 16
 
 
 class Reaper:
@@ -50,6 +55,9 @@ class Waiter:
         self.was_told_to_end = False
         # A message or a signal has come since `take_signals`.
         self.was_woken = False
+        # Whether a signal of the program's is to outlive the tracer's death, which costs a syscall for each stop.
+        self.keeps_signals = False
+        self._peeks = 0
         self._ready: deque[tuple[int, int]] = deque()
         self._may_spin = len(os.sched_getaffinity(0)) > 1
         self._credit = _MOST_CREDIT
@@ -72,7 +80,9 @@ class Waiter:
         return tid, status, False
 
     def reap_meanwhile(self) -> Reaper:
-        return Reaper(lambda: self._sweep(0))
+        for tid, _ in self._ready:
+            ptrace.forget_stop(tid)
+        return Reaper(lambda: self._sweep(0, may_peek=False))
 
     def has_stop(self) -> bool:
         return bool(self._ready) or self._sweep(0)
@@ -83,7 +93,7 @@ class Waiter:
             self.was_told_to_end = True
 
     def _poll(self, tracees: int) -> bool:
-        if tracees < _CROWD or self._streak < _STREAK or monotonic_ns() > self._next_sweep:
+        if tracees < _CROWD or self.keeps_signals or self._streak < _STREAK or monotonic_ns() > self._next_sweep:
             return self._sweep(tracees)
         try:
             stop = os.waitpid(self._last_tid, _POLL)
@@ -93,10 +103,12 @@ class Waiter:
             self._ready.append(stop)
         return bool(stop[0])
 
-    def _sweep(self, tracees: int) -> bool:
+    def _sweep(self, tracees: int, may_peek: bool = True) -> bool:
         """Take every stop there is: wait always reports the first in its list, which could starve the rest."""
         self.has_tracees = True
         try:
+            if may_peek and self.keeps_signals and self._take_until_signal():
+                return bool(self._ready)
             while (stop := os.waitpid(-1, _POLL))[0]:
                 self._ready.append(stop)
                 if tracees == 1:
@@ -106,6 +118,22 @@ class Waiter:
         if tracees >= _CROWD:
             self._next_sweep = monotonic_ns() + _SWEEP_EVERY
         return bool(self._ready)
+
+    def _take_until_signal(self) -> bool:
+        """Once wait has taken a signal's stop, the kernel drops the signal if the tracer dies. So it is only peeked at.
+
+        That hides the stops behind it. Returns False when it is their turn.
+        """
+        while found := os.waitid(os.P_ALL, 0, _PEEK):
+            if found.si_code == os.CLD_TRAPPED and found.si_status in _PROGRAMS_OWN:
+                self._peeks += 1
+                if self._peeks % _MOST_PEEKS == 0:
+                    return False
+                self._ready.append((found.si_pid, found.si_status << 8 | 0x7F))
+                break
+            if (stop := os.waitpid(found.si_pid, _POLL))[0]:
+                self._ready.append(stop)
+        return True
 
     def _spin(self, tracees: int) -> bool:
         """Only while it pays: it fails if stops are rare, or if the thread needs this very CPU."""

@@ -13,7 +13,7 @@ from functools import partial
 from importlib import import_module
 
 from c2sys.base import debug
-from c2sys.engines.catalog import SURVEY
+from c2sys.engines.catalog import AUTO, INLINE, SURVEY
 from c2sys.engines.interface import Engine
 from c2sys.errors import Error
 from c2sys.linux import libc, procfs
@@ -83,7 +83,8 @@ def _set_up_process() -> None:
 
 
 def _engine_class(name: str) -> type[Engine]:
-    found: type[Engine] = import_module(f"c2sys.engines.{name}.engine").ENGINE
+    module = "c2sys.engines.selector" if name in (AUTO, INLINE) else f"c2sys.engines.{name}.engine"
+    found: type[Engine] = import_module(module).ENGINE
     return found
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from c2sys.base.debug import log, log_fault
 from c2sys.base.units import MILLISECOND, SECOND
-from c2sys.engines.catalog import engines
+from c2sys.engines.catalog import may_stop_threads
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.errors import AttachError, Error
 from c2sys.linux import procfs, ptrace
@@ -24,10 +24,14 @@ from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Report
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
+from c2sys.symbols.modules import Module
 from c2sys.tracee import attach
+from c2sys.tracee.chores import SLICE, Steps, advance
 from c2sys.tracee.detach import POLL_PERIOD
 from c2sys.tracee.events import Events
 from c2sys.tracee.family import Family
+from c2sys.tracee.inspection import expect_exit
+from c2sys.tracee.libraries import is_permanent
 from c2sys.tracee.reserve import ran_out_of
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Life, Space, Tasks, Thread
@@ -45,6 +49,8 @@ _TICK = 20 * MILLISECOND
 # How long to wait for the loader to finish a change, for a thread to borrow, and for the last thread to be clear.
 _LOADER_PATIENCE, _BORROWING_PATIENCE, _DETACH_PATIENCE = SECOND, 10 * SECOND, 30 * SECOND
 _MOST_FAILED_DETACHES = 100
+# Spaces are attached to and let go one by one. Neither a loan nor the stops between two hold up the next for longer.
+_TURN = 10 * MILLISECOND
 _MOST_LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.02
 
 
@@ -59,7 +65,18 @@ class Supervisor:
         self._reporter = Reporter(request, self._recorder, self._entries, warnings)
         self._outbox, self._waiter = Outbox(channel, self._recorder), Waiter()
         marked = self._entries.marked
-        run = Run(request, tasks, self._recorder, warnings, journal, self._sigtrap, self._on_hit, self._give_up, marked)
+        run = Run(
+            request,
+            tasks,
+            self._recorder,
+            warnings,
+            journal,
+            self._sigtrap,
+            self._on_hit,
+            self._give_up,
+            self._begin_anew,
+            marked,
+        )
         self._surveyor = self._make_surveyor(run) if request.mode is Mode.SURVEY else None
         self.engine = self._surveyor or engine(run)
         self._family = Family(tasks, self.engine, self._sigtrap, warnings)
@@ -86,6 +103,10 @@ class Supervisor:
 
     def _give_up(self, thread: Thread, reason: str) -> None:
         self._events.give_up(thread, reason)
+
+    def _begin_anew(self, thread: Thread) -> None:
+        thread.space.forget_probes()
+        self._events.begin(thread)
 
     def run(self) -> None:
         """Whatever goes wrong, the targets are let go."""
@@ -157,12 +178,9 @@ class Supervisor:
         pids = attach.choose_targets(self._request.pids, self._request.children, self._warnings)
         self._refuse_missing(pids)
         attacher.seize_all(pids)
-        deadline = monotonic_ns() + _BORROWING_PATIENCE
-        while not self.must_stop and (bare := self._bare_spaces()):
-            if monotonic_ns() > deadline:
-                raise attach.stuck(bare[0].processes[0].pid)
-            for space in bare:
-                self._begin(space)
+        while not self.must_stop and (self._tasks.chores or self._bare_spaces()):
+            if not self._tasks.chores:
+                self._begin_next()
             self._serve_briefly()
         self._await_loaders()
         self._events.libraries.previewed.clear()
@@ -192,24 +210,39 @@ class Supervisor:
     def _bare_spaces(self) -> list[Space]:
         return [space for space in self._tasks.spaces if not (space.is_leaving or self._family.is_instrumented(space))]
 
-    def _begin(self, space: Space) -> None:
-        borrower = self._events.borrower
-        if not (self.engine.needs_stopped_thread or (self.engine.uses_traps and self._sigtrap.must_learn_first(space))):
-            self._instrument(space, None)
-        elif space not in borrower.loans:
-            borrower.ask(space, partial(self._instrument, space), self._events.libraries.permanent_entries(space))
-            borrower.tick(monotonic_ns())
+    def _begin_next(self) -> None:
+        """If many threads were stopped at once, the last would wait for the work on all the others."""
+        borrower, now = self._events.borrower, monotonic_ns()
+        for space, loan in borrower.loans.items():
+            if now > loan.since + _BORROWING_PATIENCE and space.processes:
+                raise attach.stuck(space.processes[0].pid)
+        waiting = [space for space in self._bare_spaces() if space not in borrower.loans]
+        if waiting and all(now > loan.since + _TURN for loan in borrower.loans.values()):
+            self._begin(waiting[0])
 
-    def _instrument(self, space: Space, stopped: Thread | None) -> None:
+    def _begin(self, space: Space) -> None:
+        if self.engine.needs_stopped_thread or (self.engine.uses_traps and self._sigtrap.must_learn_first(space)):
+            places = self._events.libraries.places_to_probe(space)
+            lures = [address for module in places if is_permanent(module) for address in places[module]]
+            self._events.borrower.ask(space, partial(self._instrument, space, places), lures)
+            self._events.borrower.tick(monotonic_ns())
+        else:
+            self._instrument(space, {}, None)
+
+    def _instrument(self, space: Space, places: dict[Module, list[int]], stopped: Thread | None) -> None:
+        """The probes are written once the thread runs again."""
         if stopped and self.engine.uses_traps:
             self._sigtrap.learn_handler(stopped)
         self._family.instrument(space, stopped)
-        self._events.libraries.begin(space, stopped.tid if stopped else space.live_thread())
+        self._family.probes[space].make_room({module: len(addresses) for module, addresses in places.items()})
+        if stopped and any(places.values()):
+            expect_exit(stopped, has_functions=True)
+        self._tasks.chores.add(_while_traced(space, self._events.libraries.begin(space)))
 
     def _await_loaders(self) -> None:
         """While a library is coming or going, its code can be neither probed nor restored."""
         deadline = monotonic_ns() + _LOADER_PATIENCE
-        while any(space.is_loading and not space.is_leaving for space in self._tasks.spaces):
+        while any((space.is_loading or space.waiting) and not space.is_leaving for space in self._tasks.spaces):
             if monotonic_ns() > deadline or self._error:
                 return
             self._serve_briefly()
@@ -224,7 +257,7 @@ class Supervisor:
             self._held_command, command.life = command, Life.HELD
         self._end = None if request.duration_ns is None else now + request.duration_ns
         self._next_snapshot = request.interval_ns and now + request.interval_ns
-        if engines()[request.engine].stops_threads and request.overhead is None and not (self._surveyor and command):
+        if may_stop_threads(request.engine) and request.overhead is None and not (self._surveyor and command):
             self._pace = Pace(self._tasks)
         pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
         awaited = [spec.text for spec in self._entries.search.missing()]
@@ -248,20 +281,42 @@ class Supervisor:
 
     def _stop_counting(self) -> None:
         try:
-            self._events.let_all_go()
+            self._let_go_in_turn()
         finally:
-            self._release_command()
-        self.engine.drain()
+            try:
+                self._events.let_all_go()
+            finally:
+                self._release_command()
+        self._tasks.chores.add(self.engine.drain())
+        while self._tasks.chores:
+            self._tasks.chores.work()
+            self._serve_those_waiting()
         self._outbox.send(monotonic_ns(), always=True)
         self._channel.post(Stopped(monotonic_ns()))
 
+    def _let_go_in_turn(self) -> None:
+        self._events.detacher.is_final = True
+        for space in self._tasks.spaces if not self._error else ():
+            if space.is_traced and not space.is_loading:
+                self._events.borrower.cancel(space)
+                self._events.detacher.let_go(space)
+                self._serve_those_waiting()
+
+    def _serve_those_waiting(self, longest: int = _TURN) -> None:
+        end = monotonic_ns() + longest
+        while monotonic_ns() < end and self._waiter.has_stop():
+            self._loop.serve(0, monotonic_ns)
+
     def _see_all_off(self, deadline: int) -> None:
         events, waiter, next_poll = self._events, self._waiter, 0
-        while waiter.has_stop() or (waiter.has_tracees and (events.detacher.is_busy or self._family.newcomers)):
+        while waiter.has_stop() or (
+            waiter.has_tracees and (events.detacher.is_busy or self._family.newcomers or self._tasks.chores)
+        ):
             now = monotonic_ns()
             if now > deadline:
                 log("some threads are stuck, and are left as they are")
                 return
+            self._tasks.chores.work()
             if now >= next_poll:
                 events.tick(now)
                 next_poll = monotonic_ns() + POLL_PERIOD
@@ -276,12 +331,24 @@ class Supervisor:
     def _serve(self, is_done: Callable[[], bool], end: int | None = None) -> None:
         wake_at = partial(self._wake_at, end)
         while not is_done():
+            if self._tasks.chores:
+                self._take_turns()
+                continue
             deadline = wake_at()
             self._tasks.needs_attention = False
             self._loop.serve(self._next_tick if deadline is None else min(deadline, self._next_tick), wake_at)
             now = monotonic_ns()
             if now >= self._next_tick or self._waiter.was_woken or (deadline is not None and now >= deadline):
                 self._tick(now)
+
+    def _take_turns(self) -> None:
+        """A slice of the chores, and then the stops for about as long."""
+        start = monotonic_ns()
+        self._tasks.chores.work()
+        now = monotonic_ns()
+        self._serve_those_waiting(min(max(now - start, SLICE), _TURN))
+        if now >= self._next_tick or now >= (self._wake_at(None) or self._next_tick):
+            self._tick(monotonic_ns())
 
     def _wake_at(self, end: int | None) -> int | None:
         has_news = self._recorder.events or self._request.windows
@@ -292,13 +359,14 @@ class Supervisor:
     def _tick(self, now: int) -> None:
         self._next_tick = now + _TICK
         self._waiter.take_signals()
+        self._waiter.keeps_signals = not (self._surveyor or self._recorder.counts_by_stops)
         messages = self._channel.receive()
         self._on_messages(messages)
         self._events.tick(now)
         self.engine.tick(now)
         self._outbox.send(now, always=self._request.windows)
         if self._pace and now >= self._pace.end:
-            self._hint_if(self._pace.slowness(now))
+            self._hint_if(self._pace.slowness(now) if self._recorder.counts_by_stops else None)
         self.must_stop |= (
             STOP in messages
             or self._channel.is_closed
@@ -308,7 +376,7 @@ class Supervisor:
             or (self._is_ready and not self._waiter.has_tracees)
         )
         if self._next_snapshot and now >= self._next_snapshot and not self.must_stop:
-            self._send_snapshot(self._next_snapshot, now)
+            self._tasks.chores.start(self._send_snapshot(self._next_snapshot))
 
     def _on_messages(self, messages: list[object]) -> None:
         if GO in messages:
@@ -319,12 +387,19 @@ class Supervisor:
         if slow:
             self._channel.post(slow)
 
-    def _send_snapshot(self, due: int, now: int) -> None:
+    def _send_snapshot(self, due: int) -> Steps:
+        start, self._next_snapshot = monotonic_ns(), None
         if not self._outbox.is_congested:
-            self.engine.drain()
-            self._channel.post(Snapshot(self._report(self.engine.open_calls(), now)))
+            yield from self.engine.drain()
+            if not self._events.detacher.is_final:
+                self._channel.post(Snapshot(self._report(self.engine.open_calls(), monotonic_ns())))
         # However long the snapshot took, the targets get as long again before the next.
-        self._next_snapshot = max(due + (self._request.interval_ns or 0), 2 * monotonic_ns() - now)
+        self._next_snapshot = max(due + (self._request.interval_ns or 0), 2 * monotonic_ns() - start)
+
+
+def _while_traced(space: Space, steps: Steps) -> Steps:
+    while space.is_traced and not advance(steps):
+        yield
 
 
 def _internal(error: Exception) -> Error:

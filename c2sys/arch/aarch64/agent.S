@@ -31,7 +31,7 @@ agent_saved:
         ldr x19, [x16, REGION_IDENTIFIES_ALL]
         cbnz x19, 5f
         and x19, x30, STUB_MASK
-        ldr w16, [x19, STUB_SITE]
+        ldrb w16, [x19, STUB_HAS_SITE]
         cbnz w16, 5f
         ldr w16, [x19, STUB_FLAGS]
         tst w16, FLAG_BEFORE_SYSCALL
@@ -47,6 +47,7 @@ agent_saved:
         ldrb w16, [x19, x16]
         cbz w16, agent_leave
 5:      adrp x30, contexts
+        add x30, x30, CONTEXT_OFFSET
         add x19, x30, x0, lsl CONTEXT_BITS
         mov x16, sp
 1:      ldaxr x0, [x19]
@@ -55,7 +56,8 @@ agent_saved:
         cbnz w0, 1b
         b 2f
 3:      add x19, x19, 1 << CONTEXT_BITS /* That context is taken. */
-        add x0, x30, CONTEXTS << CONTEXT_BITS
+        adrp x0, directory
+        ldr x0, [x0, DIRECTORY_CONTEXTS_END]
         cmp x19, x0
         csel x19, x19, x30, lo
         b 1b
@@ -80,7 +82,7 @@ agent_saved:
         stp x28, x29, REGISTER(28)
         add x16, x16, 128
         stp x30, x16, REGISTER(30)
-        add sp, x19, 1 << CONTEXT_BITS
+        mov sp, x19
 agent_switched:
         mov x0, x19
         bl agent_main
@@ -111,16 +113,16 @@ agent_end:
         .ltorg
 
         .text
-        .globl agent_syscall, agent_kill, agent_killed, agent_trap, agent_trapped
+        .globl agent_syscall, agent_unblock, agent_unblocked, agent_trap, agent_trapped
         .globl agent_load_word, agent_load_byte, agent_load_failed
 agent_syscall:
         mov w8, w4
         svc 0
         ret
-agent_kill:
-        mov w8, 131 /* tgkill */
+agent_unblock: /* As agent_syscall, at a place by which the tracer knows a summons. */
+        mov w8, w4
         svc 0
-agent_killed:
+agent_unblocked:
         ret
 agent_trap:
         brk 0

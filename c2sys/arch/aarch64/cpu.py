@@ -40,6 +40,7 @@ class Aarch64(Cpu):
     call_push = 0
     arguments = tuple(range(8))
     syscall_arguments = tuple(range(6))
+    syscall_spares = (9, 10)
     go_arguments = tuple(range(16))
     go_float_argument_count = 16
     go_stack_arguments = 8

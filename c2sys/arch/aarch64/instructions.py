@@ -1,16 +1,31 @@
 """aarch64: decoding instructions, and writing jumps."""
 
 import struct
+from itertools import compress, count, starmap
 
 from c2sys.arch.aarch64 import moving
 from c2sys.arch.aarch64.cpu import LINK, PSTATE, SP, words
-from c2sys.arch.code import AgentLabels, Displaced, Effect, Flow, Instruction, InstructionSet, Readable, Registers
+from c2sys.arch.code import (
+    AgentLabels,
+    Displaced,
+    Effect,
+    Flow,
+    Instruction,
+    InstructionSet,
+    Readable,
+    References,
+    Registers,
+)
 from c2sys.base.words import signed
 
 _STUB_FRAME, _FLAGS = 128, 0xF << 28
 _NOP = 0xD503201F
 _BTI_MASK, _BTI = 0xFFFFFF3F, 0xD503241F
 _PACIASP, _PACIBSP = 0xD503233F, 0xD503237F
+# By an instruction's top byte: b and bl, the conditional branches, and adr.
+_MAY_HAVE_TARGET = bytes(
+    top & 0x7C == 0x14 or moving.offset_bits(top << 24) > 0 or top & 0x9F == 0x10 for top in range(256)
+)
 
 
 class Aarch64Instructions(InstructionSet):
@@ -55,7 +70,7 @@ class Aarch64Instructions(InstructionSet):
             code += [0x54000000 | 2 * (len(others) - index) + 1 << 5, 0x7100001F | value << 10 | register << 5]
         return words(*code, 0x54000041, 0xD4200000), 4 * len(code) + 4
 
-    def agent_call(self, address: int, pointer: int, agent: int) -> bytes:
+    def agent_call(self, address: int, pointer: int) -> bytes:
         # stp x16, x30, [sp, -128]!; ldr x16, pointer; blr x16; ldp x16, x30, [sp], 128
         # Go keeps its frame pointer, and a new thread's arguments, just below sp. So the upper half is left alone.
         load = 0x58000010 | ((pointer - address - 4) // 4 & 0x7FFFF) << 5
@@ -78,17 +93,38 @@ class Aarch64Instructions(InstructionSet):
         self.undo_agent_call(4, registers, memory)
         return int(stub)
 
+    def load_constant(self, register: int, value: int) -> bytes:
+        first, *others = struct.unpack("<4H", value.to_bytes(8, "little"))
+        # movz, and a movk for each further quarter that is not 0.
+        more = (0xF2800000 | place << 21 | part << 5 | register for place, part in enumerate(others, 1) if part)
+        return words(0xD2800000 | first << 5 | register, *more)
+
+    def keep_result(self, register: int, on_failure: int) -> bytes:
+        return words(0xAA0003E0 | register, 0xB7F80000 | (on_failure // 4 - 1 & 0x3FFF) << 5)  # mov; tbnz x0, 63
+
+    def far_jump(self, address: int, target: int) -> bytes:
+        # Past a branch's reach it takes a register: x17, as a linker's veneer does. `ret` needs no landing pad.
+        return self.jump(address, target) or self.load_constant(17, target) + words(0xD65F0220)
+
     def is_landing_pad(self, code: bytes) -> bool:
         word = int.from_bytes(code[:4], "little")
         return word & _BTI_MASK == _BTI or word in (_PACIASP, _PACIBSP)
 
-    def possible_targets(self, code: bytes, address: int) -> set[int]:
-        taken = {
-            address + 4 * index + signed(word >> 3 & 0x1FFFFC | word >> 29 & 3, 21)
-            for index, word in enumerate(struct.unpack_from(f"<{len(code) // 4}I", code))
-            if word & 0x9F000000 == 0x10000000  # adr
-        }
-        return taken | {each.target for each in self.decode(code, address)}
+    def far_references(self, code: bytes, address: int) -> References:
+        whole = memoryview(code)[: len(code) // 4 * 4].cast("I")
+        chosen = list(compress(zip(whole, count(address, 4)), code[3::4].translate(_MAY_HAVE_TARGET)))
+        return References([place + 4 for _, place in chosen], list(starmap(_target_of, chosen)))
+
+    def named_addresses(self, code: bytes, address: int) -> set[int]:
+        """Compilers make jump tables of single bytes here. No patch covers a second instruction, so none is read."""
+        return set()
+
+
+def _target_of(word: int, address: int) -> int:
+    if word & 0x9F000000 == 0x10000000:  # adr
+        return address + signed(word >> 3 & 0x1FFFFC | word >> 29 & 3, 21)
+    bits = moving.offset_bits(word)
+    return address + 4 * (signed(word >> 5, bits) if bits else signed(word, 26))
 
 
 def _decode(word: int, address: int) -> Instruction:

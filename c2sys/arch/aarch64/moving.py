@@ -117,7 +117,7 @@ def _copy_relative(word: int, original: int, address: int) -> Copy | None:
     if last is None:
         return None
     exits = dict.fromkeys(range(0, 4 * len(code) + 4, 4), (original, 0))
-    return Copy(words(*code, last) + (value & WORD_MASK).to_bytes(8, "little"), exits)
+    return Copy(words(*code, last) + (value & WORD_MASK).to_bytes(8, "little"), exits, is_absolute=True)
 
 
 def _relative_address(word: int, address: int) -> int:

@@ -34,7 +34,7 @@ agent_saved:
         jnz 4f
         mov 32(%rsp), %rax
         and $STUB_MASK, %rax
-        cmpl $0, STUB_SITE(%rax)
+        cmpb $0, STUB_HAS_SITE(%rax)
         jnz 4f
         testl $FLAG_BEFORE_SYSCALL, STUB_FLAGS(%rax)
         jz agent_leave
@@ -51,16 +51,15 @@ agent_saved:
         jz agent_leave
         rdfsbase %rcx
 4:      shl $(CONTEXT_BITS - LANE_BITS), %rbx
-        lea contexts(%rip), %rax
+        lea contexts+CONTEXT_OFFSET(%rip), %rax
         add %rax, %rbx
 1:      xor %eax, %eax
         lock cmpxchg %rsp, (%rbx)
         jz 2f
         add $(1 << CONTEXT_BITS), %rbx /* That context is taken. */
-        lea contexts+(CONTEXTS << CONTEXT_BITS)(%rip), %rax
-        cmp %rax, %rbx
+        cmp directory+DIRECTORY_CONTEXTS_END(%rip), %rbx
         jb 1b
-        lea contexts(%rip), %rbx
+        lea contexts+CONTEXT_OFFSET(%rip), %rbx
         jmp 1b
 2:      mov %rcx, CONTEXT_THREAD_POINTER(%rbx)
         mov %r15, REGISTER(0)
@@ -84,7 +83,7 @@ agent_saved:
         lea 168(%rsp), %rax
         mov %rax, REGISTER(19)
         mov 32(%rsp), %rax
-        lea (1 << CONTEXT_BITS)(%rbx), %rsp
+        mov %rbx, %rsp
 agent_switched:
         mov %rbx, %rdi
         mov %rax, %rsi
@@ -116,17 +115,18 @@ agent_raised:
 agent_end:
 
         .text
-        .globl agent_syscall, agent_kill, agent_killed, agent_trap, agent_trapped
+        .globl agent_syscall, agent_unblock, agent_unblocked, agent_trap, agent_trapped
         .globl agent_load_word, agent_load_byte, agent_load_failed
 agent_syscall:
         mov %rcx, %r10
         mov %r8d, %eax
         syscall
         ret
-agent_kill:
-        mov $234, %eax /* tgkill */
+agent_unblock: /* As agent_syscall, at a place by which the tracer knows a summons. */
+        mov %rcx, %r10
+        mov %r8d, %eax
         syscall
-agent_killed:
+agent_unblocked:
         ret
 agent_trap:
         int3

@@ -11,6 +11,8 @@ _DWARF_ORDER = (RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R
 _SIGCONTEXT_ORDER = (R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, RIP)
 _PERF_ORDER = (RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP, RIP, R8, R9, R10, R11, R12, R13, R14, R15)
 _SIGCONTEXT_OFFSET = 40
+# The first and the last of the kernel's own results for a syscall that is to run again.
+_RESTART, _RESTART_BLOCK = -512, -516
 
 
 class X86_64(Cpu):
@@ -38,6 +40,8 @@ class X86_64(Cpu):
     call_push = 8
     arguments = (RDI, RSI, RDX, RCX, R8, R9)
     syscall_arguments = (RDI, RSI, RDX, R10, R8, R9)
+    syscall_clobbers = (RCX, R11)
+    syscall_spares = (RBX, RBP)
     go_arguments = (RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11)
     go_float_argument_count = 15
     go_stack_arguments = 8
@@ -84,10 +88,16 @@ class X86_64(Cpu):
         return number
 
     def restarting_syscall(self, registers: Registers, memory: Readable) -> int | None:
-        return self.left_syscall(registers, memory) if -516 <= signed(registers[RAX]) <= -512 else None
+        return self.left_syscall(registers, memory) if _RESTART_BLOCK <= signed(registers[RAX]) <= _RESTART else None
 
     def forget_syscall(self, registers: Registers) -> None:
         registers[ORIG_RAX] = WORD_MASK
+
+    def rewind_for_restart(self, registers: Registers, restart_syscall: int) -> None:
+        result = signed(registers[RAX])
+        if registers[ORIG_RAX] != WORD_MASK and _RESTART_BLOCK <= result <= _RESTART:
+            registers[RAX] = restart_syscall if result == _RESTART_BLOCK else registers[ORIG_RAX]
+            registers[RIP] -= len(self.syscall_instruction)
 
 
 CPU = X86_64()

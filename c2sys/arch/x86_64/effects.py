@@ -6,6 +6,7 @@ from typing import Any
 from iced_x86 import (
     Code,
     Decoder,
+    FlowControl,
     Instruction,
     InstructionInfoFactory,
     Mnemonic,
@@ -26,22 +27,31 @@ _CLEARS = (Code.XOR_RM32_R32, Code.XOR_R32_RM32, Code.XOR_RM64_R64, Code.XOR_R64
 _LONGEST_SLIDE = 12
 _FACTORY = InstructionInfoFactory()
 _STACK_POINTERS = (Register.RSP, Register.ESP, Register.SP, Register.SPL)
+_CONDITIONS = ("A", "AE", "B", "BE", "E", "G", "GE", "L", "LE", "NE", "NS", "S")
 # These cannot fault, unless through a memory operand, and change sp only as their first operand.
 _HARMLESS = frozenset(
     {
         Mnemonic.ADD,
         Mnemonic.AND,
+        Mnemonic.CDQ,
         Mnemonic.CDQE,
         Mnemonic.CMP,
+        Mnemonic.CQO,
+        Mnemonic.CWDE,
         Mnemonic.DEC,
         Mnemonic.ENDBR64,
+        Mnemonic.IMUL,
         Mnemonic.INC,
         Mnemonic.LEA,
         Mnemonic.MOV,
+        Mnemonic.MOVQ,
         Mnemonic.MOVSX,
         Mnemonic.MOVSXD,
+        Mnemonic.MOVUPS,
         Mnemonic.MOVZX,
+        Mnemonic.NEG,
         Mnemonic.NOP,
+        Mnemonic.NOT,
         Mnemonic.OR,
         Mnemonic.POP,
         Mnemonic.PUSH,
@@ -51,8 +61,10 @@ _HARMLESS = frozenset(
         Mnemonic.SUB,
         Mnemonic.TEST,
         Mnemonic.XOR,
+        *(getattr(Mnemonic, family + condition) for family in ("SET", "CMOV") for condition in _CONDITIONS),
     }
 )
+_NEVER_JOINED = (Mnemonic.DIV, Mnemonic.ENDBR64, Mnemonic.IDIV)
 
 
 def effect_of(instruction: Instruction) -> Effect:
@@ -116,6 +128,28 @@ def _stack_growth(instruction: Instruction) -> int | None:
     if instruction.code in (Code.ADD_RM64_IMM8, Code.ADD_RM64_IMM32):
         return -signed(instruction.immediate(1))
     return None
+
+
+def may_join_run(instruction: Instruction, may_fault: bool) -> bool:
+    """Unoptimised code reaches its variables through rbp, so that counts as the stack here."""
+    if instruction.flow_control != FlowControl.NEXT:
+        is_direct = instruction.is_call_near or instruction.is_jmp_short_or_near or instruction.is_jcc_short_or_near
+        return is_direct or instruction.code == Code.RETNQ
+    is_in_frame = instruction.memory_base == Register.RBP and instruction.memory_index == Register.NONE
+    is_plain = instruction.mnemonic not in _NEVER_JOINED and not (
+        instruction.is_privileged or instruction.is_string_instruction
+    )
+    is_safe = may_fault or is_in_frame or not _may_fault(instruction)
+    return is_plain and is_safe
+
+
+def named_address(instruction: Instruction) -> int:
+    """The address that it takes, or that it indexes from; otherwise 0."""
+    if instruction.code in _CONSTANT_LOADS:
+        return instruction.immediate(1)
+    is_taken = instruction.mnemonic == Mnemonic.LEA and instruction.is_ip_rel_memory_operand
+    is_indexed = instruction.memory_index != Register.NONE and instruction.memory_base == Register.NONE
+    return instruction.memory_displacement if is_taken or is_indexed else 0
 
 
 def _may_fault(instruction: Instruction) -> bool:

@@ -2,9 +2,8 @@
 
 import re
 import struct
-from collections.abc import Iterator
 from itertools import compress, count
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
 import iced_x86
@@ -20,20 +19,21 @@ from c2sys.arch.code import (
     InstructionSet,
     ProbePoint,
     Readable,
+    References,
     Registers,
     Sweep,
 )
 from c2sys.arch.x86_64 import effects, moving
 from c2sys.arch.x86_64.cpu import EFLAGS, ENCODING_ORDER, RAX, RBX, RCX, RSP
-from c2sys.base.words import signed
 
-# The opcodes, and then the offset: of short jumps, of long jumps and calls, of long branches, and of `lea` from rip.
-_REFERENCES = (
-    rb"(?s)[\x70-\x7f\xe0-\xe3\xeb](?=(.))",
-    rb"(?s)[\xe8\xe9](?=(....))",
-    rb"(?s)\x0f(?=[\x80-\x8f](....))",
-    rb"(?s)\x8d(?=[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](....))",
+# The opcodes, and then an offset of under 16 MiB: of long jumps and calls, of long branches, and of `lea` from rip.
+_FAR_REFERENCES = (
+    re.compile(rb"(?s)\xe8(?=(...[\0\xff]))"),
+    re.compile(rb"(?s)\xe9(?=(...[\0\xff]))"),
+    re.compile(rb"(?s)\x0f(?=[\x80-\x8f](...[\0\xff]))"),
+    re.compile(rb"(?s)\x8d(?=[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](...[\0\xff]))"),
 )
+_SHORT_JUMP = re.compile(rb"(?s)[\x70-\x7f\xe0-\xe3\xeb](?=(.))")
 _FLOWS = {
     FlowControl.NEXT: Flow.NEXT,
     FlowControl.CALL: Flow.CALL,
@@ -57,8 +57,6 @@ _SPECIAL_FLOWS = {
 _IS_AIMED = bytes(flow in AIMED for flow in range(256))
 _END, _CODE = attrgetter("next_ip"), attrgetter("code")
 _RED_ZONE, _AGENT_FRAME = 128, 32
-# A segment override, which a jump ignores. Each one moves the offset a byte further into the following code.
-_PREFIX = b"\x2e"
 
 
 class _FlowsByCode(dict[int, int]):
@@ -113,12 +111,8 @@ class X86Instructions(InstructionSet):
         distance = target - address - 2
         return struct.pack("<Bb", 0xEB, distance) if -128 <= distance < 128 else None
 
-    def puns(self, code: bytes, address: int, length: int) -> Iterator[tuple[bytes, range]]:
-        for prefixes in range(length):
-            free, end = length - prefixes - 1, prefixes + self.jump_length
-            if len(code) >= end:
-                lowest = address + end + signed(int.from_bytes(code[length:end], "little") << 8 * free, 32)
-                yield _PREFIX * prefixes, range(lowest, lowest + (1 << 8 * free))
+    def may_join_run(self, code: bytes, may_fault: bool) -> bool:
+        return effects.may_join_run(Decoder(64, code).decode(), may_fault)
 
     def gate(self, register: int, values: tuple[int, ...]) -> tuple[bytes, int]:
         number = ENCODING_ORDER.index(register)
@@ -129,18 +123,16 @@ class X86Instructions(InstructionSet):
             code = compare + (bytes([0x74, len(code) - 1]) if index else b"\x75\x01") + code
         return code, len(code) - 1
 
-    def agent_call(self, address: int, pointer: int, agent: int) -> bytes:
-        # lea rsp, [rsp - 128]; call. The agent's `ret 128` undoes both. A direct call is quicker, where it reaches.
-        end = address + 11
-        opcode, target = (b"\x67\xe8", agent) if abs(agent - end) <= self.jump_reach else (b"\xff\x15", pointer)
-        return b"\x48\x8d\x64\x24\x80" + opcode + struct.pack("<i", target - end)
+    def agent_call(self, address: int, pointer: int) -> bytes:
+        # lea rsp, [rsp - 128]; call. The agent's `ret 128` undoes both.
+        return b"\x48\x8d\x64\x24\x80\xff\x15" + struct.pack("<i", pointer - address - 11)
 
     def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:
         registers[RSP] += _RED_ZONE if offset else 0
 
     def undo_agent_entry(self, pc: int, sp: int, labels: AgentLabels, registers: Registers, memory: Readable) -> int:
         frame = sp if labels.lowered <= pc < labels.raised else sp - _AGENT_FRAME
-        rax, rbx, rcx, flags, stub = struct.unpack("5Q", memory.read(frame, 40).ljust(40, b"\0"))
+        rax, rbx, rcx, flags = struct.unpack("4Q", memory.read(frame, 32).ljust(32, b"\0"))
         if labels.lowered < pc < labels.raised:
             registers[RAX] = rax
         if labels.saved <= pc < labels.raised:
@@ -148,17 +140,37 @@ class X86Instructions(InstructionSet):
             # lahf has put the low flags in ah, and seto the overflow flag in al.
             registers[EFLAGS] = registers[EFLAGS] & ~0x8D5 | flags >> 8 & 0xD5 | (flags & 1) << 11
         registers[RSP] = frame + _AGENT_FRAME + 8 + _RED_ZONE
-        return int(stub)
+        return memory.word(frame + _AGENT_FRAME) or 0  # The frame itself may lie beyond the end of the stack.
+
+    def load_constant(self, register: int, value: int) -> bytes:
+        high, low = divmod(ENCODING_ORDER.index(register), 8)
+        if value >> 32:
+            return struct.pack("<BBQ", 0x48 | high, 0xB8 | low, value)
+        return struct.pack("<BBI", 0x40 | high, 0xB8 | low, value)
+
+    def keep_result(self, register: int, on_failure: int) -> bytes:
+        # mov register, rax; mov rcx, rax; bswap rcx; movzx ecx, cl; jrcxz over the jump. An error's top byte is 0xff.
+        test = bytes([0x48, 0x89, 0xC0 | ENCODING_ORDER.index(register)]) + bytes.fromhex("4889c1 480fc9 0fb6c9 e305")
+        return test + moving.any_jump(len(test), on_failure)
+
+    def far_jump(self, address: int, target: int) -> bytes:
+        return moving.any_jump(address, target)
 
     def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
         return effects.cheap_uprobe(code, address)
 
-    def possible_targets(self, code: bytes, address: int) -> set[int]:
-        return {
-            address + found.end(1) + int.from_bytes(found[1], "little", signed=True)
-            for pattern in _REFERENCES
-            for found in re.finditer(pattern, code)
-        }
+    def far_references(self, code: bytes, address: int) -> References:
+        found = [each for pattern in _FAR_REFERENCES for each in pattern.finditer(code)]
+        ends = [address + each.end(1) for each in found]
+        offsets = memoryview(b"".join([each[1] for each in found])).cast("i")
+        return References(ends, list(map(add, ends, offsets)))
+
+    def short_jumps(self, code: bytes, address: int) -> list[tuple[int, int]]:
+        ends = [each.end(1) for each in _SHORT_JUMP.finditer(code)]
+        return [(address + end, address + end + (code[end - 1] ^ 128) - 128) for end in ends]
+
+    def named_addresses(self, code: bytes, address: int) -> set[int]:
+        return set(filter(None, map(effects.named_address, Decoder(64, code, ip=address))))
 
 
 INSTRUCTIONS = X86Instructions()

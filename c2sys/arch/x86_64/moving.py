@@ -41,15 +41,16 @@ def _plain_length(code: bytes) -> int:
 
 
 def _copy_as_it_is(code: bytes, original: int, address: int) -> Copy:
-    following = original + len(code)
-    return Copy(code + _jump(address + len(code), following), {0: (original, 0), len(code): (following, 0)})
+    return _with_jump(code, address, original + len(code), {0: (original, 0)})
+
+
+def _with_jump(code: bytes, address: int, target: int, exits: dict[int, tuple[int, int]]) -> Copy:
+    jump = any_jump(address + len(code), target)
+    return Copy(code + jump, exits | {len(code): (target, 0)}, len(jump) == _FAR_JUMP_SIZE)
 
 
 def _only_going_to(instruction: Instruction, target: int) -> Displaced:
-    def copy_to(address: int) -> Copy:
-        return Copy(_jump(address, target), {0: (target, 0)})
-
-    return Displaced(instruction.len, copy_to, _go_to(target))
+    return Displaced(instruction.len, lambda address: _with_jump(b"", address, target, {}), _go_to(target))
 
 
 def _go_to(target: int) -> Emulation:
@@ -73,7 +74,7 @@ def near_jump(address: int, target: int) -> bytes | None:
     return struct.pack("<Bi", 0xE9, distance) if -(1 << 31) <= distance < 1 << 31 else None
 
 
-def _jump(address: int, target: int) -> bytes:
+def any_jump(address: int, target: int) -> bytes:
     return near_jump(address, target) or _far_jump(target)
 
 
@@ -83,10 +84,7 @@ def _far_jump(target: int) -> bytes:
 
 def _copy_plain(instruction: Instruction, original: bytes, address: int) -> Copy | None:
     moved = _encode(instruction, address) if instruction.is_ip_rel_memory_operand else original
-    if moved is None:
-        return None
-    exits = {0: (instruction.ip, 0), len(moved): (instruction.next_ip, 0)}
-    return Copy(moved + _jump(address + len(moved), instruction.next_ip), exits)
+    return None if moved is None else _with_jump(moved, address, instruction.next_ip, {0: (instruction.ip, 0)})
 
 
 def _copy_conditional(instruction: Instruction, address: int) -> Copy | None:
@@ -97,15 +95,16 @@ def _copy_conditional(instruction: Instruction, address: int) -> Copy | None:
     moved = _encode(short, address)
     if moved is None or len(moved) + 2 * _FAR_JUMP_SIZE > COPY_SIZE:
         return None
-    target = instruction.near_branch_target
-    exits = {0: (instruction.ip, 0), len(moved): (instruction.next_ip, 0), len(moved) + _FAR_JUMP_SIZE: (target, 0)}
-    return Copy(moved[:-1] + bytes([_FAR_JUMP_SIZE]) + _far_jump(instruction.next_ip) + _far_jump(target), exits)
+    untaken = _with_jump(moved, address, instruction.next_ip, {0: (instruction.ip, 0)})
+    code = moved[:-1] + bytes([len(untaken.code) - len(moved)]) + untaken.code[len(moved) :]
+    taken = _with_jump(code, address, instruction.near_branch_target, untaken.exits)
+    return taken._replace(is_absolute=taken.is_absolute or untaken.is_absolute)
 
 
 def _copy_call(instruction: Instruction, address: int) -> Copy | None:
     """Push the true return address, then jump. The target's own push grows or overflows its stack."""
     if instruction.is_call_near:
-        jump: bytes | None = _jump(address + _PUSH_SIZE, instruction.near_branch_target)
+        jump: bytes | None = any_jump(address + _PUSH_SIZE, instruction.near_branch_target)
     else:
         indirect = instruction.copy()
         indirect.code = Code.JMP_RM64
@@ -118,4 +117,5 @@ def _copy_call(instruction: Instruction, address: int) -> Copy | None:
     # push low; mov dword [rsp + 4], high. It reads no constant, since its page may be execute-only.
     high, low = divmod(instruction.next_ip, 1 << 32)
     code = struct.pack("<BI4sI", 0x68, low, b"\xc7\x44\x24\x04", high) + jump
-    return Copy(code, {0: (instruction.ip, 0), _LOW_PUSH_SIZE: (instruction.ip, 8), _PUSH_SIZE: (instruction.ip, 8)})
+    exits = {0: (instruction.ip, 0), _LOW_PUSH_SIZE: (instruction.ip, 8), _PUSH_SIZE: (instruction.ip, 8)}
+    return Copy(code, exits, is_absolute=True)

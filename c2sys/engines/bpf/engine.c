@@ -8,7 +8,8 @@
 char program_license[] SEC("license") = "GPL";
 const char source_digest[] SEC(".rodata.digest") = SOURCE_DIGEST;
 
-enum { SIGSTOP = 19, SIGWINCH = 28, CLONE_VM = 0x100, CLONE_UNTRACED = 0x800000 };
+enum { SIGPIPE = 13, SIGCHLD = 17, SIGSTOP = 19, SIGURG = 23, SIGWINCH = 28, SIG_DFL = 0, SIG_IGN = 1 };
+enum { CLONE_VM = 0x100, CLONE_UNTRACED = 0x800000 };
 
 /* The id that the tracer knows the task by: the one in the tracer's pid namespace. */
 LOCAL u32 id_for_tracer(struct pid *pid)
@@ -39,12 +40,26 @@ INLINE void refresh(struct thread *thread, struct task_struct *task)
     thread->reach = (struct reach){};
 }
 
-/* The tracer takes the signal, and the program never sees it. Should the tracer die first, SIGWINCH does nothing,
- * whereas SIGSTOP leaves the process stopped; so that is only for a thread that blocks the other. */
+/* Whether the thread would take the signal at once, and have no handler beyond the given one for it. */
+#define IS_UNHANDLED(task, signal, handler) \
+    (!((task)->blocked.sig[0] >> ((signal) - 1) & 1) && \
+     (u64)BPF_CORE_READ(task, sighand, action[(signal) - 1].sa.sa_handler) - (handler) <= SIG_IGN - (handler))
+
+/* The tracer takes the signal, and the program never sees it. Should the tracer die first, it must do nothing. Of
+ * those that a program catches, a needless SIGURG is the most harmless. SIGSTOP would leave the process stopped. */
+INLINE u32 harmless_signal(struct task_struct *task)
+{
+    if (IS_UNHANDLED(task, SIGWINCH, SIG_DFL)) return SIGWINCH;
+    if (IS_UNHANDLED(task, SIGURG, SIG_DFL)) return SIGURG;
+    if (IS_UNHANDLED(task, SIGCHLD, SIG_DFL)) return SIGCHLD;
+    if (IS_UNHANDLED(task, SIGPIPE, SIG_IGN)) return SIGPIPE;
+    return task->blocked.sig[0] >> (SIGURG - 1) & 1 ? SIGSTOP : SIGURG;
+}
+
 INLINE void summon(struct thread *thread, struct task_struct *task, struct summons *summons)
 {
     if (!task->ptrace) return;
-    u32 signal = task->blocked.sig[0] >> (SIGWINCH - 1) & 1 ? SIGSTOP : SIGWINCH;
+    u32 signal = harmless_signal(task);
     if (bpf_map_update_elem(&summoned, &thread->tid, summons, BPF_ANY) || bpf_send_signal_thread(signal))
         __sync_fetch_and_add(&shared.lost_calls, 1);
 }

@@ -16,6 +16,7 @@ from c2sys.engines.bpf.uprobes import Closer, Uprobes
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.linux import ptrace
+from c2sys.tracee.chores import Steps
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Space, Thread
 
@@ -40,6 +41,7 @@ class BpfEngine(Engine):
         cpu.instructions.effect(cpu.trap, 0)
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
+        self.run.sink.engines["bpf"] += 1
         if stopped:
             with suppress(ptrace.Vanished):
                 stopped.set_options(ptrace.OPTIONS | ptrace.TRACE_EXIT)
@@ -65,9 +67,10 @@ class BpfEngine(Engine):
         self._results.deliver_lines()
         self.deadline = now + _POLL_PERIOD
 
-    def drain(self) -> None:
+    def drain(self) -> Steps:
         while not self._results.collect():  # The kernel always finishes a program that it has begun.
             time.sleep(0.0001)
+        return iter(())
 
     def close(self) -> None:
         self._closer.wait()

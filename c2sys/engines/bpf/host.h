@@ -22,6 +22,7 @@ struct thread_info { u32 status; };
 typedef struct { unsigned long sig[1]; } sigset_t;
 struct sigaction { void *sa_handler; };
 struct k_sigaction { struct sigaction sa; };
+struct sighand_struct { struct k_sigaction action[64]; };
 struct task_struct {
     struct thread_info thread_info;
     int tgid;
@@ -29,6 +30,7 @@ struct task_struct {
     struct task_struct *group_leader, *parent;
     struct pid *thread_pid;
     char comm[16];
+    struct sighand_struct *sighand;
     sigset_t blocked;
     u64 self_exec_id;
     struct thread_struct thread;
@@ -105,6 +107,10 @@ INLINE u64 register_at(struct registers *registers, u32 index)
 
 INLINE u64 host_thread_pointer(void) { return USER_THREAD_POINTER((struct task_struct *)bpf_get_current_task_btf()); }
 INLINE struct call *host_call(u32 index) { return bpf_map_lookup_elem(&pool, &index); }
+INLINE u32 host_pool_size(void) { return POOL_SIZE; }
+INLINE bool host_widen_pool(void) { return false; }
+INLINE void host_spill(struct call *call) { /* A program in the kernel cannot wait for the tracer. */ }
+INLINE int host_finish_spilled(u32 record) { return 0; }
 INLINE struct recipe *host_recipe(u32 number) { return bpf_map_lookup_elem(&recipes, &number); }
 INLINE void *host_is_listed(u32 id) { return bpf_map_lookup_elem(&filter, &id); }
 

@@ -12,7 +12,7 @@ from c2sys.engines.bpf.uprobes import Uprobes
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.probes import CoreProbes, Point, Wish
 from c2sys.engines.interface import Run
-from c2sys.engines.sliding import before_any_way_in
+from c2sys.engines.listing import sole_successors
 from c2sys.linux import procfs
 from c2sys.probes import watches
 from c2sys.probes.functions import has_text_relocations
@@ -30,7 +30,7 @@ _NO_FILE = "its code has no file for a uprobe; use the ptrace engine"
 class BpfProbes(CoreProbes):
     """Gives each counted process of the space the same uprobes and sites."""
 
-    signals = (signal.SIGWINCH, signal.SIGSTOP)
+    signals = (signal.SIGWINCH, signal.SIGURG, signal.SIGCHLD, signal.SIGPIPE, signal.SIGSTOP)
 
     def __init__(
         self,
@@ -141,7 +141,7 @@ class BpfProbes(CoreProbes):
             self.warn_unprobed(address, reason)
         if not is_in_time:
             cause = f"the thread of {process} that the kernel tied its uprobes to has ended"
-            self.run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}; try --engine inline")
+            self.run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}; leave out --engine")
 
     def check_anchors(self) -> None:
         """A leader's end is not reported while other threads live."""
@@ -199,5 +199,4 @@ class BpfProbes(CoreProbes):
 def _cheap_uprobe(binary: Binary, address: int) -> ProbePoint:
     code = binary.elf.read(address, _SLIDE_BYTES)
     point = cpu.instructions.cheap_uprobe(code, address)
-    later = [each.end for each in cpu.instructions.decode(code[: point.distance], address)]
-    return point if before_any_way_in(binary, address, later) == len(later) else ProbePoint()
+    return point if point.distance and address + point.distance in sole_successors(binary, address) else ProbePoint()

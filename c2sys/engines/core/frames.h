@@ -179,9 +179,9 @@ SEPARATE int claim_call(u32 index, u64 ticket)
 {
     for (int attempt = 0; attempt < 256; attempt++) {
         /* A thread that has none yet would otherwise share record 0, and its cache lines, with all the others. */
-        struct call *call = index % POOL_SIZE ? host_call(index % POOL_SIZE) : NULL;
-        if (call && !call->ticket && !__sync_val_compare_and_swap(&call->ticket, 0, ticket)) return index % POOL_SIZE;
-        index = __sync_fetch_and_add(&shared.next_call, 1) + 1;
+        struct call *call = index ? host_call(index) : NULL;
+        if (call && !call->ticket && !__sync_val_compare_and_swap(&call->ticket, 0, ticket)) return index;
+        index = (__sync_fetch_and_add(&shared.next_call, 1) + 1) % host_pool_size();
     }
     return -1;
 }
@@ -200,6 +200,7 @@ SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame
     if (!thread->tid || thread->tid == shared.own_threads[0] || thread->tid == shared.own_threads[1]) return -1;
     struct frame *frame = frame_at(stack, stack->depth);
     int index = stack->depth < MOST_FRAMES ? claim_call(frame->call, wanted->ticket) : -1;
+    while (index < 0 && stack->depth < MOST_FRAMES && host_widen_pool()) index = claim_call(host_pool_size() - 1, wanted->ticket);
     struct call *call = host_call(index);
     if (!call) {
         __sync_fetch_and_add(&shared.lost_calls, 1);
@@ -209,7 +210,7 @@ SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame
     frame->call = index;
     frame->level = stack->handler_count;
     stack->depth++;
-    call->row_count = call->last_row = call->has_spawned = call->failure_count = 0;
+    call->row_count = call->last_row = call->has_spawned = call->has_spilled = call->failure_count = 0;
     call->start = wanted->ticket;
     call->calls = 1;
     call->function = wanted->function;

@@ -1,10 +1,10 @@
-"""The structures of state.h. A test holds each field and each constant to the C."""
+"""The structures of state.h, as the agent has them. A test holds each field and each constant to the C."""
 
 import enum
 from ctypes import Structure, c_char, c_int64, c_uint8, c_uint32, c_uint64
 from typing import Any
 
-MOST_FRAMES, MOST_ROWS, MOST_NAMES, MOST_LOADS, MOST_INTERRUPTED, MOST_HANDLERS = 32, 80, 8, 8, 8, 8
+MOST_FRAMES, MOST_ROWS, MOST_NAMES, MOST_LOADS, MOST_INTERRUPTED, MOST_HANDLERS = 256, 80, 8, 8, 8, 8
 MOST_FAILURES, LATENCY_INDEX = 16, 1 << 15
 POOL_SIZE, MOST_GROUPS, LABEL_SIZE, MOST_VALUES, SHARDS, COMPAT_FLAG = 8192, 8192, 144, 4, 8, 0x80000000
 
@@ -60,6 +60,7 @@ class Call(Structure):
     _fields_ = fields(
         (c_uint64, "ticket start calls series"),
         (c_uint32, "function pid tid outcome row_count last_row stage has_spawned failure_count needs_syscall"),
+        (c_uint64, "has_spilled"),
         (GoroutineKey, "owner"),
         (c_char * 16, "thread_name command"),
         (Label, "label"),

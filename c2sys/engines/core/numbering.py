@@ -1,10 +1,13 @@
 """The numbers by which the core knows functions, labels and syscalls, and the way back to their names."""
 
+from functools import cached_property
+
 from c2sys.arch import syscall_numbers
 from c2sys.arch.code import GLOBALS
 from c2sys.base.words import signed
 from c2sys.engines.core import layout
 from c2sys.engines.core.layout import LabelState
+from c2sys.probes.entries import Entry
 from c2sys.probes.labels import recipe as labels
 from c2sys.probes.labels.label import Label, joined
 from c2sys.probes.labels.recipe import Form, Recipe
@@ -25,8 +28,10 @@ class Numbering:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._functions: dict[str, int] = {}
-        self.names: list[str] = []
+        self._functions: dict[tuple[str, ...], int] = {}
+        # For each function's number, the report entries that its calls count for. Nearly always that is one.
+        self.names: list[tuple[str, ...]] = []
+        self._first_places: dict[str, tuple[str, int]] = {}
         self.recipes: list[Recipe] = []
         self._first_recipes: dict[tuple[Recipe, ...], int] = {}
         self._value_count = 0 if request.label is None else len(parse_label(request.label))
@@ -39,6 +44,7 @@ class Numbering:
         shared.min_latency, shared.call_limit = request.min_latency_ns, request.count + 1 if request.count else 0
         shared.own_threads[: len(request.own_threads)] = request.own_threads
 
+    @cached_property
     def listed_syscalls(self) -> list[int]:
         """Those that -e names, whether to count or to leave out."""
         names = parse_selection(self._request.syscalls).names
@@ -48,11 +54,22 @@ class Numbering:
         usual = [*range(LISTED_NUMBERS), *range(layout.COMPAT_FLAG, layout.COMPAT_FLAG + LISTED_NUMBERS)]
         return [identity for identity in dict.fromkeys(usual + unknown) if syscall_name(identity) in names]
 
-    def function_number(self, name: str) -> int:
-        if name not in self._functions:
-            self._functions[name] = len(self.names)
-            self.names.append(name)
-        return self._functions[name]
+    def function_numbers(self, entry: Entry) -> list[int]:
+        """Names for which a site has no room share its last number.
+
+        A name that another function carries too should have its own, so that a call nested in it is seen to be.
+        """
+        place, names, own = (entry.module.path, entry.symbol.address), entry.names, layout.MOST_NAMES - 1
+        elsewhere = {name for name in names if self._first_places.setdefault(name, place) != place}
+        if len(names) > layout.MOST_NAMES:
+            names = tuple(sorted(names, key=lambda name: name not in elsewhere))
+        return [self._number(group) for group in (*zip(names[:own]), names[own:]) if group]
+
+    def _number(self, names: tuple[str, ...]) -> int:
+        if names not in self._functions:
+            self._functions[names] = len(self.names)
+            self.names.append(names)
+        return self._functions[names]
 
     def recipe_number(self, label: Label | None) -> int:
         """That of its first value. Those of the others follow."""

@@ -1,7 +1,6 @@
 """Telling the core what each probed address is, and answering its summonses. A host only has to place probes."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -37,6 +36,18 @@ class Point(NamedTuple):
 
     address: int
     stack_growth: int = 0
+
+
+def start_wish(address: int, entry: Entry | None, watch: Watch | None) -> Wish:
+    """An entry and a watch at one address share their probe, so it serves whichever of them there are."""
+    kept: list[int | None] = [cpu.link]
+    if entry and entry.contexts:
+        kept.append(cpu.goroutine)
+    for recipe in entry.label.recipes if entry and entry.label else ():
+        kept += [] if recipe.at_return else [recipe.register, recipe.length_register]
+    if watch:
+        kept += [*watch.arguments[:3], cpu.result]
+    return Wish(address, frozenset(register for register in kept if register is not None), is_start=True)
 
 
 class CoreProbes(Probes):
@@ -92,22 +103,12 @@ class CoreProbes(Probes):
         entry = self.space.entries.get(address)
         caveats.unprobed(self.run.warnings, entry.names[0] if entry else None, reason)
 
-    def _point(self, address: int, kept: Iterable[int | None], is_start: bool) -> Point:
-        module = self.space.modules.at(address)
-        wish = Wish(address, frozenset(register for register in kept if register is not None), is_start)
-        return self.choose(wish, module) if module else Point(address)
+    def _point(self, wish: Wish) -> Point:
+        module = self.space.modules.at(wish.address)
+        return self.choose(wish, module) if module else Point(wish.address)
 
     def start_point(self, address: int) -> Point:
-        """An entry and a watch at one address share their probe, so it serves whichever of them there are."""
-        entry, watch = self.space.entries.get(address), self.space.watches.get(address)
-        kept: list[int | None] = [cpu.link]
-        if entry and entry.contexts:
-            kept.append(cpu.goroutine)
-        for recipe in entry.label.recipes if entry and entry.label else ():
-            kept += [] if recipe.at_return else [recipe.register, recipe.length_register]
-        if watch:
-            kept += [*watch.arguments[:3], cpu.result]
-        return self._point(address, kept, is_start=True)
+        return self._point(start_wish(address, self.space.entries.get(address), self.space.watches.get(address)))
 
     def _describe_watch(self, address: int, watch: Watch) -> int:
         point = self.start_point(address)
@@ -132,18 +133,15 @@ class CoreProbes(Probes):
 
     def _describe_entry(self, address: int, entry: Entry) -> int:
         point = self.start_point(address)
-        site, numbers = self.site(point.address), list(map(self.numbering.function_number, entry.names))
-        site.function_count = min(len(numbers), layout.MOST_NAMES)
-        site.functions[: site.function_count] = numbers[: site.function_count]
+        site, numbers = self.site(point.address), self.numbering.function_numbers(entry)
+        site.function_count = len(numbers)
+        site.functions[: len(numbers)] = numbers
         site.is_go, site.entry_growth = entry.contexts is not None, point.stack_growth
         site.recipe, site.needs_syscall = self.numbering.recipe_number(entry.label), entry.needs_syscall
         if entry.label:
             site.globals[: len(entry.label.addresses)] = entry.label.addresses
         if entry.contexts:
             self.has_go = True
-        for name in entry.names[layout.MOST_NAMES :]:
-            reason = f"it shares its address with {layout.MOST_NAMES} other traced names"
-            caveats.unprobed(self.run.warnings, name, reason)
         return point.address
 
     def unwatch(self, address: int) -> None:
@@ -170,7 +168,7 @@ class CoreProbes(Probes):
         """Do what a stopped thread has asked for. `arguments` are for a watch that does not take C's."""
         thread, names = hooks.thread, self.numbering.names
         if summons.new_sp and summons.function < len(names):
-            self._stack_check.check(hooks, summons.new_sp, names[summons.function])
+            self._stack_check.check(hooks, summons.new_sp, names[summons.function][0])
         if summons.new_return and self.site(summons.new_return).returning == Returning.NOT_ASKED:
             self._probe_return(thread, summons.new_return)
         address = self._watched.get(summons.address) if summons.is_watch else None
@@ -196,7 +194,7 @@ class CoreProbes(Probes):
         return frozenset(register for register in kept if register is not None)
 
     def _arrival_point(self, address: int) -> Point:
-        return self._point(address, self.kept_at_arrival(), is_start=False)
+        return self._point(Wish(address, self.kept_at_arrival(), is_start=False))
 
     def _probe_return(self, thread: Thread, address: int) -> None:
         is_handler = is_sigreturn(self.space.memory, address)

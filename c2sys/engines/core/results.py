@@ -7,7 +7,8 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from ctypes import Array, sizeof
+from copy import deepcopy
+from ctypes import Array, addressof, sizeof
 from itertools import compress
 from time import monotonic_ns
 
@@ -39,11 +40,19 @@ class Results(ABC):
         self._dropped = 0
         # The epoch that is waiting for its last user to be done.
         self._closing: int | None = None
+        # The rest of the work of emptying it, once that has begun.
+        self._delivery: Iterator[None] | None = None
+        # By the address of an open call's record, the rows that it had no more room for.
+        self._spilled: dict[int, dict[str, SyscallCount]] = {}
         numbering.configure(shared)
 
+    @property
+    def pool_size(self) -> int:
+        return layout.POOL_SIZE
+
     @abstractmethod
-    def take_groups(self, epoch: int) -> Iterator[layout.Call]:
-        """Remove each group of an epoch that nobody uses."""
+    def take_groups(self, epoch: int) -> Iterator[layout.Call | None]:
+        """Remove each group of an epoch that nobody uses. A None only marks a step of other work."""
 
     @abstractmethod
     def take_latencies(self, epoch: int) -> Iterator[tuple[int, layout.Latency]]:
@@ -58,45 +67,66 @@ class Results(ABC):
 
     def records(self, pid: int | None = None) -> list[layout.Call]:
         """The open calls, of one process or of all, the oldest first. Those of a stopped thread may be changed."""
-        used = self._tickets[: min(self.shared.next_call + 1, layout.POOL_SIZE)]
+        used = self._tickets[: min(self.shared.next_call + 1, self.pool_size)]
         found = (self.pool[index] for index in compress(range(len(used)), used))
         live = [each for each in found if each.ticket != _ABANDONED and pid in (None, each.pid)]
         return sorted(live, key=lambda each: each.start)
 
-    def call_of(self, record: layout.Call) -> Call | None:
-        if record.function >= len(self._numbering.names):
-            return None
-        call = Call(self._numbering.names[record.function], self.caller_of(record), record.start)
-        call.label = self._numbering.label_text(record.label)
-        if record.has_spawned:
-            caveats.spawned(self._run.warnings, call.function)
+    def names_of(self, record: layout.Call | layout.Line) -> tuple[str, ...]:
+        names = self._numbering.names
+        return names[record.function] if record.function < len(names) else ()
+
+    def calls_of(self, record: layout.Call) -> list[Call]:
+        """One for each report entry that it counts for."""
+        calls = [Call(name, self.caller_of(record), record.start) for name in self.names_of(record)]
+        for call in calls:
+            call.label = self._numbering.label_text(record.label)
+            call.syscalls = self._syscalls_of(record)
+            if record.has_spawned:
+                caveats.spawned(self._run.warnings, call.function)
+        return calls
+
+    def _syscalls_of(self, record: layout.Call) -> dict[str, SyscallCount]:
+        syscalls = deepcopy(self._spilled.get(addressof(record), {})) if record.has_spilled else {}
         failures = record.failures[: min(record.failure_count, layout.MOST_FAILURES)]
         for index, row in enumerate(record.rows[: min(record.row_count, layout.MOST_ROWS)]):
+            if not row.count:  # It was taken back, since the syscall never ran.
+                continue
             name, errors = syscall_name(row.id), min(row.errors, min(row.count, _MOST_SYSCALLS) * record.calls)
-            total = call.syscalls.setdefault(name, SyscallCount())
+            total = syscalls.setdefault(name, SyscallCount())
             total.count += min(row.count, _MOST_SYSCALLS)
             total.errors += errors
             total.time_ns += min(row.time, LARGEST_VALUE)
             total.bytes += min(row.results, LARGEST_VALUE) if name in MOVES_BYTES else 0
             _name_errors(total, errors, [each for each in failures if each.kind >> 16 == index], record.calls)
-        return call
+        return syscalls
+
+    def spill(self, record: layout.Call) -> None:
+        """Take over the rows of a call whose thread is stopped, so that it has room for more."""
+        self._spilled[addressof(record)] = self._syscalls_of(record)
+        record.row_count = record.failure_count = 0
+        record.has_spilled = True
 
     def open_calls(self, pid: int | None = None) -> Iterator[Call]:
-        running = (record for record in self.records(pid) if record.stage == Stage.RUNNING)
-        return filter(None, map(self.call_of, running))
+        return (call for record in self.records(pid) if record.stage == Stage.RUNNING for call in self.calls_of(record))
 
     def finish(self, record: layout.Call, outcome: str, now: int) -> None:
         """End a call for the core, whose thread is stopped or gone. The core never hears that a thread has ended."""
+        self.deliver(record, outcome, now)
+        record.ticket = 0
+
+    def deliver(self, record: layout.Call, outcome: str, now: int) -> None:
         if self.shared.call_limit:
             self.collect()
         if record.stage == Stage.ENDING and record.outcome < len(OUTCOMES):
             outcome = OUTCOMES[record.outcome]
-        is_call = record.row_count or not record.needs_syscall
-        if is_call and record.stage != Stage.COUNTED and (call := self.call_of(record)):
-            call.start = min(call.start, now)
-            self._run.sink.finish(call, outcome, now)
-            self.shared.call_limit -= self.shared.call_limit > 1
-        record.ticket = 0
+        for call in self.calls_of(record) if record.stage != Stage.COUNTED else ():
+            if call.syscalls or not record.needs_syscall:
+                call.start = min(call.start, now)
+                self._run.sink.finish_unstopped(call, outcome, now)
+                self.shared.call_limit -= self.shared.call_limit > 1
+        record.stage = Stage.COUNTED
+        self._spilled.pop(addressof(record), None)
 
     def restart_clock(self, tid: int, ticket: int) -> None:
         """The summons at the start of a call is no part of it."""
@@ -105,30 +135,25 @@ class Results(ABC):
                 if (record.tid, record.ticket) == (tid, ticket):
                     record.start = monotonic_ns()
 
-    def leave_out(self, tid: int, time: int) -> None:
-        """Take the time of a summons out of the calls that the thread is in."""
-        for record in self.records():
-            if record.tid == tid and not record.owner.goroutine:
-                record.start += time
-
     def abandon(self, pid: int | None, now: int) -> None:
         """Report the open calls as unfinished. The core leaves their records as they are from now on."""
         for record in self.records(pid):
             if record.ticket and record.stage == Stage.RUNNING:
                 record.ticket = _ABANDONED
                 os.sched_yield()
-                if record.ticket == _ABANDONED and record.stage == Stage.RUNNING and (call := self.call_of(record)):
-                    self._run.sink.abandon(call, now)
+                if record.ticket == _ABANDONED and record.stage == Stage.RUNNING:
+                    for call in self.calls_of(record):
+                        self._run.sink.abandon(call, now)
 
     def deliver_lines(self) -> None:
-        names, sink = self._numbering.names, self._run.sink
+        sink = self._run.sink
         for line in self.take_lines():
-            if line.function < len(names) and line.outcome < len(OUTCOMES):
+            for name in self.names_of(line) if line.outcome < len(OUTCOMES) else ():
                 sink.events.append(
                     CallEnded(
                         pid=line.pid,
                         tid=line.tid,
-                        function=names[line.function],
+                        function=name,
                         outcome=OUTCOMES[line.outcome],
                         syscall_count=line.syscalls,
                         start=line.start,
@@ -145,56 +170,78 @@ class Results(ABC):
         groups, buckets = (each[self.shared.epoch & 1] for each in (self.shared.groups, self.shared.buckets))
         return self._closing is not None or groups > layout.MOST_GROUPS // 16 or buckets > layout.LATENCY_INDEX // 4
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether an epoch has been closed and not yet emptied."""
+        return self._closing is not None
+
     def collect(self, is_last: bool = False) -> bool:
-        """Deliver the sums. Returns False if a thread is still adding to them, which is never waited for.
+        """Deliver the sums at once. Returns False if a thread is still adding to them, which is never waited for."""
+        for _ in self.collecting(is_last):
+            pass
+        return not self.is_behind
+
+    def collecting(self, is_last: bool = False) -> Iterator[None]:
+        """Deliver the sums, a little at a time. Several of these may be under way, and then share the work.
 
         After `is_last`, no thread will ever go on, so what the sums hold is taken as it is.
         """
-        shared, is_done = self.shared, self._empty_closing(is_last)
-        if is_done and shared.groups[shared.epoch & 1] + is_last:
+        shared = self.shared
+        yield from self.finish_delivery(is_last)
+        if self._closing is None and shared.groups[shared.epoch & 1] + is_last:
             self._closing, shared.epoch = shared.epoch & 1, shared.epoch & 1 ^ 1
             os.sched_yield()  # The new epoch must be visible before the old one's users are counted.
-            is_done = self._empty_closing(is_last)
+            yield from self.finish_delivery(is_last)
         self.deliver_lines()
         self._warn()
-        return is_done
 
-    def _empty_closing(self, is_last: bool) -> bool:
+    def finish_delivery(self, is_last: bool = False) -> Iterator[None]:
+        """Empty the epoch that has been closed. Until that is done, the tallies hold calls without their latencies."""
         epoch = self._closing
-        if epoch is not None:
-            if not is_last and any(shard.busy[epoch] for shard in self.shared.shards):
-                return False
-            self._deliver_sums(epoch)
-            self.shared.groups[epoch] = self.shared.group_syscalls[epoch] = self.shared.buckets[epoch] = 0
-            self._closing = None
-        return True
+        if epoch is not None and self._delivery is None and (is_last or not self._is_in_use(epoch)):
+            self._delivery = self._deliver_sums(epoch)
+        for _ in self._delivery or ():  # `yield from` would close the steps, if its caller gave up.
+            yield
 
-    def _deliver_sums(self, epoch: int) -> None:
-        # For each function, and in it for each series and its label: how many calls.
-        calls: dict[str, Counter[tuple[int, str | None]]] = {}
+    def _is_in_use(self, epoch: int) -> bool:
+        return any(shard.busy[epoch] for shard in self.shared.shards)
+
+    def _deliver_sums(self, epoch: int) -> Iterator[None]:
+        # For each function's number and name, and in it for each series and its label: how many calls.
+        calls: dict[tuple[int, str], Counter[tuple[int, str | None]]] = {}
         for group in self.take_groups(epoch):
-            call = self.call_of(group) if group.outcome < len(OUTCOMES) and 0 < group.calls < _MOST_CALLS else None
-            if call and (count := self._within_limit(call, group.calls)):
-                self._run.sink.add_alike(call, OUTCOMES[group.outcome], count)
-                calls.setdefault(call.function, Counter())[group.series, call.label] += count
-        buckets: dict[int, list[Histogram]] = {}
+            yield
+            if group and group.outcome < len(OUTCOMES) and 0 < group.calls < _MOST_CALLS:
+                for call in self.calls_of(group):
+                    if count := self._within_limit(call, group.calls):
+                        self._run.sink.add_alike(call, OUTCOMES[group.outcome], count)
+                        calls.setdefault((group.function, call.function), Counter())[group.series, call.label] += count
+        buckets: dict[int, Histogram] = {}
         for series, row in self.take_latencies(epoch):
+            yield
             if row.count:
-                buckets.setdefault(series, []).append(_bucket(row))
-        for name, counts in calls.items():
-            self._deliver_latencies(name, counts, buckets)
+                buckets.setdefault(series, Histogram()).add(_bucket(row))
+        for (number, name), counts in calls.items():
+            yield from self._deliver_latencies(name, counts, buckets, buckets.get(number + 1))
+        self.shared.groups[epoch] = self.shared.group_syscalls[epoch] = self.shared.buckets[epoch] = 0
+        self._closing = self._delivery = None
 
     def _deliver_latencies(
-        self, name: str, counts: Counter[tuple[int, str | None]], buckets: dict[int, list[Histogram]]
-    ) -> None:
-        unlabelled = buckets.pop(self._numbering.function_number(name) + 1, [])
-        found = list(unlabelled)
+        self,
+        name: str,
+        counts: Counter[tuple[int, str | None]],
+        buckets: dict[int, Histogram],
+        unlabelled: Histogram | None,
+    ) -> Iterator[None]:
+        total = unlabelled.copy() if unlabelled else Histogram()
         for (series, label), count in counts.items():
-            own = buckets.pop(series, [])
-            found += own
-            if own and (not unlabelled or sum(bucket.count for bucket in own) == count):
-                self._run.sink.add_label_latencies(name, label, _fitted(own, count))
-        self._run.sink.add_latencies(name, _fitted(found, counts.total()))
+            yield
+            own = buckets.get(series)
+            if own is not None and own is not unlabelled:
+                total.add(own)
+                if unlabelled is None or own.count == count:
+                    self._run.sink.add_label_latencies(name, label, _fitted(own, count))
+        self._run.sink.add_latencies(name, _fitted(total, counts.total()))
 
     def _within_limit(self, call: Call, calls: int) -> int:
         """Several instances of the core may together pass the limit of -n."""
@@ -209,7 +256,7 @@ class Results(ABC):
     def _warn(self) -> None:
         shared, warnings, names = self.shared, self._run.warnings, self._numbering.names
         if 0 < shared.switched_function <= len(names):
-            caveats.stack_switch(warnings, names[shared.switched_function - 1])
+            caveats.stack_switch(warnings, names[shared.switched_function - 1][0])
         if shared.untraced_children:
             cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
             warnings.add(Code.LOST, f"some calls may have been missed: {cause}")
@@ -218,8 +265,7 @@ class Results(ABC):
                 Code.LOST,
                 "a probe was bypassed, or a table was full: ",
                 f"at least {counted(shared.lost_calls, 'call')} and {counted(shared.lost_syscalls, 'syscall')} were "
-                f"lost (it holds {layout.MOST_FRAMES} nested functions, {layout.MOST_ROWS} kinds of syscall in a "
-                f"call, {layout.POOL_SIZE} open calls); trace fewer functions, or use the ptrace engine",
+                "lost; trace fewer functions, or add --engine ptrace",
             )
 
 
@@ -238,14 +284,12 @@ def _bucket(row: layout.Latency) -> Histogram:
     return Histogram(count, min(max(row.sum, low * count), high * count), low, high, {bucket_of(high): count})
 
 
-def _fitted(buckets: list[Histogram], calls: int) -> Histogram:
+def _fitted(latencies: Histogram, calls: int) -> Histogram:
     """A thread that was killed while it added a call, or the limit of -n, leaves the two counts apart."""
-    total, whole = Histogram(), sum(bucket.count for bucket in buckets)
-    for bucket in buckets:
-        if whole <= calls:
-            total.add(bucket)
-        elif share := bucket.count * calls // whole:
-            total.record(bucket.sum // bucket.count, share)
-    if total.count < calls:
-        total.record(sum(bucket.sum for bucket in buckets) // max(whole, 1), calls - total.count)
-    return total
+    fitted = latencies.copy() if latencies.count <= calls else Histogram()
+    for value, count in latencies.buckets.items() if latencies.count > calls else ():
+        if share := count * calls // latencies.count:
+            fitted.record(value, share)
+    if fitted.count < calls:
+        fitted.record(latencies.sum // max(latencies.count, 1), calls - fitted.count)
+    return fitted

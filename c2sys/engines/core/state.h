@@ -16,6 +16,8 @@
  *   host_copy(), host_copy_string()           more of it, for labels
  *   register_at(registers, index), host_thread_pointer()
  *   host_call(index), host_name_call(call)    a record of the pool; fills in its thread's names
+ *   host_pool_size(), host_widen_pool()       how many records there are; makes that more, if it can
+ *   host_spill(call), host_finish_spilled()   has the tracer take over a call's rows, if it can; and then its end
  *   host_site(), host_recipe(), host_is_listed()   the tables that the tracer fills
  *   host_goroutine(), host_add_goroutine(), host_drop_goroutine(), host_go_offset(), host_set_go_offset()
  *                                             stacks of frames that belong to no thread: goroutines', and fibers'
@@ -35,7 +37,12 @@ typedef long long s64;
 #define INLINE static inline __attribute__((always_inline))
 #define BARRIER() __asm__ volatile("" ::: "memory")
 
-enum { MOST_FRAMES = 32, MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOST_HANDLERS = 8 };
+#ifdef __bpf__
+enum { MOST_FRAMES = 32 }; /* The kernel allocates every goroutine's stack of frames beforehand. */
+#else
+enum { MOST_FRAMES = 256 };
+#endif
+enum { MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOST_HANDLERS = 8 };
 enum { MOST_FAILURES = 16, LATENCY_INDEX = 1 << 15 };
 enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 144, MOST_VALUES = 4, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
 enum outcome { RETURNED, UNWOUND, EXITED };
@@ -64,6 +71,7 @@ struct call {
     u64 series; /* In a group, the series that its latencies go to. */
     u32 function, pid, tid, outcome, row_count, last_row, stage, has_spawned, failure_count;
     u32 needs_syscall; /* As in `Entry`. */
+    u64 has_spilled; /* The tracer holds its earlier rows, for which there was no more room. */
     struct goroutine_key owner; /* Its goroutine, or its fiber while that is parked. */
     u64 thread_name[2], command[2];
     struct label label;

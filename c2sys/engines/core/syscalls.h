@@ -45,6 +45,8 @@ HOT int charge_call(struct call *call, struct charge *charge)
     row->time += charge->time;
     row->results += charge->result;
     if (charge->errors) charge_failure(call, index << 16 | charge->error, charge->errors);
+    /* Only as a syscall ends, when no row is waiting for its result. A signal handler may need the rest. */
+    if (!charge->count && (call->row_count > MOST_ROWS * 3 / 4 || call->failure_count > MOST_FAILURES * 3 / 4)) host_spill(call);
     return 0;
 }
 

@@ -121,6 +121,7 @@ INLINE void send_line(struct call *call, u64 syscalls, u64 elapsed)
 SEPARATE int tally(u32 record, u64 now)
 {
     struct call *call = host_call(record);
+    if (call && call->has_spilled) return host_finish_spilled(record);
     if (!call || (call->needs_syscall && !call->row_count && !call->has_spawned)) return 0;
     if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
     u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;

@@ -1,47 +1,20 @@
 /* The agent: what a thread runs when it takes one of the inline engine's jumps. agent.S has brought it here. */
 #include "sites.h"
+#include "summons.h"
 #include "syscalls.h"
 
 /* A later attach knows by this that it can use the agent which it finds. */
 __attribute__((section(".signature"), used)) const char signature[128] = "c2sys agent " SOURCE_DIGEST;
 
-enum { SIGWINCH = 28, SIG_SETMASK = 2, PROT_EXEC = 4, CLONE_UNTRACED = 0x800000 };
+enum { PROT_EXEC = 4, SHM_EXEC = 0100000, CLONE_UNTRACED = 0x800000 };
 enum { PR_SET_NAME = 15, PR_SET_SECCOMP = 22, PR_SET_SYSCALL_USER_DISPATCH = 59 };
 /* In place of the pc of a syscall that another fiber made. */
 #define BEFORE_SWITCH 1
-#define NO_MASK (~0ULL)
 /* Keeps a thread's id apart from any thread pointer. */
 #define BY_ID (1ULL << 63)
 
-INLINE bool has_tracer(void)
-{
-    return control.tracer && *(volatile u32 *)control.tracer & TRACER_ID_MASK;
-}
-
-/* Stop for the tracer, which clears the reason. With no tracer SIGWINCH does nothing, whereas a trap would be fatal;
- * so the trap is only for a process in which a seccomp filter might forbid these syscalls. */
-RARE void summon(volatile struct context *context, u32 reason)
-{
-    if (!has_tracer()) return;
-    context->reason = reason;
-    if (region.may_call) {
-        u64 others = ~(1ULL << (SIGWINCH - 1));
-        agent_syscall(SIG_SETMASK, (u64)&others, (u64)&context->mask, 8, SYS_SIGPROCMASK);
-        agent_kill(agent_syscall(0, 0, 0, 0, SYS_GETPID), agent_syscall(0, 0, 0, 0, SYS_GETTID), SIGWINCH);
-        if (context->reason) agent_syscall(SIG_SETMASK, (u64)&context->mask, 0, 8, SYS_SIGPROCMASK);
-    } else {
-        agent_trap();
-    }
-    context->reason = NO_REASON;
-}
-
-/* The tracer has kept a signal back. It takes the thread out of the agent from here, unless it has died. */
-void agent_hand_over(struct context *context)
-{
-    summon(context, HAND_OVER);
-    if (region.may_call) agent_syscall(SIG_SETMASK, (u64)&context->held_mask, 0, 8, SYS_SIGPROCMASK);
-    context->hold = 0;
-}
+INLINE u64 probed_address(struct stub *stub) { return (u64)stub + stub->distance; }
+INLINE struct site *site_of(struct stub *stub) { return stub->has_site ? host_site(NULL, probed_address(stub)) : NULL; }
 
 INLINE bool may_bring_calls(struct site *site)
 {
@@ -53,18 +26,18 @@ LOCAL u64 identify(struct context *context, struct stub *stub)
 {
     u64 key = context->thread_pointer, version = __atomic_load_n(&region.bindings_version, __ATOMIC_ACQUIRE);
     u64 number = key ? look_up(region.bindings, THREAD_INDEX, key) : AMBIGUOUS;
-    bool must_know = may_bring_calls(site_numbered(stub->site));
+    bool must_know = may_bring_calls(site_of(stub));
     if (number == AMBIGUOUS) {
-        key = region.may_call ? BY_ID | agent_syscall(0, 0, 0, 0, SYS_GETTID) : 0;
+        s64 tid = region.may_call ? agent_syscall(0, 0, 0, 0, SYS_GETTID) : 0;
+        key = tid > 0 ? BY_ID | tid : 0;
         number = key ? look_up(region.bindings, THREAD_INDEX, key) : UNBOUND;
         must_know |= context->thread_pointer != 0;
     } else if (number != UNBOUND) {
         context->last = (struct binding){key, version, number};
     }
     if (number != UNBOUND || !(must_know || region.identifies_all)) return number;
-    context->key = key;
     context->answer = NOBODY;
-    summon(context, IDENTIFY);
+    summon(context, IDENTIFY, key);
     return ((volatile struct context *)context)->answer;
 }
 
@@ -87,16 +60,31 @@ INLINE bool read_source(struct source *source, struct registers *registers, u64 
 /* Outside a call, agent.S lets every other syscall pass without coming here. */
 __attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZE] = {
     [SYS_MMAP] = 1, [SYS_MPROTECT] = 1, [SYS_PKEY_MPROTECT] = 1, [SYS_PRCTL] = 1,
-    [SYS_CLONE] = 1, [SYS_CLONE3] = 1, [SYS_SECCOMP] = 1,
+    [SYS_CLONE] = 1, [SYS_CLONE3] = 1, [SYS_SECCOMP] = 1, [SYS_SHMAT] = 1,
+    [SYS_SETRLIMIT] = 1, [SYS_PRLIMIT] = 1, [SYS_MLOCKALL] = 1,
 };
 
-/* Whether the syscall may bring code that has no probes, a seccomp filter, a new name, or a child with no tracer. */
+/* The tracer lists the places from which code is mapped that needs no following, as by the loader. */
+INLINE bool is_trusted(struct stub *stub, struct registers *registers)
+{
+    for (struct index_entry *each = region.trusted_callers; each < region.trusted_callers + TRUSTED_CALLERS && each->key; each++)
+        if (each->key == (u64)stub + RETURN_ADDRESS(registers->values, each->number)) return true;
+    return false;
+}
+
+/* Whether the syscall may bring code that has no probes, a seccomp filter, a new name, a child with no tracer, or a
+ * limit on memory. */
 RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 number)
 {
     u64 value;
     switch (number) {
     case SYS_MMAP: case SYS_MPROTECT: case SYS_PKEY_MPROTECT:
-        return region.watches_code && (!read_source(&stub->third, registers, &value) || value & PROT_EXEC);
+        return region.watches_code && (!read_source(&stub->third, registers, &value) || value & PROT_EXEC) &&
+               !is_trusted(stub, registers);
+    case SYS_SHMAT:
+        return region.watches_code && (!read_source(&stub->third, registers, &value) || value & SHM_EXEC);
+    case SYS_PRLIMIT:
+        return !read_source(&stub->third, registers, &value) || value;
     case SYS_PRCTL:
         return !read_source(&stub->first, registers, &value) || (u32)value == PR_SET_NAME ||
                (u32)value == PR_SET_SECCOMP || (u32)value == PR_SET_SYSCALL_USER_DISPATCH;
@@ -105,7 +93,16 @@ RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 nu
     case SYS_CLONE3:
         return !read_source(&stub->first, registers, &value) || user_word(value) & CLONE_UNTRACED;
     }
-    return number == SYS_SECCOMP;
+    return number == SYS_SECCOMP || number == SYS_SETRLIMIT || number == SYS_MLOCKALL;
+}
+
+/* The tracer is told the syscall's number, its first argument if that is known, and the stub. */
+RARE void announce_syscall(struct context *context, struct stub *stub, u32 number)
+{
+    u64 first;
+    if (!read_source(&stub->first, &context->registers, &first)) first = ~0ULL;
+    context->answer = (u64)stub;
+    summon(context, AT_SYSCALL, number | first << 32);
 }
 
 INLINE bool ends_syscall(struct thread *thread, u64 address)
@@ -120,30 +117,26 @@ LOCAL bool prepare_caller(struct context *context, struct thread *thread, u32 nu
 {
     u64 address = stack_word(return_slot);
     if (number == SYS_EXIT || number == SYS_EXIT_GROUP || ends_syscall(thread, address)) return true;
-    context->key = address;
-    summon(context, NEW_CALLER);
+    summon(context, NEW_CALLER, address);
     return ends_syscall(thread, address);
 }
 
 /* After a signal, a thread may take the same jump again. */
 INLINE bool has_begun_syscall(struct stub *stub, struct thread *thread)
 {
-    return thread->in_syscall && thread->syscall.pc == stub->address + stub->before_distance;
+    return thread->in_syscall && thread->syscall.pc == probed_address(stub) + stub->before_distance;
 }
 
 INLINE void before_syscall(struct context *context, struct stub *stub, struct thread *thread)
 {
     struct registers *registers = &context->registers;
-    u64 number, pc = stub->address + stub->before_distance, sp = registers->values[SP];
+    u64 number, pc = probed_address(stub) + stub->before_distance, sp = registers->values[SP];
     read_source(&stub->number, registers, &number);
-    if (may_concern_tracer[number % CONCERNS_SIZE] && !(stub->flags & IS_32_BIT) && concerns_tracer(stub, registers, number)) {
-        context->key = (u32)number;
-        summon(context, AT_SYSCALL);
-    }
+    if (may_concern_tracer[number % CONCERNS_SIZE] && !(stub->flags & IS_32_BIT) && concerns_tracer(stub, registers, number))
+        announce_syscall(context, stub, number);
     /* No probe can run after this munmap, so the tracer counts it, and the exit that follows. */
     if (stub->flags & UNMAPS_STACK) {
-        context->key = (u32)number;
-        if (thread->stack.depth) summon(context, AT_SYSCALL);
+        if (thread->stack.depth) summon(context, AUDIT, 0);
         return;
     }
     /* The tracer follows a thread through its signal handlers, and counts each sigreturn itself. */
@@ -157,7 +150,7 @@ INLINE void before_syscall(struct context *context, struct stub *stub, struct th
 
 INLINE void after_syscall(struct context *context, struct stub *stub, struct thread *thread)
 {
-    u64 pc = stub->address - stub->after_distance;
+    u64 pc = probed_address(stub) - stub->after_distance;
     bool is_awaited = thread->syscall.pc == pc || thread->syscall.pc == BEFORE_SWITCH;
     if (thread->in_syscall && is_awaited)
         end_syscall(thread, context->registers.values[RESULT], pc, 0);
@@ -168,14 +161,14 @@ INLINE void after_syscall(struct context *context, struct stub *stub, struct thr
 INLINE bool is_crowded(void)
 {
     struct sums *sums = &region.sums[shared.epoch & 1];
-    return sums->group_count > GROUP_INDEX * 3 / 8 || shared.buckets[shared.epoch & 1] > LATENCY_INDEX * 3 / 8;
+    return sums->group_count > region.most_groups || shared.buckets[shared.epoch & 1] > LATENCY_INDEX * 3 / 8;
 }
 
 LOCAL void serve_site(struct context *context, struct stub *stub, struct thread *thread)
 {
-    struct site *site = site_numbered(stub->site);
+    struct site *site = site_of(stub);
     if (!site) return;
-    context->registers.values[PC] = stub->address;
+    context->registers.values[PC] = probed_address(stub);
     context->summons.is_watch = 0;
     /* A switch of fibers follows a syscall too, and may come before the probe that would end it. */
     bool is_switch = site->watch == UCONTEXT && thread->tid;
@@ -187,10 +180,10 @@ LOCAL void serve_site(struct context *context, struct stub *stub, struct thread 
         thread->in_syscall = 0;
         __sync_fetch_and_add(&shared.lost_syscalls, 1);
     }
-    if (at_site(thread, site, &context->registers, &context->summons) || (region.audits && context->summons.ticket))
-        summon(context, AT_SITE);
+    if (at_site(thread, site, &context->registers, &context->summons))
+        summon(context, AT_SITE, 0);
     else if (site->returns_to && is_crowded())
-        summon(context, CROWDED);
+        summon(context, CROWDED, 0);
 }
 
 /* To be counted for too long only makes a lane slower. So a thread leaves its lane at its next syscall outside a call,
@@ -207,20 +200,48 @@ INLINE void update_lane(struct known_thread *known, u64 thread_pointer, bool is_
     }
 }
 
+INLINE void put_off_calls(struct stack *stack, u64 time, u64 now)
+{
+    for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
+        struct call *call = call_of(&stack->frames[index]);
+        if (call) call->start = call->start + time < now ? call->start + time : now;
+    }
+}
+
+/* The time of a summons is in no call's latency, and in no syscall's time. */
+RARE void leave_out_stops(struct context *context, struct thread *thread)
+{
+    u64 now = host_now(), goroutine = context->registers.values[GOROUTINE];
+    put_off_calls(&thread->stack, context->stopped, now);
+    if (shared.has_go) put_off_calls(host_goroutine(thread, goroutine), context->stopped, now);
+    thread->syscall.start = now;
+}
+
 void agent_main(struct context *context, u64 return_address)
 {
     /* Where the vDSO has no clock of its own to read, it makes a syscall, and that has probes too. */
-    if (context->registers.values[SP] - (u64)contexts < sizeof contexts) return;
+    u64 sp = context->registers.values[SP];
+    if (sp >= (u64)spare_contexts && sp < directory.contexts_end) return;
     struct stub *stub = (struct stub *)(return_address & -STUB_SIZE);
-    context->mask = NO_MASK;
+    context->summons.ticket = context->stopped = 0;
     struct known_thread *known = find_thread(context, stub);
     struct thread *thread = &known->thread;
-    if (known->is_busy) return summon(context, COLLISION);
+    if (known->is_busy) return summon(context, COLLISION, 0);
     if (thread->tid) known->is_busy = 1;
     if (stub->flags & AFTER_SYSCALL) after_syscall(context, stub, thread);
-    if (stub->site) serve_site(context, stub, thread);
+    if (stub->has_site) serve_site(context, stub, thread);
     if (stub->flags & BEFORE_SYSCALL) before_syscall(context, stub, thread);
     if (!thread->tid) return;
-    update_lane(known, context->thread_pointer, !stub->site);
+    if (region.audits && !known->is_audited && (is_in_call(thread) || context->summons.ticket)) summon(context, AUDIT, 0);
+    if (context->stopped) leave_out_stops(context, thread);
+    update_lane(known, context->thread_pointer, !stub->has_site);
     known->is_busy = 0;
+}
+
+/* The tracer has filled in a spare context for a thread whose stack had no room for the way in, and takes it back. */
+void agent_serve_without_stack(struct context *context, u64 stub)
+{
+    agent_main(context, stub);
+    summon(context, HAND_OVER, 0);
+    __builtin_trap();
 }

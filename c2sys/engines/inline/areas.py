@@ -1,158 +1,204 @@
 """Memory for stubs, within reach of the code that jumps to them.
 
-A stub is never unmapped, and is used again only for the same instruction: a thread may sleep in one for ever.
+A stub is never unmapped, and is used again only for the same instructions: a thread may sleep in one for ever.
 """
 
-import ctypes
 import resource
 import struct
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from time import monotonic_ns
 
+from c2sys.arch import cpu
 from c2sys.engines.inline import layout
-from c2sys.engines.inline.image import ANONYMOUS, RUNNABLE, Agent
-from c2sys.engines.inline.layout import STUB_SIZE, Tables
+from c2sys.engines.inline.image import RUNNABLE, Agent, mapping_at, try_in
+from c2sys.engines.inline.layout import STUB_SIZE, Directory
+from c2sys.engines.inline.leftovers import OldStub, read_stub
+from c2sys.engines.inline.plan import Patch
+from c2sys.engines.inline.stubs import checksum
 from c2sys.linux import procfs
-from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE, Memory
-from c2sys.tracee.inject import Forbidden, Injector, injecting
+from c2sys.linux.memory import PAGE_SIZE, Memory
+from c2sys.linux.procfs import Mapping
+from c2sys.symbols.modules import Module
 from c2sys.tracee.tasks import Thread
 
-HEADER_SIZE = ctypes.sizeof(layout.Stub)
-USUAL_AREA = 256 << 10
-_SPARE_SLOTS = 256
-_LOWEST_ADDRESS = 1 << 20
+# Each area has this many slots more than were asked for, for the return addresses that are still to be met.
+_SPARE_SLOTS = 384
+_LOWEST_ADDRESS = 1 << 16
 # Left free for the heap to grow into, and at least for the stack.
-_HEAP_ROOM, _STACK_ROOM = 256 << 20, 128 << 20
+_HEAP_ROOM, _STACK_ROOM = 1 << 40, 128 << 20
 # The sanitizers map their shadow memory at fixed addresses in here, over whatever there is.
 _SHADOW = range(0x7FFF_0000, 0x1000_8000_0000)
 
 
 class Areas:
-    """Hands out slots. A slot holds a stub's header, and then its code."""
+    """Hands out slots, each for a stub's header and its code. It gives them less the bias of their module."""
 
-    def __init__(self, agent: Agent, memory: Memory) -> None:
-        self._directory, self._memory = agent.tables, memory
-        self._thread: Thread | None = None
-        self._injector: Injector | None = None
-        self._borrowing = ExitStack()
-        self.ranges: list[range] = []
+    def __init__(self, agent: Agent, memory: Memory, find_stopped: Callable[[], Thread | None]) -> None:
+        """`find_stopped` gives a thread that may be made to map memory, if there is one just then."""
+        self._directory = agent.directory
+        self._memory = memory
+        self._find_stopped = find_stopped
+        self.agent_entry = agent.labels.entry
         self._free: dict[range, list[int]] = {}
-        self._gaps: list[range] | None = None
+        self._listed_count = 0
+        self._is_patched = False
+        self._version = 0
+        # The slots of earlier attaches, by the address and the checksum of the instructions that they serve.
+        self._reusable: dict[tuple[int, int], int] = {}
+        # Their stubs, if a jump may still lead to one.
+        self.leftovers: list[OldStub] = []
 
-    def forked(self, agent: Agent, memory: Memory) -> "Areas":
-        child = Areas(agent, memory)
-        child.ranges, child._free = list(self.ranges), {area: list(slots) for area, slots in self._free.items()}
-        return child
+    def inherit(self, parent: "Areas") -> None:
+        self._free = {area: slots.copy() for area, slots in parent._free.items()}
+        self._reusable = parent._reusable.copy()
+        self._listed_count = parent._listed_count
+        self._is_patched = parent._is_patched
+        self._version = parent._version
 
-    def load(self) -> Iterator[tuple[int, bytes]]:
-        """Take over the areas that the agent's directory lists. Gives each slot that is in use, with its bytes."""
-        count = min(self._memory.word(self._directory + Tables.area_count.offset) or 0, layout.MOST_AREAS)
-        listed = self._memory.read(self._directory + Tables.areas.offset, 16 * count)
+    def load(self, mappings: list[Mapping]) -> None:
+        """Take over the areas that the agent's directory lists, unless the program has put something in their place."""
+        self._is_patched = bool(self._memory.word(self._directory + Directory.is_patched.offset))
+        self._listed_count = min(
+            self._memory.word(self._directory + Directory.area_count.offset) or 0, layout.MOST_AREAS
+        )
+        listed = self._memory.read(self._directory + Directory.areas.offset, 16 * self._listed_count)
+        anonymous = [range(each.start, each.end + 1) for each in mappings if each.executable and not each.inode]
         for start, size in struct.iter_unpack("QQ", listed[: len(listed) // 16 * 16]):
-            contents = self._memory.read(start, min(size, 64 * USUAL_AREA))
-            area, free = range(start, start + len(contents) // STUB_SIZE * STUB_SIZE), []
-            for slot in area[::STUB_SIZE]:
-                if contents.startswith(bytes(8), slot - start):
-                    free.append(slot)
-                else:
-                    yield slot, contents[slot - start :][:STUB_SIZE]
-            self.ranges.append(area)
-            self._free[area] = free[::-1]
+            if any(start in mapping and start + size in mapping for mapping in anonymous):
+                self._load_area(start, self._memory.read(start, size // STUB_SIZE * STUB_SIZE))
+
+    def _load_area(self, start: int, contents: bytes) -> None:
+        area, agents = range(start, start + len(contents)), memoryview(contents).cast("Q")[:: STUB_SIZE // 8]
+        if set(agents) <= {0, self.agent_entry}:
+            slots = list(zip(area[::STUB_SIZE], agents, strict=True))
+            used = [read_stub(slot, contents, slot - start) for slot, agent in slots if agent]
+            self._free[area] = [slot for slot, agent in slots if not agent]
+            self._reusable |= {(stub.address, stub.checksum): stub.slot for stub in used}
+            self.leftovers += used if self._is_patched else []
+
+    def note_patched(self, is_patched: bool) -> None:
+        if is_patched != self._is_patched:
+            self._is_patched = is_patched
+            self._memory.write(self._directory + Directory.is_patched.offset, struct.pack("Q", is_patched))
+
+    def note_change(self) -> None:
+        """After any change to the code or the mappings of the process."""
+        self._version = monotonic_ns()
+        self._memory.write(self._directory + Directory.version.offset, struct.pack("Q", self._version))
+
+    def is_copied_to(self, child: Memory) -> bool:
+        """Whether a fork has copied every change so far. The kernel lets no write through /proc in while it copies."""
+        return child.word(self._directory + Directory.version.offset) == self._version
+
+    @property
+    def ranges(self) -> list[range]:
+        return list(self._free)
 
     def __contains__(self, address: int) -> bool:
-        return any(address in area for area in self.ranges)
+        return any(address in area for area in self._free)
 
-    def take(self, targets: range, size: int = USUAL_AREA) -> int | None:
-        """A slot whose code starts in this range. If there is none, an area of this size is mapped, if that can be."""
-        for area in self._free:  # The large ones come first, since they were mapped first.
-            if area.start < targets.stop and targets.start < area.stop and (slot := self._take_from(area, targets)):
-                return slot
-        new = self._map(targets, size) if size else None
-        return self._take_from(new, targets) if new else None
+    def take_near(self, module: Module, patches: tuple[Patch, ...]) -> tuple[int, ...]:
+        """A slot within reach for each patch, or none at all."""
+        bias, reach = module.bias, _within_reach(module, patches[0].address)
+        keys = [(bias + patch.address, checksum(patch.original)) for patch in patches] if self._reusable else []
+        old = {index: slot for index, key in enumerate(keys) if (slot := self._reusable.get(key, -1)) in reach}
+        count = len(patches) - len(old)
+        free = self.reserve(module, count, reach) if count else []
+        if free is None:
+            return ()
+        slots = free[:count]
+        del free[:count]
+        for index, slot in old.items():
+            del self._reusable[keys[index]]
+            slots.insert(index, slot)
+        return tuple([slot - bias for slot in slots])
 
-    def reserve(self, targets: range, slots: int) -> None:
-        """Map an area among the targets, unless there are this many free slots and some to spare."""
-        within = (free for area, free in self._free.items() if area.start in targets and area.stop in targets)
-        if sum(map(len, within)) < slots + _SPARE_SLOTS:
-            self._map(targets, USUAL_AREA * (1 + (slots + _SPARE_SLOTS) * STUB_SIZE // USUAL_AREA))
+    def take_any(self, module: Module, count: int) -> tuple[int, ...]:
+        """For breakpoints, whose stubs may be anywhere."""
+        free = self.reserve(module, count) or max(self._free.values(), key=len, default=[])
+        return tuple(free.pop() - module.bias for _ in range(count)) if len(free) >= count else ()
 
-    def _take_from(self, area: range, targets: range) -> int | None:
-        free = self._free[area]
-        for index in reversed(range(len(free))):
-            if free[index] + HEADER_SIZE in targets:
-                return free.pop(index)
-        return None
+    def reserve(self, module: Module, count: int, reach: range | None = None) -> list[int] | None:
+        """The free slots of an area near the module that has at least so many. It is mapped, if need be."""
+        reach = reach or _within_reach(module, module.binary.elf.span[0])
+        near = (free for area, free in self._free.items() if area.start in reach and area.stop in reach)
+        found = next((free for free in near if len(free) >= count), None)
+        return self._map(module, reach, (count + _SPARE_SLOTS) * STUB_SIZE) if found is None else found
 
-    def give_back(self, slot: int) -> None:
-        """For a slot that no thread can be in."""
-        self._memory.write(slot, bytes(8))
-        self._free[next(area for area in self.ranges if slot in area)].append(slot)
+    def reserve_all(self, needs: dict[Module, int]) -> None:
+        """Map one area for each group of modules that lie near each other, with so many slots for each module."""
+        groups: dict[Module, int] = {}
+        first = None
+        for module in sorted(needs, key=lambda module: module.ranges[0]):
+            if first is None or module.ranges[-1][1] - first.ranges[0][0] > cpu.instructions.jump_reach // 2:
+                first = module
+            groups[first] = groups.get(first, 0) + needs[module]
+        for module, count in groups.items():
+            self.reserve(module, count)
 
-    @contextmanager
-    def mapping_through(self, thread: Thread | None) -> Iterator[None]:
-        """Within this, new areas are mapped by this stopped thread. It is made ready for that only once."""
-        if self._thread or thread is None:
-            yield
-            return
-        self._thread = thread
-        try:
-            with self._borrowing:
-                yield
-        finally:
-            self._thread = self._gaps = self._injector = None
+    def give_back(self, slots: Iterable[int]) -> None:
+        """For slots that no thread can be in."""
+        for slot in slots:
+            self._memory.write(slot, bytes(8))
+            self._free[next(area for area in self._free if slot in area)].append(slot)
 
-    def _map(self, targets: range, size: int) -> range | None:
-        thread = self._thread
-        if thread is None or len(self.ranges) >= layout.MOST_AREAS:
+    def _map(self, module: Module, reach: range, size: int) -> list[int] | None:
+        thread, size = self._find_stopped(), size + -size % PAGE_SIZE
+        if thread is None or self._listed_count >= layout.MOST_AREAS:
             return None
-        if self._gaps is None:
-            self._gaps = _usable_gaps(thread)
-        start = _choose(self._gaps, targets, size)
+        start = next(
+            (at for at in _places(thread, module, reach, size) if try_in(thread, mapping_at(at, size, RUNNABLE))), None
+        )
         if start is None:
             return None
-        area, found = range(start, start + size), -1
-        self._gaps = [part for gap in self._gaps for part in _without(gap, area)]
-        with suppress(Forbidden):
-            self._injector = self._injector or self._borrowing.enter_context(injecting(thread))
-            found = self._injector.call("mmap", start, size, RUNNABLE, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0)
-        if found != start:
-            return None
         self._memory.write(
-            self._directory + Tables.areas.offset + 16 * len(self.ranges), struct.pack("QQ", start, size)
+            self._directory + Directory.areas.offset + 16 * self._listed_count, struct.pack("QQ", start, size)
         )
-        self.ranges.append(area)
-        self._memory.write(self._directory + Tables.area_count.offset, struct.pack("Q", len(self.ranges)))
-        self._free[area] = list(area[::STUB_SIZE])[::-1]
-        return area
+        self._listed_count += 1
+        self._memory.write(self._directory + Directory.area_count.offset, struct.pack("Q", self._listed_count))
+        area = range(start, start + size)
+        self._free[area] = list(area[::STUB_SIZE])
+        self.note_change()
+        return self._free[area]
 
 
-def _choose(gaps: list[range], targets: range, size: int) -> int | None:
-    """As near to the middle of the targets as may be, and with at least two slots among them."""
-    middle, choices = (targets.start + targets.stop) // 2, []
-    for gap in gaps:
-        start = min(max(middle & -PAGE_SIZE, gap.start), gap.stop - size)
-        if len(gap) >= size and min(start + size, targets.stop) - max(start, targets.start) >= min(
-            STUB_SIZE, len(targets)
-        ):
-            choices.append(start)
-    return min(choices, key=lambda start: abs(start - middle), default=None)
+def _within_reach(module: Module, address: int) -> range:
+    """Where a stub reaches all of the module, for a displaced instruction's operand; in a huge one, at least this."""
+    reach, (low, high) = cpu.instructions.jump_reach, module.binary.elf.span
+    if high - low > reach * 3 // 4:
+        low, high = address - reach // 2, address + reach // 2
+    return range(max(module.bias + high - reach, _LOWEST_ADDRESS), module.bias + low + reach)
 
 
-def _usable_gaps(thread: Thread) -> list[range]:
-    mappings = [mapping for mapping in procfs.mappings(thread.tid) if mapping.path != "[vsyscall]"]
-    ends = [_LOWEST_ADDRESS, *(mapping.end for mapping in mappings)]
-    gaps = [range(end, mapping.start) for end, mapping in zip(ends, mappings, strict=False) if mapping.start > end]
-    for kept in _kept_free(thread, mappings):
-        gaps = [part for gap in gaps for part in _without(gap, kept)]
-    return gaps
+def _places(thread: Thread, module: Module, reach: range, size: int) -> list[int]:
+    """The best two, since another thread may take one first.
+
+    Far below the module is nearly always free. Its stubs then have the same bytes in every process that maps it.
+    """
+    low, mappings = module.bias + module.binary.elf.span[0], procfs.mappings(thread.tid)
+    ideal = low - size - cpu.instructions.jump_reach // 4 & -PAGE_SIZE
+    ideal = ideal if ideal > _LOWEST_ADDRESS else low - size & -PAGE_SIZE
+    ends = [reach.start + -reach.start % PAGE_SIZE, *(each.end for each in mappings)]
+    gaps = [
+        range(max(end, ends[0]), min(each.start, reach.stop - 1 & -PAGE_SIZE))
+        for end, each in zip(ends, mappings, strict=False)
+    ]
+    gaps = [gap for gap in gaps if gap.stop - gap.start >= size]
+    for kept in _kept_free(thread, mappings, uses_heap=not module.binary.go or low > size + _LOWEST_ADDRESS):
+        gaps = [part for gap in gaps for part in _without(gap, kept) if len(part) >= size]
+    starts = [min(max(ideal, gap.start), gap.stop - size) if gap.start < low else gap.stop - size for gap in gaps]
+    return sorted(starts, key=lambda start: (start > low, abs(start - ideal)))[:2]
 
 
-def _kept_free(thread: Thread, mappings: list[procfs.Mapping]) -> Iterator[range]:
+def _kept_free(thread: Thread, mappings: list[Mapping], uses_heap: bool) -> Iterator[range]:
+    """Go may leave no room below its code, and has no use for the heap that brk makes."""
     yield _SHADOW
     statistics = procfs.statistics(thread.tid)
-    heap_start = int(statistics[44]) if len(statistics) > 44 else 0
-    heap_end = max([heap_start, *(mapping.end for mapping in mappings if mapping.path == "[heap]")])
-    yield range(heap_start & -PAGE_SIZE, (heap_end & -PAGE_SIZE) + _HEAP_ROOM)
+    heap = int(statistics[44]) & -PAGE_SIZE if len(statistics) > 44 and uses_heap else 0
+    if heap:
+        above = next((each.start for each in mappings if each.start > heap and each.path != "[heap]"), heap)
+        yield range(heap, max(heap, min(heap + _HEAP_ROOM, above - cpu.instructions.jump_reach)) & -PAGE_SIZE)
     room = _STACK_ROOM
     with suppress(OSError):
         limit = resource.prlimit(thread.process.pid, resource.RLIMIT_STACK)[0]

@@ -7,10 +7,13 @@ from c2sys.arch import cpu
 from c2sys.base.units import SECOND
 from c2sys.base.words import WORD_MASK
 from c2sys.engines.core.numbering import Numbering
+from c2sys.engines.inline import layout
 from c2sys.engines.inline.coverage import Coverage
 from c2sys.engines.inline.image import Agent, Unfit
+from c2sys.engines.inline.layout import Table
 from c2sys.engines.inline.region import Lifeline, Region, map_region
 from c2sys.engines.inline.results import AgentResults
+from c2sys.engines.inline.tables import AgentTables
 from c2sys.engines.inline.threads import Threads
 from c2sys.engines.interface import Run
 from c2sys.linux import procfs
@@ -18,100 +21,142 @@ from c2sys.linux.memory import Memory
 from c2sys.report.warnings import Code
 from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.tables import elf_tables
-from c2sys.tracee.inject import Forbidden, injecting, may_inject
-from c2sys.tracee.tasks import Thread
+from c2sys.tracee.chores import Steps, advance
+from c2sys.tracee.inject import Forbidden, injecting
+from c2sys.tracee.tasks import Space, Thread
 
-FILTERED = "has a seccomp filter, which might kill it for mapping the agent"
-_CROWDED = "is one of too many at once"
 _PATIENCE_SECONDS = 0.05
 _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+# What a process gets before it enters a sandbox, in which no table can be widened.
+_SIZES_IN_SANDBOX = {Table.THREADS: 256, Table.CALLS: 1024, Table.GROUPS: 1024, Table.SITES: 8192}
+_GOROUTINES_IN_SANDBOX = 256
 
 
 class Counters:
     """All that the tracer does with a region."""
 
-    def __init__(self, region: Region, thread: Thread, run: Run, numbering: Numbering, lifeline: Lifeline) -> None:
-        self._region, self._run, self._lifeline = region, run, lifeline
-        self.address_in_target, self.state = region.address_in_target, region.state
-        self.threads = Threads(self.state, run.request.own_threads)
-        self.results = AgentResults(run, numbering, self.state, self.threads)
-        self._is_filtered = any(procfs.has_own_filter(each.tid) for each in thread.space.threads)
-        # Threads that are in a syscall which may install a filter.
-        self._filtering: set[Thread] = set()
-        self._sees_syscalls = False
+    def __init__(self, region: Region, run: Run, numbering: Numbering, lifeline: Lifeline) -> None:
+        self.region = region
+        self.state = region.state
+        self._run = run
+        self._lifeline = lifeline
+        self.threads = Threads(region, run.request.own_threads)
+        self.tables = AgentTables(region, numbering)
+        self.results = AgentResults(run, numbering, region, self.threads)
+        # Whether a syscall of the agent's might be forbidden. None until every thread has been looked at.
+        self._is_sandboxed: bool | None = None
+        # Threads that are in a syscall which may start a sandbox.
+        self._entering_sandbox: set[Thread] = set()
+        self._collection: Steps | None = None
+        self._trusted_count = 0
         lifeline.hold(region)
 
     @classmethod
     def create(cls, thread: Thread, agent: Agent, run: Run, numbering: Numbering, lifeline: Lifeline) -> "Counters":
         if lifeline.is_full:
-            raise Unfit(_CROWDED)
+            raise Unfit("is one of too many at once")
         mappings = procfs.mappings(thread.tid)
         clock = _find_clock(mappings, thread.space.memory)
         try:
             with injecting(thread) as injector:
-                region = map_region(injector, thread.tid, agent, mappings)
-        except Forbidden:
-            raise Unfit(FILTERED) from None
+                region = map_region(injector, thread.tid, agent, mappings, run.request.lines)
+        except Forbidden as forbidden:
+            raise Unfit(str(forbidden)) from None
         region.state.clock, region.state.has_counter = clock, procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name
         region.state.clock_offset = _clock_offset(thread.tid) - _clock_offset("self") & WORD_MASK
-        return cls(region, thread, run, numbering, lifeline)
+        return cls(region, run, numbering, lifeline)
 
     def follow(self, has_go: bool, coverage: Coverage) -> None:
         """Bring the agent's settings up to date."""
-        state, self._sees_syscalls = self.state, coverage.is_scanned
-        state.core.has_go, state.audits, state.watches_code = (
-            has_go,
-            bool(coverage.doubtful),
-            not coverage.has_unknown_code,
-        )
+        state = self.state
+        state.core.has_go = has_go
         state.identifies_all |= has_go
+        state.audits = coverage.gap is not None
+        state.watches_code = coverage.watches_code
+
+    def trust(self, key: int, growth: int) -> None:
+        """Have the agent no longer tell of the code that one caller maps. See `is_trusted` in agent.c."""
+        if self._trusted_count < layout.TRUSTED_CALLERS:
+            entry = self.state.trusted_callers[self._trusted_count]
+            entry.number = growth
+            entry.key = key
+            self._trusted_count += 1
+
+    def looking_for_sandbox(self, space: Space) -> Steps:
+        """The agent may make syscalls of its own only once it would notice the coming of a sandbox."""
+        for thread in list(space.threads):
+            if thread.has_own_filter():
+                self._is_sandboxed = True
+            yield
+        self._is_sandboxed = bool(self._is_sandboxed)
         self._allow_syscalls()
 
     def _allow_syscalls(self) -> None:
-        """The agent may make syscalls of its own only while it would notice the coming of a filter."""
-        self.state.may_call = self._sees_syscalls and not (self._is_filtered or self._filtering)
+        self.state.may_call = self._is_sandboxed is False and not self._entering_sandbox
 
-    def expect_filter(self, thread: Thread) -> None:
-        self._filtering.add(thread)
+    def expect_sandbox(self, thread: Thread) -> None:
+        self._entering_sandbox.add(thread)
+        self._allow_syscalls()
+        goroutines = {Table.GOROUTINES: _GOROUTINES_IN_SANDBOX} if self.state.is_go else {}
+        for table, size in (_SIZES_IN_SANDBOX | goroutines).items():
+            self.region.reserve(table, size, thread)
+
+    def check_sandbox(self, thread: Thread, is_certain: bool) -> None:
+        self._entering_sandbox.discard(thread)
+        if is_certain or thread.has_own_filter():
+            self._is_sandboxed = True
         self._allow_syscalls()
 
-    def check_filter(self, thread: Thread, is_certain: bool) -> None:
-        self._filtering.discard(thread)
-        self._is_filtered |= is_certain or procfs.has_own_filter(thread.tid)
-        self._allow_syscalls()
+    def relieve(self, thread: Thread) -> None:
+        """The sums are crowded. Until they have been emptied, each call that ends waits for one slice of that work."""
+        state, sizes = self.state, self.region.sizes
+        is_short_of_groups = state.sums[state.core.epoch & 1].group_count > state.most_groups
+        if not (is_short_of_groups and self.region.reserve(Table.GROUPS, sizes[Table.GROUPS] + 1, thread)):
+            self.collect_soon()
 
-    def obstacle_for_child(self, parent: Thread) -> str | None:
-        if self._lifeline.is_full:
-            return _CROWDED
-        return None if may_inject(parent.tid) else FILTERED
+    def collect_soon(self) -> None:
+        if self._collection is None:
+            self._collection = self.results.collecting()
+            self._run.tasks.chores.add(self._until_collected(self._collection))
+        if advance(self._collection):
+            self._collection = None
+
+    def _until_collected(self, collection: Steps) -> Steps:
+        for _ in collection:  # `yield from` would close the steps, which `collect_soon` shares.
+            yield
+        if self._collection is collection:
+            self._collection = None
 
     def abandon(self) -> None:
         if self.results.records():
             time.sleep(0.002)  # Short calls end meanwhile, so that none is both finished and unfinished.
         self.results.abandon(None, time.monotonic_ns())
 
-    def drain(self, is_last: bool) -> None:
+    def draining(self, is_last: bool) -> Steps:
         """A thread that is adding a call may not get a CPU for long, so it is waited for only a moment."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not self.results.collect() and time.monotonic() < deadline:
+        yield from self.results.collecting()
+        while self.results.is_behind and time.monotonic() < deadline:
             time.sleep(0.0002)
-        if is_last:
-            self.results.collect(is_last=True)
+            yield
+            yield from self.results.collecting()
+        yield from self.closing() if is_last else ()
+        self._warn()
+
+    def closing(self) -> Steps:
+        """No thread will add to the sums again."""
+        yield from self.results.collecting(is_last=True)
+        self._warn()
+
+    def _warn(self) -> None:
         if self.threads.is_overfull:
             self._run.warnings.add(
                 Code.LOST, "some calls were lost: too many threads of one process were in use at once"
             )
 
-    def close(self) -> None:
-        try:
-            self.results.collect(is_last=True)
-            self.drain(is_last=False)
-        finally:
-            self.free()
-
     def free(self) -> None:
-        self._lifeline.let_go(self._region)
-        self._region.close()
+        self._lifeline.let_go(self.region)
+        self.region.empty()
 
 
 def _find_clock(mappings: list[procfs.Mapping], memory: Memory) -> int:

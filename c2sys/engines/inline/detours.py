@@ -14,7 +14,7 @@ from c2sys.engines.core import charging
 from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import syscall_name
 from c2sys.engines.inline.counters import Counters
-from c2sys.engines.interface import Run
+from c2sys.engines.inline.probes import InlineProbes
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.syscalls.selection import parse_selection
 from c2sys.tracee.restarts import RESTARTING
@@ -33,19 +33,26 @@ class _Handler(NamedTuple):
     level: int = 0
     # Where the thread was when the signal came.
     pc: int = 0
+    # The syscall had been counted and was yet to begin, so that has been taken back.
+    is_uncounted: bool = False
 
 
 class Detours:
-    """The tracer's part in the counts of one thread."""
+    """The tracer's part in the counts of one thread. To *audit* it is to count the syscalls that have no probes."""
 
-    def __init__(self, thread: Thread, counters: Counters, run: Run) -> None:
-        self._thread, self._counters, self._selection = thread, counters, parse_selection(run.request.syscalls)
+    def __init__(self, thread: Thread, probes: InlineProbes, counters: Counters) -> None:
+        self._thread = thread
+        self._probes = probes
+        self._counters = counters
+        self._selection = parse_selection(probes.run.request.syscalls)
         self._handlers: list[_Handler] = []
         # One that has broken a syscall, while its sigreturn runs.
         self._returning: _Handler | None = None
         # When a syscall that had been broken last went on.
         self._restarted_at = 0
-        self.is_auditing = False
+        self._is_auditing = False
+        # How much of the thread's delay by stops has been reported.
+        self._delay = 0
         # The syscall that the tracer itself has counted, until it ends.
         self._counted: int | None = None
         # Those of them that a signal has broken, and that may run again, by their pc and sp.
@@ -55,43 +62,66 @@ class Detours:
 
     def is_needed(self) -> bool:
         """Whether the thread must go on stopping at syscalls."""
+        if self._counters.state.audits and not self._is_auditing and self._calls():
+            self.audit()
         self._forget_left_handlers()
-        return bool(self._handlers or self._returning) or self.is_auditing
+        return bool(self._handlers or self._returning) or self._is_auditing
+
+    def audit(self) -> None:
+        """Until the thread stops outside any call."""
+        if not self._is_auditing:
+            self._is_auditing, self._delay = True, self._thread.delay
+            self._counters.threads.set_audited(self._thread, True)
+            self._probes.note_audit()
 
     def _forget_left_handlers(self) -> None:
         record = self._counters.threads.record_of(self._thread)
-        if (self._handlers or self.is_auditing) and record and self._open_calls(record):
+        if not (self._handlers or self._is_auditing):
+            return
+        if record and self._open_calls(record):
             while self._handlers and self._handlers[-1].level > record.stack.handler_count:
                 self._handlers.pop()  # A jump has left it.
         else:
             self._handlers.clear()
             self._broken.clear()
             self._taken_over.clear()
-            self.is_auditing = False
+            self._is_auditing = False
+            self._counters.threads.set_audited(self._thread, False)
 
-    def enter_handler(self, registers: Registers, now: int) -> None:
+    def enter_handler(self, registers: Registers, now: int, was_at_probe: bool, is_dispatched: bool) -> None:
+        """The syscall is charged as it stands if the handler never returns. A dispatched one never runs."""
         self._forget_left_handlers()
         record = self._counters.threads.record_of(self._thread)
         if record is None or not self._open_calls(record) or len(self._handlers) >= _MOST_HANDLERS:
             return
-        stack, syscall, result = record.stack, core.Syscall.from_buffer_copy(record.syscall), None
+        stack, syscall = record.stack, core.Syscall.from_buffer_copy(record.syscall)
         if stack.depth and stack.handler_count < core.MOST_HANDLERS:
             stack.handlers[stack.handler_count] = signed(registers[cpu.sp])
             stack.handler_count += 1
+        handler = _Handler(syscall, None, stack.handler_count, registers[cpu.pc])
         if record.in_syscall:
             record.in_syscall = 0
-            result = self._result_so_far(syscall, registers)
-            self._charge(syscall.id, result=result, time=max(now - syscall.start, 0))
-        self._handlers.append(_Handler(syscall, result, stack.handler_count, registers[cpu.pc]))
+            result = None if is_dispatched else self._result_so_far(syscall, registers, was_at_probe)
+            if result is None:
+                self._charge(syscall.id, count=-1)
+            else:
+                self._charge(syscall.id, result=result, time=max(now - syscall.start, 0))
+            handler = handler._replace(result=result, is_uncounted=result is None and not is_dispatched)
+        self._handlers.append(handler)
 
-    def _result_so_far(self, syscall: core.Syscall, registers: Registers) -> int:
-        """If the handler never returns, this is the result that stands."""
-        if registers[cpu.pc] == syscall.pc:
+    def _result_so_far(self, syscall: core.Syscall, registers: Registers, was_at_probe: bool) -> int | None:
+        """None if it is yet to begin. From its end to the probe after it, the result stays in its register."""
+        pc = self._probes.whereabouts.in_program(registers[cpu.pc])
+        if not (self._probes.coverage.probe_before(syscall.pc) or syscall.pc) <= pc < syscall.pc:
             return signed(registers[cpu.result])
-        is_rewound = registers[cpu.pc] == syscall.pc - len(cpu.syscall_instruction)
-        # Only aarch64 rewinds before the stop. Elsewhere the syscall is yet to begin, unless it is to run again.
-        has_begun = cpu.syscall_register_set is not None or syscall.start == self._restarted_at
-        return -errno.EINTR if is_rewound and has_begun else 0
+        # Only aarch64 rewinds a broken syscall before the stop.
+        is_rewound = cpu.syscall_register_set is not None and pc == syscall.pc - len(cpu.syscall_instruction)
+        return -errno.EINTR if (is_rewound and not was_at_probe) or syscall.start == self._restarted_at else None
+
+    def spill(self, call: core.Call) -> None:
+        """Make room in a call's rows, unless one of them may yet have its result taken back."""
+        if not (self._handlers or self._broken):
+            self._counters.results.spill(call)
 
     def expect_sigreturn(self) -> None:
         """A traced function is itself a handler, and the thread was in no call when its signal came."""
@@ -101,19 +131,30 @@ class Detours:
 
     def take_over_syscall(self, sp: int) -> None:
         self._taken_over.add(sp)
-        self.is_auditing = True
+        self.audit()
 
-    def on_entry(self, info: SyscallInfo, has_probes: bool) -> None:
+    def on_entry(self, info: SyscallInfo) -> None:
         identity = info.value & 0xFFFFFFFF | core.COMPAT_FLAG * (info.architecture == syscall_numbers.AUDIT_ARCH_I386)
         name, record = syscall_name(identity), self._counters.threads.record_of(self._thread)
         self._counted = None
-        if record and not record.in_syscall and info.sp in self._taken_over:
-            has_probes = False
+        self._report_delay()
         if record and name == "rt_sigreturn":
             self._forget_left_handlers()
             self._leave_handler(record, identity, info.sp)
-        elif self.is_auditing and not has_probes:
-            self._counted = self._count_unless_rerun(identity, name, (info.pc, info.sp))
+        elif record and self._is_auditing:
+            end = self._probes.whereabouts.in_program(info.pc)
+            is_taken_over = not record.in_syscall and info.sp in self._taken_over
+            if is_taken_over or self._probes.coverage.probe_before(end) is None:
+                self._counted = self._count_unless_rerun(identity, name, (info.pc, info.sp))
+                if not record.in_syscall:  # A probe after it must not take it for one that was missed.
+                    record.syscall.pc = end
+
+    def _report_delay(self) -> None:
+        if self._is_auditing:
+            delay, self._delay = self._thread.delay - self._delay, self._thread.delay
+            for call in self._calls():
+                for name in self._counters.results.names_of(call):
+                    self._probes.run.sink.add_tracing_time(name, delay)
 
     def _count_unless_rerun(self, identity: int, name: str, place: tuple[int, int]) -> int | None:
         """Returns the syscall that the result will be of."""
@@ -126,16 +167,19 @@ class Detours:
         self._charge(identity, count=1)
         return identity
 
-    def on_exit(self, info: SyscallInfo, elapsed: int) -> None:
+    def on_exit(self, info: SyscallInfo) -> None:
         """A sigreturn that ends just after a broken syscall has made that fail for good."""
         self._broken.pop((info.pc, info.sp), None)
         if self._returning:
             self._go_on_with_syscall(self._returning, info.pc)
             self._returning = None
         if self._counted is not None:
-            self._charge(self._counted, result=info.value, time=elapsed)
+            self._charge(self._counted, result=info.value, time=self._thread.stopped_at - self._thread.resumed_at)
             if info.value in RESTARTING:
                 self._broken[info.pc, info.sp] = self._counted
+            for call in self._calls():
+                if call.row_count > core.MOST_ROWS * 3 // 4 or call.failure_count > core.MOST_FAILURES * 3 // 4:
+                    self.spill(call)
         self._counted = None
 
     def _leave_handler(self, record: core.Thread, identity: int, sp: int) -> None:
@@ -149,19 +193,23 @@ class Detours:
         stack.handler_count = max(min(stack.handler_count, handler.level) - 1, 0) if stack.depth else 0
         if handler.syscall:  # The thread may take the jump after it once more, and must be expected there.
             record.syscall = handler.syscall
-        self._returning = None if handler.result is None else handler
+        self._returning = handler if handler.result is not None or handler.is_uncounted else None
 
     def _go_on_with_syscall(self, handler: _Handler, pc: int) -> None:
         """The probe after it will see its result, unless the handler has sent the thread elsewhere, as to cancel it."""
         record = self._counters.threads.record_of(self._thread)
         if record and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
-            self._charge(record.syscall.id, result=handler.result or 0, times=-1)
+            self._charge(record.syscall.id, count=handler.is_uncounted, result=handler.result or 0, times=-1)
             record.in_syscall, record.syscall.start = 1, self._thread.stopped_at
-            self._restarted_at = record.syscall.start if handler.result else 0
+            self._restarted_at = record.syscall.start if handler.result is not None else 0
 
     def _call_of(self, frame: core.Frame) -> core.Call | None:
         call = self._counters.results.pool[frame.call % core.POOL_SIZE]
         return call if call.ticket == frame.ticket else None
+
+    def _calls(self) -> list[core.Call]:
+        record = self._counters.threads.record_of(self._thread)
+        return self._open_calls(record) if record else []
 
     def _open_calls(self, record: core.Thread) -> list[core.Call]:
         frames = record.stack.frames[: min(record.stack.depth, core.MOST_FRAMES)]
@@ -174,10 +222,7 @@ class Detours:
 
     def _charge(self, identity: int, count: int = 0, result: int = 0, times: int = 1, time: int = 0) -> None:
         """As `charge_thread` in syscalls.h."""
-        record = self._counters.threads.record_of(self._thread)
-        if record is None or syscall_name(identity) not in self._selection:
-            return
-        for call in self._open_calls(record):
+        for call in self._calls() if syscall_name(identity) in self._selection else ():
             index = charging.find_row(call, identity, may_add=count > 0)
             if index is None:
                 self._counters.results.shared.lost_syscalls += max(count, 0)

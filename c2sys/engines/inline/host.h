@@ -19,13 +19,19 @@ _Static_assert(offsetof(struct context, registers) == CONTEXT_REGISTERS, "offset
 _Static_assert(sizeof(struct lane) == 1 << LANE_BITS && LANES == 1 << FIRST_CONTEXT_BITS, "offsets.h");
 _Static_assert(offsetof(struct region, identifies_all) == REGION_IDENTIFIES_ALL, "offsets.h");
 _Static_assert(offsetof(struct region, lanes) == REGION_LANES, "offsets.h");
-_Static_assert(offsetof(struct stub, site) == STUB_SITE && offsetof(struct stub, flags) == STUB_FLAGS, "offsets.h");
+_Static_assert(offsetof(struct stub, has_site) == STUB_HAS_SITE && offsetof(struct stub, flags) == STUB_FLAGS, "offsets.h");
 _Static_assert(STUB_MASK == -STUB_SIZE && FLAG_BEFORE_SYSCALL == BEFORE_SYSCALL, "offsets.h");
 _Static_assert(offsetof(struct stub, number) == STUB_NUMBER && SOURCE_IS_CONSTANT == IS_CONSTANT, "offsets.h");
+_Static_assert(offsetof(struct directory, contexts_end) == DIRECTORY_CONTEXTS_END, "offsets.h");
+_Static_assert(CONTEXT_OFFSET + sizeof(struct context) <= 1 << CONTEXT_BITS, "offsets.h");
 
-__attribute__((section(".bss.tables"))) struct tables tables;
+__attribute__((section(".bss.directory"))) struct directory directory;
 __attribute__((section(".bss.control"), aligned(4096))) struct control control;
-__attribute__((section(".bss.contexts"), aligned(4096))) u8 contexts[CONTEXTS][1 << CONTEXT_BITS];
+/* The tracer lends these to threads that have no stack. If it dies, a signal handler may start on any context's
+ * stack, and then these give it room. */
+__attribute__((section(".bss.spares"), aligned(4096))) u8 spare_contexts[SPARE_CONTEXTS][1 << CONTEXT_BITS];
+/* The tracer maps more of them, just after these, for a process with many threads. */
+__attribute__((section(".bss.contexts"), aligned(4096))) u8 contexts[LANES][1 << CONTEXT_BITS];
 
 #define region (*control.region)
 #define shared (*(volatile struct shared *)&region.core)
@@ -38,7 +44,7 @@ typedef u64 word __attribute__((aligned(1), may_alias));
 
 #pragma GCC visibility push(hidden)
 s64 agent_syscall(u64 first, u64 second, u64 third, u64 fourth, u32 number);
-s64 agent_kill(u64 pid, u64 tid, u64 signal);
+s64 agent_unblock(u64 first, u64 second, u64 third, u64 fourth, u32 number);
 void agent_trap(void);
 struct loaded agent_load_word(u64 address), agent_load_byte(u64 address);
 #pragma GCC visibility pop
@@ -60,7 +66,21 @@ void *memset(void *to, int byte, size_t size)
     return to;
 }
 
-INLINE struct context *own_context(void) { return (void *)((u64)__builtin_frame_address(0) & -(1 << CONTEXT_BITS)); }
+INLINE struct context *own_context(void)
+{
+    return (void *)((u64)__builtin_frame_address(0) & -(1 << CONTEXT_BITS)) + CONTEXT_OFFSET;
+}
+
+static void summon(volatile struct context *context, u32 reason, u64 key);
+
+/* Have more of a table mapped. Returns whether that, or another thread's asking, has made it larger. */
+RARE bool widen(enum table table)
+{
+    u64 before = region.sizes[table];
+    summon(own_context(), WIDEN, table | before << 8);
+    return region.sizes[table] > before;
+}
+
 INLINE u64 host_thread_pointer(void) { return own_context()->thread_pointer; }
 
 /* The vDSO reads the CPU's counter wherever the kernel itself trusts it. */
@@ -126,15 +146,19 @@ INLINE bool host_copy(void *to, u64 size, u64 address) { return copy_bytes(to, s
 INLINE bool host_copy_string(void *to, u64 longest, u64 address) { return copy_bytes(to, longest, address, true); }
 INLINE u64 register_at(struct registers *registers, u32 index) { return index < REGISTERS ? registers->values[index] : 0; }
 
-INLINE struct call *host_call(u32 index) { return index < POOL_SIZE ? &region.pool[index] : NULL; }
-INLINE struct recipe *host_recipe(u32 number) { return number && number < MOST_RECIPES ? &tables.recipes[number] : NULL; }
+INLINE u32 host_pool_size(void) { return region.sizes[CALLS]; }
+INLINE bool host_widen_pool(void) { return widen(CALLS); }
+INLINE struct call *host_call(u32 index) { return index < host_pool_size() ? &region.pool[index] : NULL; }
+RARE void host_spill(struct call *call) { summon(own_context(), SPILL, call - region.pool); }
+RARE int host_finish_spilled(u32 record) { return summon(own_context(), FINISH, record), 0; }
+INLINE struct recipe *host_recipe(u32 number) { return number && number < MOST_RECIPES ? &region.recipes[number] : NULL; }
 INLINE void host_name_call(struct call *call) { /* The tracer looks names up. */ }
 
 INLINE bool host_is_listed(u32 id)
 {
-    if ((id & ~COMPAT_FLAG) < 1024) return tables.is_listed[(id & 1023) + (id >> 31) * 1024];
-    for (u64 index = 0; index < tables.listed_count; index++)
-        if (tables.listed[index] == id) return true;
+    if ((id & ~COMPAT_FLAG) < 1024) return region.is_listed[(id & 1023) + (id >> 31) * 1024];
+    for (u64 index = 0; index < region.listed_count % (MOST_LISTED + 1); index++)
+        if (region.listed[index] == id) return true;
     return false;
 }
 
@@ -148,53 +172,81 @@ INLINE u64 look_up(volatile struct index_entry *index, u32 size, u64 key)
     return 0;
 }
 
-INLINE struct site *site_numbered(u64 number) { return number && number < MOST_SITES ? &tables.sites[number] : NULL; }
-
+/* A chain leads from newer sites to older ones. */
 INLINE struct site *host_site(struct thread *thread, u64 address)
 {
-    return site_numbered(look_up(tables.site_index, SITE_INDEX, address));
+    u32 number = __atomic_load_n(&region.site_chains[home_of(address) % SITE_CHAINS], __ATOMIC_ACQUIRE);
+    for (u32 newer = region.sizes[SITES]; number && number < newer; newer = number, number = region.sites[number].next)
+        if (region.sites[number].address == address) return &region.sites[number].site;
+    return NULL;
 }
 
 /* A vfork child runs as its parent's goroutine, in the same region, but is in none of its calls. */
 INLINE u64 goroutine_key(struct thread *thread, u64 goroutine) { return goroutine + thread->pid * THREAD_POINTER_MIX; }
 
 /* Only the thread that runs a goroutine adds or drops it, and it stays within a window, so no gap can hide it. */
-INLINE u64 *goroutine_window(u64 goroutine)
+INLINE struct index_entry *goroutine_window(u64 goroutine)
 {
-    return &region.goroutine_keys[home_of(goroutine) % (MOST_GOROUTINES - GOROUTINE_WINDOW)];
+    return &region.goroutine_index[home_of(goroutine) % (MOST_GOROUTINES - GOROUTINE_WINDOW)];
+}
+
+INLINE struct index_entry *goroutine_entry(struct thread *thread, u64 goroutine)
+{
+    struct index_entry *window = goroutine_window(goroutine);
+    for (int at = 0; goroutine && at < GOROUTINE_WINDOW; at++)
+        if (window[at].key == goroutine_key(thread, goroutine)) return &window[at];
+    return NULL;
 }
 
 LOCAL struct stack *host_goroutine(struct thread *thread, u64 goroutine)
 {
-    u64 *keys = goroutine_window(goroutine), key = goroutine_key(thread, goroutine);
-    for (int at = 0; goroutine && at < GOROUTINE_WINDOW; at++)
-        if (keys[at] == key) return &region.goroutines[keys + at - region.goroutine_keys];
-    return NULL;
+    struct index_entry *entry = goroutine_entry(thread, goroutine);
+    return entry ? &region.goroutines[entry->number % MOST_GOROUTINES].stack : NULL;
+}
+
+/* The index of a free stack of frames, or -1. The one that this entry had last is usually still free. */
+static int claim_goroutine(u64 index)
+{
+    for (int attempt = 0; attempt < 256 || (widen(GOROUTINES) && !(attempt = 0)); attempt++) {
+        struct known_goroutine *known = &region.goroutines[index %= region.sizes[GOROUTINES]];
+        if (!known->is_taken && !__sync_val_compare_and_swap(&known->is_taken, 0, 1)) return index;
+        index = __sync_fetch_and_add(&region.next_goroutine, 1);
+    }
+    return -1;
 }
 
 static void host_add_goroutine(struct thread *thread, u64 goroutine)
 {
-    u64 *keys = goroutine_window(goroutine), key = goroutine_key(thread, goroutine);
-    for (int at = 0; at < GOROUTINE_WINDOW && (keys[at] || __sync_val_compare_and_swap(&keys[at], 0, key)); at++) {}
+    struct index_entry *entry = goroutine_window(goroutine);
+    for (int at = 0; at < GOROUTINE_WINDOW; at++, entry++) {
+        if (entry->key || __sync_val_compare_and_swap(&entry->key, 0, goroutine_key(thread, goroutine))) continue;
+        int index = claim_goroutine(entry->number);
+        if (index < 0) RELEASE(entry->key);
+        else entry->number = index;
+        return;
+    }
 }
 
 static void host_drop_goroutine(struct thread *thread, u64 goroutine)
 {
-    struct stack *stack = host_goroutine(thread, goroutine);
-    if (stack) RELEASE(region.goroutine_keys[stack - region.goroutines]);
+    struct index_entry *entry = goroutine_entry(thread, goroutine);
+    if (!entry) return;
+    RELEASE(region.goroutines[entry->number % MOST_GOROUTINES].is_taken);
+    RELEASE(entry->key);
 }
 
 INLINE u64 host_go_offset(u64 process) { return region.go_offset; }
 INLINE void host_set_go_offset(u64 process, u64 offset) { region.go_offset = offset; }
 
-/* The place of a key in a table of sums, or -1. A new key is added, and listed in `used`, if `count` is given. */
-INLINE int place_of(u64 *keys, u32 size, u64 key, u32 home, u32 *used, u64 *count)
+/* The place of a key in a table of sums, or -1. A new key is added, and listed in `used`, if `count` is given.
+ * Where it stands in that list is then put into `rank`. */
+INLINE int place_of(u64 *keys, u32 size, u64 key, u32 home, u32 *used, u64 *count, u32 *rank)
 {
     for (u32 at = home, tries = 0; tries < SEARCHED; at += 1031, tries++) {
         u64 seen = *(volatile u64 *)&keys[at % size];
         if (!seen && !count) break;
         if (!seen && !(seen = __sync_val_compare_and_swap(&keys[at % size], 0, key))) {
-            used[__sync_fetch_and_add(count, 1) % size] = at % size;
+            used[*rank = __sync_fetch_and_add(count, 1) % size] = at % size;
             seen = key;
         }
         if (seen == key) return at % size;
@@ -204,20 +256,31 @@ INLINE int place_of(u64 *keys, u32 size, u64 key, u32 home, u32 *used, u64 *coun
 
 INLINE u64 group_hash(struct group_key *key) { return (key->hash + key->function * THREAD_POINTER_MIX) ?: 1; }
 
+/* The groups of the two epochs alternate, in the order in which they came. */
+INLINE struct call *group_ranked(u32 rank, u32 epoch)
+{
+    u64 index = 2ULL * rank + (epoch & 1);
+    return index < region.sizes[GROUPS] ? &region.groups[index] : NULL;
+}
+
 INLINE struct call *host_group(struct group_key *key)
 {
     struct sums *sums = &region.sums[key->epoch & 1];
-    int place = place_of(sums->group_keys, GROUP_INDEX, group_hash(key), home_of(group_hash(key)), NULL, NULL);
-    return place < 0 ? NULL : &sums->groups[place];
+    int place = place_of(sums->group_keys, GROUP_INDEX, group_hash(key), home_of(group_hash(key)), NULL, NULL, NULL);
+    return place < 0 ? NULL : group_ranked(sums->group_ranks[place], key->epoch);
 }
 
 static bool host_add_group(struct group_key *key, struct call *call)
 {
     struct sums *sums = &region.sums[key->epoch & 1];
     u64 hash = group_hash(key);
-    int place = place_of(sums->group_keys, GROUP_INDEX, hash, home_of(hash), sums->used_groups, &sums->group_count);
+    u32 rank = GROUP_INDEX;
+    int place = place_of(sums->group_keys, GROUP_INDEX, hash, home_of(hash), sums->used_groups, &sums->group_count, &rank);
     if (place < 0) return false;
-    struct call *group = &sums->groups[place];
+    sums->group_ranks[place] = rank;
+    while (!group_ranked(rank, key->epoch))
+        if (rank >= GROUP_INDEX || (!widen(GROUPS) && !group_ranked(rank, key->epoch))) return false;
+    struct call *group = group_ranked(rank, key->epoch);
     /* Its count comes last, so that the group of a thread that is killed here is empty. */
     u64 words = (offsetof(struct call, rows) + call->row_count % (MOST_ROWS + 1) * sizeof(struct row)) / 8;
     for (u64 at = offsetof(struct call, series) / 8; at < words; at++) ((volatile u64 *)group)[at] = ((u64 *)call)[at];
@@ -230,8 +293,9 @@ INLINE struct latency *host_latency(struct latency_key *key, u32 shard, bool may
 {
     struct sums *sums = &region.sums[key->epoch & 1];
     u64 owner = key->series << SERIES_SHIFT | shard << 16, *count = may_add ? &region.core.buckets[key->epoch & 1] : NULL;
+    u32 rank;
     int place = place_of(sums->latency_keys, LATENCY_INDEX, owner | key->bucket, home_of(owner) + key->bucket,
-                         sums->used_latencies, count);
+                         sums->used_latencies, count, &rank);
     return place < 0 ? NULL : &sums->latencies[place];
 }
 

@@ -1,8 +1,8 @@
 """The compiled agent, and its private mapping in a target."""
 
-import ctypes
 import mmap
 import os
+import struct
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,17 +11,21 @@ from c2sys.arch import cpu
 from c2sys.arch.code import AgentLabels
 from c2sys.engines.inline import layout
 from c2sys.errors import Error
-from c2sys.linux.memory import Memory
+from c2sys.linux.memory import MAP_FIXED_NOREPLACE, Memory
 from c2sys.linux.procfs import Mapping
 from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.tables import elf_tables
-from c2sys.tracee.inject import Injector
+from c2sys.tracee.inject import Forbidden, Injector, Syscall, injecting
+from c2sys.tracee.tasks import Thread
 
-_AMPLE_REACH = 1 << 30
+# The sanitizers allow a program memory only within a few times this of its libraries.
+_OUT_OF_THE_WAY = 128 << 30
+_MOST_CONTEXTS = 1 << 14
 _SIGNATURE_SIZE = 128
 _MADV_WIPEONFORK, _MAP_NORESERVE = 18, 0x4000
 ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
 RUNNABLE = mmap.PROT_READ | mmap.PROT_EXEC
+WRITABLE = mmap.PROT_READ | mmap.PROT_WRITE
 
 
 class Unfit(Exception):
@@ -41,78 +45,107 @@ def image() -> Image:
     try:
         elf = ElfFile.open(path)
     except (OSError, BadElf):
-        raise Error(f"cannot use --engine inline: {path} is missing or damaged; reinstall c2sys") from None
+        raise Error(f"cannot trace: {path} is missing or damaged; reinstall c2sys") from None
     symbols = {symbol.name: symbol.address for table in elf_tables(elf) for symbol in table.containing()}
     return Image(elf.contents(elf.section(".text")), symbols)
 
 
 class Agent:
-    """Where the parts of the agent lie in one address space. It is never unmapped, and a later attach finds it."""
+    """Where the parts of the agent lie in one address space. It stays after a detach, and a later attach finds it."""
 
     def __init__(self, base: int) -> None:
-        self.base, at = base, {name: base + offset for name, offset in image().symbols.items()}
+        at = {name: base + offset for name, offset in image().symbols.items() if name.startswith("agent_")}
+        self.base = base
         self.labels = AgentLabels(*(at[f"agent_{name}"] for name in AgentLabels._fields))
-        self.tables, self.control = at["tables"], at["control"]
-        self.killed, self.trapped = at["agent_killed"], at["agent_trapped"]
+        self.directory, self.control = (base + image().symbols[name] for name in ("directory", "control"))
+        self.code = range(base, self.directory)
+        # Where a thread stands at a summons by signal, and just after one by trap.
+        self.unblocked, self.trapped = at["agent_unblocked"], at["agent_trapped"]
         self.loads, self.load_failed = (at["agent_load_word"], at["agent_load_byte"]), at["agent_load_failed"]
-        self.code = range(base, self.tables)
-        self.contexts = range(at["contexts"], at["contexts"] + (layout.CONTEXTS << layout.CONTEXT_BITS))
+        self.serve_without_stack = at["agent_serve_without_stack"]
+        # The pages of the contexts, the spare ones first.
+        self.contexts = range(base + image().symbols["spare_contexts"], at["agent_size"])
 
     def is_in(self, memory: Memory) -> bool:
         return memory.read(self.base, _SIGNATURE_SIZE) == image().code[:_SIGNATURE_SIZE]
 
-    def context_at(self, address: int) -> int | None:
-        """The context whose stack this is, if any. An empty stack's pointer lies just past its end."""
-        return address - 1 & -(1 << layout.CONTEXT_BITS) if address - 1 in self.contexts else None
+    def context_at(self, sp: int) -> int | None:
+        """The context whose stack this is, if any."""
+        return (sp & -(1 << layout.CONTEXT_BITS)) + layout.CONTEXT_OFFSET if sp in self.contexts else None
 
     def switch(self, memory: Memory, region: int | None) -> None:
         """Turn the agent on, or off. A thread that is still in it may go on using the region."""
         if region:
-            memory.write(self.control + layout.Control.region.offset, bytes(ctypes.c_uint64(region)))
-            memory.write(self.control + layout.Control.tracer.offset, bytes(ctypes.c_uint64(region)))
-        else:
-            memory.write(self.control + layout.Control.tracer.offset, bytes(8))
+            memory.write(self.control + layout.Control.region.offset, struct.pack("Q", region))
+        memory.write(self.control + layout.Control.tracer.offset, struct.pack("Q", region or 0))
+
+    def make_room_for(self, threads: int, stopped: Thread) -> bool:
+        """A thread that finds every context taken spins, so each should have one. Returns whether more were mapped."""
+        size = min(2 * threads + layout.SPARE_CONTEXTS, _MOST_CONTEXTS) << layout.CONTEXT_BITS
+        if len(self.contexts) >= size:
+            return False
+        start, size = self.contexts.stop, size + -size % layout.TABLE_ALIGNMENT
+        if not try_in(stopped, mapping_at(start, size, WRITABLE), *_advice_for_contexts(start, size)):
+            return False
+        self.set_end(stopped.space.memory, start + size)
+        return True
+
+    def set_end(self, memory: Memory, end: int) -> None:
+        self.contexts = range(self.contexts.start, end)
+        memory.write(self.directory + layout.Directory.contexts_end.offset, struct.pack("Q", end))
 
 
 def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
-    """The agent that an earlier attach, or a parent, has left. Stubs just below it may have joined its mapping."""
+    """The agent that an earlier attach, or a parent, has left."""
     size = image().symbols["control"]
     for mapping in mappings:
         if mapping.executable and not mapping.inode and mapping.end - mapping.start >= size:
             agent = Agent(mapping.end - size)
             if agent.is_in(memory):
+                agent.set_end(memory, memory.word(agent.directory + layout.Directory.contexts_end.offset) or 0)
                 return agent
     return None
 
 
-def out_of_the_way(mappings: list[Mapping], size: int) -> int:
-    """Where to ask for a large mapping, or 0 for anywhere.
-
-    The kernel would put it just below the libraries. Where jumps are short, their stubs need that room.
-    """
-    if cpu.instructions.jump_reach > _AMPLE_REACH:
-        return 0
-    top = max(pairwise(mappings), key=lambda pair: pair[1].start - pair[0].end)[1].start
-    return max(top - size - 4 * cpu.instructions.jump_reach, 0) & -mmap.PAGESIZE
-
-
 def map_agent(injector: Injector, memory: Memory, mappings: list[Mapping]) -> Agent:
-    size, writable = image().symbols["agent_size"], image().symbols["control"]
-    base = checked(injector, "mmap", out_of_the_way(mappings, size), size, RUNNABLE, ANONYMOUS, -1, 0)
+    """Far below the libraries, where it is in nobody's way and can grow, and where its region can below it."""
+    top = next((each.start for each in mappings if each.path == "[vdso]"), 0)
+    gaps = [range(below.end, above.start) for below, above in pairwise(mappings) if above.start <= top]
+    gap = next((gap for gap in reversed(gaps) if len(gap) > _OUT_OF_THE_WAY), range(mappings[0].start))
+    agent = Agent(gap.stop - min(len(gap) // 4, _OUT_OF_THE_WAY) & -layout.TABLE_ALIGNMENT)
+    size, private = agent.contexts.stop - agent.base, agent.contexts.stop - agent.control
+    steps = [mapping_at(agent.base, size, RUNNABLE), Syscall("mprotect", (agent.control, private, WRITABLE))]
+    run_or_undo(injector, steps + _advice_for_contexts(agent.control, private))
+    agent.set_end(memory, agent.contexts.stop)
+    if not memory.write(agent.base, image().code):
+        injector.call("munmap", agent.base, size)
+        raise Unfit("has code that cannot be written")
+    return agent
+
+
+def _advice_for_contexts(start: int, size: int) -> list[Syscall]:
+    return [Syscall("madvise", (start, size, _MADV_WIPEONFORK))]
+
+
+def mapping_at(start: int, size: int, protection: int) -> Syscall:
+    return Syscall("mmap", (start, size, protection, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0))
+
+
+def try_in(thread: Thread, *syscalls: Syscall) -> bool:
+    """Whether the stopped thread could be made to run them all."""
     try:
-        checked(injector, "mprotect", base + writable, size - writable, mmap.PROT_READ | mmap.PROT_WRITE)
-        checked(injector, "madvise", base + writable, size - writable, _MADV_WIPEONFORK)
-        injector.call("madvise", base, size, mmap.MADV_NOHUGEPAGE)
-        if not memory.write(base, image().code):
-            raise Unfit("has code that cannot be written")
-    except Unfit:
-        injector.call("munmap", base, size)
-        raise
-    return Agent(base)
+        with injecting(thread) as injector:
+            return injector.call_all(syscalls).successes == len(syscalls)
+    except Forbidden:
+        return False
 
 
-def checked(injector: Injector, name: str, *arguments: int) -> int:
-    result = injector.call(name, *arguments)
-    if -4096 < result < 0:
-        raise Unfit(f"was refused a {name} ({os.strerror(-result)})")
+def run_or_undo(injector: Injector, syscalls: list[Syscall]) -> int:
+    """Returns the last result. If one fails, what the others have mapped is unmapped, and this raises Unfit."""
+    successes, result = injector.call_all(syscalls)
+    if successes < len(syscalls):
+        injector.call_all(
+            [Syscall("munmap", each.arguments[:2]) for each in syscalls[:successes] if each.name == "mmap"]
+        )
+        raise Unfit(f"was refused a {syscalls[successes].name} ({os.strerror(-result)})")
     return result

@@ -5,7 +5,7 @@ musl unmaps the stack of a detached thread. Go stores a flag, upon which another
 
 from c2sys.arch import syscall_numbers
 from c2sys.arch.code import Flow
-from c2sys.engines.inline.listing import Listing
+from c2sys.engines.listing import Listing
 
 EXIT, MUNMAP = syscall_numbers.NUMBERS["exit"], syscall_numbers.NUMBERS["munmap"]
 _LONGEST_WAY_ON = 12

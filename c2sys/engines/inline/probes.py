@@ -1,39 +1,46 @@
 """The inline engine's probes in one address space: the agent, its region, and the jumps that lead to it."""
 
 import signal
-import struct
-import time
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 
 from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.base.units import counted
+from c2sys.engines.catalog import INLINE, PTRACE
 from c2sys.engines.core.layout import Returning
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.probes import CoreProbes, Point, Wish
-from c2sys.engines.inline import layout
 from c2sys.engines.inline.areas import Areas
 from c2sys.engines.inline.counters import Counters
-from c2sys.engines.inline.coverage import Coverage
-from c2sys.engines.inline.image import Agent
-from c2sys.engines.inline.patches import Method, Patches
-from c2sys.engines.inline.placing import Placer
-from c2sys.engines.inline.region import Lifeline
-from c2sys.engines.inline.tables import AgentTables
+from c2sys.engines.inline.coverage import Coverage, needed_patches
+from c2sys.engines.inline.image import Agent, find_agent, try_in
+from c2sys.engines.inline.layout import Table
+from c2sys.engines.inline.patches import Patches
+from c2sys.engines.inline.plan import Patch, plan_of
+from c2sys.engines.inline.region import Lifeline, unmapping_regions
+from c2sys.engines.inline.runners import Runners
+from c2sys.engines.inline.whereabouts import Whereabouts
 from c2sys.engines.interface import Run
 from c2sys.engines.sigreturn import is_sigreturn
+from c2sys.linux import procfs
 from c2sys.probes import watches
 from c2sys.probes.entries import Entry
-from c2sys.probes.functions import has_text_relocations, is_past_function
+from c2sys.probes.functions import is_past_function
 from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
+from c2sys.tracee.chores import Steps
+from c2sys.tracee.inject import Syscall
+from c2sys.tracee.libraries import is_loader
 from c2sys.tracee.probing import Probes, StopHooks
-from c2sys.tracee.tasks import Process, Space, Thread
+from c2sys.tracee.tasks import Life, Process, Space, Thread
 
 # The agent sees the syscalls themselves, and its own signal needs no mask kept.
 _NEEDLESS = frozenset({watches.CLONE, watches.SYSCALL, watches.RAW_CLONE, watches.SIGMASK})
+_SPARE_SITES, _SLOTS_IN_SANDBOX = 256, 2048
 
 
 @dataclass
@@ -42,69 +49,105 @@ class Shared:
 
     run: Run
     numbering: Numbering
-    lifeline: Lifeline
-    spaces: dict[Space, "InlineProbes"]
     make_hooks: Callable[[Thread, "InlineProbes", Thread | None], StopHooks]
-    # Gives a space the ptrace engine's probes, and says why.
+    # Gives the ptrace engine's probes to a space that has none, and says why.
     fall_back: Callable[[Space, str], Probes]
+    # The same for the space of a stopped thread, whose probes have just been taken out.
+    hand_over: Callable[[Thread, str], None]
+    lifeline: Lifeline = field(default_factory=Lifeline)
+    spaces: dict[Space, "InlineProbes"] = field(default_factory=dict)
+    # The counters of processes that have gone, until their sums have been delivered.
+    closing: set[Counters] = field(default_factory=set)
 
 
 class InlineProbes(CoreProbes):
     """A forked child has these from its birth, but gets its counters only at its first stop."""
 
-    signals = (signal.SIGTRAP, signal.SIGWINCH)
+    signals = (signal.SIGTRAP,)
     uses_traps = True
 
-    def __init__(self, space: Space, shared: Shared, agent: Agent, parent: "InlineProbes | None" = None) -> None:
+    def __init__(self, space: Space, shared: Shared, agent: Agent) -> None:
         super().__init__(space, shared.run, shared.numbering)
-        self._shared, self.agent, memory, pid = shared, agent, space.memory, space.processes[0].pid
+        self._shared = shared
+        self.agent = agent
         self.counters: Counters | None = None
-        # A thread that may be made to map memory, as long as it has not been resumed.
-        self.stopped: Thread | None = None
-        self._points: dict[int, Point] = {}
+        self.runners = Runners(space, self.run.tasks)
+        self.patches = Patches(space, Areas(agent, space.memory, self._find_stopped), self.run.journal, self.runners)
+        self.coverage = Coverage(space, self.run.warnings, agent, self.patches)
+        self.whereabouts = Whereabouts(agent, self.patches, space.memory)
+        # The engine under whose name the report counts this program. A forked child is no program of its own.
+        self._counted_as: str | None = None
+        # A signal handler has been started that will return into a stub.
+        self.is_stub_needed = False
+        # Threads that may be made to map memory, as long as they were last resumed at this time.
+        self._lent: dict[Thread, int] = {}
+        # The patch for each point that has been chosen. None where no thread can get to.
+        self._chosen: dict[int, Patch | None] = {}
         self._postponed: list[tuple[dict[int, Entry], dict[int, Watch], list[Module]]] = []
-        self._changed_at = 0
-        # A running thread has been stopped to map memory. Until it has been resumed, nothing else is done.
-        self.is_attaching = False
-        self._waiting_entries: dict[int, Entry] = {}
-        if parent:
-            self.inherit(parent)
-            self._points = dict(parent._points)
-            self._tables: AgentTables = parent._tables.forked(memory)
-            areas = parent.patches.areas.forked(agent, memory)
-            self.patches: Patches = parent.patches.forked(pid, memory, areas)
-            self.placer: Placer = parent.placer.forked(self.patches)
-        else:
-            self._tables = AgentTables(agent.tables, memory, shared.numbering)
-            self.patches = Patches(pid, memory, Areas(agent, memory), agent.labels.entry, self.run.journal)
-            self.patches.adopt_leftovers()
-            self._tables.reset(was_used=bool(self.patches.areas.ranges))
-            self.placer = Placer(self.patches)
-        self.coverage: Coverage = Coverage(
-            space, self.run.warnings, agent, self.patches, self.placer, parent.coverage if parent else None
-        )
         shared.spaces[space], space.probes_in_place = self, self.patches.in_place
 
     def start(self, thread: Thread) -> None:
         """Give the agent a region to count in, with the help of a stopped thread. Raises Unfit."""
-        self.stopped = thread
-        self.counters = Counters.create(thread, self.agent, self.run, self.numbering, self._shared.lifeline)
-        self._update_counters()
-        self.agent.switch(self.space.memory, self.counters.address_in_target)
+        self.lend(thread)
+        self.counters = counters = Counters.create(thread, self.agent, self.run, self.numbering, self._shared.lifeline)
+        self.make_room_for_threads(thread)
+        counters.region.reserve(Table.SITES, len(self.sites) + 1, thread)
+        for address in self.sites:
+            self.publish(address)
+        self._follow_modules(counters, may_have_missed_sandbox=self.coverage.has_begun)
+        self.agent.switch(self.space.memory, counters.region.address_in_target)
         while self._postponed:
             self.install(*self._postponed.pop(0))
 
+    def count_as(self, engine: str) -> None:
+        if engine != self._counted_as:
+            engines = self.run.sink.engines
+            engines[engine] += 1
+            if self._counted_as:
+                engines -= Counter([self._counted_as])
+            self._counted_as = engine
+
+    def lend(self, thread: Thread) -> None:
+        """The thread is at a stop from which it can be made to run a syscall."""
+        self._lent = {other: since for other, since in self._lent.items() if other.resumed_at == since}
+        self._lent[thread] = thread.resumed_at
+
     def _find_stopped(self) -> Thread | None:
-        thread = self.stopped
-        return (
-            thread
-            if thread and thread.stopped_at > thread.resumed_at and thread.tid in self.run.tasks.threads
-            else None
+        lent = self._lent.items()
+        return next(
+            (thread for thread, since in lent if thread.resumed_at == since and thread.life is not Life.GONE), None
         )
 
-    def _update_counters(self) -> None:
+    @property
+    def thread_count(self) -> int:
+        return sum(len(process.threads) for process in self.space.processes)
+
+    @property
+    def _is_idle(self) -> bool:
+        """Whether no thread can be running."""
+        return self.thread_count <= 1 and (self.counters is None or self._find_stopped() is not None)
+
+    def make_room(self, needs: dict[Module, int]) -> None:
+        """An entry may need a host."""
+        has_functions = any(needs.values())
+        self.patches.areas.reserve_all(
+            {module: len(needed_patches(module, has_functions)) * 9 // 8 + 2 * count for module, count in needs.items()}
+        )
         if self.counters:
-            self.counters.follow(self.has_go, self.coverage)
+            self.counters.region.reserve(Table.SITES, sum(needs.values()) + _SPARE_SITES, self._find_stopped())
+
+    def make_room_for_threads(self, stopped: Thread) -> None:
+        if self.agent.make_room_for(self.thread_count, stopped):
+            self.patches.areas.note_change()
+
+    def make_room_for_sandbox(self) -> None:
+        """Nothing can be mapped once the process is in one."""
+        self.patches.areas.reserve_all(
+            {
+                module: _SLOTS_IN_SANDBOX * (module.is_executable or is_loader(module))
+                for module in self.space.modules.modules
+            }
+        )
 
     def wants(self, watch: Watch) -> bool:
         return watch not in _NEEDLESS and super().wants(watch)
@@ -113,46 +156,48 @@ class InlineProbes(CoreProbes):
         return Returning.SIGRETURN
 
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
+        """Syscalls go first, so that no call can begin before they are seen."""
         if self.counters is None:
             self._postponed.append((entries, watched, modules))
             return
-        self._changed_at = time.monotonic_ns()
-        with self.patches.areas.mapping_through(self._find_stopped()):
-            if self.space.entries:  # A process with no entry needs no probes at its syscalls.
-                self.coverage.prepare(modules)
-            if self.is_attaching:
-                self._plan_entries(entries)
-                super().install({}, {at: watch for at, watch in watched.items() if at not in entries}, modules)
-            else:
-                self._complete(entries, watched)
-
-    def _plan_entries(self, entries: dict[int, Entry]) -> None:
-        self._waiting_entries |= entries
-        for address in entries:
-            self.start_point(address)
-
-    def finish_attaching(self) -> None:
-        if self.is_attaching and not self.patches.is_removed:
-            entries, self._waiting_entries, self.is_attaching = self._waiting_entries, {}, False
-            self._complete(entries, {at: watch for at, watch in self.space.watches.items() if at in entries})
-
-    def _complete(self, entries: dict[int, Entry], watched: dict[int, Watch]) -> None:
-        """Syscalls go first, so that no call can begin before they are seen."""
-        if self.space.entries:
-            self.coverage.complete()
-            self._update_counters()
+        was_blind = not self.coverage.has_begun or self._find_stopped() is None
+        self.coverage.cover(modules, self._is_idle)
+        if entries:
+            self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
+            self.coverage.look_for_unknown_code()
+        self._follow_modules(self.counters, may_have_missed_sandbox=was_blind and bool(modules))
         super().install(entries, watched, [])
 
-    def choose(self, wish: Wish, module: Module) -> Point:
-        if wish.address not in self._points:
-            if (point := self._place(wish, module)) is None:
-                return Point(wish.address)
-            self._points[wish.address] = point
-        return self._points[wish.address]
+    def _follow_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
+        counters.state.is_go = any(module.binary.go for module in self.space.modules.modules)
+        if may_have_missed_sandbox:
+            self.run.tasks.chores.start(counters.looking_for_sandbox(self.space))
+        self.update_counters()
 
-    def _place(self, wish: Wish, module: Module) -> Point | None:
-        with self.patches.areas.mapping_through(self._find_stopped()):
-            return None if has_text_relocations(module.binary.elf) else self.placer.place_wish(wish, module)
+    def update_counters(self) -> None:
+        if counters := self.counters:
+            did_audit = counters.state.audits
+            counters.follow(self.has_go, self.coverage)
+            if counters.state.audits and not did_audit and counters.results.records():
+                self.runners.catch([])  # A thread that is in a call may meet no probe before the new code.
+
+    def note_audit(self) -> None:
+        """A call is being followed with ptrace."""
+        if self._counted_as != PTRACE and (gap := self.coverage.gap):
+            self.count_as(PTRACE)
+            self.run.warnings.add(
+                Code.FALLBACK, f"calls are followed with ptrace, which adds to their times, since {gap}"
+            )
+
+    def choose(self, wish: Wish, module: Module) -> Point:
+        plan, address = plan_of(module.binary), wish.address - module.bias
+        if not wish.is_start and plan.is_dead_end(address):
+            self._chosen.setdefault(wish.address, None)
+        elif granted := plan.grant(wish._replace(address=address)):
+            patch, growth = granted
+            self._chosen[module.bias + patch.address] = patch
+            return Point(module.bias + patch.address, growth)
+        return Point(wish.address)
 
     def probe_caller(self, address: int) -> bool:
         """Probe the address to which a syscall's wrapper returns, since the wrapper has no room for a jump."""
@@ -163,9 +208,7 @@ class InlineProbes(CoreProbes):
             or is_past_function(module.binary, address - module.bias)
         ):
             return False
-        point = self._place(Wish(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module)
-        if not point:
-            return False
+        point = self.choose(Wish(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module)
         site = self.site(point.address)
         if self.activate([point.address]):
             return False
@@ -177,31 +220,44 @@ class InlineProbes(CoreProbes):
         self._publish(address)
 
     def _publish(self, address: int) -> bool:
-        self._changed_at = time.monotonic_ns()
-        number, patch = self._tables.publish(address, self.sites[address]), self.patches.by_address.get(address)
-        if number and patch:
-            self.patches.describe(patch, layout.Stub.site.offset, struct.pack("I", number))
-        return number is not None
+        return not self.counters or self.counters.tables.publish(address, self.sites[address], self._find_stopped())
 
     def activate(self, addresses: list[int]) -> dict[int, str]:
-        self._update_counters()
-        failures = {}
+        self.update_counters()
+        failures, wanted = {}, dict[Module, list[Patch]]()
         for address in addresses:
-            if address not in self.patches.by_address:
-                failures[address] = "an instruction can take neither a jump nor a breakpoint; use the ptrace engine"
+            module = self.space.modules.at(address)
+            if module is None or address not in self._chosen:
+                failures[address] = "an instruction can take neither a jump nor a breakpoint; add --engine ptrace"
             elif not self._publish(address):
                 failures[address] = "the agent's table of probes is full"
-        for address in self.patches.apply():
-            if self.space.memory.read(address, 1):  # Otherwise the process has ended.
-                failures[address] = "the code in memory differs from its file; use the ptrace engine"
-        return {address: reason for address, reason in failures.items() if address in addresses}
+            elif patch := self._chosen[address]:
+                wanted.setdefault(module, []).append(patch)
+        for module, patches in wanted.items():
+            for address in self._place(module, patches):
+                if self.space.memory.read(module.bias + address, 1):  # Otherwise the process has ended.
+                    failures[module.bias + address] = "the code in memory differs from its file; add --engine ptrace"
+        return failures
+
+    def _place(self, module: Module, patches: list[Patch]) -> set[int]:
+        """Returns the addresses of those that could be made neither as planned nor as breakpoints."""
+        safe = tuple(patch for patch in patches if not self._may_break_handler(module, patch))
+        self.patches.place(module, safe, True, self._is_idle)
+        rest = tuple(
+            patch for patch in patches if patch not in safe or not self.patches.at(module.bias + patch.address)
+        )
+        return self.patches.place(module, rest, True, self._is_idle, may_jump=False) if rest else set()
+
+    def _may_break_handler(self, module: Module, patch: Patch) -> bool:
+        runs = [each for each in (patch, patch.host) if each and not each.is_guarded]
+        return any(self.runners.may_return_into(each.inside(module.bias)) for each in runs)
 
     def forget(self, module: Module) -> None:
         self.patches.forget(module)
-        self.placer.forget(module)
         self.coverage.forget(module)
-        self._points = {address: point for address, point in self._points.items() if address not in module}
+        self._chosen = {address: patch for address, patch in self._chosen.items() if address not in module}
         super().forget(module)
+        self.update_counters()
 
     def remove(self) -> None:
         if self.patches.is_removed:
@@ -211,44 +267,106 @@ class InlineProbes(CoreProbes):
                 self.close_entries()
                 self.counters.abandon()
         finally:
-            self.patches.remove(last=[point for point in self.sites if self.watch_at(point) is watches.LOADER])
+            self.patches.remove(next(filter(is_loader, self.space.modules.modules), None), self._is_idle)
             self.agent.switch(self.space.memory, None)
 
     def clean_up(self) -> None:
         self.patches.restore_padding()
 
+    @property
+    def can_retire(self) -> bool:
+        has_calls = self.counters and self.counters.results.records()
+        return self.thread_count == 1 and not (has_calls or self.is_stub_needed or self.space.is_loading)
+
+    def retire(self, hooks: StopHooks, reason: str) -> None:
+        """Take everything out of a process whose only thread is stopped, and leave it to the ptrace engine."""
+        thread = hooks.thread
+        self.lend(thread)
+        self.remove()
+        hooks.step_out()
+        self.clean_up()
+        if not self.is_stub_needed:
+            spans = [range(self.agent.base, self.agent.contexts.stop), *self.patches.areas.ranges]
+            unmapping = [Syscall("munmap", (span.start, len(span))) for span in spans]
+            try_in(thread, *unmapping, *unmapping_regions(procfs.mappings(thread.tid)))
+        if self.space.has_functions:
+            self.count_as(PTRACE)
+        self._close()
+        self._shared.hand_over(thread, reason)
+
     def report(self) -> None:
         """Give the warnings that are due."""
-        self.coverage.warn_of_unknown_code()
-        census = self.patches.census()
-        log("%d probes: %s", census.total(), {method.value: count for method, count in census.items()})
-        if census[Method.TRAP]:
+        if count := self.patches.breakpoint_count:
             reason = "no jump fits there, or no stub could be mapped; each costs a stop, and is fatal with no tracer"
-            rest = f"{counted(census[Method.TRAP], 'place')} of {census.total()} in one process, since {reason}"
+            rest = f"{counted(count, 'place')} of {len(self.patches)} in one process, since {reason}"
             self.run.warnings.renew(Code.FALLBACK, "breakpoints stand in for jumps at ", rest)
 
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
-        obstacle = self.counters.obstacle_for_child(parent) if self.counters else None
-        if self._changed_at < parent.resumed_at and not (obstacle or space.is_leaving or self._postponed):
-            return InlineProbes(space, self._shared, self.agent, self)
-        # What was being changed as the memory was copied is not known, so the child starts afresh.
+        if not (space.is_leaving or self._postponed) and self.patches.areas.is_copied_to(space.memory):
+            return self._copy_for(space)
+        # It has only some of the changes, so it starts afresh.
+        child = without_leftovers(space, self._shared, procfs.mappings(space.processes[0].pid), space.modules.modules)
         space.forget_probes()
-        if not self.agent.is_in(space.memory):
-            return self._shared.fall_back(space, "was forked just before its parent got the agent")
-        child = InlineProbes(space, self._shared, self.agent)
-        if not obstacle or space.is_leaving:
-            return child
-        del self._shared.spaces[space]
-        return self._shared.fall_back(space, obstacle)
+        return child or self._shared.fall_back(space, "was forked just before its parent got the agent")
+
+    def _copy_for(self, space: Space) -> "InlineProbes":
+        child = InlineProbes(space, self._shared, copy(self.agent))
+        child.inherit(self)
+        child.patches.inherit(self.patches)
+        child.coverage.inherit(self.coverage)
+        child.is_stub_needed = self.is_stub_needed
+        return child
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
         return self._shared.make_hooks(thread, self, parent)
 
     def end_process(self, process: Process) -> None:
         if process.space.processes == [process]:
-            del self._shared.spaces[process.space]
-            self.patches.forget()
-            self.report()
-            if self.counters:
-                counters, self.counters = self.counters, None
-                counters.close()
+            self._close()
+
+    def _close(self) -> None:
+        log("%d probes, of which %d are breakpoints", len(self.patches), self.patches.breakpoint_count)
+        del self._shared.spaces[self.space]
+        self.report()
+        self.patches.forget()
+        if self.counters:
+            counters, self.counters = self.counters, None
+            self._shared.closing.add(counters)
+            self.run.tasks.chores.start(self._closing(counters))
+
+    def _closing(self, counters: Counters) -> Steps:
+        try:
+            yield from counters.closing()
+        finally:
+            if counters in self._shared.closing:
+                self._shared.closing.remove(counters)
+                counters.free()
+
+
+def new_probes(space: Space, shared: Shared, agent: Agent, stopped: Thread) -> InlineProbes:
+    """For a program that has been attached to, or has just begun. Raises Unfit."""
+    probes = InlineProbes(space, shared, agent)
+    try:
+        probes.patches.areas.load(procfs.mappings(stopped.tid))
+        probes.start(stopped)
+    except BaseException:
+        del shared.spaces[space]
+        raise
+    probes.count_as(INLINE)
+    return probes
+
+
+def without_leftovers(
+    space: Space, shared: Shared, mappings: list[procfs.Mapping], modules: list[Module]
+) -> InlineProbes | None:
+    """For a child that has yet to run, and has inherited the agent with patches that are not known."""
+    agent = find_agent(mappings, space.memory)
+    if agent is None:
+        return None
+    probes = InlineProbes(space, shared, agent)
+    probes.patches.areas.load(mappings)
+    for module in modules:
+        probes.patches.remove_leftovers(module, is_idle=True)
+    probes.patches.areas.leftovers.clear()
+    probes.patches.areas.note_patched(False)
+    return probes

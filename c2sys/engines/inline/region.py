@@ -6,38 +6,91 @@ import mmap
 import os
 import threading
 from contextlib import suppress
+from typing import NamedTuple
 
+from c2sys.engines.core import layout as core
 from c2sys.engines.inline import layout
-from c2sys.engines.inline.image import ANONYMOUS, Agent, Unfit, checked, out_of_the_way
+from c2sys.engines.inline.image import ANONYMOUS, WRITABLE, Agent, Unfit, run_or_undo, try_in
+from c2sys.engines.inline.layout import Table
 from c2sys.linux import libc
-from c2sys.linux.memory import PAGE_SIZE
+from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE
 from c2sys.linux.procfs import Mapping
-from c2sys.tracee.inject import Injector
+from c2sys.tracee.inject import Injector, Syscall
+from c2sys.tracee.tasks import Thread
 
-SIZE = ctypes.sizeof(layout.Region) + -ctypes.sizeof(layout.Region) % PAGE_SIZE
+_SIZE = ctypes.sizeof(layout.Region)
 # The memfd takes its name from the agent's signature, which is the only text at hand in the target.
 _NAME_IN_MAPS = "/memfd:c2sys agent "
 _CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
 _ADD_SEALS, _NO_SHRINKING, _FIXED_SIZE = 1033, 2, 1 | 2 | 4
-_MAP_FIXED, _READ_WRITE = 0x10, mmap.PROT_READ | mmap.PROT_WRITE
+_MAP_FIXED = 0x10
 # The kernel walks no longer a list of robust futexes.
 _MOST_REGIONS = 2048
 
 
+class _Extent(NamedTuple):
+    """Where a table lies in a region, and how many of its records the target gets at first."""
+
+    offset: int
+    record_size: int
+    most: int
+    first: int
+
+    def bytes_for(self, records: int) -> int:
+        return records * self.record_size + -records * self.record_size % PAGE_SIZE
+
+
+_EXTENTS = {
+    Table.THREADS: _Extent(layout.Region.threads.offset, ctypes.sizeof(layout.KnownThread), layout.MOST_THREADS, 16),
+    Table.CALLS: _Extent(layout.Region.pool.offset, ctypes.sizeof(core.Call), core.POOL_SIZE, 64),
+    Table.GROUPS: _Extent(layout.Region.groups.offset, ctypes.sizeof(core.Call), 2 * layout.GROUP_INDEX, 128),
+    Table.GOROUTINES: _Extent(
+        layout.Region.goroutines.offset, ctypes.sizeof(layout.KnownGoroutine), layout.MOST_GOROUTINES, 4
+    ),
+    Table.SITES: _Extent(layout.Region.sites.offset, ctypes.sizeof(layout.KnownSite), layout.MOST_SITES, 512),
+    Table.LINES: _Extent(
+        layout.Region.lines.offset, ctypes.sizeof(layout.LineSlot), layout.MOST_LINES, layout.MOST_LINES
+    ),
+}
+# How much of a region a target has mapped at first.
+FIRST_SIZE = layout.Region.threads.offset + sum(extent.bytes_for(extent.first) for extent in _EXTENTS.values())
+
+
 class Region:
-    """The tracer's view of a region. The page before it is the tracer's own, and holds the link of its robust futex."""
+    """The tracer's view of a region, which is all of it. It stays mapped for as long as anything refers to `state`."""
 
-    def __init__(self, descriptor: int, address_in_target: int) -> None:
+    def __init__(self, descriptor: int, address_in_target: int, sizes: dict[Table, int]) -> None:
         self.address_in_target = address_in_target
-        self.link = libc.syscall("mmap", 0, PAGE_SIZE + SIZE, _READ_WRITE, ANONYMOUS, -1, 0)
-        libc.syscall("mmap", self.link + PAGE_SIZE, SIZE, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0)
-        self.state = layout.Region.from_address(self.link + PAGE_SIZE)
+        # The target could change the copy of these that the agent reads.
+        self.sizes = sizes
+        # The page before it is the tracer's own, and holds the link of its robust futex.
+        self.state = layout.Region.from_buffer(mmap.mmap(-1, PAGE_SIZE + _SIZE, ANONYMOUS), PAGE_SIZE)
+        self.link = ctypes.addressof(self.state) - PAGE_SIZE
+        libc.syscall("mmap", self.link + PAGE_SIZE, _SIZE, WRITABLE, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0)
+        self._publish_sizes()
 
-    def close(self) -> None:
-        """Its pages go back to the kernel, though the target still has it mapped. `state` must not be used again."""
+    def _publish_sizes(self) -> None:
+        self.state.sizes[:] = [self.sizes.get(table, 0) for table in Table]
+        self.state.most_groups = min(self.sizes[Table.GROUPS] // 4, layout.GROUP_INDEX * 3 // 8)
+
+    def reserve(self, table: Table, records: int, stopped: Thread | None) -> bool:
+        """See to it that the target has so many records mapped, if that can be. A mapping grows where it is."""
+        extent, size = _EXTENTS[table], self.sizes[table]
+        wanted = min(max(records, 2 * size), extent.most)
+        if size < records and size < wanted and stopped:
+            sizes = (extent.bytes_for(size), extent.bytes_for(wanted))
+            if try_in(stopped, Syscall("mremap", (self.address_in_target + extent.offset, *sizes, 0))):
+                self.sizes[table] = wanted
+                self._publish_sizes()
+        return self.sizes[table] >= records
+
+    def empty(self) -> None:
+        """Its pages go back to the kernel, though the target still has it mapped.
+
+        The first stays, since a thread that is still in the agent may read the sizes there, and the clock's address.
+        """
         with suppress(OSError):
-            libc.syscall("madvise", self.link + PAGE_SIZE, SIZE, mmap.MADV_REMOVE)
-        libc.syscall("munmap", self.link, PAGE_SIZE + SIZE)
+            libc.syscall("madvise", self.link + 2 * PAGE_SIZE, _SIZE - PAGE_SIZE, mmap.MADV_REMOVE)
 
 
 class Lifeline:
@@ -71,27 +124,45 @@ def _link(source: int, target: int) -> None:
     ctypes.c_uint64.from_address(source).value = target
 
 
-def is_region(mapping: Mapping) -> bool:
-    return mapping.path.startswith(_NAME_IN_MAPS)
+def unmapping_regions(mappings: list[Mapping]) -> list[Syscall]:
+    parts = [each for each in mappings if each.path.startswith(_NAME_IN_MAPS)]
+    return [Syscall("munmap", (part.start, part.end - part.start)) for part in parts]
 
 
-def map_region(injector: Injector, tid: int, agent: Agent, mappings: list[Mapping]) -> Region:
+def map_region(injector: Injector, tid: int, agent: Agent, mappings: list[Mapping], has_lines: bool) -> Region:
     """In place of any that an earlier attach has left, or that a fork has copied before it could be kept from it."""
-    for old in filter(is_region, mappings):
-        injector.call("munmap", old.start, old.end - old.start)
-    theirs = checked(injector, "memfd_create", agent.base, _CLOSE_ON_EXEC | _ALLOW_SEALING)
+    creation = Syscall("memfd_create", (agent.base, _CLOSE_ON_EXEC | _ALLOW_SEALING))
+    theirs = run_or_undo(injector, [*unmapping_regions(mappings), creation])
+    sizes = {table: extent.first for table, extent in _EXTENTS.items() if has_lines or table is not Table.LINES}
     try:
-        ours = _open_sealed(f"/proc/{tid}/fd/{theirs}")
-        try:
-            place = out_of_the_way([each for each in mappings if not is_region(each)], SIZE)
-            address = checked(injector, "mmap", place, SIZE, _READ_WRITE, mmap.MAP_SHARED, theirs, 0)
-            for advice in (mmap.MADV_DONTFORK, mmap.MADV_DONTDUMP):
-                injector.call("madvise", address, SIZE, advice)
-            return Region(ours, address)
-        finally:
-            os.close(ours)
-    finally:
+        region = _open_region(f"/proc/{tid}/fd/{theirs}", agent.base - _SIZE, sizes)
+        run_or_undo(injector, [*_mapping(region, theirs), Syscall("close", (theirs,))])
+    except Exception:
         injector.call("close", theirs)
+        raise
+    return region
+
+
+def _mapping(region: Region, descriptor: int) -> list[Syscall]:
+    """The first table follows the part that does not grow."""
+    steps = []
+    for table, records in region.sizes.items():
+        extent = _EXTENTS[table]
+        offset = 0 if table is Table.THREADS else extent.offset
+        span = (region.address_in_target + offset, extent.offset - offset + extent.bytes_for(records))
+        steps.append(Syscall("mmap", (*span, WRITABLE, mmap.MAP_SHARED | MAP_FIXED_NOREPLACE, descriptor, offset)))
+        steps.append(Syscall("madvise", (*span, mmap.MADV_DONTFORK)))
+    return steps
+
+
+def _open_region(path: str, address_in_target: int, sizes: dict[Table, int]) -> Region:
+    descriptor = _open_sealed(path)
+    try:
+        return Region(descriptor, address_in_target, sizes)
+    except OSError:
+        raise Unfit("needs more address space than c2sys may have") from None
+    finally:
+        os.close(descriptor)
 
 
 def _open_sealed(path: str) -> int:
@@ -106,7 +177,7 @@ def _open_sealed(path: str) -> int:
         descriptor = -1
     try:
         fcntl.fcntl(descriptor, _ADD_SEALS, _NO_SHRINKING)
-        os.ftruncate(descriptor, SIZE)
+        os.ftruncate(descriptor, _SIZE)
         fcntl.fcntl(descriptor, _ADD_SEALS, _FIXED_SIZE)
     except (OSError, ValueError):
         if descriptor >= 0:

@@ -7,6 +7,8 @@ from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.results import Results
 from c2sys.engines.inline import layout
+from c2sys.engines.inline.layout import Table
+from c2sys.engines.inline.region import Region
 from c2sys.engines.inline.threads import Threads
 from c2sys.engines.interface import Caller, Run
 
@@ -14,9 +16,15 @@ from c2sys.engines.interface import Caller, Run
 class AgentResults(Results):
     """The core's tables as a region holds them. Every index in it comes from the target, and is wrapped."""
 
-    def __init__(self, run: Run, numbering: Numbering, state: layout.Region, threads: Threads) -> None:
-        super().__init__(run, numbering, state.core, state.pool)
-        self._state, self._threads = state, threads
+    def __init__(self, run: Run, numbering: Numbering, region: Region, threads: Threads) -> None:
+        super().__init__(run, numbering, region.state.core, region.state.pool)
+        self._state = region.state
+        self._sizes = region.sizes
+        self._threads = threads
+
+    @property
+    def pool_size(self) -> int:
+        return self._sizes[Table.CALLS]
 
     def caller_of(self, record: core.Call) -> Caller:
         return self._threads.caller(record.tid)
@@ -25,13 +33,14 @@ class AgentResults(Results):
     def is_crowded(self) -> bool:
         return super().is_crowded or self._threads.has_many_ended
 
-    def take_groups(self, epoch: int) -> Iterator[core.Call]:
-        sums = self._state.sums[epoch]
-        self._threads.refresh_names()
-        for used in sums.used_groups[: min(sums.group_count, layout.GROUP_INDEX)]:
-            place = used % layout.GROUP_INDEX
-            yield core.Call.from_buffer_copy(sums.groups[place])
-            sums.groups[place].calls = sums.group_keys[place] = 0
+    def take_groups(self, epoch: int) -> Iterator[core.Call | None]:
+        sums, groups = self._state.sums[epoch], self._state.groups
+        yield from self._threads.refresh_names()
+        for rank, place in enumerate(sums.used_groups[: min(sums.group_count, layout.GROUP_INDEX)]):
+            sums.group_keys[place % layout.GROUP_INDEX] = 0
+            if 2 * rank + epoch < self._sizes[Table.GROUPS]:
+                yield groups[2 * rank + epoch]
+                groups[2 * rank + epoch].calls = 0
         sums.group_count = 0
         self._threads.forget_ended()
 
@@ -46,7 +55,7 @@ class AgentResults(Results):
 
     def take_lines(self) -> Iterator[core.Line]:
         state = self._state
-        for position in range(state.line_tail, state.line_tail + layout.MOST_LINES):
+        for position in range(state.line_tail, state.line_tail + self._sizes.get(Table.LINES, 0)):
             slot = state.lines[position % layout.MOST_LINES]
             if not slot.is_ready:
                 break

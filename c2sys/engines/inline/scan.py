@@ -4,16 +4,15 @@ The instruction itself stays where it is if at all possible. A sleeping thread i
 """
 
 import re
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow
 from c2sys.engines.inline import last_steps, layout
-from c2sys.engines.inline.listing import Listing, Spot, listing_around, paddings_near
+from c2sys.engines.listing import Listing, Spot, listing_around
 from c2sys.probes.functions import code_pieces, function_around, is_described
-from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.binary import Binary
 
 _LONGEST_WAY_BACK = 10
 _PLAUSIBLE_NUMBERS = 1024
@@ -49,7 +48,7 @@ class SyscallSite(NamedTuple):
     is_32_bit: bool
     befores: list[Before]
     afters: list[After]
-    # Both its probes can be plain jumps, which need no memory mapped at a special address.
+    # Both its probes can be plain jumps, which take no bytes that another probe may need.
     is_easy: bool
     # It is the munmap of a thread's own stack, and the exit at this address follows. It has no places after it.
     stackless_exit: int = 0
@@ -57,6 +56,12 @@ class SyscallSite(NamedTuple):
     is_final: bool = False
     # If the function returns its result at once: how far above sp the return address is, at the places before it.
     return_offset: int | None = None
+
+    @property
+    def number(self) -> int | None:
+        """None unless the code always makes the same syscall here."""
+        constants = [before.sources[0][0] for before in self.befores if before.sources[0][1] == layout.IS_CONSTANT]
+        return constants[0] if constants and not self.is_32_bit else None
 
 
 class Scan(NamedTuple):
@@ -67,10 +72,11 @@ class Scan(NamedTuple):
     doubtful: list[int]
 
 
-@per_binary
-def scan(binary: Binary) -> Scan:
-    found, listing, trusts_sweep = Scan([], []), None, not is_described(binary)
-    for address in _candidates(binary):
+def scan(binary: Binary, found: Scan) -> Iterator[None]:
+    """Fill `found`, a little at a time."""
+    listing, trusts_sweep = None, not is_described(binary)
+    for address in (yield from _candidates(binary)):
+        yield
         if found.sites and found.sites[-1].stackless_exit == address:
             continue
         if not (listing and listing.function.start <= address < listing.function.end):
@@ -80,22 +86,13 @@ def scan(binary: Binary) -> Scan:
             _consider(listing, index, trusts_sweep, found)
         elif not listing and not _is_in_function(binary, address) and _may_be_code(binary, address):
             found.doubtful.append(address)
-    return found
 
 
-def prepare(binary: Binary) -> None:
-    """Do ahead of time the decoding that placing its probes will need, as far as the first padding that is near."""
-    for site in scan(binary).sites:
-        for places in () if site.is_easy else (site.befores, site.afters):
-            if places and not _has_room(places):
-                address = places[0].spot.address
-                any(abs(padding.start - address) < 100 for padding in paddings_near(binary, address))
-
-
-def _candidates(binary: Binary) -> list[int]:
+def _candidates(binary: Binary) -> Generator[None, None, list[int]]:
     """But for the syscall that ends a signal handler, since unwinders know that code by its bytes."""
     addresses, sigreturns = set[int](), set[int]()
     for start, code in code_pieces(binary):
+        yield
         for pattern in filter(None, (cpu.syscall_instruction, cpu.compat_syscall_instruction)):
             for match in re.finditer(re.escape(pattern), code):
                 (sigreturns if code.endswith(cpu.sigreturn_code, 0, match.end()) else addresses).add(
@@ -112,7 +109,7 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
     if (
         listing.is_reached(index)
         or (trusts_sweep and _decodes_up_to(listing, index))
-        or _is_in_a_hidden_part(listing, index)
+        or (not is_32_bit and listing.is_code(index))
     ):
         _add_site(listing, index, is_32_bit, befores, found)
     elif _is_plausible(listing, index) or _decodes_up_to(listing, index):
@@ -125,7 +122,7 @@ def _add_site(listing: Listing, index: int, is_32_bit: bool, befores: list[Befor
     if _MUNMAP in numbers and (last := last_steps.exit_after(listing, index)):
         # The tracer follows both syscalls, and counts only those that are in their own place: not the last resort.
         found.sites.append(SyscallSite(end, False, befores[:-1], [], _has_room(befores[:-1]), listing.starts[last]))
-        if not listing.targets.isdisjoint(listing.starts[index + 1 : last + 1]):
+        if any(map(listing.is_way_in, listing.starts[index + 1 : last + 1])):
             found.doubtful.append(listing.starts[last])
         return
     if _EXIT in numbers:
@@ -143,7 +140,7 @@ def _return_offset(listing: Listing, index: int, befores: list[Before]) -> int |
     steps = list(listing.slide(index + 1, _RESULT, stops_at_targets=False))
     if not steps or not listing.code_of(steps[-1][0]).startswith(cpu.instructions.stack_returns):
         return None
-    first = min((listing.index_at(before.spot.address) or 0 for before in befores), default=index)
+    first = min((before.spot.at for before in befores), default=index)
     keeps_sp = all(listing.effect(at).stack_growth == 0 for at in range(first, index))
     # The return address is read before the syscall, so it must be in its place by then.
     return -steps[-1][1] if keeps_sp and all(-_LARGEST_FRAME < growth <= 0 for _, growth in steps) else None
@@ -157,20 +154,12 @@ def _decodes_up_to(listing: Listing, index: int) -> bool:
     return Flow.INVALID not in listing.flows[:index]
 
 
-def _is_in_a_hidden_part(listing: Listing, index: int) -> bool:
-    """Such as a case of a switch. Hand-written functions may hold data, so all of this one must decode."""
-    end = bisect_left(listing.starts, listing.function.end)
-    is_whole = index < end and listing.function.end in listing.starts[end : end + 1] and _decodes_up_to(listing, end)
-    is_usual = listing.code_of(index).startswith(cpu.syscall_instruction)
-    return is_whole and is_usual and listing.has_hidden_ways()
-
-
 def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
     """Each instruction from which the syscall surely follows, with the sources of its values just before it."""
     registers = (cpu.syscall_number, cpu.syscall_arguments[0], cpu.syscall_arguments[2])
     sources = [(0, register) for register in registers]
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
-        if listing.flows[at] > Flow.PADDING or listing.starts[at + 1] in listing.targets:
+        if listing.flows[at] > Flow.PADDING or listing.is_way_in(listing.starts[at + 1]):
             return
         effect = listing.effect(at)
         for position, (_, register) in enumerate(sources):
@@ -186,7 +175,7 @@ def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source
 def _places_before(listing: Listing, index: int, last: int) -> Iterator[Before]:
     """Those that can take a probe, up to the instruction `last`."""
     places = (Before(listing.spot(at), sources) for at, sources in _walk_back(listing, index) if at <= last)
-    return (place for place in places if not cpu.instructions.is_landing_pad(place.spot.code))
+    return (place for place in places if not place.spot.is_landing_pad)
 
 
 def _befores(listing: Listing, index: int) -> Iterator[Before]:
@@ -210,7 +199,7 @@ def _afters(listing: Listing, index: int) -> Iterator[After]:
     has_other_way_in = False
     for at, _ in listing.slide(index + 1, _RESULT, stops_at_targets=False):
         spot = listing.spot(at)
-        has_other_way_in |= spot.address in listing.targets or spot.address == listing.function.end
+        has_other_way_in |= listing.is_way_in(spot.address)
         yield After(spot, has_other_way_in)
         if spot.room >= cpu.instructions.jump_length:
             return

@@ -1,11 +1,13 @@
 """Telling the agent which thread is which. It knows a thread by its thread pointer, which costs no syscall."""
 
 import ctypes
+from collections.abc import Iterator
 from time import monotonic_ns
 
 from c2sys.engines.core import layout as core
 from c2sys.engines.inline import layout
-from c2sys.engines.inline.layout import AMBIGUOUS, NOBODY, UNBOUND
+from c2sys.engines.inline.layout import AMBIGUOUS, NOBODY, UNBOUND, Table
+from c2sys.engines.inline.region import Region
 from c2sys.engines.interface import Caller
 from c2sys.linux import procfs
 from c2sys.tracee.tasks import Thread
@@ -16,11 +18,15 @@ _MANY_ENDED = 512
 class Threads:
     """Hands out the region's records of threads, and keeps the bindings that lead to them."""
 
-    def __init__(self, state: layout.Region, own_threads: tuple[int, ...]) -> None:
-        self._state, self._own_threads = state, own_threads
+    def __init__(self, region: Region, own_threads: tuple[int, ...]) -> None:
+        self._region = region
+        self._state = state = region.state
+        self._own_threads = own_threads
         # The agent may remember a version from an earlier attach. No tracer binds as often as the clock ticks.
         state.bindings_version = monotonic_ns()
-        self._free = list(range(layout.MOST_THREADS - 1, 0, -1))
+        # Record 0 stands for every thread that has none.
+        self._used = 1
+        self._free: list[int] = []
         self._numbers: dict[Thread, int] = {}
         # The keys that lead to each thread, and each key's place in the index and its value there.
         self._keys: dict[Thread, set[int]] = {}
@@ -38,6 +44,10 @@ class Threads:
         number = self._numbers.get(thread, NOBODY)
         return None if number == NOBODY else self._state.threads[number].thread
 
+    def set_audited(self, thread: Thread, is_audited: bool) -> None:
+        if (number := self._numbers.get(thread, NOBODY)) != NOBODY:
+            self._state.threads[number].is_audited = is_audited
+
     def identify(self, thread: Thread, keys: set[int]) -> int:
         """The number of the thread's record. The agent will find it under each key, as long as no other shares that."""
         if thread not in self._numbers:
@@ -51,12 +61,15 @@ class Threads:
     def _new_record(self, thread: Thread) -> int:
         if not thread.process.is_counted or thread.tid in self._own_threads:
             return NOBODY
+        if not self._free and self._region.reserve(Table.THREADS, self._used + 1, thread):
+            self._free.append(self._used)
+            self._used += 1
         if not self._free:
             self.is_overfull = True
             return NOBODY
         number = self._free.pop()
         known = self._state.threads[number]
-        ctypes.memset(ctypes.addressof(known), 0, ctypes.sizeof(known))
+        ctypes.memset(ctypes.addressof(known), 0, ctypes.sizeof(known) - core.Stack.frames.size)
         known.thread.pid, known.thread.tid = thread.process.pid, thread.tid
         self.refresh_name(thread)
         return number
@@ -120,9 +133,11 @@ class Threads:
         if name or thread.tid not in self._callers:
             self._callers[thread.tid] = Caller(pid, thread.tid, name, name if pid == thread.tid else procfs.name(pid))
 
-    def refresh_names(self) -> None:
-        for thread in self._numbers:
-            self.refresh_name(thread)
+    def refresh_names(self) -> Iterator[None]:
+        for thread in list(self._numbers):
+            yield
+            if thread in self._numbers:
+                self.refresh_name(thread)
 
     @property
     def has_many_ended(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from c2sys.arch import cpu
+from c2sys.engines.catalog import PTRACE
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.ptrace.breakpoints import Breakpoints
@@ -21,6 +22,7 @@ from c2sys.runtimes.catalog import runtimes
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.syscalls import arguments
+from c2sys.tracee.chores import Steps
 from c2sys.tracee.tasks import Space, Thread
 
 
@@ -49,12 +51,17 @@ class PtraceEngine(Engine):
     def warm_up() -> None:
         cpu.instructions.effect(cpu.trap, 0)
 
-    def prepare(self, modules: list[Module], has_entries: bool) -> None:
+    def prepare(self, modules: list[Module]) -> Steps:
         for module in modules:
             if module.path != VDSO:
                 raw_clones_in(module.binary)
+                yield
 
     def instrument(self, space: Space, stopped: Thread | None) -> PtraceProbes:
+        self.run.sink.engines[PTRACE] += 1
+        return self.probes_for(space)
+
+    def probes_for(self, space: Space) -> PtraceProbes:
         frame_watches = frozenset(watch for runtime in runtimes() for watch in runtime.watches)
         breakpoints, copies = Breakpoints(space, self.run.journal), Copies(space.memory)
         state = SpaceState(space, breakpoints, copies, frame_watches, StackCheck(self.run.warnings))
@@ -93,9 +100,10 @@ class PtraceEngine(Engine):
             self._throttle.tick(now)
             self.deadline = self._throttle.deadline
 
-    def drain(self) -> None:
+    def drain(self) -> Steps:
         if self._throttle:
             self._throttle.report()
+        return iter(())
 
 
 ENGINE = PtraceEngine

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.code import COPY_SIZE, Copy, Flow
-from c2sys.engines.patching import replace_instructions
+from c2sys.engines.patching import Change, replace_instructions
 from c2sys.engines.ptrace.copies import Copies, Placed
 from c2sys.linux.memory import Memory
 from c2sys.probes.functions import has_text_relocations
@@ -27,7 +27,7 @@ class Gate(NamedTuple):
     trap: int
 
     def remove(self, memory: Memory) -> None:
-        replace_instructions(memory, {self.address: (self.jump, self.original)})
+        replace_instructions(memory, [(Change(self.address, self.jump, self.original),)])
 
 
 def place_gate(

@@ -8,7 +8,7 @@ from c2sys.base.debug import log
 from c2sys.engines import caveats
 from c2sys.engines.interface import Call, Run
 from c2sys.engines.own_stacks import StackCheck
-from c2sys.engines.patching import replace_instructions
+from c2sys.engines.patching import Change, replace_instructions
 from c2sys.engines.ptrace.calls import flow_end
 from c2sys.engines.ptrace.gate import place_gate
 from c2sys.engines.ptrace.space import CallStack, SpaceState
@@ -47,6 +47,8 @@ class PtraceProbes(Probes):
 
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
         self.state.walks.clear()
+        if not self.state.space.is_loading:
+            self.state.breakpoints.catch_up()
         # The watches go first: a trap may need them to have seen what came before it.
         for address, watch in watched.items():
             if watch is watches.SYSCALL:
@@ -88,7 +90,7 @@ class PtraceProbes(Probes):
         gate = module and place_gate(function, module, watch.only_if_first, space.memory, state.copies, space.modules)
         if gate:
             state.gates.append(gate)
-            replace_instructions(space.memory, {gate.address: (gate.original, gate.jump)})
+            replace_instructions(space.memory, [(Change(gate.address, gate.original, gate.jump),)])
         else:
             log("syscall() at %#x cannot take a gate", function)
 

@@ -14,6 +14,7 @@ from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
 from c2sys.syscalls.selection import parse_selection
+from c2sys.tracee.chores import Steps
 from c2sys.tracee.events import Events
 from c2sys.tracee.probing import NoProbes, Probes, StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Process, Space, Thread
@@ -52,9 +53,10 @@ class Surveyor(Engine):
     def _wake_at(self, deadline: int | None) -> None:
         self.deadline = deadline
 
-    def prepare(self, modules: list[Module], has_entries: bool) -> None:
+    def prepare(self, modules: list[Module]) -> Steps:
         for module in modules:
             module.binary.prepare_unwinding()
+            yield
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         return _SyscallStops(SpaceView(space), self._shared, self._views, stopped, self._on_modules)
@@ -83,9 +85,10 @@ class Surveyor(Engine):
                 for view in self._views.values():
                     view.is_stale = True
 
-    def drain(self) -> None:
+    def drain(self) -> Steps:
         if self._bursts:
             self._bursts.report()
+        return iter(())
 
     def add_to(self, report: Report) -> None:
         counts, stripped = self._shared.counts, self._shared.routes.stripped

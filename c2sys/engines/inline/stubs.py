@@ -1,0 +1,133 @@
+"""The bytes of patches and their stubs. Addresses are as nm prints them, so that many processes can share them."""
+
+import struct
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from c2sys.arch import cpu
+from c2sys.arch.code import Copy
+from c2sys.engines.inline.layout import STUB_SIZE, Stub
+from c2sys.engines.inline.plan import Method, Patch
+from c2sys.engines.patching import Change, Page, by_page
+
+# As `struct stub`.
+HEADER = struct.Struct("=QqBBBb3I6II4x")
+CALL = cpu.instructions.agent_call(HEADER.size, Stub.agent.offset)
+# Where in its slot a stub's displaced instructions begin.
+COPY_OFFSET = HEADER.size + len(CALL)
+# A stub may lie below address 0 of its file, so code is made as if the file were mapped here.
+_ANY_BIAS = 1 << 46
+
+
+class Placed(NamedTuple):
+    """A patch that has been given a slot for its stub. It is a breakpoint if that is out of a jump's reach."""
+
+    patch: Patch
+    slot: int
+    method: Method
+    written: bytes
+
+    @property
+    def hop_jump(self) -> bytes:
+        return cpu.instructions.jump(self.patch.hop, self.slot + HEADER.size) or b""
+
+    @property
+    def is_run(self) -> bool:
+        """Whether it has overwritten instructions after its first."""
+        return len(self.patch.starts) > 1 and self.method is not Method.BREAKPOINT
+
+    def copy(self, bias: int) -> Copy | None:
+        """Its instructions as they stand in the stub, in a process that has this bias."""
+        patch, address = self.patch, bias + self.slot + COPY_OFFSET
+        code, exits = b"", dict[int, tuple[int, int]]()
+        for start, end in pairwise([*patch.starts, len(patch.original)]):
+            displaced = cpu.instructions.displace(patch.original[start:end], bias + patch.address + start)
+            copy = displaced and displaced.copy_to(address + len(code))
+            if not copy:
+                return None
+            exits = {len(code) + at: place for at, place in copy.exits.items()} | exits
+            # The jump back of all but the last is left out.
+            code += copy.code if start == patch.starts[-1] else copy.code[: max(copy.exits)]
+            exits.pop(len(code), None)
+        return Copy(code, exits, bool(copy and copy.is_absolute)) if len(code) <= STUB_SIZE - COPY_OFFSET else None
+
+
+class Rendering(NamedTuple):
+    """All that must be written for some patches. The stubs go first, and then the rest in this order."""
+
+    by_address: dict[int, Placed]
+    by_slot: dict[int, Placed]
+    # Neighbouring stubs, by their first slot. They lack the agent's address, and the copies that are absolute.
+    stubs: list[tuple[int, bytes]]
+    absolute: list[Placed]
+    jumps: list[Page]
+    # No thread may be within these as they are written.
+    unguarded: list[Page]
+    hops: list[Page]
+    short_jumps: list[Page]
+
+
+def render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
+    """Patches that cannot be moved to their slots are left out."""
+    return (_render if len(patches) > 4 else _render.__wrapped__)(patches, slots, has_site, as_breakpoints)
+
+
+@lru_cache(16)
+def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
+    every, stubs, absolute = [], {}, []
+    for patch, slot in zip(patches, slots, strict=True):
+        placed = placed_at(patch, slot, Method.BREAKPOINT if as_breakpoints else patch.method)
+        if placed.written and (copy := placed.copy(_ANY_BIAS)):
+            every.append(placed)
+            stubs[slot] = (_header(placed, has_site) + CALL + copy.code).ljust(STUB_SIZE, b"\0")
+            absolute += [placed] if copy.is_absolute else []
+    long = [each for each in every if each.method is Method.JUMP]
+    short = [each for each in every if each.method is Method.SHORT_JUMP]
+    return Rendering(
+        {each.patch.address: each for each in every},
+        {each.slot: each for each in every},
+        _joined(stubs),
+        absolute,
+        by_page(change_for(each) for each in long if each.patch.is_guarded),
+        by_page(change_for(each) for each in long if not each.patch.is_guarded),
+        by_page(Change(each.patch.hop, each.patch.under_hop, each.hop_jump) for each in short),
+        by_page(change_for(each) for each in every if each.method is not Method.JUMP),
+    )
+
+
+def placed_at(patch: Patch, slot: int, method: Method) -> Placed:
+    if method is Method.BREAKPOINT:
+        return Placed(patch, slot, method, cpu.trap)
+    if method is Method.JUMP:
+        return Placed(patch, slot, method, cpu.instructions.jump(patch.address, slot + HEADER.size) or b"")
+    return Placed(patch, slot, method, cpu.instructions.short_jump(patch.address, patch.hop) or b"")
+
+
+def change_for(placed: Placed) -> Change:
+    """The rest of what a jump displaces is filled with traps."""
+    patch = placed.patch
+    if placed.method is Method.BREAKPOINT:
+        return Change(patch.address, patch.original, placed.written + patch.original[len(placed.written) :])
+    new = placed.written + cpu.trap * (len(patch.original) - len(placed.written))
+    return Change(patch.address, patch.original, new, patch.starts if patch.is_guarded else (0,))
+
+
+def _header(placed: Placed, has_site: bool) -> bytes:
+    patch = placed.patch
+    hop = patch.hop - patch.address - len(placed.written) if placed.method is Method.SHORT_JUMP else 0
+    identity = (patch.address - placed.slot, has_site, placed.method, len(patch.original), hop)
+    syscall = (patch.flags, patch.before_distance, patch.after_distance, *sum(patch.sources, ()))
+    return HEADER.pack(0, *identity, *syscall, checksum(patch.original))
+
+
+def checksum(original: bytes) -> int:
+    return zlib.crc32(original)
+
+
+def _joined(stubs: dict[int, bytes]) -> list[tuple[int, bytes]]:
+    runs = groupby(enumerate(sorted(stubs)), lambda numbered: numbered[1] - numbered[0] * STUB_SIZE)
+    neighbours: Sequence[list[int]] = [[slot for _, slot in run] for _, run in runs]
+    return [(slots[0], b"".join(stubs[slot] for slot in slots)) for slots in neighbours]

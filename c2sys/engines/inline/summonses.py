@@ -1,0 +1,166 @@
+"""Doing what the agent has summoned the tracer for, and seeing to the syscalls that it has announced."""
+
+import mmap
+import struct
+
+from c2sys.arch import cpu, syscall_numbers
+from c2sys.base.words import WORD_MASK
+from c2sys.engines.core import layout as core
+from c2sys.engines.core.layout import Returning
+from c2sys.engines.inline import fitness, jit
+from c2sys.engines.inline.counters import Counters
+from c2sys.engines.inline.detours import Detours
+from c2sys.engines.inline.image import Unfit
+from c2sys.engines.inline.layout import Context, Reason, Table
+from c2sys.engines.inline.probes import InlineProbes
+from c2sys.engines.listing import listing_around
+from c2sys.linux import libc, ptrace
+from c2sys.linux.ptrace import SyscallInfo
+from c2sys.probes import watches
+from c2sys.report.warnings import Code
+from c2sys.runtimes.interface import Hit
+from c2sys.symbols.modules import Module
+from c2sys.syscalls.results import is_error
+from c2sys.tracee.libraries import is_loader
+from c2sys.tracee.probing import StopHooks
+
+_PR_SET_SYSCALL_USER_DISPATCH, _SHM_EXEC = 59, 0o100000
+_MAKING_CODE = ("mmap", "mprotect", "pkey_mprotect", "shmat")
+
+
+class Summonses:
+    """Serves one thread of a process that has counters. Each method finds it stopped."""
+
+    def __init__(self, hooks: StopHooks, probes: InlineProbes, counters: Counters) -> None:
+        self._hooks = hooks
+        self._thread = hooks.thread
+        self._probes = probes
+        self._counters = counters
+        self.detours = Detours(hooks.thread, probes, counters)
+        # The thread's next syscall may change what the agent can do or see: its name, and later its arguments.
+        self.awaited: str | None = None
+        self._arguments: tuple[int, ...] = ()
+        self._may_enter_sandbox = False
+        # Why the process should give up the agent, at the next stop that allows it.
+        self.reason_to_retire: str | None = None
+
+    def serve(self, context: Context, address: int) -> None:
+        thread, counters = self._thread, self._counters
+        match context.reason:
+            case Reason.AT_SITE:
+                self._at_site(context)
+            case Reason.IDENTIFY:
+                thread.space.memory.write(address + Context.answer.offset, struct.pack("Q", self._identify(context)))
+            case Reason.COLLISION:
+                counters.threads.share(context.thread_pointer, thread)
+                cause = f"threads of {thread.process} share one thread pointer, and were taken for one for a while"
+                self._probes.run.warnings.add(Code.LOST, f"some counts may be wrong: {cause}; add --engine ptrace")
+            case Reason.AT_SYSCALL:
+                self._before_syscall(context)
+            case Reason.NEW_CALLER:
+                self._at_new_caller(context)
+            case Reason.WIDEN if (table := context.key & 0xFF) in counters.region.sizes:
+                counters.region.reserve(Table(table), (context.key >> 8) + 1, thread)
+            case Reason.SPILL:
+                self.detours.spill(counters.results.pool[context.key % core.POOL_SIZE])
+            case Reason.FINISH:
+                counters.results.deliver(
+                    counters.results.pool[context.key % core.POOL_SIZE], "returned", thread.stopped_at
+                )
+            case Reason.AUDIT:
+                self.detours.audit()
+            case Reason.CROWDED:
+                counters.relieve(thread)
+
+    def _identify(self, context: Context) -> int:
+        thread, counters = self._thread, self._counters
+        # A thread with no thread pointer yet may get one in the middle of a call.
+        counters.state.identifies_all |= not context.thread_pointer
+        if len(thread.space.processes) > 1 and context.key and context.key == context.thread_pointer:
+            counters.threads.share(context.key, thread)  # One from before the attach may have this pointer too.
+        return counters.threads.identify(thread, {context.key, context.thread_pointer} - {0})
+
+    def _at_new_caller(self, context: Context) -> None:
+        if not self._probes.probe_caller(context.key):
+            self.detours.take_over_syscall(context.registers[cpu.sp])
+            reason = "a syscall returns to code that cannot take a probe"
+            message = f"some calls are followed with ptrace, which adds to their times, since {reason}"
+            self._probes.run.warnings.add(Code.FALLBACK, message)
+
+    def _at_site(self, context: Context) -> None:
+        probes, summons = self._probes, context.summons
+        watch = probes.watch_at(summons.address) if summons.is_watch else None
+        arguments = tuple(context.registers[index] for index in watch.arguments[:3]) if watch else None
+        probes.answer(self._hooks, summons, arguments)
+        if summons.new_return and probes.site(summons.new_return).returning == Returning.SIGRETURN:
+            self.detours.expect_sigreturn()
+
+    def _before_syscall(self, context: Context) -> None:
+        name, first = syscall_numbers.name_of(context.key & 0xFFFFFFFF), context.key >> 32
+        if name.startswith("clone"):
+            self._probes.run.on_hit(self._thread, Hit(watches.CLONE, 0, (0, 0), 0, 0))
+        elif name == "mlockall":
+            self._check_limits(will_lock=True)
+        elif name not in _MAKING_CODE or not self._is_trusted(context):
+            self.awaited, self._arguments = name, ()
+            if name == "seccomp" or (name == "prctl" and first != libc.PR_SET_NAME):
+                self._may_enter_sandbox = True
+                self._counters.expect_sandbox(self._thread)
+                self._probes.make_room_for_sandbox()
+
+    def _is_trusted(self, context: Context) -> bool:
+        """Whether the syscall's wrapper has been called by one whose code needs no following."""
+        found = self._probes.patches.of_stub(context.answer)
+        if found is None:
+            return False
+        module, placed = found
+        growth, space = _stack_growth(module, placed.patch.address), self._thread.space
+        if cpu.link is None:
+            caller = space.memory.word(context.registers[cpu.sp] + growth) or 0
+        else:
+            caller = context.registers[cpu.link] & cpu.code_address_mask
+        # musl's loader is its C library too.
+        maker = module if is_loader(module) and not module.binary.is_c_library else space.modules.at(caller)
+        if maker is None or not jit.is_trusted_maker(maker):
+            return False
+        self._counters.trust(context.answer + caller & WORD_MASK, growth)
+        return True
+
+    def on_entry(self, info: SyscallInfo) -> None:
+        self.detours.on_entry(info)
+        if self.awaited == syscall_numbers.name_of(info.value):
+            self._arguments = ptrace.syscall_arguments(self._thread.tid)
+
+    def on_exit(self, info: SyscallInfo) -> None:
+        self.detours.on_exit(info)
+        if self.awaited and self._arguments:
+            name, self.awaited = self.awaited, None
+            self._after_syscall(name, self._arguments, info.value)
+
+    def _after_syscall(self, name: str, arguments: tuple[int, ...], result: int) -> None:
+        thread, counters = self._thread, self._counters
+        if self._may_enter_sandbox:
+            is_dispatch = name == "prctl" and arguments[0] & 0xFFFFFFFF == _PR_SET_SYSCALL_USER_DISPATCH
+            counters.check_sandbox(thread, is_dispatch)
+            self._may_enter_sandbox = False
+        if is_error(result):
+            return
+        if name == "prctl" and counters.threads.record_of(thread):
+            counters.threads.refresh_name(thread)
+        elif name in ("setrlimit", "prlimit64"):
+            self._check_limits(will_lock=False)
+        elif name in _MAKING_CODE and arguments[2] & (_SHM_EXEC if name == "shmat" else mmap.PROT_EXEC):
+            self._probes.coverage.note_code(result if name in ("mmap", "shmat") else arguments[0])
+            self._probes.update_counters()
+
+    def _check_limits(self, will_lock: bool) -> None:
+        try:
+            fitness.check_limits(self._thread, will_lock)
+        except Unfit as unfit:
+            self.reason_to_retire = str(unfit) if self._probes.can_retire else None
+
+
+def _stack_growth(module: Module, address: int) -> int:
+    """From the start of a syscall's wrapper to here. If this is wrong, no trusted caller is found."""
+    listing = listing_around(module.binary, address)
+    return sum(listing.effect(at).stack_growth or 0 for at in range(listing.index_at(address) or 0)) if listing else 0
