@@ -22,6 +22,7 @@ _MOST_RECENT = 32
 _SHORT_REACH = 130
 _SMALLEST_ALIGNMENT = 8
 _ENDS_FLOW = bytes(flow in (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN, Flow.INVALID) for flow in range(256))
+_NAMELESS = 256
 
 
 class Spot(NamedTuple):
@@ -228,13 +229,17 @@ def _effect(instruction: bytes) -> Effect:
 
 
 def _may_refer(binary: Binary, end: int, address: int) -> bool:
-    """Whether the bytes before `end`, which read as a reference, may be one. Only a known function can deny it."""
+    """Whether the bytes before `end`, which read as a reference, may be one. Only a known function can deny it.
+
+    So can the few instructions that follow one, which is where the C runtime's nameless functions stand.
+    """
     function = function_around(binary, end - 1)
-    if function is None or not end <= function.end <= function.start + _LARGEST_SEARCHED:
+    if function is None or function.end > function.start + _LARGEST_SEARCHED or end > function.end + _NAMELESS:
         return True
-    listing = _listing_of(binary, function)
+    listing = _listing_of(binary, function) if end <= function.end else Listing(binary, function, end)
     index = listing.index_at(end)
-    return not listing.is_whole or (index is not None and listing.refers_to(index - 1, address))
+    is_sure = listing.is_whole and Flow.INVALID not in listing.flows[: bisect_left(listing.starts, end)]
+    return not is_sure or (index is not None and listing.refers_to(index - 1, address))
 
 
 def _listing_of(binary: Binary, function: Function) -> Listing:

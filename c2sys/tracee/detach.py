@@ -87,6 +87,11 @@ class Detacher:
             if other.life is Life.LEAVING:
                 self._expect(other).is_urgent = True
 
+    def await_stop(self, thread: Thread) -> None:
+        """A thread that has been interrupted needs its tracer until it has stopped, even if it was clear before."""
+        if thread.life is Life.LEAVING and thread not in self._departing:
+            self._expect(thread)
+
     def _expect(self, thread: Thread) -> _Departure:
         """Start to watch the thread afresh."""
         is_urgent = thread in self._departing and self._departing[thread].is_urgent
@@ -157,7 +162,7 @@ class Detacher:
             # An interrupt marks one too, but makes the thread stop afterwards, to be mended.
             self._expect(thread)
             self._tasks.interrupt(thread)
-            ptrace.request(ptrace.CONT, thread.tid)
+            ptrace.request(ptrace.SYSCALL if thread.syscall_stops & FOR_RESTART else ptrace.CONT, thread.tid)
         elif self._awaits_probe_signal(thread):
             # It hit a probe just before that was removed. Untraced, it would die of the trap.
             self._expect(thread)

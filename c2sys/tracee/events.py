@@ -89,7 +89,8 @@ class Events:
 
     def tick(self, now: int) -> None:
         self._next_poll = now + POLL_PERIOD
-        self.restarts.tick(now)
+        for thread in self.restarts.tick(now):
+            self.detacher.await_stop(thread)
         for orphan in self._family.adopt_orphans(now):
             self._adopt(orphan, now)
         self.borrower.tick(now)

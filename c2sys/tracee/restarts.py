@@ -76,14 +76,18 @@ class Restarts:
             table.pop(thread, None)
         thread.syscall_stops &= ~FOR_RESTART
 
-    def tick(self, now: int) -> None:
-        """A wait that runs again has its whole timeout again, so it is cut short when the first one is up."""
-        for thread, deadline in list(self.deadlines.items()):
-            if now >= deadline:
-                del self.deadlines[thread]
-                self._tasks.interrupt(thread)
+    def tick(self, now: int) -> list[Thread]:
+        """A wait that runs again has its whole timeout again, so it is cut short when the first one is up.
+
+        Returns the threads that have been interrupted for that.
+        """
         for thread in [thread for thread in (*self._reruns, *self._due) if thread.life is Life.GONE]:
             self.forget(thread)
+        expired = [thread for thread, deadline in self.deadlines.items() if now >= deadline]
+        for thread in expired:
+            del self.deadlines[thread]
+            self._tasks.interrupt(thread)
+        return expired
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
         rerun, is_entry = self._reruns.get(thread), info.phase == ptrace.SYSCALL_ENTRY
@@ -104,6 +108,7 @@ class Restarts:
         if rerun is None and thread not in self._due:
             self._mend(thread, registers)
         elif rerun:
+            thread.syscall_stops |= FOR_RESTART  # One that was about to be let go has had that turned off.
             rerun.blind_retries = 0
             rerun.awaits_restart = rerun.name in waits.CONTINUED
             if rerun.is_rewound and self._has_expired(thread, rerun):

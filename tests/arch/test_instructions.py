@@ -65,8 +65,8 @@ def check_aarch64(code, original):
     [
         ("55", ["push rbp"]),
         ("488b0510000000", [f"mov rax, qword ptr [rip - {ROOM - SITE - 0x10:#x}]"]),
-        ("0f8510000000", [f"jne {ROOM + 16:#x}"]),
-        ("e310", [f"jrcxz {ROOM + 16:#x}"]),
+        ("0f8510000000", [f"jne {ROOM + 7:#x}"]),
+        ("e310", [f"jrcxz {ROOM + 7:#x}"]),
         ("ff542408", [f"push {SITE + 4:#x}", "mov dword ptr [rsp + 4], 0", "jmp qword ptr [rsp + 0x10]"]),
         ("ffd0", [f"push {SITE + 2:#x}", "mov dword ptr [rsp + 4], 0", "jmp rax"]),
     ],
@@ -98,7 +98,9 @@ def test_where_a_uprobe_may_slide(code, point):
     ("code", "expected"), [("31c0 ffc0 75fc", True), ("31c0 ffc0 75fa", False), ("31c0 ffc0 e9f9ffffff", True)]
 )
 def test_a_jump_into_the_slide_is_seen(code, expected):
-    assert any(SITE < target <= SITE + 4 for target in X86_64.possible_targets(bytes.fromhex(code), SITE)) == expected
+    raw = bytes.fromhex(code)
+    targets = [*X86_64.far_references(raw, SITE).targets, *(target for _, target in X86_64.short_jumps(raw, SITE))]
+    assert any(SITE < target <= SITE + 4 for target in targets) == expected
 
 
 def test_aarch64_branches_are_decoded_as_the_disassembler_does():
@@ -127,18 +129,6 @@ def test_aarch64_copies_of_instructions_that_use_their_address(code, expected, c
     found = list(ARM.disasm(copy.code[:-8], ROOM))
     assert [f"{each.mnemonic} {each.op_str}".split(",")[0].split(" #")[0] for each in found] == expected
     assert (target_of(found[0]), int.from_bytes(copy.code[-8:], "little")) == (ROOM + len(copy.code) - 8, constant)
-
-
-@pytest.mark.parametrize("length", [1, 2, 3, 4])
-def test_a_pun_reaches_its_targets_and_leaves_the_following_bytes_alone(length):
-    code = random.Random(length).randbytes(20)
-    puns = list(X86_64.puns(code, SITE, length))
-    assert len(puns) == length
-    for prefix, targets in puns:
-        for target in (targets[0], targets[-1]):
-            jump = prefix + X86_64.jump(SITE + len(prefix), target)
-            assert jump[length:] == code[length : len(jump)]
-            assert X86_64.decode(jump, SITE)[0].target == target % 2**64
 
 
 @pytest.mark.parametrize(

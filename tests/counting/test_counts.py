@@ -194,7 +194,7 @@ def test_count_ends_the_tracing_but_not_the_command(each_lab):
 def test_a_call_from_jit_code_is_warned_of(each_lab):
     each_lab.compile("jit.c")
     report = each_lab.trace("target")
-    expected = {"unknown-return", "unprobed"} if each_lab.engine == "inline" else {"unknown-return"}
+    expected = {"unknown-return", "fallback"} if each_lab.engine in ("auto", "inline") else {"unknown-return"}
     assert (report["functions"][0]["calls"], warnings(report)) == (5, expected)
 
 

@@ -37,7 +37,7 @@ def claims_of(module):
         if isinstance(thing, type) and issubclass(thing, ctypes.Structure) and thing.__module__ == module.__name__:
             struct = "struct " + re.sub(r"(?<!^)([A-Z])", r"_\1", name).lower()
             yield f"sizeof({struct})", ctypes.sizeof(thing)
-            for field, _ in thing._fields_:
+            for field in [field for field, _ in thing._fields_ if field != "_alignment"]:
                 yield f"offsetof({struct}, {field})", getattr(thing, field).offset
                 yield f"sizeof((({struct} *)0)->{field})", getattr(thing, field).size
         elif isinstance(thing, enum.EnumType):

@@ -174,7 +174,7 @@ def test_idle_threads_notice_nothing(each_lab, arguments):
     assert each_lab.finish(tracer)["functions"][0]["calls"] == 1
     assert ask(server, "") == "done"
     # To map the agent, or to read a SIGTRAP handler's address, one thread must be borrowed.
-    borrowed = each_lab.engine == "inline" or bool(arguments)
+    borrowed = each_lab.engine in ("auto", "inline") or bool(arguments)
     assert len(before - {status_field(tid, "voluntary_ctxt_switches") + tid for tid in waiters}) <= borrowed
 
 
@@ -306,9 +306,7 @@ def test_code_that_is_copied_to_huge_pages(each_lab):
     server.stdin.close()
     reports = (each_lab.finish(tracer, None), each_lab.trace("target"))
     found = [(report["functions"][0]["calls"], "unprobed" in warnings(report)) for report in reports]
-    # The inline engine sees the copy being made, and cannot know that it holds no new syscall.
-    expected = {"ptrace": [(7, False)] * 2, "inline": [(7, False), (7, True)], "bpf": [(0, True)] * 2}
-    assert found == expected[each_lab.engine]
+    assert found == [(0, True) if each_lab.engine == "bpf" else (7, False)] * 2
 
 
 def test_its_own_sigtrap_while_another_thread_blocks_it(each_lab):

@@ -33,8 +33,6 @@ int main(int argc, char **argv) {
             setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 40 + seen % 37}, NULL);
         }
         target();
-        /* A nop as long as a jump: in some address layouts, a shorter return site gets a breakpoint. */
-        __asm__ volatile(".byte 0x0f, 0x1f, 0x44, 0x00, 0x00");
     }
     struct rusage usage;
     getrusage(RUSAGE_THREAD, &usage);

@@ -191,7 +191,7 @@ class Results(ABC):
         if self._closing is None and shared.groups[shared.epoch & 1] + is_last:
             self._closing, shared.epoch = shared.epoch & 1, shared.epoch & 1 ^ 1
             os.sched_yield()  # The new epoch must be visible before the old one's users are counted.
-            yield from self.finish_delivery(is_last)
+        yield from self.finish_delivery(is_last)  # Another of these may have closed the epoch meanwhile.
         self.deliver_lines()
         self._warn()
 

@@ -5,6 +5,7 @@ A stub is never unmapped, and is used again only for the same instructions: a th
 
 import resource
 import struct
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from time import monotonic_ns
@@ -129,11 +130,13 @@ class Areas:
     def reserve_all(self, needs: dict[Module, int]) -> None:
         """Map one area for each group of modules that lie near each other, with so many slots for each module."""
         groups: dict[Module, int] = {}
-        first = None
+        first, served = None, sorted(address for address, _ in self._reusable)
         for module in sorted(needs, key=lambda module: module.ranges[0]):
             if first is None or module.ranges[-1][1] - first.ranges[0][0] > cpu.instructions.jump_reach // 2:
                 first = module
-            groups[first] = groups.get(first, 0) + needs[module]
+            span = range(module.ranges[0][0], module.ranges[-1][1])
+            reusable = bisect_left(served, span.stop) - bisect_left(served, span.start)
+            groups[first] = groups.get(first, 0) + max(needs[module] - reusable, 0)
         for module, count in groups.items():
             self.reserve(module, count)
 

@@ -30,6 +30,9 @@ _SHORT_REACH = 128
 LONGEST_RUN = 28
 # How much of a function's start a mocking library overwrites.
 _MOCKED = 16
+# How far before its exit a thread may have given up its stack.
+_LAST_STEPS = 48
+_MOST_STEPS = 16
 # These syscalls decide whether the agent may make any of its own, and whether a child will have a tracer.
 _GUARDED = frozenset(
     syscall_numbers.NUMBERS[name]
@@ -102,8 +105,9 @@ class Plan:
         yield from scan(self._binary, found)
         if self.is_relocated:
             self._taken.update(at + byte for at, *_ in self._binary.elf.relocations() for byte in range(8))
-        exits = [site.end for site in found.sites if site.stackless_exit or site.number == last_steps.EXIT]
-        self._stackless = [range(end - _SHORT_REACH, end + _SHORT_REACH) for end in exits]
+        self._stackless = [range(site.end, site.stackless_exit + 1) for site in found.sites if site.stackless_exit]
+        exits = [site for site in found.sites if site.number == last_steps.EXIT]
+        self._stackless += [range(site.end - _LAST_STEPS, site.end) for site in exits]
         every: dict[Patch, bool] = {}
         for site in sorted(found.sites, key=lambda site: not site.is_easy):
             yield
@@ -230,7 +234,10 @@ class Plan:
         listing = spot.listing
         if self._binary.is_go(spot.address):
             return spot.at == 0 and listing.flows[1] == Flow.BRANCH
-        return spot.address < listing.function.end or Flow.INDIRECT_JUMP not in listing.flows[spot.at :]
+        if spot.address < listing.function.end or Flow.INDIRECT_JUMP not in listing.flows[spot.at :]:
+            return True
+        symbol = self._binary.function_at(spot.address)
+        return symbol is not None and symbol.address == spot.address
 
     def _run_from(self, spot: Spot, shortest: int) -> int | None:
         """The index of the last instruction of a run that is at least so long."""
@@ -289,7 +296,7 @@ class Plan:
         ]
         for *_, at, listing in sorted(near, key=itemgetter(0, 1)):
             each = listing.spot(at)
-            is_code = listing.is_code(at) or (listing is spot.listing and listing.reached_from(spot.address)[at])
+            is_code = listing.is_code(at) or (listing is spot.listing and _is_on_the_way(at, spot))
             if is_code and not each.is_landing_pad and not any(each.address in code for code in self._stackless):
                 yield each
 
@@ -340,6 +347,14 @@ def _may_go_on(listing: Listing, index: int, may_fault: bool) -> bool:
         and cpu.instructions.may_join_run(listing.code_of(following), may_fault)
         and not listing.is_way_in(listing.starts[following])
     )
+
+
+def _is_on_the_way(index: int, spot: Spot) -> bool:
+    """Whether an instruction can be reached from one that is known to run, or falls through to it in a few steps."""
+    listing = spot.listing
+    if 0 < spot.at - index <= _MOST_STEPS and max(listing.flows[index : spot.at]) <= Flow.BRANCH:
+        return True
+    return bool(listing.reached_from(spot.address)[index])
 
 
 def _can_hop(patch: Patch, hop: int, in_one_page: bool) -> bool:
