@@ -32,7 +32,7 @@ def spawned(warnings: Warnings, function: str) -> None:
     warnings.add(
         Code.SPAWNED,
         f"a call of {function} started a thread, a process or a goroutine, whose syscalls are not counted for it; "
-        "the ptrace engine counts them with --spawned",
+        "--spawned counts them",
         function,
     )
 

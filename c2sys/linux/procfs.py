@@ -1,7 +1,9 @@
 """What /proc says about a process. Anything here may vanish, which gives an empty answer."""
 
 import os
+import re
 import struct
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from c2sys.base.resources import raise_if_shortage
@@ -10,6 +12,8 @@ from c2sys.base.text import decode
 AT_BASE, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN, AT_SYSINFO_EHDR = 7, 9, 25, 26, 31, 33
 CAP_SYS_PTRACE = 19
 _EXITING, _SIGNALED = 0x4, 0x400
+_CHUNK = 1 << 16
+_FIELD = re.compile(r"(\w+):[ \t]*(.*)\n")
 
 
 class Mapping(NamedTuple):
@@ -34,17 +38,20 @@ class BlockedSyscall(NamedTuple):
 
 
 def read(path: str) -> bytes:
+    """Empty if it has gone. A file object would double the cost."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(partial(os.read, descriptor, _CHUNK), b""))
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise_if_shortage(error)
         return b""
 
 
 def status(tid: int) -> dict[str, str]:
-    lines = decode(read(f"/proc/{tid}/status")).split("\n")
-    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines if line)}
+    return dict(_FIELD.findall(decode(read(f"/proc/{tid}/status"))))
 
 
 def has_signal(fields: dict[str, str], key: str, number: int) -> bool:
@@ -151,6 +158,7 @@ def mappings(tid: int) -> list[Mapping]:
     return [parse_mapping(line) for line in read(f"/proc/{tid}/maps").split(b"\n")[:-1]]
 
 
+@lru_cache(512)
 def parse_mapping(line: bytes) -> Mapping:
     span, permissions, offset, device, inode, *rest = os.fsdecode(line).split(None, 5)
     start, end = (int(address, 16) for address in span.split("-"))

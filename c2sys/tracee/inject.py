@@ -49,7 +49,7 @@ class Injector:
     """Runs syscalls in one thread, all of whose signals are blocked meanwhile."""
 
     def __init__(self, thread: Thread, pending: int) -> None:
-        self._thread = thread
+        self.thread = thread
         self._pending = pending
         self._room = _room_in_vdso(thread)
         self._saved = ptrace.registers(thread.tid)
@@ -89,7 +89,7 @@ class Injector:
         done = result = 0
         while done < len(syscalls) and result >= 0:
             self._run(self._code_for(syscalls[done:]))
-            registers = ptrace.registers(self._thread.tid)
+            registers = ptrace.registers(self.thread.tid)
             done += registers[_PROGRESS]
             result = signed(registers[_RESULT])
         return Outcome(done - (result < 0), result)
@@ -108,8 +108,8 @@ class Injector:
         return code + instructions.far_jump(self._start + len(code), self._ending)
 
     def _run(self, code: bytes) -> None:
-        tid, registers, mask = self._thread.tid, _copy_of(self._saved), _ALL_BUT_SIGSYS
-        self._thread.space.memory.write(self._start, code)
+        tid, registers, mask = self.thread.tid, _copy_of(self._saved), _ALL_BUT_SIGSYS
+        self.thread.space.memory.write(self._start, code)
         registers[cpu.pc] = self._start
         cpu.forget_syscall(registers)
         cpu.clear_branch_state(registers)
@@ -127,21 +127,21 @@ class Injector:
 
     def _resume(self) -> tuple[Stop, int]:
         pending, self._pending = self._pending, 0
-        ptrace.request(ptrace.CONT, self._thread.tid, 0, pending)
-        stop, number = classify(ptrace.await_stop(self._thread.tid))
+        ptrace.request(ptrace.CONT, self.thread.tid, 0, pending)
+        stop, number = classify(ptrace.await_stop(self.thread.tid))
         self._is_in_group_stop |= stop is Stop.GROUP
-        self._thread.stop = stop if stop is Stop.GROUP else Stop.INTERRUPT
+        self.thread.stop = stop if stop is Stop.GROUP else Stop.INTERRUPT
         return stop, number
 
     def finish(self) -> None:
         """A thread that was taking part in a group stop must be seen to do so again."""
-        tid = self._thread.tid
+        tid = self.thread.tid
         if self._is_in_group_stop:
             ptrace.request(ptrace.INTERRUPT, tid)
             self._resume()
         ptrace.set_signal_mask(tid, self._mask)
         ptrace.set_registers(tid, self._saved)
-        self._thread.space.memory.write(self._room.start, self._original)
+        self.thread.space.memory.write(self._room.start, self._original)
 
 
 @contextmanager

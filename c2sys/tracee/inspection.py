@@ -61,7 +61,7 @@ class Inspector:
                 self._warnings.add(
                     Code.SIGTRAP,
                     f"{space.processes[0]} has written over a breakpoint in {module.name}; if it saved those bytes and "
-                    "puts them back, it will die of SIGTRAP. Only the ptrace engine leaves breakpoints",
+                    "puts them back, it will die of SIGTRAP",
                 )
 
     def _inspect(self, space: Space) -> None:
@@ -134,7 +134,9 @@ def _in_modules(space: Space, addresses: Iterable[int]) -> Iterator[tuple[int, M
 def _missing(memory: Memory, probes: Iterable[tuple[int, bytes]]) -> set[int]:
     """What cannot be read is not missing: it has been unmapped, or the process has ended."""
     missing: set[int] = set()
-    for page, within in groupby(sorted(probes), lambda probe: probe[0] & -PAGE_SIZE):
-        if code := memory.read(page, PAGE_SIZE + _LONGEST_SLIDE):
-            missing.update(at for at, written in within if not code.startswith(written, at - page))
+    for _, group in groupby(sorted(probes), lambda probe: probe[0] // PAGE_SIZE):
+        within = list(group)
+        start = within[0][0]
+        if code := memory.read(start, within[-1][0] - start + _LONGEST_SLIDE):
+            missing.update([at for at, written in within if not code.startswith(written, at - start)])
     return missing

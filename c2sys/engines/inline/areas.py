@@ -9,10 +9,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from time import monotonic_ns
+from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.engines.inline import layout
-from c2sys.engines.inline.image import RUNNABLE, Agent, mapping_at, try_in
+from c2sys.engines.inline.image import RUNNABLE, Agent, mapping_at
 from c2sys.engines.inline.layout import STUB_SIZE, Directory
 from c2sys.engines.inline.leftovers import OldStub, read_stub
 from c2sys.engines.inline.plan import Patch
@@ -21,6 +22,7 @@ from c2sys.linux import procfs
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
 from c2sys.symbols.modules import Module
+from c2sys.tracee.inject import Forbidden, injecting
 from c2sys.tracee.tasks import Thread
 
 # Each area has this many slots more than were asked for, for the return addresses that are still to be met.
@@ -30,6 +32,14 @@ _LOWEST_ADDRESS = 1 << 16
 _HEAP_ROOM, _STACK_ROOM = 1 << 40, 128 << 20
 # The sanitizers map their shadow memory at fixed addresses in here, over whatever there is.
 _SHADOW = range(0x7FFF_0000, 0x1000_8000_0000)
+
+
+class _Wanted(NamedTuple):
+    """An area that is to be mapped."""
+
+    module: Module
+    reach: range
+    size: int
 
 
 class Areas:
@@ -123,9 +133,13 @@ class Areas:
     def reserve(self, module: Module, count: int, reach: range | None = None) -> list[int] | None:
         """The free slots of an area near the module that has at least so many. It is mapped, if need be."""
         reach = reach or _within_reach(module, module.binary.elf.span[0])
+        if self._near(reach, count) is None:
+            self._map([_Wanted(module, reach, _size_for(count))])
+        return self._near(reach, count)
+
+    def _near(self, reach: range, count: int) -> list[int] | None:
         near = (free for area, free in self._free.items() if area.start in reach and area.stop in reach)
-        found = next((free for free in near if len(free) >= count), None)
-        return self._map(module, reach, (count + _SPARE_SLOTS) * STUB_SIZE) if found is None else found
+        return next((free for free in near if len(free) >= count), None)
 
     def reserve_all(self, needs: dict[Module, int]) -> None:
         """Map one area for each group of modules that lie near each other, with so many slots for each module."""
@@ -137,8 +151,9 @@ class Areas:
             span = range(module.ranges[0][0], module.ranges[-1][1])
             reusable = bisect_left(served, span.stop) - bisect_left(served, span.start)
             groups[first] = groups.get(first, 0) + max(needs[module] - reusable, 0)
-        for module, count in groups.items():
-            self.reserve(module, count)
+        reaches = {module: _within_reach(module, module.binary.elf.span[0]) for module in groups}
+        lacking = [module for module, count in groups.items() if self._near(reaches[module], count) is None]
+        self._map([_Wanted(module, reaches[module], _size_for(groups[module])) for module in lacking])
 
     def give_back(self, slots: Iterable[int]) -> None:
         """For slots that no thread can be in."""
@@ -146,24 +161,35 @@ class Areas:
             self._memory.write(slot, bytes(8))
             self._free[next(area for area in self._free if slot in area)].append(slot)
 
-    def _map(self, module: Module, reach: range, size: int) -> list[int] | None:
-        thread, size = self._find_stopped(), size + -size % PAGE_SIZE
-        if thread is None or self._listed_count >= layout.MOST_AREAS:
-            return None
-        start = next(
-            (at for at in _places(thread, module, reach, size) if try_in(thread, mapping_at(at, size, RUNNABLE))), None
-        )
-        if start is None:
-            return None
-        self._memory.write(
-            self._directory + Directory.areas.offset + 16 * self._listed_count, struct.pack("QQ", start, size)
-        )
+    def _map(self, wanted: list[_Wanted]) -> None:
+        """All in one go. Another thread may take a place first, so each has a second."""
+        thread = self._find_stopped()
+        if thread is None or not wanted or self._listed_count + len(wanted) > layout.MOST_AREAS:
+            return
+        mappings = procfs.mappings(thread.tid)
+        choices = [[range(at, at + each.size) for at in _places(thread, mappings, *each)] for each in wanted]
+        with suppress(Forbidden), injecting(thread) as injector:
+            while choices := [places for places in choices if places]:
+                areas = [places.pop(0) for places in choices]
+                count = injector.call_all([mapping_at(area.start, len(area), RUNNABLE) for area in areas]).successes
+                for area in areas[:count]:
+                    self._list(area)
+                for area, places in zip(areas[count + 1 :], choices[count + 1 :], strict=True):
+                    places.insert(0, area)  # It has not been tried.
+                del choices[:count]
+
+    def _list(self, area: range) -> None:
+        entry = self._directory + Directory.areas.offset + 16 * self._listed_count
+        self._memory.write(entry, struct.pack("QQ", area.start, len(area)))
         self._listed_count += 1
         self._memory.write(self._directory + Directory.area_count.offset, struct.pack("Q", self._listed_count))
-        area = range(start, start + size)
         self._free[area] = list(area[::STUB_SIZE])
         self.note_change()
-        return self._free[area]
+
+
+def _size_for(count: int) -> int:
+    size = (count + _SPARE_SLOTS) * STUB_SIZE
+    return size + -size % PAGE_SIZE
 
 
 def _within_reach(module: Module, address: int) -> range:
@@ -174,12 +200,12 @@ def _within_reach(module: Module, address: int) -> range:
     return range(max(module.bias + high - reach, _LOWEST_ADDRESS), module.bias + low + reach)
 
 
-def _places(thread: Thread, module: Module, reach: range, size: int) -> list[int]:
+def _places(thread: Thread, mappings: list[Mapping], module: Module, reach: range, size: int) -> list[int]:
     """The best two, since another thread may take one first.
 
     Far below the module is nearly always free. Its stubs then have the same bytes in every process that maps it.
     """
-    low, mappings = module.bias + module.binary.elf.span[0], procfs.mappings(thread.tid)
+    low = module.bias + module.binary.elf.span[0]
     ideal = low - size - cpu.instructions.jump_reach // 4 & -PAGE_SIZE
     ideal = ideal if ideal > _LOWEST_ADDRESS else low - size & -PAGE_SIZE
     ends = [reach.start + -reach.start % PAGE_SIZE, *(each.end for each in mappings)]

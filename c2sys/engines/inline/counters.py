@@ -9,20 +9,20 @@ from c2sys.base.words import WORD_MASK
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.inline import layout
 from c2sys.engines.inline.coverage import Coverage
-from c2sys.engines.inline.image import Agent, Unfit
+from c2sys.engines.inline.image import Unfit
 from c2sys.engines.inline.layout import Table
-from c2sys.engines.inline.region import Lifeline, Region, map_region
+from c2sys.engines.inline.region import Lifeline, Region
 from c2sys.engines.inline.results import AgentResults
 from c2sys.engines.inline.tables import AgentTables
 from c2sys.engines.inline.threads import Threads
 from c2sys.engines.interface import Run
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
+from c2sys.linux.procfs import Mapping
 from c2sys.report.warnings import Code
 from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.tables import elf_tables
 from c2sys.tracee.chores import Steps, advance
-from c2sys.tracee.inject import Forbidden, injecting
 from c2sys.tracee.tasks import Space, Thread
 
 _PATIENCE_SECONDS = 0.05
@@ -51,20 +51,10 @@ class Counters:
         self._trusted_count = 0
         lifeline.hold(region)
 
-    @classmethod
-    def create(cls, thread: Thread, agent: Agent, run: Run, numbering: Numbering, lifeline: Lifeline) -> "Counters":
-        if lifeline.is_full:
-            raise Unfit("is one of too many at once")
-        mappings = procfs.mappings(thread.tid)
-        clock = _find_clock(mappings, thread.space.memory)
-        try:
-            with injecting(thread) as injector:
-                region = map_region(injector, thread.tid, agent, mappings, run.request.lines)
-        except Forbidden as forbidden:
-            raise Unfit(str(forbidden)) from None
-        region.state.clock, region.state.has_counter = clock, procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name
-        region.state.clock_offset = _clock_offset(thread.tid) - _clock_offset("self") & WORD_MASK
-        return cls(region, run, numbering, lifeline)
+    def use_clock(self, address: int, tid: int) -> None:
+        self.state.clock = address
+        self.state.has_counter = procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name
+        self.state.clock_offset = _clock_offset(tid) - _clock_offset("self") & WORD_MASK
 
     def follow(self, has_go: bool, coverage: Coverage) -> None:
         """Bring the agent's settings up to date."""
@@ -159,7 +149,8 @@ class Counters:
         self.region.empty()
 
 
-def _find_clock(mappings: list[procfs.Mapping], memory: Memory) -> int:
+def find_clock(mappings: list[Mapping], memory: Memory) -> int:
+    """Not during an injection, whose code stands where the vDSO has its section headers. Raises Unfit."""
     for mapping in mappings:
         if mapping.path == "[vdso]" and (offset := _clock_in(memory.read(mapping.start, mapping.end - mapping.start))):
             return mapping.start + offset

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND
 from c2sys.engines.core.numbering import Numbering
-from c2sys.engines.inline import fitness
 from c2sys.engines.inline.counters import Counters
-from c2sys.engines.inline.image import Agent, Unfit, find_agent, image, map_agent
+from c2sys.engines.inline.image import image
 from c2sys.engines.inline.plan import plan_of
 from c2sys.engines.inline.probes import Shared, new_probes, without_leftovers
 from c2sys.engines.inline.stops import InlineHooks
@@ -15,7 +14,6 @@ from c2sys.engines.interface import Call, Engine, Run
 from c2sys.linux import procfs
 from c2sys.symbols.modules import Module
 from c2sys.tracee.chores import Steps, finish
-from c2sys.tracee.inject import Forbidden, injecting
 from c2sys.tracee.probing import Probes
 from c2sys.tracee.tasks import Space, Thread
 
@@ -46,7 +44,7 @@ class InlineEngine(Engine):
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         """Raises Unfit."""
         assert stopped is not None
-        probes = new_probes(space, self._shared, _agent_for(stopped), stopped)
+        probes = new_probes(stopped, self._shared)
         log("the agent of process %d is at %#x", stopped.process.pid, probes.agent.base)
         return probes
 
@@ -90,19 +88,3 @@ class InlineEngine(Engine):
         for counters in [*self._counters(), *self._shared.closing]:
             counters.free()
         self._shared.closing.clear()
-
-
-def _agent_for(thread: Thread) -> Agent:
-    """The one that the process has, or a new one. Raises Unfit."""
-    memory, mappings = thread.space.memory, procfs.mappings(thread.tid)
-    if agent := find_agent(mappings, memory):
-        agent.switch(memory, None)
-    fitness.check_code(thread)
-    if agent:
-        return agent
-    fitness.check_limits(thread)
-    try:
-        with injecting(thread) as injector:
-            return map_agent(injector, memory, mappings)
-    except Forbidden as forbidden:
-        raise Unfit(str(forbidden)) from None

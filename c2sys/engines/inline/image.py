@@ -3,6 +3,8 @@
 import mmap
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -129,6 +131,15 @@ def _advice_for_contexts(start: int, size: int) -> list[Syscall]:
 
 def mapping_at(start: int, size: int, protection: int) -> Syscall:
     return Syscall("mmap", (start, size, protection, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0))
+
+
+@contextmanager
+def injecting_or_unfit(thread: Thread) -> Iterator[Injector]:
+    try:
+        with injecting(thread) as injector:
+            yield injector
+    except Forbidden as forbidden:
+        raise Unfit(str(forbidden)) from None
 
 
 def try_in(thread: Thread, *syscalls: Syscall) -> bool:

@@ -26,6 +26,8 @@ class _InModule:
     by_slot: dict[int, Placed] = field(default_factory=dict)
     # Each short jump's hop, and the patch that it serves.
     hops: dict[int, Placed] = field(default_factory=dict)
+    # Those that are looked at, to notice that the program has dropped or rewritten code.
+    inspected: dict[int, Placed] = field(default_factory=dict)
 
 
 class Patches:
@@ -50,7 +52,9 @@ class Patches:
     def inherit(self, parent: "Patches") -> None:
         self.areas.inherit(parent.areas)
         for module, own in parent._modules.items():
-            self._modules[module] = _InModule(own.by_address.copy(), own.by_slot.copy(), own.hops.copy())
+            self._modules[module] = _InModule(
+                own.by_address.copy(), own.by_slot.copy(), own.hops.copy(), own.inspected.copy()
+            )
         for address in parent._journaled:
             if found := self.at(address):
                 self._note_trap(*found)
@@ -64,7 +68,7 @@ class Patches:
 
     def in_place(self) -> Iterator[tuple[int, bytes]]:
         for module, own in self._modules.items():
-            yield from [(module.bias + address, placed.written) for address, placed in own.by_address.items()]
+            yield from [(module.bias + address, placed.written) for address, placed in own.inspected.items()]
 
     def at(self, address: int) -> tuple[Module, Placed] | None:
         """The patch that has taken this byte."""
@@ -113,29 +117,51 @@ class Patches:
         """Returns the addresses of those that could not be made. Only a site's patch becomes a breakpoint."""
         own = self._modules.setdefault(module, _InModule())
         if has_site:
-            for slot in [own.by_address[patch.address].slot for patch in patches if patch.address in own.by_address]:
-                self._memory.write(module.bias + slot + Stub.has_site.offset, b"\1")
+            for placed in [own.by_address[patch.address] for patch in patches if patch.address in own.by_address]:
+                self._memory.write(module.bias + placed.slot + Stub.has_site.offset, b"\1")
+                own.inspected[placed.patch.address] = placed
         new = tuple(patch for patch in patches if patch.address not in own.by_address) if own.by_address else patches
         hosts = [patch.host for patch in new if patch.host and patch.host.address not in own.by_address]
-        with_hosts = tuple(dict.fromkeys((*new, *hosts))) if hosts else new
+        with_hosts, before = tuple(dict.fromkeys((*new, *hosts))) if hosts else new, len(own.by_address)
         if new and may_jump and (slots := self.areas.take_near(module, with_hosts)):
-            self._write(module, stubs.render(with_hosts, slots, has_site, False), is_idle)
+            self._write(module, stubs.render(with_hosts, slots, has_site, False), has_site, is_idle)
         elif new and has_site and (slots := self.areas.take_any(module, len(new))):
-            self._write(module, stubs.render(new, slots, has_site, True), is_idle)
+            self._write(module, stubs.render(new, slots, has_site, True), has_site, is_idle)
+        if len(own.by_address) == before + len(with_hosts):
+            return set()
         return {patch.address for patch in new if patch.address not in own.by_address}
 
-    def _write(self, module: Module, rendering: Rendering, is_idle: bool) -> None:
+    def _write(self, module: Module, rendering: Rendering, has_site: bool, is_idle: bool) -> None:
         own = self._modules[module]
         if not self._write_stubs(module, rendering):
             return
         self.areas.note_patched(True)
         own.by_address |= rendering.by_address
         own.by_slot |= rendering.by_slot
+        own.hops |= rendering.by_hop
+        own.inspected |= rendering.by_address if has_site else rendering.samples
+        for placed in rendering.breakpoints:
+            self._note_trap(module, placed)
+        if has_site or not (is_idle and self._write_at_once(module, rendering)):
+            self._write_in_steps(module, rendering, is_idle)
+        self.areas.note_change()
+
+    def _write_at_once(self, module: Module, rendering: Rendering) -> bool:
+        """Only into code that is still as its file has it, as in a program that has just begun."""
+        memory, bias, stretches = self._memory, module.bias, rendering.stretches(module.binary.elf)
+        if any(memory.read(bias + each.address, len(each.old)) != each.old for each in stretches):
+            return False
+        return all(memory.write(bias + each.address, each.new) for each in stretches)
+
+    def _write_in_steps(self, module: Module, rendering: Rendering, is_idle: bool) -> None:
+        """A hop is written only into bytes that are as its padding has them, or as its host has left them."""
         missed = self._replace(module, rendering.jumps, is_idle)
         missed += self._replace(module, rendering.unguarded, is_idle, rendering)
-        self._drop(module, missed)
-        self._write_short_jumps(module, rendering, is_idle)
-        self.areas.note_change()
+        hopless = [rendering.by_hop[hop].patch.address for hop in self._replace(module, rendering.hops, is_idle=True)]
+        pages = rendering.short_jumps
+        if hopless:
+            pages = by_page(change for page in pages for change in page if change.address not in hopless)
+        self._drop(module, missed + hopless + self._replace(module, pages, is_idle, rendering))
 
     def _write_stubs(self, module: Module, rendering: Rendering) -> bool:
         for first, template in rendering.stubs:
@@ -150,22 +176,6 @@ class Patches:
             if not self._memory.write(module.bias + first, bytes(code)):
                 return False
         return True
-
-    def _write_short_jumps(self, module: Module, rendering: Rendering, is_idle: bool) -> None:
-        """A hop is written only into bytes that are as its padding has them, or as its host has left them."""
-        own, pages = self._modules[module], rendering.short_jumps
-        every = [rendering.by_address[change.address] for page in pages for change in page]
-        hops = {each.patch.hop: each for each in every if each.method is Method.SHORT_JUMP}
-        failed = [
-            hops.pop(hop).patch.address for hop in self._replace(module, rendering.hops, is_idle=True) if hop in hops
-        ]
-        if failed:
-            pages = by_page(change for page in pages for change in page if change.address not in failed)
-        own.hops |= hops
-        for placed in every:
-            if placed.method is Method.BREAKPOINT:
-                self._note_trap(module, placed)
-        self._drop(module, failed + self._replace(module, pages, is_idle, rendering))
 
     def _replace(self, module: Module, pages: list[Page], is_idle: bool, new: Rendering | None = None) -> list[int]:
         """No thread is left within a run that is `new`."""
@@ -185,6 +195,7 @@ class Patches:
         for address in addresses:
             if placed := own.by_address.pop(address, None):
                 del own.by_slot[placed.slot]
+                own.inspected.pop(address, None)
             if (index := self._journaled.pop(module.bias + address, None)) is not None:
                 self._journal.remove(index)
 

@@ -13,19 +13,21 @@ from c2sys.engines.catalog import INLINE, PTRACE
 from c2sys.engines.core.layout import Returning
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.probes import CoreProbes, Point, Wish
+from c2sys.engines.inline import fitness
 from c2sys.engines.inline.areas import Areas
-from c2sys.engines.inline.counters import Counters
+from c2sys.engines.inline.counters import Counters, find_clock
 from c2sys.engines.inline.coverage import Coverage, needed_patches
-from c2sys.engines.inline.image import Agent, find_agent, try_in
+from c2sys.engines.inline.image import Agent, Unfit, find_agent, injecting_or_unfit, map_agent, try_in
 from c2sys.engines.inline.layout import Table
 from c2sys.engines.inline.patches import Patches
 from c2sys.engines.inline.plan import Patch, plan_of
-from c2sys.engines.inline.region import Lifeline, unmapping_regions
+from c2sys.engines.inline.region import Lifeline, map_region, unmapping_regions
 from c2sys.engines.inline.runners import Runners
 from c2sys.engines.inline.whereabouts import Whereabouts
 from c2sys.engines.interface import Run
 from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.linux import procfs
+from c2sys.linux.procfs import Mapping
 from c2sys.probes import watches
 from c2sys.probes.entries import Entry
 from c2sys.probes.functions import is_past_function
@@ -33,14 +35,14 @@ from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
 from c2sys.tracee.chores import Steps
-from c2sys.tracee.inject import Syscall
+from c2sys.tracee.inject import Injector, Syscall
 from c2sys.tracee.libraries import is_loader
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Life, Process, Space, Thread
 
 # The agent sees the syscalls themselves, and its own signal needs no mask kept.
 _NEEDLESS = frozenset({watches.CLONE, watches.SYSCALL, watches.RAW_CLONE, watches.SIGMASK})
-_SPARE_SITES, _SLOTS_IN_SANDBOX = 256, 2048
+_SPARE_SITES, _SLOTS_IN_SANDBOX, _SLOTS_FOR_LIBC = 256, 2048, 1280
 
 
 @dataclass
@@ -86,10 +88,27 @@ class InlineProbes(CoreProbes):
         self._postponed: list[tuple[dict[int, Entry], dict[int, Watch], list[Module]]] = []
         shared.spaces[space], space.probes_in_place = self, self.patches.in_place
 
-    def start(self, thread: Thread) -> None:
-        """Give the agent a region to count in, with the help of a stopped thread. Raises Unfit."""
+    def new_counters(self, injector: Injector, mappings: list[Mapping], clock: int) -> Counters:
+        """Raises Unfit."""
+        if self._shared.lifeline.is_full:
+            raise Unfit("is one of too many at once")
+        region = map_region(injector, self.agent, mappings, self.run.request.lines)
+        counters = Counters(region, self.run, self.numbering, self._shared.lifeline)
+        counters.use_clock(clock, injector.thread.tid)
+        return counters
+
+    def start_child(self, thread: Thread) -> None:
+        """At the first stop of a forked child. Raises Unfit."""
+        mappings = procfs.mappings(thread.tid)
+        clock = find_clock(mappings, self.space.memory)
+        with injecting_or_unfit(thread) as injector:
+            counters = self.new_counters(injector, mappings, clock)
+        self.start(thread, counters)
+
+    def start(self, thread: Thread, counters: Counters) -> None:
+        """Turn the agent on, with the help of a stopped thread."""
         self.lend(thread)
-        self.counters = counters = Counters.create(thread, self.agent, self.run, self.numbering, self._shared.lifeline)
+        self.counters = counters
         self.make_room_for_threads(thread)
         counters.region.reserve(Table.SITES, len(self.sites) + 1, thread)
         for address in self.sites:
@@ -136,6 +155,14 @@ class InlineProbes(CoreProbes):
         if self.counters:
             self.counters.region.reserve(Table.SITES, sum(needs.values()) + _SPARE_SITES, self._find_stopped())
 
+    def _make_room_at_start(self) -> None:
+        """For the program's own functions, and for the C library that its loader is about to map."""
+        needs = Counter(module for module, _ in self.space.waiting)
+        for module in self.space.modules.modules:
+            count = 2 * needs[module] + len(needed_patches(module, self.space.has_functions))
+            needs[module] = count + _SLOTS_FOR_LIBC * is_loader(module)
+        self.patches.areas.reserve_all(+needs)
+
     def make_room_for_threads(self, stopped: Thread) -> None:
         if self.agent.make_room_for(self.thread_count, stopped):
             self.patches.areas.note_change()
@@ -161,6 +188,8 @@ class InlineProbes(CoreProbes):
             self._postponed.append((entries, watched, modules))
             return
         was_blind = not self.coverage.has_begun or self._find_stopped() is None
+        if not self.coverage.has_begun and self._find_stopped():
+            self._make_room_at_start()
         self.coverage.cover(modules, self._is_idle)
         if entries:
             self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
@@ -343,21 +372,31 @@ class InlineProbes(CoreProbes):
                 counters.free()
 
 
-def new_probes(space: Space, shared: Shared, agent: Agent, stopped: Thread) -> InlineProbes:
-    """For a program that has been attached to, or has just begun. Raises Unfit."""
-    probes = InlineProbes(space, shared, agent)
+def new_probes(thread: Thread, shared: Shared) -> InlineProbes:
+    """For a program that has been attached to, or has just begun. It may have the agent already. Raises Unfit."""
+    space, mappings = thread.space, procfs.mappings(thread.tid)
+    if agent := find_agent(mappings, space.memory):
+        agent.switch(space.memory, None)
+    fitness.check_code(thread)
+    if not agent:
+        fitness.check_limits(thread)
+    clock = find_clock(mappings, space.memory)
     try:
-        probes.patches.areas.load(procfs.mappings(stopped.tid))
-        probes.start(stopped)
+        with injecting_or_unfit(thread) as injector:
+            probes = InlineProbes(space, shared, agent or map_agent(injector, space.memory, mappings))
+            counters = probes.new_counters(injector, mappings, clock)
     except BaseException:
-        del shared.spaces[space]
+        shared.spaces.pop(space, None)
         raise
+    if agent:
+        probes.patches.areas.load(mappings)
+    probes.start(thread, counters)
     probes.count_as(INLINE)
     return probes
 
 
 def without_leftovers(
-    space: Space, shared: Shared, mappings: list[procfs.Mapping], modules: list[Module]
+    space: Space, shared: Shared, mappings: list[Mapping], modules: list[Module]
 ) -> InlineProbes | None:
     """For a child that has yet to run, and has inherited the agent with patches that are not known."""
     agent = find_agent(mappings, space.memory)

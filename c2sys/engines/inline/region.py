@@ -129,13 +129,13 @@ def unmapping_regions(mappings: list[Mapping]) -> list[Syscall]:
     return [Syscall("munmap", (part.start, part.end - part.start)) for part in parts]
 
 
-def map_region(injector: Injector, tid: int, agent: Agent, mappings: list[Mapping], has_lines: bool) -> Region:
+def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_lines: bool) -> Region:
     """In place of any that an earlier attach has left, or that a fork has copied before it could be kept from it."""
     creation = Syscall("memfd_create", (agent.base, _CLOSE_ON_EXEC | _ALLOW_SEALING))
     theirs = run_or_undo(injector, [*unmapping_regions(mappings), creation])
     sizes = {table: extent.first for table, extent in _EXTENTS.items() if has_lines or table is not Table.LINES}
     try:
-        region = _open_region(f"/proc/{tid}/fd/{theirs}", agent.base - _SIZE, sizes)
+        region = _open_region(f"/proc/{injector.thread.tid}/fd/{theirs}", agent.base - _SIZE, sizes)
         run_or_undo(injector, [*_mapping(region, theirs), Syscall("close", (theirs,))])
     except Exception:
         injector.call("close", theirs)

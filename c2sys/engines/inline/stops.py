@@ -60,7 +60,7 @@ class InlineHooks(StopHooks):
 
     def _start_child(self) -> None:
         try:
-            self._probes.start(self.thread)
+            self._probes.start_child(self.thread)
         except Unfit as unfit:
             self._probes.retire(self, str(unfit))
 

@@ -3,7 +3,8 @@
 import struct
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from c2sys.arch.code import Copy
 from c2sys.engines.inline.layout import STUB_SIZE, Stub
 from c2sys.engines.inline.plan import Method, Patch
 from c2sys.engines.patching import Change, Page, by_page
+from c2sys.linux.memory import PAGE_SIZE
+from c2sys.symbols.elf import ElfFile
 
 # As `struct stub`.
 HEADER = struct.Struct("=QqBBBb3I6II4x")
@@ -55,7 +58,16 @@ class Placed(NamedTuple):
         return Copy(code, exits, bool(copy and copy.is_absolute)) if len(code) <= STUB_SIZE - COPY_OFFSET else None
 
 
-class Rendering(NamedTuple):
+class Stretch(NamedTuple):
+    """Code with many patches in it, before and after."""
+
+    address: int
+    old: bytes
+    new: bytes
+
+
+@dataclass(eq=False)
+class Rendering:
     """All that must be written for some patches. The stubs go first, and then the rest in this order."""
 
     by_address: dict[int, Placed]
@@ -68,14 +80,52 @@ class Rendering(NamedTuple):
     unguarded: list[Page]
     hops: list[Page]
     short_jumps: list[Page]
+    _stretches: list[Stretch] | None = None
+
+    @cached_property
+    def by_hop(self) -> dict[int, Placed]:
+        return {each.patch.hop: each for each in self.by_address.values() if each.method is Method.SHORT_JUMP}
+
+    @cached_property
+    def breakpoints(self) -> list[Placed]:
+        return [each for each in self.by_address.values() if each.method is Method.BREAKPOINT]
+
+    @cached_property
+    def samples(self) -> dict[int, Placed]:
+        """The breakpoints, and one patch of each page, by which it shows if the program drops that page."""
+        by_its_page = {address // PAGE_SIZE: placed for address, placed in self.by_address.items()}
+        return {placed.patch.address: placed for placed in (*by_its_page.values(), *self.breakpoints)}
+
+    def stretches(self, elf: ElfFile) -> list[Stretch]:
+        """All its changes in a few writes, for code that no thread can be running. No other page is written to."""
+        if self._stretches is None:
+            changes = [
+                change for page in (*self.jumps, *self.unguarded, *self.hops, *self.short_jumps) for change in page
+            ]
+            groups: list[list[Change]] = []
+            for change in sorted(changes):
+                if not groups or change.address // PAGE_SIZE > groups[-1][-1].address // PAGE_SIZE + 1:
+                    groups.append([])
+                groups[-1].append(change)
+            self._stretches = [_stretch(group, elf) for group in groups]
+        return self._stretches
+
+
+def _stretch(changes: list[Change], elf: ElfFile) -> Stretch:
+    """They are in order of address, so that a hop comes after the host that makes room for it."""
+    start, end = changes[0].address, max(change.address + len(change.new) for change in changes)
+    old = elf.read(start, end - start)
+    new = bytearray(old)
+    for change in changes:
+        new[change.address - start : change.address - start + len(change.new)] = change.new
+    return Stretch(start, old, bytes(new))
 
 
 def render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
-    """Patches that cannot be moved to their slots are left out."""
-    return (_render if len(patches) > 4 else _render.__wrapped__)(patches, slots, has_site, as_breakpoints)
+    """Patches that cannot be moved to their slots are left out. Each process of a program gets the very same ones."""
+    return (_render_sites if has_site else _render_syscalls)(patches, slots, has_site, as_breakpoints)
 
 
-@lru_cache(16)
 def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
     every, stubs, absolute = [], {}, []
     for patch, slot in zip(patches, slots, strict=True):
@@ -96,6 +146,9 @@ def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, 
         by_page(Change(each.patch.hop, each.patch.under_hop, each.hop_jump) for each in short),
         by_page(change_for(each) for each in every if each.method is not Method.JUMP),
     )
+
+
+_render_sites, _render_syscalls = lru_cache(128)(_render), lru_cache(32)(_render)
 
 
 def placed_at(patch: Patch, slot: int, method: Method) -> Placed:
