@@ -132,8 +132,8 @@ def time_waited(tid: int) -> int:
         os.close(descriptor)
 
 
-def has_shadow_stack(tid: int) -> bool:
-    return "shstk" in status(tid).get("x86_Thread_features", "")
+def has_shadow_stack(fields: dict[str, str]) -> bool:
+    return "shstk" in fields.get("x86_Thread_features", "")
 
 
 def descends_from_init(pid: int) -> bool:

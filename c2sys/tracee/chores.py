@@ -15,9 +15,9 @@ Steps: TypeAlias = Iterator[None]
 SLICE = MILLISECOND
 
 
-def advance(steps: Steps) -> bool:
-    """Work for one slice. Returns whether that was the end."""
-    end = monotonic_ns() + SLICE
+def advance(steps: Steps, slices: int = 1) -> bool:
+    """Work for a moment. Returns whether that was the end."""
+    end = monotonic_ns() + slices * SLICE
     return not any(monotonic_ns() >= end for _ in steps)
 
 

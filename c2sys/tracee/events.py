@@ -40,6 +40,8 @@ from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Life, Sp
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+# The work at an exec or for a new library is nearly always done in so many.
+_USUAL_SLICES = 4
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS)
 
 
@@ -191,7 +193,7 @@ class Events:
         """Keep a thread from going on until this work is done, but no other thread."""
         if len(self._tasks.threads) == 1 or thread.life is not Life.TRACED:
             finish(steps)
-        elif not advance(steps):
+        elif not advance(steps, _USUAL_SLICES):
             thread.life = Life.HELD
             self._tasks.chores.add(self._then_release(steps, thread))
 

@@ -8,6 +8,7 @@ import signal
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
@@ -58,7 +59,7 @@ class Injector:
         self._mask = ptrace.signal_mask(thread.tid)
         self._is_in_group_stop = thread.stop is Stop.GROUP
         self._original = thread.space.memory.read(self._room.start, len(self._room))
-        fields = procfs.status(thread.tid)
+        fields = thread.status()
         self._signal = _harmless_signal(fields)
         # The two masks come first, then the code that ends every run, and then the syscalls of each.
         self._ending = self._room.start + 16
@@ -78,7 +79,7 @@ class Injector:
         registers = _copy_of(self._saved)
         cpu.rewind_for_restart(registers, syscall_numbers.NUMBERS["restart_syscall"])
         code = _code_to_set_mask(self._room.start + 8)
-        code += b"".join(cpu.instructions.load_constant(each, registers[each]) for each in _CLOBBERED)
+        code += b"".join([_load(each, registers[each]) for each in _CLOBBERED])
         return code + cpu.instructions.far_jump(address + len(code), registers[cpu.pc])
 
     def call(self, name: str, *arguments: int) -> int:
@@ -98,7 +99,7 @@ class Injector:
         """As many as there is room for."""
         instructions, code = cpu.instructions, b""
         for count, syscall in enumerate(syscalls, 1):
-            longer = code + instructions.load_constant(_PROGRESS, count) + _code_of(syscall)
+            longer = code + _load(_PROGRESS, count) + _code_of(syscall)
             longer += instructions.keep_result(_RESULT, self._ending - self._start - len(longer))
             if self._start + len(longer) + instructions.jump_length > self._room.stop:
                 break
@@ -194,11 +195,14 @@ def _harmless_signal(fields: dict[str, str]) -> int:
     return next((number for number in usable if not procfs.has_signal(fields, "SigPnd", number)), signal.SIGCHLD)
 
 
+@lru_cache(256)
+def _load(register: int, value: int) -> bytes:
+    return cpu.instructions.load_constant(register, value & WORD_MASK)
+
+
 def _code_of(syscall: Syscall) -> bytes:
-    load = cpu.instructions.load_constant
-    arguments = zip(cpu.syscall_arguments, syscall.arguments, strict=False)
-    code = b"".join([load(register, value & WORD_MASK) for register, value in arguments])
-    return code + load(cpu.syscall_number, syscall_numbers.NUMBERS[syscall.name]) + cpu.syscall_instruction
+    code = b"".join(map(_load, cpu.syscall_arguments, syscall.arguments))
+    return code + _load(cpu.syscall_number, syscall_numbers.NUMBERS[syscall.name]) + cpu.syscall_instruction
 
 
 def _code_to_set_mask(address: int) -> bytes:

@@ -135,15 +135,22 @@ class Thread:
     # The part of `trips` that lies between its last resume and its next stop.
     trip: int = 0
     options: int = ptrace.OPTIONS
+    _status: tuple[int, dict[str, str]] | None = None
 
     def set_options(self, options: int) -> None:
         """For a thread that is stopped."""
         ptrace.set_options(self.tid, options)
         self.options = options
 
+    def status(self) -> dict[str, str]:
+        """Its file of that name in /proc, which is read only once in a stop."""
+        if self._status is None or self._status[0] != self.stopped_at or self.stopped_at <= self.resumed_at:
+            self._status = (self.stopped_at, procfs.status(self.tid))
+        return self._status[1]
+
     def has_own_filter(self) -> bool:
         """Whether it may be under a seccomp filter that c2sys is not under."""
-        return seccomp.has_own_filter(self.tid, self.process.is_descendant)
+        return seccomp.has_own_filter(self.tid, self.status(), self.process.is_descendant)
 
     @property
     def delay(self) -> int:

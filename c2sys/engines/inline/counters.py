@@ -135,7 +135,8 @@ class Counters:
 
     def closing(self) -> Steps:
         """No thread will add to the sums again."""
-        yield from self.results.collecting(is_last=True)
+        if self.threads.has_records:
+            yield from self.results.collecting(is_last=True)
         self._warn()
 
     def _warn(self) -> None:

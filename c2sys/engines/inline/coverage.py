@@ -32,14 +32,14 @@ class Coverage:
         self._doubtful: set[Module] = set()
         # Addresses of code that belongs to no module, and whether the process's mappings have been looked at for any.
         self._unknown: set[int] = set()
-        self._has_looked = False
+        self.has_looked = False
 
     def inherit(self, parent: "Coverage") -> None:
         self._covered = parent._covered.copy()
         self._doubtful = parent._doubtful.copy()
         self._unknown = parent._unknown.copy()
         self._wants_all = parent._wants_all
-        self._has_looked = parent._has_looked
+        self.has_looked = parent.has_looked
 
     @property
     def has_begun(self) -> bool:
@@ -48,7 +48,7 @@ class Coverage:
     @property
     def watches_code(self) -> bool:
         """Whether the tracer must hear of each syscall that makes memory executable."""
-        return self._has_looked and len(self._unknown) < _MOST_UNKNOWN
+        return self.has_looked and len(self._unknown) < _MOST_UNKNOWN
 
     @property
     def gap(self) -> str | None:
@@ -86,12 +86,11 @@ class Coverage:
 
     def look_for_unknown_code(self) -> None:
         """Once, before the first call can begin. From then on the agent tells of new code."""
-        if not self._has_looked:
-            self._has_looked = True
-            modules, memory = self._space.modules.modules, self._space.memory
-            for mapping in procfs.mappings(self._space.live_thread()):
-                if mapping.executable and not self._is_known(mapping):
-                    self._unknown |= set() if jit.is_trusted_code(mapping, modules, memory) else {mapping.start}
+        self.has_looked = True
+        modules, memory = self._space.modules.modules, self._space.memory
+        for mapping in procfs.mappings(self._space.live_thread()):
+            if mapping.executable and not self._is_known(mapping) and not jit.is_trusted_code(mapping, modules, memory):
+                self._unknown.add(mapping.start)
 
     def note_code(self, address: int) -> None:
         """The process has made this memory executable."""

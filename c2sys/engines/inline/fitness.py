@@ -19,13 +19,13 @@ _MARGIN = 32
 def check_code(thread: Thread) -> None:
     if procfs.auxiliary_vector(thread.tid).get(procfs.AT_HWCAP2, 0) & cpu.agent_hwcap2 != cpu.agent_hwcap2:
         raise Unfit("runs on a CPU or a kernel (before 5.9) on which a thread cannot read its own thread pointer")
-    if procfs.has_shadow_stack(thread.tid):
+    if procfs.has_shadow_stack(thread.status()):
         raise Unfit("has a shadow stack, which a displaced call would not reach")
 
 
 def check_limits(thread: Thread, will_lock: bool = False) -> None:
     """The agent must not take what the program was counting on. `will_lock` says that it is about to call mlockall."""
-    status, private = procfs.status(thread.tid), image().symbols["agent_size"]
+    status, private = thread.status(), image().symbols["agent_size"]
     size, data, locked = (int(status.get(key, "0").split()[0]) * 1024 for key in ("VmSize", "VmData", "VmLck"))
     footprint = private + region.FIRST_SIZE + _STUBS
     needed = size + _MARGIN * footprint

@@ -151,9 +151,9 @@ def try_in(thread: Thread, *syscalls: Syscall) -> bool:
         return False
 
 
-def run_or_undo(injector: Injector, syscalls: list[Syscall]) -> int:
+def run_or_undo(injector: Injector, syscalls: list[Syscall], *optional: Syscall) -> int:
     """Returns the last result. If one fails, what the others have mapped is unmapped, and this raises Unfit."""
-    successes, result = injector.call_all(syscalls)
+    successes, result = injector.call_all([*syscalls, *optional])
     if successes < len(syscalls):
         injector.call_all(
             [Syscall("munmap", each.arguments[:2]) for each in syscalls[:successes] if each.name == "mmap"]

@@ -111,6 +111,15 @@ class Patches:
         is_ours = address in self._former or self.at(address) is not None
         return is_ours and self._memory.read(address, len(cpu.trap)) != cpu.trap
 
+    def is_rewritten(self, module: Module, address: int, patch: Patch) -> bool:
+        """Whether the program has changed the code from this address to the end of a patch that is planned for it."""
+        size, start = patch.address + len(patch.original) - address, module.bias + address
+        found, expected = self._memory.read(start, size), module.binary.elf.read(address, size)
+        if found == expected or self.at(start):
+            return False
+        pairs = enumerate(zip(found, expected, strict=False), start)
+        return any(byte != original and not self.at(place) for place, (byte, original) in pairs)
+
     def place(
         self, module: Module, patches: tuple[Patch, ...], has_site: bool, is_idle: bool, may_jump: bool = True
     ) -> set[int]:

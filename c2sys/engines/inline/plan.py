@@ -332,6 +332,16 @@ def plan_of(binary: Binary) -> Plan:
     return Plan(binary)
 
 
+def patch_for(address: int, code: bytes) -> Patch | None:
+    """For code that a program has rewritten, and of which no more is known than its first instruction."""
+    displaced = None if code.startswith((cpu.trap, cpu.uprobe_trap)) else cpu.instructions.displace(code, address)
+    if displaced is None:
+        return None
+    return Patch(
+        address, Method.JUMP if displaced.length >= _LONG else Method.BREAKPOINT, code[: displaced.length], (0,)
+    )
+
+
 def _may_go_on(listing: Listing, index: int, may_fault: bool) -> bool:
     """Whether the next instruction is reached only from this one, and may be displaced with it.
 

@@ -20,7 +20,7 @@ from c2sys.engines.inline.coverage import Coverage, needed_patches
 from c2sys.engines.inline.image import Agent, Unfit, find_agent, injecting_or_unfit, map_agent, try_in
 from c2sys.engines.inline.layout import Table
 from c2sys.engines.inline.patches import Patches
-from c2sys.engines.inline.plan import Patch, plan_of
+from c2sys.engines.inline.plan import Patch, patch_for, plan_of
 from c2sys.engines.inline.region import Lifeline, map_region, unmapping_regions
 from c2sys.engines.inline.runners import Runners
 from c2sys.engines.inline.whereabouts import Whereabouts
@@ -28,6 +28,7 @@ from c2sys.engines.interface import Run
 from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.linux import procfs
 from c2sys.linux.procfs import Mapping
+from c2sys.linux.stops import Stop
 from c2sys.probes import watches
 from c2sys.probes.entries import Entry
 from c2sys.probes.functions import is_past_function
@@ -36,7 +37,7 @@ from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
 from c2sys.tracee.chores import Steps
 from c2sys.tracee.inject import Injector, Syscall
-from c2sys.tracee.libraries import is_loader
+from c2sys.tracee.libraries import awaits_libraries, is_loader
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Life, Process, Space, Thread
 
@@ -81,6 +82,8 @@ class InlineProbes(CoreProbes):
         self._counted_as: str | None = None
         # A signal handler has been started that will return into a stub.
         self.is_stub_needed = False
+        # The program has just begun, and its loader has yet to map its libraries.
+        self.awaits_loader = False
         # Threads that may be made to map memory, as long as they were last resumed at this time.
         self._lent: dict[Thread, int] = {}
         # The patch for each point that has been chosen. None where no thread can get to.
@@ -190,8 +193,11 @@ class InlineProbes(CoreProbes):
         was_blind = not self.coverage.has_begun or self._find_stopped() is None
         if not self.coverage.has_begun and self._find_stopped():
             self._make_room_at_start()
+            self.awaits_loader &= awaits_libraries(self.space)
+        elif modules:
+            self.awaits_loader = False
         self.coverage.cover(modules, self._is_idle)
-        if entries:
+        if self.space.entries and not (self.awaits_loader or self.coverage.has_looked):
             self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
             self.coverage.look_for_unknown_code()
         self._follow_modules(self.counters, may_have_missed_sandbox=was_blind and bool(modules))
@@ -222,11 +228,15 @@ class InlineProbes(CoreProbes):
         plan, address = plan_of(module.binary), wish.address - module.bias
         if not wish.is_start and plan.is_dead_end(address):
             self._chosen.setdefault(wish.address, None)
-        elif granted := plan.grant(wish._replace(address=address)):
-            patch, growth = granted
-            self._chosen[module.bias + patch.address] = patch
-            return Point(module.bias + patch.address, growth)
-        return Point(wish.address)
+            return Point(wish.address)
+        patch, growth = plan.grant(wish._replace(address=address)) or (None, 0)
+        is_fresh = wish.is_start and self._is_idle and not self.coverage.has_looked
+        if patch and not is_fresh and self.patches.is_rewritten(module, address, patch):
+            patch, growth = patch_for(address, self.space.memory.read(wish.address, cpu.longest_instruction)), 0
+        if patch is None:
+            return Point(wish.address)
+        self._chosen[module.bias + patch.address] = patch
+        return Point(module.bias + patch.address, growth)
 
     def probe_caller(self, address: int) -> bool:
         """Probe the address to which a syscall's wrapper returns, since the wrapper has no room for a jump."""
@@ -375,6 +385,7 @@ class InlineProbes(CoreProbes):
 def new_probes(thread: Thread, shared: Shared) -> InlineProbes:
     """For a program that has been attached to, or has just begun. It may have the agent already. Raises Unfit."""
     space, mappings = thread.space, procfs.mappings(thread.tid)
+    is_new = thread.stop is Stop.EXEC  # Asked first: an injected syscall ends in another kind of stop.
     if agent := find_agent(mappings, space.memory):
         agent.switch(space.memory, None)
     fitness.check_code(thread)
@@ -390,6 +401,7 @@ def new_probes(thread: Thread, shared: Shared) -> InlineProbes:
         raise
     if agent:
         probes.patches.areas.load(mappings)
+    probes.awaits_loader = is_new
     probes.start(thread, counters)
     probes.count_as(INLINE)
     return probes

@@ -131,12 +131,17 @@ def unmapping_regions(mappings: list[Mapping]) -> list[Syscall]:
 
 def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_lines: bool) -> Region:
     """In place of any that an earlier attach has left, or that a fork has copied before it could be kept from it."""
+    within = [each for each in mappings if agent.base - _SIZE < each.end and each.start < agent.base]
+    if not all(each.path.startswith(_NAME_IN_MAPS) for each in within):
+        raise Unfit("has mapped something where the agent would count")
     creation = Syscall("memfd_create", (agent.base, _CLOSE_ON_EXEC | _ALLOW_SEALING))
     theirs = run_or_undo(injector, [*unmapping_regions(mappings), creation])
     sizes = {table: extent.first for table, extent in _EXTENTS.items() if has_lines or table is not Table.LINES}
     try:
         region = _open_region(f"/proc/{injector.thread.tid}/fd/{theirs}", agent.base - _SIZE, sizes)
-        run_or_undo(injector, [*_mapping(region, theirs), Syscall("close", (theirs,))])
+        # The advice fails for the gaps between the tables, but is taken for the tables.
+        advice = Syscall("madvise", (region.address_in_target, _SIZE, mmap.MADV_DONTFORK))
+        run_or_undo(injector, [*_mapping(region, theirs), Syscall("close", (theirs,))], advice)
     except Exception:
         injector.call("close", theirs)
         raise
@@ -151,7 +156,6 @@ def _mapping(region: Region, descriptor: int) -> list[Syscall]:
         offset = 0 if table is Table.THREADS else extent.offset
         span = (region.address_in_target + offset, extent.offset - offset + extent.bytes_for(records))
         steps.append(Syscall("mmap", (*span, WRITABLE, mmap.MAP_SHARED | MAP_FIXED_NOREPLACE, descriptor, offset)))
-        steps.append(Syscall("madvise", (*span, mmap.MADV_DONTFORK)))
     return steps
 
 

@@ -40,6 +40,11 @@ class Threads:
         self._ended_earlier: list[int] = []
         self.is_overfull = False
 
+    @property
+    def has_records(self) -> bool:
+        """Whether any thread has ever had one. Until then nothing can have been counted."""
+        return self._used > 1
+
     def record_of(self, thread: Thread) -> core.Thread | None:
         number = self._numbers.get(thread, NOBODY)
         return None if number == NOBODY else self._state.threads[number].thread

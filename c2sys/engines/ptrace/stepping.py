@@ -49,7 +49,7 @@ def _give_up(state: SpaceState, site: Site, reason: str, warnings: Warnings) -> 
 def _decode(thread: Thread, state: SpaceState, site: Site) -> Displaced | None:
     displaced = cpu.instructions.displace(state.breakpoints.original_code(site.address), site.address)
     # A moved call does not reach the shadow stack, and its return would then be fatal.
-    if displaced and displaced.is_call and procfs.has_shadow_stack(thread.tid):
+    if displaced and displaced.is_call and procfs.has_shadow_stack(thread.status()):
         return None
     site.displaced = displaced
     return displaced
