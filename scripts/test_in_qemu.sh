@@ -4,7 +4,6 @@
 #     scripts/test_in_qemu.sh aarch64|x86_64 [PYTEST ARGUMENTS...]
 #
 # Needs Debian, the project's virtual environment on PATH, and what `make test-other-cpu` installs.
-# Prefer a recent QEMU: under 7.2, but not 10.0, a thread was seen to run past a newly written probe.
 # The guest's root is built once, in build/qemu-CPU.
 set -eu
 
@@ -63,7 +62,7 @@ top=$work/top
 rm -rf "$top"
 mkdir -p "$top/c2sys" "$top/proc" "$top/sys" "$top/dev" "$top/tmp"
 C2SYS_TEST_CROSS=$cpu C2SYS_TEST_BUILDS=$top/builds python -m pytest -q -n auto "$@" >"$work/builds.log" || true
-cp -r c2sys tests examples man scripts pyproject.toml "$top/c2sys"
+cp -r c2sys tests benchmarks examples man scripts pyproject.toml "$top/c2sys"
 python -m compileall -q --invalidation-mode unchecked-hash "$top/c2sys/c2sys"
 printf '%s\n' "$@" >"$top/arguments"
 cat >"$top/init" <<'END'
@@ -88,6 +87,8 @@ END
 chmod +x "$top/init"
 (cat "$work/base.cpio" && cd "$top" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/initramfs"
 
-"qemu-system-$cpu" $machine -smp 2 -m 4G -nic none -nographic -no-reboot -kernel "$work/kernel" \
+# On several cores QEMU may go on running code that another of its threads has overwritten.
+core=$(python -c "import os; print(max(os.sched_getaffinity(0)))")
+taskset -c "$core" "qemu-system-$cpu" $machine -smp 2 -m 4G -nic none -nographic -no-reboot -kernel "$work/kernel" \
     -initrd "$work/initramfs" -append "console=$console quiet panic=-1" </dev/null | tee "$work/console.log"
 grep -q "pytest ended with 0" "$work/console.log"
