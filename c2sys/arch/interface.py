@@ -88,6 +88,9 @@ class Cpu(ABC):
     # From sp at the return of a signal handler: where the kernel saved the pc and each DWARF register.
     signal_frame_pc: int
     signal_frame_registers: tuple[int, ...]
+    # Bytes that every such frame has, and where. Only a CPU whose jumps displace several instructions needs them.
+    signal_frame_mark = b""
+    signal_frame_mark_offset = 0
     # The registers to ask of perf_event, and the places in a sample of the pc and of each DWARF register.
     perf_register_mask: int
     perf_pc: int

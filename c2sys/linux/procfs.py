@@ -183,6 +183,12 @@ def blocked_syscall(tid: int) -> BlockedSyscall | None:
     return BlockedSyscall(int(fields[0]), tuple(int(field, 16) for field in fields[1:7]), int(fields[8], 16))
 
 
+def stack_pointer(tid: int) -> int:
+    """That of a thread that is off the CPU, or else 0."""
+    fields = read(f"/proc/{tid}/syscall").split()
+    return int(fields[-2], 16) if len(fields) >= 3 else 0
+
+
 def setting(key: str) -> int | None:
     """A numeric sysctl, such as kernel.yama.ptrace_scope."""
     raw = read("/proc/sys/" + key.replace(".", "/"))

@@ -49,6 +49,8 @@ _vector = (ctypes.c_uint64 * 2)()
 # The requests that every stop makes go straight to libc. Saving errno and yielding the GIL would double their cost.
 _quick_ptrace = ctypes.PyDLL(None)["ptrace"]
 _ptrace = libc["ptrace"]
+# In a siginfo_t.
+_FAULT_ADDRESS = slice(16, 24)
 
 
 class Vanished(Exception):
@@ -195,6 +197,14 @@ def signal_details(tid: int) -> bytes:
 
 def set_signal_details(tid: int, details: bytes) -> None:
     request(binding.PTRACE_SETSIGINFO, tid, 0, details)
+
+
+def move_fault_address(tid: int, old_pc: int) -> None:
+    """The siginfo of some faults names the instruction, so it must follow if the thread has been moved."""
+    details, pc = bytearray(signal_details(tid)), registers(tid)[cpu.pc]
+    if pc != old_pc and details[_FAULT_ADDRESS] == old_pc.to_bytes(8, "little"):
+        details[_FAULT_ADDRESS] = pc.to_bytes(8, "little")
+        set_signal_details(tid, bytes(details))
 
 
 def awaits_signal(tid: int, numbers: tuple[int, ...]) -> bool:

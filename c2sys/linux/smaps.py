@@ -15,17 +15,21 @@ _SMALL_READ = 1024
 
 
 def once_writable(tid: int, addresses: list[int]) -> list[Mapping]:
-    """Those that hold any of these sorted addresses.
+    """Those that hold any of these sorted addresses."""
+    found = once_writable_code(tid, addresses[-1]) if addresses else []
+    return [each for each in found if bisect_left(addresses, each.start) < bisect_left(addresses, each.end)]
 
-    The kernel charges for a private mapping when it becomes writable, and keeps the mark `ac` on it afterwards.
+
+def once_writable_code(tid: int, last: int = 1 << 64) -> list[Mapping]:
+    """The kernel charges for a private mapping when it becomes writable, and keeps the mark `ac` on it afterwards.
+
     In a large process that is too dear to read. There it shows only in that the mapping stays apart from the rest.
     """
-    sizes = procfs.read(f"/proc/{tid}/statm").split() if addresses else []
+    sizes = procfs.read(f"/proc/{tid}/statm").split()
     if not sizes:
         return []
     is_large = int(sizes[1]) * PAGE_SIZE > _MOST_RESIDENT
-    found = _split_off(procfs.mappings(tid)) if is_large else _charged(tid, addresses[-1])
-    return [each for each in found if bisect_left(addresses, each.start) < bisect_left(addresses, each.end)]
+    return [each for each in (_split_off(procfs.mappings(tid)) if is_large else _charged(tid, last)) if each.executable]
 
 
 def _charged(tid: int, last: int) -> Iterator[Mapping]:

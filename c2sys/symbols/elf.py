@@ -24,6 +24,7 @@ _BUILD_ID_NOTE = 3
 _HEADER = struct.Struct("<4sBB12xH12xQQ6xHHHHH")
 _SEGMENT = struct.Struct("<IIQQ8xQQQ")
 _SECTION = struct.Struct("<IIQQQQI20x")
+_WRITABLE = 2
 
 
 class BadElf(Exception):
@@ -127,6 +128,10 @@ class ElfFile:
     def is_code(self, address: int) -> bool:
         segment = self.segment_at(address)
         return segment is not None and segment.is_code
+
+    @property
+    def has_writable_code(self) -> bool:
+        return any(each.is_code and each.flags & _WRITABLE for each in self.segments)
 
     def offset_of(self, address: int) -> int | None:
         segment = self.segment_at(address)

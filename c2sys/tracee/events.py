@@ -251,11 +251,14 @@ class Events:
             self._hazards.on_endangered_trap(thread)
         elif is_caught and self._starvation.is_starved(thread, number, registers, fields):
             self.give_up(thread, "has a timer that fires faster than a tracer can pass on its signals")
+        pc = registers[cpu.pc]
         number = self._family.hooks[thread.tid].on_signal(number, registers, is_caught)
         if uses_traps and number == signal.SIGTRAP:
             number = self._sigtrap.on_program_trap(thread)
         if is_fatal and number:
             self._family.hooks[thread.tid].on_fatal_signal(number, registers)
+        if number in _CRASHES:
+            ptrace.move_fault_address(thread.tid, pc)
         self._tasks.resume(thread, number)
 
     def _let_init_crash(self, thread: Thread, number: int, registers: Registers) -> None:

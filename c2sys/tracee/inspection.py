@@ -18,7 +18,6 @@ from c2sys.symbols.modules import Module
 from c2sys.tracee.libraries import is_permanent
 from c2sys.tracee.tasks import Space, Thread
 
-_WRITABLE_SEGMENT = 2
 _LONGEST_SLIDE = 96
 _TRAPS = (cpu.trap, cpu.uprobe_trap)
 # After a glance, the tracer rests from them for this many times as long as it took.
@@ -105,8 +104,7 @@ def _is_counted(space: Space) -> bool:
 @per_binary
 def _has_constant_code(binary: Binary) -> bool:
     """Whether neither the linker nor the loader makes it writable."""
-    is_writable = any(each.is_code and each.flags & _WRITABLE_SEGMENT for each in binary.elf.segments)
-    return not is_writable and not has_text_relocations(binary.elf)
+    return not binary.elf.has_writable_code and not has_text_relocations(binary.elf)
 
 
 def _ways_to(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, ask, need, per_call, totals, warnings
+from support import PATIENCE, ask, code_of, need, per_call, totals, warnings, x86_only
 
 NODE = """
 function hot(n) { let sum = 0; for (let i = 0; i < n; i++) sum += /a+b/.test("aab" + i); return sum; }
@@ -74,3 +74,23 @@ def test_pcre2_is_trusted(lab, is_attached):
     assert answers == ["bb7"] * 2
     assert per_call(report["functions"][0]) == {1: 1 if is_attached else 2}
     assert (report["warnings"], report["runs"][0]["engines"]) == ([], {"inline": 1})
+
+
+@pytest.mark.parametrize("when", ["early", "within", "meanwhile"])
+def test_a_syscall_that_is_written_into_the_programs_text_is_counted(lab, when):
+    lab.compile("made_syscall.c")
+    server = lab.serve("./prog", "text", when)
+    tracer = lab.attach(server.pid, "-q", "-e", "getppid,getpgid", "--max", 3, "target")
+    assert [ask(server, "") for _ in range(5)] == ["done"] * 5
+    report = lab.finish(tracer)
+    assert (totals(report["functions"][0]), warnings(report)) == ({"getppid": 5, "getpgid": 10}, {"fallback"})
+
+
+@x86_only
+def test_a_function_that_was_patched_before_the_attach_is_counted(lab):
+    lab.compile("rewrites_entry.c")
+    server = lab.serve()
+    before, tracer = code_of(server.pid), lab.attach(server.pid)
+    assert [ask(server, "") for _ in range(3)] == ["done"] * 3
+    assert per_call(lab.finish(tracer)["functions"][0]) == {3: 3}
+    assert code_of(server.pid) == before

@@ -91,3 +91,8 @@ def test_a_core_shows_where_a_displaced_instruction_belongs(lab, case, function)
     untraced = take_crash(lab.folder)
     assert lab.c2sys(function, "--", *command).returncode == 128 - status
     assert take_crash(lab.folder) == untraced
+
+
+def test_the_ptrace_engine_shows_the_true_address_of_an_illegal_instruction(ptrace_lab):
+    ptrace_lab.compile("faults_at_probes.c", "-O2 -no-pie")
+    assert ptrace_lab.function("illegal", command=["./prog", "illegal"])["calls"] == 3

@@ -54,3 +54,13 @@ def test_handlers_from_before_the_attach_return_among_displaced_instructions(lab
     tracer = lab.attach(server.pid, "-q", "target", "add")
     assert ask(server, "") == "40 right", f"its status is {server.wait(PATIENCE)}"
     assert lab.finish(tracer)["runs"][0]["engines"] == {"inline": 1}
+
+
+@x86_only
+def test_handlers_from_before_the_attach_return_into_a_run(lab):
+    lab.compile("paused_in_handler.c", "-O0 -DCROWDED")
+    assert ask(lab.serve(), "") == "40 right"
+    server = lab.serve()
+    tracer = lab.attach(server.pid, "-q", "target", "add")
+    assert ask(server, "") == "40 right", f"its status is {server.wait(PATIENCE)}"
+    lab.finish(tracer)

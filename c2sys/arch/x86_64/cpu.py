@@ -62,6 +62,8 @@ class X86_64(Cpu):
     dwarf_return = 16
     code_address_mask = WORD_MASK
     signal_frame_pc = _SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(RIP)
+    # The segment registers cs, gs, fs and ss, which follow the pc and the flags.
+    signal_frame_mark, signal_frame_mark_offset = bytes.fromhex("3300 0000 0000 2b00"), signal_frame_pc + 16
     signal_frame_registers = tuple(_SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(r) for r in _DWARF_ORDER)
     perf_register_mask = 0xFF01FF
     perf_pc = _PERF_ORDER.index(RIP)

@@ -5,7 +5,7 @@ from c2sys.engines.inline import jit
 from c2sys.engines.inline.image import Agent
 from c2sys.engines.inline.patches import Patches
 from c2sys.engines.inline.plan import Patch, plan_of
-from c2sys.linux import procfs
+from c2sys.linux import procfs, smaps
 from c2sys.linux.procfs import Mapping
 from c2sys.report.warnings import Warnings
 from c2sys.symbols.modules import Module
@@ -70,7 +70,7 @@ class Coverage:
             if failed or plan_of(module.binary).is_doubtful:
                 self._doubtful.add(module)
         if added and self.watches_code:
-            self._unknown = {address for address in self._unknown if not self._space.modules.at(address)}
+            self._unknown = {address for address in self._unknown if not any(address in each for each in added)}
 
     def forget(self, module: Module) -> None:
         self._covered.discard(module)
@@ -84,18 +84,25 @@ class Coverage:
             module.bias + before if module and before is not None and self._patches.at(module.bias + before) else None
         )
 
-    def look_for_unknown_code(self) -> None:
-        """Once, before the first call can begin. From then on the agent tells of new code."""
+    def look_for_unknown_code(self, is_new: bool) -> None:
+        """Once, before the first call can begin. From then on the agent tells of new code.
+
+        A program that `is_new` has not yet had the chance to rewrite its modules.
+        """
         self.has_looked = True
         modules, memory = self._space.modules.modules, self._space.memory
         for mapping in procfs.mappings(self._space.live_thread()):
             if mapping.executable and not self._is_known(mapping) and not jit.is_trusted_code(mapping, modules, memory):
                 self._unknown.add(mapping.start)
+        for mapping in () if is_new else smaps.once_writable_code(self._space.live_thread()):
+            module = self._space.modules.at(mapping.start)
+            # Code that has been copied to huge pages was writable only to be filled.
+            if module and mapping.inode == module.inode and not plan_of(module.binary).is_relocated:
+                self._unknown.add(mapping.start)
 
     def note_code(self, address: int) -> None:
-        """The process has made this memory executable."""
-        if not self._space.modules.at(address):
-            self._unknown.add(address)
+        """The process has made this memory executable. If that is a module's code, it may have rewritten that."""
+        self._unknown.add(address)
 
     def _is_known(self, mapping: Mapping) -> bool:
         """The kernel joins neighbouring mappings, so one may hold the agent and several areas."""

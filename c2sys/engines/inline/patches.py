@@ -190,13 +190,13 @@ class Patches:
         """No thread is left within a run that is `new`."""
         if plan_of(module.binary).is_relocated:  # The loader may be writing to what lies between the changes.
             pages = [(change,) for page in pages for change in page]
-        if is_idle or new is None:
+        if new is None:
             return replace_instructions(self._memory, pages, module.bias, is_idle)
-        return replace_instructions(self._memory, pages, module.bias, False, partial(self._clear_runs, module, new))
+        return replace_instructions(self._memory, pages, module.bias, is_idle, partial(self._clear_runs, module, new))
 
     def _clear_runs(self, module: Module, new: Rendering, page: Page) -> None:
         every = [new.by_address[change.address] for change in page]
-        if runs := [each.patch.inside(module.bias) for each in every if each.is_run]:
+        if runs := [each.patch.inside(module.bias) for each in every if each.is_run and not each.patch.is_guarded]:
             self._runners.catch(runs)
 
     def _drop(self, module: Module, addresses: Iterable[int]) -> None:

@@ -114,7 +114,7 @@ class Plan:
             patches = self._plan_syscall(site)
             self.is_doubtful |= not patches
             every |= {patch: every.get(patch) or site.number in (None, *_GUARDED) for patch in patches}
-        self.is_doubtful |= bool(found.doubtful)
+        self.is_doubtful |= bool(found.doubtful) or self._binary.elf.has_writable_code
         self.for_syscalls, self.for_guards = tuple(every), tuple(patch for patch in every if every[patch])
         log("%s: %d syscalls, %d doubtful", self._binary.path, len(found.sites), len(found.doubtful))
 

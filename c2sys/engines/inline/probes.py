@@ -74,14 +74,12 @@ class InlineProbes(CoreProbes):
         self._shared = shared
         self.agent = agent
         self.counters: Counters | None = None
-        self.runners = Runners(space, self.run.tasks)
+        self.runners = Runners(space, self.run.tasks, self._programs_sp, self._way_on)
         self.patches = Patches(space, Areas(agent, space.memory, self._find_stopped), self.run.journal, self.runners)
         self.coverage = Coverage(space, self.run.warnings, agent, self.patches)
         self.whereabouts = Whereabouts(agent, self.patches, space.memory)
         # The engine under whose name the report counts this program. A forked child is no program of its own.
         self._counted_as: str | None = None
-        # A signal handler has been started that will return into a stub.
-        self.is_stub_needed = False
         # The program has just begun, and its loader has yet to map its libraries.
         self.awaits_loader = False
         # Threads that may be made to map memory, as long as they were last resumed at this time.
@@ -120,6 +118,13 @@ class InlineProbes(CoreProbes):
         self.agent.switch(self.space.memory, counters.region.address_in_target)
         while self._postponed:
             self.install(*self._postponed.pop(0))
+
+    def _programs_sp(self, sp: int) -> int:
+        context = self.agent.context_at(sp)
+        return int(self.whereabouts.read_context(context).registers[cpu.sp]) if context else sp
+
+    def _way_on(self, address: int) -> int | None:
+        return self.patches.way_on(address)
 
     def count_as(self, engine: str) -> None:
         if engine != self._counted_as:
@@ -190,6 +195,7 @@ class InlineProbes(CoreProbes):
         if self.counters is None:
             self._postponed.append((entries, watched, modules))
             return
+        is_new = self.awaits_loader
         was_blind = not self.coverage.has_begun or self._find_stopped() is None
         if not self.coverage.has_begun and self._find_stopped():
             self._make_room_at_start()
@@ -199,7 +205,7 @@ class InlineProbes(CoreProbes):
         self.coverage.cover(modules, self._is_idle)
         if self.space.entries and not (self.awaits_loader or self.coverage.has_looked):
             self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
-            self.coverage.look_for_unknown_code()
+            self.coverage.look_for_unknown_code(is_new)
         self._follow_modules(self.counters, may_have_missed_sandbox=was_blind and bool(modules))
         super().install(entries, watched, [])
 
@@ -280,16 +286,9 @@ class InlineProbes(CoreProbes):
 
     def _place(self, module: Module, patches: list[Patch]) -> set[int]:
         """Returns the addresses of those that could be made neither as planned nor as breakpoints."""
-        safe = tuple(patch for patch in patches if not self._may_break_handler(module, patch))
-        self.patches.place(module, safe, True, self._is_idle)
-        rest = tuple(
-            patch for patch in patches if patch not in safe or not self.patches.at(module.bias + patch.address)
-        )
+        failed = self.patches.place(module, tuple(patches), True, self._is_idle)
+        rest = tuple(patch for patch in patches if patch.address in failed)
         return self.patches.place(module, rest, True, self._is_idle, may_jump=False) if rest else set()
-
-    def _may_break_handler(self, module: Module, patch: Patch) -> bool:
-        runs = [each for each in (patch, patch.host) if each and not each.is_guarded]
-        return any(self.runners.may_return_into(each.inside(module.bias)) for each in runs)
 
     def forget(self, module: Module) -> None:
         self.patches.forget(module)
@@ -315,7 +314,7 @@ class InlineProbes(CoreProbes):
     @property
     def can_retire(self) -> bool:
         has_calls = self.counters and self.counters.results.records()
-        return self.thread_count == 1 and not (has_calls or self.is_stub_needed or self.space.is_loading)
+        return self.thread_count == 1 and not (has_calls or self.runners.is_stub_needed or self.space.is_loading)
 
     def retire(self, hooks: StopHooks, reason: str) -> None:
         """Take everything out of a process whose only thread is stopped, and leave it to the ptrace engine."""
@@ -324,7 +323,7 @@ class InlineProbes(CoreProbes):
         self.remove()
         hooks.step_out()
         self.clean_up()
-        if not self.is_stub_needed:
+        if not self.runners.is_stub_needed:
             spans = [range(self.agent.base, self.agent.contexts.stop), *self.patches.areas.ranges]
             unmapping = [Syscall("munmap", (span.start, len(span))) for span in spans]
             try_in(thread, *unmapping, *unmapping_regions(procfs.mappings(thread.tid)))
@@ -353,7 +352,7 @@ class InlineProbes(CoreProbes):
         child.inherit(self)
         child.patches.inherit(self.patches)
         child.coverage.inherit(self.coverage)
-        child.is_stub_needed = self.is_stub_needed
+        child.runners.is_stub_needed = self.runners.is_stub_needed
         return child
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:

@@ -2,7 +2,6 @@
 
 import errno
 import signal
-import struct
 from time import monotonic_ns
 
 from c2sys.arch import cpu
@@ -21,8 +20,6 @@ from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Thread
 
 _ALL_BUT_SIGSYS = WORD_MASK & ~(1 << signal.SIGSYS - 1)
-# Where a siginfo_t has the address of a fault.
-_FAULT_ADDRESS = slice(16, 24)
 
 
 class InlineHooks(StopHooks):
@@ -92,26 +89,30 @@ class InlineHooks(StopHooks):
             is_needed = summonses.detours.is_needed() or summonses.awaited
             self.thread.syscall_stops = self.thread.syscall_stops & ~FOR_ENGINE | (FOR_ENGINE if is_needed else 0)
 
-    def _mend_if_caught(self, registers: Registers | None = None) -> None:
+    def _mend_if_caught(self, registers: Registers | None = None, has_trapped: bool = False) -> None:
         """If the code has been changed under the thread, send it where that code has gone."""
         tid, patches = self.thread.tid, self._probes.patches
         runs = self._probes.runners.take_mark(self.thread)
-        if runs is None or ptrace.awaits_signal(tid, (signal.SIGTRAP,)):  # After a trap, its pc is just past that.
+        if runs is None:
             return
         registers = registers or ptrace.registers(tid)
         pc = registers[cpu.pc]
+        self._probes.runners.redirect_handlers(registers[cpu.sp], runs)
+        if has_trapped or ptrace.awaits_signal(tid, (signal.SIGTRAP,)):  # After a trap, its pc is just past that.
+            return
         if place := patches.way_on(pc) if any(pc in run for run in runs) else patches.former_hops.get(pc):
             registers[cpu.pc] = place
             ptrace.set_registers(tid, registers)
 
     def claim(self, number: int, registers: Registers) -> bool:
         pc, agent = registers[cpu.pc], self._agent
+        is_forced = number in (*FAULTS, signal.SIGTRAP, signal.SIGSYS) and ptrace.signal_is_from_kernel(self.thread.tid)
+        has_trapped = is_forced and number == signal.SIGTRAP
+        self._mend_if_caught(registers, has_trapped)
+        if has_trapped:
+            return self._on_trap(registers, pc - cpu.trap_advance)
         if pc == agent.unblocked and self._answer(registers, number):
             return True
-        is_forced = number in (*FAULTS, signal.SIGTRAP, signal.SIGSYS) and ptrace.signal_is_from_kernel(self.thread.tid)
-        if is_forced and number == signal.SIGTRAP:
-            return self._on_trap(registers, pc - cpu.trap_advance)
-        self._mend_if_caught(registers)
         return is_forced and self._hide_fault(number, registers)
 
     def _on_trap(self, registers: Registers, address: int) -> bool:
@@ -177,6 +178,7 @@ class InlineHooks(StopHooks):
         return pc in self._agent.code
 
     def on_syscall(self, info: SyscallInfo) -> None:
+        self._mend_if_caught()
         summonses = self._summonses
         if not summonses or not self.thread.syscall_stops & FOR_ENGINE or info.pc in self._agent.code:
             self.tasks.resume(self.thread)
@@ -194,7 +196,7 @@ class InlineHooks(StopHooks):
         if address and (self._visits.awaits_hand_over or not self.thread.space.is_leaving):
             return self._visits.hold(number, address)
         was_at_probe = self._whereabouts.is_on_way_in(pc) or pc in self._agent.code
-        self._step_out_for(number, registers, is_final=False)
+        self._visits.step_out(registers)
         self._enter_handler(number, registers, was_at_probe)
         return number
 
@@ -204,21 +206,9 @@ class InlineHooks(StopHooks):
             self._enter_handler(number, registers, was_at_probe=True)
         return number
 
-    def _step_out_for(self, number: int, registers: Registers, is_final: bool) -> None:
-        """The siginfo of some faults names the instruction."""
-        tid, before = self.thread.tid, struct.pack("Q", registers[cpu.pc])
-        self._visits.step_out(registers, is_final)
-        if (
-            number in (*FAULTS, signal.SIGSYS)
-            and (details := bytearray(ptrace.signal_details(tid)))[_FAULT_ADDRESS] == before
-        ):
-            details[_FAULT_ADDRESS] = struct.pack("Q", registers[cpu.pc])
-            ptrace.set_signal_details(tid, bytes(details))
-
     def _enter_handler(self, number: int, registers: Registers, was_at_probe: bool) -> None:
         probes, pc = self._probes, registers[cpu.pc]
-        probes.runners.note_handler(self.thread, pc)
-        probes.is_stub_needed |= pc in probes.patches.areas
+        probes.runners.is_stub_needed |= pc in probes.patches.areas
         if summonses := self._summonses:
             is_dispatched = number == signal.SIGSYS and ptrace.is_dispatch(self.thread.tid)
             summonses.detours.enter_handler(registers, monotonic_ns(), was_at_probe, is_dispatched)
@@ -227,7 +217,7 @@ class InlineHooks(StopHooks):
     def on_fatal_signal(self, number: int, registers: Registers) -> None:
         """No probe will see the result of a syscall that has raised the signal."""
         was_at_probe = self._whereabouts.is_on_way_in(registers[cpu.pc]) or registers[cpu.pc] in self._agent.code
-        self._step_out_for(number, registers, is_final=True)
+        self._visits.step_out(registers, is_final=True)
         self._enter_handler(number, registers, was_at_probe)
 
     def step_out(self) -> None:
