@@ -101,9 +101,6 @@ class SigtrapGuard:
         is_own_mask = int(procfs.status(thread.tid).get("SigBlk", "0"), 16) == ptrace.signal_mask(thread.tid)
         return self.learn_handler(thread, number) if is_own_mask else number
 
-    def note_mask(self, thread: Thread, mask: int) -> None:
-        self._masks[thread] = mask
-
     def seems_blocked(self, thread: Thread, mask: int) -> bool:
         known = self._masks[thread]
         if not (mask ^ known) & _COMPARED:

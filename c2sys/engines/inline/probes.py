@@ -80,8 +80,8 @@ class InlineProbes(CoreProbes):
         self.whereabouts = Whereabouts(agent, self.patches, space.memory)
         # The engine under whose name the report counts this program. A forked child is no program of its own.
         self._counted_as: str | None = None
-        # The program has just begun, and its loader has yet to map its libraries.
-        self.awaits_loader = False
+        # The program has just begun, and none of its own code has run.
+        self.is_new = False
         # Threads that may be made to map memory, as long as they were last resumed at this time.
         self._lent: dict[Thread, int] = {}
         # The patch for each point that has been chosen. None where no thread can get to.
@@ -195,18 +195,15 @@ class InlineProbes(CoreProbes):
         if self.counters is None:
             self._postponed.append((entries, watched, modules))
             return
-        is_new = self.awaits_loader
-        was_blind = not self.coverage.has_begun or self._find_stopped() is None
-        if not self.coverage.has_begun and self._find_stopped():
+        is_first, is_running = not self.coverage.has_begun, self._find_stopped() is None
+        if is_first and not is_running:
             self._make_room_at_start()
-            self.awaits_loader &= awaits_libraries(self.space)
-        elif modules:
-            self.awaits_loader = False
         self.coverage.cover(modules, self._is_idle)
-        if self.space.entries and not (self.awaits_loader or self.coverage.has_looked):
+        if (entries or (self.is_new and self.space.has_functions)) and not self.coverage.has_looked:
             self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
-            self.coverage.look_for_unknown_code(is_new)
-        self._follow_modules(self.counters, may_have_missed_sandbox=was_blind and bool(modules))
+            self.coverage.look_for_unknown_code(self.is_new)
+        self.is_new &= is_first and awaits_libraries(self.space)
+        self._follow_modules(self.counters, may_have_missed_sandbox=bool(modules) and (is_first or is_running))
         super().install(entries, watched, [])
 
     def _follow_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
@@ -236,7 +233,7 @@ class InlineProbes(CoreProbes):
             self._chosen.setdefault(wish.address, None)
             return Point(wish.address)
         patch, growth = plan.grant(wish._replace(address=address)) or (None, 0)
-        is_fresh = wish.is_start and self._is_idle and not self.coverage.has_looked
+        is_fresh = wish.is_start and self.is_new
         if patch and not is_fresh and self.patches.is_rewritten(module, address, patch):
             patch, growth = patch_for(address, self.space.memory.read(wish.address, cpu.longest_instruction)), 0
         if patch is None:
@@ -400,7 +397,7 @@ def new_probes(thread: Thread, shared: Shared) -> InlineProbes:
         raise
     if agent:
         probes.patches.areas.load(mappings)
-    probes.awaits_loader = is_new
+    probes.is_new = is_new
     probes.start(thread, counters)
     probes.count_as(INLINE)
     return probes
