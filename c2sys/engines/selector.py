@@ -47,8 +47,8 @@ class Selector(Engine):
         self._in_use.append(engine)
         return engine
 
-    def prepare(self, modules: list[Module]) -> Steps:
-        return self._inline.prepare(modules)
+    def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
+        return self._inline.prepare(modules, probed)
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         if reason := self._given_up.pop(space, None):

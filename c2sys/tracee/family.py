@@ -93,6 +93,9 @@ class Family:
         space = parent.space if flags & CLONE_VM else parent.space.forked(self._open_memory(tid))
         process = self.add_process(tid, space, follow and parent.process.is_counted)
         if space is not parent.space:
+            injected_at, address, original = parent.space.last_injection or (0, 0, b"")
+            if injected_at > parent.resumed_at:  # The fork may have copied the code that another thread was running.
+                space.memory.write(address, original)
             is_exact = len(parent.process.threads) == len(parent.space.processes) == 1 and not space.is_leaving
             self.probes[space] = self.probes[parent.space].forked(space, parent, is_exact)
         return process

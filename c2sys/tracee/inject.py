@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from time import monotonic_ns
 from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
@@ -143,6 +144,7 @@ class Injector:
         ptrace.set_signal_mask(tid, self._mask)
         ptrace.set_registers(tid, self._saved)
         self.thread.space.memory.write(self._room.start, self._original)
+        self.thread.space.last_injection = (monotonic_ns(), self._room.start, self._original)
 
 
 @contextmanager

@@ -1,6 +1,11 @@
 """Keeping probes on the right functions as libraries come and go."""
 
+from itertools import takewhile
+from math import inf
+from time import monotonic_ns
+
 from c2sys.base.debug import log
+from c2sys.base.units import MILLISECOND
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
 from c2sys.probes import watches
@@ -18,6 +23,7 @@ from c2sys.tracee.tasks import Space, Thread
 # In struct r_debug. From its second version on, each of dlmopen's namespaces has one, in a list.
 _STATE_OFFSET, _NEXT_OFFSET, _MOST_NAMESPACES = 24, 40, 16
 _ENTRIES_AT_ONCE = 48
+_LONGEST_PREPARATION = 40 * MILLISECOND
 
 
 class Libraries:
@@ -39,14 +45,15 @@ class Libraries:
         finish(self._prepare(modules, modules))
         return [(module.path, module.bias) for module in modules]
 
-    def _prepare(self, added: list[Module], modules: list[Module]) -> Steps:
+    def _prepare(self, added: list[Module], modules: list[Module], deadline: float = inf) -> Steps:
+        probed = []
         for module in added:
-            watches.watches_in(module.binary)
+            has_watches = bool(watches.watches_in(module.binary))
             yield
             self._prepare_unwinding([module])
-            self._entries.matches(module, modules)
+            probed += [module] if self._entries.matches(module, modules) or has_watches else []
             yield
-        yield from self._family.instrumenter.prepare(added)
+        yield from takewhile(lambda _: monotonic_ns() < deadline, self._family.instrumenter.prepare(added, probed))
 
     def places_to_probe(self, space: Space) -> dict[Module, list[int]]:
         """Where traced functions start, in each module of a space that has no probes yet."""
@@ -78,7 +85,9 @@ class Libraries:
         """The same a little at a time, while this thread is kept stopped at its exec or in the loader."""
         space, before = thread.space, thread.space.modules
         modules, known = self.files.scan(thread.tid, space.memory, before), set(before.modules)
-        yield from self._prepare([module for module in modules.modules if module not in known], modules.modules)
+        # A program that has yet to begin can wait. One that is running leaves the engine to do the rest later.
+        deadline = inf if all(map(is_permanent, known)) else thread.stopped_at + _LONGEST_PREPARATION
+        yield from self._prepare([each for each in modules.modules if each not in known], modules.modules, deadline)
         space.is_loading = False
         self._install(
             space, modules if space.modules is before else self.files.scan(thread.tid, space.memory, space.modules)

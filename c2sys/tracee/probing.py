@@ -133,8 +133,11 @@ class Instrumenter(ABC):
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         """Nothing is probed until `Probes.install`."""
 
-    def prepare(self, modules: list[Module]) -> Steps:
-        """Do the slow work that `Probes.install` will need for these modules."""
+    def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
+        """Do the slow work that `Probes.install` will need for these modules. Some have functions to be `probed`.
+
+        It may be cut short, so what no thread could wait for comes first.
+        """
         return iter(())
 
     def scrub(self, space: Space, modules: list[Module]) -> None:

@@ -38,6 +38,8 @@ class Results(ABC):
         self._run, self._numbering, self.shared, self.pool = run, numbering, shared, pool
         self._tickets: Sequence[int] = memoryview(pool).cast("B").cast("Q")[:: sizeof(layout.Call) // 8]
         self._dropped = 0
+        # The calls and syscalls that had been lost when counting ended.
+        self._final_losses: tuple[int, int] | None = None
         # The epoch that is waiting for its last user to be done.
         self._closing: int | None = None
         # The rest of the work of emptying it, once that has begun.
@@ -144,6 +146,10 @@ class Results(ABC):
                 if record.ticket == _ABANDONED and record.stage == Stage.RUNNING:
                     for call in self.calls_of(record):
                         self._run.sink.abandon(call, now)
+
+    def close_losses(self) -> None:
+        """While probes are being taken out, a thread may meet one of a syscall's two. That loses nothing."""
+        self._final_losses = (self.shared.lost_calls, self.shared.lost_syscalls)
 
     def deliver_lines(self) -> None:
         sink = self._run.sink
@@ -260,11 +266,12 @@ class Results(ABC):
         if shared.untraced_children:
             cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
             warnings.add(Code.LOST, f"some calls may have been missed: {cause}")
-        if shared.lost_calls or shared.lost_syscalls:
+        calls, syscalls = self._final_losses or (shared.lost_calls, shared.lost_syscalls)
+        if calls or syscalls:
             warnings.renew(
                 Code.LOST,
                 "a probe was bypassed, or a table was full: ",
-                f"at least {counted(shared.lost_calls, 'call')} and {counted(shared.lost_syscalls, 'syscall')} were "
+                f"at least {counted(calls, 'call')} and {counted(syscalls, 'syscall')} were "
                 "lost; trace fewer functions, or add --engine ptrace",
             )
 

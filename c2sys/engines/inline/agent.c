@@ -6,8 +6,8 @@
 /* A later attach knows by this that it can use the agent which it finds. */
 __attribute__((section(".signature"), used)) const char signature[128] = "c2sys agent " SOURCE_DIGEST;
 
-enum { PROT_EXEC = 4, SHM_EXEC = 0100000, CLONE_UNTRACED = 0x800000 };
-enum { PR_SET_NAME = 15, PR_SET_SECCOMP = 22, PR_SET_SYSCALL_USER_DISPATCH = 59 };
+enum { PROT_EXEC = 4, SHM_EXEC = 0100000, CLONE_UNTRACED = 0x800000, READ_IMPLIES_EXEC = 0x400000 };
+enum { PR_SET_NAME = 15, PR_SET_SECCOMP = 22, PR_SET_TSC = 26, PR_SET_SYSCALL_USER_DISPATCH = 59 };
 /* In place of the pc of a syscall that another fiber made. */
 #define BEFORE_SWITCH 1
 /* Keeps a thread's id apart from any thread pointer. */
@@ -61,7 +61,7 @@ INLINE bool read_source(struct source *source, struct registers *registers, u64 
 __attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZE] = {
     [SYS_MMAP] = 1, [SYS_MPROTECT] = 1, [SYS_PKEY_MPROTECT] = 1, [SYS_PRCTL] = 1,
     [SYS_CLONE] = 1, [SYS_CLONE3] = 1, [SYS_SECCOMP] = 1, [SYS_SHMAT] = 1,
-    [SYS_SETRLIMIT] = 1, [SYS_PRLIMIT] = 1, [SYS_MLOCKALL] = 1,
+    [SYS_SETRLIMIT] = 1, [SYS_PRLIMIT] = 1, [SYS_MLOCKALL] = 1, [SYS_PERSONALITY] = 1,
 };
 
 /* The tracer lists the places from which code is mapped that needs no following, as by the loader. */
@@ -86,8 +86,10 @@ RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 nu
     case SYS_PRLIMIT:
         return !read_source(&stub->third, registers, &value) || value;
     case SYS_PRCTL:
-        return !read_source(&stub->first, registers, &value) || (u32)value == PR_SET_NAME ||
+        return !read_source(&stub->first, registers, &value) || (u32)value == PR_SET_NAME || (u32)value == PR_SET_TSC ||
                (u32)value == PR_SET_SECCOMP || (u32)value == PR_SET_SYSCALL_USER_DISPATCH;
+    case SYS_PERSONALITY:
+        return !read_source(&stub->first, registers, &value) || ((u32)value != ~0U && value & READ_IMPLIES_EXEC);
     case SYS_CLONE:
         return !read_source(&stub->first, registers, &value) || value & CLONE_UNTRACED;
     case SYS_CLONE3:

@@ -121,6 +121,7 @@ class Counters:
         if self.results.records():
             time.sleep(0.002)  # Short calls end meanwhile, so that none is both finished and unfinished.
         self.results.abandon(None, time.monotonic_ns())
+        self.results.close_losses()
 
     def draining(self, is_last: bool) -> Steps:
         """A thread that is adding a call may not get a CPU for long, so it is waited for only a moment."""

@@ -30,6 +30,8 @@ class Coverage:
         self._wants_all = False
         # Modules with a syscall instruction that has no probes.
         self._doubtful: set[Module] = set()
+        # Modules that are still being searched for syscalls, since no thread could wait for that.
+        self.pending: set[Module] = set()
         # Addresses of code that belongs to no module, and whether the process's mappings have been looked at for any.
         self._unknown: set[int] = set()
         self.has_looked = False
@@ -37,6 +39,7 @@ class Coverage:
     def inherit(self, parent: "Coverage") -> None:
         self._covered = parent._covered.copy()
         self._doubtful = parent._doubtful.copy()
+        self.pending = parent.pending.copy()
         self._unknown = parent._unknown.copy()
         self._wants_all = parent._wants_all
         self.has_looked = parent.has_looked
@@ -55,7 +58,15 @@ class Coverage:
         """Why calls must be followed with ptrace, if they must."""
         if self._doubtful and self._wants_all:
             return f"{min(module.name for module in self._doubtful)} has code that may be a syscall and takes no probe"
-        return "a process has code of its own making, such as JIT code" if self._unknown else None
+        if self._unknown:
+            return "a process has code of its own making, such as JIT code"
+        return (
+            "c2sys was still reading a library that had just been loaded" if self.pending and self._wants_all else None
+        )
+
+    @property
+    def is_gap_lasting(self) -> bool:
+        return bool(self._doubtful or self._unknown)
 
     def cover(self, added: list[Module], is_idle: bool) -> None:
         for module in added if self._patches.areas.leftovers else ():
@@ -64,17 +75,31 @@ class Coverage:
         if self._space.has_functions and not self._wants_all:
             self._wants_all, added = True, self._space.modules.modules
         for module in added:
-            patches = needed_patches(module, self._wants_all)
-            failed = self._patches.place(module, patches, False, is_idle) if patches else ()
             self._covered.add(module)
-            if failed or plan_of(module.binary).is_doubtful:
-                self._doubtful.add(module)
+            if plan_of(module.binary).is_ready:
+                self._place(module, is_idle)
+            else:
+                self.pending.add(module)
         if added and self.watches_code:
             self._unknown = {address for address in self._unknown if not any(address in each for each in added)}
+
+    def cover_pending(self, is_idle: bool, may_map: bool) -> None:
+        """Those that have been searched by now. One whose stubs need more room waits until that can be mapped."""
+        for module in [module for module in self.pending if plan_of(module.binary).is_ready]:
+            count = 2 * len(needed_patches(module, self._wants_all))
+            if may_map or not count or self._patches.areas.reserve(module, count) is not None:
+                self._place(module, is_idle)
+
+    def _place(self, module: Module, is_idle: bool) -> None:
+        patches = needed_patches(module, self._wants_all)
+        if (patches and self._patches.place(module, patches, False, is_idle)) or plan_of(module.binary).is_doubtful:
+            self._doubtful.add(module)
+        self.pending.discard(module)
 
     def forget(self, module: Module) -> None:
         self._covered.discard(module)
         self._doubtful.discard(module)
+        self.pending.discard(module)
 
     def probe_before(self, end: int) -> int | None:
         """The address of the probe before the syscall instruction that ends here, if it has one."""
@@ -91,7 +116,10 @@ class Coverage:
         """
         self.has_looked = True
         modules, memory = self._space.modules.modules, self._space.memory
+        scanned = set(self._space.modules.maps.mappings) if self._space.modules.maps else set()
         for mapping in procfs.mappings(self._space.live_thread()):
+            if mapping.inode and not mapping.shared and mapping not in scanned:
+                continue  # The loader maps a library before it announces it.
             if mapping.executable and not self._is_known(mapping) and not jit.is_trusted_code(mapping, modules, memory):
                 self._unknown.add(mapping.start)
         for mapping in () if is_new else smaps.once_writable_code(self._space.live_thread()):

@@ -190,7 +190,9 @@ class Detours:
                 self._counters.results.finish(call, "returned", now)
         self._charge(identity, count=1)
         handler = self._handlers.pop() if self._handlers else _Handler()
-        stack.handler_count = max(min(stack.handler_count, handler.level) - 1, 0) if stack.depth else 0
+        # Handlers that are nested deeper than the core can note share its last level.
+        level = handler.level - (not self._handlers or self._handlers[-1].level < handler.level)
+        stack.handler_count = max(min(stack.handler_count, level), 0) if stack.depth else 0
         if handler.syscall:  # The thread may take the jump after it once more, and must be expected there.
             record.syscall = handler.syscall
         self._returning = handler if handler.result is not None or handler.is_uncounted else None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND
+from c2sys.engines import ways_in
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.inline.counters import Counters
 from c2sys.engines.inline.image import image
@@ -37,7 +38,9 @@ class InlineEngine(Engine):
         # The agent summons the tracer when its sums are crowded, so only lines and -n need looking after.
         self.deadline = 0 if run.request.lines or run.request.count else None
 
-    def prepare(self, modules: list[Module]) -> Steps:
+    def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
+        for module in probed:
+            yield from ways_in.search_ahead(module.binary)
         for module in modules:
             yield from plan_of(module.binary).prepare()
 

@@ -15,7 +15,6 @@ from operator import itemgetter
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow
 from c2sys.base.debug import log
-from c2sys.engines import ways_in
 from c2sys.engines.core.probes import Wish
 from c2sys.engines.inline import last_steps, layout
 from c2sys.engines.inline.scan import UNKNOWN, Scan, Source, SyscallSite, scan
@@ -23,6 +22,7 @@ from c2sys.engines.listing import Listing, Spot, listing_around, listings_near
 from c2sys.linux.memory import PAGE_SIZE
 from c2sys.probes.functions import Function, has_text_relocations
 from c2sys.symbols.binary import Binary, per_binary
+from c2sys.tracee.chores import finish
 
 _LONG = cpu.instructions.jump_length
 _SHORT = len(cpu.instructions.short_jump(0, 0) or b"") or _LONG
@@ -33,6 +33,8 @@ _MOCKED = 16
 # How far before its exit a thread may have given up its stack.
 _LAST_STEPS = 48
 _MOST_STEPS = 16
+# No patch, with its hop and its host, reaches half as far.
+_NEAR = 1024
 # These syscalls decide whether the agent may make any of its own, and whether a child will have a tracer.
 _GUARDED = frozenset(
     syscall_numbers.NUMBERS[name]
@@ -87,12 +89,15 @@ class Plan:
         self._stackless: list[range] = []
         self._steps = self._plan_syscalls()
         self.is_relocated = has_text_relocations(binary.elf)
+        if self.is_relocated:
+            self._taken.update(at + byte for at, *_ in binary.elf.relocations() for byte in range(8))
         # The patches for all its syscalls, and for those that must be seen even in a process with nothing to count.
         self.for_syscalls: tuple[Patch, ...] = ()
         self.for_guards: tuple[Patch, ...] = ()
         # The end of each syscall instruction that has its probes, with the probe before it; and whether any lacks them.
         self.syscall_ends: dict[int, int] = {}
         self.is_doubtful = False
+        self.is_ready = False
 
     def prepare(self) -> Iterator[None]:
         """Plan the probes at its syscalls, which come before any other, a little at a time."""
@@ -101,10 +106,7 @@ class Plan:
 
     def _plan_syscalls(self) -> Iterator[None]:
         found = Scan([], [])
-        yield from ways_in.search_ahead(self._binary)
         yield from scan(self._binary, found)
-        if self.is_relocated:
-            self._taken.update(at + byte for at, *_ in self._binary.elf.relocations() for byte in range(8))
         self._stackless = [range(site.end, site.stackless_exit + 1) for site in found.sites if site.stackless_exit]
         exits = [site for site in found.sites if site.number == last_steps.EXIT]
         self._stackless += [range(site.end - _LAST_STEPS, site.end) for site in exits]
@@ -116,6 +118,7 @@ class Plan:
             every |= {patch: every.get(patch) or site.number in (None, *_GUARDED) for patch in patches}
         self.is_doubtful |= bool(found.doubtful) or self._binary.elf.has_writable_code
         self.for_syscalls, self.for_guards = tuple(every), tuple(patch for patch in every if every[patch])
+        self.is_ready = True
         log("%s: %d syscalls, %d doubtful", self._binary.path, len(found.sites), len(found.doubtful))
 
     def _plan_syscall(self, site: SyscallSite) -> list[Patch]:
@@ -142,14 +145,19 @@ class Plan:
     def grant(self, wish: Wish) -> tuple[Patch, int] | None:
         """The patch that stands for an address, and how much the stack has grown by there."""
         if wish not in self._wishes:
-            for _ in self._steps:
-                pass
+            if not self.is_ready and self._is_near_syscall(wish.address):
+                finish(self.prepare())
             listing = self._listing_at(wish.address)
             steps = list(listing.slide(listing.index_at(wish.address) or 0, wish.kept, stops_at_targets=wish.is_start))
             steps = steps[:1] if wish.is_start and wish.address >= listing.function.end else steps
             found = self._first_of([listing.spot(index) for index, _ in steps], 0)
             self._wishes[wish] = found and (found[1], steps[found[0]][1])
         return self._wishes[wish]
+
+    def _is_near_syscall(self, address: int) -> bool:
+        """Whether a patch here might take bytes that a syscall's probes need."""
+        code = self._binary.elf.read_file(max((self._binary.elf.offset_of(address) or 0) - _NEAR, 0), 2 * _NEAR)
+        return any(each and each in code for each in (cpu.syscall_instruction, cpu.compat_syscall_instruction))
 
     def is_dead_end(self, address: int) -> bool:
         """Whether only padding, or an instruction that faults, follows the call that would return here."""

@@ -35,7 +35,7 @@ from c2sys.probes.functions import is_past_function
 from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
-from c2sys.tracee.chores import Steps
+from c2sys.tracee.chores import Steps, advance
 from c2sys.tracee.inject import Injector, Syscall
 from c2sys.tracee.libraries import awaits_libraries, is_loader
 from c2sys.tracee.probing import Probes, StopHooks
@@ -82,6 +82,7 @@ class InlineProbes(CoreProbes):
         self._counted_as: str | None = None
         # The program has just begun, and none of its own code has run.
         self.is_new = False
+        self._is_planning = False
         # Threads that may be made to map memory, as long as they were last resumed at this time.
         self._lent: dict[Thread, int] = {}
         # The patch for each point that has been chosen. None where no thread can get to.
@@ -211,6 +212,25 @@ class InlineProbes(CoreProbes):
         if may_have_missed_sandbox:
             self.run.tasks.chores.start(counters.looking_for_sandbox(self.space))
         self.update_counters()
+        if self.coverage.pending and not self._is_planning:
+            self._is_planning = True
+            self.run.tasks.chores.add(self._plan_pending())
+
+    def _plan_pending(self) -> Steps:
+        while self.counters and self.space.is_traced:
+            plans = [plan_of(module.binary) for module in self.coverage.pending]
+            if all(plan.is_ready for plan in plans):
+                self.cover_pending()
+                break
+            advance(next(plan for plan in plans if not plan.is_ready).prepare())
+            yield
+        self._is_planning = False
+
+    def cover_pending(self) -> None:
+        if self.counters and (count := len(self.coverage.pending)) and not self.space.is_loading:
+            self.coverage.cover_pending(self._is_idle, may_map=self._find_stopped() is not None)
+            if len(self.coverage.pending) < count:
+                self._follow_modules(self.counters, may_have_missed_sandbox=True)
 
     def update_counters(self) -> None:
         if counters := self.counters:
@@ -222,7 +242,8 @@ class InlineProbes(CoreProbes):
     def note_audit(self) -> None:
         """A call is being followed with ptrace."""
         if self._counted_as != PTRACE and (gap := self.coverage.gap):
-            self.count_as(PTRACE)
+            if self.coverage.is_gap_lasting:
+                self.count_as(PTRACE)
             self.run.warnings.add(
                 Code.FALLBACK, f"calls are followed with ptrace, which adds to their times, since {gap}"
             )

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow
+from c2sys.engines import ways_in
 from c2sys.engines.inline import last_steps, layout
 from c2sys.engines.listing import Listing, Spot, listing_around
 from c2sys.probes.functions import code_pieces, function_around, is_described
-from c2sys.symbols.binary import Binary
+from c2sys.symbols.binary import Binary, per_binary
 
 _LONGEST_WAY_BACK = 10
 _PLAUSIBLE_NUMBERS = 1024
@@ -83,6 +84,10 @@ def scan(binary: Binary, found: Scan) -> Iterator[None]:
             listing = listing_around(binary, address)
         index = listing.index_at(address) if listing else None
         if listing and index is not None and listing.flows[index] == Flow.SYSCALL:
+            if _may_be_copied(binary, address):
+                found.doubtful.append(address)
+                continue
+            yield from () if found.sites else ways_in.search_ahead(binary)
             _consider(listing, index, trusts_sweep, found)
         elif not listing and not _is_in_function(binary, address) and _may_be_code(binary, address):
             found.doubtful.append(address)
@@ -214,6 +219,17 @@ def _is_plausible(listing: Listing, index: int) -> bool:
         if cpu.syscall_number in effect.written:
             return effect.source is not None or (effect.constant is not None and effect.constant < _PLAUSIBLE_NUMBERS)
     return False
+
+
+def _may_be_copied(binary: Binary, address: int) -> bool:
+    """A program gives code a section of its own to find its bounds. A copy of a jump would lead nowhere."""
+    return any(address in span for span in _own_sections(binary))
+
+
+@per_binary
+def _own_sections(binary: Binary) -> list[range]:
+    named = [each for each in binary.elf.sections if each.name.isidentifier() and not each.name.startswith("__libc")]
+    return [range(each.address, each.address + each.size) for each in named if each.address]
 
 
 def _is_in_function(binary: Binary, address: int) -> bool:

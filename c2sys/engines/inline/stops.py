@@ -171,6 +171,7 @@ class InlineHooks(StopHooks):
         if summonses := self._summonses:
             self._probes.lend(thread)
             summonses.serve(context, address)
+            self._probes.cover_pending()
         self._go_on(may_retire=True)
         return True
 

@@ -52,8 +52,10 @@ INLINE void stop_by_signal(volatile struct context *context)
     u64 blocked = ~SIGNAL_BIT(SIGSYS);
     if (agent_syscall(SIG_SETMASK, (u64)&blocked, (u64)&context->mask, 8, SYS_SIGPROCMASK)) return;
     context->signal = harmless_signal();
+    s64 pid = agent_syscall(0, 0, 0, 0, SYS_GETPID), tid = agent_syscall(0, 0, 0, 0, SYS_GETTID);
+    if (agent_syscall(pid, tid, context->signal, 0, SYS_TGKILL)) /* A real-time signal needs room in a queue. */
+        agent_syscall(pid, tid, context->signal = SIGURG, 0, SYS_TGKILL);
     blocked &= ~SIGNAL_BIT(context->signal);
-    agent_syscall(agent_syscall(0, 0, 0, 0, SYS_GETPID), agent_syscall(0, 0, 0, 0, SYS_GETTID), context->signal, 0, SYS_TGKILL);
     agent_unblock(SIG_SETMASK, (u64)&blocked, 0, 8, SYS_SIGPROCMASK);
     agent_syscall(SIG_SETMASK, (u64)&context->mask, 0, 8, SYS_SIGPROCMASK);
     context->mask = NO_MASK;

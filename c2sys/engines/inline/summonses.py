@@ -24,7 +24,9 @@ from c2sys.syscalls.results import is_error
 from c2sys.tracee.libraries import is_loader
 from c2sys.tracee.probing import StopHooks
 
-_PR_SET_SYSCALL_USER_DISPATCH, _SHM_EXEC = 59, 0o100000
+_PR_SET_TSC, _PR_SET_SYSCALL_USER_DISPATCH = 26, 59
+_SHM_EXEC, _READ_IMPLIES_EXEC, _ONLY_ASKING = 0o100000, 0x400000, 0xFFFFFFFF
+_CONFINING = ("prctl", "seccomp")
 _MAKING_CODE = ("mmap", "mprotect", "pkey_mprotect", "shmat")
 
 
@@ -145,19 +147,28 @@ class Summonses:
             self._may_enter_sandbox = False
         if is_error(result):
             return
-        if name == "prctl" and counters.threads.record_of(thread):
+        first = arguments[0] & 0xFFFFFFFF
+        if (name, first) == ("prctl", _PR_SET_TSC) or (name in _CONFINING and thread.status().get("Seccomp") == "1"):
+            self._retire_if_possible("may no longer read the CPU's counter, from which the time is taken")
+        elif name == "prctl" and counters.threads.record_of(thread):
             counters.threads.refresh_name(thread)
         elif name in ("setrlimit", "prlimit64"):
             self._check_limits(will_lock=False)
         elif name in _MAKING_CODE and arguments[2] & (_SHM_EXEC if name == "shmat" else mmap.PROT_EXEC):
             self._probes.coverage.note_code(result if name in ("mmap", "shmat") else arguments[0])
             self._probes.update_counters()
+        elif name == "personality" and first != _ONLY_ASKING and first & _READ_IMPLIES_EXEC:
+            self._probes.coverage.note_code(0)  # From now on, all that it maps is code.
+            self._probes.update_counters()
 
     def _check_limits(self, will_lock: bool) -> None:
         try:
             fitness.check_limits(self._thread, will_lock)
         except Unfit as unfit:
-            self.reason_to_retire = str(unfit) if self._probes.can_retire else None
+            self._retire_if_possible(str(unfit))
+
+    def _retire_if_possible(self, reason: str) -> None:
+        self.reason_to_retire = reason if self._probes.can_retire else None
 
 
 def _stack_growth(module: Module, address: int) -> int:

@@ -51,7 +51,7 @@ class PtraceEngine(Engine):
     def warm_up() -> None:
         cpu.instructions.effect(cpu.trap, 0)
 
-    def prepare(self, modules: list[Module]) -> Steps:
+    def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
         for module in modules:
             if module.path != VDSO:
                 raw_clones_in(module.binary)

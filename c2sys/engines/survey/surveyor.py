@@ -53,7 +53,7 @@ class Surveyor(Engine):
     def _wake_at(self, deadline: int | None) -> None:
         self.deadline = deadline
 
-    def prepare(self, modules: list[Module]) -> Steps:
+    def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
         for module in modules:
             module.binary.prepare_unwinding()
             yield
