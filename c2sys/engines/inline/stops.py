@@ -165,7 +165,7 @@ class InlineHooks(StopHooks):
         if number:  # The program may have this signal pending too, for sigwait. The agent restores the mask.
             ptrace.set_signal_mask(thread.tid, _ALL_BUT_SIGSYS)
         if context.reason == Reason.HAND_OVER:
-            self.tasks.resume(thread, self._hand_over(registers))
+            self.tasks.resume(thread, self._hand_over(registers, has_summoned=context.stopped > 0))
             return True
         thread.space.memory.write(address + Context.reason.offset, bytes(4))
         if summonses := self._summonses:
@@ -201,8 +201,8 @@ class InlineHooks(StopHooks):
         self._enter_handler(number, registers, was_at_probe)
         return number
 
-    def _hand_over(self, registers: Registers) -> int:
-        number = self._visits.hand_over(registers)
+    def _hand_over(self, registers: Registers, has_summoned: bool) -> int:
+        number = self._visits.hand_over(registers, has_summoned)
         if number and procfs.has_signal(procfs.status(self.thread.tid), "SigCgt", number):
             self._enter_handler(number, registers, was_at_probe=True)
         return number

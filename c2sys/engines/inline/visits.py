@@ -34,11 +34,10 @@ class _Held(NamedTuple):
 
 
 class _Stackless(NamedTuple):
-    """A visit on a spare context: the thread's registers at the probe, and its stub."""
+    """A visit on a spare context, and the thread's registers at the probe."""
 
     context: int
     registers: Registers
-    stub: int
 
 
 class Visits:
@@ -51,6 +50,8 @@ class Visits:
         self._memory = thread.space.memory
         self._held: _Held | None = None
         self._stackless: _Stackless | None = None
+        # The pc and sp of the last visit that both summoned the tracer and was taken back for a signal.
+        self._last_summoned_at: tuple[int, int] | None = None
 
     @property
     def awaits_hand_over(self) -> bool:
@@ -70,14 +71,21 @@ class Visits:
         ptrace.set_signal_mask(tid, _HOLDING_MASK)
         return 0
 
-    def hand_over(self, registers: Registers) -> int:
-        """The agent is done. Returns the signal that was kept back, which this stop can deliver, or 0."""
+    def hand_over(self, registers: Registers, has_summoned: bool) -> int:
+        """The agent is done. Returns the signal that was kept back, which this stop can deliver, or 0.
+
+        After the handler the thread takes the jump again. If that visit always summons the tracer, a fast timer would
+        send it back for ever. So the second time it gets the signal in the stub, past the probe.
+        """
         held, stackless = self._held, self._stackless
         self._take_out(registers, is_final=False)
+        place = (registers[cpu.pc], registers[cpu.sp]) if has_summoned else None
+        is_repeated = place is not None and place == self._last_summoned_at
+        self._last_summoned_at = None if is_repeated else place or self._last_summoned_at
         if held:
             ptrace.set_signal_details(self._thread.tid, held.details)
-        elif stackless:
-            self._pass_probe(registers, stackless.stub)
+        if is_repeated or (stackless and not held):
+            self._pass_probe(registers)
         return held.number if held else 0
 
     def step_out(self, registers: Registers, is_final: bool = False) -> None:
@@ -115,7 +123,7 @@ class Visits:
             return
         stub = found[0].bias + found[1].slot
         cpu.forget_syscall(registers)
-        self._stackless = _Stackless(address, type(registers).from_buffer_copy(registers), stub)
+        self._stackless = _Stackless(address, type(registers).from_buffer_copy(registers))
         context = Context(owner=1, thread_pointer=ptrace.thread_pointer(tid), mask=NO_MASK)
         context.registers[:] = registers[: cpu.probe_register_count]
         self._memory.write(address, bytes(context))
@@ -128,9 +136,10 @@ class Visits:
         spares = (first + (index << layout.CONTEXT_BITS) for index in range(layout.SPARE_CONTEXTS))
         return next((address for address in spares if self._memory.word(address) == 0), None)
 
-    def _pass_probe(self, registers: Registers, stub: int) -> None:
-        if not self._probes.patches.is_removed:
-            registers[cpu.pc] = stub + COPY_OFFSET
+    def _pass_probe(self, registers: Registers) -> None:
+        patches = self._probes.patches
+        if not patches.is_removed and (found := patches.at(registers[cpu.pc])):
+            registers[cpu.pc] = found[0].bias + found[1].slot + COPY_OFFSET
             ptrace.set_registers(self._thread.tid, registers)
 
 
