@@ -25,6 +25,8 @@ _CLOBBERED = sorted({cpu.result, cpu.syscall_number, *cpu.syscall_arguments, *cp
 # The kernel would reset the action of a blocked SIGSYS, with which it answers a syscall that is dispatched.
 _ALL_BUT_SIGSYS = WORD_MASK & ~(1 << signal.SIGSYS - 1)
 _IGNORED_BY_DEFAULT = (signal.SIGWINCH, signal.SIGURG, signal.SIGCHLD)
+# The C library's own real-time signal. In a process that catches all others, the inline engine has it ignored.
+_RESERVED = 32
 # Of an ELF header and the program header after it: where the sections are listed, and the size of what is loaded.
 _VDSO_HEAD = struct.Struct("=4s36xQ10xHH2x32xQ")
 
@@ -192,6 +194,9 @@ def _harmless_signal(fields: dict[str, str]) -> int:
     """A process that catches them all, as Go's do, expects a needless SIGCHLD, and sends none to a thread."""
     ignored = [number for number in _IGNORED_BY_DEFAULT if not procfs.has_signal(fields, "SigCgt", number)]
     ignored += [signal.SIGPIPE] if procfs.has_signal(fields, "SigIgn", signal.SIGPIPE) else []
+    queued, room = map(int, fields.get("SigQ", "0/0").split("/"))
+    if procfs.has_signal(fields, "SigIgn", _RESERVED) and queued < room // 2:
+        ignored.append(_RESERVED)
     # One that the thread has pending would be merged with ours, and be lost.
     usable = (*ignored, signal.SIGCHLD, *_IGNORED_BY_DEFAULT)
     return next((number for number in usable if not procfs.has_signal(fields, "SigPnd", number)), signal.SIGCHLD)
