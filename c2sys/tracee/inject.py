@@ -192,7 +192,7 @@ def _room_in_vdso(thread: Thread) -> range:
 
 def _harmless_signal(fields: dict[str, str]) -> int:
     """A process that catches them all, as Go's do, expects a needless SIGCHLD, and sends none to a thread."""
-    ignored = [number for number in _IGNORED_BY_DEFAULT if not procfs.has_signal(fields, "SigCgt", number)]
+    ignored: list[int] = [number for number in _IGNORED_BY_DEFAULT if not procfs.has_signal(fields, "SigCgt", number)]
     ignored += [signal.SIGPIPE] if procfs.has_signal(fields, "SigIgn", signal.SIGPIPE) else []
     queued, room = map(int, fields.get("SigQ", "0/0").split("/"))
     if procfs.has_signal(fields, "SigIgn", _RESERVED) and queued < room // 2:
