@@ -29,7 +29,7 @@ unpack_debian() {
     mkdir -p "$work/apt/lists/partial" "$work/apt/archives/partial" "$root"
     foreign_apt update
     foreign_apt install --download-only --no-install-recommends linux-image-cloud-$debian busybox-static \
-        python3 libpython3-dev dash bash coreutils util-linux libstdc++6 libasan8 libbpf1 sqlite3
+        python3 libpython3-dev dash bash coreutils grep util-linux libstdc++6 libasan8 libbpf1 sqlite3
     for package in "$work"/apt/archives/*.deb; do dpkg-deb -x "$package" "$root"; done
     mv "$root"/boot/vmlinuz-* "$work/kernel"
 }
