@@ -23,7 +23,7 @@ from c2sys.tracee.tasks import Thread
 _RESULT, _PROGRESS = cpu.syscall_spares
 _CLOBBERED = sorted({cpu.result, cpu.syscall_number, *cpu.syscall_arguments, *cpu.syscall_clobbers, _RESULT, _PROGRESS})
 # The kernel would reset the action of a blocked SIGSYS, with which it answers a syscall that is dispatched.
-_ALL_BUT_SIGSYS = WORD_MASK & ~(1 << signal.SIGSYS - 1)
+ALL_BUT_SIGSYS = WORD_MASK & ~(1 << signal.SIGSYS - 1)
 _IGNORED_BY_DEFAULT = (signal.SIGWINCH, signal.SIGURG, signal.SIGCHLD)
 # The C library's own real-time signal. In a process that catches all others, the inline engine has it ignored.
 _RESERVED = 32
@@ -66,7 +66,7 @@ class Injector:
         self._signal = _harmless_signal(fields)
         # The two masks come first, then the code that ends every run, and then the syscalls of each.
         self._ending = self._room.start + 16
-        code = struct.pack("2Q", _ALL_BUT_SIGSYS & ~(1 << self._signal - 1), self._mask) + self._way_to_stop(fields)
+        code = struct.pack("2Q", ALL_BUT_SIGSYS & ~(1 << self._signal - 1), self._mask) + self._way_to_stop(fields)
         self._stop_pc = self._room.start + len(code)
         code += self._way_back(self._stop_pc)
         self._start = self._room.start + len(code)
@@ -112,7 +112,7 @@ class Injector:
         return code + instructions.far_jump(self._start + len(code), self._ending)
 
     def _run(self, code: bytes) -> None:
-        tid, registers, mask = self.thread.tid, _copy_of(self._saved), _ALL_BUT_SIGSYS
+        tid, registers, mask = self.thread.tid, _copy_of(self._saved), ALL_BUT_SIGSYS
         self.thread.space.memory.write(self._start, code)
         registers[cpu.pc] = self._start
         cpu.forget_syscall(registers)

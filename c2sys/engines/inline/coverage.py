@@ -25,7 +25,7 @@ class Coverage:
         self._warnings = warnings
         self._agent = agent
         self._patches = patches
-        self._covered: set[Module] = set()
+        self.has_begun = False
         # Until a function is traced in the process, only the syscalls that the tracer must hear of are probed.
         self._wants_all = False
         # Modules with a syscall instruction that has no probes.
@@ -37,16 +37,12 @@ class Coverage:
         self.has_looked = False
 
     def inherit(self, parent: "Coverage") -> None:
-        self._covered = parent._covered.copy()
+        self.has_begun = parent.has_begun
         self._doubtful = parent._doubtful.copy()
         self.pending = parent.pending.copy()
         self._unknown = parent._unknown.copy()
         self._wants_all = parent._wants_all
         self.has_looked = parent.has_looked
-
-    @property
-    def has_begun(self) -> bool:
-        return bool(self._covered)
 
     @property
     def watches_code(self) -> bool:
@@ -75,7 +71,7 @@ class Coverage:
         if self._space.has_functions and not self._wants_all:
             self._wants_all, added = True, self._space.modules.modules
         for module in added:
-            self._covered.add(module)
+            self.has_begun = True
             if plan_of(module.binary).is_ready:
                 self._place(module, is_idle)
             else:
@@ -97,7 +93,6 @@ class Coverage:
         self.pending.discard(module)
 
     def forget(self, module: Module) -> None:
-        self._covered.discard(module)
         self._doubtful.discard(module)
         self.pending.discard(module)
 

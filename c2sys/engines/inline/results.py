@@ -29,10 +29,6 @@ class AgentResults(Results):
     def caller_of(self, record: core.Call) -> Caller:
         return self._threads.caller(record.tid)
 
-    @property
-    def is_crowded(self) -> bool:
-        return super().is_crowded or self._threads.has_many_ended
-
     def take_groups(self, epoch: int) -> Iterator[core.Call | None]:
         sums, groups = self._state.sums[epoch], self._state.groups
         yield from self._threads.refresh_names()

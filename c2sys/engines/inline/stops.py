@@ -16,10 +16,9 @@ from c2sys.engines.inline.visits import FAULTS, Visits
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.linux.stops import Stop
+from c2sys.tracee.inject import ALL_BUT_SIGSYS
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Thread
-
-_ALL_BUT_SIGSYS = WORD_MASK & ~(1 << signal.SIGSYS - 1)
 
 
 class InlineHooks(StopHooks):
@@ -163,7 +162,7 @@ class InlineHooks(StopHooks):
         if address is None or not context.reason or number not in (None, context.signal):
             return False
         if number:  # The program may have this signal pending too, for sigwait. The agent restores the mask.
-            ptrace.set_signal_mask(thread.tid, _ALL_BUT_SIGSYS)
+            ptrace.set_signal_mask(thread.tid, ALL_BUT_SIGSYS)
         if context.reason == Reason.HAND_OVER:
             self.tasks.resume(thread, self._hand_over(registers, has_summoned=context.stopped > 0))
             return True
@@ -193,10 +192,10 @@ class InlineHooks(StopHooks):
     def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
         if not runs_handler:
             return number
-        address, pc = self._whereabouts.working_context(registers), registers[cpu.pc]
+        address = self._whereabouts.working_context(registers)
         if address and (self._visits.awaits_hand_over or not self.thread.space.is_leaving):
             return self._visits.hold(number, address)
-        was_at_probe = self._whereabouts.is_on_way_in(pc) or pc in self._agent.code
+        was_at_probe = self._whereabouts.is_at_probe(registers[cpu.pc])
         self._visits.step_out(registers)
         self._enter_handler(number, registers, was_at_probe)
         return number
@@ -217,7 +216,7 @@ class InlineHooks(StopHooks):
 
     def on_fatal_signal(self, number: int, registers: Registers) -> None:
         """No probe will see the result of a syscall that has raised the signal."""
-        was_at_probe = self._whereabouts.is_on_way_in(registers[cpu.pc]) or registers[cpu.pc] in self._agent.code
+        was_at_probe = self._whereabouts.is_at_probe(registers[cpu.pc])
         self._visits.step_out(registers, is_final=True)
         self._enter_handler(number, registers, was_at_probe)
 

@@ -43,6 +43,10 @@ class Whereabouts:
         labels = self._agent.labels
         return labels.entry <= pc < labels.saved or (pc % STUB_SIZE < COPY_OFFSET and pc in self._patches.areas)
 
+    def is_at_probe(self, pc: int) -> bool:
+        """Whether a thread here has taken a jump, and has yet to run the instructions that it displaced."""
+        return self.is_on_way_in(pc) or pc in self._agent.code
+
     def in_program(self, pc: int) -> int:
         """The address that a displaced instruction stands for. Any other stands for itself."""
         if found := self._patches.of_stub(pc):
