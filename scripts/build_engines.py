@@ -11,11 +11,12 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent / "c2sys"
 ARCHITECTURES = sorted(path.parent.name for path in PACKAGE.glob("arch/*/cpu.h"))
+FOLDERS = {"bpf": "bpf", "inline": "inline/agent"}
 _COMMON = ["-O2", "-Wall", "-Werror", "-fdebug-compilation-dir=.", "-I", "engines/core"]
 
 
 def source_digest(engine: str, architecture: str) -> str:
-    folders = (f"engines/{engine}", "engines/core", f"arch/{architecture}")
+    folders = (f"engines/{FOLDERS[engine]}", "engines/core", f"arch/{architecture}")
     sources = [path for folder in folders for path in sorted((PACKAGE / folder).iterdir())]
     compiled = (".c", ".h", *((".S", ".ld") if engine == "inline" else ()))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources if path.suffix in compiled)).hexdigest()
@@ -23,7 +24,7 @@ def source_digest(engine: str, architecture: str) -> str:
 
 def _clang(engine: str, architecture: str, *arguments: object) -> None:
     digest = f'-DSOURCE_DIGEST="{source_digest(engine, architecture)}"'
-    command = ["clang", *_COMMON, "-I", f"engines/{engine}", "-I", f"arch/{architecture}", digest, *arguments]
+    command = ["clang", *_COMMON, "-I", f"engines/{FOLDERS[engine]}", "-I", f"arch/{architecture}", digest, *arguments]
     subprocess.run(list(map(str, command)), cwd=PACKAGE, check=True)
 
 
@@ -46,8 +47,8 @@ def build_inline(architecture: str, folder: Path) -> Path:
         "-fno-asynchronous-unwind-tables",
     ]
     flags += ["-mno-outline-atomics", "-Wno-unused-command-line-argument", "-Wno-option-ignored"]
-    flags += ["-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-T,engines/inline/agent.ld,--build-id=none"]
-    _clang("inline", architecture, *flags, f"arch/{architecture}/agent.S", "engines/inline/agent.c", "-o", output)
+    flags += ["-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-T,engines/inline/agent/agent.ld,--build-id=none"]
+    _clang("inline", architecture, *flags, f"arch/{architecture}/agent.S", "engines/inline/agent/agent.c", "-o", output)
     return output
 
 
@@ -56,4 +57,4 @@ BUILDERS = {"bpf": build_bpf, "inline": build_inline}
 if __name__ == "__main__":
     for engine, build in BUILDERS.items():
         for name in ARCHITECTURES:
-            print(build(name, Path(sys.argv[1]) if sys.argv[1:] else PACKAGE / "engines" / engine))
+            print(build(name, Path(sys.argv[1]) if sys.argv[1:] else PACKAGE / "engines" / FOLDERS[engine]))

@@ -120,10 +120,10 @@ class AgentLabels(NamedTuple):
     # Its frame has room on the program's stack; then the registers that it works with, and the flags, are in that.
     lowered: int
     saved: int
-    # It has moved to a context's stack; then the C has returned.
+    # It has moved to a workspace's stack; then the C has returned.
     switched: int
     done: int
-    # It is back on the program's stack, with the context given up; then its frame has gone.
+    # It is back on the program's stack, with the workspace given up; then its frame has gone.
     leave: int
     raised: int
     end: int

@@ -69,9 +69,9 @@ class Cpu(ABC):
     probe_register_count: int
     # The register set that holds the thread pointer, and its index there.
     thread_pointer: tuple[int, int]
-    # The bits that AT_HWCAP2 must have for the inline engine's agent to run, and the register that holds its context.
+    # The bits that AT_HWCAP2 must have for the inline engine's agent to run, and the register that holds its workspace.
     agent_hwcap2: int
-    agent_context: int
+    agent_workspace: int
     # The name of clock_gettime in the vDSO.
     vdso_clock: str
     # The kernel's name for the clock source that `read_counter` in cpu.h reads.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-from c2sys.probes.marked import Marked
+from c2sys.lookup.marked import Marked
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import Event, SyscallEnded
 from c2sys.protocol.request import Request
@@ -16,7 +16,7 @@ from c2sys.report.warnings import Warnings
 from c2sys.runtimes.interface import Hit
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.script_frame import ScriptFrame
-from c2sys.tracee.chores import Steps
+from c2sys.tracee.jobs import Steps
 from c2sys.tracee.probing import Instrumenter
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Tasks, Thread

@@ -16,7 +16,7 @@ _SEARCHED_BYTES, _LARGEST_SIGNAL_STACK = 1 << 17, 1 << 30
 
 
 class StackCheck:
-    """Looks into the places of one address space that `Reach` has found new, and warns of foreign ones."""
+    """Looks into the places of one address space that `StackSpan` has found new, and warns of foreign ones."""
 
     def __init__(self, warnings: Warnings, has_fibers: bool = False) -> None:
         self._warnings = warnings

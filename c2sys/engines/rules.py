@@ -134,7 +134,7 @@ class Stack(Generic[AnyFrame]):
 
 
 @dataclass(slots=True)
-class Reach:
+class StackSpan:
     """The span of the places where a thread has been seen in calls. One far outside it may be on another stack."""
 
     low: int = 0

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from c2sys.arch import cpu
 from c2sys.engines.catalog import PTRACE
+from c2sys.engines.inline.agent.image import Unfit
 from c2sys.engines.inline.engine import InlineEngine
-from c2sys.engines.inline.image import Unfit
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.linux import procfs
 from c2sys.report.warnings import Code
 from c2sys.symbols.modules import Module
-from c2sys.tracee.chores import Steps
+from c2sys.tracee.jobs import Steps
 from c2sys.tracee.probing import Probes
 from c2sys.tracee.tasks import Space, Thread
 

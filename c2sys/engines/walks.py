@@ -8,7 +8,7 @@ from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.report.model import RECURSION
-from c2sys.symbols.live_stack import Evidence, StackReader
+from c2sys.symbols.live_stack import StackReader, WalkInputs
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.scripts import SIGNAL_FRAME, MixedFrame, NativeStack, ThreadScripts, may_run_scripts
 from c2sys.symbols.unwind import StackFrame, Walk
@@ -16,15 +16,15 @@ from c2sys.symbols.unwind import StackFrame, Walk
 # Up to this depth, a path has every frame.
 UNFOLDED_FRAMES = 64
 
-_CACHED_PLACES, _WALKS_PER_PLACE, _MOST_EVIDENCE = 20_000, 8, 256
+_CACHED_PLACES, _WALKS_PER_PLACE, _MOST_INPUTS = 20_000, 8, 256
 _NOWHERE = 1 << 64
 
 Path = TypeVar("Path")
 # The results of earlier walks, by where they began, each with what shows that it still holds.
-Walks = dict[tuple[int, ...], list[tuple[Evidence, Path]]]
+Walks = dict[tuple[int, ...], list[tuple[WalkInputs, Path]]]
 
 
-class Draft(NamedTuple, Generic[Path]):
+class ScriptedStack(NamedTuple, Generic[Path]):
     """A walk through an interpreter or a JIT's code. Its path can change while the native stack stays the same."""
 
     root: Path
@@ -37,17 +37,17 @@ class Draft(NamedTuple, Generic[Path]):
 
 
 def recall(walks: Walks[Path], key: tuple[int, ...], registers: Registers, memory: Memory) -> Path | None:
-    for evidence, path in walks.get(key, ()):
-        if evidence.holds(registers, memory):
+    for inputs, path in walks.get(key, ()):
+        if inputs.are_unchanged(registers, memory):
             return path
     return None
 
 
-def remember(walks: Walks[Path], key: tuple[int, ...], evidence: Evidence | None, path: Path) -> None:
-    if evidence:
+def remember(walks: Walks[Path], key: tuple[int, ...], inputs: WalkInputs | None, path: Path) -> None:
+    if inputs:
         if len(walks) > _CACHED_PLACES:
             walks.clear()
-        walks[key] = [(evidence, path), *walks.get(key, ())[: _WALKS_PER_PLACE - 1]]
+        walks[key] = [(inputs, path), *walks.get(key, ())[: _WALKS_PER_PLACE - 1]]
 
 
 def frame_name(module: Module | None, address: int) -> str:
@@ -97,11 +97,11 @@ class _Reader(StackReader):
         self._words[address] = word or 0
         return word
 
-    def evidence_with(self, addresses: list[int], words: list[int]) -> Evidence | None:
-        if len(addresses) > _MOST_EVIDENCE:
+    def inputs_with(self, addresses: list[int], words: list[int]) -> WalkInputs | None:
+        if len(addresses) > _MOST_INPUTS:
             return None
         self._words_used.update(zip(addresses, words, strict=True))
-        return self.evidence()
+        return self.inputs()
 
 
 def _unwindable(pc: int, modules: ModuleMap) -> int:
@@ -131,7 +131,7 @@ class _Step(Generic[Path]):
         self.paths: dict[Hashable, Path] = {}
 
 
-class Trail(Generic[Path]):
+class StackWalker(Generic[Path]):
     """One thread's stack as it was last walked, the outermost frame first."""
 
     def __init__(self) -> None:
@@ -148,7 +148,7 @@ class Trail(Generic[Path]):
 
     def follow(
         self, registers: Registers, memory: Memory, modules: ModuleMap, last: tuple[int, int] | None = None
-    ) -> Evidence | None:
+    ) -> WalkInputs | None:
         """Walk the stack to its end, or to the frame whose top and return address are `last`."""
         if self._setting != (modules, last):
             self._setting = (modules, last)
@@ -157,7 +157,7 @@ class Trail(Generic[Path]):
         unchanged: int | None = None
         for reading in reader.readings(modules):
             fresh.append(reading)
-            place = (reading.frame.top, reading.frame.return_address)
+            place = (reading.frame.cfa, reading.frame.return_address)
             depth = self._depths.get(place, 0)
             if depth and self._steps[depth].is_junction and self._steps[depth].frame == reading.frame:
                 unchanged = self._unchanged_words(depth, memory) if unchanged is None else unchanged
@@ -187,23 +187,23 @@ class Trail(Generic[Path]):
 
     def _keep(self, depth: int) -> None:
         for step in self._steps[depth:]:
-            self._depths.pop((step.frame.top, step.frame.return_address), None)
+            self._depths.pop((step.frame.cfa, step.frame.return_address), None)
         del self._steps[depth:]
         words = self._steps[-1].words if self._steps else 0
         del self._addresses[words:], self._words[words:]
         self._checked = (*self._checked[:2], min(self._checked[2], words))
 
-    def _join(self, depth: int, fresh: list[_Reading], reader: _Reader, modules: ModuleMap) -> Evidence | None:
+    def _join(self, depth: int, fresh: list[_Reading], reader: _Reader, modules: ModuleMap) -> WalkInputs | None:
         self._keep(depth)
         for index, reading in reversed(list(enumerate(fresh))):
-            self._depths[reading.frame.top, reading.frame.return_address] = len(self._steps)
-            sp = fresh[index - 1].frame.top if index else 0
+            self._depths[reading.frame.cfa, reading.frame.return_address] = len(self._steps)
+            sp = fresh[index - 1].frame.cfa if index else 0
             self._steps.append(_Step(reading, self._steps[-1] if self._steps else None, sp))
             if may_run_scripts(reading.frame, modules):
                 self._steps[-1].script_depth = len(self._steps) - 1
             self._addresses += reading.words
             self._words += reading.words.values()
-        return reader.evidence_with(self._addresses, self._words)
+        return reader.inputs_with(self._addresses, self._words)
 
     def depth_of(self, top: int, return_address: int) -> int | None:
         return self._depths.get((top, return_address))

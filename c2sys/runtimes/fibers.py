@@ -5,7 +5,7 @@ from functools import partial
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow, Instruction
-from c2sys.runtimes.interface import FiberSwitch, Hit, Runtime, Scene
+from c2sys.runtimes.interface import FiberSwitch, Hit, Runtime, ThreadView
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.tables import CODE
 
@@ -56,14 +56,14 @@ def _places(names: tuple[str, ...], place_in: Callable[[Binary, int], int | None
     return [place for function in _functions(binary, names) if (place := place_in(binary, function))]
 
 
-def _ucontext_ends(scene: Scene, hit: Hit, sp: int) -> tuple[int, int]:
+def _ucontext_ends(view: ThreadView, hit: Hit, sp: int) -> tuple[int, int]:
     masks = (*hit.arguments, 0)[1:3]
-    new, old = ((mask and scene.memory.word(mask + cpu.context_sp_from_mask)) or 0 for mask in masks)
+    new, old = ((mask and view.memory.word(mask + cpu.context_sp_from_mask)) or 0 for mask in masks)
     return old, new
 
 
-def _boost_ends(scene: Scene, hit: Hit, sp: int) -> tuple[int, int]:
-    module = scene.modules.at(hit.address)
+def _boost_ends(view: ThreadView, hit: Hit, sp: int) -> tuple[int, int]:
+    module = view.modules.at(hit.address)
     return (sp - _frame_size(module.binary, hit.address - module.bias), hit.arguments[0]) if module else (0, 0)
 
 

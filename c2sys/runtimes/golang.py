@@ -6,7 +6,7 @@ from functools import partial
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.linux.memory import Memory
-from c2sys.runtimes.interface import Contexts, ContextSwitch, Hit, Jump, Landing, Runtime, Scene, Spawn
+from c2sys.runtimes.interface import Contexts, ContextSwitch, Hit, Jump, Landing, Runtime, Spawn, ThreadView
 from c2sys.symbols import golang
 from c2sys.symbols.binary import Binary, per_binary
 
@@ -77,8 +77,8 @@ class Goroutines(Contexts):
         return None
 
 
-def _addresses_of(name: str, scene: Scene, hit: Hit) -> list[int]:
-    module = scene.modules.at(hit.address)
+def _addresses_of(name: str, view: ThreadView, hit: Hit) -> list[int]:
+    module = view.modules.at(hit.address)
     if module is None:
         return []
     return [module.bias + symbol.address for symbol in module.binary.named([name])]

@@ -36,7 +36,7 @@ class Hit(NamedTuple):
     return_address: int
 
 
-class Scene(NamedTuple):
+class ThreadView(NamedTuple):
     """What a runtime may look at, to make sense of a hit."""
 
     tid: int
@@ -62,13 +62,13 @@ class Jump(Watch):
 
     landing: Landing = Landing.NATIVE
     # Finds the addresses at which the jump may arrive.
-    destinations: Callable[[Scene, Hit], list[int]]
+    destinations: Callable[[ThreadView, Hit], list[int]]
     # For the C core: the argument that holds the destination, or that points to a jmp_buf which does.
     # With neither, the destinations are the same for every call.
     address_argument: int | None = None
     buffer_argument: int | None = None
     # Finds the key with which that jmp_buf is scrambled.
-    buffer_key: Callable[[Scene, Hit], int] = lambda scene, hit: 0
+    buffer_key: Callable[[ThreadView, Hit], int] = lambda view, hit: 0
     # It is a forced unwinding, which runs destructors on its way: other jumps begin and land before it does.
     is_forced: bool = False
 
@@ -78,7 +78,7 @@ class FiberSwitch(Watch):
     """A place where a thread saves its fiber, goes on with another, or both. A saved fiber is known by its sp."""
 
     # The sp that is saved and the one that is taken up, or 0 for either; given sp at the hit.
-    ends: Callable[[Scene, Hit, int], tuple[int, int]]
+    ends: Callable[[ThreadView, Hit, int], tuple[int, int]]
     # For the C core: how far the function lowers sp before it takes up its first argument as the new one.
     # Without this, the place follows the rt_sigprocmask of a ucontext function.
     frame_size: Callable[[Binary, int], int] | None = None

@@ -6,39 +6,39 @@ from functools import partial
 from c2sys.arch import cpu
 from c2sys.base.words import WORD_MASK
 from c2sys.linux import procfs, ptrace
-from c2sys.runtimes.interface import Hit, Jump, Runtime, Scene
+from c2sys.runtimes.interface import Hit, Jump, Runtime, ThreadView
 
 _GUARD_VARIABLES = ("__pointer_chk_guard", "__pointer_chk_guard_local")
 
 
-def _guard_places(scene: Scene) -> Iterator[int]:
+def _guard_places(view: ThreadView) -> Iterator[int]:
     """Where glibc may keep its key. It came from AT_RANDOM, but Go and newer glibc overwrite that."""
     if cpu.pointer_guard_offset is not None:
-        yield ptrace.thread_pointer(scene.tid) + cpu.pointer_guard_offset
-    for module in scene.modules.modules:
+        yield ptrace.thread_pointer(view.tid) + cpu.pointer_guard_offset
+    for module in view.modules.modules:
         yield from (module.bias + symbol.address for symbol in module.binary.named(_GUARD_VARIABLES))
-    yield procfs.auxiliary_vector(scene.tid).get(procfs.AT_RANDOM, 0) + 8
+    yield procfs.auxiliary_vector(view.tid).get(procfs.AT_RANDOM, 0) + 8
 
 
-def _read_buffer(argument: int, scene: Scene, hit: Hit) -> tuple[int, int] | None:
+def _read_buffer(argument: int, view: ThreadView, hit: Hit) -> tuple[int, int] | None:
     """The jump's destination, and the key that it was scrambled with. musl scrambles nothing."""
-    saved, bits = scene.memory.word(hit.arguments[argument] + cpu.jump_buffer_pc) or 0, cpu.jump_buffer_rotation
-    if scene.modules.at(saved):
+    saved, bits = view.memory.word(hit.arguments[argument] + cpu.jump_buffer_pc) or 0, cpu.jump_buffer_rotation
+    if view.modules.at(saved):
         return saved, 0
     rotated = (saved >> bits | saved << 64 - bits) & WORD_MASK
-    for place in _guard_places(scene):
-        key = scene.memory.word(place) or 0
-        if scene.modules.at(address := (rotated ^ key) & cpu.code_address_mask):
+    for place in _guard_places(view):
+        key = view.memory.word(place) or 0
+        if view.modules.at(address := (rotated ^ key) & cpu.code_address_mask):
             return address, key
     return None
 
 
-def _destinations(argument: int, scene: Scene, hit: Hit) -> list[int]:
-    return [found[0]] if (found := _read_buffer(argument, scene, hit)) else []
+def _destinations(argument: int, view: ThreadView, hit: Hit) -> list[int]:
+    return [found[0]] if (found := _read_buffer(argument, view, hit)) else []
 
 
-def _key(argument: int, scene: Scene, hit: Hit) -> int:
-    return found[1] if (found := _read_buffer(argument, scene, hit)) else 0
+def _key(argument: int, view: ThreadView, hit: Hit) -> int:
+    return found[1] if (found := _read_buffer(argument, view, hit)) else 0
 
 
 def _jump(title: str, symbols: tuple[str, ...], argument: int, is_forced: bool = False) -> Jump:

@@ -3,13 +3,13 @@
 import re
 
 from c2sys.arch import cpu
-from c2sys.runtimes.interface import Hit, Jump, Runtime, Scene
+from c2sys.runtimes.interface import Hit, Jump, Runtime, ThreadView
 from c2sys.symbols.binary import Binary
 
 
-def _destinations(scene: Scene, hit: Hit) -> list[int]:
+def _destinations(view: ThreadView, hit: Hit) -> list[int]:
     address = hit.arguments[1] & cpu.code_address_mask
-    return [address] if scene.modules.at(address) else []
+    return [address] if view.modules.at(address) else []
 
 
 def _find_unnamed(binary: Binary) -> list[int]:

@@ -1,9 +1,9 @@
 """--list: the functions that match, found without tracing anything."""
 
 from c2sys.errors import Error, UsageError
+from c2sys.lookup.search import Search
 from c2sys.output.notices import print_notice
 from c2sys.output.tables import table
-from c2sys.probes.search import Search
 from c2sys.python.launching import python_functions
 from c2sys.session.fetching import fetch_debug_files
 from c2sys.session.options import Options

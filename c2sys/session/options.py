@@ -10,7 +10,7 @@ from c2sys.base.text import alternatives, from_system
 from c2sys.base.units import MILLISECOND, parse_duration
 from c2sys.engines.catalog import AUTO, INLINE, PTRACE, Capabilities, choices, engines
 from c2sys.errors import UsageError
-from c2sys.probes.labels.syntax import parse_label
+from c2sys.labels.syntax import parse_label
 from c2sys.protocol.request import Mode, Request
 from c2sys.python.launching import isolating_option, python_functions
 from c2sys.report.budget import Budget, parse_budget
@@ -275,7 +275,7 @@ class Options:
             parse_label(self.label)
         if self.label_mask is not None:
             _require(self.label is not None, "--label-mask folds the labels that --label gives; add that")
-            from c2sys.probes.labels.mask import Mask  # Here, for start-up time.
+            from c2sys.labels.mask import Mask  # Here, for start-up time.
 
             Mask(self.label_mask)
 

@@ -11,10 +11,10 @@ from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.symbols.modules import ModuleMap
 from c2sys.symbols.unwind import StackFrame, Walk
 
-_WIDEST_EVIDENCE = 64 << 10
+_WIDEST_INPUTS = 64 << 10
 
 
-class Evidence(NamedTuple):
+class WalkInputs(NamedTuple):
     """Every register and word of memory that a walk depended on."""
 
     registers: list[tuple[int, int]]
@@ -22,7 +22,7 @@ class Evidence(NamedTuple):
     layout: struct.Struct
     words: tuple[int, ...]
 
-    def holds(self, registers: Registers, memory: Memory) -> bool:
+    def are_unchanged(self, registers: Registers, memory: Memory) -> bool:
         for index, value in self.registers:
             if registers[index] != value:
                 return False
@@ -55,12 +55,12 @@ class StackReader:
         self._words_used[address] = int.from_bytes(page[offset : offset + 8], "little")
         return self._words_used[address] if len(page) >= offset + 8 else None
 
-    def evidence(self) -> Evidence | None:
+    def inputs(self) -> WalkInputs | None:
         """None if it would be dearer to check than to walk again."""
         addresses = sorted(self._words_used)
         gaps = [following - address - 8 for address, following in pairwise(addresses)]
-        if min(gaps, default=0) < 0 or sum(gaps) > _WIDEST_EVIDENCE:
+        if min(gaps, default=0) < 0 or sum(gaps) > _WIDEST_INPUTS:
             return None
         layout = struct.Struct("=" + "Q" * bool(addresses) + "".join(f"{gap}xQ" for gap in gaps))
         words = tuple(self._words_used[address] for address in addresses)
-        return Evidence(list(self._registers_used.items()), min(addresses, default=0), layout, words)
+        return WalkInputs(list(self._registers_used.items()), min(addresses, default=0), layout, words)

@@ -35,7 +35,7 @@ class NativeStack:
         """It is cut short if frames further out are wanted, but could not be unwound."""
         self._is_cut_short = is_cut_short
         self.addresses = [0 if frame.is_trampoline else frame.address for frame in frames]
-        self.tops = [frame.top for frame in frames]
+        self.tops = [frame.cfa for frame in frames]
         self.python: Module | None = None
         # By index: the frames of generated code, of the interpreter, and of those the ones of its loop.
         self.generated: set[int] = set()
@@ -47,7 +47,7 @@ class NativeStack:
         self._spans: list[tuple[int, int, int]] = []
         for index, frame in enumerate(frames):
             if module := modules.at(frame.address):
-                self._add(index, frame, module, frames[index + 1].top if index + 1 < len(frames) else 0)
+                self._add(index, frame, module, frames[index + 1].cfa if index + 1 < len(frames) else 0)
             elif not frame.is_trampoline:
                 self.generated.add(index)
         self._spans.sort()
@@ -61,8 +61,8 @@ class NativeStack:
             self.interpreting.add(index)
         if address in build.loop:
             self.loops.add(index)
-        if frame.top or bottom:  # The last frame of a walk has no top.
-            top = self.tops[index] = frame.top or bottom + _LARGEST_FRAME
+        if frame.cfa or bottom:  # The last frame of a walk has no top.
+            top = self.tops[index] = frame.cfa or bottom + _LARGEST_FRAME
             self._spans.append((top, bottom or top - _LARGEST_FRAME, index))
 
     def holder(self, anchor: int) -> int | None:

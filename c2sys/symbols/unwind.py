@@ -34,7 +34,7 @@ class StackFrame(NamedTuple):
     """One frame of a walk. A trampoline is the frame that the kernel makes for a signal handler to return to."""
 
     address: int  # Inside the instruction that the frame is at.
-    top: int  # sp once it has returned.
+    cfa: int  # The canonical frame address: sp once it has returned.
     return_address: int
     is_trampoline: bool = False
 
@@ -54,7 +54,7 @@ class Walk:
         self.reached_the_end = False
 
     def frames(self, modules: ModuleMap) -> Iterator[StackFrame]:
-        """The last frame of a stack that cannot be followed has no top and no return address."""
+        """The last frame of a stack that cannot be followed has no CFA and no return address."""
         is_return = False
         for _ in range(DEPTH_LIMIT):
             pc, module = self._pc, modules.at(self._pc - is_return)
@@ -62,18 +62,18 @@ class Walk:
             if rule is None and (module is None or _has_generated_code(module.binary)):
                 rule = BY_FRAME_POINTER
             try:
-                top = self._step(rule)
+                cfa = self._step(rule)
             except (Lost, RecursionError):  # Damaged rules can refer to one another all the way up.
                 self.reached_the_end = rule is not None and rule.is_outermost
                 yield StackFrame(pc - is_return, 0, 0)
                 return
             assert rule is not None
-            yield StackFrame(pc - is_return, top, self._pc, rule.is_signal_frame)
+            yield StackFrame(pc - is_return, cfa, self._pc, rule.is_signal_frame)
             is_return = not rule.is_signal_frame
 
-    def kept_registers(self, top: int) -> list[int]:
-        """What the registers that a call preserves hold in the frame with this top, as far as that is known."""
-        depth = next((depth for depth, (_, each) in enumerate(self._passed) if each == top), None)
+    def kept_registers(self, cfa: int) -> list[int]:
+        """What the registers that a call preserves hold in the frame with this CFA, as far as that is known."""
+        depth = next((depth for depth, (_, each) in enumerate(self._passed) if each == cfa), None)
         values = []
         for register in cpu.callee_saved if depth is not None else ():
             with suppress(Lost, RecursionError):
@@ -91,23 +91,23 @@ class Walk:
             self._passed = []
             return 0
         if rule.expression:
-            top = self._evaluate(rule.expression, depth, [])
+            cfa = self._evaluate(rule.expression, depth, [])
         else:
-            top = self._value(rule.register, depth) + rule.offset
-        if not 0 <= top <= WORD_MASK:
+            cfa = self._value(rule.register, depth) + rule.offset
+        if not 0 <= cfa <= WORD_MASK:
             raise Lost
-        if rule is BY_FRAME_POINTER and (top % 8 or not 16 <= top - sp <= _LARGEST_GENERATED_FRAME):
+        if rule is BY_FRAME_POINTER and (cfa % 8 or not 16 <= cfa - sp <= _LARGEST_GENERATED_FRAME):
             raise Lost  # This code has some other use for the register.
-        self._passed.append((rule, top))
+        self._passed.append((rule, cfa))
         pc = (
             self._value(cpu.dwarf_return, depth + 1)
             if rule.return_offset is None
-            else self._load(top + rule.return_offset)
+            else self._load(cfa + rule.return_offset)
         )
-        if not pc or (top == sp and pc == self._pc):
+        if not pc or (cfa == sp and pc == self._pc):
             raise Lost
         self._pc = pc & cpu.code_address_mask
-        return top
+        return cfa
 
     def _load(self, address: int) -> int:
         value = self._read_word(address) if 0 <= address < _END_OF_USER_SPACE else None
@@ -120,22 +120,22 @@ class Walk:
         if register == cpu.dwarf_sp and depth:
             return self._passed[depth - 1][1]
         for inner in reversed(range(depth)):
-            rule, top = self._passed[inner]
+            rule, cfa = self._passed[inner]
             if register in rule.saved:
-                return self._recover(*rule.saved[register], top, inner)
+                return self._recover(*rule.saved[register], cfa, inner)
         if register < len(cpu.dwarf_registers):
             return self._register(register)
         if register == cpu.dwarf_return and not depth:
             return self._pc
         raise Lost
 
-    def _recover(self, kind: str, argument: int | Expression, top: int, depth: int) -> int:
+    def _recover(self, kind: str, argument: int | Expression, cfa: int, depth: int) -> int:
         if isinstance(argument, list):
-            value = self._evaluate(argument, depth, [top])
+            value = self._evaluate(argument, depth, [cfa])
         elif kind == "REGISTER":
             return self._value(argument, depth)
         elif kind in ("OFFSET", "VAL_OFFSET"):
-            value = top + argument
+            value = cfa + argument
         else:
             raise Lost
         return value if kind.startswith("VAL_") else self._load(value)

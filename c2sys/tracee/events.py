@@ -15,8 +15,8 @@ from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import Memory
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.linux.stops import Stop, classify
-from c2sys.probes import watches
-from c2sys.probes.entries import Entries
+from c2sys.lookup import watches
+from c2sys.lookup.entries import Entries
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.request import Request
 from c2sys.report.warnings import Code, Warnings
@@ -24,11 +24,11 @@ from c2sys.runtimes.interface import Hit
 from c2sys.symbols.debuginfod import fetching_library
 from c2sys.symbols.modules import Library
 from c2sys.tracee.borrowing import Borrower
-from c2sys.tracee.chores import Steps, advance, finish
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
 from c2sys.tracee.hazards import Hazards
 from c2sys.tracee.inspection import Inspector, expect_exit
+from c2sys.tracee.jobs import Steps, advance, finish
 from c2sys.tracee.libraries import Libraries, awaits_libraries
 from c2sys.tracee.privileges import untraceable
 from c2sys.tracee.refusals import foreign_program
@@ -195,7 +195,7 @@ class Events:
             finish(steps)
         elif not advance(steps, _USUAL_SLICES):
             thread.life = Life.HELD
-            self._tasks.chores.add(self._then_release(steps, thread))
+            self._tasks.jobs.add(self._then_release(steps, thread))
 
     def _then_release(self, steps: Steps, thread: Thread) -> Steps:
         try:

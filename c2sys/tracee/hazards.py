@@ -4,7 +4,7 @@ from c2sys.arch import syscall_numbers
 from c2sys.base.words import signed
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
-from c2sys.probes import watches
+from c2sys.lookup import watches
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
 from c2sys.tracee.detach import Detacher

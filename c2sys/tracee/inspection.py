@@ -11,7 +11,7 @@ from time import monotonic_ns
 from c2sys.arch import cpu
 from c2sys.linux import ptrace, smaps
 from c2sys.linux.memory import PAGE_SIZE, Memory
-from c2sys.probes.functions import has_text_relocations
+from c2sys.lookup.functions import has_text_relocations
 from c2sys.report.warnings import Code, Warnings
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import Module
@@ -46,8 +46,8 @@ class Inspector:
 
     def on_exit(self, thread: Thread) -> None:
         """The thread is about to end, and its memory may go with it."""
-        if thread.space.witness is thread:
-            thread.space.witness = None
+        if thread.space.exit_watcher is thread:
+            thread.space.exit_watcher = None
             self._inspect(thread.space)
 
     def before_detach(self, space: Space) -> None:
@@ -90,10 +90,10 @@ class Inspector:
 def expect_exit(thread: Thread, has_functions: bool = False) -> None:
     """See to it that one thread of a space stops as it ends, the leader if it can. This one must be stopped."""
     space = thread.space
-    witness = space.witness
-    is_better = witness is None or (witness is not thread and thread.tid == space.processes[0].pid)
+    exit_watcher = space.exit_watcher
+    is_better = exit_watcher is None or (exit_watcher is not thread and thread.tid == space.processes[0].pid)
     if is_better and (has_functions or _is_counted(space)):
-        space.witness = thread
+        space.exit_watcher = thread
         thread.set_options(ptrace.OPTIONS | ptrace.TRACE_EXIT)
 
 

@@ -8,16 +8,16 @@ from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
-from c2sys.probes import watches
-from c2sys.probes.entries import Entries, Entry
-from c2sys.probes.search import Match
+from c2sys.lookup import watches
+from c2sys.lookup.entries import Entries, Entry
+from c2sys.lookup.search import Match
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols import ifunc
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap
 from c2sys.symbols.tables import Kind, Symbol
-from c2sys.tracee.chores import Steps, finish
 from c2sys.tracee.family import Family
+from c2sys.tracee.jobs import Steps, finish
 from c2sys.tracee.tasks import Space, Thread
 
 # In struct r_debug. From its second version on, each of dlmopen's namespaces has one, in a list.

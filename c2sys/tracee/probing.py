@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 
 from c2sys.arch.interface import Registers
 from c2sys.linux.ptrace import SyscallInfo
-from c2sys.probes.entries import Entry
+from c2sys.lookup.entries import Entry
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
-from c2sys.tracee.chores import Steps
+from c2sys.tracee.jobs import Steps
 from c2sys.tracee.tasks import Process, Space, Tasks, Thread
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from c2sys.arch import cpu
 from c2sys.base.words import signed
 from c2sys.linux import procfs, ptrace
-from c2sys.probes import watches
+from c2sys.lookup import watches
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
 from c2sys.tracee.inject import Forbidden, injecting

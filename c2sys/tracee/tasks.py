@@ -11,11 +11,11 @@ from c2sys.linux import procfs, ptrace, seccomp
 from c2sys.linux.memory import Memory
 from c2sys.linux.ptrace import CONT, LISTEN, SYSCALL, request
 from c2sys.linux.stops import Stop
-from c2sys.probes.entries import Entry
-from c2sys.probes.search import Match
+from c2sys.lookup.entries import Entry
+from c2sys.lookup.search import Match
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module, ModuleMap
-from c2sys.tracee.chores import Chores
+from c2sys.tracee.jobs import Jobs
 
 QUICK_STOP = 7 * MICROSECOND
 
@@ -64,7 +64,7 @@ class Space:
     # When syscalls were last injected, and where their code stood in place of which bytes.
     last_injection: tuple[int, int, bytes] | None = None
     # The thread that will stop as it ends, for a last look at the probes.
-    witness: "Thread | None" = None
+    exit_watcher: "Thread | None" = None
 
     def __post_init__(self) -> None:
         self.memory.traced_thread = self.live_thread
@@ -170,7 +170,7 @@ class Tasks:
         # after a long stop, because the thread's CPU has gone to sleep.
         self.quick_trip = self.slow_trip = 0
         self.total_delay = 0
-        self.chores = Chores()
+        self.jobs = Jobs()
         # Takes a thread that is leaving in place of `resume`.
         self.see_off: Callable[[Thread, int], None] = self.run
         # A trap has led to more than counting, so the tracer must look at its deadlines again.

@@ -14,7 +14,7 @@ from c2sys.report.tally import FunctionTally
 from c2sys.report.warnings import Code, Warnings
 
 if TYPE_CHECKING:
-    from c2sys.probes.labels.mask import Mask
+    from c2sys.labels.mask import Mask
 
 MOST_UNFINISHED = 10_000
 _MOST_PATHS = 50_000
@@ -157,7 +157,7 @@ class Recorder:
 
 
 def _make_mask(expression: str) -> "Mask":
-    from c2sys.probes.labels.mask import Mask  # Here, for start-up time.
+    from c2sys.labels.mask import Mask  # Here, for start-up time.
 
     return Mask(expression)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from c2sys.base.text import from_system
 from c2sys.base.units import counted
 from c2sys.engines.interface import Call, Path, Place
-from c2sys.probes.doubts import doubts, thunk_doubts
-from c2sys.probes.entries import Entries
+from c2sys.lookup.doubts import doubts, thunk_doubts
+from c2sys.lookup.entries import Entries
 from c2sys.protocol.request import Request
 from c2sys.report.model import Caveat, Function, Report
 from c2sys.report.warnings import Code, Warnings

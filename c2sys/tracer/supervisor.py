@@ -15,8 +15,8 @@ from c2sys.engines.catalog import may_stop_threads
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.errors import AttachError, Error
 from c2sys.linux import procfs, ptrace
-from c2sys.probes.entries import Entries
-from c2sys.probes.search import Search
+from c2sys.lookup.entries import Entries
+from c2sys.lookup.search import Search
 from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Seized, Slow, Snapshot, Stopped
@@ -26,11 +26,11 @@ from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
 from c2sys.symbols.modules import Module
 from c2sys.tracee import attach
-from c2sys.tracee.chores import SLICE, Steps, advance
 from c2sys.tracee.detach import POLL_PERIOD
 from c2sys.tracee.events import Events
 from c2sys.tracee.family import Family
 from c2sys.tracee.inspection import expect_exit
+from c2sys.tracee.jobs import SLICE, Steps, advance
 from c2sys.tracee.libraries import is_permanent
 from c2sys.tracee.reserve import ran_out_of
 from c2sys.tracee.sigtrap import SigtrapGuard
@@ -178,8 +178,8 @@ class Supervisor:
         pids = attach.choose_targets(self._request.pids, self._request.children, self._warnings)
         self._refuse_missing(pids)
         attacher.seize_all(pids)
-        while not self.must_stop and (self._tasks.chores or self._bare_spaces()):
-            if not self._tasks.chores:
+        while not self.must_stop and (self._tasks.jobs or self._bare_spaces()):
+            if not self._tasks.jobs:
                 self._begin_next()
             self._serve_briefly()
         self._await_loaders()
@@ -237,7 +237,7 @@ class Supervisor:
         self._family.probes[space].make_room({module: len(addresses) for module, addresses in places.items()})
         if stopped and any(places.values()):
             expect_exit(stopped, has_functions=True)
-        self._tasks.chores.add(_while_traced(space, self._events.libraries.begin(space)))
+        self._tasks.jobs.add(_while_traced(space, self._events.libraries.begin(space)))
 
     def _await_loaders(self) -> None:
         """While a library is coming or going, its code can be neither probed nor restored."""
@@ -287,9 +287,9 @@ class Supervisor:
                 self._events.let_all_go()
             finally:
                 self._release_command()
-        self._tasks.chores.add(self.engine.drain())
-        while self._tasks.chores:
-            self._tasks.chores.work()
+        self._tasks.jobs.add(self.engine.drain())
+        while self._tasks.jobs:
+            self._tasks.jobs.work()
             self._serve_those_waiting()
         self._outbox.send(monotonic_ns(), always=True)
         self._channel.post(Stopped(monotonic_ns()))
@@ -310,13 +310,13 @@ class Supervisor:
     def _see_all_off(self, deadline: int) -> None:
         events, waiter, next_poll = self._events, self._waiter, 0
         while waiter.has_stop() or (
-            waiter.has_tracees and (events.detacher.is_busy or self._family.newcomers or self._tasks.chores)
+            waiter.has_tracees and (events.detacher.is_busy or self._family.newcomers or self._tasks.jobs)
         ):
             now = monotonic_ns()
             if now > deadline:
                 log("some threads are stuck, and are left as they are")
                 return
-            self._tasks.chores.work()
+            self._tasks.jobs.work()
             if now >= next_poll:
                 events.tick(now)
                 next_poll = monotonic_ns() + POLL_PERIOD
@@ -331,7 +331,7 @@ class Supervisor:
     def _serve(self, is_done: Callable[[], bool], end: int | None = None) -> None:
         wake_at = partial(self._wake_at, end)
         while not is_done():
-            if self._tasks.chores:
+            if self._tasks.jobs:
                 self._take_turns()
                 continue
             deadline = wake_at()
@@ -342,9 +342,9 @@ class Supervisor:
                 self._tick(now)
 
     def _take_turns(self) -> None:
-        """A slice of the chores, and then the stops for about as long."""
+        """A slice of the jobs, and then the stops for about as long."""
         start = monotonic_ns()
-        self._tasks.chores.work()
+        self._tasks.jobs.work()
         now = monotonic_ns()
         self._serve_those_waiting(min(max(now - start, SLICE), _TURN))
         if now >= self._next_tick or now >= (self._wake_at(None) or self._next_tick):
@@ -376,7 +376,7 @@ class Supervisor:
             or (self._is_ready and not self._waiter.has_tracees)
         )
         if self._next_snapshot and now >= self._next_snapshot and not self.must_stop:
-            self._tasks.chores.start(self._send_snapshot(self._next_snapshot))
+            self._tasks.jobs.start(self._send_snapshot(self._next_snapshot))
 
     def _on_messages(self, messages: list[object]) -> None:
         if GO in messages:

@@ -13,8 +13,8 @@ import c2sys
 from c2sys.arch import syscall_numbers
 from c2sys.base.units import format_duration, parse_duration
 from c2sys.cli import usage
+from c2sys.labels.syntax import parse_label
 from c2sys.linux import libc
-from c2sys.probes.labels.syntax import parse_label
 from c2sys.syscalls.selection import classes, parse_selection
 
 

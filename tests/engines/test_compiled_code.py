@@ -10,7 +10,7 @@ import pytest
 from support import MACHINE, ROOT, need
 
 from c2sys.engines.core import layout as core
-from c2sys.engines.inline import layout as inline
+from c2sys.engines.inline.agent import layout as inline
 from c2sys.report.model import OUTCOMES
 from c2sys.runtimes.interface import Landing
 
@@ -22,7 +22,7 @@ BUILT_BY = "clang version 14.0.6"
 @pytest.mark.parametrize("architecture", BUILD["ARCHITECTURES"])
 @pytest.mark.parametrize(("engine", "name"), [("bpf", "engine.{}.o"), ("inline", "agent.{}.elf")])
 def test_the_objects_match_their_source(tmp_path, engine, name, architecture):
-    shipped = (ROOT / "c2sys/engines" / engine / name.format(architecture)).read_bytes()
+    shipped = (ROOT / "c2sys/engines" / BUILD["FOLDERS"][engine] / name.format(architecture)).read_bytes()
     assert BUILD["source_digest"](engine, architecture).encode() in shipped, "run make engines"
     need("clang", "llvm-strip", "ld.lld")
     rebuilt = BUILD["BUILDERS"][engine](architecture, tmp_path).read_bytes()
@@ -53,7 +53,7 @@ def test_python_and_c_agree_on_every_field_and_constant():
     assert len(claims) > 300
     lines = [f'_Static_assert({left} == {int(right)}ULL, "Python has {int(right)}");' for left, right in claims]
     source = '#include "agent.h"\n#include "offsets.h"\n' + "\n".join(lines)
-    folders = [f"-I{ROOT}/c2sys/{folder}" for folder in ("engines/core", "engines/inline", f"arch/{MACHINE}")]
+    folders = [f"-I{ROOT}/c2sys/{folder}" for folder in ("engines/core", "engines/inline/agent", f"arch/{MACHINE}")]
     result = subprocess.run(
         ["gcc", "-fsyntax-only", "-xc", *folders, "-"], input=source, capture_output=True, text=True
     )

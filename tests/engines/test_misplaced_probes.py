@@ -3,7 +3,7 @@
 import pytest
 from support import per_call, warnings
 
-from c2sys.probes.watches import watches_in
+from c2sys.lookup.watches import watches_in
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import ElfFile
 

@@ -51,7 +51,7 @@ def test_a_detach_in_the_middle_of_syscalls_loses_nothing(lab):
         assert lab.finish(lab.attach(server.pid, "-q", "-d", "30ms", "target"), None)["warnings"] == []
 
 
-def test_a_signal_in_every_summons_does_not_keep_a_thread_at_its_probe(lab):
-    lab.compile("timer_in_summons.c")
+def test_a_signal_in_every_upcall_does_not_keep_a_thread_at_its_probe(lab):
+    lab.compile("timer_in_upcall.c")
     report = lab.trace("-q", "target")
     assert (per_call(report["functions"][0]), warnings(report)) == ({1: 1}, set())

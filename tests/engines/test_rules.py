@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from c2sys.arch import cpu
-from c2sys.engines.rules import ANOTHER_STACK, MOST_HANDLERS, MOST_STACK_CHECKS, Frame, Reach, Stack
+from c2sys.engines.rules import ANOTHER_STACK, MOST_HANDLERS, MOST_STACK_CHECKS, Frame, Stack, StackSpan
 from c2sys.runtimes.interface import Landing
 
 TOP, CALLER = 1 << 40, 0x401000
@@ -191,6 +191,6 @@ def test_a_switch_to_an_earlier_state_of_the_same_fiber_cannot_be_followed():
 
 @given(st.lists(st.integers(1 << 20, TOP), max_size=100))
 def test_few_places_are_looked_into_and_none_twice(places):
-    reach = Reach()
-    new = [place for place in places * 2 if reach.widen(place)]
+    span = StackSpan()
+    new = [place for place in places * 2 if span.widen(place)]
     assert new[:1] == places[:1] and len(set(new)) == len(new) <= MOST_STACK_CHECKS

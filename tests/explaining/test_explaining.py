@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 from support import ask, assert_refused, per_call, warnings, x86_only
 
+from c2sys.labels.recipe import LONGEST_LABEL
 from c2sys.output.call_tree import fold_recursion
-from c2sys.probes.labels.recipe import LONGEST_LABEL
 from c2sys.report.table import CAPS
 
 

@@ -314,6 +314,6 @@ def test_its_own_sigtrap_while_another_thread_blocks_it(each_lab):
     assert warnings(each_lab.trace("-q", "target")) == ({"released"} if each_lab.engine == "ptrace" else set())
 
 
-def test_a_pending_sigwinch_outlasts_a_summons(each_lab):
+def test_a_pending_sigwinch_outlasts_a_upcall(each_lab):
     each_lab.compile("pending_winch.c")
     assert per_call(each_lab.function("target")) == {2: 2}

@@ -17,10 +17,10 @@ from support import MACHINE
 
 from c2sys.arch import cpu
 from c2sys.errors import UsageError
+from c2sys.labels.compiler import compile_local
+from c2sys.labels.syntax import parse_label
 from c2sys.linux import ptrace
 from c2sys.linux.memory import Memory
-from c2sys.probes.labels.compiler import compile_local
-from c2sys.probes.labels.syntax import parse_label
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.tables import CODE

@@ -1,4 +1,4 @@
-/* Calls the function until a line comes, and then does each thing that makes an agent summon its tracer. */
+/* Calls the function until a line comes, and then does each thing that makes an agent call up its tracer. */
 #include "marks.h"
 #include <dlfcn.h>
 #include <setjmp.h>

@@ -10,7 +10,7 @@ int main(void) {
     sigemptyset(&set), sigaddset(&set, SIGWINCH), sigprocmask(SIG_BLOCK, &set, 0);
     kill(getpid(), SIGWINCH);
     target();
-    TIMES(2) mmap(0, 4096, PROT_EXEC, MAP_PRIVATE, open("/proc/self/exe", O_RDONLY), 0); /* Each is a summons. */
+    TIMES(2) mmap(0, 4096, PROT_EXEC, MAP_PRIVATE, open("/proc/self/exe", O_RDONLY), 0); /* Each is an upcall. */
     printf("%d\n", sigtimedwait(&set, 0, &(struct timespec){0}));
     raise(SIGWINCH);
     target();

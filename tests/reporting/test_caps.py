@@ -8,7 +8,7 @@ from reports import make_report
 from support import checked, warnings
 
 import c2sys
-from c2sys.probes.labels.mask import Mask
+from c2sys.labels.mask import Mask
 from c2sys.report.sums import Cost, Costs
 from c2sys.report.table import CAPS, ROOM
 

@@ -3,7 +3,7 @@
 import pytest
 from support import CROSS, per_call, totals
 
-from c2sys.probes.labels.recipe import UNAVAILABLE
+from c2sys.labels.recipe import UNAVAILABLE
 
 MANGLINGS = {"legacy": "", "v0": "-C symbol-mangling-version=v0"}
 

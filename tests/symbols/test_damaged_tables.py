@@ -7,9 +7,9 @@ import pytest
 from support import totals
 
 from c2sys.errors import UsageError
-from c2sys.probes.labels.compiler import compile_label
-from c2sys.probes.labels.syntax import parse_label
-from c2sys.probes.search import Search
+from c2sys.labels.compiler import compile_label
+from c2sys.labels.syntax import parse_label
+from c2sys.lookup.search import Search
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import ElfFile

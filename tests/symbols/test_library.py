@@ -11,7 +11,7 @@ import pytest
 from support import ask, need
 
 from c2sys.linux.memory import Memory
-from c2sys.probes.search import Search
+from c2sys.lookup.search import Search
 from c2sys.symbols.modules import KEPT_BINARIES, Library
 
 HOST = """

@@ -7,7 +7,7 @@ import pytest
 from support import IS_ROOT, assert_refused, read_line, totals, warnings, x86_only
 
 from c2sys.linux import procfs
-from c2sys.probes.addresses import function_starting_at
+from c2sys.lookup.addresses import function_starting_at
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.stripped import stripped_advice

@@ -4,7 +4,7 @@
  * A stub has made a frame of 128 bytes that starts with x16 and x30. Then come x0, x1, x19, the way back and the flags.
  */
 #include "offsets.h"
-#define REGISTER(index) [x19, CONTEXT_REGISTERS + 8 * index]
+#define REGISTER(index) [x19, WORKSPACE_REGISTERS + 8 * index]
 
         .section .text.entry, "ax"
         .globl agent_entry, agent_lowered, agent_saved, agent_switched, agent_done, agent_leave, agent_raised, agent_end
@@ -24,9 +24,9 @@ agent_saved:
         mrs x1, tpidr_el0
         ldr x0, =THREAD_POINTER_MIX
         mul x0, x0, x1
-        lsr x0, x0, 64 - FIRST_CONTEXT_BITS
-        add x19, x16, x0, lsl LANE_BITS /* From here to 5, an ordinary syscall outside any call is let pass. */
-        ldr x19, [x19, REGION_LANES]
+        lsr x0, x0, 64 - FIRST_WORKSPACE_BITS
+        add x19, x16, x0, lsl STRIPE_BITS /* From here to 5, an ordinary syscall outside any call is let pass. */
+        ldr x19, [x19, REGION_STRIPES]
         cbnz x19, 5f
         ldr x19, [x16, REGION_IDENTIFIES_ALL]
         cbnz x19, 5f
@@ -46,22 +46,22 @@ agent_saved:
         adr x19, may_concern_tracer
         ldrb w16, [x19, x16]
         cbz w16, agent_leave
-5:      adrp x30, contexts
-        add x30, x30, CONTEXT_OFFSET
-        add x19, x30, x0, lsl CONTEXT_BITS
+5:      adrp x30, workspaces
+        add x30, x30, WORKSPACE_OFFSET
+        add x19, x30, x0, lsl WORKSPACE_BITS
         mov x16, sp
 1:      ldaxr x0, [x19]
         cbnz x0, 3f
         stxr w0, x16, [x19]
         cbnz w0, 1b
         b 2f
-3:      add x19, x19, 1 << CONTEXT_BITS /* That context is taken. */
+3:      add x19, x19, 1 << WORKSPACE_BITS /* That workspace is taken. */
         adrp x0, directory
-        ldr x0, [x0, DIRECTORY_CONTEXTS_END]
+        ldr x0, [x0, DIRECTORY_WORKSPACES_END]
         cmp x19, x0
         csel x19, x19, x30, lo
         b 1b
-2:      str x1, [x19, CONTEXT_THREAD_POINTER]
+2:      str x1, [x19, WORKSPACE_THREAD_POINTER]
         ldp x0, x1, [sp, 16]
         stp x0, x1, REGISTER(0)
         stp x2, x3, REGISTER(2)
@@ -87,7 +87,7 @@ agent_switched:
         mov x0, x19
         bl agent_main
 agent_done:
-        ldr w0, [x19, CONTEXT_HOLD]
+        ldr w0, [x19, WORKSPACE_HOLD]
         cbz w0, 4f
         mov x0, x19
         bl agent_hand_over
@@ -119,7 +119,7 @@ agent_syscall:
         mov w8, w4
         svc 0
         ret
-agent_unblock: /* As agent_syscall, at a place by which the tracer knows a summons. */
+agent_unblock: /* As agent_syscall, at a place by which the tracer knows an upcall. */
         mov w8, w4
         svc 0
 agent_unblocked:

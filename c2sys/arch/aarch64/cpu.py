@@ -51,7 +51,7 @@ class Aarch64(Cpu):
     probe_register_count = 34
     thread_pointer = (0x401, 0)  # NT_ARM_TLS
     agent_hwcap2 = 0
-    agent_context = 19
+    agent_workspace = 19
     vdso_clock = "__kernel_clock_gettime"
     counter_name = b"arch_sys_counter"
 

@@ -4,7 +4,7 @@
  * A stub has lowered sp past the red zone, and called. The frame is rax, rbx, rcx and the flags.
  */
 #include "offsets.h"
-#define REGISTER(index) (CONTEXT_REGISTERS + 8 * index)(%rbx)
+#define REGISTER(index) (WORKSPACE_REGISTERS + 8 * index)(%rbx)
 
         .section .text.entry, "ax"
         .globl agent_entry, agent_lowered, agent_saved, agent_switched, agent_done, agent_leave, agent_raised, agent_end
@@ -26,9 +26,9 @@ agent_saved:
         rdfsbase %rcx
         movabs $THREAD_POINTER_MIX, %rbx
         imul %rcx, %rbx
-        shr $(64 - FIRST_CONTEXT_BITS), %rbx
-        shl $LANE_BITS, %rbx /* From here to 4, an ordinary syscall outside any call is let pass. */
-        cmpq $0, REGION_LANES(%rax, %rbx)
+        shr $(64 - FIRST_WORKSPACE_BITS), %rbx
+        shl $STRIPE_BITS, %rbx /* From here to 4, an ordinary syscall outside any call is let pass. */
+        cmpq $0, REGION_STRIPES(%rax, %rbx)
         jnz 4f
         cmpq $0, REGION_IDENTIFIES_ALL(%rax)
         jnz 4f
@@ -50,18 +50,18 @@ agent_saved:
         cmpb $0, (%rcx, %rax)
         jz agent_leave
         rdfsbase %rcx
-4:      shl $(CONTEXT_BITS - LANE_BITS), %rbx
-        lea contexts+CONTEXT_OFFSET(%rip), %rax
+4:      shl $(WORKSPACE_BITS - STRIPE_BITS), %rbx
+        lea workspaces+WORKSPACE_OFFSET(%rip), %rax
         add %rax, %rbx
 1:      xor %eax, %eax
         lock cmpxchg %rsp, (%rbx)
         jz 2f
-        add $(1 << CONTEXT_BITS), %rbx /* That context is taken. */
-        cmp directory+DIRECTORY_CONTEXTS_END(%rip), %rbx
+        add $(1 << WORKSPACE_BITS), %rbx /* That workspace is taken. */
+        cmp directory+DIRECTORY_WORKSPACES_END(%rip), %rbx
         jb 1b
-        lea contexts+CONTEXT_OFFSET(%rip), %rbx
+        lea workspaces+WORKSPACE_OFFSET(%rip), %rbx
         jmp 1b
-2:      mov %rcx, CONTEXT_THREAD_POINTER(%rbx)
+2:      mov %rcx, WORKSPACE_THREAD_POINTER(%rbx)
         mov %r15, REGISTER(0)
         mov %r14, REGISTER(1)
         mov %r13, REGISTER(2)
@@ -89,7 +89,7 @@ agent_switched:
         mov %rax, %rsi
         call agent_main
 agent_done:
-        cmpl $0, CONTEXT_HOLD(%rbx)
+        cmpl $0, WORKSPACE_HOLD(%rbx)
         jz 3f
         mov %rbx, %rdi
         call agent_hand_over
@@ -122,7 +122,7 @@ agent_syscall:
         mov %r8d, %eax
         syscall
         ret
-agent_unblock: /* As agent_syscall, at a place by which the tracer knows a summons. */
+agent_unblock: /* As agent_syscall, at a place by which the tracer knows an upcall. */
         mov %rcx, %r10
         mov %r8d, %eax
         syscall

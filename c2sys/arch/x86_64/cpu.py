@@ -52,7 +52,7 @@ class X86_64(Cpu):
     probe_register_count = 21
     thread_pointer = (1, 21)  # NT_PRSTATUS, fs_base
     agent_hwcap2 = 2  # FSGSBASE
-    agent_context = RBX
+    agent_workspace = RBX
     vdso_clock = "__vdso_clock_gettime"
     counter_name = b"tsc"
 

@@ -37,7 +37,7 @@ INLINE void refresh(struct thread *thread, struct task_struct *task)
     thread->goroutine = (struct goroutine_key){process_of(task)};
     thread->machine = thread->stack.depth = thread->stack.handler_count = thread->interrupted_count = 0;
     thread->stack.saved_depth = 0;
-    thread->reach = (struct reach){};
+    thread->span = (struct stack_span){};
 }
 
 /* Whether the thread would take the signal at once, and have no handler beyond the given one for it. */
@@ -56,11 +56,11 @@ INLINE u32 harmless_signal(struct task_struct *task)
     return task->blocked.sig[0] >> (SIGURG - 1) & 1 ? SIGSTOP : SIGURG;
 }
 
-INLINE void summon(struct thread *thread, struct task_struct *task, struct summons *summons)
+INLINE void make_upcall(struct thread *thread, struct task_struct *task, struct upcall *upcall)
 {
     if (!task->ptrace) return;
     u32 signal = harmless_signal(task);
-    if (bpf_map_update_elem(&summoned, &thread->tid, summons, BPF_ANY) || bpf_send_signal_thread(signal))
+    if (bpf_map_update_elem(&upcalls, &thread->tid, upcall, BPF_ANY) || bpf_send_signal_thread(signal))
         __sync_fetch_and_add(&shared.lost_calls, 1);
 }
 
@@ -72,8 +72,8 @@ int on_probe(struct registers *registers)
     if (!thread) return __sync_fetch_and_add(&shared.lost_calls, 1) & 0;
     refresh(thread, task);
     struct site *site = host_site(thread, registers->values[PC]);
-    struct summons *summons = &((struct stored *)thread)->summons;
-    if (site && at_site(thread, site, registers, summons)) summon(thread, task, summons);
+    struct upcall *upcall = &((struct stored *)thread)->upcall;
+    if (site && at_site(thread, site, registers, upcall)) make_upcall(thread, task, upcall);
     return 0;
 }
 

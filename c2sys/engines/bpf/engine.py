@@ -16,7 +16,7 @@ from c2sys.engines.bpf.uprobes import Closer, Uprobes
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.linux import ptrace
-from c2sys.tracee.chores import Steps
+from c2sys.tracee.jobs import Steps
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Space, Thread
 

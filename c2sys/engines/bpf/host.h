@@ -37,8 +37,8 @@ struct task_struct {
 };
 #pragma clang attribute pop
 
-/* What is kept with a task. The summons is only scratch, for which the 512 bytes of stack have no room. */
-struct stored { struct thread thread; struct summons summons; };
+/* What is kept with a task. The upcall is only scratch, for which the 512 bytes of stack have no room. */
+struct stored { struct thread thread; struct upcall upcall; };
 struct site_key { u64 pid, address; };
 
 #define MAP(name, kind, key_type, value_type, entries, flags) \
@@ -57,7 +57,7 @@ MAP(pool, ARRAY, u32, struct call, POOL_SIZE, BPF_F_MMAPABLE);
 MAP(sites, HASH, struct site_key, struct site, 1 << 17, BPF_F_NO_PREALLOC);
 MAP(recipes, HASH, u32, struct recipe, 4096, BPF_F_NO_PREALLOC);
 MAP(filter, HASH, u32, u32, 2048, BPF_F_NO_PREALLOC);
-MAP(summoned, HASH, u32, struct summons, 4096, 0);
+MAP(upcalls, HASH, u32, struct upcall, 4096, 0);
 /* Threads whose interrupted syscall the tracer has taken over, so that the kernel will not run it again. */
 MAP(taken_over, LRU_HASH, u32, u32, 4096, 0);
 MAP(groups, HASH, struct group_key, struct call, MOST_GROUPS, 0);

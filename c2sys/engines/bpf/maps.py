@@ -30,7 +30,7 @@ class KernelResults(Results):
         )
         self._recipes, self._recipe_count = program.map("recipes"), 0
         self.sites, self.goroutines = program.map("sites"), program.map("goroutines")
-        self.summoned, self.taken_over = program.map("summoned"), program.map("taken_over")
+        self.upcalls, self.taken_over = program.map("upcalls"), program.map("taken_over")
         for identity in numbering.listed_syscalls:
             program.map("filter").put(c_uint32(identity), c_uint32(1))
 

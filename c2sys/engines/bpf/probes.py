@@ -9,13 +9,13 @@ from c2sys.arch.code import Flow, ProbePoint
 from c2sys.engines import caveats
 from c2sys.engines.bpf.maps import KernelResults, SiteKey
 from c2sys.engines.bpf.uprobes import Uprobes
+from c2sys.engines.code.listing import sole_successors
 from c2sys.engines.core.numbering import Numbering
-from c2sys.engines.core.probes import CoreProbes, Point, Wish
+from c2sys.engines.core.probes import CoreProbes, Placement, ProbeSpec
 from c2sys.engines.interface import Run
-from c2sys.engines.listing import sole_successors
 from c2sys.linux import procfs
-from c2sys.probes import watches
-from c2sys.probes.functions import has_text_relocations
+from c2sys.lookup import watches
+from c2sys.lookup.functions import has_text_relocations
 from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.binary import Binary, per_binary
@@ -47,7 +47,7 @@ class BpfProbes(CoreProbes):
         self._probed: set[int] = set()
         # Those whose trap has been seen, and will stay. A process that is ending gets none.
         self._trapped: set[int] = set()
-        self._points: dict[int, Point] = {}
+        self._points: dict[int, Placement] = {}
         # Addresses at which a trap has been found that the kernel no longer knows.
         self.strays: set[int] = set()
         space.probes_in_place = self._traps
@@ -58,13 +58,13 @@ class BpfProbes(CoreProbes):
     def wants(self, watch: Watch) -> bool:
         return watch not in watches.FOR_TRAPS and super().wants(watch)
 
-    def choose(self, wish: Wish, module: Module) -> Point:
-        if wish.address not in self._points:
-            point = _cheap_uprobe(module.binary, wish.address - module.bias)
-            if wish.kept - {cpu.link, cpu.goroutine}:
+    def choose(self, spec: ProbeSpec, module: Module) -> Placement:
+        if spec.address not in self._points:
+            point = _cheap_uprobe(module.binary, spec.address - module.bias)
+            if spec.kept - {cpu.link, cpu.goroutine}:
                 point = ProbePoint()
-            self._points[wish.address] = Point(wish.address + point.distance, point.stack_growth)
-        return self._points[wish.address]
+            self._points[spec.address] = Placement(spec.address + point.distance, point.stack_growth)
+        return self._points[spec.address]
 
     def publish(self, address: int) -> None:
         self._publish(address, list(self.uprobes))

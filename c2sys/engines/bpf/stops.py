@@ -44,14 +44,14 @@ class BpfHooks(StopHooks):
 
     def claim(self, number: int, registers: Registers) -> bool:
         thread = self.thread
-        summons = self._results.summoned.get(self._key, layout.Summons) if number in self._probes.signals else None
-        if summons is None or not ptrace.signal_is_from_kernel(thread.tid):
+        upcall = self._results.upcalls.get(self._key, layout.Upcall) if number in self._probes.signals else None
+        if upcall is None or not ptrace.signal_is_from_kernel(thread.tid):
             return False
-        self._results.summoned.delete(self._key)
+        self._results.upcalls.delete(self._key)
         self.ask_for_exit_stop()
         if not thread.space.is_leaving:
-            self._probes.answer(self, summons)
-        self._results.restart_clock(thread.tid, summons.ticket)
+            self._probes.answer(self, upcall)
+        self._results.restart_clock(thread.tid, upcall.ticket)
         self.tasks.resume(thread)
         return True
 
@@ -85,7 +85,7 @@ class BpfHooks(StopHooks):
 
     def end(self) -> None:
         thread, is_last = self.thread, len(self.thread.process.threads) == 1
-        self._results.summoned.delete(self._key)
+        self._results.upcalls.delete(self._key)
         for record in reversed(self._results.records(thread.process.pid)):
             if is_last or (record.tid == thread.tid and not record.owner.goroutine):
                 if record.owner.goroutine:

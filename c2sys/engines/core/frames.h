@@ -32,16 +32,16 @@ INLINE void enter_handler(struct stack *stack, s64 sp)
 }
 
 /* Note a place that may be on another stack. The stack of any thread but the first ends at its thread pointer. */
-INLINE void widen_reach(struct thread *thread, s64 sp, u32 function)
+INLINE void widen_span(struct thread *thread, s64 sp, u32 function)
 {
-    struct reach *reach = &thread->reach;
-    if ((reach->low - NEARBY <= sp && sp <= reach->high + NEARBY) || reach->checks >= MOST_STACK_CHECKS) return;
-    if (!reach->low || sp < reach->low) reach->low = sp;
-    if (sp > reach->high) reach->high = sp;
+    struct stack_span *span = &thread->span;
+    if ((span->low - NEARBY <= sp && sp <= span->high + NEARBY) || span->checks >= MOST_STACK_CHECKS) return;
+    if (!span->low || sp < span->low) span->low = sp;
+    if (sp > span->high) span->high = sp;
     if (!thread->tid || (thread->tid != thread->pid && host_thread_pointer() - sp < NEARBY)) return;
-    reach->new_sp = sp;
-    reach->function = function;
-    reach->checks++;
+    span->new_sp = sp;
+    span->function = function;
+    span->checks++;
 }
 
 /* Its outermost frame has gone. */
@@ -115,7 +115,7 @@ SEPARATE int end_if_abandoned(struct thread *thread, s64 sp)
         stack->has_switched = 1;
         shared.switched_function = frame->function + 1;
     }
-    if (is_comparable(stack, frame) && !shared.has_go) widen_reach(thread, sp, frame->function);
+    if (is_comparable(stack, frame) && !shared.has_go) widen_span(thread, sp, frame->function);
     bool is_gone = is_comparable(stack, frame) && sp > frame->position;
     if (!is_gone && CALL_PUSH > 0) {
         u64 slot = stack_word(frame->position - CALL_PUSH);

@@ -12,8 +12,8 @@ WatchKind = enum.IntEnum(
     "WatchKind",
     [
         "NO_WATCH",
-        "SUMMON",
-        "SUMMON_IF",
+        "UPCALL",
+        "UPCALL_IF",
         "JUMP_TO_ADDRESS",
         "JUMP_TO_BUFFER",
         "UCONTEXT",
@@ -86,7 +86,7 @@ class Stack(Structure):
     )
 
 
-class Reach(Structure):
+class StackSpan(Structure):
     _fields_ = fields((c_int64, "low high new_sp"), (c_uint32, "checks function"))
 
 
@@ -101,7 +101,7 @@ class Thread(Structure):
         (GoroutineKey, "goroutine"),
         (Syscall, "syscall"),
         (Syscall * MOST_INTERRUPTED, "interrupted"),
-        (Reach, "reach"),
+        (StackSpan, "reach"),
         (Stack, "stack"),
     )
 
@@ -125,7 +125,7 @@ class Recipe(Structure):
     )
 
 
-class Summons(Structure):
+class Upcall(Structure):
     _fields_ = fields(
         (c_uint64, "ticket new_return is_watch address"),
         (c_uint64 * 3, "arguments"),

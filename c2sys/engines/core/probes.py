@@ -1,4 +1,4 @@
-"""Telling the core what each probed address is, and answering its summonses. A host only has to place probes."""
+"""Telling the core what each probed address is, and answering its upcalls. A host only has to place probes."""
 
 from abc import abstractmethod
 from typing import NamedTuple
@@ -13,15 +13,15 @@ from c2sys.engines.interface import Run
 from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.linux import procfs
-from c2sys.probes import watches
-from c2sys.probes.entries import Entry
-from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene, Spawn, Watch
+from c2sys.lookup import watches
+from c2sys.lookup.entries import Entry
+from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Spawn, ThreadView, Watch
 from c2sys.symbols.modules import Module
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Space, Thread
 
 
-class Wish(NamedTuple):
+class ProbeSpec(NamedTuple):
     """An address that is to be probed. The probe may lie further on, if all that the core reads is still there."""
 
     address: int
@@ -31,14 +31,14 @@ class Wish(NamedTuple):
     is_start: bool
 
 
-class Point(NamedTuple):
-    """Where the probe for a wish has gone, and how much the stack has grown by then."""
+class Placement(NamedTuple):
+    """Where the probe for a spec has gone, and how much the stack has grown by then."""
 
     address: int
     stack_growth: int = 0
 
 
-def start_wish(address: int, entry: Entry | None, watch: Watch | None) -> Wish:
+def start_spec(address: int, entry: Entry | None, watch: Watch | None) -> ProbeSpec:
     """An entry and a watch at one address share their probe, so it serves whichever of them there are."""
     kept: list[int | None] = [cpu.link]
     if entry and entry.contexts:
@@ -47,7 +47,7 @@ def start_wish(address: int, entry: Entry | None, watch: Watch | None) -> Wish:
         kept += [] if recipe.at_return else [recipe.register, recipe.length_register]
     if watch:
         kept += [*watch.arguments[:3], cpu.result]
-    return Wish(address, frozenset(register for register in kept if register is not None), is_start=True)
+    return ProbeSpec(address, frozenset(register for register in kept if register is not None), is_start=True)
 
 
 class CoreProbes(Probes):
@@ -68,7 +68,7 @@ class CoreProbes(Probes):
         self._stack_check.has_fibers = parent._stack_check.has_fibers
 
     @abstractmethod
-    def choose(self, wish: Wish, module: Module) -> Point:
+    def choose(self, spec: ProbeSpec, module: Module) -> Placement:
         """Where the probe will go."""
 
     @abstractmethod
@@ -103,18 +103,18 @@ class CoreProbes(Probes):
         entry = self.space.entries.get(address)
         caveats.unprobed(self.run.warnings, entry.names[0] if entry else None, reason)
 
-    def _point(self, wish: Wish) -> Point:
-        module = self.space.modules.at(wish.address)
-        return self.choose(wish, module) if module else Point(wish.address)
+    def _point(self, spec: ProbeSpec) -> Placement:
+        module = self.space.modules.at(spec.address)
+        return self.choose(spec, module) if module else Placement(spec.address)
 
-    def start_point(self, address: int) -> Point:
-        return self._point(start_wish(address, self.space.entries.get(address), self.space.watches.get(address)))
+    def start_point(self, address: int) -> Placement:
+        return self._point(start_spec(address, self.space.entries.get(address), self.space.watches.get(address)))
 
     def _describe_watch(self, address: int, watch: Watch) -> int:
         point = self.start_point(address)
         self._watched[point.address] = address
         site, module = self.site(point.address), self.space.modules.at(address)
-        site.entry_growth, site.watch, site.watched_register = point.stack_growth, WatchKind.SUMMON, watch.arguments[0]
+        site.entry_growth, site.watch, site.watched_register = point.stack_growth, WatchKind.UPCALL, watch.arguments[0]
         if isinstance(watch, Jump) and watch.address_argument is not None:
             site.watch, site.watched_register = WatchKind.JUMP_TO_ADDRESS, watch.arguments[watch.address_argument]
         elif isinstance(watch, Jump) and watch.buffer_argument is not None:
@@ -128,7 +128,7 @@ class CoreProbes(Probes):
             site.watch, (site.watched_register, site.watched_value) = WatchKind.SPAWN, watch.arguments[1:3]
             site.watch_detail = module.bias + watch.end_of_runtime(module.binary) if module else 0
         elif len(watch.only_if_first) == 1:
-            site.watch, site.watched_value = WatchKind.SUMMON_IF, watch.only_if_first[0]
+            site.watch, site.watched_value = WatchKind.UPCALL_IF, watch.only_if_first[0]
         return point.address
 
     def _describe_entry(self, address: int, entry: Entry) -> int:
@@ -164,22 +164,22 @@ class CoreProbes(Probes):
                 site.function_count = 0
                 self.publish(address)
 
-    def answer(self, hooks: StopHooks, summons: layout.Summons, arguments: tuple[int, ...] | None = None) -> None:
+    def answer(self, hooks: StopHooks, upcall: layout.Upcall, arguments: tuple[int, ...] | None = None) -> None:
         """Do what a stopped thread has asked for. `arguments` are for a watch that does not take C's."""
         thread, names = hooks.thread, self.numbering.names
-        if summons.new_sp and summons.function < len(names):
-            self._stack_check.check(hooks, summons.new_sp, names[summons.function][0])
-        if summons.new_return and self.site(summons.new_return).returning == Returning.NOT_ASKED:
-            self._probe_return(thread, summons.new_return)
-        address = self._watched.get(summons.address) if summons.is_watch else None
+        if upcall.new_sp and upcall.function < len(names):
+            self._stack_check.check(hooks, upcall.new_sp, names[upcall.function][0])
+        if upcall.new_return and self.site(upcall.new_return).returning == Returning.NOT_ASKED:
+            self._probe_return(thread, upcall.new_return)
+        address = self._watched.get(upcall.address) if upcall.is_watch else None
         if address is not None and (watch := self.space.watches.get(address)):
-            hit = Hit(watch, address, arguments or tuple(summons.arguments), summons.result, summons.return_address)
+            hit = Hit(watch, address, arguments or tuple(upcall.arguments), upcall.result, upcall.return_address)
             if isinstance(watch, Jump):
-                self._probe_landings(thread, watch, hit, summons.address)
+                self._probe_landings(thread, watch, hit, upcall.address)
             elif isinstance(watch, FiberSwitch):
                 self._stack_check.note_fibers()
-                self.site(summons.address).watched_value = 1
-                self.publish(summons.address)
+                self.site(upcall.address).watched_value = 1
+                self.publish(upcall.address)
             else:
                 self.run.on_hit(thread, hit)
 
@@ -193,8 +193,8 @@ class CoreProbes(Probes):
         kept += [cpu.goroutine] if self.has_go else []
         return frozenset(register for register in kept if register is not None)
 
-    def _arrival_point(self, address: int) -> Point:
-        return self._point(Wish(address, self.kept_at_arrival(), is_start=False))
+    def _arrival_point(self, address: int) -> Placement:
+        return self._point(ProbeSpec(address, self.kept_at_arrival(), is_start=False))
 
     def _probe_return(self, thread: Thread, address: int) -> None:
         is_handler = is_sigreturn(self.space.memory, address)
@@ -212,11 +212,11 @@ class CoreProbes(Probes):
         self.publish(address)
 
     def _probe_landings(self, thread: Thread, watch: Jump, hit: Hit, probe: int) -> None:
-        scene = Scene(thread.tid, self.space.memory, self.space.modules)
-        if key := watch.buffer_key(scene, hit):
+        view = ThreadView(thread.tid, self.space.memory, self.space.modules)
+        if key := watch.buffer_key(view, hit):
             self.site(probe).watch_detail = key
             self.publish(probe)
-        for address in watch.destinations(scene, hit):
+        for address in watch.destinations(view, hit):
             point = self._arrival_point(address)
             site = self.site(point.address)
             site.landing, site.return_growth = watch.landing, point.stack_growth

@@ -131,7 +131,7 @@ class Results(ABC):
         self._spilled.pop(addressof(record), None)
 
     def restart_clock(self, tid: int, ticket: int) -> None:
-        """The summons at the start of a call is no part of it."""
+        """The upcall at the start of a call is no part of it."""
         if ticket:
             for record in self.records():
                 if (record.tid, record.ticket) == (tid, ticket):

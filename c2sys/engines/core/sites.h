@@ -1,6 +1,6 @@
-/* What happens at a probed address: calls end, calls begin, and the tracer is summoned if it has work to do.
+/* What happens at a probed address: calls end, calls begin, and the tracer is called up if it has work to do.
  *
- * No return address is ever rewritten. The first call that will return to an address summons the tracer to probe it.
+ * No return address is ever rewritten. The first call that will return to an address calls up the tracer to probe it.
  */
 #pragma once
 #include "fibers.h"
@@ -16,7 +16,7 @@ INLINE u64 fingerprint_of(struct registers *registers)
     return hash;
 }
 
-INLINE void enter(struct thread *thread, struct site *site, struct registers *registers, struct summons *summons)
+INLINE void enter(struct thread *thread, struct site *site, struct registers *registers, struct upcall *upcall)
 {
     u64 goroutine = registers->values[GOROUTINE], address = RETURN_ADDRESS(registers->values, site->entry_growth);
     struct place place = {&thread->stack, registers->values[SP] + site->entry_growth + CALL_PUSH};
@@ -42,11 +42,11 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
         call->owner = (struct goroutine_key){thread->goroutine.process, goroutine};
         call->needs_syscall = site->needs_syscall;
         if (shared.has_label) read_label(record, site, registers, false);
-        summons->ticket = frame.ticket;
+        upcall->ticket = frame.ticket;
         call->start = host_now(); /* Reading a label can take longer than the call itself. */
     }
-    if (summons->ticket && !site->is_go) widen_reach(thread, place.position, frame.function);
-    if (summons->ticket && (returning == NOT_ASKED || returning == SIGRETURN)) summons->new_return = address;
+    if (upcall->ticket && !site->is_go) widen_span(thread, place.position, frame.function);
+    if (upcall->ticket && (returning == NOT_ASKED || returning == SIGRETURN)) upcall->new_return = address;
 }
 
 LOCAL void leave(struct thread *thread, struct place *place, struct site *site, struct registers *registers)
@@ -90,11 +90,11 @@ INLINE bool is_landing(struct thread *thread, u64 address)
 /* Whether the tracer must see this hit of a watch. A jump matters only until its destination has a probe. */
 INLINE bool needs_tracer(struct thread *thread, struct site *site, struct registers *registers)
 {
-    if (site->watch == NO_WATCH || site->watch == SUMMON) return site->watch;
+    if (site->watch == NO_WATCH || site->watch == UPCALL) return site->watch;
     if (site->watch == UCONTEXT || site->watch == FCONTEXT)
         return at_fiber_switch(thread, site, registers) && !site->watched_value;
     u64 argument = register_at(registers, site->watched_register);
-    if (site->watch == SUMMON_IF) return (u32)argument == site->watched_value;
+    if (site->watch == UPCALL_IF) return (u32)argument == site->watched_value;
     if (site->watch == SPAWN) {
         if (register_at(registers, site->watched_value) > site->watch_detail) mark_spawned(host_goroutine(thread, argument));
         return false;
@@ -108,8 +108,8 @@ INLINE bool needs_tracer(struct thread *thread, struct site *site, struct regist
     return !is_landing(thread, rotated ^ site->watch_detail) && !is_landing(thread, saved);
 }
 
-/* Returns whether the tracer must be summoned, with what `summons` then holds. */
-INLINE bool at_site(struct thread *thread, struct site *site, struct registers *registers, struct summons *summons)
+/* Returns whether the tracer must be called up, with what `upcall` then holds. */
+INLINE bool at_site(struct thread *thread, struct site *site, struct registers *registers, struct upcall *upcall)
 {
     u64 goroutine = registers->values[GOROUTINE];
     struct place own = {&thread->stack, registers->values[SP]}, go = go_place(thread, goroutine, own.position);
@@ -120,18 +120,18 @@ INLINE bool at_site(struct thread *thread, struct site *site, struct registers *
         if (go.stack) leave(thread, &go, site, registers);
     }
     if (go.stack && !go.stack->depth) host_drop_goroutine(thread, goroutine);
-    summons->ticket = summons->new_return = 0;
-    if (site->function_count) enter(thread, site, registers, summons);
-    summons->is_watch = needs_tracer(thread, site, registers);
-    if (!summons->is_watch && !summons->new_return && !thread->reach.new_sp) return false;
-    summons->new_sp = thread->reach.new_sp;
-    summons->function = thread->reach.function;
-    thread->reach.new_sp = 0;
-    summons->address = registers->values[PC];
-    summons->arguments[0] = registers->values[ARGUMENT_0];
-    summons->arguments[1] = registers->values[ARGUMENT_1];
-    summons->arguments[2] = registers->values[ARGUMENT_2];
-    summons->result = registers->values[RESULT];
-    summons->return_address = RETURN_ADDRESS(registers->values, site->entry_growth);
+    upcall->ticket = upcall->new_return = 0;
+    if (site->function_count) enter(thread, site, registers, upcall);
+    upcall->is_watch = needs_tracer(thread, site, registers);
+    if (!upcall->is_watch && !upcall->new_return && !thread->span.new_sp) return false;
+    upcall->new_sp = thread->span.new_sp;
+    upcall->function = thread->span.function;
+    thread->span.new_sp = 0;
+    upcall->address = registers->values[PC];
+    upcall->arguments[0] = registers->values[ARGUMENT_0];
+    upcall->arguments[1] = registers->values[ARGUMENT_1];
+    upcall->arguments[2] = registers->values[ARGUMENT_2];
+    upcall->result = registers->values[RESULT];
+    upcall->return_address = RETURN_ADDRESS(registers->values, site->entry_growth);
     return true;
 }

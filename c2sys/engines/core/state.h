@@ -46,7 +46,7 @@ enum { MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOS
 enum { MOST_FAILURES = 16, LATENCY_INDEX = 1 << 15 };
 enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 144, MOST_VALUES = 4, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
 enum outcome { RETURNED, UNWOUND, EXITED };
-enum watch { NO_WATCH, SUMMON, SUMMON_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN };
+enum watch { NO_WATCH, UPCALL, UPCALL_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN };
 enum landing { NO_LANDING, NATIVE_LANDING, RECOVERED, ENDED };
 /* What is known of a return address. A return to SIGRETURN is unseen too, but the tracer hears of each such call. */
 enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN, KNOWN_SIGRETURN };
@@ -87,8 +87,8 @@ struct stack {
     s64 jump_start, forced_start, saved_sp, handlers[MOST_HANDLERS];
     struct frame frames[MOST_FRAMES];
 };
-/* As `Reach`. `new_sp` is a place in a call of `function` that the tracer has yet to look into. */
-struct reach { s64 low, high, new_sp; u32 checks, function; };
+/* As `StackSpan`. `new_sp` is a place in a call of `function` that the tracer has yet to look into. */
+struct stack_span { s64 low, high, new_sp; u32 checks, function; };
 struct syscall { u64 pc, sp, start; u32 id, is_counted; };
 
 struct thread {
@@ -97,7 +97,7 @@ struct thread {
     u64 machine;
     struct goroutine_key goroutine;
     struct syscall syscall, interrupted[MOST_INTERRUPTED];
-    struct reach reach;
+    struct stack_span span;
     struct stack stack;
 };
 
@@ -105,7 +105,7 @@ struct thread {
 struct site {
     u32 functions[MOST_NAMES];
     u32 function_count, is_go, recipe, watch, landing, returning;
-    /* The register that a watch looks at. For SUMMON_IF, the value that matters; for SPAWN, a second register;
+    /* The register that a watch looks at. For UPCALL_IF, the value that matters; for SPAWN, a second register;
      * for a switch of fibers, whether the tracer has heard of one. */
     u32 watched_register, watched_value;
     s64 entry_growth, return_growth;
@@ -124,7 +124,7 @@ struct recipe {
 };
 
 /* What a thread wants of the tracer. `ticket` is that of the calls which it has just begun. */
-struct summons { u64 ticket, new_return, is_watch, address, arguments[3], result, return_address, new_sp, function; };
+struct upcall { u64 ticket, new_return, is_watch, address, arguments[3], result, return_address, new_sp, function; };
 struct group_key { u64 hash; u32 function, epoch; };
 /* A series of latencies is a function's, with its number plus one, or that of one of its labels, with a hash. */
 struct latency_key { u64 series; u32 bucket, epoch; };

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 
 from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND
-from c2sys.engines import ways_in
+from c2sys.engines.code import jump_targets
 from c2sys.engines.core.numbering import Numbering
-from c2sys.engines.inline.counters import Counters
-from c2sys.engines.inline.image import image
-from c2sys.engines.inline.plan import plan_of
+from c2sys.engines.inline.agent.counters import Counters
+from c2sys.engines.inline.agent.image import image
+from c2sys.engines.inline.patching.plan import plan_of
 from c2sys.engines.inline.probes import Shared, new_probes, without_leftovers
-from c2sys.engines.inline.stops import InlineHooks
+from c2sys.engines.inline.stops.hooks import InlineHooks
 from c2sys.engines.interface import Call, Engine, Run
 from c2sys.linux import procfs
 from c2sys.symbols.modules import Module
-from c2sys.tracee.chores import Steps, finish
+from c2sys.tracee.jobs import Steps, finish
 from c2sys.tracee.probing import Probes
 from c2sys.tracee.tasks import Space, Thread
 
@@ -35,12 +35,12 @@ class InlineEngine(Engine):
         super().__init__(run)
         image()
         self._shared = Shared(run, Numbering(run.request), InlineHooks, fall_back, hand_over)
-        # The agent summons the tracer when its sums are crowded, so only lines and -n need looking after.
+        # The agent calls up the tracer when its sums are crowded, so only lines and -n need looking after.
         self.deadline = 0 if run.request.lines or run.request.count else None
 
     def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
         for module in probed:
-            yield from ways_in.search_ahead(module.binary)
+            yield from jump_targets.search_ahead(module.binary)
         for module in modules:
             yield from plan_of(module.binary).prepare()
 

@@ -12,31 +12,31 @@ from c2sys.base.units import counted
 from c2sys.engines.catalog import INLINE, PTRACE
 from c2sys.engines.core.layout import Returning
 from c2sys.engines.core.numbering import Numbering
-from c2sys.engines.core.probes import CoreProbes, Point, Wish
-from c2sys.engines.inline import fitness
-from c2sys.engines.inline.areas import Areas
-from c2sys.engines.inline.counters import Counters, find_clock
-from c2sys.engines.inline.coverage import Coverage, needed_patches
-from c2sys.engines.inline.image import Agent, Unfit, find_agent, injecting_or_unfit, map_agent, try_in
-from c2sys.engines.inline.layout import Table
-from c2sys.engines.inline.patches import Patches
-from c2sys.engines.inline.plan import Patch, patch_for, plan_of
-from c2sys.engines.inline.region import Lifeline, map_region, unmapping_regions
-from c2sys.engines.inline.runners import Runners
-from c2sys.engines.inline.whereabouts import Whereabouts
+from c2sys.engines.core.probes import CoreProbes, Placement, ProbeSpec
+from c2sys.engines.inline.agent import fitness
+from c2sys.engines.inline.agent.counters import Counters, find_clock
+from c2sys.engines.inline.agent.image import Agent, Unfit, find_agent, injecting_or_unfit, map_agent, try_in
+from c2sys.engines.inline.agent.layout import Table
+from c2sys.engines.inline.agent.region import RobustList, map_region, unmapping_regions
+from c2sys.engines.inline.patching.areas import Areas
+from c2sys.engines.inline.patching.coverage import Coverage, needed_patches
+from c2sys.engines.inline.patching.patches import Patches
+from c2sys.engines.inline.patching.plan import Patch, patch_for, plan_of
+from c2sys.engines.inline.patching.rewinding import Rewinder
+from c2sys.engines.inline.patching.stragglers import Stragglers
 from c2sys.engines.interface import Run
 from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.linux import procfs
 from c2sys.linux.procfs import Mapping
 from c2sys.linux.stops import Stop
-from c2sys.probes import watches
-from c2sys.probes.entries import Entry
-from c2sys.probes.functions import is_past_function
+from c2sys.lookup import watches
+from c2sys.lookup.entries import Entry
+from c2sys.lookup.functions import is_past_function
 from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
-from c2sys.tracee.chores import Steps, advance
 from c2sys.tracee.inject import Injector, Syscall
+from c2sys.tracee.jobs import Steps, advance
 from c2sys.tracee.libraries import awaits_libraries, is_loader
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Life, Process, Space, Thread
@@ -57,7 +57,7 @@ class Shared:
     fall_back: Callable[[Space, str], Probes]
     # The same for the space of a stopped thread, whose probes have just been taken out.
     hand_over: Callable[[Thread, str], None]
-    lifeline: Lifeline = field(default_factory=Lifeline)
+    robust_list: RobustList = field(default_factory=RobustList)
     spaces: dict[Space, "InlineProbes"] = field(default_factory=dict)
     # The counters of processes that have gone, until their sums have been delivered.
     closing: set[Counters] = field(default_factory=set)
@@ -74,10 +74,10 @@ class InlineProbes(CoreProbes):
         self._shared = shared
         self.agent = agent
         self.counters: Counters | None = None
-        self.runners = Runners(space, self.run.tasks, self._programs_sp, self._way_on)
-        self.patches = Patches(space, Areas(agent, space.memory, self._find_stopped), self.run.journal, self.runners)
+        self.stragglers = Stragglers(space, self.run.tasks, self._programs_sp, self._moved_to)
+        self.patches = Patches(space, Areas(agent, space.memory, self._find_stopped), self.run.journal, self.stragglers)
         self.coverage = Coverage(space, self.run.warnings, agent, self.patches)
-        self.whereabouts = Whereabouts(agent, self.patches, space.memory)
+        self.rewinder = Rewinder(agent, self.patches, space.memory)
         # The engine under whose name the report counts this program. A forked child is no program of its own.
         self._counted_as: str | None = None
         # The program has just begun, and none of its own code has run.
@@ -92,10 +92,10 @@ class InlineProbes(CoreProbes):
 
     def new_counters(self, injector: Injector, mappings: list[Mapping], clock: int) -> Counters:
         """Raises Unfit."""
-        if self._shared.lifeline.is_full:
+        if self._shared.robust_list.is_full:
             raise Unfit("is one of too many at once")
         region = map_region(injector, self.agent, mappings, self.run.request.lines)
-        counters = Counters(region, self.run, self.numbering, self._shared.lifeline)
+        counters = Counters(region, self.run, self.numbering, self._shared.robust_list)
         counters.use_clock(clock, injector.thread.tid)
         return counters
 
@@ -121,11 +121,11 @@ class InlineProbes(CoreProbes):
             self.install(*self._postponed.pop(0))
 
     def _programs_sp(self, sp: int) -> int:
-        context = self.agent.context_at(sp)
-        return int(self.whereabouts.read_context(context).registers[cpu.sp]) if context else sp
+        workspace = self.agent.workspace_at(sp)
+        return int(self.rewinder.read_workspace(workspace).registers[cpu.sp]) if workspace else sp
 
-    def _way_on(self, address: int) -> int | None:
-        return self.patches.way_on(address)
+    def _moved_to(self, address: int) -> int | None:
+        return self.patches.moved_to(address)
 
     def count_as(self, engine: str) -> None:
         if engine != self._counted_as:
@@ -156,7 +156,7 @@ class InlineProbes(CoreProbes):
         return self.thread_count <= 1 and (self.counters is None or self._find_stopped() is not None)
 
     def make_room(self, needs: dict[Module, int]) -> None:
-        """An entry may need a host."""
+        """An entry may need a donor."""
         has_functions = any(needs.values())
         self.patches.areas.reserve_all(
             {module: len(needed_patches(module, has_functions)) * 9 // 8 + 2 * count for module, count in needs.items()}
@@ -210,11 +210,11 @@ class InlineProbes(CoreProbes):
     def _follow_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
         counters.state.is_go = any(module.binary.go for module in self.space.modules.modules)
         if may_have_missed_sandbox:
-            self.run.tasks.chores.start(counters.looking_for_sandbox(self.space))
+            self.run.tasks.jobs.start(counters.looking_for_sandbox(self.space))
         self.update_counters()
         if self.coverage.pending and not self._is_planning:
             self._is_planning = True
-            self.run.tasks.chores.add(self._plan_pending())
+            self.run.tasks.jobs.add(self._plan_pending())
 
     def _plan_pending(self) -> Steps:
         while self.counters and self.space.is_traced:
@@ -234,10 +234,14 @@ class InlineProbes(CoreProbes):
 
     def update_counters(self) -> None:
         if counters := self.counters:
-            did_audit = counters.state.audits
-            counters.follow(self.has_go, self.coverage)
-            if counters.state.audits and not did_audit and counters.results.records():
-                self.runners.catch([])  # A thread that is in a call may meet no probe before the new code.
+            state = counters.state
+            did_audit = state.audits
+            state.core.has_go = self.has_go
+            state.identifies_all |= self.has_go
+            state.audits = self.coverage.gap is not None
+            state.watches_code = self.coverage.watches_code
+            if state.audits and not did_audit and counters.results.records():
+                self.stragglers.catch([])  # A thread that is in a call may meet no probe before the new code.
 
     def note_audit(self) -> None:
         """A call is being followed with ptrace."""
@@ -248,19 +252,19 @@ class InlineProbes(CoreProbes):
                 Code.FALLBACK, f"calls are followed with ptrace, which adds to their times, since {gap}"
             )
 
-    def choose(self, wish: Wish, module: Module) -> Point:
-        plan, address = plan_of(module.binary), wish.address - module.bias
-        if not wish.is_start and plan.is_dead_end(address):
-            self._chosen.setdefault(wish.address, None)
-            return Point(wish.address)
-        patch, growth = plan.grant(wish._replace(address=address)) or (None, 0)
-        is_fresh = wish.is_start and self.is_new
+    def choose(self, spec: ProbeSpec, module: Module) -> Placement:
+        plan, address = plan_of(module.binary), spec.address - module.bias
+        if not spec.is_start and plan.is_dead_end(address):
+            self._chosen.setdefault(spec.address, None)
+            return Placement(spec.address)
+        patch, growth = plan.patch_for_spec(spec._replace(address=address)) or (None, 0)
+        is_fresh = spec.is_start and self.is_new
         if patch and not is_fresh and self.patches.is_rewritten(module, address, patch):
-            patch, growth = patch_for(address, self.space.memory.read(wish.address, cpu.longest_instruction)), 0
+            patch, growth = patch_for(address, self.space.memory.read(spec.address, cpu.longest_instruction)), 0
         if patch is None:
-            return Point(wish.address)
+            return Placement(spec.address)
         self._chosen[module.bias + patch.address] = patch
-        return Point(module.bias + patch.address, growth)
+        return Placement(module.bias + patch.address, growth)
 
     def probe_caller(self, address: int) -> bool:
         """Probe the address to which a syscall's wrapper returns, since the wrapper has no room for a jump."""
@@ -271,7 +275,7 @@ class InlineProbes(CoreProbes):
             or is_past_function(module.binary, address - module.bias)
         ):
             return False
-        point = self.choose(Wish(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module)
+        point = self.choose(ProbeSpec(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module)
         site = self.site(point.address)
         if self.activate([point.address]):
             return False
@@ -332,7 +336,7 @@ class InlineProbes(CoreProbes):
     @property
     def can_retire(self) -> bool:
         has_calls = self.counters and self.counters.results.records()
-        return self.thread_count == 1 and not (has_calls or self.runners.is_stub_needed or self.space.is_loading)
+        return self.thread_count == 1 and not (has_calls or self.stragglers.is_stub_needed or self.space.is_loading)
 
     def retire(self, hooks: StopHooks, reason: str) -> None:
         """Take everything out of a process whose only thread is stopped, and leave it to the ptrace engine."""
@@ -341,8 +345,8 @@ class InlineProbes(CoreProbes):
         self.remove()
         hooks.step_out()
         self.clean_up()
-        if not self.runners.is_stub_needed:
-            spans = [range(self.agent.base, self.agent.contexts.stop), *self.patches.areas.ranges]
+        if not self.stragglers.is_stub_needed:
+            spans = [range(self.agent.base, self.agent.workspaces.stop), *self.patches.areas.ranges]
             unmapping = [Syscall("munmap", (span.start, len(span))) for span in spans]
             try_in(thread, *unmapping, *unmapping_regions(procfs.mappings(thread.tid)))
         if self.space.has_functions:
@@ -370,7 +374,7 @@ class InlineProbes(CoreProbes):
         child.inherit(self)
         child.patches.inherit(self.patches)
         child.coverage.inherit(self.coverage)
-        child.runners.is_stub_needed = self.runners.is_stub_needed
+        child.stragglers.is_stub_needed = self.stragglers.is_stub_needed
         return child
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
@@ -388,7 +392,7 @@ class InlineProbes(CoreProbes):
         if self.counters:
             counters, self.counters = self.counters, None
             self._shared.closing.add(counters)
-            self.run.tasks.chores.start(self._closing(counters))
+            self.run.tasks.jobs.start(self._closing(counters))
 
     def _closing(self, counters: Counters) -> Steps:
         try:

@@ -13,7 +13,7 @@ from c2sys.engines.ptrace.probes import PtraceProbes
 from c2sys.engines.ptrace.stops import PtraceHooks
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
-from c2sys.probes import watches
+from c2sys.lookup import watches
 from c2sys.protocol.request import MARK_DESCRIPTOR
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.tracee.probing import StopHooks

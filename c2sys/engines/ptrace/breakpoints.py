@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from c2sys.arch import cpu
 from c2sys.arch.code import Displaced
-from c2sys.probes import watches
-from c2sys.probes.entries import Entry
+from c2sys.lookup import watches
+from c2sys.lookup.entries import Entry
 from c2sys.protocol.journal import Journal, restore
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module

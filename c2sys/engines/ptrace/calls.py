@@ -11,14 +11,14 @@ from c2sys.engines.interface import Call, Caller, Run
 from c2sys.engines.ptrace.cpu_waits import CpuWaits
 from c2sys.engines.ptrace.space import CallStack, Frame, PendingJump, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
-from c2sys.engines.rules import Reach
+from c2sys.engines.rules import StackSpan
 from c2sys.engines.sigreturn import is_sigreturn
+from c2sys.labels.label import joined
+from c2sys.labels.recipe import UNAVAILABLE
 from c2sys.linux import procfs
-from c2sys.probes.entries import Entry
-from c2sys.probes.labels.label import joined
-from c2sys.probes.labels.recipe import UNAVAILABLE
+from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow, Window
-from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, Scene
+from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, ThreadView
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE
 
@@ -43,7 +43,7 @@ class Calls:
         self._caller, self._named_at, self._calls_begun = Caller(thread.process.pid, thread.tid, "", ""), 0, 0
         self.stack = CallStack(runner=thread)
         # Where it has been in calls, and a place with its function that is yet to be looked into.
-        self._reach = Reach()
+        self._span = StackSpan()
         self._new_place: tuple[int, str] | None = None
         # The context with open calls that the thread ran last.
         self.context_stack: CallStack | None = None
@@ -78,7 +78,7 @@ class Calls:
             frame.values = entry.label.read_at_entry(registers, self._memory) if entry.label else [UNAVAILABLE]
             if not (entry.label and entry.label.at_return):
                 _label(frame)
-        if names and not entry.contexts and self._reach.widen(position):
+        if names and not entry.contexts and self._span.widen(position):
             self._state.stack_check.check(self._hooks, position, names[0])
         self._push(stack, frame)
 
@@ -171,7 +171,7 @@ class Calls:
         """The thread is at one of a runtime's watches."""
         state, watch = self._state, hit.watch
         if isinstance(watch, FiberSwitch):
-            self._switch_fiber(registers[_SP], *watch.ends(self._scene(), hit, registers[_SP]))
+            self._switch_fiber(registers[_SP], *watch.ends(self._view(), hit, registers[_SP]))
         elif isinstance(watch, ContextSwitch):
             context = state.contexts.at_switch(self._thread.tid, registers, hit) if state.contexts else 0
             self._switch_to(state.context_stacks.get(context))
@@ -183,8 +183,8 @@ class Calls:
         if not (state.open_frames or self._spawned):
             state.watch_frames(False)
 
-    def _scene(self) -> Scene:
-        return Scene(self._thread.tid, self._memory, self._state.space.modules)
+    def _view(self) -> ThreadView:
+        return ThreadView(self._thread.tid, self._memory, self._state.space.modules)
 
     def _warn_of_switch(self, stack: CallStack) -> None:
         caveats.stack_switch(self._run.warnings, stack.frames[0].entry.names[0])
@@ -209,7 +209,7 @@ class Calls:
         self._update_interest()
 
     def _expect_landing(self, stack: CallStack, watch: Jump, hit: Hit, sp: int) -> None:
-        for address in watch.destinations(self._scene(), hit):
+        for address in watch.destinations(self._view(), hit):
             if address in stack.jumps:
                 stack.jumps[address] = stack.jumps[address]._replace(start=sp)
             elif len(stack.jumps) < _MOST_PENDING_JUMPS and (site := self._state.breakpoints.hold(address)):
@@ -223,12 +223,7 @@ class Calls:
             self._warn_of_switch(stack)
         if count:
             self._end_abandoned(stack, count)
-        if (
-            stack.frames
-            and stack.is_comparable(stack.frames[-1])
-            and not self._state.contexts
-            and self._reach.widen(sp)
-        ):
+        if stack.frames and stack.is_comparable(stack.frames[-1]) and not self._state.contexts and self._span.widen(sp):
             self._new_place = (sp, stack.frames[-1].entry.names[0])  # The thread is running again by now.
 
     def running_context(self) -> CallStack | None:

@@ -16,13 +16,13 @@ from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.stops import PtraceHooks
 from c2sys.engines.ptrace.syscalls import TreeRows
 from c2sys.engines.ptrace.throttle import Throttle
-from c2sys.probes.watches import raw_clones_in
+from c2sys.lookup.watches import raw_clones_in
 from c2sys.protocol.journal import restore
 from c2sys.runtimes.catalog import runtimes
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.syscalls import arguments
-from c2sys.tracee.chores import Steps
+from c2sys.tracee.jobs import Steps
 from c2sys.tracee.tasks import Space, Thread
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.code import COPY_SIZE, Copy, Flow
-from c2sys.engines.patching import Change, replace_instructions
+from c2sys.engines.code.writing import Change, replace_instructions
 from c2sys.engines.ptrace.copies import Copies, Placed
 from c2sys.linux.memory import Memory
-from c2sys.probes.functions import has_text_relocations
+from c2sys.lookup.functions import has_text_relocations
 from c2sys.symbols.modules import Module, ModuleMap
 
 _SEARCHED_BYTES = 128

@@ -9,7 +9,7 @@ from c2sys.engines.interface import Call, Caller, Run
 from c2sys.engines.ptrace.calls import Calls, flow_end
 from c2sys.engines.ptrace.space import Frame
 from c2sys.engines.ptrace.spawned import Spawned
-from c2sys.probes.entries import Entry
+from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow
 from c2sys.symbols.modules import Module
 from c2sys.symbols.tables import Kind, Symbol

@@ -6,15 +6,15 @@ from time import monotonic_ns
 from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.engines import caveats
+from c2sys.engines.code.writing import Change, replace_instructions
 from c2sys.engines.interface import Call, Run
 from c2sys.engines.own_stacks import StackCheck
-from c2sys.engines.patching import Change, replace_instructions
 from c2sys.engines.ptrace.calls import flow_end
 from c2sys.engines.ptrace.gate import place_gate
 from c2sys.engines.ptrace.space import CallStack, SpaceState
 from c2sys.engines.ptrace.stops import PtraceHooks
-from c2sys.probes import watches
-from c2sys.probes.entries import Entry
+from c2sys.lookup import watches
+from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import UNFINISHED
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module

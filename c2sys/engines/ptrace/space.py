@@ -10,12 +10,12 @@ from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.copies import Copies, Placed
 from c2sys.engines.ptrace.gate import Gate
-from c2sys.probes.entries import Entry
+from c2sys.lookup.entries import Entry
 from c2sys.runtimes.interface import Contexts, FiberSwitch, Landing, Watch
 from c2sys.tracee.tasks import Space, Thread
 
 if TYPE_CHECKING:  # For start-up time.
-    from c2sys.engines.walks import Draft, Walks
+    from c2sys.engines.walks import ScriptedStack, Walks
     from c2sys.symbols.scripts import Scripts
 
 
@@ -115,7 +115,7 @@ class SpaceState:
     parked: dict[int, CallStack] = field(default_factory=dict)
     # What --tree has worked out: paths by their addresses, and walks by where they began.
     paths: dict[tuple[object, ...], Path] = field(default_factory=dict)
-    walks: "Walks[list[Path | Draft[Path] | None]]" = field(default_factory=dict)
+    walks: "Walks[list[Path | ScriptedStack[Path] | None]]" = field(default_factory=dict)
     scripts: "Scripts | None" = None
 
     def stack_top(self, stack: CallStack) -> int:

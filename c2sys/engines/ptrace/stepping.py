@@ -21,7 +21,7 @@ _LOWEST_ADDRESS = 1 << 20
 
 def step_past(thread: Thread, state: SpaceState, registers: Registers, site: Site, warnings: Warnings) -> None:
     """The registers come with the pc at the site, and are left ready to be written back."""
-    if state.space.witness is None:
+    if state.space.exit_watcher is None:
         expect_exit(thread)
     if not site.is_armed and site.original != cpu.trap:
         state.breakpoints.remove_returned(site)

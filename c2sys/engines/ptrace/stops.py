@@ -17,7 +17,7 @@ from c2sys.engines.ptrace.syscalls import Syscalls, TreeRows
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
 from c2sys.linux.stops import Stop
-from c2sys.probes import watches
+from c2sys.lookup import watches
 from c2sys.runtimes.interface import Hit, Spawn, Watch
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Life, Thread

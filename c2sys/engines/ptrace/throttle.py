@@ -9,7 +9,7 @@ from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.engines.interface import Run
 from c2sys.engines.ptrace.calls import Admission
 from c2sys.engines.ptrace.space import SpaceState
-from c2sys.probes.entries import Entry
+from c2sys.lookup.entries import Entry
 from c2sys.report.warnings import Code
 
 # The first call after a pause tends to follow a long one. Letting a random number pass breaks that link.

@@ -5,7 +5,7 @@ from c2sys.arch.interface import Registers
 from c2sys.engines import walks
 from c2sys.engines.interface import Call, Path, Place
 from c2sys.engines.ptrace.space import CallStack, Frame, SpaceState
-from c2sys.probes.entries import Entry
+from c2sys.lookup.entries import Entry
 from c2sys.python.launching import PREFIX
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.binary import Binary
@@ -18,7 +18,7 @@ _PLUGIN = "py:c2sys.pytest_plugin."
 _CACHED_PATHS = 50_000
 
 Places = tuple[Place, ...]
-Found = Path | walks.Draft[Path]
+Found = Path | walks.ScriptedStack[Path]
 
 
 class CallPaths:
@@ -26,8 +26,8 @@ class CallPaths:
 
     def __init__(self, state: SpaceState) -> None:
         self._state = state
-        self._trail: walks.Trail[Path] = walks.Trail()
-        self._whole_trail: walks.Trail[Path] = walks.Trail()
+        self._walker: walks.StackWalker[Path] = walks.StackWalker()
+        self._whole_walker: walks.StackWalker[Path] = walks.StackWalker()
         state.scripts = state.scripts or Scripts(state.space.memory, state.space.live_thread)
         self._scripts = ThreadScripts(state.scripts)
 
@@ -60,9 +60,9 @@ class CallPaths:
         if paths is None:
             top = state.stack_top(stack)
             last = (frames[0].position + top, frames[0].return_address)
-            evidence = self._trail.follow(registers, state.space.memory, state.space.modules, last)
+            inputs = self._walker.follow(registers, state.space.memory, state.space.modules, last)
             paths = [self._path_from(frame, top) if frame.calls else None for frame in frames]
-            walks.remember(state.walks, key, evidence, paths)
+            walks.remember(state.walks, key, inputs, paths)
         return paths
 
     def _marked_path(self, call: Call, outer: tuple[str, ...], registers: Registers) -> Path:
@@ -82,33 +82,37 @@ class CallPaths:
         return self._whole(registers, (call.function, SPAWNED))
 
     def _whole(self, registers: Registers, root: tuple[str, ...]) -> Path:
-        state, trail = self._state, self._whole_trail
+        state, walker = self._state, self._whole_walker
         # No frame has a negative position, so the key is none of those of `_paths`.
         key = (registers[cpu.pc], registers[cpu.sp], -1, hash(root))
         known = walks.recall(state.walks, key, registers, state.space.memory)
         if known and known[0]:
             return self._finished(known[0])
-        evidence = trail.follow(registers, state.space.memory, state.space.modules)
-        start, stack = self._marks(root), trail.scripted_stack(0, is_cut_short=not trail.is_whole)
-        found: Found = walks.Draft(start, stack, 0) if stack else trail.path(start, 0, self._extend)
+        inputs = walker.follow(registers, state.space.memory, state.space.modules)
+        start, stack = self._marks(root), walker.scripted_stack(0, is_cut_short=not walker.is_whole)
+        found: Found = walks.ScriptedStack(start, stack, 0) if stack else walker.path(start, 0, self._extend)
         paths: list[Found | None] = [found]
-        walks.remember(state.walks, key, evidence, paths)
+        walks.remember(state.walks, key, inputs, paths)
         return self._finished(found)
 
     def _path_from(self, frame: Frame, top: int) -> Found:
-        entry, depth = frame.entry, self._trail.depth_of(frame.position + top, frame.return_address)
+        entry, depth = frame.entry, self._walker.depth_of(frame.position + top, frame.return_address)
         start = self._past_lost_frames() if depth is None else depth
-        name, place = self._frame_at(self._trail.address(start))
+        name, place = self._frame_at(self._walker.address(start))
         if _is_in(place, entry.module.binary, entry.symbol.address) or name == entry.title:
             root, in_root = self._interned((entry.title,), (place,)), 1
         else:  # A tail call has replaced the function's own frame, or the walk did not get that far.
             root, in_root = self._marks((entry.title, INCOMPLETE_STACK) if depth is None else (entry.title,)), 0
-        stack = self._trail.scripted_stack(start)
-        return walks.Draft(root, stack, in_root) if stack else self._trail.path(root, start + in_root, self._extend)
+        stack = self._walker.scripted_stack(start)
+        return (
+            walks.ScriptedStack(root, stack, in_root)
+            if stack
+            else self._walker.path(root, start + in_root, self._extend)
+        )
 
     def _past_lost_frames(self) -> int:
         """Where generated code keeps no frame pointer, a walk can leap over a call, to frames that are outside it."""
-        stack = self._trail.scripted_stack(0) if self._trail.is_whole else None
+        stack = self._walker.scripted_stack(0) if self._walker.is_whole else None
         return min(stack.generated, default=0) if stack else 0
 
     def _marks(self, names: tuple[str, ...]) -> Path:

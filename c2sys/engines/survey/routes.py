@@ -6,7 +6,7 @@ from typing import NamedTuple
 from c2sys.base.text import from_system
 from c2sys.engines import walks
 from c2sys.errors import UsageError
-from c2sys.probes.addresses import function_starting_at
+from c2sys.lookup.addresses import function_starting_at
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.report.survey import Identity
 from c2sys.symbols.binary import Binary, per_binary
@@ -55,14 +55,14 @@ class Routes:
         # Why stacks lack Python's frames, or the names of a JIT's.
         self.script_advice: dict[str, None] = {}
 
-    def of(self, trail: walks.Trail[Route], modules: ModuleMap) -> Route | walks.Draft[Route]:
-        is_whole = trail.is_whole or _is_in_loader(modules.at(trail.address(0)))
+    def of(self, walker: walks.StackWalker[Route], modules: ModuleMap) -> Route | walks.ScriptedStack[Route]:
+        is_whole = walker.is_whole or _is_in_loader(modules.at(walker.address(0)))
         root = _WHOLE if is_whole else _INCOMPLETE
-        if stack := trail.scripted_stack(0, is_cut_short=not is_whole):
-            return walks.Draft(root, stack, 0)
-        return trail.path(root, 0, partial(self._extend, modules))
+        if stack := walker.scripted_stack(0, is_cut_short=not is_whole):
+            return walks.ScriptedStack(root, stack, 0)
+        return walker.path(root, 0, partial(self._extend, modules))
 
-    def finish(self, draft: walks.Draft[Route], scripts: ThreadScripts, modules: ModuleMap) -> Route:
+    def finish(self, draft: walks.ScriptedStack[Route], scripts: ThreadScripts, modules: ModuleMap) -> Route:
         return draft.finish(scripts, partial(self._extend, modules))
 
     def _extend(self, modules: ModuleMap, route: Route, mixed: MixedFrame) -> Route:

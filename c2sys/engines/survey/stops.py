@@ -18,7 +18,7 @@ from c2sys.engines.survey.counts import Counts
 from c2sys.engines.survey.routes import Route, Routes
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
-from c2sys.probes import watches
+from c2sys.lookup import watches
 from c2sys.report.files import FileSyscall
 from c2sys.runtimes.interface import Hit
 from c2sys.symbols.binary import Binary
@@ -53,7 +53,7 @@ class SpaceView:
     """What the threads of an address space share."""
 
     space: Space
-    known_walks: walks.Walks[Route | walks.Draft[Route]] = field(default_factory=dict)
+    known_walks: walks.Walks[Route | walks.ScriptedStack[Route]] = field(default_factory=dict)
     # Code may have been mapped since its modules were found.
     is_stale: bool = False
     # It may use ptrace itself, which must not be missed.
@@ -93,7 +93,7 @@ class Syscalls(Attempts[Syscall]):
     def __init__(self, thread: Thread, view: SpaceView, shared: Shared) -> None:
         super().__init__(thread)
         self._view, self._shared, self._resume = view, shared, shared.run.tasks.resume
-        self._trail: walks.Trail[Route] = walks.Trail()
+        self._walker: walks.StackWalker[Route] = walks.StackWalker()
         self._scripts = ThreadScripts(view.scripts)
         self._thread_name = self._command = ""
         self._named_at = self._counted = 0
@@ -126,9 +126,9 @@ class Syscalls(Attempts[Syscall]):
         syscall.first_argument = registers[cpu.syscall_arguments[0]]
         routes, route = self._shared.routes, walks.recall(view.known_walks, place, registers, space.memory)
         if route is None:
-            evidence = self._trail.follow(registers, space.memory, space.modules)
-            route = routes.of(self._trail, space.modules)
-            walks.remember(view.known_walks, place, evidence, route)
+            inputs = self._walker.follow(registers, space.memory, space.modules)
+            route = routes.of(self._walker, space.modules)
+            walks.remember(view.known_walks, place, inputs, route)
         syscall.route = route if isinstance(route, Route) else routes.finish(route, self._scripts, space.modules)
         if self._shared.counts.tally.files and files.is_about_files(syscall.name):
             arguments = ptrace.syscall_arguments(thread.tid)

@@ -8,14 +8,14 @@ from c2sys.engines.survey.counts import Counts
 from c2sys.engines.survey.routes import Route, Routes
 from c2sys.engines.survey.stops import Shared, SpaceView, SurveyHooks, Syscall
 from c2sys.linux.stops import Stop
-from c2sys.probes.entries import Entry
+from c2sys.lookup.entries import Entry
 from c2sys.report.model import Caveat, Report
 from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols.modules import Module
 from c2sys.syscalls.selection import parse_selection
-from c2sys.tracee.chores import Steps
 from c2sys.tracee.events import Events
+from c2sys.tracee.jobs import Steps
 from c2sys.tracee.probing import NoProbes, Probes, StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Process, Space, Thread
 

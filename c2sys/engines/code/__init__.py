@@ -1,0 +1,1 @@
+"""Reading and changing a target's machine code, for every engine."""

@@ -1,0 +1,249 @@
+/* The agent: what a thread runs when it takes one of the inline engine's jumps. agent.S has brought it here. */
+#include "sites.h"
+#include "upcall.h"
+#include "syscalls.h"
+
+/* A later attach knows by this that it can use the agent which it finds. */
+__attribute__((section(".signature"), used)) const char signature[128] = "c2sys agent " SOURCE_DIGEST;
+
+enum { PROT_EXEC = 4, SHM_EXEC = 0100000, CLONE_UNTRACED = 0x800000, READ_IMPLIES_EXEC = 0x400000 };
+enum { PR_SET_NAME = 15, PR_SET_SECCOMP = 22, PR_SET_TSC = 26, PR_SET_SYSCALL_USER_DISPATCH = 59 };
+/* In place of the pc of a syscall that another fiber made. */
+#define BEFORE_SWITCH 1
+/* Keeps a thread's id apart from any thread pointer. */
+#define BY_ID (1ULL << 63)
+
+INLINE u64 probed_address(struct stub *stub) { return (u64)stub + stub->distance; }
+INLINE struct site *site_of(struct stub *stub) { return stub->has_site ? host_site(NULL, probed_address(stub)) : NULL; }
+
+INLINE bool may_bring_calls(struct site *site)
+{
+    return site && (site->function_count || site->watch == UCONTEXT || site->watch == FCONTEXT);
+}
+
+/* A thread is known by its thread pointer, or by its id if another has the same one, as a vfork child does. */
+LOCAL u64 identify(struct workspace *workspace, struct stub *stub)
+{
+    u64 key = workspace->thread_pointer, version = __atomic_load_n(&region.bindings_version, __ATOMIC_ACQUIRE);
+    u64 number = key ? look_up(region.bindings, THREAD_INDEX, key) : AMBIGUOUS;
+    bool must_know = may_bring_calls(site_of(stub));
+    if (number == AMBIGUOUS) {
+        s64 tid = region.may_call ? agent_syscall(0, 0, 0, 0, SYS_GETTID) : 0;
+        key = tid > 0 ? BY_ID | tid : 0;
+        number = key ? look_up(region.bindings, THREAD_INDEX, key) : UNBOUND;
+        must_know |= workspace->thread_pointer != 0;
+    } else if (number != UNBOUND) {
+        workspace->last = (struct binding){key, version, number};
+    }
+    if (number != UNBOUND || !(must_know || region.identifies_all)) return number;
+    workspace->answer = NOBODY;
+    make_upcall(workspace, IDENTIFY, key);
+    return ((volatile struct workspace *)workspace)->answer;
+}
+
+/* A thread nearly always gets the workspace that it had last. Thread 0 stands for all that have no calls. */
+INLINE struct known_thread *find_thread(struct workspace *workspace, struct stub *stub)
+{
+    struct binding *last = &workspace->last;
+    bool is_known = last->key == workspace->thread_pointer && last->version == region.bindings_version;
+    struct known_thread *known = &region.threads[(is_known ? last->number : identify(workspace, stub)) % MOST_THREADS];
+    __asm__("" : "+r"(known)); /* The compiler would otherwise work the address out again for each field. */
+    return known;
+}
+
+INLINE bool read_source(struct source *source, struct registers *registers, u64 *value)
+{
+    *value = source->from_register == IS_CONSTANT ? source->constant : register_at(registers, source->from_register);
+    return source->from_register != IS_UNKNOWN;
+}
+
+/* Outside a call, agent.S lets every other syscall pass without coming here. */
+__attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZE] = {
+    [SYS_MMAP] = 1, [SYS_MPROTECT] = 1, [SYS_PKEY_MPROTECT] = 1, [SYS_PRCTL] = 1,
+    [SYS_CLONE] = 1, [SYS_CLONE3] = 1, [SYS_SECCOMP] = 1, [SYS_SHMAT] = 1,
+    [SYS_SETRLIMIT] = 1, [SYS_PRLIMIT] = 1, [SYS_MLOCKALL] = 1, [SYS_PERSONALITY] = 1,
+};
+
+/* The tracer lists the places from which code is mapped that needs no following, as by the loader. */
+INLINE bool is_trusted(struct stub *stub, struct registers *registers)
+{
+    for (struct index_entry *each = region.trusted_callers; each < region.trusted_callers + TRUSTED_CALLERS && each->key; each++)
+        if (each->key == (u64)stub + RETURN_ADDRESS(registers->values, each->number)) return true;
+    return false;
+}
+
+/* Whether the syscall may bring code that has no probes, a seccomp filter, a new name, a child with no tracer, or a
+ * limit on memory. */
+RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 number)
+{
+    u64 value;
+    switch (number) {
+    case SYS_MMAP: case SYS_MPROTECT: case SYS_PKEY_MPROTECT:
+        return region.watches_code && (!read_source(&stub->third, registers, &value) || value & PROT_EXEC) &&
+               !is_trusted(stub, registers);
+    case SYS_SHMAT:
+        return region.watches_code && (!read_source(&stub->third, registers, &value) || value & SHM_EXEC);
+    case SYS_PRLIMIT:
+        return !read_source(&stub->third, registers, &value) || value;
+    case SYS_PRCTL:
+        return !read_source(&stub->first, registers, &value) || (u32)value == PR_SET_NAME || (u32)value == PR_SET_TSC ||
+               (u32)value == PR_SET_SECCOMP || (u32)value == PR_SET_SYSCALL_USER_DISPATCH;
+    case SYS_PERSONALITY:
+        return !read_source(&stub->first, registers, &value) || ((u32)value != ~0U && value & READ_IMPLIES_EXEC);
+    case SYS_CLONE:
+        return !read_source(&stub->first, registers, &value) || value & CLONE_UNTRACED;
+    case SYS_CLONE3:
+        return !read_source(&stub->first, registers, &value) || user_word(value) & CLONE_UNTRACED;
+    }
+    return number == SYS_SECCOMP || number == SYS_SETRLIMIT || number == SYS_MLOCKALL;
+}
+
+/* The tracer is told the syscall's number, its first argument if that is known, and the stub. */
+RARE void announce_syscall(struct workspace *workspace, struct stub *stub, u32 number)
+{
+    u64 first;
+    if (!read_source(&stub->first, &workspace->registers, &first)) first = ~0ULL;
+    workspace->answer = (u64)stub;
+    make_upcall(workspace, AT_SYSCALL, number | first << 32);
+}
+
+INLINE bool ends_syscall(struct thread *thread, u64 address)
+{
+    struct site *site = host_site(thread, address);
+    return site && site->ends_syscall;
+}
+
+/* The first time that the wrapper will return to an address, the tracer must probe that. If it cannot, the result is
+ * false, and the tracer counts the syscall itself. What follows the call of an exit may be no code. */
+LOCAL bool prepare_caller(struct workspace *workspace, struct thread *thread, u32 number, u64 return_slot)
+{
+    u64 address = stack_word(return_slot);
+    if (number == SYS_EXIT || number == SYS_EXIT_GROUP || ends_syscall(thread, address)) return true;
+    make_upcall(workspace, NEW_CALLER, address);
+    return ends_syscall(thread, address);
+}
+
+/* After a signal, a thread may take the same jump again. */
+INLINE bool has_begun_syscall(struct stub *stub, struct thread *thread)
+{
+    return thread->in_syscall && thread->syscall.pc == probed_address(stub) + stub->before_distance;
+}
+
+INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struct thread *thread)
+{
+    struct registers *registers = &workspace->registers;
+    u64 number, pc = probed_address(stub) + stub->before_distance, sp = registers->values[SP];
+    read_source(&stub->number, registers, &number);
+    if (may_concern_tracer[number % CONCERNS_SIZE] && !(stub->flags & IS_32_BIT) && concerns_tracer(stub, registers, number))
+        announce_syscall(workspace, stub, number);
+    /* No probe can run after this munmap, so the tracer counts it, and the exit that follows. */
+    if (stub->flags & UNMAPS_STACK) {
+        if (thread->stack.depth) make_upcall(workspace, AUDIT, 0);
+        return;
+    }
+    /* The tracer follows a thread through its signal handlers, and counts each sigreturn itself. */
+    if (!thread->tid || (number == SYS_SIGRETURN && !(stub->flags & IS_32_BIT))) return;
+    if (region.go_offset) find_goroutine(thread, region.go_offset, registers->values[GOROUTINE], sp);
+    if (!is_in_call(thread) || has_begun_syscall(stub, thread)) return;
+    u32 id = stub->flags & IS_32_BIT ? number | COMPAT_FLAG : number;
+    if (stub->flags & ENDS_IN_CALLER && !prepare_caller(workspace, thread, id, sp + (stub->flags >> RETURN_OFFSET_SHIFT))) return;
+    begin_syscall(thread, id, pc, sp);
+}
+
+INLINE void after_syscall(struct workspace *workspace, struct stub *stub, struct thread *thread)
+{
+    u64 pc = probed_address(stub) - stub->after_distance;
+    bool is_awaited = thread->syscall.pc == pc || thread->syscall.pc == BEFORE_SWITCH;
+    if (thread->in_syscall && is_awaited)
+        end_syscall(thread, workspace->registers.values[RESULT], pc, 0);
+    else if (thread->stack.depth && !is_awaited && !(stub->flags & IS_JUMP_TARGET))
+        __sync_fetch_and_add(&shared.lost_syscalls, 1); /* Something has jumped past the probe before it. */
+}
+
+INLINE bool is_crowded(void)
+{
+    struct sums *sums = &region.sums[shared.epoch & 1];
+    return sums->group_count > region.most_groups || shared.buckets[shared.epoch & 1] > LATENCY_INDEX * 3 / 8;
+}
+
+LOCAL void serve_site(struct workspace *workspace, struct stub *stub, struct thread *thread)
+{
+    struct site *site = site_of(stub);
+    if (!site) return;
+    workspace->registers.values[PC] = probed_address(stub);
+    workspace->upcall.is_watch = 0;
+    /* A switch of fibers follows a syscall too, and may come before the probe that would end it. */
+    bool is_switch = site->watch == UCONTEXT && thread->tid;
+    bool follows_syscall = thread->in_syscall && !(stub->flags & BEFORE_SYSCALL && has_begun_syscall(stub, thread));
+    if (follows_syscall && (site->ends_syscall || is_switch)) end_syscall(thread, workspace->registers.values[RESULT], 0, 0);
+    if (is_switch) thread->syscall.pc = BEFORE_SWITCH;
+    /* A call cannot return in the middle of a syscall, so something has got past the probe after one. */
+    if (site->returns_to && follows_syscall && thread->in_syscall) {
+        thread->in_syscall = 0;
+        __sync_fetch_and_add(&shared.lost_syscalls, 1);
+    }
+    if (at_site(thread, site, &workspace->registers, &workspace->upcall))
+        make_upcall(workspace, AT_SITE, 0);
+    else if (site->returns_to && is_crowded())
+        make_upcall(workspace, CROWDED, 0);
+}
+
+/* To be counted for too long only makes a stripe slower. So a thread leaves its stripe at its next syscall outside a call,
+ * and calls that follow one another pay for no atomic step here. */
+INLINE void update_stripe(struct known_thread *known, u64 thread_pointer, bool is_syscall)
+{
+    bool is_open = known->thread.stack.depth || known->thread.in_syscall;
+    if (is_open && !known->stripe) {
+        known->stripe = 1 + (thread_pointer * THREAD_POINTER_MIX >> (64 - FIRST_WORKSPACE_BITS));
+        __sync_fetch_and_add(&region.stripes[(known->stripe - 1) % STRIPES].threads_in_calls, 1);
+    } else if (!is_open && known->stripe && is_syscall) {
+        __sync_fetch_and_sub(&region.stripes[(known->stripe - 1) % STRIPES].threads_in_calls, 1);
+        known->stripe = 0;
+    }
+}
+
+INLINE void put_off_calls(struct stack *stack, u64 time, u64 now)
+{
+    for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
+        struct call *call = call_of(&stack->frames[index]);
+        if (call) call->start = call->start + time < now ? call->start + time : now;
+    }
+}
+
+/* The time of an upcall is in no call's latency, and in no syscall's time. */
+RARE void leave_out_stops(struct workspace *workspace, struct thread *thread)
+{
+    u64 now = host_now(), goroutine = workspace->registers.values[GOROUTINE];
+    put_off_calls(&thread->stack, workspace->stopped, now);
+    if (shared.has_go) put_off_calls(host_goroutine(thread, goroutine), workspace->stopped, now);
+    thread->syscall.start = now;
+}
+
+void agent_main(struct workspace *workspace, u64 return_address)
+{
+    /* Where the vDSO has no clock of its own to read, it makes a syscall, and that has probes too. */
+    u64 sp = workspace->registers.values[SP];
+    if (sp >= (u64)spare_workspaces && sp < directory.workspaces_end) return;
+    struct stub *stub = (struct stub *)(return_address & -STUB_SIZE);
+    workspace->upcall.ticket = workspace->stopped = 0;
+    struct known_thread *known = find_thread(workspace, stub);
+    struct thread *thread = &known->thread;
+    if (known->is_busy) return make_upcall(workspace, COLLISION, 0);
+    if (thread->tid) known->is_busy = 1;
+    if (stub->flags & AFTER_SYSCALL) after_syscall(workspace, stub, thread);
+    if (stub->has_site) serve_site(workspace, stub, thread);
+    if (stub->flags & BEFORE_SYSCALL) before_syscall(workspace, stub, thread);
+    if (!thread->tid) return;
+    if (region.audits && !known->is_audited && (is_in_call(thread) || workspace->upcall.ticket)) make_upcall(workspace, AUDIT, 0);
+    if (workspace->stopped) leave_out_stops(workspace, thread);
+    update_stripe(known, workspace->thread_pointer, !stub->has_site);
+    known->is_busy = 0;
+}
+
+/* The tracer has filled in a spare workspace for a thread whose stack had no room for the way in, and takes it back. */
+void agent_serve_without_stack(struct workspace *workspace, u64 stub)
+{
+    agent_main(workspace, stub);
+    make_upcall(workspace, HAND_OVER, 0);
+    __builtin_trap();
+}

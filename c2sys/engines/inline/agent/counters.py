@@ -1,0 +1,166 @@
+"""One agent's region while it is in use: its settings, its threads and its results."""
+
+import time
+from functools import lru_cache
+
+from c2sys.arch import cpu
+from c2sys.base.units import SECOND
+from c2sys.base.words import WORD_MASK
+from c2sys.engines.core.numbering import Numbering
+from c2sys.engines.inline.agent import layout
+from c2sys.engines.inline.agent.image import Unfit
+from c2sys.engines.inline.agent.layout import Table
+from c2sys.engines.inline.agent.region import Region, RobustList
+from c2sys.engines.inline.agent.results import AgentResults
+from c2sys.engines.inline.agent.tables import AgentTables
+from c2sys.engines.inline.agent.threads import Threads
+from c2sys.engines.interface import Run
+from c2sys.linux import procfs
+from c2sys.linux.memory import Memory
+from c2sys.linux.procfs import Mapping
+from c2sys.report.warnings import Code
+from c2sys.symbols.elf import BadElf, ElfFile
+from c2sys.symbols.tables import elf_tables
+from c2sys.tracee.jobs import Steps, advance
+from c2sys.tracee.tasks import Space, Thread
+
+_PATIENCE_SECONDS = 0.05
+_CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+# What a process gets before it enters a sandbox, in which no table can be widened.
+_SIZES_IN_SANDBOX = {Table.THREADS: 256, Table.CALLS: 1024, Table.GROUPS: 1024, Table.SITES: 8192}
+_GOROUTINES_IN_SANDBOX = 256
+
+
+class Counters:
+    """All that the tracer does with a region."""
+
+    def __init__(self, region: Region, run: Run, numbering: Numbering, robust_list: RobustList) -> None:
+        self.region = region
+        self.state = region.state
+        self._run = run
+        self._robust_list = robust_list
+        self.threads = Threads(region, run.request.own_threads)
+        self.tables = AgentTables(region, numbering)
+        self.results = AgentResults(run, numbering, region, self.threads)
+        # Whether a syscall of the agent's might be forbidden. None until every thread has been looked at.
+        self._is_sandboxed: bool | None = None
+        # Threads that are in a syscall which may start a sandbox.
+        self._entering_sandbox: set[Thread] = set()
+        self._collection: Steps | None = None
+        self._trusted_count = 0
+        robust_list.hold(region)
+
+    def use_clock(self, address: int, tid: int) -> None:
+        self.state.clock = address
+        self.state.has_counter = procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name
+        self.state.clock_offset = _clock_offset(tid) - _clock_offset("self") & WORD_MASK
+
+    def trust(self, key: int, growth: int) -> None:
+        """Have the agent no longer tell of the code that one caller maps. See `is_trusted` in agent.c."""
+        if self._trusted_count < layout.TRUSTED_CALLERS:
+            entry = self.state.trusted_callers[self._trusted_count]
+            entry.number = growth
+            entry.key = key
+            self._trusted_count += 1
+
+    def looking_for_sandbox(self, space: Space) -> Steps:
+        """The agent may make syscalls of its own only once it would notice the coming of a sandbox."""
+        for thread in list(space.threads):
+            if thread.has_own_filter():
+                self._is_sandboxed = True
+            yield
+        self._is_sandboxed = bool(self._is_sandboxed)
+        self._allow_syscalls()
+
+    def _allow_syscalls(self) -> None:
+        self.state.may_call = self._is_sandboxed is False and not self._entering_sandbox
+
+    def expect_sandbox(self, thread: Thread) -> None:
+        self._entering_sandbox.add(thread)
+        self._allow_syscalls()
+        goroutines = {Table.GOROUTINES: _GOROUTINES_IN_SANDBOX} if self.state.is_go else {}
+        for table, size in (_SIZES_IN_SANDBOX | goroutines).items():
+            self.region.reserve(table, size, thread)
+
+    def check_sandbox(self, thread: Thread, is_certain: bool) -> None:
+        self._entering_sandbox.discard(thread)
+        if is_certain or thread.has_own_filter():
+            self._is_sandboxed = True
+        self._allow_syscalls()
+
+    def relieve(self, thread: Thread) -> None:
+        """The sums are crowded. Until they have been emptied, each call that ends waits for one slice of that work."""
+        state, sizes = self.state, self.region.sizes
+        is_short_of_groups = state.sums[state.core.epoch & 1].group_count > state.most_groups
+        if not (is_short_of_groups and self.region.reserve(Table.GROUPS, sizes[Table.GROUPS] + 1, thread)):
+            self.collect_soon()
+
+    def collect_soon(self) -> None:
+        if self._collection is None:
+            self._collection = self.results.collecting()
+            self._run.tasks.jobs.add(self._until_collected(self._collection))
+        if advance(self._collection):
+            self._collection = None
+
+    def _until_collected(self, collection: Steps) -> Steps:
+        for _ in collection:  # `yield from` would close the steps, which `collect_soon` shares.
+            yield
+        if self._collection is collection:
+            self._collection = None
+
+    def abandon(self) -> None:
+        if self.results.records():
+            time.sleep(0.002)  # Short calls end meanwhile, so that none is both finished and unfinished.
+        self.results.abandon(None, time.monotonic_ns())
+        self.results.close_losses()
+
+    def draining(self, is_last: bool) -> Steps:
+        """A thread that is adding a call may not get a CPU for long, so it is waited for only a moment."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        yield from self.results.collecting()
+        while self.results.is_behind and time.monotonic() < deadline:
+            time.sleep(0.0002)
+            yield
+            yield from self.results.collecting()
+        yield from self.closing() if is_last else ()
+        self._warn()
+
+    def closing(self) -> Steps:
+        """No thread will add to the sums again."""
+        if self.threads.has_records:
+            yield from self.results.collecting(is_last=True)
+        self._warn()
+
+    def _warn(self) -> None:
+        if self.threads.is_overfull:
+            self._run.warnings.add(
+                Code.LOST, "some calls were lost: too many threads of one process were in use at once"
+            )
+
+    def free(self) -> None:
+        self._robust_list.let_go(self.region)
+        self.region.empty()
+
+
+def find_clock(mappings: list[Mapping], memory: Memory) -> int:
+    """Not during an injection, whose code stands where the vDSO has its section headers. Raises Unfit."""
+    for mapping in mappings:
+        if mapping.path == "[vdso]" and (offset := _clock_in(memory.read(mapping.start, mapping.end - mapping.start))):
+            return mapping.start + offset
+    raise Unfit("has no vDSO to read the time from")
+
+
+@lru_cache(4)
+def _clock_in(vdso: bytes) -> int | None:
+    try:
+        elf = ElfFile.from_parts([(0, vdso)])
+    except BadElf:
+        return None
+    found = [table.symbol(index) for table in elf_tables(elf) for index in table.indexes_named([cpu.vdso_clock])]
+    return found[0].address - elf.span[0] if found else None
+
+
+def _clock_offset(tid: int | str) -> int:
+    """A time namespace shifts CLOCK_MONOTONIC."""
+    words = procfs.read(f"/proc/{tid}/timens_offsets").split()
+    return int(words[1]) * SECOND + int(words[2]) if words else 0

@@ -1,0 +1,162 @@
+"""The compiled agent, and its private mapping in a target."""
+
+import mmap
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from c2sys.arch import cpu
+from c2sys.arch.code import AgentLabels
+from c2sys.engines.inline.agent import layout
+from c2sys.errors import Error
+from c2sys.linux.memory import MAP_FIXED_NOREPLACE, Memory
+from c2sys.linux.procfs import Mapping
+from c2sys.symbols.elf import BadElf, ElfFile
+from c2sys.symbols.tables import elf_tables
+from c2sys.tracee.inject import Forbidden, Injector, Syscall, injecting
+from c2sys.tracee.tasks import Thread
+
+# The sanitizers allow a program memory only within a few times this of its libraries.
+_OUT_OF_THE_WAY = 128 << 30
+_MOST_WORKSPACES = 1 << 14
+_SIGNATURE_SIZE = 128
+_MADV_WIPEONFORK, _MAP_NORESERVE = 18, 0x4000
+ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+RUNNABLE = mmap.PROT_READ | mmap.PROT_EXEC
+WRITABLE = mmap.PROT_READ | mmap.PROT_WRITE
+
+
+class Unfit(Exception):
+    """A process cannot take the agent. The message completes a sentence that starts with its name."""
+
+
+class Image(NamedTuple):
+    """The agent's code, and the offset of each of its symbols."""
+
+    code: bytes
+    symbols: dict[str, int]
+
+
+@cache
+def image() -> Image:
+    path = os.path.join(os.path.dirname(__file__), f"agent.{cpu.name}.elf")
+    try:
+        elf = ElfFile.open(path)
+    except (OSError, BadElf):
+        raise Error(f"cannot trace: {path} is missing or damaged; reinstall c2sys") from None
+    symbols = {symbol.name: symbol.address for table in elf_tables(elf) for symbol in table.containing()}
+    return Image(elf.contents(elf.section(".text")), symbols)
+
+
+class Agent:
+    """Where the parts of the agent lie in one address space. It stays after a detach, and a later attach finds it."""
+
+    def __init__(self, base: int) -> None:
+        at = {name: base + offset for name, offset in image().symbols.items() if name.startswith("agent_")}
+        self.base = base
+        self.labels = AgentLabels(*(at[f"agent_{name}"] for name in AgentLabels._fields))
+        self.directory, self.control = (base + image().symbols[name] for name in ("directory", "control"))
+        self.code = range(base, self.directory)
+        # Where a thread stands at an upcall by signal, and just after one by trap.
+        self.unblocked, self.trapped = at["agent_unblocked"], at["agent_trapped"]
+        self.loads, self.load_failed = (at["agent_load_word"], at["agent_load_byte"]), at["agent_load_failed"]
+        self.serve_without_stack = at["agent_serve_without_stack"]
+        # The pages of the workspaces, the spare ones first.
+        self.workspaces = range(base + image().symbols["spare_workspaces"], at["agent_size"])
+
+    def is_in(self, memory: Memory) -> bool:
+        return memory.read(self.base, _SIGNATURE_SIZE) == image().code[:_SIGNATURE_SIZE]
+
+    def workspace_at(self, sp: int) -> int | None:
+        """The workspace whose stack this is, if any."""
+        return (sp & -(1 << layout.WORKSPACE_BITS)) + layout.WORKSPACE_OFFSET if sp in self.workspaces else None
+
+    def switch(self, memory: Memory, region: int | None) -> None:
+        """Turn the agent on, or off. A thread that is still in it may go on using the region."""
+        if region:
+            memory.write(self.control + layout.Control.region.offset, struct.pack("Q", region))
+        memory.write(self.control + layout.Control.tracer.offset, struct.pack("Q", region or 0))
+
+    def make_room_for(self, threads: int, stopped: Thread) -> bool:
+        """Map more workspaces, since a thread that finds them all taken spins. Returns whether any were mapped."""
+        size = min(2 * threads + layout.SPARE_WORKSPACES, _MOST_WORKSPACES) << layout.WORKSPACE_BITS
+        if len(self.workspaces) >= size:
+            return False
+        start, size = self.workspaces.stop, size + -size % layout.TABLE_ALIGNMENT
+        if not try_in(stopped, mapping_at(start, size, WRITABLE), *_advice_for_workspaces(start, size)):
+            return False
+        self.set_end(stopped.space.memory, start + size)
+        return True
+
+    def set_end(self, memory: Memory, end: int) -> None:
+        self.workspaces = range(self.workspaces.start, end)
+        memory.write(self.directory + layout.Directory.workspaces_end.offset, struct.pack("Q", end))
+
+
+def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
+    """The agent that an earlier attach, or a parent, has left."""
+    size = image().symbols["control"]
+    for mapping in mappings:
+        if mapping.executable and not mapping.inode and mapping.end - mapping.start >= size:
+            agent = Agent(mapping.end - size)
+            if agent.is_in(memory):
+                agent.set_end(memory, memory.word(agent.directory + layout.Directory.workspaces_end.offset) or 0)
+                return agent
+    return None
+
+
+def map_agent(injector: Injector, memory: Memory, mappings: list[Mapping]) -> Agent:
+    """Far below the libraries, where it is in nobody's way and can grow, and where its region can below it."""
+    top = next((each.start for each in mappings if each.path == "[vdso]"), 0)
+    gaps = [range(below.end, above.start) for below, above in pairwise(mappings) if above.start <= top]
+    gap = next((gap for gap in reversed(gaps) if len(gap) > _OUT_OF_THE_WAY), range(mappings[0].start))
+    agent = Agent(gap.stop - min(len(gap) // 4, _OUT_OF_THE_WAY) & -layout.TABLE_ALIGNMENT)
+    size, private = agent.workspaces.stop - agent.base, agent.workspaces.stop - agent.control
+    steps = [mapping_at(agent.base, size, RUNNABLE), Syscall("mprotect", (agent.control, private, WRITABLE))]
+    run_or_undo(injector, steps + _advice_for_workspaces(agent.control, private))
+    agent.set_end(memory, agent.workspaces.stop)
+    if not memory.write(agent.base, image().code):
+        injector.call("munmap", agent.base, size)
+        raise Unfit("has code that cannot be written")
+    return agent
+
+
+def _advice_for_workspaces(start: int, size: int) -> list[Syscall]:
+    return [Syscall("madvise", (start, size, _MADV_WIPEONFORK))]
+
+
+def mapping_at(start: int, size: int, protection: int) -> Syscall:
+    return Syscall("mmap", (start, size, protection, ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0))
+
+
+@contextmanager
+def injecting_or_unfit(thread: Thread) -> Iterator[Injector]:
+    try:
+        with injecting(thread) as injector:
+            yield injector
+    except Forbidden as forbidden:
+        raise Unfit(str(forbidden)) from None
+
+
+def try_in(thread: Thread, *syscalls: Syscall) -> bool:
+    """Whether the stopped thread could be made to run them all."""
+    try:
+        with injecting(thread) as injector:
+            return injector.call_all(syscalls).successes == len(syscalls)
+    except Forbidden:
+        return False
+
+
+def run_or_undo(injector: Injector, syscalls: list[Syscall], *optional: Syscall) -> int:
+    """Returns the last result. If one fails, what the others have mapped is unmapped, and this raises Unfit."""
+    successes, result = injector.call_all([*syscalls, *optional])
+    if successes < len(syscalls):
+        injector.call_all(
+            [Syscall("munmap", each.arguments[:2]) for each in syscalls[:successes] if each.name == "mmap"]
+        )
+        raise Unfit(f"was refused a {syscalls[successes].name} ({os.strerror(-result)})")
+    return result

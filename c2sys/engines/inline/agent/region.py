@@ -1,0 +1,190 @@
+"""The memory in which one agent counts, shared with the tracer and with nobody else."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import threading
+from contextlib import suppress
+from typing import NamedTuple
+
+from c2sys.engines.core import layout as core
+from c2sys.engines.inline.agent import layout
+from c2sys.engines.inline.agent.image import ANONYMOUS, WRITABLE, Agent, Unfit, run_or_undo, try_in
+from c2sys.engines.inline.agent.layout import Table
+from c2sys.linux import libc
+from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE
+from c2sys.linux.procfs import Mapping
+from c2sys.tracee.inject import Injector, Syscall
+from c2sys.tracee.tasks import Thread
+
+_SIZE = ctypes.sizeof(layout.Region)
+# The memfd takes its name from the agent's signature, which is the only text at hand in the target.
+_NAME_IN_MAPS = "/memfd:c2sys agent "
+_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
+_ADD_SEALS, _NO_SHRINKING, _FIXED_SIZE = 1033, 2, 1 | 2 | 4
+_MAP_FIXED = 0x10
+# The kernel walks no longer a list of robust futexes.
+_MOST_REGIONS = 2048
+
+
+class _Extent(NamedTuple):
+    """Where a table lies in a region, and how many of its records the target gets at first."""
+
+    offset: int
+    record_size: int
+    most: int
+    first: int
+
+    def bytes_for(self, records: int) -> int:
+        return records * self.record_size + -records * self.record_size % PAGE_SIZE
+
+
+_EXTENTS = {
+    Table.THREADS: _Extent(layout.Region.threads.offset, ctypes.sizeof(layout.KnownThread), layout.MOST_THREADS, 16),
+    Table.CALLS: _Extent(layout.Region.pool.offset, ctypes.sizeof(core.Call), core.POOL_SIZE, 64),
+    Table.GROUPS: _Extent(layout.Region.groups.offset, ctypes.sizeof(core.Call), 2 * layout.GROUP_INDEX, 128),
+    Table.GOROUTINES: _Extent(
+        layout.Region.goroutines.offset, ctypes.sizeof(layout.KnownGoroutine), layout.MOST_GOROUTINES, 4
+    ),
+    Table.SITES: _Extent(layout.Region.sites.offset, ctypes.sizeof(layout.KnownSite), layout.MOST_SITES, 512),
+    Table.LINES: _Extent(
+        layout.Region.lines.offset, ctypes.sizeof(layout.LineSlot), layout.MOST_LINES, layout.MOST_LINES
+    ),
+}
+# How much of a region a target has mapped at first.
+FIRST_SIZE = layout.Region.threads.offset + sum(extent.bytes_for(extent.first) for extent in _EXTENTS.values())
+
+
+class Region:
+    """The tracer's view of a region, which is all of it. It stays mapped for as long as anything refers to `state`."""
+
+    def __init__(self, descriptor: int, address_in_target: int, sizes: dict[Table, int]) -> None:
+        self.address_in_target = address_in_target
+        # The target could change the copy of these that the agent reads.
+        self.sizes = sizes
+        # The page before it is the tracer's own, and holds the link of its robust futex.
+        self.state = layout.Region.from_buffer(mmap.mmap(-1, PAGE_SIZE + _SIZE, ANONYMOUS), PAGE_SIZE)
+        self.link = ctypes.addressof(self.state) - PAGE_SIZE
+        libc.syscall("mmap", self.link + PAGE_SIZE, _SIZE, WRITABLE, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0)
+        self._publish_sizes()
+
+    def _publish_sizes(self) -> None:
+        self.state.sizes[:] = [self.sizes.get(table, 0) for table in Table]
+        self.state.most_groups = min(self.sizes[Table.GROUPS] // 4, layout.GROUP_INDEX * 3 // 8)
+
+    def reserve(self, table: Table, records: int, stopped: Thread | None) -> bool:
+        """See to it that the target has so many records mapped, if that can be. A mapping grows where it is."""
+        extent, size = _EXTENTS[table], self.sizes[table]
+        wanted = min(max(records, 2 * size), extent.most)
+        if size < records and size < wanted and stopped:
+            sizes = (extent.bytes_for(size), extent.bytes_for(wanted))
+            if try_in(stopped, Syscall("mremap", (self.address_in_target + extent.offset, *sizes, 0))):
+                self.sizes[table] = wanted
+                self._publish_sizes()
+        return self.sizes[table] >= records
+
+    def empty(self) -> None:
+        """Its pages go back to the kernel, though the target still has it mapped.
+
+        The first stays, since a thread that is still in the agent may read the sizes there, and the clock's address.
+        """
+        with suppress(OSError):
+            libc.syscall("madvise", self.link + 2 * PAGE_SIZE, _SIZE - PAGE_SIZE, mmap.MADV_REMOVE)
+
+
+class RobustList:
+    """Holds a robust futex in each region. However the tracing thread ends, the kernel clears them all."""
+
+    def __init__(self) -> None:
+        # struct robust_list_head: the first link, the distance from a link to its futex, and a link in transit.
+        self._head = (ctypes.c_uint64 * 3)(0, PAGE_SIZE + layout.Region.tracer.offset, 0)
+        self._head[0] = ctypes.addressof(self._head)
+        self._links = [ctypes.addressof(self._head)]
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._links) >= _MOST_REGIONS
+
+    def hold(self, region: Region) -> None:
+        libc.syscall("set_robust_list", self._head, ctypes.sizeof(self._head))
+        _link(region.link, self._links[0])
+        _link(self._links[-1], region.link)
+        self._links.append(region.link)
+        region.state.tracer = threading.get_native_id()
+
+    def let_go(self, region: Region) -> None:
+        region.state.tracer = 0
+        index = self._links.index(region.link)
+        del self._links[index]
+        _link(self._links[index - 1], self._links[index % len(self._links)])
+
+
+def _link(source: int, target: int) -> None:
+    ctypes.c_uint64.from_address(source).value = target
+
+
+def unmapping_regions(mappings: list[Mapping]) -> list[Syscall]:
+    parts = [each for each in mappings if each.path.startswith(_NAME_IN_MAPS)]
+    return [Syscall("munmap", (part.start, part.end - part.start)) for part in parts]
+
+
+def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_lines: bool) -> Region:
+    """In place of any that an earlier attach has left, or that a fork has copied before it could be kept from it."""
+    within = [each for each in mappings if agent.base - _SIZE < each.end and each.start < agent.base]
+    if not all(each.path.startswith(_NAME_IN_MAPS) for each in within):
+        raise Unfit("has mapped something where the agent would count")
+    creation = Syscall("memfd_create", (agent.base, _CLOSE_ON_EXEC | _ALLOW_SEALING))
+    theirs = run_or_undo(injector, [*unmapping_regions(mappings), creation])
+    sizes = {table: extent.first for table, extent in _EXTENTS.items() if has_lines or table is not Table.LINES}
+    try:
+        region = _open_region(f"/proc/{injector.thread.tid}/fd/{theirs}", agent.base - _SIZE, sizes)
+        # The advice fails for the gaps between the tables, but is taken for the tables.
+        advice = Syscall("madvise", (region.address_in_target, _SIZE, mmap.MADV_DONTFORK))
+        run_or_undo(injector, [*_mapping(region, theirs), Syscall("close", (theirs,))], advice)
+    except Exception:
+        injector.call("close", theirs)
+        raise
+    return region
+
+
+def _mapping(region: Region, descriptor: int) -> list[Syscall]:
+    """The first table follows the part that does not grow."""
+    steps = []
+    for table, records in region.sizes.items():
+        extent = _EXTENTS[table]
+        offset = 0 if table is Table.THREADS else extent.offset
+        span = (region.address_in_target + offset, extent.offset - offset + extent.bytes_for(records))
+        steps.append(Syscall("mmap", (*span, WRITABLE, mmap.MAP_SHARED | MAP_FIXED_NOREPLACE, descriptor, offset)))
+    return steps
+
+
+def _open_region(path: str, address_in_target: int, sizes: dict[Table, int]) -> Region:
+    descriptor = _open_sealed(path)
+    try:
+        return Region(descriptor, address_in_target, sizes)
+    except OSError:
+        raise Unfit("needs more address space than c2sys may have") from None
+    finally:
+        os.close(descriptor)
+
+
+def _open_sealed(path: str) -> int:
+    """If the target could shrink the file, it could kill the tracer with SIGBUS; so could a file that is no memfd."""
+    try:
+        descriptor = (
+            os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+            if os.readlink(path).startswith(_NAME_IN_MAPS)
+            else -1
+        )
+    except (PermissionError, FileNotFoundError):
+        descriptor = -1
+    try:
+        fcntl.fcntl(descriptor, _ADD_SEALS, _NO_SHRINKING)
+        os.ftruncate(descriptor, _SIZE)
+        fcntl.fcntl(descriptor, _ADD_SEALS, _FIXED_SIZE)
+    except (OSError, ValueError):
+        if descriptor >= 0:
+            os.close(descriptor)
+        raise Unfit("has descriptors that c2sys cannot open") from None
+    return descriptor

@@ -1,0 +1,156 @@
+"""Telling the agent which thread is which. It knows a thread by its thread pointer, which costs no syscall."""
+
+import ctypes
+from collections.abc import Iterator
+from time import monotonic_ns
+
+from c2sys.engines.core import layout as core
+from c2sys.engines.inline.agent import layout
+from c2sys.engines.inline.agent.layout import AMBIGUOUS, NOBODY, UNBOUND, Table
+from c2sys.engines.inline.agent.region import Region
+from c2sys.engines.interface import Caller
+from c2sys.linux import procfs
+from c2sys.tracee.tasks import Thread
+
+_MANY_ENDED = 512
+
+
+class Threads:
+    """Hands out the region's records of threads, and keeps the bindings that lead to them."""
+
+    def __init__(self, region: Region, own_threads: tuple[int, ...]) -> None:
+        self._region = region
+        self._state = state = region.state
+        self._own_threads = own_threads
+        # The agent may remember a version from an earlier attach. No tracer binds as often as the clock ticks.
+        state.bindings_version = monotonic_ns()
+        # Record 0 stands for every thread that has none.
+        self._used = 1
+        self._free: list[int] = []
+        self._numbers: dict[Thread, int] = {}
+        # The keys that lead to each thread, and each key's place in the index and its value there.
+        self._keys: dict[Thread, set[int]] = {}
+        self._places: dict[int, int] = {}
+        self._values: dict[int, int] = {}
+        # For each thread pointer that several threads have, those that took it from another.
+        self._borrowers: dict[int, set[Thread]] = {}
+        self._callers: dict[int, Caller] = {}
+        # Threads that have ended, whose names the sums of this epoch, or of the last, may still need.
+        self._ended: list[int] = []
+        self._ended_earlier: list[int] = []
+        self.is_overfull = False
+
+    @property
+    def has_records(self) -> bool:
+        """Whether any thread has ever had one. Until then nothing can have been counted."""
+        return self._used > 1
+
+    def record_of(self, thread: Thread) -> core.Thread | None:
+        number = self._numbers.get(thread, NOBODY)
+        return None if number == NOBODY else self._state.threads[number].thread
+
+    def set_audited(self, thread: Thread, is_audited: bool) -> None:
+        if (number := self._numbers.get(thread, NOBODY)) != NOBODY:
+            self._state.threads[number].is_audited = is_audited
+
+    def identify(self, thread: Thread, keys: set[int]) -> int:
+        """The number of the thread's record. The agent will find it under each key, as long as no other shares that."""
+        if thread not in self._numbers:
+            self._numbers[thread] = self._new_record(thread)
+        self._keys.setdefault(thread, set()).update(keys)
+        for key in keys:
+            if self._values.get(key) not in (AMBIGUOUS, self._numbers[thread]):
+                self._bind(key, self._numbers[thread])
+        return self._numbers[thread]
+
+    def _new_record(self, thread: Thread) -> int:
+        if not thread.process.is_counted or thread.tid in self._own_threads:
+            return NOBODY
+        if not self._free and self._region.reserve(Table.THREADS, self._used + 1, thread):
+            self._free.append(self._used)
+            self._used += 1
+        if not self._free:
+            self.is_overfull = True
+            return NOBODY
+        number = self._free.pop()
+        known = self._state.threads[number]
+        ctypes.memset(ctypes.addressof(known), 0, ctypes.sizeof(known) - core.Stack.frames.size)
+        known.thread.pid, known.thread.tid = thread.process.pid, thread.tid
+        self.refresh_name(thread)
+        return number
+
+    def share(self, pointer: int, borrower: Thread) -> None:
+        """Two threads have this thread pointer, so the agent must ask the kernel for their ids."""
+        self._borrowers.setdefault(pointer, set()).add(borrower)
+        self._bind(pointer, AMBIGUOUS)
+
+    def pass_on(self, pointer: int, heir: Thread) -> None:
+        """A new thread has this pointer, which may still lead to another's record.
+
+        The kernel wakes a thread's joiner well before it tells the tracer of the death, and libc reuses the stack.
+        """
+        if self._values.get(pointer, UNBOUND) == UNBOUND:
+            return
+        owners = self._owners(pointer)
+        if pointer in self._borrowers or not all(procfs.is_ending(owner.tid) for owner in owners):
+            self.share(pointer, heir)
+            return
+        for owner in owners:
+            self._keys[owner].remove(pointer)
+        self._bind(pointer, UNBOUND)
+
+    def _owners(self, pointer: int) -> list[Thread]:
+        return [owner for owner, keys in self._keys.items() if pointer in keys]
+
+    def end(self, thread: Thread) -> None:
+        for key in self._keys.pop(thread, ()):
+            if self._values.get(key) == self._numbers[thread]:
+                self._bind(key, UNBOUND)
+        if (number := self._numbers.pop(thread, NOBODY)) != NOBODY:
+            self._free.append(number)
+            self._ended.append(thread.tid)
+        for pointer, borrowers in list(self._borrowers.items()):
+            borrowers.discard(thread)
+            if not borrowers:
+                del self._borrowers[pointer]
+                owners = self._owners(pointer)
+                self._bind(pointer, self._numbers[owners[0]] if owners else UNBOUND)
+
+    def _bind(self, key: int, value: int) -> None:
+        """An entry is never emptied, since that would end other keys' searches early. Another key may take it over."""
+        bindings, place = self._state.bindings, self._places.get(key)
+        if place is None:
+            nearby = ((layout.home_of(key) + step) % layout.THREAD_INDEX for step in range(layout.SEARCHED))
+            place = next((at for at in nearby if not self._values.get(bindings[at].key)), None)
+            if place is None:
+                return  # The agent asks each time.
+            self._places.pop(bindings[place].key, None)
+            self._values.pop(bindings[place].key, None)
+            bindings[place].key, self._places[key] = key, place
+        bindings[place].number = self._values[key] = value
+        self._state.bindings_version += 1
+
+    def caller(self, tid: int) -> Caller:
+        return self._callers.get(tid) or Caller(0, 0, "", "")
+
+    def refresh_name(self, thread: Thread) -> None:
+        pid, name = thread.process.pid, procfs.name(thread.tid)
+        if name or thread.tid not in self._callers:
+            self._callers[thread.tid] = Caller(pid, thread.tid, name, name if pid == thread.tid else procfs.name(pid))
+
+    def refresh_names(self) -> Iterator[None]:
+        for thread in list(self._numbers):
+            yield
+            if thread in self._numbers:
+                self.refresh_name(thread)
+
+    @property
+    def has_many_ended(self) -> bool:
+        return len(self._ended) > _MANY_ENDED
+
+    def forget_ended(self) -> None:
+        """An epoch has been emptied."""
+        living = {thread.tid for thread in self._numbers}
+        for tid in set(self._ended_earlier) - living:
+            self._callers.pop(tid, None)
+        self._ended_earlier, self._ended = self._ended, []

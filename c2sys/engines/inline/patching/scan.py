@@ -1,0 +1,249 @@
+"""Finding a binary's syscall instructions, and the places before and after each at which a probe can see it.
+
+The instruction itself stays where it is if at all possible. A sleeping thread is then never in a stub.
+"""
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple
+
+from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch.code import Flow
+from c2sys.engines.code import jump_targets
+from c2sys.engines.code.listing import Listing, Spot, listing_around
+from c2sys.engines.inline.agent import layout
+from c2sys.engines.inline.patching import last_steps
+from c2sys.lookup.functions import code_pieces, function_around, is_described
+from c2sys.symbols.binary import Binary, per_binary
+
+_LONGEST_WAY_BACK = 10
+_PLAUSIBLE_NUMBERS = 1024
+_LARGEST_FRAME = 1 << 32 - layout.RETURN_OFFSET_SHIFT
+_RESULT = frozenset({cpu.result})
+
+# As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
+Source = tuple[int, int]
+UNKNOWN: Source = (0, layout.IS_UNKNOWN)
+_SIGRETURN: Source = (syscall_numbers.NUMBERS["rt_sigreturn"], layout.IS_CONSTANT)
+_EXIT: Source = (last_steps.EXIT, layout.IS_CONSTANT)
+_MUNMAP: Source = (last_steps.MUNMAP, layout.IS_CONSTANT)
+
+
+class Before(NamedTuple):
+    """A place from which the code runs straight to the syscall, and where its number and two arguments are there."""
+
+    spot: Spot
+    sources: tuple[Source, Source, Source]
+
+
+class After(NamedTuple):
+    """A place that the code reaches straight from the syscall, with the result still in its register."""
+
+    spot: Spot
+    is_jump_target: bool
+
+
+class SyscallSite(NamedTuple):
+    """One syscall instruction. The places come nearest first, and end with the first that can hold a whole jump."""
+
+    end: int
+    is_32_bit: bool
+    befores: list[Before]
+    afters: list[After]
+    # Both its probes can be plain jumps, which take no bytes that another probe may need.
+    is_easy: bool
+    # It is the munmap of a thread's own stack, and the exit at this address follows. It has no places after it.
+    stackless_exit: int = 0
+    # An instruction that only faults comes next, so it needs no probe after it.
+    is_final: bool = False
+    # If the function returns its result at once: how far above sp the return address is, at the places before it.
+    return_offset: int | None = None
+
+    @property
+    def number(self) -> int | None:
+        """None unless the code always makes the same syscall here."""
+        constants = [before.sources[0][0] for before in self.befores if before.sources[0][1] == layout.IS_CONSTANT]
+        return constants[0] if constants and not self.is_32_bit else None
+
+
+class Scan(NamedTuple):
+    """What a binary has."""
+
+    sites: list[SyscallSite]
+    # Bytes that look like a syscall but may be data, and therefore must not be changed.
+    doubtful: list[int]
+
+
+def scan(binary: Binary, found: Scan) -> Iterator[None]:
+    """Fill `found`, a little at a time."""
+    listing, trusts_sweep = None, not is_described(binary)
+    for address in (yield from _candidates(binary)):
+        yield
+        if found.sites and found.sites[-1].stackless_exit == address:
+            continue
+        if not (listing and listing.function.start <= address < listing.function.end):
+            listing = listing_around(binary, address)
+        index = listing.index_at(address) if listing else None
+        if listing and index is not None and listing.flows[index] == Flow.SYSCALL:
+            if _may_be_copied(binary, address):
+                found.doubtful.append(address)
+                continue
+            yield from () if found.sites else jump_targets.search_ahead(binary)
+            _consider(listing, index, trusts_sweep, found)
+        elif not listing and not _is_in_function(binary, address) and _may_be_code(binary, address):
+            found.doubtful.append(address)
+
+
+def _candidates(binary: Binary) -> Generator[None, None, list[int]]:
+    """But for the syscall that ends a signal handler, since unwinders know that code by its bytes."""
+    addresses, sigreturns = set[int](), set[int]()
+    for start, code in code_pieces(binary):
+        yield
+        for pattern in filter(None, (cpu.syscall_instruction, cpu.compat_syscall_instruction)):
+            for match in re.finditer(re.escape(pattern), code):
+                (sigreturns if code.endswith(cpu.sigreturn_code, 0, match.end()) else addresses).add(
+                    start + match.start()
+                )
+    return sorted(address for address in addresses - sigreturns if address % len(cpu.trap) == 0)
+
+
+def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> None:
+    is_32_bit = not listing.code_of(index).startswith(cpu.syscall_instruction)
+    befores = list(_befores(listing, index))
+    if not is_32_bit and any(before.sources[0] == _SIGRETURN for before in befores):
+        return
+    if (
+        listing.is_reached(index)
+        or (trusts_sweep and _decodes_up_to(listing, index))
+        or (not is_32_bit and listing.is_code(index))
+    ):
+        _add_site(listing, index, is_32_bit, befores, found)
+    elif _is_plausible(listing, index) or _decodes_up_to(listing, index):
+        found.doubtful.append(listing.starts[index])
+
+
+def _add_site(listing: Listing, index: int, is_32_bit: bool, befores: list[Before], found: Scan) -> None:
+    numbers = [] if is_32_bit else [before.sources[0] for before in befores]
+    end = listing.starts[index + 1]
+    if _MUNMAP in numbers and (last := last_steps.exit_after(listing, index)):
+        # The tracer follows both syscalls, and counts only those that are in their own place: not the last resort.
+        found.sites.append(SyscallSite(end, False, befores[:-1], [], _has_room(befores[:-1]), listing.starts[last]))
+        if any(map(listing.is_jump_target, listing.starts[index + 1 : last + 1])):
+            found.doubtful.append(listing.starts[last])
+        return
+    if _EXIT in numbers:
+        befores = _befores_exit(listing, index)
+    if listing.code_of(index + 1).startswith(cpu.instructions.faults):
+        found.sites.append(SyscallSite(end, is_32_bit, befores, [], _has_room(befores), is_final=True))
+        return
+    afters = list(_afters(listing, index))
+    is_easy = _has_room(befores) and _has_room(afters)
+    offset = None if is_easy else _return_offset(listing, index, befores)
+    found.sites.append(SyscallSite(end, is_32_bit, befores, afters, is_easy, return_offset=offset))
+
+
+def _return_offset(listing: Listing, index: int, befores: list[Before]) -> int | None:
+    steps = list(listing.slide(index + 1, _RESULT, stops_at_targets=False))
+    if not steps or not listing.code_of(steps[-1][0]).startswith(cpu.instructions.stack_returns):
+        return None
+    first = min((before.spot.at for before in befores), default=index)
+    keeps_sp = all(listing.effect(at).stack_growth == 0 for at in range(first, index))
+    # The return address is read before the syscall, so it must be in its place by then.
+    return -steps[-1][1] if keeps_sp and all(-_LARGEST_FRAME < growth <= 0 for _, growth in steps) else None
+
+
+def _has_room(places: Sequence[Before | After]) -> bool:
+    return any(place.spot.room >= cpu.instructions.jump_length for place in places)
+
+
+def _decodes_up_to(listing: Listing, index: int) -> bool:
+    return Flow.INVALID not in listing.flows[:index]
+
+
+def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
+    """Each instruction from which the syscall surely follows, with the sources of its values just before it."""
+    registers = (cpu.syscall_number, cpu.syscall_arguments[0], cpu.syscall_arguments[2])
+    sources = [(0, register) for register in registers]
+    for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
+        if listing.flows[at] > Flow.PADDING or listing.is_jump_target(listing.starts[at + 1]):
+            return
+        effect = listing.effect(at)
+        for position, (_, register) in enumerate(sources):
+            if register in effect.written and effect.constant is not None:
+                sources[position] = (effect.constant & 0xFFFFFFFF, layout.IS_CONSTANT)
+            elif register in effect.written:
+                sources[position] = UNKNOWN if effect.source is None else (0, effect.source)
+        if sources[0] == UNKNOWN:
+            return
+        yield at, (sources[0], sources[1], sources[2])
+
+
+def _places_before(listing: Listing, index: int, last: int) -> Iterator[Before]:
+    """Those that can take a probe, up to the instruction `last`."""
+    places = (Before(listing.spot(at), sources) for at, sources in _walk_back(listing, index) if at <= last)
+    return (place for place in places if not place.spot.is_landing_pad)
+
+
+def _befores(listing: Listing, index: int) -> Iterator[Before]:
+    """The last resort is the syscall itself."""
+    for before in _places_before(listing, index, last=index):
+        yield before
+        if _has_room([before]):
+            break
+    in_place = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
+    yield Before(listing.spot(index), in_place)
+
+
+def _befores_exit(listing: Listing, index: int) -> list[Before]:
+    """Only those at which the thread surely still has its stack."""
+    first = min(at for at, _ in _walk_back(listing, index))
+    last = last_steps.last_with_stack(listing, range(first, index))
+    return list(_befores(listing, index) if last == index else _places_before(listing, index, last))
+
+
+def _afters(listing: Listing, index: int) -> Iterator[After]:
+    is_jump_target = False
+    for at, _ in listing.slide(index + 1, _RESULT, stops_at_targets=False):
+        spot = listing.spot(at)
+        is_jump_target |= listing.is_jump_target(spot.address)
+        yield After(spot, is_jump_target)
+        if spot.room >= cpu.instructions.jump_length:
+            return
+
+
+def _is_plausible(listing: Listing, index: int) -> bool:
+    """Data seldom decodes to the loading of a syscall's number, and then that syscall."""
+    for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
+        if listing.flows[at] > Flow.PADDING:
+            return False
+        effect = listing.effect(at)
+        if cpu.syscall_number in effect.written:
+            return effect.source is not None or (effect.constant is not None and effect.constant < _PLAUSIBLE_NUMBERS)
+    return False
+
+
+def _may_be_copied(binary: Binary, address: int) -> bool:
+    """A program gives code a section of its own to find its bounds. A copy of a jump would lead nowhere."""
+    return any(address in span for span in _own_sections(binary))
+
+
+@per_binary
+def _own_sections(binary: Binary) -> list[range]:
+    named = [each for each in binary.elf.sections if each.name.isidentifier() and not each.name.startswith("__libc")]
+    return [range(each.address, each.address + each.size) for each in named if each.address]
+
+
+def _is_in_function(binary: Binary, address: int) -> bool:
+    function = function_around(binary, address)
+    return function is not None and address < function.end
+
+
+def _may_be_code(binary: Binary, address: int) -> bool:
+    """For bytes that no known function leads up to: try each earlier byte as the start of an instruction."""
+    from_before = binary.elf.read(address - 32, 32 + cpu.longest_instruction)
+    for start in range(0, 32, len(cpu.trap)):
+        effect = cpu.instructions.effect(from_before[start:], 0)
+        is_number = cpu.syscall_number in effect.written and 0 < (effect.constant or 0) < _PLAUSIBLE_NUMBERS
+        if is_number and cpu.instructions.starts_instruction(from_before[start:], 32 - start):
+            return True
+    return False

@@ -1,0 +1,100 @@
+"""Keeping threads out of instructions that are being overwritten together.
+
+A trap at the first of them keeps new threads from coming in. One that was preempted among them, or interrupted there
+by a signal handler that is still running, would go on in the middle of the new jump. So it is sent to the stub.
+"""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from c2sys.arch import cpu
+from c2sys.linux import procfs
+from c2sys.tracee.tasks import Space, Tasks, Thread
+
+# How far above a thread's sp the frames of its signal handlers are looked for, and on how many stacks.
+_SEARCHED_BYTES, _MOST_STACKS = 1 << 17, 4
+
+
+class _Mark(NamedTuple):
+    """A thread cannot run before its next stop has been served, and may then stand in one of these runs."""
+
+    resumed_at: int
+    runs: list[range]
+
+
+class _SavedPc(NamedTuple):
+    """Where a signal handler will return to, and where on the stack the kernel has put that."""
+
+    pc: int
+    slot: int
+
+
+class Stragglers:
+    """Knows which threads of one address space may be among instructions that have been overwritten."""
+
+    def __init__(
+        self, space: Space, tasks: Tasks, programs_sp: Callable[[int], int], moved_to: Callable[[int], int | None]
+    ) -> None:
+        """`programs_sp` looks through the agent's own stack, and `moved_to` says where an instruction has gone."""
+        self._space = space
+        self._tasks = tasks
+        self._programs_sp = programs_sp
+        self._moved_to = moved_to
+        self._marks: dict[Thread, _Mark] = {}
+        # For each sleeper, when it was resumed and what its handlers return to. A new handler would need a stop.
+        self._searched: dict[Thread, tuple[int, list[_SavedPc]]] = {}
+        # A signal handler may be running that will return into a stub.
+        self.is_stub_needed = False
+
+    def catch(self, runs: list[range]) -> None:
+        """Keep every thread that may get into one of these from going on until it has been looked at."""
+        for thread in self._space.threads:
+            mark = self._marks.get(thread)
+            is_marked = mark is not None and mark.resumed_at == thread.resumed_at
+            sleep = procfs.blocked_syscall(thread.tid)
+            if procfs.statistics(thread.tid)[:1] == [b"t"]:
+                self.redirect_handlers(procfs.stack_pointer(thread.tid), runs)
+            elif sleep and not is_marked and not self._has_handler_in(runs, thread):
+                continue
+            elif not thread.is_interrupted:
+                self._tasks.interrupt(thread)
+            self._marks[thread] = _Mark(thread.resumed_at, (mark.runs if mark and is_marked else []) + runs)
+
+    def _has_handler_in(self, runs: list[range], thread: Thread) -> bool:
+        if runs and self._searched.get(thread, (None,))[0] != thread.resumed_at:
+            if not (sp := procfs.stack_pointer(thread.tid)):
+                return True  # It has just woken.
+            self._searched[thread] = (thread.resumed_at, list(self._saved_pcs(sp)))
+        return any(saved.pc in run for run in runs for saved in self._searched[thread][1])
+
+    def take_mark(self, thread: Thread) -> list[range] | None:
+        """At a stop: the runs that have been written since the thread last ran, or None if it was not caught."""
+        mark = self._marks.pop(thread, None)
+        return mark.runs if mark and mark.resumed_at == thread.resumed_at else None
+
+    def redirect_handlers(self, sp: int, runs: list[range]) -> None:
+        """For a stopped thread: have none of its signal handlers return into these runs."""
+        for saved in self._saved_pcs(sp) if runs else ():
+            if any(saved.pc in run for run in runs) and (place := self._moved_to(saved.pc)):
+                self._space.memory.write(saved.slot, struct.pack("Q", place))
+                self.is_stub_needed = True
+
+    def _saved_pcs(self, sp: int) -> Iterator[_SavedPc]:
+        """The frame of a handler on an alternate stack leads to the stack that it has interrupted."""
+        memory, sp = self._space.memory, self._programs_sp(sp) & -8
+        for _ in range(_MOST_STACKS):
+            stack = memory.read(sp, _SEARCHED_BYTES)
+            marks = (match.start() for match in re.finditer(re.escape(cpu.signal_frame_mark), stack))
+            frames = [sp + at - cpu.signal_frame_mark_offset for at in marks if at % 8 == 0]
+            for frame in frames:
+                yield _SavedPc(memory.word(frame + cpu.signal_frame_pc) or 0, frame + cpu.signal_frame_pc)
+            outer = memory.word(frames[-1] + cpu.signal_frame_registers[cpu.dwarf_sp]) if frames else None
+            if not outer or sp <= outer < sp + len(stack):
+                return
+            sp = outer & -8
+
+    def forget(self, thread: Thread) -> None:
+        self._marks.pop(thread, None)
+        self._searched.pop(thread, None)

@@ -1,0 +1,186 @@
+"""The bytes of patches and their stubs. Addresses are as nm prints them, so that many processes can share them."""
+
+import struct
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from c2sys.arch import cpu
+from c2sys.arch.code import Copy
+from c2sys.engines.code.writing import Change, Page, by_page
+from c2sys.engines.inline.agent.layout import STUB_SIZE, Stub
+from c2sys.engines.inline.patching.plan import Method, Patch
+from c2sys.linux.memory import PAGE_SIZE
+from c2sys.symbols.elf import ElfFile
+
+# As `struct stub`.
+HEADER = struct.Struct("=QqBBBb3I6II4x")
+CALL = cpu.instructions.agent_call(HEADER.size, Stub.agent.offset)
+# Where in its slot a stub's displaced instructions begin.
+COPY_OFFSET = HEADER.size + len(CALL)
+# A stub may lie below address 0 of its file, so code is made as if the file were mapped here.
+_ANY_BIAS = 1 << 46
+
+
+class Placed(NamedTuple):
+    """A patch that has been given a slot for its stub. It is a breakpoint if that is out of a jump's reach."""
+
+    patch: Patch
+    slot: int
+    method: Method
+    written: bytes
+
+    @property
+    def island_jump(self) -> bytes:
+        return cpu.instructions.jump(self.patch.island, self.slot + HEADER.size) or b""
+
+    @property
+    def is_run(self) -> bool:
+        """Whether it has overwritten instructions after its first."""
+        return len(self.patch.starts) > 1 and self.method is not Method.BREAKPOINT
+
+    def copy(self, bias: int) -> Copy | None:
+        """Its instructions as they stand in the stub, in a process that has this bias."""
+        patch, address = self.patch, bias + self.slot + COPY_OFFSET
+        code, exits = b"", dict[int, tuple[int, int]]()
+        for start, end in pairwise([*patch.starts, len(patch.original)]):
+            displaced = cpu.instructions.displace(patch.original[start:end], bias + patch.address + start)
+            copy = displaced and displaced.copy_to(address + len(code))
+            if not copy:
+                return None
+            exits = {len(code) + at: place for at, place in copy.exits.items()} | exits
+            # The jump back of all but the last is left out.
+            code += copy.code if start == patch.starts[-1] else copy.code[: max(copy.exits)]
+            exits.pop(len(code), None)
+        return Copy(code, exits, bool(copy and copy.is_absolute)) if len(code) <= STUB_SIZE - COPY_OFFSET else None
+
+
+class Stretch(NamedTuple):
+    """Code with many patches in it, before and after."""
+
+    address: int
+    old: bytes
+    new: bytes
+
+
+@dataclass(eq=False)
+class Rendering:
+    """All that must be written for some patches. The stubs go first, and then the rest in this order."""
+
+    by_address: dict[int, Placed]
+    by_slot: dict[int, Placed]
+    # Neighbouring stubs, by their first slot. They lack the agent's address, and the copies that are absolute.
+    stubs: list[tuple[int, bytes]]
+    absolute: list[Placed]
+    jumps: list[Page]
+    # No thread may be within these as they are written.
+    unguarded: list[Page]
+    islands: list[Page]
+    short_jumps: list[Page]
+    _stretches: list[Stretch] | None = None
+
+    @cached_property
+    def by_island(self) -> dict[int, Placed]:
+        return {each.patch.island: each for each in self.by_address.values() if each.method is Method.SHORT_JUMP}
+
+    @cached_property
+    def breakpoints(self) -> list[Placed]:
+        return [each for each in self.by_address.values() if each.method is Method.BREAKPOINT]
+
+    @cached_property
+    def samples(self) -> dict[int, Placed]:
+        """The breakpoints, and one patch of each page, by which it shows if the program drops that page."""
+        by_its_page = {address // PAGE_SIZE: placed for address, placed in self.by_address.items()}
+        return {placed.patch.address: placed for placed in (*by_its_page.values(), *self.breakpoints)}
+
+    def stretches(self, elf: ElfFile) -> list[Stretch]:
+        """All its changes in a few writes, for code that no thread can be running. No other page is written to."""
+        if self._stretches is None:
+            changes = [
+                change for page in (*self.jumps, *self.unguarded, *self.islands, *self.short_jumps) for change in page
+            ]
+            groups: list[list[Change]] = []
+            for change in sorted(changes):
+                if not groups or change.address // PAGE_SIZE > groups[-1][-1].address // PAGE_SIZE + 1:
+                    groups.append([])
+                groups[-1].append(change)
+            self._stretches = [_stretch(group, elf) for group in groups]
+        return self._stretches
+
+
+def _stretch(changes: list[Change], elf: ElfFile) -> Stretch:
+    """They are in order of address, so that an island comes after the donor that makes room for it."""
+    start, end = changes[0].address, max(change.address + len(change.new) for change in changes)
+    old = elf.read(start, end - start)
+    new = bytearray(old)
+    for change in changes:
+        new[change.address - start : change.address - start + len(change.new)] = change.new
+    return Stretch(start, old, bytes(new))
+
+
+def render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
+    """Patches that cannot be moved to their slots are left out. Each process of a program gets the very same ones."""
+    return (_render_sites if has_site else _render_syscalls)(patches, slots, has_site, as_breakpoints)
+
+
+def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
+    every, stubs, absolute = [], {}, []
+    for patch, slot in zip(patches, slots, strict=True):
+        placed = placed_at(patch, slot, Method.BREAKPOINT if as_breakpoints else patch.method)
+        if placed.written and (copy := placed.copy(_ANY_BIAS)):
+            every.append(placed)
+            stubs[slot] = (_header(placed, has_site) + CALL + copy.code).ljust(STUB_SIZE, b"\0")
+            absolute += [placed] if copy.is_absolute else []
+    long = [each for each in every if each.method is Method.JUMP]
+    short = [each for each in every if each.method is Method.SHORT_JUMP]
+    return Rendering(
+        {each.patch.address: each for each in every},
+        {each.slot: each for each in every},
+        _joined(stubs),
+        absolute,
+        by_page(change_for(each) for each in long if each.patch.is_guarded),
+        by_page(change_for(each) for each in long if not each.patch.is_guarded),
+        by_page(Change(each.patch.island, each.patch.under_island, each.island_jump) for each in short),
+        by_page(change_for(each) for each in every if each.method is not Method.JUMP),
+    )
+
+
+_render_sites, _render_syscalls = lru_cache(128)(_render), lru_cache(32)(_render)
+
+
+def placed_at(patch: Patch, slot: int, method: Method) -> Placed:
+    if method is Method.BREAKPOINT:
+        return Placed(patch, slot, method, cpu.trap)
+    if method is Method.JUMP:
+        return Placed(patch, slot, method, cpu.instructions.jump(patch.address, slot + HEADER.size) or b"")
+    return Placed(patch, slot, method, cpu.instructions.short_jump(patch.address, patch.island) or b"")
+
+
+def change_for(placed: Placed) -> Change:
+    """The rest of what a jump displaces is filled with traps."""
+    patch = placed.patch
+    if placed.method is Method.BREAKPOINT:
+        return Change(patch.address, patch.original, placed.written + patch.original[len(placed.written) :])
+    new = placed.written + cpu.trap * (len(patch.original) - len(placed.written))
+    return Change(patch.address, patch.original, new, patch.starts if patch.is_guarded else (0,))
+
+
+def _header(placed: Placed, has_site: bool) -> bytes:
+    patch = placed.patch
+    island = patch.island - patch.address - len(placed.written) if placed.method is Method.SHORT_JUMP else 0
+    identity = (patch.address - placed.slot, has_site, placed.method, len(patch.original), island)
+    syscall = (patch.flags, patch.before_distance, patch.after_distance, *sum(patch.sources, ()))
+    return HEADER.pack(0, *identity, *syscall, checksum(patch.original))
+
+
+def checksum(original: bytes) -> int:
+    return zlib.crc32(original)
+
+
+def _joined(stubs: dict[int, bytes]) -> list[tuple[int, bytes]]:
+    runs = groupby(enumerate(sorted(stubs)), lambda numbered: numbered[1] - numbered[0] * STUB_SIZE)
+    neighbours: Sequence[list[int]] = [[slot for _, slot in run] for _, run in runs]
+    return [(slots[0], b"".join(stubs[slot] for slot in slots)) for slots in neighbours]

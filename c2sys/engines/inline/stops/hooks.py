@@ -1,0 +1,249 @@
+"""What the inline engine does when a thread stops: for the agent's upcall, at a breakpoint, or for a signal."""
+
+import errno
+import signal
+from time import monotonic_ns
+
+from c2sys.arch import cpu
+from c2sys.arch.interface import Registers
+from c2sys.base.words import WORD_MASK
+from c2sys.engines.inline.agent.counters import Counters
+from c2sys.engines.inline.agent.image import Unfit
+from c2sys.engines.inline.agent.layout import Reason, Workspace
+from c2sys.engines.inline.probes import InlineProbes
+from c2sys.engines.inline.stops.upcalls import Upcalls
+from c2sys.engines.inline.stops.visits import FAULTS, Visits
+from c2sys.linux import procfs, ptrace
+from c2sys.linux.ptrace import SyscallInfo
+from c2sys.linux.stops import Stop
+from c2sys.tracee.inject import ALL_BUT_SIGSYS
+from c2sys.tracee.probing import StopHooks
+from c2sys.tracee.tasks import FOR_ENGINE, Thread
+
+
+class InlineHooks(StopHooks):
+    """Serves the stops of one thread."""
+
+    def __init__(self, thread: Thread, probes: InlineProbes, parent: Thread | None) -> None:
+        super().__init__(thread, probes.run.tasks)
+        self._probes = probes
+        self._agent = probes.agent
+        self._rewinder = probes.rewinder
+        self._visits = Visits(thread, probes)
+        self._parents_pointer = ptrace.thread_pointer(parent.tid) if parent and parent.space is thread.space else None
+        self._known_upcalls: Upcalls | None = None
+
+    @property
+    def _upcalls(self) -> Upcalls | None:
+        """None while nothing is counted in the process."""
+        counters = self._probes.counters
+        if counters is None or self.thread.space.is_leaving:
+            return None
+        self._known_upcalls = self._known_upcalls or Upcalls(self, self._probes, counters)
+        return self._known_upcalls
+
+    def on_interrupt(self) -> None:
+        thread, probes = self.thread, self._probes
+        self._mend_if_caught()
+        if thread.space.is_leaving:
+            pass
+        elif probes.counters is None:
+            self._start_child()
+        elif self._parents_pointer is not None:
+            self._introduce(probes.counters)
+        self._parents_pointer = None
+        self._go_on(may_retire=True)
+
+    def _start_child(self) -> None:
+        try:
+            self._probes.start_child(self.thread)
+        except Unfit as unfit:
+            self._probes.retire(self, str(unfit))
+
+    def _introduce(self, counters: Counters) -> None:
+        """Keep the agent from taking a new thread for another that has, or had, the same thread pointer."""
+        pointer = ptrace.thread_pointer(self.thread.tid)
+        if pointer and pointer == self._parents_pointer:
+            counters.threads.share(pointer, self.thread)
+        else:
+            counters.threads.pass_on(pointer, self.thread)
+        self._probes.make_room_for_threads(self.thread)
+
+    def _go_on(self, may_retire: bool) -> None:
+        """Resume the thread. Only from some stops can it be made to unmap the agent, so it may have to stop again."""
+        upcalls = self._upcalls
+        self._update_interest()
+        if upcalls and (reason := upcalls.reason_to_retire):
+            if not may_retire:
+                self.tasks.interrupt(self.thread)
+            elif self._probes.can_retire and not self._visits.awaits_hand_over:
+                self.thread.syscall_stops &= ~FOR_ENGINE
+                self._probes.retire(self, reason)
+            else:
+                upcalls.reason_to_retire = None
+        self.tasks.resume(self.thread)
+
+    def _update_interest(self) -> None:
+        if upcalls := self._upcalls:
+            is_needed = upcalls.slow_path.is_needed() or upcalls.awaited
+            self.thread.syscall_stops = self.thread.syscall_stops & ~FOR_ENGINE | (FOR_ENGINE if is_needed else 0)
+
+    def _mend_if_caught(self, registers: Registers | None = None, has_trapped: bool = False) -> None:
+        """If the code has been changed under the thread, send it where that code has gone."""
+        tid, patches = self.thread.tid, self._probes.patches
+        runs = self._probes.stragglers.take_mark(self.thread)
+        if runs is None:
+            return
+        registers = registers or ptrace.registers(tid)
+        pc = registers[cpu.pc]
+        self._probes.stragglers.redirect_handlers(registers[cpu.sp], runs)
+        if has_trapped or ptrace.awaits_signal(tid, (signal.SIGTRAP,)):  # After a trap, its pc is just past that.
+            return
+        if place := patches.moved_to(pc) if any(pc in run for run in runs) else patches.former_islands.get(pc):
+            registers[cpu.pc] = place
+            ptrace.set_registers(tid, registers)
+
+    def claim(self, number: int, registers: Registers) -> bool:
+        pc, agent = registers[cpu.pc], self._agent
+        is_forced = number in (*FAULTS, signal.SIGTRAP, signal.SIGSYS) and ptrace.signal_is_from_kernel(self.thread.tid)
+        has_trapped = is_forced and number == signal.SIGTRAP
+        self._mend_if_caught(registers, has_trapped)
+        if has_trapped:
+            return self._on_trap(registers, pc - cpu.trap_advance)
+        if pc == agent.unblocked and self._answer(registers, number):
+            return True
+        return is_forced and self._hide_fault(number, registers)
+
+    def _on_trap(self, registers: Registers, address: int) -> bool:
+        """A breakpoint stands in for a jump, guards a run, or stood for a moment while a jump was written."""
+        agent, patches = self._agent, self._probes.patches
+        if address == agent.trapped - len(cpu.trap):
+            self._go_to(registers, agent.trapped)
+            if not self._answer(registers, None):
+                self.tasks.resume(self.thread)
+            return True
+        place = patches.moved_to(address) or (patches.has_had_trap(address) and address)
+        if place:
+            self._go_to(registers, place)
+            self.tasks.resume(self.thread)
+        return bool(place)
+
+    def _go_to(self, registers: Registers, pc: int) -> None:
+        """After a trap."""
+        registers[cpu.pc] = pc
+        cpu.clear_branch_state(registers)
+        ptrace.set_registers(self.thread.tid, registers)
+        self._probes.run.sigtrap.after_trap(self.thread, 0)
+
+    def _hide_fault(self, number: int, registers: Registers) -> bool:
+        """A fault in the agent never reaches the program."""
+        pc, counters = registers[cpu.pc], self._probes.counters
+        if pc in self._agent.loads:
+            registers[cpu.pc] = self._agent.load_failed
+            ptrace.set_registers(self.thread.tid, registers)
+        elif number == signal.SIGSYS and pc in self._agent.code and counters:
+            counters.check_sandbox(self.thread, is_certain=True)
+            registers[cpu.result] = -errno.ENOSYS & WORD_MASK
+            ptrace.set_registers(self.thread.tid, registers)
+        elif self._rewinder.working_workspace(registers):
+            self._probes.run.give_up(self.thread, "has overwritten the agent's memory, or forbidden reading the clock")
+            self._visits.step_out(registers)
+        elif self._rewinder.is_on_way_in(pc):
+            self._visits.lend_stack(registers)
+        else:
+            return False
+        self.tasks.resume(self.thread)
+        return True
+
+    def _answer(self, registers: Registers, number: int | None) -> bool:
+        """`number` is the signal that the thread has stopped for, unless it has trapped."""
+        thread, address = self.thread, self._agent.workspace_at(registers[cpu.sp])
+        workspace = self._rewinder.read_workspace(address or 0)
+        if address is None or not workspace.reason or number not in (None, workspace.signal):
+            return False
+        if number:  # The program may have this signal pending too, for sigwait. The agent restores the mask.
+            ptrace.set_signal_mask(thread.tid, ALL_BUT_SIGSYS)
+        if workspace.reason == Reason.HAND_OVER:
+            self.tasks.resume(thread, self._hand_over(registers, has_upcall=workspace.stopped > 0))
+            return True
+        thread.space.memory.write(address + Workspace.reason.offset, bytes(4))
+        if upcalls := self._upcalls:
+            self._probes.lend(thread)
+            upcalls.serve(workspace, address)
+            self._probes.cover_pending()
+        self._go_on(may_retire=True)
+        return True
+
+    def makes_own_syscall(self, pc: int) -> bool:
+        return pc in self._agent.code
+
+    def on_syscall(self, info: SyscallInfo) -> None:
+        self._mend_if_caught()
+        upcalls = self._upcalls
+        if not upcalls or not self.thread.syscall_stops & FOR_ENGINE or info.pc in self._agent.code:
+            self.tasks.resume(self.thread)
+            return
+        if info.phase == ptrace.SYSCALL_ENTRY:
+            upcalls.on_entry(info)
+        else:
+            upcalls.on_exit(info)
+        self._go_on(may_retire=False)
+
+    def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
+        if not runs_handler:
+            return number
+        address = self._rewinder.working_workspace(registers)
+        if address and (self._visits.awaits_hand_over or not self.thread.space.is_leaving):
+            return self._visits.hold(number, address)
+        was_at_probe = self._rewinder.is_at_probe(registers[cpu.pc])
+        self._visits.step_out(registers)
+        self._enter_handler(number, registers, was_at_probe)
+        return number
+
+    def _hand_over(self, registers: Registers, has_upcall: bool) -> int:
+        number = self._visits.hand_over(registers, has_upcall)
+        if number and procfs.has_signal(procfs.status(self.thread.tid), "SigCgt", number):
+            self._enter_handler(number, registers, was_at_probe=True)
+        return number
+
+    def _enter_handler(self, number: int, registers: Registers, was_at_probe: bool) -> None:
+        probes, pc = self._probes, registers[cpu.pc]
+        probes.stragglers.is_stub_needed |= pc in probes.patches.areas
+        if upcalls := self._upcalls:
+            is_dispatched = number == signal.SIGSYS and ptrace.is_dispatch(self.thread.tid)
+            upcalls.slow_path.enter_handler(registers, monotonic_ns(), was_at_probe, is_dispatched)
+            self._update_interest()
+
+    def on_fatal_signal(self, number: int, registers: Registers) -> None:
+        """No probe will see the result of a syscall that has raised the signal."""
+        was_at_probe = self._rewinder.is_at_probe(registers[cpu.pc])
+        self._visits.step_out(registers, is_final=True)
+        self._enter_handler(number, registers, was_at_probe)
+
+    def step_out(self) -> None:
+        self._visits.step_out(ptrace.registers(self.thread.tid))
+
+    def is_unfinished(self) -> bool:
+        """It keeps a signal, or is about to stop for one."""
+        if self.thread.stop is Stop.GROUP:
+            return False
+        address = self._rewinder.working_workspace(ptrace.registers(self.thread.tid))
+        return self._visits.awaits_hand_over or bool(address and self._rewinder.read_workspace(address).reason)
+
+    def is_in_engine_code(self, pc: int) -> bool:
+        return pc in self._agent.code or self._probes.patches.short_jump_through(pc) is not None
+
+    def end(self) -> None:
+        thread, counters = self.thread, self._probes.counters
+        self._probes.stragglers.forget(thread)
+        if counters is None:
+            return
+        is_last = len(thread.process.threads) == 1
+        if not thread.space.is_leaving and (is_last or counters.threads.record_of(thread)):
+            pid = thread.process.pid if len(thread.space.processes) > 1 else None
+            for record in reversed(counters.results.records(pid)):
+                if is_last or (record.tid == thread.tid and not record.owner.goroutine):
+                    counters.results.finish(record, "exited", thread.stopped_at)
+        counters.threads.end(thread)
+        if counters.threads.has_many_ended:
+            counters.collect_soon()

@@ -1,0 +1,144 @@
+"""Compiling a label with the names and types that DWARF gives."""
+
+from dataclasses import replace
+
+from c2sys.arch.passing import WORD, Piece
+from c2sys.errors import UsageError
+from c2sys.labels import datatypes
+from c2sys.labels.abi.signature import Signature, signature_of
+from c2sys.labels.datatypes import (
+    INTEGERS,
+    Encoding,
+    bare_type,
+    encoding_of,
+    is_array,
+    is_pointer,
+    is_record,
+    size_of,
+)
+from c2sys.labels.places import UNBOUNDED, Place
+from c2sys.labels.recipe import Recipe
+from c2sys.labels.showing import is_character, is_counted_string, member_names, recipe_for
+from c2sys.labels.syntax import DEREFERENCE, Expression, NoSuchParameter
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.dwarf import Entry, name_of, value_of
+from c2sys.symbols.dwarf_classes import definition_of
+from c2sys.symbols.tables import Symbol
+
+_ASSEMBLY = 0x8001
+
+
+def has_types(function: Entry) -> bool:
+    """Not so for assembly, nor where there are only line tables."""
+    unit = function.cu.get_top_DIE()
+    if value_of(unit, "DW_AT_language") == _ASSEMBLY:
+        return False
+    return (
+        any("formal_parameter" in child.tag for child in function.iter_children())
+        or any(value_of(function, name) for name in ("DW_AT_type", "DW_AT_prototyped"))
+        or any(child.tag == "DW_TAG_base_type" for child in unit.iter_children())
+    )
+
+
+def from_signature(expression: Expression, function: Entry, binary: Binary, symbol: Symbol) -> Recipe:
+    return _follow(_root(expression, signature_of(binary, symbol, function)), expression)
+
+
+def from_global(expression: Expression, variable: Entry, piece: Piece) -> Recipe | None:
+    """None if DWARF gives it no type."""
+    kind = bare_type(variable)
+    return None if kind is None else _follow(Place(kind, (piece._replace(size=UNBOUNDED),)), expression)
+
+
+def _follow(place: Place, expression: Expression) -> Recipe:
+    for step in expression.steps:
+        if isinstance(step, int):
+            place = _add(place, step)
+        else:
+            place = _dereference(place) if step == DEREFERENCE else _member(place, step)
+    return recipe_for(place, expression.is_string)._replace(at_return=expression.at_return)
+
+
+def _root(expression: Expression, signature: Signature) -> Place:
+    names = [name for name, _ in signature.parameters]
+    places = [*(place for _, place in signature.parameters), *signature.further]
+    index = names.index(expression.root) if expression.root in names else expression.position
+    if expression.at_return:
+        place, fault = signature.result, "it returns nothing that is surely in a general register"
+    elif expression.root not in names and expression.position is not None and not signature.is_complete:
+        raise UsageError(f"its DWARF leaves out a parameter, so {expression.root} is in doubt; {_advice(signature)}")
+    elif index is not None and index < len(places):
+        place = places[index]
+        fault = (
+            f"{expression.root} is optimised out, or not in a general register or a known stack slot, when it begins"
+        )
+    elif expression.is_named:
+        raise NoSuchParameter(f"it has no parameter {expression.root}, nor is that a global; {_advice(signature)}")
+    else:
+        raise UsageError(f"it has no parameter {expression.root}; {_advice(signature)}")
+    if not place.pieces:
+        raise UsageError(f"{fault}; {_advice(signature)}")
+    return place
+
+
+def _advice(signature: Signature) -> str:
+    usable = [
+        name or f"arg{index}"
+        for index, (name, place) in enumerate(signature.parameters)
+        if place.pieces and (name or "_").isidentifier()
+    ]
+    usable += ["retval"] if signature.result.pieces else []
+    return f"try {', '.join(usable)}" if usable else "none of its own values can be read, so try a global"
+
+
+def _dereference(place: Place) -> Place:
+    kind = place.kind
+    if is_array(kind):
+        return replace(place, kind=bare_type(kind))
+    if is_record(kind):
+        raise UsageError(f"* needs a pointer, not a record; try its members: {member_names(kind)}")
+    return place.pointee(bare_type(kind) if is_pointer(kind) else place.target)
+
+
+def _add(place: Place, offset: int) -> Place:
+    """The offset is in bytes, whatever the type. An array or a record stands for its address."""
+    kind, piece = place.kind, place.head(1)
+    if (is_array(kind) or is_record(kind)) and piece.in_memory:
+        address = piece._replace(size=WORD, offset=piece.offset + offset, in_memory=False)
+        return Place(None, (address,), target=_type_at(kind, offset))
+    if is_pointer(kind) and not is_character(bare_type(kind)):
+        return Place(None, (piece.plus(offset),), target=_type_at(bare_type(kind), offset))
+    is_number = kind is None or is_pointer(kind) or encoding_of(kind) in INTEGERS - {Encoding.BOOLEAN}
+    if not is_number or place.bits or piece.start:
+        raise UsageError("an offset can be added only to a pointer, or to an integer of its own; try without it")
+    return Place(kind, (piece.plus(offset),))
+
+
+def _type_at(kind: Entry | None, offset: int) -> Entry | None:
+    """The number, pointer or string that begins at this offset in a value, or in an array of them, if any does."""
+    if is_array(kind):
+        return _type_at(bare_type(kind), offset)
+    if kind is None or not size_of(kind) or kind.tag == "DW_TAG_union_type":
+        return None
+    if not is_record(kind) or (is_counted_string(kind) and not offset):
+        return None if offset % size_of(kind) else kind
+    for _, member, start in datatypes.members(kind):
+        if 0 <= offset - start < size_of(bare_type(member)) and not datatypes.bits_of(member):
+            return _type_at(bare_type(member), offset - start)
+    return None
+
+
+def _member(place: Place, name: str) -> Place:
+    """`.` and `->` are the same: either goes through a pointer, or a reference to one."""
+    for _ in range(2 if place.kind is not None and "reference" in place.kind.tag else 1):
+        place = _dereference(place) if is_pointer(place.kind) else place
+    if not is_record(place.kind):
+        raise UsageError(f"{name} is asked of something that has no members; try the label without it")
+    record = definition_of(place.kind)
+    for member_name, member, offset in datatypes.members(record):
+        if member_name == name:
+            return place.part(bare_type(member), offset, datatypes.bits_of(member))
+    title = name_of(record) or "the record"
+    if "DW_AT_declaration" in record.attributes:
+        raise UsageError(f"its DWARF only declares {title}; try an offset in bytes, as in *(arg0+8)")
+    raise UsageError(f"{title} has no member {name}; try {member_names(record) or 'the label without it'}")

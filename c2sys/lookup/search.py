@@ -1,0 +1,212 @@
+"""The functions that the FUNCs mean in each module, and why one was not found."""
+
+import re
+from itertools import islice
+from typing import NamedTuple
+
+from c2sys.base.debug import log
+from c2sys.base.resources import files_to_keep
+from c2sys.base.text import from_system
+from c2sys.errors import FunctionNotFoundError
+from c2sys.lookup.addresses import why_no_function
+from c2sys.lookup.interpreters import interpreted_cause
+from c2sys.lookup.meanings import functions_meant
+from c2sys.report.model import Location
+from c2sys.symbols import futures, names, spellings
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.modules import VDSO, Module
+from c2sys.symbols.spec import Pattern, Spec
+from c2sys.symbols.stripped import remedy
+from c2sys.symbols.tables import CODE, Kind, Symbol
+
+_REMEMBERED_MODULES = 100
+_CANDIDATES = 3000
+
+
+class Match(NamedTuple):
+    """A function that a FUNC means, and the name of the report entry that counts it."""
+
+    spec: Spec
+    name: str
+    symbol: Symbol
+
+    def location(self, module: Module) -> Location:
+        return Location(from_system(module.path), self.symbol.name or None, f"{self.symbol.address:#x}")
+
+
+class Search:
+    """Looks for the FUNCs in each module that it is shown, and can explain those that it never found."""
+
+    def __init__(self, functions: tuple[str, ...]) -> None:
+        self.specs = [Spec(text) for text in functions]
+        self._found: set[Spec] = set()
+        self._seen: dict[Binary, Module] = {}
+        # The FUNCs that are addresses, and whose MODULE has been the whole name of a file.
+        self._placed: set[Spec] = set()
+        # For each FUNC that no module can have, why it has not been found so far.
+        self.causes: dict[Spec, str] = {}
+
+    def matches(self, module: Module) -> list[Match]:
+        """Return the functions in the module that the FUNCs mean."""
+        # The vDSO repeats libc's names, and makes no syscall that libc's function would not.
+        if module.path == VDSO:
+            return []
+        found = [match for spec in self.specs for match in self._matches_of(spec, module)]
+        self._remember(module)
+        return found
+
+    def _matches_of(self, spec: Spec, module: Module) -> list[Match]:
+        if spec in self.causes or self._is_for_another_file(spec, module):
+            return []
+        for pattern in spec.patterns_for(module.path, module.is_executable):
+            if functions := functions_meant(module.binary, pattern):
+                self._found.add(spec)
+                for _, symbol in functions:
+                    log("found %s in %s: %s at %#x", spec.text, module.path, symbol.name, symbol.address)
+                typed = from_system(spec.text)
+                return [Match(spec, name if pattern.is_glob else typed, symbol) for name, symbol in functions]
+        log("%s is not in %s: %s", spec.text, module.path, _why_absent(spec, module))
+        return []
+
+    def _is_for_another_file(self, spec: Spec, module: Module) -> bool:
+        """An address in `prog` means nothing in `prog.so`, although that has the same stem."""
+        if spec.pattern.address is not None and spec.names_file(module.path):
+            self._placed.add(spec)
+        return spec in self._placed and not spec.names_file(module.path)
+
+    def _remember(self, module: Module) -> None:
+        """Modules are kept only to explain a missing FUNC, and only some, since each holds files open."""
+        missing = self.missing()
+        if not missing:
+            self._seen.clear()
+            return
+        is_first_named = any(
+            spec.module and spec.names_module(module.path) and not self._searched(spec) for spec in missing
+        )
+        if is_first_named or len(self._seen) < files_to_keep(_REMEMBERED_MODULES):
+            self._seen.setdefault(module.binary, module)
+
+    def note_found(self, spec: Spec) -> None:
+        self._found.add(spec)
+
+    def missing(self) -> list[Spec]:
+        return [spec for spec in self.specs if spec not in self._found]
+
+    def may_yet_appear(self, spec: Spec) -> bool:
+        """Whether waiting is more use than refusing: the name looks like one of a library still to come."""
+        modules = self._searched(spec)
+        # Only Go has dots in its names, and no interpreter loads Go.
+        is_foreign = spec.module is not None or "." in spec.text
+        if is_foreign and interpreted_cause(spec, list(self._seen.values())):
+            return False
+        if spec.module is not None or spec.pattern.address is not None:
+            return not modules
+        loads_more = any(module.binary.imports("dlopen") or module.binary.imports("dlmopen") for module in modules)
+        return loads_more and not (_other_kind(spec.pattern, modules) or _near_names(spec.pattern, modules))
+
+    def error(self, problems: dict[str, str]) -> FunctionNotFoundError:
+        by_cause: dict[str, list[str]] = {}
+        for spec in self.missing():
+            by_cause.setdefault(self._cause(spec, problems), []).append(from_system(spec.text))
+        return FunctionNotFoundError(
+            "; ".join(f"cannot find {' or '.join(texts)}: {cause}" for cause, texts in by_cause.items())
+        )
+
+    def _searched(self, spec: Spec) -> list[Module]:
+        return [module for module in self._seen.values() if spec.module is None or spec.names_module(module.path)]
+
+    def _cause(self, spec: Spec, problems: dict[str, str]) -> str:
+        if spec in self.causes:
+            return self.causes[spec]
+        modules = self._searched(spec)
+        interpreted = interpreted_cause(spec, list(self._seen.values()))
+        damaged = {module.path: module.binary.elf.damage for module in modules if module.binary.elf.damage}
+        for path, problem in (damaged | problems).items():
+            return f"{from_system(path)} {problem}"
+        if interpreted and not modules:
+            return interpreted
+        if not modules:
+            loaded = ", ".join(sorted({module.name for module in self._seen.values()})[:12])
+            return f"no module {spec.module} was loaded; try one of {loaded}"
+        if spec.pattern.address is not None:
+            binary = next((module for module in modules if module.is_executable), modules[0]).binary
+            return why_no_function(binary, spec.pattern.address, from_system(spec.text.removesuffix(spec.pattern.text)))
+        if cause := _other_kind(spec.pattern, modules):
+            return cause
+        if re.fullmatch(r"[0-9][0-9a-fA-F]{3,15}", spec.pattern.text):
+            return f"an address starts with 0x; try {int(spec.pattern.text, 16):#x}"
+        for module in self._seen.values():
+            if spec.module and functions_meant(module.binary, spec.pattern):
+                return f"it is not in {spec.module}; try {module.name}:{from_system(spec.pattern.text)}"
+        if spellings.closure_numbers(spec.pattern.text):
+            unnumbered = spellings.without_closure_numbers(spec.pattern.text)
+            if any(module.binary.matching(Pattern(unnumbered)) for module in modules):
+                return f"no closure there is known by that number; try {from_system(unnumbered)}, which means them all"
+        for closure in (each for module in modules for each in futures.closures(module.binary, spec.pattern)):
+            return f"it is inlined; if it is async, try its body, {names.short_name(closure)}"
+        near = _near_names(spec.pattern, modules)
+        if interpreted and spec.module is None:
+            is_slip = near and "." not in spec.text and _is_slip(spec.text, near[0])
+            return f"{interpreted}; or did you mean {near[0]}?" if is_slip else interpreted
+        if near:
+            return f"no function has that name; did you mean {' or '.join(near)}?"
+        for module in modules:
+            if module.binary.is_stripped and (module.is_executable or spec.module):
+                advice = f"give the function as 0xADDRESS or, for the names, {remedy(module.binary)}"
+                return f"{from_system(module.path)} is stripped; {advice}"
+        return (
+            "no function has that name, so it may be inlined everywhere, or folded into another; "
+            "try --list with a glob, or MODULE:NAME for a library that is loaded later"
+        )
+
+
+def _why_absent(spec: Spec, module: Module) -> str:
+    if spec.module is not None and not spec.names_module(module.path):
+        return "the FUNC names another module"
+    if spec.pattern.address is not None:
+        return "no function starts there, or this is not the executable"
+    return "it is stripped, and exports no such function" if module.binary.is_stripped else "no function has that name"
+
+
+def _other_kind(pattern: Pattern, modules: list[Module]) -> str | None:
+    for module in modules:
+        for symbol in module.binary.matching(pattern):
+            if symbol.kind is Kind.DATA:
+                return f"it is data in {module.name}, not a function; try --list with a glob"
+            if symbol.kind in CODE:
+                return f"{symbol.name} is a cold part, which is never called; name the function itself"
+    return None
+
+
+def _near_names(pattern: Pattern, modules: list[Module]) -> list[str]:
+    from difflib import get_close_matches  # Here, for start-up time.
+
+    wanted = names.shorten(pattern.text)
+    word = (re.findall(r"\w+", wanted) or [wanted])[-1]
+    third = max(2, len(word) // 3)
+    # A slip of the finger leaves the start or the end of the word whole, unless the word is very short.
+    swaps = _swaps(word) if len(word) < 5 else []
+    candidates = {
+        names.short_name(symbol)
+        for module in modules
+        for part in {word, word[:third], word[-third:], word[:third].lower(), *swaps}
+        for symbol in islice(module.binary.containing(part.encode()), _CANDIDATES)
+        if symbol.kind in CODE
+    }
+    fuller = sorted(
+        name
+        for name in candidates
+        if name.endswith((f"::{wanted}", f".{wanted}", f"/{wanted}")) or name.lower() == wanted.lower()
+    )
+    swapped = sorted(candidates.intersection(_swaps(wanted)))
+    return fuller[:3] or swapped[:3] or get_close_matches(wanted, candidates, cutoff=0.8)
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Among an interpreter's thousands of functions, some name is always similar."""
+    return sorted(typed) == sorted(name) or typed.lower() in name.lower()
+
+
+def _swaps(text: str) -> list[str]:
+    """With two neighbouring letters exchanged, which difflib scores too low in a short name."""
+    return [text[:at] + text[at + 1] + text[at] + text[at + 2 :] for at in range(len(text) - 1)]

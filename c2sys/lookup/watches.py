@@ -1,0 +1,79 @@
+"""The functions that are watched so that a process can be followed safely, and where a binary has them."""
+
+import re
+import signal
+
+from c2sys.arch import cpu, syscall_numbers
+from c2sys.lookup.functions import code_pieces, function_around
+from c2sys.lookup.owners import is_genuine, is_shared_libc
+from c2sys.runtimes.catalog import runtimes
+from c2sys.runtimes.interface import Watch
+from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.tables import CODE
+
+PR_SET_DUMPABLE = 4
+
+LOADER = Watch(title="loader", symbols=("_dl_debug_state",))
+RESOLVER = Watch(title="IFUNC resolver")
+RESOLVED = Watch(title="return from a resolver")
+
+PTRACE = Watch(title="ptrace", symbols=("ptrace",))
+PRCTL = Watch(title="prctl", symbols=("prctl",), only_if_first=(PR_SET_DUMPABLE,))
+EXIT = Watch(title="exit", symbols=("exit",))
+LEAK_CHECK = Watch(title="leak check", symbols=("__lsan_do_leak_check", "__lsan_do_recoverable_leak_check"))
+# Where the hook in a Python program marks the start and the end of a call.
+MARK = Watch(title="mark", symbols=("unsetenv",))
+
+# The three ways to a clone whose flags the program chooses: libc's wrapper, its syscall(), and inline assembly.
+CLONE = Watch(title="clone", symbols=("clone",))
+SYSCALL = Watch(
+    title="syscall",
+    symbols=("syscall",),
+    only_if_first=(syscall_numbers.NUMBERS["clone"], syscall_numbers.NUMBERS["clone3"]),
+)
+RAW_CLONE = Watch(title="raw clone")
+
+SIGACTION = Watch(title="sigaction", symbols=("sigaction",), only_if_first=(signal.SIGTRAP,))
+GO_SIGACTION = Watch(
+    title="runtime.sigaction",
+    symbols=("runtime.sigaction",),
+    arguments=cpu.go_arguments,
+    only_if_first=(signal.SIGTRAP,),
+)
+SIGMASK = Watch(title="signal mask", symbols=("sigprocmask", "pthread_sigmask"))
+
+# Only an engine that may leave a trap in the code needs these.
+FOR_TRAPS = frozenset({CLONE, SYSCALL, RAW_CLONE, SIGACTION, GO_SIGACTION, SIGMASK})
+_NAMED = (LOADER, PTRACE, PRCTL, EXIT, LEAK_CHECK, CLONE, SYSCALL, SIGACTION, GO_SIGACTION, SIGMASK, MARK)
+
+
+@per_binary
+def watches_in(binary: Binary) -> dict[int, Watch]:
+    """Each watched function of a binary, by its address."""
+    watches = [*_NAMED, *(watch for runtime in runtimes() for watch in runtime.watches)]
+    by_name = {name: watch for watch in watches for name in watch.symbols}
+    named = [symbol for symbol in dict.fromkeys(binary.named(by_name)) if symbol.kind in CODE]
+    found = {symbol.address: by_name[symbol.name] for symbol in named if is_genuine(binary, symbol)}
+    for watch in watches:
+        if watch.find_unnamed and watch not in found.values():
+            found |= dict.fromkeys(watch.find_unnamed(binary), watch)
+    return found
+
+
+@per_binary
+def raw_clones_in(binary: Binary) -> list[int]:
+    """Where code loads the number of clone itself. The C library and Go choose their own flags, and are passed over."""
+    if is_shared_libc(binary):
+        return []
+    found = [
+        address + match.start() for address, code in code_pieces(binary) for match in re.finditer(cpu.raw_clone, code)
+    ]
+    return [address for address in found if not binary.is_go(address) and _starts_instruction(binary, address)]
+
+
+def _starts_instruction(binary: Binary, address: int) -> bool:
+    function = function_around(binary, address)
+    if function is None or address >= function.end:
+        return False
+    code = binary.elf.read(function.start, address - function.start + cpu.longest_instruction)
+    return cpu.instructions.starts_instruction(code, address - function.start)
