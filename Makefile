@@ -40,9 +40,10 @@ bench: $(VENV)/runtime
 	@$(NEED) bench
 	$(VENV)/bin/python -m benchmarks $(BENCHMARKS)
 
-engines:
+engines: $(VENV)/development
 	@$(NEED) engines
-	$(PYTHON) scripts/build_engines.py
+	$(VENV)/bin/python scripts/build_engines.py
+	$(VENV)/bin/python scripts/generate_layouts.py
 
 test-other-cpu: $(VENV)/development
 	@$(NEED) $(OTHER_CPU)

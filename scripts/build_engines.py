@@ -1,6 +1,7 @@
 """Compile the C of the bpf and inline engines for every CPU: python scripts/build_engines.py [FOLDER].
 
-Needs clang, lld and libbpf-dev. What it makes ships with the package.
+What it makes ships with the package, and another compiler gives other bytes. So the toolchain is pinned to Debian 12's
+clang-14, lld-14, llvm-14 and libbpf-dev, which `make engines` installs.
 """
 
 import hashlib
@@ -11,6 +12,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent.parent / "c2sys"
 ARCHITECTURES = sorted(path.parent.name for path in PACKAGE.glob("arch/*/cpu.h"))
+TOOLCHAIN = Path("/usr/lib/llvm-14/bin")
+COMPILER_VERSION = "Debian clang version 14.0.6"
 FOLDERS = {"bpf": "bpf", "inline": "inline/agent"}
 _COMMON = ["-O2", "-Wall", "-Werror", "-fdebug-compilation-dir=.", "-I", "engines/core"]
 
@@ -24,7 +27,16 @@ def source_digest(engine: str, architecture: str) -> str:
 
 def _clang(engine: str, architecture: str, *arguments: object) -> None:
     digest = f'-DSOURCE_DIGEST="{source_digest(engine, architecture)}"'
-    command = ["clang", *_COMMON, "-I", f"engines/{FOLDERS[engine]}", "-I", f"arch/{architecture}", digest, *arguments]
+    command = [
+        TOOLCHAIN / "clang",
+        *_COMMON,
+        "-I",
+        f"engines/{FOLDERS[engine]}",
+        "-I",
+        f"arch/{architecture}",
+        digest,
+        *arguments,
+    ]
     subprocess.run(list(map(str, command)), cwd=PACKAGE, check=True)
 
 
@@ -32,7 +44,7 @@ def build_bpf(architecture: str, folder: Path) -> Path:
     output = folder.resolve() / f"engine.{architecture}.o"
     flags = ["-target", "bpf", "-mcpu=v3", "-g", "-idirafter", f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}"]
     _clang("bpf", architecture, *flags, "-c", "engines/bpf/engine.c", "-o", output)
-    subprocess.run(["llvm-strip", "--strip-debug", output], check=True)
+    subprocess.run([TOOLCHAIN / "llvm-strip", "--strip-debug", output], check=True)
     return output
 
 
@@ -47,7 +59,12 @@ def build_inline(architecture: str, folder: Path) -> Path:
         "-fno-asynchronous-unwind-tables",
     ]
     flags += ["-mno-outline-atomics", "-Wno-unused-command-line-argument", "-Wno-option-ignored"]
-    flags += ["-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-T,engines/inline/agent/agent.ld,--build-id=none"]
+    flags += [
+        "-nostdlib",
+        "-static",
+        f"--ld-path={TOOLCHAIN}/ld.lld",
+        "-Wl,-T,engines/inline/agent/agent.ld,--build-id=none",
+    ]
     _clang("inline", architecture, *flags, f"arch/{architecture}/agent.S", "engines/inline/agent/agent.c", "-o", output)
     return output
 

@@ -30,8 +30,9 @@ base() {
         unless python3-dev compiles Python.h "-I$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 }
 
+# The checked-in objects are built with these very versions.
 engines() {
-    program clang && program lld ld.lld && program llvm llvm-strip
+    program clang-14 && program lld-14 ld.lld-14 && program llvm-14 llvm-strip-14
     unless libbpf-dev test -e /usr/include/bpf/bpf_helpers.h
 }
 
@@ -60,7 +61,7 @@ check() {
         aarch64) foreign aarch64 qemu-system-arm ;;
         x86_64) foreign x86_64 qemu-system-x86 ;;
         test)
-            engines && peers
+            engines && peers && program clang && program lld ld.lld
             program g++ && program golang-go go && program rustc && program musl-tools musl-gcc && program git
             program sqlite3 && program mandoc && program chromium && program xz-utils xz && program cmake
             program zsh && program fish && program nodejs node && program python3 /usr/bin/python3

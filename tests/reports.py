@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from c2sys import Report
 from c2sys.report.model import Run, RunOptions
-from c2sys.report.tally import FunctionTally, SyscallCount
+from c2sys.report.sums import SyscallCount
+from c2sys.report.tally import FunctionTally
 
 call_lists = st.lists(
     st.tuples(
@@ -21,9 +22,9 @@ def make_report(calls, name="f", syscalls=None, label=None):
         total = tally.add_calls(
             {key: SyscallCount(count, count // 2, count) for key, count in counts.items()}, "returned", 1
         )
-        tally.add_latency(latency, latency // 10)
-        tally.add_thread((0, 1, 1), "prog", 1, total)
-        tally.commands.add("prog", 1, total)
+        tally.latency.record(latency)
+        tally.delays.add_call(latency, latency // 10)
+        tally.add_caller((0, 1, 1), "prog", "prog", 1, total)
         if label is not None:
             tally.labels.add(label, 1, counts).latency.record(latency)
     options = RunOptions([name], syscalls)

@@ -37,7 +37,11 @@ root_only = pytest.mark.skipif(not IS_ROOT, reason="setting the case up needs ro
 def need(*tools):
     for tool in tools:
         if not shutil.which(tool):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
+            lacking(tool)
+
+
+def lacking(tool):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
 
 
 @cache

@@ -1,12 +1,17 @@
-"""Following a thread's syscalls from their stops, so that one that the kernel or c2sys runs again counts once."""
+"""Counting a thread's syscalls from its stops, so that one which the kernel or c2sys runs again counts once.
+
+Every engine counts with this whenever it stops a thread at its syscalls.
+"""
 
 import errno
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from c2sys.engines.rules import MOST_INTERRUPTED
 from c2sys.linux.ptrace import SyscallInfo
+from c2sys.records import Call, Sink, Syscalls
+from c2sys.report.sums import SyscallCount
+from c2sys.syscalls.results import LARGEST_ERRNO
 from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import Thread
 
@@ -14,67 +19,76 @@ SIGRETURNS = ("rt_sigreturn", "sigreturn")
 
 
 @dataclass(eq=False, slots=True)
-class Begun:
-    """A syscall that has begun."""
+class Syscall:
+    """Follows one syscall from its first attempt to its final result."""
 
     name: str
     # Where it was made, by which it is known when the kernel runs it again.
     pc: int
     sp: int
+    # The calls that it counts for, and its row in each, which its result and its time go to.
+    calls: Sequence[Call] = ()
+    rows: Sequence[SyscallCount] = ()
+    # What is sent once it has ended, if any analysis wants that.
+    record: Syscalls | None = None
+    # When its present attempt began, and the time of the earlier ones.
     running_since: int = 0
     elapsed: int = 0
     # A signal handler has broken it, and has not returned.
-    is_under_handler: bool = field(default=False, kw_only=True)
+    is_under_handler: bool = False
 
 
-Syscall = TypeVar("Syscall", bound=Begun)
+def counted_syscall(name: str, pc: int, sp: int, calls: Sequence[Call]) -> Syscall:
+    """Count a new syscall for these calls. It belongs to them from its entry, even if it never returns."""
+    rows = []
+    for call in calls:
+        row = call.syscalls.get(name) or call.syscalls.setdefault(name, SyscallCount())
+        row.count += 1
+        rows.append(row)
+    return Syscall(name, pc, sp, calls, rows)
 
 
-class Attempts(ABC, Generic[Syscall]):
+def amend(calls: Sequence[Call], name: str, count: int, result: int, results: int, time_ns: int = 0) -> None:
+    """Correct what the core has counted of a syscall: add to its count, and add this result or take it back."""
+    rows = [call.syscalls.setdefault(name, SyscallCount()) for call in calls]
+    for row in rows:
+        row.count += count
+        row.time_ns += time_ns
+    _add_result(rows, name, -errno.EINTR if result in RESTARTING else result, results)
+
+
+def _add_result(rows: Sequence[SyscallCount], name: str, result: int, count: int = 1) -> None:
+    """Note in each row what a syscall has returned. With a count of -1, take that back."""
+    for row in rows:
+        row.add_results(name, count, -result if -LARGEST_ERRNO <= result < 0 else 0, count * result)
+
+
+class Attempts:
     """Joins the attempts at each syscall of one thread, and settles the syscall with its final result."""
 
-    def __init__(self, thread: Thread) -> None:
+    def __init__(self, thread: Thread, sink: Sink) -> None:
         self._thread = thread
+        self._sink = sink
+        # The syscall that the thread is in, and the one before, unless it may have made others unseen since.
         self.current: Syscall | None = None
-        self._last: Syscall | None = None
-        self._interrupted: list[Syscall] = []
+        self.last: Syscall | None = None
+        # Those that have been broken and may run again, the outermost first.
+        self.interrupted: list[Syscall] = []
 
-    @abstractmethod
-    def _settle(self, syscall: Syscall, result: int | None) -> None:
-        """Count how the syscall ended. The result is None if it never returned."""
-
-    @abstractmethod
-    def _unsettle(self, syscall: Syscall, result: int) -> None:
-        """Take back what `_settle` counted, but for the time."""
-
-    def _run_again(self, name: str, pc: int, sp: int) -> Syscall | None:
-        """At an entry: the interrupted syscall of which this is another attempt, if it is one."""
-        last = self._interrupted[-1] if self._interrupted else None
+    def run_again(self, name: str, pc: int, sp: int) -> Syscall | None:
+        """At an entry, return the interrupted syscall of which this is another attempt, if it is one."""
+        last = self.interrupted[-1] if self.interrupted else None
         if not (last and last.pc == pc and last.sp == sp and name in (last.name, "restart_syscall")):
             return None
-        self._interrupted.pop()
+        self.interrupted.pop()
         if last.is_under_handler:  # That has jumped out, and the program makes a new syscall from the same place.
             self._settle(last, -errno.EINTR)
             return None
         return last
 
-    def enter_handler(self) -> None:
-        for syscall in self._interrupted:
-            syscall.is_under_handler = True
-
-    def _leave_handler(self, info: SyscallInfo) -> None:
-        """After a sigreturn, the pc is either just after the syscall that was broken, or on it, to run it again."""
-        broken = next((each for each in reversed(self._interrupted) if each.sp == info.sp), None)
-        if broken is None:
-            return
-        while self._interrupted[-1] is not broken:  # The handler made these, and a jump has left them.
-            self._settle(self._interrupted.pop(), -errno.EINTR)
-        broken.is_under_handler = False
-        if broken.pc == info.pc:
-            self._settle(self._interrupted.pop(), info.value)
-
-    def _end_attempt(self, syscall: Syscall, info: SyscallInfo) -> None:
-        self.current, self._last = None, syscall
+    def end_attempt(self, syscall: Syscall, info: SyscallInfo) -> None:
+        """Settle the syscall that the thread is leaving, unless the kernel may run it again."""
+        self.current, self.last = None, syscall
         syscall.elapsed += self._thread.stopped_at - syscall.running_since
         if syscall.name in SIGRETURNS:
             # It has no result of its own: the register holds whatever the interrupted code had.
@@ -85,22 +99,84 @@ class Attempts(ABC, Generic[Syscall]):
         else:
             self._settle(syscall, info.value)
 
+    def enter_handler(self) -> None:
+        for syscall in self.interrupted:
+            syscall.is_under_handler = True
+
+    def _leave_handler(self, info: SyscallInfo) -> None:
+        """Settle the syscall that a handler has broken, unless its sigreturn has put the pc back on it."""
+        broken = next((each for each in reversed(self.interrupted) if each.sp == info.sp), None)
+        if broken is None:
+            return
+        while self.interrupted[-1] is not broken:  # The handler made these, and a jump has left them.
+            self._settle(self.interrupted.pop(), -errno.EINTR)
+        broken.is_under_handler = False
+        if broken.pc == info.pc:
+            self._settle(self.interrupted.pop(), info.value)
+
     def rewind(self, name: str, result: int) -> None:
-        """A syscall that has ended is to run again."""
+        """Expect another attempt at a syscall that has just given this result, since c2sys will run it again."""
         syscall, self.current = self.current, None
         if syscall:
             syscall.elapsed += self._thread.stopped_at - syscall.running_since
-        elif self._last and self._last.name == name and self._last not in self._interrupted:
-            syscall, self._last.elapsed = self._last, 0
-            self._unsettle(syscall, result)
+        elif self.last and self.last.name == name and self.last not in self.interrupted:
+            syscall = self.last
+            self._take_back(syscall, result)
         if syscall:
             self._keep_for_restart(syscall)
 
     def settle_interrupted(self, name: str, result: int) -> None:
-        if self._interrupted and self._interrupted[-1].name == name:
-            self._settle(self._interrupted.pop(), result)
+        """Settle a syscall that was to run again, and has been given this result instead."""
+        if self.interrupted and self.interrupted[-1].name == name:
+            self._settle(self.interrupted.pop(), result)
+
+    def settle_within(self, calls: Sequence[Call]) -> None:
+        """Settle the syscalls of calls that end while those are under way: the thread has gone, or has jumped out."""
+        self.last = None
+        for syscall in self.interrupted.copy() if self.interrupted else ():
+            if any(call in syscall.calls for call in calls):
+                self.interrupted.remove(syscall)
+                self._settle(syscall, -errno.EINTR)
+        if (running := self.current) and any(call in running.calls for call in calls):
+            self.current = None
+            running.elapsed += max(self._thread.stopped_at - running.running_since, 0) if running.running_since else 0
+            self._settle(running, None)
+
+    def fail_interrupted(self) -> None:
+        """Settle every interrupted syscall as failed, since none of them can run again."""
+        while self.interrupted:
+            self._settle(self.interrupted.pop(), -errno.EINTR)
 
     def _keep_for_restart(self, syscall: Syscall) -> None:
-        self._interrupted.append(syscall)
-        if len(self._interrupted) > MOST_INTERRUPTED:
-            self._settle(self._interrupted.pop(0), -errno.EINTR)
+        self.interrupted.append(syscall)
+        if len(self.interrupted) > MOST_INTERRUPTED:
+            self._settle(self.interrupted.pop(0), -errno.EINTR)
+
+    def _settle(self, syscall: Syscall, result: int | None) -> None:
+        """Count how the syscall ended. The result is None if it never returned."""
+        for row in syscall.rows:
+            row.time_ns += syscall.elapsed
+        if result:
+            _add_result(syscall.rows, syscall.name, result)
+        if record := syscall.record:
+            for call in syscall.calls:
+                call.unsettled.discard(record)
+            self._send(record, 1, syscall.elapsed, result)
+
+    def _take_back(self, syscall: Syscall, result: int) -> None:
+        """Undo what `_settle` has counted, but for the time."""
+        syscall.elapsed = 0
+        _add_result(syscall.rows, syscall.name, result, -1)
+        if record := syscall.record:
+            record.invocation = None  # Its line has been shown.
+            self._send(record, -1, 0, result)
+            for call in syscall.calls:
+                call.unsettled.add(record)
+
+    def _send(self, record: Syscalls, count: int, time_ns: int, result: int | None) -> None:
+        record.count = count
+        record.time_ns = time_ns
+        record.error = -result if result and -LARGEST_ERRNO <= result < 0 else 0
+        record.result = None if result is None or record.error else count * result
+        if not self._thread.space.is_leaving:
+            self._sink.add_syscalls(record)

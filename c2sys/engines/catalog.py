@@ -10,7 +10,7 @@ from typing import NamedTuple
 AUTO = "auto"
 # It takes the first wherever it can. The second can honour every option.
 INLINE, PTRACE = "inline", "ptrace"
-# What a tracer prepares for, in place of an engine, when no FUNC is named.
+# What a tracer that is started ahead is told to load when no FUNC is named.
 SURVEY = "survey"
 
 

@@ -1,6 +1,6 @@
 """When a frame ends: the reference for docs/call-rules.md. `core/frames.h` follows it, rule for rule.
 
-Nothing here touches a process. Each method of `Stack` says how many of the innermost frames an event ends.
+Nothing here touches a process. Each method of `FrameStack` says how many of the innermost frames an event ends.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ SWITCH_FRAME = 256
 
 
 @dataclass(eq=False, slots=True)
-class Frame:
+class TracedFrame:
     """The frame of a traced function."""
 
     # Where the function starts.
@@ -39,11 +39,11 @@ class Frame:
     never_returns: bool = False
 
 
-AnyFrame = TypeVar("AnyFrame", bound=Frame)
+AnyFrame = TypeVar("AnyFrame", bound=TracedFrame)
 
 
 @dataclass(eq=False, slots=True)
-class Stack(Generic[AnyFrame]):
+class FrameStack(Generic[AnyFrame]):
     """The open frames of a thread or a context, the outermost first."""
 
     frames: list[AnyFrame] = field(default_factory=list)
@@ -89,7 +89,7 @@ class Stack(Generic[AnyFrame]):
                 return len(self.frames) - index
         return 0
 
-    def abandoned_before(self, new: Frame) -> int:
+    def abandoned_before(self, new: TracedFrame) -> int:
         """At an entry: frames that lie no higher than the new one have gone, unless it is their tail call."""
         count = 0
         for frame in reversed(self.frames):
@@ -128,7 +128,7 @@ class Stack(Generic[AnyFrame]):
             count += 1
         return count
 
-    def is_comparable(self, frame: Frame) -> bool:
+    def is_comparable(self, frame: TracedFrame) -> bool:
         """Whether the thread is surely still on the stack that holds this frame."""
         return frame.level == len(self.handlers) and not self.has_switched
 
@@ -149,7 +149,7 @@ class StackSpan:
         return True
 
 
-def _is_tail_call(frame: Frame, new: Frame) -> bool:
+def _is_tail_call(frame: TracedFrame, new: TracedFrame) -> bool:
     """A function that jumps to its own start has restored its caller's registers; a new call may find others."""
     if frame.position != new.position or frame.return_address != new.return_address or frame.ends_unseen:
         return False

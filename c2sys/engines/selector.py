@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from c2sys.arch import cpu
 from c2sys.engines.catalog import PTRACE
 from c2sys.engines.inline.agent.image import Unfit
 from c2sys.engines.inline.engine import InlineEngine
-from c2sys.engines.interface import Call, Engine, Run
+from c2sys.engines.interface import Engine, Run
 from c2sys.linux import procfs
+from c2sys.records import Call
 from c2sys.report.warnings import Code
 from c2sys.symbols.modules import Module
 from c2sys.tracee.jobs import Steps
@@ -27,17 +27,16 @@ class Selector(Engine):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._inline = InlineEngine(run, self._fall_back, self._hand_over)
+        self._inline = InlineEngine(run, self)
         self._in_use: list[Engine] = [self._inline]
-        self.deadline = self._inline.deadline
         # Why the inline engine has given up a space that is about to be instrumented again.
         self._given_up: dict[Space, str] = {}
         # A warning for each space on the ptrace engine, which is due only once a function is traced there.
         self._warnings: dict[Space, str] = {}
 
-    @staticmethod
-    def warm_up() -> None:
-        cpu.instructions.effect(cpu.trap, 0)
+    @property
+    def deadline(self) -> int | None:
+        return self._inline.deadline
 
     @cached_property
     def _ptrace(self) -> "PtraceEngine":
@@ -52,21 +51,21 @@ class Selector(Engine):
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         if reason := self._given_up.pop(space, None):
-            return self._fall_back(space, reason)
+            return self.fall_back(space, reason)
         try:
             return self._inline.instrument(space, stopped)
         except Unfit as unfit:
             self.run.sink.engines[PTRACE] += 1
-            return self._fall_back(space, str(unfit))
+            return self.fall_back(space, str(unfit))
 
-    def _fall_back(self, space: Space, reason: str) -> Probes:
+    def fall_back(self, space: Space, reason: str) -> Probes:
         name = procfs.name(space.processes[0].pid)
         self._warnings[space] = f"{name} was traced by the ptrace engine, which adds to its times: it {reason}"
         return self._ptrace.probes_for(space)
 
-    def _hand_over(self, thread: Thread, reason: str) -> None:
+    def hand_over(self, thread: Thread, reason: str) -> None:
         self._given_up[thread.space] = reason
-        self.run.begin_anew(thread)
+        self.run.targets.begin_anew(thread)
 
     def _warn(self) -> None:
         for space, message in list(self._warnings.items()):
@@ -86,7 +85,6 @@ class Selector(Engine):
     def tick(self, now: int) -> None:
         self._warn()
         self._inline.tick(now)
-        self.deadline = self._inline.deadline
 
     def drain(self) -> Steps:
         for engine in self._in_use:

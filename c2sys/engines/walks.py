@@ -1,68 +1,19 @@
 """Unwinding a thread at each of its syscalls, for little more than the frames that are new since the last one."""
 
 from collections.abc import Callable, Hashable, Iterator
-from functools import reduce
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.linux.memory import PAGE_SIZE, Memory
-from c2sys.report.model import RECURSION
+from c2sys.records import Stack
 from c2sys.symbols.live_stack import StackReader, WalkInputs
-from c2sys.symbols.modules import Module, ModuleMap
-from c2sys.symbols.scripts import SIGNAL_FRAME, MixedFrame, NativeStack, ThreadScripts, may_run_scripts
+from c2sys.symbols.modules import ModuleMap
+from c2sys.symbols.scripts import NativeStack, may_run_scripts
 from c2sys.symbols.unwind import StackFrame, Walk
 
-# Up to this depth, a path has every frame.
-UNFOLDED_FRAMES = 64
-
-_CACHED_PLACES, _WALKS_PER_PLACE, _MOST_INPUTS = 20_000, 8, 256
+_MOST_INPUTS = 256
 _NOWHERE = 1 << 64
-
-Path = TypeVar("Path")
-# The results of earlier walks, by where they began, each with what shows that it still holds.
-Walks = dict[tuple[int, ...], list[tuple[WalkInputs, Path]]]
-
-
-class ScriptedStack(NamedTuple, Generic[Path]):
-    """A walk through an interpreter or a JIT's code. Its path can change while the native stack stays the same."""
-
-    root: Path
-    stack: NativeStack
-    # How many of the stack's frames the root stands for.
-    in_root: int
-
-    def finish(self, scripts: ThreadScripts, extend: Callable[[Path, MixedFrame], Path]) -> Path:
-        return reduce(extend, scripts.frames(self.stack)[self.in_root :], self.root)
-
-
-def recall(walks: Walks[Path], key: tuple[int, ...], registers: Registers, memory: Memory) -> Path | None:
-    for inputs, path in walks.get(key, ()):
-        if inputs.are_unchanged(registers, memory):
-            return path
-    return None
-
-
-def remember(walks: Walks[Path], key: tuple[int, ...], inputs: WalkInputs | None, path: Path) -> None:
-    if inputs:
-        if len(walks) > _CACHED_PLACES:
-            walks.clear()
-        walks[key] = [(inputs, path), *walks.get(key, ())[: _WALKS_PER_PLACE - 1]]
-
-
-def frame_name(module: Module | None, address: int) -> str:
-    return module.frame_name(address) if module else f"[unknown]+{address:#x}" if address else SIGNAL_FRAME
-
-
-def make_room(names: tuple[str, ...], name: str) -> tuple[int, tuple[str, ...]]:
-    """How many of a path's frames to keep when one is added, and what to put between.
-
-    In a deep path, a run of functions that are further out too becomes one mark. Otherwise a recursion would give
-    as many paths as it is deep, each as long.
-    """
-    if len(names) < UNFOLDED_FRAMES or name not in names:
-        return len(names), ()
-    return (len(names) - 1, ()) if names[-2] == RECURSION else (len(names), (RECURSION,))
 
 
 class _Reading(NamedTuple):
@@ -112,12 +63,12 @@ def _unwindable(pc: int, modules: ModuleMap) -> int:
     return before if module.binary.frame_rules.rule(before - module.bias, False) else pc
 
 
-class _Step(Generic[Path]):
+class _Step:
     """A frame of the last walk, with what it and the frames further out depended on."""
 
-    __slots__ = ("frame", "highest", "is_junction", "lowest", "paths", "script_depth", "words")
+    __slots__ = ("frame", "highest", "is_junction", "lowest", "script_depth", "stacks", "words")
 
-    def __init__(self, reading: _Reading, outer: "_Step[Path] | None", sp: int) -> None:
+    def __init__(self, reading: _Reading, outer: "_Step | None", sp: int) -> None:
         self.frame = reading.frame
         # A later walk that comes to this frame may take over the rest, if that needed nothing from further in.
         self.is_junction: bool = outer is not None and 0 < sp <= outer.lowest
@@ -127,15 +78,15 @@ class _Step(Generic[Path]):
         self.words: int = len(reading.words) + (outer.words if outer else 0)
         # The depth of the innermost frame, from here out, that may run scripts; or -1.
         self.script_depth: int = outer.script_depth if outer else -1
-        # The paths that end here, by their root.
-        self.paths: dict[Hashable, Path] = {}
+        # The stacks that end here, by their root.
+        self.stacks: dict[Hashable, Stack] = {}
 
 
-class StackWalker(Generic[Path]):
+class StackWalker:
     """One thread's stack as it was last walked, the outermost frame first."""
 
     def __init__(self) -> None:
-        self._steps: list[_Step[Path]] = []
+        self._steps: list[_Step] = []
         self._depths: dict[tuple[int, int], int] = {}
         # Every word that the walk read, in the order of the frames.
         self._addresses: list[int] = []
@@ -149,7 +100,7 @@ class StackWalker(Generic[Path]):
     def follow(
         self, registers: Registers, memory: Memory, modules: ModuleMap, last: tuple[int, int] | None = None
     ) -> WalkInputs | None:
-        """Walk the stack to its end, or to the frame whose top and return address are `last`."""
+        """Walk the stack to its end, or to the frame whose CFA and return address are `last`."""
         if self._setting != (modules, last):
             self._setting = (modules, last)
             self._keep(0)
@@ -205,8 +156,8 @@ class StackWalker(Generic[Path]):
             self._words += reading.words.values()
         return reader.inputs_with(self._addresses, self._words)
 
-    def depth_of(self, top: int, return_address: int) -> int | None:
-        return self._depths.get((top, return_address))
+    def depth_of(self, cfa: int, return_address: int) -> int | None:
+        return self._depths.get((cfa, return_address))
 
     def address(self, depth: int) -> int:
         """Where the frame is in the code; 0 for the one that the kernel makes for a signal handler."""
@@ -219,13 +170,13 @@ class StackWalker(Generic[Path]):
             return None
         return NativeStack([step.frame for step in self._steps[start:]], self._setting[0], is_cut_short)
 
-    def path(self, root: Path, start: int, extend: Callable[[Path, int], Path]) -> Path:
+    def stack(self, root: Stack, start: int, extend: Callable[[Stack, int], Stack]) -> Stack:
         """Extend `root` by the address of each frame from this depth in. Each frame keeps its result."""
         steps, key = self._steps, (root, start)
         depth = len(steps)
-        while depth > start and key not in steps[depth - 1].paths:
+        while depth > start and key not in steps[depth - 1].stacks:
             depth -= 1
-        path = steps[depth - 1].paths[key] if depth > start else root
+        stack = steps[depth - 1].stacks[key] if depth > start else root
         for inner in range(depth, len(steps)):
-            path = steps[inner].paths[key] = extend(path, self.address(inner))
-        return path
+            stack = steps[inner].stacks[key] = extend(stack, self.address(inner))
+        return stack

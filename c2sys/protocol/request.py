@@ -59,6 +59,11 @@ class Request:
 
     mode: Mode = Mode.CALLS
 
+    @property
+    def stops_every_call(self) -> bool:
+        """Whether the ptrace engine has the whole run, and not just the programs that can have no other."""
+        return self.engine == "ptrace"
+
     def shows(self, syscall_count: int, latency_ns: int) -> bool:
         """Whether such a call gets a line."""
         return self.lines and syscall_count >= self.min_syscalls and latency_ns >= self.min_latency_ns

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from c2sys.report.histogram import Histogram
 from c2sys.report.warnings import Code
@@ -12,6 +12,7 @@ OUTCOMES = ("returned", "unwound", "exited")
 INCOMPLETE_STACK = "[incomplete stack]"
 # In a deep stack, it stands for frames of functions that are further out too.
 RECURSION = "[recursion]"
+THE_SURVEY = "the survey"
 
 
 def _omitted(default: Any) -> Any:
@@ -223,6 +224,14 @@ class Function:
         self.outcomes = dict.fromkeys(OUTCOMES, 0) | self.outcomes
 
 
+class FunctionId(NamedTuple):
+    """What tells a survey's functions apart: the name as a frame, the module's path, and a FUNC that means it."""
+
+    name: str
+    module: str
+    func: str
+
+
 @dataclass
 class SurveyFunction:
     """The syscalls that were made while a function was on the stack. `func` names it on the command line."""
@@ -332,6 +341,12 @@ class Report:
 
     def __iter__(self) -> Iterator[str]:
         return (function.name for function in self.functions)
+
+    def entries(self) -> Iterator[tuple[str | None, str, Function | Survey]]:
+        """Yield each part that can have stacks and files: its function's name, what a warning calls it, and itself."""
+        yield from ((function.name, function.name, function) for function in self.functions)
+        if self.survey:
+            yield None, THE_SURVEY, self.survey
 
     @property
     def reservations(self) -> list[Caveat]:

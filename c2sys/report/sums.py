@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from c2sys.report.model import CommandRow, StackRow, SyscallTotal, ThreadRow
-from c2sys.report.table import CAPS, Key, Table
-from c2sys.syscalls.results import LARGEST_ERRNO, MOVES_BYTES, MOVES_UNKNOWN_BYTES, errno_name
+from c2sys.report.table import CAPS, ROOM, Key, Table
+from c2sys.syscalls.results import MOVES_BYTES, MOVES_UNKNOWN_BYTES, errno_name
 
 SOURCES_PER_FRAME = 8
 # In place of the name of an error that an engine had no room to tell apart.
@@ -33,20 +33,29 @@ class SyscallCount:
     `errnos` splits `errors` by `results.errno_name`. `bytes` sums the results of the syscalls in `MOVES_BYTES`.
     """
 
-    __slots__ = ("bytes", "count", "errnos", "errors", "time_ns")
+    __slots__ = ("bytes", "count", "errnos", "errors", "time_ns", "wait_ns")
 
     def __init__(self, count: int = 0, errors: int = 0, time_ns: int = 0) -> None:
-        self.count, self.errors, self.time_ns, self.bytes = count, errors, time_ns, 0
+        self.count, self.errors, self.time_ns = count, errors, time_ns
+        self.bytes = self.wait_ns = 0
         self.errnos: dict[str, int] = {}
 
-    def add_result(self, name: str, result: int, times: int = 1) -> None:
-        """Note what the syscall of this name returned. With `times` at -1, take that back."""
-        if -LARGEST_ERRNO <= result < 0:
-            error = errno_name(-result)
-            self.errors += times
-            self.errnos[error] = self.errnos.get(error, 0) + times
+    def add_results(self, name: str, count: int, error: int, results: int) -> None:
+        """Note that so many syscalls of this name failed with this errno, or else what their results add up to."""
+        if error:
+            self.errors += count
+            add_counts(self.errnos, {errno_name(error): count})
         elif name in MOVES_BYTES:
-            self.bytes += result * times
+            self.bytes += results
+
+    def absorb(self, other: "SyscallCount | SyscallTotal", count: int) -> None:
+        self.count += count
+        self.errors += other.errors
+        self.time_ns += other.time_ns
+        self.wait_ns += other.wait_ns
+        self.bytes += other.bytes or 0
+        if other.errnos:
+            add_counts(self.errnos, other.errnos)
 
 
 class SyscallTotals:
@@ -55,7 +64,6 @@ class SyscallTotals:
     def __init__(self) -> None:
         self._rows: dict[str, SyscallCount] = {}
         self._most_per_call: dict[str, int] = {}
-        self._waits: dict[str, int] = {}
         # A report from before errors had names, and bytes were counted, leaves both unknown in a merge.
         self._knows_results = True
 
@@ -70,24 +78,17 @@ class SyscallTotals:
     def time_ns(self) -> int:
         return sum(row.time_ns for row in self._rows.values())
 
+    def row(self, name: str) -> SyscallCount:
+        return self._rows.get(name) or self._rows.setdefault(name, SyscallCount())
+
     def add(self, name: str, row: SyscallCount | SyscallTotal, count: int, most_per_call: int) -> None:
-        total = self._rows.get(name) or self._rows.setdefault(name, SyscallCount())
-        total.count += count
-        total.errors += row.errors
-        total.time_ns += row.time_ns
-        total.bytes += row.bytes or 0
-        if row.errnos:
-            add_counts(total.errnos, row.errnos)
+        self.row(name).absorb(row, count)
         if most_per_call > self._most_per_call.get(name, 0):
             self._most_per_call[name] = most_per_call
-
-    def add_wait(self, name: str, wait_ns: int) -> None:
-        self._waits[name] = self._waits.get(name, 0) + wait_ns
 
     def absorb(self, rows: dict[str, SyscallTotal]) -> None:
         for name, row in rows.items():
             self.add(name, row, row.count, row.max_per_call)
-            self.add_wait(name, row.wait_ns)
             self._knows_results &= row.errnos is not None
 
     def finish(self) -> dict[str, SyscallTotal]:
@@ -95,7 +96,7 @@ class SyscallTotals:
 
     def _total(self, name: str, row: SyscallCount) -> SyscallTotal:
         total = SyscallTotal(row.count, row.errors, row.time_ns, self._most_per_call.get(name, 0))
-        total.wait_ns = self._waits.get(name, 0)
+        total.wait_ns = row.wait_ns
         if self._knows_results:
             named = {error: count for error, count in row.errnos.items() if error != OTHER_ERRORS}
             total.errnos = commonest_first(named | {OTHER_ERRORS: max(row.errors - sum(named.values()), 0)})
@@ -144,14 +145,18 @@ class CallerTally:
         self.threads: Shares[ThreadKey] = Shares("threads", room)
         self.commands: Shares[str] = Shares("commands", room)
 
-    def add_thread(self, key: ThreadKey | None, name: str | None, calls: int, syscall_count: int) -> None:
+    def add_caller(self, key: ThreadKey, name: str, command: str, calls: int, syscall_count: int) -> None:
+        self._add_thread(key, name, calls, syscall_count)
+        self.commands.add(command, calls, syscall_count)
+
+    def _add_thread(self, key: ThreadKey | None, name: str | None, calls: int, syscall_count: int) -> None:
         row = self.threads.add(key, calls, syscall_count)
         row.name = name or row.name
 
     def absorb_callers(self, threads: list[ThreadRow], commands: list[CommandRow], first_run: int) -> None:
         for row in threads:
             key = None if row.other else ((row.run or 0) + first_run, row.pid or 0, row.tid or 0)
-            self.add_thread(key, row.name, row.calls, row.syscall_count)
+            self._add_thread(key, row.name, row.calls, row.syscall_count)
         for command in commands:
             self.commands.add(command.name, command.calls, command.syscall_count)
 
@@ -180,10 +185,13 @@ class Cost:
     def weight(self) -> tuple[int, int]:
         return self.count, 0
 
+    def add(self, count: int, time_ns: int, wait_ns: int) -> None:
+        self.count += count
+        self.time_ns += time_ns
+        self.wait_ns += wait_ns
+
     def absorb(self, other: "Cost") -> None:
-        self.count += other.count
-        self.time_ns += other.time_ns
-        self.wait_ns += other.wait_ns
+        self.add(other.count, other.time_ns, other.wait_ns)
 
     def add_sources(self, sources: list[list[str]], frames: int) -> None:
         self.sources = self.sources or [set() for _ in range(frames)]
@@ -199,16 +207,13 @@ class Costs(Table[Key, Cost]):
     """Syscalls or samples by the place that they came from."""
 
     def add(self, key: Key | None, count: int, time_ns: int = 0, wait_ns: int = 0) -> None:
-        row = self.row(key)
-        row.count += count
-        row.time_ns += time_ns
-        row.wait_ns += wait_ns
+        self.row(key).add(count, time_ns, wait_ns)
 
 
 class Stacks(Costs[StackKey]):
     """Syscalls by their call path and their kind."""
 
-    def __init__(self, room: int) -> None:
+    def __init__(self, room: int = ROOM) -> None:
         super().__init__(CAPS["stacks"], Cost, room)
 
     def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:

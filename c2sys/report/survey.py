@@ -1,22 +1,11 @@
 """Running totals of a survey, for a live run and for saved reports."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from c2sys.report.files import FileTally, merged
-from c2sys.report.model import Caveat, Survey, SurveyFunction
-from c2sys.report.sums import CallerTally, Cost, StackKey, Stacks, SyscallTotals, add_counts, commonest_first
+from c2sys.report.model import THE_SURVEY, Caveat, FunctionId, Survey, SurveyFunction
+from c2sys.report.sums import CallerTally, Cost, Stacks, SyscallTotals, add_counts, commonest_first
 from c2sys.report.table import CAPS, ROOM, Table
-
-_OWNER = "the survey"
-
-
-class Identity(NamedTuple):
-    """A function: its name as a frame, its module's path, and a FUNC that means it."""
-
-    name: str
-    module: str
-    func: str
 
 
 class Caused:
@@ -32,6 +21,11 @@ class Caused:
     def weight(self) -> tuple[int, int]:
         return sum(self.syscalls.values()), 0
 
+    def add(self, syscall: str, cost: Cost) -> None:
+        self.syscalls[syscall] = self.syscalls.get(syscall, 0) + cost.count
+        self.time_ns += cost.time_ns
+        self.wait_ns += cost.wait_ns
+
     def absorb(self, other: "Caused | SurveyFunction") -> None:
         add_counts(self.syscalls, other.syscalls)
         self.time_ns += other.time_ns
@@ -41,25 +35,12 @@ class Caused:
 class SurveyTally(CallerTally):
     """The totals so far. `finish` makes the Survey, and may be called at any time."""
 
-    def __init__(self, files: bool, room: int = ROOM) -> None:
+    def __init__(self, files: bool = False, room: int = ROOM) -> None:
         super().__init__(room)
         self.syscalls = SyscallTotals()
         self.files = FileTally(room) if files else None
         self._stacks = Stacks(room)
-        self._functions: Table[Identity, Caused] = Table(CAPS["functions"], Caused, room)
-
-    def add_stack(self, frames: tuple[str, ...], functions: Iterable[Identity], syscall: str, cost: Cost) -> None:
-        """`functions` has each function of the stack once."""
-        self._stacks.row((frames, syscall)).absorb(cost)
-        self.syscalls.add_wait(syscall, cost.wait_ns)
-        for function in functions:
-            row = self._functions.row(function)
-            row.syscalls[syscall] = row.syscalls.get(syscall, 0) + cost.count
-            row.time_ns += cost.time_ns
-            row.wait_ns += cost.wait_ns
-
-    def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:
-        self._stacks.add_sources(key, sources)
+        self.functions: Table[FunctionId, Caused] = Table(CAPS["functions"], Caused, room)
 
     def absorb(self, survey: Survey, first_run: int) -> None:
         self.syscalls.absorb(survey.syscalls)
@@ -67,22 +48,22 @@ class SurveyTally(CallerTally):
         self.files = merged(self.files, survey.files, survey.findings)
         self._stacks.absorb_rows(survey.stacks)
         for row in survey.functions:
-            key = Identity(row.name, row.module, row.func) if row.name and row.module and row.func else None
-            self._functions.row(key).absorb(row)
+            key = FunctionId(row.name, row.module, row.func) if row.name and row.module and row.func else None
+            self.functions.row(key).absorb(row)
 
     def caveats(self) -> Iterator[Caveat]:
-        yield from self.threads.caveats(_OWNER, "threads")
-        yield from self.commands.caveats(_OWNER, "commands")
-        yield from self._stacks.caveats(_OWNER, "stacks")
-        yield from self._functions.caveats(_OWNER, "functions")
+        yield from self.threads.caveats(THE_SURVEY, "threads")
+        yield from self.commands.caveats(THE_SURVEY, "commands")
+        yield from self._stacks.caveats(THE_SURVEY, "stacks")
+        yield from self.functions.caveats(THE_SURVEY, "functions")
         if self.files:
-            yield from self.files.caveats(_OWNER, None)
+            yield from self.files.caveats(THE_SURVEY, None)
 
     def finish(self) -> Survey:
         return Survey(
             syscall_count=sum(self.syscalls.counts.values()),
             syscalls=self.syscalls.finish(),
-            functions=[_function(key, row) for key, row in self._functions.ranked()],
+            functions=[_function(key, row) for key, row in self.functions.ranked()],
             threads=self.thread_rows(),
             commands=self.command_rows(),
             stacks=self._stacks.finish(),
@@ -91,7 +72,7 @@ class SurveyTally(CallerTally):
         )
 
 
-def _function(key: Identity | None, row: Caused) -> SurveyFunction:
+def _function(key: FunctionId | None, row: Caused) -> SurveyFunction:
     name, module, func = key or (None, None, None)
     syscalls = commonest_first(row.syscalls)
     return SurveyFunction(name, module, func, row.weight[0], syscalls, row.time_ns, row.wait_ns, other=key is None)

@@ -8,8 +8,7 @@ from c2sys.report.files import FileTally, merged
 from c2sys.report.histogram import Histogram
 from c2sys.report.labels import Labels
 from c2sys.report.model import OUTCOMES, Caveat, Function, LabelRow, Location, Pattern, StackRow, UnfinishedCall
-from c2sys.report.sums import CallerTally, Shares, StackKey, Stacks, SyscallTotals, commonest_first
-from c2sys.report.sums import SyscallCount as SyscallCount
+from c2sys.report.sums import CallerTally, Shares, Stacks, SyscallCount, SyscallTotals, commonest_first
 from c2sys.report.table import ROOM
 
 PatternKey = tuple[tuple[str, int], ...]
@@ -19,14 +18,7 @@ class FunctionTally(CallerTally):
     """The totals so far for one report entry. `finish` makes its Function, and may be called at any time."""
 
     def __init__(
-        self,
-        name: str,
-        *,
-        labels: bool = False,
-        stacks: bool = False,
-        files: bool = False,
-        may_mix: bool = False,
-        room: int = ROOM,
+        self, name: str, labels: bool = False, *, files: bool = False, may_mix: bool = False, room: int = ROOM
     ) -> None:
         super().__init__(room)
         self.name, self._room = name, room
@@ -38,7 +30,8 @@ class FunctionTally(CallerTally):
         self.delays = Delays(may_mix)
         self.patterns: Shares[PatternKey] = Shares("patterns", room)
         self.labels = Labels(room) if labels else None
-        self.stacks = Stacks(room) if stacks else None
+        # Only a merge keeps these two here. In a live run they have analyses of their own.
+        self.stacks: Stacks | None = None
         self.files = FileTally(room) if files else None
         self.unfinished: list[UnfinishedCall] = []
 
@@ -61,15 +54,6 @@ class FunctionTally(CallerTally):
     def _add_pattern(self, key: PatternKey | None, calls: int, size: int) -> None:
         """An idle call weighs as one syscall, so that the cap does not hide how common those are."""
         self.patterns.add(key, calls, calls * (size or 1))
-
-    def add_latency(self, latency: int, delay: int | None) -> None:
-        """Record a stopped call's latency. `delay` is the part that tracing added, or None if that cannot be known."""
-        self.latency.record(latency)
-        self.delays.add_call(latency, delay)
-
-    def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:
-        if self.stacks is not None:
-            self.stacks.add_sources(key, sources)
 
     def absorb(self, function: Function, first_run: int, was_stopped: bool) -> None:
         self._absorb_labels(function)

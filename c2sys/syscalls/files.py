@@ -37,6 +37,8 @@ class Access(NamedTuple):
 
     path: str
     role: Role
+    # What an open has opened, by the name that later reads and writes will find for it.
+    opened: str = ""
 
 
 OPENS = frozenset({"open", "openat", "openat2", "creat"})

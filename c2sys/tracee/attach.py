@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from time import monotonic_ns, sleep
 
 from c2sys.base.debug import log
@@ -12,16 +13,22 @@ from c2sys.base.units import SECOND
 from c2sys.errors import AttachError
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import Memory
+from c2sys.lookup.search import Search
 from c2sys.report.warnings import Code, Warnings
-from c2sys.tracee.family import Family
+from c2sys.symbols.modules import Module
+from c2sys.tracee.dispatch import Dispatcher
+from c2sys.tracee.inspection import expect_exit
+from c2sys.tracee.jobs import TURN, Steps, advance
+from c2sys.tracee.libraries import is_permanent
 from c2sys.tracee.progress import Progress, asleep_at
 from c2sys.tracee.refusals import foreign_program, refusal
 from c2sys.tracee.sharers import memory_sharers
-from c2sys.tracee.tasks import Life, Space, Tasks, Thread
+from c2sys.tracee.tasks import Life, Space, Thread
 from c2sys.tracee.waiting import Waiter
 
 _STUCK_AFTER = 10 * SECOND
-_MOST_LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.002
+_MOST_LOOKS = 20
+_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_PREVIEWS = 0.002, 0.02
 
 
 def open_memory(pid: int) -> Memory:
@@ -54,7 +61,7 @@ def _is_in_transit(pid: int, tid: int) -> bool:
     return procfs.is_ending(tid) and not all(map(procfs.is_dead, procfs.threads(pid)))
 
 
-def choose_targets(pids: tuple[int, ...], children: bool, warnings: Warnings) -> list[int]:
+def _choose_targets(pids: tuple[int, ...], children: bool, warnings: Warnings) -> list[int]:
     """The processes to attach to. A thread's id stands for its process."""
     targets = list(dict.fromkeys(int(procfs.status(pid).get("Tgid", pid)) for pid in pids))
     for pid in targets:
@@ -71,14 +78,86 @@ def choose_targets(pids: tuple[int, ...], children: bool, warnings: Warnings) ->
 
 
 class Attacher:
-    """Seizes every thread that runs in the targets' memory, without stopping any."""
+    """Seizes every thread that runs in the targets' memory without stopping any, and then has each space probed."""
 
-    def __init__(self, tasks: Tasks, family: Family, waiter: Waiter, serve: Callable[[], bool]) -> None:
+    def __init__(self, targets: Dispatcher, waiter: Waiter, serve: Callable[[], bool]) -> None:
         """`serve` handles stops for a moment, and says whether to go on."""
-        self._tasks, self._family, self._waiter, self._serve = tasks, family, waiter, serve
+        self._targets = targets
+        self._tasks = targets.tasks
+        self._family = targets.family
+        self._waiter = waiter
+        self._serve = serve
 
-    def seize_all(self, pids: list[int]) -> None:
-        """A clone that began before its thread was seized makes an untraced child, so this repeats until none comes."""
+    def attach(self, asked: tuple[int, ...], children: bool, search: Search) -> None:
+        """Return when the probes are in place, but for those that wait for a loader to finish a change."""
+        pids = _choose_targets(asked, children, self._targets.warnings)
+        self._refuse_missing(pids, asked, search)
+        goes_on = self._seize_all(pids)
+        while goes_on and (self._tasks.jobs or self._bare_spaces()):
+            if not self._tasks.jobs:
+                self._begin_next()
+            goes_on = self._serve()
+
+    def _refuse_missing(self, pids: list[int], asked: tuple[int, ...], search: Search) -> None:
+        """Raise if a FUNC is nowhere. A look at a process in exec or in its loader misses some, so two must agree."""
+        problems, last = self._targets.libraries.files.problems, None
+        for _ in range(_MOST_LOOKS):
+            seen = [self._preview(pid, is_needed=pid in asked) for pid in pids]
+            if all(map(search.may_yet_appear, search.missing())):
+                return
+            if seen == last and ([] not in seen or problems):
+                raise search.error(problems)
+            last = seen
+            sleep(_SECONDS_BETWEEN_PREVIEWS)
+
+    def _preview(self, pid: int, is_needed: bool) -> list[tuple[str, int]] | None:
+        try:
+            with closing(open_memory(pid)) as memory:
+                return self._targets.libraries.preview(pid, memory)
+        except AttachError:
+            if is_needed:
+                raise
+        return None
+
+    def _bare_spaces(self) -> list[Space]:
+        return [space for space in self._tasks.spaces if not (space.is_leaving or self._family.is_instrumented(space))]
+
+    def _begin_next(self) -> None:
+        """Begin on one more space. If many threads were stopped at once, the last would wait for all the others."""
+        borrower, now = self._targets.borrower, monotonic_ns()
+        for space, loan in borrower.loans.items():
+            if now > loan.since + _STUCK_AFTER and space.processes:
+                raise _stuck(space.processes[0].pid)
+        waiting = [space for space in self._bare_spaces() if space not in borrower.loans]
+        if waiting and all(now > loan.since + TURN for loan in borrower.loans.values()):
+            self._begin(waiting[0])
+
+    def _begin(self, space: Space) -> None:
+        if self._family.instrumenter.needs_stopped_thread or (
+            self._family.instrumenter.uses_traps and self._targets.sigtrap.must_learn_first(space)
+        ):
+            places = self._targets.libraries.places_to_probe(space)
+            lures = [address for module in places if is_permanent(module) for address in places[module]]
+            self._targets.borrower.ask(space, partial(self._instrument, space, places), lures)
+            self._targets.borrower.tick(monotonic_ns())
+        else:
+            self._instrument(space, {}, None)
+
+    def _instrument(self, space: Space, places: dict[Module, list[int]], stopped: Thread | None) -> None:
+        """Do what needs the stopped thread. The probes are written once it runs again."""
+        if stopped and self._family.instrumenter.uses_traps:
+            self._targets.sigtrap.learn_handler(stopped)
+        self._family.instrument(space, stopped)
+        self._family.probes[space].make_room({module: len(addresses) for module, addresses in places.items()})
+        if stopped and any(places.values()):
+            expect_exit(stopped, has_functions=True)
+        self._tasks.jobs.add(_while_traced(space, self._targets.libraries.begin(space)))
+
+    def _seize_all(self, pids: list[int]) -> bool:
+        """Seize every thread, and say whether to go on.
+
+        A clone that began before its thread was seized makes an untraced child, so this repeats until none comes.
+        """
         settled: set[Thread] = set()
         while True:
             for pid in pids:
@@ -90,10 +169,11 @@ class Attacher:
                 break
             settled.update(fresh)
             if not self._see_out_of_clone(fresh):
-                return
+                return False
         for space in self._tasks.spaces:
             if tid := space.live_thread():
                 self._family.refresh_memory(space, tid)
+        return True
 
     def seize(self, pid: int, shared: Space | None = None) -> None:
         """Threads may be born while this goes on, so it repeats until it finds no new one."""
@@ -157,13 +237,13 @@ class Attacher:
             thread: progress for thread, progress in waiting.items() if _may_be_cloning(thread, progress)
         }:
             if monotonic_ns() > start + _STUCK_AFTER:
-                raise stuck(next(iter(waiting)).process.pid)
+                raise _stuck(next(iter(waiting)).process.pid)
             if not self._serve():
                 return False
         return self._serve()
 
 
-def stuck(pid: int) -> AttachError:
+def _stuck(pid: int) -> AttachError:
     cause = "a thread is stuck in the kernel, perhaps on a dead file system, or gets no CPU time"
     return AttachError(f"cannot attach to {pid}: {cause}; try again when it runs")
 
@@ -195,3 +275,8 @@ def _seize_thread(pid: int, tid: int) -> bool:
         else:
             break
     return True
+
+
+def _while_traced(space: Space, steps: Steps) -> Steps:
+    while space.is_traced and not advance(steps):
+        yield

@@ -22,11 +22,16 @@ _ORPHAN_PATIENCE = SECOND
 class Family:
     """Keeps `Tasks` true, and tells the engine of each change."""
 
-    def __init__(self, tasks: Tasks, instrumenter: Instrumenter, sigtrap: SigtrapGuard, warnings: Warnings) -> None:
-        self._tasks, self.instrumenter, self._sigtrap, self._warnings = tasks, instrumenter, sigtrap, warnings
+    # The engine. It is made after this, since it is given the targets.
+    instrumenter: Instrumenter
+
+    def __init__(self, tasks: Tasks, sigtrap: SigtrapGuard, warnings: Warnings, are_descendants: bool) -> None:
+        """`are_descendants` says whether c2sys has started the first of them."""
+        self._tasks = tasks
+        self._sigtrap = sigtrap
+        self._warnings = warnings
+        self._are_descendants = are_descendants
         self._no_probes = NoProbes(tasks)
-        # Whether c2sys has started the first of them.
-        self.are_descendants = False
         self.probes: dict[Space, Probes] = {}
         self.hooks: dict[int, StopHooks] = {}
         # A child's first stop can be reported before its parent's, which says what it is: its status, and when.
@@ -53,7 +58,7 @@ class Family:
             self.hooks[thread.tid] = probes.add_thread(thread, None)
 
     def add_process(self, pid: int, space: Space, is_counted: bool = True) -> Process:
-        process = self._tasks.processes[pid] = Process(pid, space, is_counted, self.are_descendants)
+        process = self._tasks.processes[pid] = Process(pid, space, is_counted, self._are_descendants)
         space.processes.append(process)
         self.probes.setdefault(space, self._no_probes)
         return process

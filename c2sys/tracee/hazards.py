@@ -57,10 +57,6 @@ class Hazards:
                 self.warn(thread, "starts a leak check, which uses ptrace itself")
             self._detacher.hold_until_free(thread, thread.space)
 
-    def on_endangered_trap(self, thread: Thread) -> None:
-        self.warn(thread, "handles SIGTRAP while another of its threads blocks it")
-        self._detacher.hold_until_free(thread, thread.space)
-
     def warn(self, thread: Thread, reason: str) -> None:
         if not thread.space.is_leaving:
             self._warnings.add(Code.RELEASED, f"c2sys let go of {thread.process} early: it {reason}")

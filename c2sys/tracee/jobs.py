@@ -13,6 +13,8 @@ from c2sys.linux import ptrace
 Steps: TypeAlias = Iterator[None]
 
 SLICE = MILLISECOND
+# Spaces are attached to and let go one by one. Neither one of them, nor the stops between two, take longer than this.
+TURN = 10 * MILLISECOND
 
 
 def advance(steps: Steps, slices: int = 1) -> bool:

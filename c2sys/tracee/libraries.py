@@ -1,5 +1,6 @@
 """Keeping probes on the right functions as libraries come and go."""
 
+from functools import partial
 from itertools import takewhile
 from math import inf
 from time import monotonic_ns
@@ -11,9 +12,12 @@ from c2sys.linux.memory import Memory
 from c2sys.lookup import watches
 from c2sys.lookup.entries import Entries, Entry
 from c2sys.lookup.search import Match
+from c2sys.protocol.request import Request
+from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols import ifunc
 from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.debuginfod import fetching_library
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap
 from c2sys.symbols.tables import Kind, Symbol
 from c2sys.tracee.family import Family
@@ -29,9 +33,12 @@ _LONGEST_PREPARATION = 40 * MILLISECOND
 class Libraries:
     """Follows the dynamic loader, and has the engine probe what each module brings."""
 
-    def __init__(self, family: Family, entries: Entries, files: Library, unwinds: bool) -> None:
-        self._family, self._entries, self._unwinds = family, entries, unwinds
-        self.files = files
+    def __init__(self, family: Family, entries: Entries, request: Request, warnings: Warnings) -> None:
+        self._family = family
+        self._entries = entries
+        self._unwinds = request.tree or request.overhead is not None
+        warn = partial(warnings.add, Code.STRIPPED)
+        self.files = fetching_library(request.is_command, warn) if request.debuginfod else Library()
         # Kept open until the attach is done, so that the work on them is not lost.
         self.previewed: set[Binary] = set()
         self._is_privileged = procfs.has_capability(procfs.CAP_SYS_PTRACE)

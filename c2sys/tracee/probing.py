@@ -1,11 +1,12 @@
 """What this package asks of an engine: probes for each address space, and hooks for the stops of each thread."""
 
 from abc import ABC, abstractmethod
+from typing import Protocol
 
 from c2sys.arch.interface import Registers
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.lookup.entries import Entry
-from c2sys.runtimes.interface import Watch
+from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols.modules import Module
 from c2sys.tracee.jobs import Steps
 from c2sys.tracee.tasks import Process, Space, Tasks, Thread
@@ -142,6 +143,25 @@ class Instrumenter(ABC):
 
     def scrub(self, space: Space, modules: list[Module]) -> None:
         """Take out whatever a process inherited from a parent that died before it could be told."""
+
+
+class Targets(Protocol):
+    """Does for an engine what concerns a whole process. Each method is given a thread of it that is stopped."""
+
+    def on_hit(self, thread: Thread, hit: Hit) -> bool:
+        """Act on the thread's hit of a watch from `lookup.watches`, and say whether that is still worth watching."""
+
+    def give_up(self, thread: Thread, reason: str, holds: bool = False) -> None:
+        """Let go of the process, with a warning that ends in "it" and this reason.
+
+        If it `holds` the thread, that does not go on until all the others are free.
+        """
+
+    def begin_anew(self, thread: Thread) -> None:
+        """Have the address space instrumented again. Its probes must have been taken out."""
+
+    def find_modules(self, thread: Thread) -> None:
+        """Bring the space's list of modules up to date, and probe nothing in them."""
 
 
 class NoProbes(Probes):

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
+from c2sys.analysis.interface import analyses
 from c2sys.base import debug
 from c2sys.engines.catalog import AUTO, INLINE, SURVEY
 from c2sys.engines.interface import Engine
@@ -50,12 +51,11 @@ def main() -> None:
 def _prepare(purpose: str) -> MakeSupervisor:
     """Do what is slow while the front process is still starting."""
     if purpose == SURVEY:
-        import_module("c2sys.engines.survey.surveyor")
+        import_module("c2sys.engines.ptrace.every_syscall")
     else:
         _engine_class(purpose).warm_up()
-    return lambda channel, request, journal: Supervisor(
-        channel, request, lambda run: _engine_class(request.engine)(run), journal
-    )
+    analyses()
+    return lambda channel, request, journal: Supervisor(channel, request, _engine_class(request.engine), journal)
 
 
 def _prepare_for_blocks() -> MakeSupervisor:

@@ -1,6 +1,6 @@
 """A tracer that stays for the life of a Python process, and serves its blocks one after another."""
 
-from c2sys.engines.ptrace.block import BlockEngine
+from c2sys.engines.ptrace.engine import PtraceEngine
 from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import Part, Take
@@ -14,23 +14,22 @@ class BlockSupervisor(Supervisor):
     """Traces one thread from the start of a block to its end. `files` are those that earlier blocks have read."""
 
     def __init__(self, channel: Channel, request: Request, journal: Journal, files: Library) -> None:
-        super().__init__(channel, request, BlockEngine, journal)
-        self._events.libraries.files = files
+        super().__init__(channel, request, PtraceEngine, journal)
+        self._targets.libraries.files = files
 
     def _attach(self, attacher: attach.Attacher) -> None:
         """The thread is waiting to hear that tracing has begun, so an interrupt breaks nothing of the program's."""
         assert self._request.thread
         thread = attacher.seize_one(self._request.pids[0], self._request.thread)
-        self._family.instrument(thread.space, None)
-        self._events.libraries.update(thread.space, thread.tid)
+        self._targets.family.instrument(thread.space, None)
+        self._targets.libraries.update(thread.space, thread.tid)
         self._tasks.interrupt(thread)
         self._announce(None)
-        self._pace = None
 
     def _on_messages(self, messages: list[object]) -> None:
         for key, name in [message for message in messages if isinstance(message, Take)]:
             self._reporter.consult_dwarf()
-            report = self._reporter.report([], 0)
+            report = self._reporter.report()
             report.functions = [report[key]]
             report.warnings = [caveat for caveat in report.warnings if caveat.function in (None, key)]
             report.functions[0].name = name

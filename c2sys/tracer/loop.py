@@ -10,10 +10,9 @@ from time import monotonic_ns
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY
 from c2sys.linux.stops import INTERRUPT_STATUS, SYSCALL_STATUS, TRAP_STATUS, Stop
-from c2sys.tracee.events import Events
-from c2sys.tracee.family import Family
+from c2sys.tracee.dispatch import Dispatcher
 from c2sys.tracee.restarts import EINTR
-from c2sys.tracee.tasks import FOR_ENGINE, Tasks
+from c2sys.tracee.tasks import FOR_ENGINE
 from c2sys.tracee.waiting import Waiter
 from c2sys.tracer.recorder import Recorder
 
@@ -24,13 +23,15 @@ _SYSCALL, _SIGNAL, _INTERRUPT, _TRAP = Stop.SYSCALL, Stop.SIGNAL, Stop.INTERRUPT
 class StopLoop:
     """Serves stops until something else needs doing."""
 
-    def __init__(self, tasks: Tasks, family: Family, events: Events, waiter: Waiter, recorder: Recorder) -> None:
+    def __init__(self, targets: Dispatcher, waiter: Waiter, recorder: Recorder) -> None:
+        self._targets = targets
+        self._waiter = waiter
         self._recorder = recorder
-        self._tasks, self._family, self._events, self._waiter = tasks, family, events, waiter
 
     def serve(self, until: int, wake_at: Callable[[], int | None]) -> None:
         """Returns after the first stop past `until`, after any uncommon stop, and when none comes by `wake_at`."""
-        tasks, events, hooks_of, next_stop = self._tasks, self._events, self._family.hooks, self._waiter.next_stop
+        targets = self._targets
+        tasks, hooks_of, next_stop = targets.tasks, targets.family.hooks, self._waiter.next_stop
         threads, syscall_info, get_registers = tasks.threads, ptrace.syscall_info, ptrace.registers
         while stop := next_stop(len(threads), wake_at):
             tid, status, was_waiting = stop
@@ -43,7 +44,7 @@ class StopLoop:
                         hooks.thread.is_interrupted = False
                         hooks.on_interrupt()
                         continue
-                    events.handle(tid, status, now)
+                    targets.handle(tid, status, now)
                     return
                 thread = hooks.thread
                 thread.stopped_at = now
@@ -54,20 +55,20 @@ class StopLoop:
                 if status == TRAP_STATUS:
                     thread.stop, registers = _SIGNAL, get_registers(tid)
                     if not hooks.claim(_TRAP, registers):
-                        events.on_signal(thread, _TRAP, registers)
+                        targets.on_signal(thread, _TRAP, registers)
                     if tasks.needs_attention or self._recorder.calls_left == 0:
                         return
                 else:
                     thread.stop, info = _SYSCALL, syscall_info(tid)
                     if thread.syscall_stops != FOR_ENGINE or info.value == EINTR:
-                        events.on_syscall(thread, info)
+                        targets.on_syscall(thread, info)
                         return
                     thread.syscall_start = now if info.phase == SYSCALL_ENTRY else 0
                     hooks.on_syscall(info)
             except ptrace.Vanished:
                 pass
             except Exception:
-                events.rescue(tid)
+                targets.rescue(tid)
                 raise
             if now >= until:
                 return

@@ -1,24 +1,22 @@
-"""Making a report of the recorder's tallies, with what the symbols can add to them."""
+"""Making a report: an entry for each function, the results of each analysis, and what the symbols can add."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
+from c2sys.analysis.totals import unfinished_call
 from c2sys.base.text import from_system
 from c2sys.base.units import counted
-from c2sys.engines.interface import Call, Path, Place
 from c2sys.lookup.doubts import doubts, thunk_doubts
 from c2sys.lookup.entries import Entries
 from c2sys.protocol.request import Request
+from c2sys.records import Call
+from c2sys.report.histogram import Histogram
 from c2sys.report.model import Caveat, Function, Report
 from c2sys.report.warnings import Code, Warnings
-from c2sys.symbols.binary import Binary
-from c2sys.symbols.cpython.builds import is_only_python, unread_advice
-from c2sys.symbols.script_frame import JIT_ADVICE, UNNAMED_JIT, ScriptFrame
 from c2sys.symbols.spec import Spec
-from c2sys.symbols.stripped import stripped_advice
-from c2sys.tracer.recorder import Recorder, unfinished_call
+from c2sys.tracer.recorder import Recorder
 
-_INLINING_SECONDS = _DOUBTING_SECONDS = 2
+_SECONDS_FOR_EACH_KIND = 2
 
 
 class Reporter:
@@ -27,32 +25,31 @@ class Reporter:
     def __init__(self, request: Request, recorder: Recorder, entries: Entries, warnings: Warnings) -> None:
         self._request, self._recorder, self._entries, self._warnings = request, recorder, entries, warnings
 
-    def report(self, running: Iterable[Call], now: int) -> Report:
-        running, tallies = list(running), self._recorder.tallies
+    def report(self, running: Iterable[Call] = (), now: int = 0) -> Report:
+        """Return the report so far. The calls that are still `running` are listed in it as unfinished."""
+        running = list(running)
+        called = self._recorder.called().keys() | {call.function for call in running}
+        entries = {name: self._empty_entry(name) for name in self._entry_names(called)}
         for call in running:
-            self._recorder.tally(call.function)
-        functions = {name: self._function(name) for name in self._entry_names()}
-        for call in running:
-            functions[call.function].unfinished.append(unfinished_call(call, now))
+            entries[call.function].unfinished.append(unfinished_call(call, max(now - call.start, 0)))
         warnings = [Caveat(code.value, message, function) for code, message, function in self._warnings.given]
-        warnings += [caveat for tally in tallies.values() for caveat in tally.caveats()]
-        warnings += [self._no_calls(spec) for spec, found in self._entries.names.items() if not found & tallies.keys()]
-        return Report([], warnings, list(functions.values()))
+        report = Report([], warnings, list(entries.values()))
+        self._recorder.add_to(report)
+        report.warnings += [self._no_calls(spec) for spec, found in self._entries.names.items() if not found & called]
+        return report
 
-    def _entry_names(self) -> dict[str, None]:
-        """In the order typed. A glob has an entry only for each name that was called."""
-        called = self._recorder.tallies.keys()
-        return dict.fromkeys(self._entries.marked.blocks) | dict.fromkeys(
-            name
-            for spec, found in self._entries.names.items()
-            for name in (sorted(found & called) if spec.pattern.is_glob else [from_system(spec.text)])
-        )
+    def _entry_names(self, called: Container[str]) -> dict[str, None]:
+        """Return them in the order typed. A glob has an entry only for each name that was called."""
+        names = dict.fromkeys(self._entries.marked.blocks)
+        for spec, found in self._entries.names.items():
+            matched = sorted(filter(called.__contains__, found)) if spec.pattern.is_glob else [from_system(spec.text)]
+            names |= dict.fromkeys(matched)
+        return names
 
-    def _function(self, name: str) -> Function:
-        tally = self._recorder.tallies.get(name) or self._recorder.new_tally(name)
-        tally.locations = {match.location(module) for match, module in self._entries.found.get(name, {}).values()}
-        tally.locations |= self._entries.marked.locations.get(name, set())
-        return tally.finish()
+    def _empty_entry(self, name: str) -> Function:
+        locations = [match.location(module) for match, module in self._entries.found.get(name, {}).values()]
+        locations += self._entries.marked.locations.get(name, ())
+        return Function(name, locations, 0, {}, 0, {}, Histogram(), Histogram(), None, [], [], [], [])
 
     def _no_calls(self, spec: Spec) -> Caveat:
         name, request = from_system(spec.text), self._request
@@ -71,29 +68,13 @@ class Reporter:
         return Caveat(Code.NO_CALLS.value, message, name)
 
     def consult_dwarf(self) -> None:
-        """Lines and inlining take seconds to look up, so this waits until the targets are free."""
-        tallies = self._recorder.tallies
-        for function, path, syscall in self._recorder.paths:
-            tallies[function].add_sources((path.names, syscall), _sources(path))
-        self._warn_of_unnamed_frames()
-        deadline = time.monotonic() + _DOUBTING_SECONDS
-        for name in self._entry_names():
-            self._warn_of_doubts(name, deadline)
-        deadline = time.monotonic() + _INLINING_SECONDS
-        for name in self._entry_names():
-            self._warn_if_inlined(name, deadline)
-
-    def _warn_of_unnamed_frames(self) -> None:
-        """Name each binary that left a frame of a call tree without a name, and say why a script's frames lack."""
-        every = {place for _, path, _ in self._recorder.paths for place in path.places[1:]}
-        if UNNAMED_JIT in every:
-            self._warnings.add(Code.SCRIPT_FRAMES, JIT_ADVICE)
-        for advice in sorted({advice for place in _native(every) if (advice := unread_advice(*place))}):
-            self._warnings.add(Code.SCRIPT_FRAMES, advice)
-        places = _native(every | {path.places[0] for _, path, _ in self._recorder.paths})
-        unnamed = {binary for binary, address in places if not binary.name_at(address)}
-        for advice in sorted(filter(None, map(stripped_advice, unnamed))):
-            self._warnings.add(Code.STRIPPED, advice)
+        """Look up source lines and inlining. That takes seconds, so it waits until the targets are free."""
+        self._recorder.look_up_sources()
+        names = self._entry_names(self._recorder.called())
+        for warn in (self._warn_of_doubts, self._warn_if_inlined):
+            deadline = time.monotonic() + _SECONDS_FOR_EACH_KIND
+            for name in names:
+                warn(name, deadline)
 
     def _warn_if_inlined(self, name: str, deadline: float) -> None:
         sites = 0
@@ -109,28 +90,9 @@ class Reporter:
             )
 
     def _warn_of_doubts(self, name: str, deadline: float) -> None:
-        tally = self._recorder.tallies.get(name)
+        called = self._recorder.called()
         for match, module in self._entries.found.get(name, {}).values():
             binary = module.binary
-            found = doubts(match, binary, bool(tally.syscalls), deadline) if tally else thunk_doubts(match, binary)
+            found = doubts(match, binary, called[name], deadline) if name in called else thunk_doubts(match, binary)
             for code, message in found:
                 self._warnings.add(code, message, name)
-
-
-def _native(places: set[Place]) -> list[tuple[Binary, int]]:
-    return [place for place in places if place and not isinstance(place, ScriptFrame)]
-
-
-def _sources(path: Path) -> list[list[str]]:
-    """Beside Python's lines, the interpreter's own would only distract, and its DWARF is slow to read."""
-    has_scripts = any(isinstance(place, ScriptFrame) for place in path.places)
-    return [[source] if (source := _source(place, has_scripts)) else [] for place in path.places]
-
-
-def _source(place: Place, skips_python: bool) -> str | None:
-    if isinstance(place, ScriptFrame):
-        return place.source
-    if place is None or (skips_python and is_only_python(place[0])):
-        return None
-    line = place[0].line_at(place[1])
-    return line and f"{line[0].rpartition('/')[2]}:{line[1]}"

@@ -3,86 +3,59 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable
 from functools import partial
-from time import monotonic_ns, sleep
-from typing import TYPE_CHECKING
+from time import monotonic_ns
 
 from c2sys.base.debug import log, log_fault
 from c2sys.base.units import MILLISECOND, SECOND
-from c2sys.engines.catalog import may_stop_threads
-from c2sys.engines.interface import Call, Engine, Run
-from c2sys.errors import AttachError, Error
+from c2sys.engines.interface import Engine, Run
+from c2sys.errors import Error
 from c2sys.linux import procfs, ptrace
 from c2sys.lookup.entries import Entries
 from c2sys.lookup.search import Search
 from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal
-from c2sys.protocol.messages import GO, STOP, Finished, Ready, Seized, Slow, Snapshot, Stopped
-from c2sys.protocol.request import Mode, Request
-from c2sys.report.model import Report
+from c2sys.protocol.messages import GO, STOP, Finished, Ready, Seized, Snapshot, Stopped
+from c2sys.protocol.request import Request
 from c2sys.report.warnings import Code, Warnings
-from c2sys.runtimes.interface import Hit
-from c2sys.symbols.modules import Module
-from c2sys.tracee import attach
+from c2sys.tracee.attach import Attacher, open_memory
 from c2sys.tracee.detach import POLL_PERIOD
-from c2sys.tracee.events import Events
-from c2sys.tracee.family import Family
-from c2sys.tracee.inspection import expect_exit
-from c2sys.tracee.jobs import SLICE, Steps, advance
-from c2sys.tracee.libraries import is_permanent
+from c2sys.tracee.dispatch import Dispatcher
+from c2sys.tracee.jobs import SLICE, TURN, Steps
 from c2sys.tracee.reserve import ran_out_of
-from c2sys.tracee.sigtrap import SigtrapGuard
-from c2sys.tracee.tasks import Life, Space, Tasks, Thread
+from c2sys.tracee.tasks import Life, Thread
 from c2sys.tracee.waiting import Waiter
 from c2sys.tracer.loop import StopLoop
 from c2sys.tracer.outbox import Outbox
-from c2sys.tracer.pace import Pace
 from c2sys.tracer.recorder import Recorder
 from c2sys.tracer.reporter import Reporter
 
-if TYPE_CHECKING:
-    from c2sys.engines.survey.surveyor import Surveyor
-
 _TICK = 20 * MILLISECOND
-# How long to wait for the loader to finish a change, for a thread to borrow, and for the last thread to be clear.
-_LOADER_PATIENCE, _BORROWING_PATIENCE, _DETACH_PATIENCE = SECOND, 10 * SECOND, 30 * SECOND
+# How long to wait for the loader to finish a change, and for the last thread to be clear.
+_LOADER_PATIENCE, _DETACH_PATIENCE = SECOND, 30 * SECOND
 _MOST_FAILED_DETACHES = 100
-# Spaces are attached to and let go one by one. Neither a loan nor the stops between two hold up the next for longer.
-_TURN = 10 * MILLISECOND
-_MOST_LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.02
 
 
 class Supervisor:
     """Takes one request from start to end. `run` is the whole work of the tracing thread."""
 
     def __init__(self, channel: Channel, request: Request, engine: Callable[[Run], Engine], journal: Journal) -> None:
-        self._request, self._channel, self._front = request, channel, os.getppid()
-        tasks, warnings = self._tasks, self._warnings = Tasks(), Warnings()
-        self._entries = Entries(Search(() if request.thread else request.functions), request.label, warnings)
-        self._recorder, self._sigtrap = Recorder(request, warnings), SigtrapGuard(warnings)
-        self._reporter = Reporter(request, self._recorder, self._entries, warnings)
-        self._outbox, self._waiter = Outbox(channel, self._recorder), Waiter()
-        marked = self._entries.marked
-        run = Run(
-            request,
-            tasks,
-            self._recorder,
-            warnings,
-            journal,
-            self._sigtrap,
-            self._on_hit,
-            self._give_up,
-            self._begin_anew,
-            marked,
-        )
-        self._surveyor = self._make_surveyor(run) if request.mode is Mode.SURVEY else None
-        self.engine = self._surveyor or engine(run)
-        self._family = Family(tasks, self.engine, self._sigtrap, warnings)
-        self._events: Events = Events(request, tasks, self._family, self._sigtrap, self._entries, journal, warnings)
-        self._events.on_command_ready = self._announce
-        self._loop = StopLoop(tasks, self._family, self._events, self._waiter, self._recorder)
+        self._request = request
+        self._channel = channel
+        self._front = os.getppid()
+        warnings = self._warnings = Warnings()
+        entries = self._entries = Entries(Search(() if request.thread else request.functions), request.label, warnings)
+        targets = self._targets = Dispatcher(request, entries, journal, warnings)
+        targets.on_command_ready = self._announce
+        self._tasks = targets.tasks
+        self._recorder = Recorder(request, warnings)
+        self._reporter = Reporter(request, self._recorder, entries, warnings)
+        run = Run(request, self._recorder, warnings, journal, entries.marked, targets.tasks, targets.sigtrap, targets)
+        self.engine = targets.family.instrumenter = engine(run)
+        self._outbox = Outbox(channel, request, self._recorder, targets.tasks)
+        self._waiter = Waiter()
+        self._loop = StopLoop(targets, self._waiter, self._recorder)
         self.has_stopped_counting = threading.Event()
         self.must_stop = self._is_ready = False
         self._held_command: Thread | None = None
@@ -90,23 +63,6 @@ class Supervisor:
         self._end: int | None = None
         self._next_snapshot: int | None = None
         self._next_tick = 0
-        # It is measured for as long as a hint may be due.
-        self._pace: Pace | None = None
-
-    def _make_surveyor(self, run: Run) -> "Surveyor":
-        from c2sys.engines.survey.surveyor import Surveyor  # For start-up time: unwinding loads pyelftools.
-
-        return Surveyor(run, lambda: self._events)
-
-    def _on_hit(self, thread: Thread, hit: Hit) -> bool:
-        return self._events.on_hit(thread, hit)
-
-    def _give_up(self, thread: Thread, reason: str) -> None:
-        self._events.give_up(thread, reason)
-
-    def _begin_anew(self, thread: Thread) -> None:
-        thread.space.forget_probes()
-        self._events.begin(thread)
 
     def run(self) -> None:
         """Whatever goes wrong, the targets are let go."""
@@ -129,18 +85,12 @@ class Supervisor:
         self._guarded(self._reporter.consult_dwarf)
         search = self._entries.search
         if search.missing() and not self._error:
-            self._error = search.error(self._events.libraries.files.problems)
-        return Finished(self._report([], 0), self._error)
-
-    def _report(self, running: Iterable[Call], now: int) -> Report:
-        report = self._reporter.report(running, now)
-        if self._surveyor:
-            self._surveyor.add_to(report)
-        return report
+            self._error = search.error(self._targets.libraries.files.problems)
+        return Finished(self._reporter.report(), self._error)
 
     def close(self) -> None:
         """Give back the descriptors of processes that were freed without a stop."""
-        self._events.reserve.spend()
+        self._targets.reserve.spend()
         for space in self._tasks.spaces:
             space.memory.close()
 
@@ -149,7 +99,7 @@ class Supervisor:
             step()
         except Exception as error:
             log_fault()
-            self._events.reserve.spend()
+            self._targets.reserve.spend()
             self._note_failure(error)
             return False
         return True
@@ -164,80 +114,21 @@ class Supervisor:
             self._error = self._error or (error if isinstance(error, Error) else _internal(error))
 
     def _trace(self) -> None:
-        attacher = attach.Attacher(self._tasks, self._family, self._waiter, self._serve_briefly)
+        attacher = Attacher(self._targets, self._waiter, self._serve_briefly)
         if self._request.is_command:
-            attach.open_memory(self._request.pids[0]).close()
+            open_memory(self._request.pids[0]).close()
             attacher.seize(self._request.pids[0])
             self._channel.post(Seized())
         else:
             self._attach(attacher)
-        self._serve(lambda: self.must_stop or self._recorder.calls_left == 0 or not self._events.has_targets)
+        self._serve(lambda: self.must_stop or self._recorder.calls_left == 0 or not self._targets.has_targets)
         self._reap_the_dead()
 
-    def _attach(self, attacher: attach.Attacher) -> None:
-        pids = attach.choose_targets(self._request.pids, self._request.children, self._warnings)
-        self._refuse_missing(pids)
-        attacher.seize_all(pids)
-        while not self.must_stop and (self._tasks.jobs or self._bare_spaces()):
-            if not self._tasks.jobs:
-                self._begin_next()
-            self._serve_briefly()
+    def _attach(self, attacher: Attacher) -> None:
+        attacher.attach(self._request.pids, self._request.children, self._entries.search)
         self._await_loaders()
-        self._events.libraries.previewed.clear()
+        self._targets.libraries.previewed.clear()
         self._announce(None)
-
-    def _refuse_missing(self, pids: list[int]) -> None:
-        """A look at a process that is in exec, or in its loader, misses modules. So two looks must agree."""
-        search, last = self._entries.search, None
-        for _ in range(_MOST_LOOKS):
-            seen = [self._preview(pid) for pid in pids]
-            if all(map(search.may_yet_appear, search.missing())):
-                return
-            if seen == last and ([] not in seen or self._events.libraries.files.problems):
-                raise search.error(self._events.libraries.files.problems)
-            last = seen
-            sleep(_SECONDS_BETWEEN_LOOKS)
-
-    def _preview(self, pid: int) -> list[tuple[str, int]] | None:
-        try:
-            with closing(attach.open_memory(pid)) as memory:
-                return self._events.libraries.preview(pid, memory)
-        except AttachError:
-            if pid in self._request.pids:
-                raise
-        return None
-
-    def _bare_spaces(self) -> list[Space]:
-        return [space for space in self._tasks.spaces if not (space.is_leaving or self._family.is_instrumented(space))]
-
-    def _begin_next(self) -> None:
-        """If many threads were stopped at once, the last would wait for the work on all the others."""
-        borrower, now = self._events.borrower, monotonic_ns()
-        for space, loan in borrower.loans.items():
-            if now > loan.since + _BORROWING_PATIENCE and space.processes:
-                raise attach.stuck(space.processes[0].pid)
-        waiting = [space for space in self._bare_spaces() if space not in borrower.loans]
-        if waiting and all(now > loan.since + _TURN for loan in borrower.loans.values()):
-            self._begin(waiting[0])
-
-    def _begin(self, space: Space) -> None:
-        if self.engine.needs_stopped_thread or (self.engine.uses_traps and self._sigtrap.must_learn_first(space)):
-            places = self._events.libraries.places_to_probe(space)
-            lures = [address for module in places if is_permanent(module) for address in places[module]]
-            self._events.borrower.ask(space, partial(self._instrument, space, places), lures)
-            self._events.borrower.tick(monotonic_ns())
-        else:
-            self._instrument(space, {}, None)
-
-    def _instrument(self, space: Space, places: dict[Module, list[int]], stopped: Thread | None) -> None:
-        """The probes are written once the thread runs again."""
-        if stopped and self.engine.uses_traps:
-            self._sigtrap.learn_handler(stopped)
-        self._family.instrument(space, stopped)
-        self._family.probes[space].make_room({module: len(addresses) for module, addresses in places.items()})
-        if stopped and any(places.values()):
-            expect_exit(stopped, has_functions=True)
-        self._tasks.jobs.add(_while_traced(space, self._events.libraries.begin(space)))
 
     def _await_loaders(self) -> None:
         """While a library is coming or going, its code can be neither probed nor restored."""
@@ -257,8 +148,7 @@ class Supervisor:
             self._held_command, command.life = command, Life.HELD
         self._end = None if request.duration_ns is None else now + request.duration_ns
         self._next_snapshot = request.interval_ns and now + request.interval_ns
-        if may_stop_threads(request.engine) and request.overhead is None and not (self._surveyor and command):
-            self._pace = Pace(self._tasks)
+        self._outbox.watch_pace()
         pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
         awaited = [spec.text for spec in self._entries.search.missing()]
         self._channel.post(Ready(pids, sum(map(len, self._entries.found.values())), awaited))
@@ -284,7 +174,7 @@ class Supervisor:
             self._let_go_in_turn()
         finally:
             try:
-                self._events.let_all_go()
+                self._targets.let_all_go()
             finally:
                 self._release_command()
         self._tasks.jobs.add(self.engine.drain())
@@ -295,22 +185,23 @@ class Supervisor:
         self._channel.post(Stopped(monotonic_ns()))
 
     def _let_go_in_turn(self) -> None:
-        self._events.detacher.is_final = True
+        self._targets.detacher.is_final = True
         for space in self._tasks.spaces if not self._error else ():
             if space.is_traced and not space.is_loading:
-                self._events.borrower.cancel(space)
-                self._events.detacher.let_go(space)
+                self._targets.borrower.cancel(space)
+                self._targets.detacher.let_go(space)
                 self._serve_those_waiting()
 
-    def _serve_those_waiting(self, longest: int = _TURN) -> None:
+    def _serve_those_waiting(self, longest: int = TURN) -> None:
         end = monotonic_ns() + longest
         while monotonic_ns() < end and self._waiter.has_stop():
             self._loop.serve(0, monotonic_ns)
 
     def _see_all_off(self, deadline: int) -> None:
-        events, waiter, next_poll = self._events, self._waiter, 0
+        targets, waiter = self._targets, self._waiter
+        next_poll = 0
         while waiter.has_stop() or (
-            waiter.has_tracees and (events.detacher.is_busy or self._family.newcomers or self._tasks.jobs)
+            waiter.has_tracees and (targets.detacher.is_busy or targets.family.newcomers or self._tasks.jobs)
         ):
             now = monotonic_ns()
             if now > deadline:
@@ -318,7 +209,7 @@ class Supervisor:
                 return
             self._tasks.jobs.work()
             if now >= next_poll:
-                events.tick(now)
+                targets.tick(now)
                 next_poll = monotonic_ns() + POLL_PERIOD
             self._loop.serve(next_poll, partial(int, next_poll))
 
@@ -346,27 +237,26 @@ class Supervisor:
         start = monotonic_ns()
         self._tasks.jobs.work()
         now = monotonic_ns()
-        self._serve_those_waiting(min(max(now - start, SLICE), _TURN))
+        self._serve_those_waiting(min(max(now - start, SLICE), TURN))
         if now >= self._next_tick or now >= (self._wake_at(None) or self._next_tick):
             self._tick(monotonic_ns())
 
     def _wake_at(self, end: int | None) -> int | None:
-        has_news = self._recorder.events or self._request.windows
-        times = [end, self._end, self._next_snapshot, self._events.deadline, self.engine.deadline]
+        has_news = self._recorder.has_events or self._request.windows
+        times = [end, self._end, self._next_snapshot, self._targets.deadline, self.engine.deadline]
         times += [self._next_tick] if has_news else []
         return min((time for time in times if time is not None), default=None)
 
     def _tick(self, now: int) -> None:
         self._next_tick = now + _TICK
         self._waiter.take_signals()
-        self._waiter.keeps_signals = not (self._surveyor or self._recorder.counts_by_stops)
+        self._waiter.keeps_signals = not self._outbox.counts_by_stops
         messages = self._channel.receive()
         self._on_messages(messages)
-        self._events.tick(now)
+        self._targets.tick(now)
         self.engine.tick(now)
         self._outbox.send(now, always=self._request.windows)
-        if self._pace and now >= self._pace.end:
-            self._hint_if(self._pace.slowness(now) if self._recorder.counts_by_stops else None)
+        self._outbox.hint_if_slow(now)
         self.must_stop |= (
             STOP in messages
             or self._channel.is_closed
@@ -382,24 +272,14 @@ class Supervisor:
         if GO in messages:
             self._release_command()
 
-    def _hint_if(self, slow: Slow | None) -> None:
-        self._pace = None if slow else Pace(self._tasks)
-        if slow:
-            self._channel.post(slow)
-
     def _send_snapshot(self, due: int) -> Steps:
         start, self._next_snapshot = monotonic_ns(), None
         if not self._outbox.is_congested:
             yield from self.engine.drain()
-            if not self._events.detacher.is_final:
-                self._channel.post(Snapshot(self._report(self.engine.open_calls(), monotonic_ns())))
+            if not self._targets.detacher.is_final:
+                self._channel.post(Snapshot(self._reporter.report(self.engine.open_calls(), monotonic_ns())))
         # However long the snapshot took, the targets get as long again before the next.
         self._next_snapshot = max(due + (self._request.interval_ns or 0), 2 * monotonic_ns() - start)
-
-
-def _while_traced(space: Space, steps: Steps) -> Steps:
-    while space.is_traced and not advance(steps):
-        yield
 
 
 def _internal(error: Exception) -> Error:

@@ -3,39 +3,57 @@
 import ctypes
 import enum
 import re
-import runpy
 import subprocess
+import sys
+from importlib import import_module
 
 import pytest
-from support import MACHINE, ROOT, need
+from support import MACHINE, ROOT, lacking, need
 
 from c2sys.engines.core import layout as core
 from c2sys.engines.inline.agent import layout as inline
+from c2sys.engines.inline.patching import stubs
 from c2sys.report.model import OUTCOMES
 from c2sys.runtimes.interface import Landing
 
-BUILD = runpy.run_path(str(ROOT / "scripts/build_engines.py"))
-# The clang that built the objects in the repository: Debian 12's.
-BUILT_BY = "clang version 14.0.6"
+sys.path.insert(0, str(ROOT / "scripts"))
+build_engines, generate_layouts = map(import_module, ("build_engines", "generate_layouts"))
 
 
-@pytest.mark.parametrize("architecture", BUILD["ARCHITECTURES"])
+def need_pinned_toolchain():
+    need(*(str(build_engines.TOOLCHAIN / name) for name in ("clang", "ld.lld", "llvm-strip")))
+    version = subprocess.check_output([build_engines.TOOLCHAIN / "clang", "--version"], text=True)
+    if build_engines.COMPILER_VERSION not in version:
+        lacking(build_engines.COMPILER_VERSION)
+
+
+@pytest.mark.parametrize("architecture", build_engines.ARCHITECTURES)
 @pytest.mark.parametrize(("engine", "name"), [("bpf", "engine.{}.o"), ("inline", "agent.{}.elf")])
 def test_the_objects_match_their_source(tmp_path, engine, name, architecture):
-    shipped = (ROOT / "c2sys/engines" / BUILD["FOLDERS"][engine] / name.format(architecture)).read_bytes()
-    assert BUILD["source_digest"](engine, architecture).encode() in shipped, "run make engines"
-    need("clang", "llvm-strip", "ld.lld")
-    rebuilt = BUILD["BUILDERS"][engine](architecture, tmp_path).read_bytes()
-    if BUILT_BY not in subprocess.run(["clang", "--version"], capture_output=True, text=True, check=True).stdout:
-        pytest.skip("another clang gives other bytes; the source's digest matched")
-    assert rebuilt == shipped, "run make engines"
+    shipped = (ROOT / "c2sys/engines" / build_engines.FOLDERS[engine] / name.format(architecture)).read_bytes()
+    assert build_engines.source_digest(engine, architecture).encode() in shipped, "run make engines"
+    need_pinned_toolchain()
+    assert build_engines.BUILDERS[engine](architecture, tmp_path).read_bytes() == shipped, "run make engines"
+
+
+@pytest.mark.parametrize("header", [generate_layouts.CORE, generate_layouts.AGENT])
+def test_the_layouts_match_their_source(header):
+    need_pinned_toolchain()
+    shipped = (ROOT / "c2sys" / header).with_name("layout.py").read_text()
+    assert generate_layouts.layout(header) == shipped, "run make engines"
 
 
 def claims_of(module):
     """What the module says, as C expressions and their values."""
     for name, thing in vars(module).items():
-        if isinstance(thing, type) and issubclass(thing, ctypes.Structure) and thing.__module__ == module.__name__:
-            struct = "struct " + re.sub(r"(?<!^)([A-Z])", r"_\1", name).lower()
+        if (
+            isinstance(thing, type)
+            and issubclass(thing, ctypes.Structure | ctypes.Union)
+            and thing.__module__ == module.__name__
+        ):
+            struct = ("union " if issubclass(thing, ctypes.Union) else "struct ") + re.sub(
+                r"(?<!^)([A-Z])", r"_\1", name
+            ).lower()
             yield f"sizeof({struct})", ctypes.sizeof(thing)
             for field in [field for field, _ in thing._fields_ if field != "_alignment"]:
                 yield f"offsetof({struct}, {field})", getattr(thing, field).offset
@@ -46,10 +64,11 @@ def claims_of(module):
             yield name, thing
 
 
-def test_python_and_c_agree_on_every_field_and_constant():
+def test_ctypes_lays_each_structure_out_as_the_c_compiler_does():
     need("gcc")
     claims = [*claims_of(core), *claims_of(inline), *((name.upper(), value) for value, name in enumerate(OUTCOMES))]
     claims += [("NATIVE_LANDING", Landing.NATIVE), ("RECOVERED", Landing.RECOVERED), ("ENDED", Landing.ENDED)]
+    claims += [("sizeof(struct stub)", stubs.HEADER.size)]
     assert len(claims) > 300
     lines = [f'_Static_assert({left} == {int(right)}ULL, "Python has {int(right)}");' for left, right in claims]
     source = '#include "agent.h"\n#include "offsets.h"\n' + "\n".join(lines)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from c2sys.arch import cpu
-from c2sys.engines.rules import ANOTHER_STACK, MOST_HANDLERS, MOST_STACK_CHECKS, Frame, Stack, StackSpan
+from c2sys.engines.rules import ANOTHER_STACK, MOST_HANDLERS, MOST_STACK_CHECKS, FrameStack, StackSpan, TracedFrame
 from c2sys.runtimes.interface import Landing
 
 TOP, CALLER = 1 << 40, 0x401000
@@ -13,11 +13,11 @@ needs_pushed_address = pytest.mark.skipif(not cpu.call_push, reason="this CPU ke
 
 
 def frame(depth, function=1, return_address=CALLER, **facts):
-    return Frame(function, TOP - depth, return_address, **facts)
+    return TracedFrame(function, TOP - depth, return_address, **facts)
 
 
 def nested(*depths):
-    return Stack([frame(depth, function, CALLER + function) for function, depth in enumerate(depths)])
+    return FrameStack([frame(depth, function, CALLER + function) for function, depth in enumerate(depths)])
 
 
 def intact(stack):
@@ -31,13 +31,13 @@ def test_a_return_ends_its_frame_and_those_within():
 
 
 def test_a_return_needs_both_the_position_and_the_address():
-    stack = Stack([frame(0)])
+    stack = FrameStack([frame(0)])
     assert stack.ended_by_return(TOP - 100, CALLER) == 0, "a recursive call returns to the same address"
     assert stack.ended_by_return(TOP, CALLER + 1) == 0
 
 
 def test_tail_calls_end_with_one_return():
-    assert Stack([frame(0, 1), frame(100, 2), frame(100, 3)]).ended_by_return(TOP - 100, CALLER) == 2
+    assert FrameStack([frame(0, 1), frame(100, 2), frame(100, 3)]).ended_by_return(TOP - 100, CALLER) == 2
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_tail_calls_end_with_one_return():
     ],
 )
 def test_an_entry(old, new, ended):
-    assert Stack([old]).abandoned_before(new) == ended
+    assert FrameStack([old]).abandoned_before(new) == ended
 
 
 def test_a_syscall_from_above_ends_the_frames_below():
@@ -62,13 +62,13 @@ def test_a_syscall_from_above_ends_the_frames_below():
 
 
 def test_a_frame_that_never_returns_is_never_abandoned_at_a_syscall():
-    assert Stack([frame(0, never_returns=True), frame(100)]).abandoned_at(TOP + 100, lambda address: 7) == 1
+    assert FrameStack([frame(0, never_returns=True), frame(100)]).abandoned_at(TOP + 100, lambda address: 7) == 1
 
 
 @needs_pushed_address
 @pytest.mark.parametrize(("word", "ended"), [(CALLER, 0), (CALLER + 1, 1), (0, 0), (None, 0)])
 def test_a_return_address_that_has_been_overwritten(word, ended):
-    assert Stack([frame(0)]).abandoned_at(TOP - 100, {TOP - cpu.call_push: word}.get) == ended
+    assert FrameStack([frame(0)]).abandoned_at(TOP - 100, {TOP - cpu.call_push: word}.get) == ended
 
 
 def test_positions_do_not_compare_after_a_switch_of_stacks():
@@ -89,7 +89,7 @@ def test_a_handler_on_another_stack_ends_nothing(sp):
 
 
 def test_handlers_are_remembered_only_during_a_call_and_up_to_a_cap():
-    idle, busy = Stack(), nested(0)
+    idle, busy = FrameStack(), nested(0)
     for sp in range(MOST_HANDLERS + 1):
         idle.enter_handler(sp)
         busy.enter_handler(sp)
@@ -98,7 +98,7 @@ def test_handlers_are_remembered_only_during_a_call_and_up_to_a_cap():
 
 
 def test_a_reset_forgets_handlers_and_switches():
-    stack = Stack([], [TOP], has_switched=True)
+    stack = FrameStack([], [TOP], has_switched=True)
     stack.reset()
     assert (stack.handlers, stack.has_switched) == ([], False)
 
@@ -112,10 +112,10 @@ def test_a_recovery_lands_in_a_function_that_the_survivor_calls():
 
 
 class Thread:
-    """A thread whose true frames are known, and that tells a `Stack` what an engine would."""
+    """A thread whose true frames are known, and that tells a `FrameStack` what an engine would."""
 
     def __init__(self, alternate_top):
-        self.stack, self.sp = Stack(), TOP
+        self.stack, self.sp = FrameStack(), TOP
         self._alternate_top, self._is_on_alternate = alternate_top, False
         # Everything that is running, the outermost first: its frame if it is traced, and its caller's state.
         self.running = []
@@ -125,7 +125,7 @@ class Thread:
         self.sp = sp
 
     def call(self, size, is_traced):
-        new = Frame(1, self.sp, CALLER, level=len(self.stack.handlers)) if is_traced else None
+        new = TracedFrame(1, self.sp, CALLER, level=len(self.stack.handlers)) if is_traced else None
         if new:
             assert self.stack.abandoned_before(new) == 0
             self.stack.frames.append(new)
@@ -153,7 +153,7 @@ class Thread:
             self._expect(self.stack.left_by_jump(Landing.NATIVE, start, self.sp), [what for what, *_ in left])
 
     def _expect(self, count, left):
-        assert count == sum(isinstance(what, Frame) for what in left)
+        assert count == sum(isinstance(what, TracedFrame) for what in left)
         del self.stack.frames[len(self.stack.frames) - count :]
         if not self.stack.frames:
             self.stack.reset()

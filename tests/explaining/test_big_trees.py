@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from c2sys.engines.walks import UNFOLDED_FRAMES
+from c2sys.engines.frames import UNFOLDED_FRAMES
 from c2sys.output import call_tree, pruning
 from c2sys.output.tables import table
 from c2sys.report.model import StackRow

@@ -13,7 +13,8 @@ def report_of(calls, engine="ptrace"):
     """Each call is its latency and its delay."""
     tally = FunctionTally("f")
     for latency, delay in calls:
-        tally.add_latency(latency, delay)
+        tally.latency.record(latency)
+        tally.delays.add_call(latency, delay)
     timed, report = tally.finish(), make_report([({}, latency) for latency, _ in calls])
     report.functions = [
         replace(report["f"], corrected_latency_ns=timed.corrected_latency_ns, tracing_ns=timed.tracing_ns)

@@ -7,12 +7,14 @@ from reports import make_report
 from support import ROOT, checked
 
 import c2sys
-from c2sys.engines.interface import Call, Caller
 from c2sys.protocol.request import Request
+from c2sys.records import Call, Caller
 from c2sys.report.warnings import Warnings
 from c2sys.tracer.recorder import Recorder
 
-CALL = Call("f", Caller(1, 1, "prog", "prog"), 0)
+
+def call(latency, **facts):
+    return Call("f", Caller(1, 1, "prog", "prog"), 0, **facts).end("returned", latency)
 
 
 def report_of(stopped=(), unstopped=(), followed_ns=0, engine="auto", count=None):
@@ -20,11 +22,11 @@ def report_of(stopped=(), unstopped=(), followed_ns=0, engine="auto", count=None
     recorder = Recorder(Request(("f",), engine=engine, count=count), Warnings())
     recorder.add_tracing_time("f", followed_ns)
     for latency, delay in stopped:
-        recorder.finish(CALL, "returned", latency, delay)
+        recorder.add_calls(call(latency, was_stopped=True, delay=delay))
     for latency in unstopped:
-        recorder.finish_unstopped(CALL, "returned", latency)
+        recorder.add_calls(call(latency))
     report = make_report([])
-    report.functions = [recorder.tallies["f"].finish()]
+    recorder.add_to(report)
     run = report.runs[0]
     run.engines = {name: 1 for name, calls in (("inline", unstopped), ("ptrace", stopped)) if calls}
     run.engine = min(run.engines)

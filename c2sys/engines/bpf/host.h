@@ -110,7 +110,6 @@ INLINE struct call *host_call(u32 index) { return bpf_map_lookup_elem(&pool, &in
 INLINE u32 host_pool_size(void) { return POOL_SIZE; }
 INLINE bool host_widen_pool(void) { return false; }
 INLINE void host_spill(struct call *call) { /* A program in the kernel cannot wait for the tracer. */ }
-INLINE int host_finish_spilled(u32 record) { return 0; }
 INLINE struct recipe *host_recipe(u32 number) { return bpf_map_lookup_elem(&recipes, &number); }
 INLINE void *host_is_listed(u32 id) { return bpf_map_lookup_elem(&filter, &id); }
 

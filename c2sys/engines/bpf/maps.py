@@ -12,7 +12,7 @@ from c2sys.engines.interface import Run
 
 
 class SiteKey(Structure):
-    _fields_ = layout.fields((c_uint64, "pid address"))
+    _fields_ = (("pid", c_uint64), ("address", c_uint64))
 
 
 class KernelResults(Results):

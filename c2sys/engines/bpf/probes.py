@@ -2,18 +2,24 @@
 
 import signal
 import time
-from collections.abc import Callable
+from ctypes import c_uint32
+from typing import NamedTuple
+from weakref import WeakSet
 
-from c2sys.arch import cpu
+from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.code import Flow, ProbePoint
+from c2sys.arch.interface import Registers
 from c2sys.engines import caveats
+from c2sys.engines.attempts import amend
 from c2sys.engines.bpf.maps import KernelResults, SiteKey
-from c2sys.engines.bpf.uprobes import Uprobes
+from c2sys.engines.bpf.program import Program
+from c2sys.engines.bpf.uprobes import Closer, Uprobes
 from c2sys.engines.code.listing import sole_successors
+from c2sys.engines.core import layout
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.probes import CoreProbes, Placement, ProbeSpec
 from c2sys.engines.interface import Run
-from c2sys.linux import procfs
+from c2sys.linux import procfs, ptrace
 from c2sys.lookup import watches
 from c2sys.lookup.functions import has_text_relocations
 from c2sys.report.warnings import Code
@@ -21,10 +27,21 @@ from c2sys.runtimes.interface import Watch
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import Module
 from c2sys.tracee.probing import Probes, StopHooks
+from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import Process, Space, Thread
 
 _SLIDE_BYTES = 96
 _NO_FILE = "its code has no file for a uprobe; use the ptrace engine"
+
+
+class Kernel(NamedTuple):
+    """Holds the one loaded program and its maps, which serve every address space."""
+
+    program: Program
+    numbering: Numbering
+    results: KernelResults
+    closer: Closer
+    spaces: "WeakSet[BpfProbes]"
 
 
 class BpfProbes(CoreProbes):
@@ -32,17 +49,11 @@ class BpfProbes(CoreProbes):
 
     signals = (signal.SIGWINCH, signal.SIGURG, signal.SIGCHLD, signal.SIGPIPE, signal.SIGSTOP)
 
-    def __init__(
-        self,
-        space: Space,
-        run: Run,
-        numbering: Numbering,
-        results: KernelResults,
-        make_uprobes: Callable[[Process], Uprobes],
-        make_hooks: Callable[[Thread, "BpfProbes"], StopHooks],
-    ) -> None:
-        super().__init__(space, run, numbering)
-        self.results, self._make_uprobes, self._make_hooks = results, make_uprobes, make_hooks
+    def __init__(self, space: Space, run: Run, kernel: Kernel) -> None:
+        super().__init__(space, run, kernel.numbering)
+        self._kernel = kernel
+        self.results = kernel.results
+        kernel.spaces.add(self)
         self.uprobes: dict[Process, Uprobes] = {}
         self._probed: set[int] = set()
         # Those whose trap has been seen, and will stay. A process that is ending gets none.
@@ -121,9 +132,9 @@ class BpfProbes(CoreProbes):
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
         process = thread.process
-        hooks = self._make_hooks(thread, self)
+        hooks = BpfHooks(thread, self)
         if process not in self.uprobes and process.is_counted and not self.space.is_leaving:
-            self.uprobes[process] = self._make_uprobes(process)
+            self.uprobes[process] = Uprobes(process, self._kernel.program, self._kernel.closer)
             for address in self.sites:
                 self._publish(address, [process])
             for address, reason in self.uprobes[process].attach(self._probed).items():
@@ -188,11 +199,90 @@ class BpfProbes(CoreProbes):
                         caveats.unprobed(self.run.warnings, None, _NO_FILE)
 
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
-        child = BpfProbes(space, self.run, self.numbering, self.results, self._make_uprobes, self._make_hooks)
+        child = BpfProbes(space, self.run, self._kernel)
         child.inherit(self)
         child._probed, child._points = set(self._probed), dict(self._points)
         child._trapped = set(self._trapped)
         return child
+
+
+class BpfHooks(StopHooks):
+    """Serves the stops of one thread. Those are only ever for the tracer's sake, and never to count."""
+
+    def __init__(self, thread: Thread, probes: BpfProbes) -> None:
+        super().__init__(thread, probes.run.tasks)
+        self._probes, self._results, self._key = probes, probes.results, c_uint32(thread.tid)
+        self._announces_exit = False
+
+    def ask_for_exit_stop(self) -> None:
+        """With it, the uprobes can move on before their anchor ends. New threads inherit it.
+
+        It is not asked for when a thread is seized: an exec would then wait for the tracer, and the tracer for it.
+        """
+        if not self._announces_exit:
+            self._announces_exit = True
+            ptrace.set_options(self.thread.tid, ptrace.OPTIONS | ptrace.TRACE_EXIT)
+
+    def on_interrupt(self) -> None:
+        self.ask_for_exit_stop()
+        super().on_interrupt()
+
+    def on_exit(self) -> None:
+        thread = self.thread
+        uprobes = self._probes.uprobes.get(thread.process)
+        if uprobes and uprobes.anchor == thread.tid and len(thread.process.threads) > 1:
+            number = cpu.left_syscall(ptrace.registers(thread.tid), thread.space.memory)
+            if number == syscall_numbers.NUMBERS["exit"]:  # Otherwise the whole process is going.
+                self._probes.replace_anchor(thread.process, is_in_time=True)
+
+    def claim(self, number: int, registers: Registers) -> bool:
+        thread = self.thread
+        upcall = self._results.upcalls.get(self._key, layout.Upcall) if number in self._probes.signals else None
+        if upcall is None or not ptrace.signal_is_from_kernel(thread.tid):
+            return False
+        self._results.upcalls.delete(self._key)
+        self.ask_for_exit_stop()
+        if not thread.space.is_leaving:
+            self._probes.answer(self, upcall)
+        self._results.restart_clock(thread.tid, upcall.ticket)
+        self.tasks.resume(thread)
+        return True
+
+    def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
+        address = registers[cpu.pc] - cpu.trap_advance
+        if number == signal.SIGTRAP and ptrace.signal_is_from_kernel(self.thread.tid):
+            self._probes.remove_strays()
+            if address in self._probes.strays:
+                registers[cpu.pc] = address
+                ptrace.set_registers(self.thread.tid, registers)
+                return 0
+        return number
+
+    def syscall_rewound(self, name: str, result: int) -> None:
+        if self._amend(name, result, -1) and result in RESTARTING:
+            self._results.taken_over.put(self._key, c_uint32(1))
+
+    def syscall_settled(self, name: str, result: int) -> None:
+        self._amend(name, result, 1)
+
+    def _amend(self, name: str, result: int, times: int) -> bool:
+        """The kernel has counted a result that the program will never see. Returns whether the thread is in a call."""
+        records = [record for record in self._results.records(self.thread.process.pid) if record.tid == self.thread.tid]
+        for record in records:
+            row = record.rows[record.last_row]
+            is_charged = times > 0 or result >= 0 or row.errors > 0
+            if record.row_count and row.id == syscall_numbers.NUMBERS[name] and is_charged:
+                amend([self._results.tracers_part(record)], name, count=times, result=result, results=times)
+        return bool(records)
+
+    def end(self) -> None:
+        thread, is_last = self.thread, len(self.thread.process.threads) == 1
+        self._results.upcalls.delete(self._key)
+        for record in reversed(self._results.records(thread.process.pid)):
+            if is_last or (record.tid == thread.tid and not record.owner.goroutine):
+                if record.owner.goroutine:
+                    self._results.goroutines.delete(record.owner)
+                self._results.finish(record, "exited", thread.stopped_at)
 
 
 @per_binary

@@ -73,3 +73,8 @@ def _steps(page: Page, found: bytes, is_idle: bool) -> tuple[list[list[tuple[int
             spans = [(min(spans)[0], max(end for _, end in spans))]
         steps.append([(low, bytes(code[low:high])) for low, high in spans])
     return steps, [change.address for change in page if change.address - start not in whole]
+
+
+def is_sigreturn(memory: Memory, address: int) -> bool:
+    """Say whether signal handlers return to here. That code never takes a probe: unwinders know it by its bytes."""
+    return memory.read(address, len(cpu.sigreturn_code)) == cpu.sigreturn_code

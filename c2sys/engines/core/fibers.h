@@ -89,11 +89,11 @@ INLINE s64 ucontext_sp(u64 mask) { return mask ? stack_word(mask + CONTEXT_SP_FR
 /* Returns whether the thread has gone on to another fiber. runtimes/fibers.py says what the arguments are. */
 INLINE bool at_fiber_switch(struct thread *thread, struct site *site, struct registers *registers)
 {
-    s64 sp = registers->values[SP] + site->entry_growth, saved = sp - site->watch_detail;
+    s64 sp = registers->values[SP] + site->entry_growth, saved = sp - site->detail.fiber_switch.frame_size;
     s64 target = registers->values[ARGUMENT_0];
     if (site->watch == UCONTEXT) {
         target = ucontext_sp(registers->values[ARGUMENT_1]);
-        saved = site->watch_detail ? ucontext_sp(registers->values[ARGUMENT_2]) : 0;
+        saved = site->detail.fiber_switch.saves ? ucontext_sp(registers->values[ARGUMENT_2]) : 0;
     }
     switch_fiber(thread, sp, saved, target);
     return target;

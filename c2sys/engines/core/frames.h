@@ -65,8 +65,7 @@ SEPARATE int end_frame(struct thread *thread, struct stack *stack, u32 outcome, 
     call->outcome = outcome;
     call->tid = thread->tid;
     call->stage = ENDING;
-    tally(frame->call, now);
-    RELEASE(call->ticket);
+    if (!tally(frame->call, now)) RELEASE(call->ticket);
     return 0;
 }
 
@@ -210,7 +209,7 @@ SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame
     frame->call = index;
     frame->level = stack->handler_count;
     stack->depth++;
-    call->row_count = call->last_row = call->has_spawned = call->has_spilled = call->failure_count = 0;
+    call->row_count = call->last_row = call->has_spawned = call->has_tracer_rows = call->failure_count = 0;
     call->start = wanted->ticket;
     call->calls = 1;
     call->function = wanted->function;

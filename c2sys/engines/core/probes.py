@@ -6,12 +6,12 @@ from typing import NamedTuple
 from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.engines import caveats
+from c2sys.engines.code.writing import is_sigreturn
 from c2sys.engines.core import layout
 from c2sys.engines.core.layout import Returning, Site, WatchKind
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.interface import Run
 from c2sys.engines.own_stacks import StackCheck
-from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.linux import procfs
 from c2sys.lookup import watches
 from c2sys.lookup.entries import Entry
@@ -114,21 +114,9 @@ class CoreProbes(Probes):
         point = self.start_point(address)
         self._watched[point.address] = address
         site, module = self.site(point.address), self.space.modules.at(address)
-        site.entry_growth, site.watch, site.watched_register = point.stack_growth, WatchKind.UPCALL, watch.arguments[0]
-        if isinstance(watch, Jump) and watch.address_argument is not None:
-            site.watch, site.watched_register = WatchKind.JUMP_TO_ADDRESS, watch.arguments[watch.address_argument]
-        elif isinstance(watch, Jump) and watch.buffer_argument is not None:
-            site.watch, site.watched_register = WatchKind.JUMP_TO_BUFFER, watch.arguments[watch.buffer_argument]
-            site.is_forced = watch.is_forced
-        elif isinstance(watch, FiberSwitch) and watch.frame_size and module:
-            site.watch, site.watch_detail = WatchKind.FCONTEXT, watch.frame_size(module.binary, address - module.bias)
-        elif isinstance(watch, FiberSwitch):
-            site.watch, site.watch_detail = WatchKind.UCONTEXT, watch.saves
-        elif isinstance(watch, Spawn):
-            site.watch, (site.watched_register, site.watched_value) = WatchKind.SPAWN, watch.arguments[1:3]
-            site.watch_detail = module.bias + watch.end_of_runtime(module.binary) if module else 0
-        elif len(watch.only_if_first) == 1:
-            site.watch, site.watched_value = WatchKind.UPCALL_IF, watch.only_if_first[0]
+        site.entry_growth = point.stack_growth
+        site.watch = _describe(watch, site.detail, module, address)
+        site.is_forced |= site.watch == WatchKind.JUMP_TO_BUFFER and isinstance(watch, Jump) and watch.is_forced
         return point.address
 
     def _describe_entry(self, address: int, entry: Entry) -> int:
@@ -178,10 +166,10 @@ class CoreProbes(Probes):
                 self._probe_landings(thread, watch, hit, upcall.address)
             elif isinstance(watch, FiberSwitch):
                 self._stack_check.note_fibers()
-                self.site(upcall.address).watched_value = 1
+                self.site(upcall.address).detail.fiber_switch.is_reported = True
                 self.publish(upcall.address)
             else:
-                self.run.on_hit(thread, hit)
+                self.run.targets.on_hit(thread, hit)
 
     def watch_at(self, point: int) -> Watch | None:
         return self.space.watches.get(self._watched.get(point, 0))
@@ -214,7 +202,7 @@ class CoreProbes(Probes):
     def _probe_landings(self, thread: Thread, watch: Jump, hit: Hit, probe: int) -> None:
         view = ThreadView(thread.tid, self.space.memory, self.space.modules)
         if key := watch.buffer_key(view, hit):
-            self.site(probe).watch_detail = key
+            self.site(probe).detail.jump.key = key
             self.publish(probe)
         for address in watch.destinations(view, hit):
             point = self._arrival_point(address)
@@ -227,3 +215,28 @@ class CoreProbes(Probes):
             self.publish(address)
         if watch.landing is not Landing.NATIVE:
             self.unwatch(hit.address)
+
+
+def _describe(watch: Watch, detail: layout.WatchDetail, module: Module | None, address: int) -> WatchKind:
+    """Return what the core is to do at a watch, and fill in the details of that."""
+    match watch:
+        case Jump(address_argument=int(index)):
+            detail.jump = layout.Jump(watch.arguments[index])
+            return WatchKind.JUMP_TO_ADDRESS
+        case Jump(buffer_argument=int(index)):
+            detail.jump.in_register = watch.arguments[index]
+            return WatchKind.JUMP_TO_BUFFER
+        case FiberSwitch() if watch.frame_size and module:
+            detail.fiber_switch.frame_size = watch.frame_size(module.binary, address - module.bias)
+            return WatchKind.FCONTEXT
+        case FiberSwitch():
+            detail.fiber_switch.saves = watch.saves
+            return WatchKind.UCONTEXT
+        case Spawn():
+            end_of_runtime = module.bias + watch.end_of_runtime(module.binary) if module else 0
+            detail.spawn = layout.Spawn(*watch.arguments[1:3], end_of_runtime)
+            return WatchKind.SPAWN
+        case Watch(only_if_first=[value]):
+            detail.condition = layout.Condition(watch.arguments[0], value)
+            return WatchKind.UPCALL_IF
+    return WatchKind.UPCALL

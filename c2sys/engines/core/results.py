@@ -6,21 +6,24 @@ A target can write what its agent leaves here, so no number is used before it ha
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from ctypes import Array, addressof, sizeof
+from ctypes import Array, addressof, c_uint64, sizeof
 from itertools import compress
 from time import monotonic_ns
+from typing import NamedTuple
 
 from c2sys.base.text import decode
 from c2sys.base.units import counted
 from c2sys.base.words import WORD_MASK
 from c2sys.engines import caveats
+from c2sys.engines.attempts import Attempts
 from c2sys.engines.core import layout
 from c2sys.engines.core.layout import Stage
 from c2sys.engines.core.numbering import Numbering, syscall_name
-from c2sys.engines.interface import Call, Caller, Run
-from c2sys.protocol.messages import CallEnded
+from c2sys.engines.interface import Run
+from c2sys.protocol.messages import UNFINISHED
+from c2sys.records import Call, Caller
 from c2sys.report.histogram import LARGEST_VALUE, Histogram, bucket_of
 from c2sys.report.model import OUTCOMES
 from c2sys.report.sums import SyscallCount
@@ -28,11 +31,26 @@ from c2sys.report.warnings import Code
 from c2sys.syscalls.results import LARGEST_ERRNO, MOVES_BYTES, errno_name
 
 _ABANDONED = 1  # A ticket that no frame has, and that keeps the record from being used again.
-_MOST_CALLS, _MOST_SYSCALLS = 1 << 44, 1 << 44
+_MOST_CALLS = _MOST_SYSCALLS = 1 << 44
+_FEW = 8
+
+
+class _TracerRows(NamedTuple):
+    """The syscalls of an open call that the tracer has counted, or has taken over. They add to those in its record."""
+
+    record: layout.Call
+    ticket: int
+    call: Call
+    # Each thread that may have one of them under way.
+    attempts: set[Attempts]
 
 
 class Results(ABC):
-    """One instance of the core's state. A host says where its tables are."""
+    """Reads one instance of the core's state, and sends it on as records. A subclass says where its tables are.
+
+    The tracer changes no count of the core's. What it sees at a stop goes into rows of its own, and the core then
+    hands that call over whole when it ends, instead of adding it to a sum.
+    """
 
     def __init__(self, run: Run, numbering: Numbering, shared: layout.Shared, pool: "Array[layout.Call]") -> None:
         self._run, self._numbering, self.shared, self.pool = run, numbering, shared, pool
@@ -44,8 +62,9 @@ class Results(ABC):
         self._closing: int | None = None
         # The rest of the work of emptying it, once that has begun.
         self._delivery: Iterator[None] | None = None
-        # By the address of an open call's record, the rows that it had no more room for.
-        self._spilled: dict[int, dict[str, SyscallCount]] = {}
+        # By the address of an open call's record. Those that have ended are cleared out when there are so many.
+        self._tracer_rows: dict[int, _TracerRows] = {}
+        self._most_tracer_rows = _FEW
         numbering.configure(shared)
 
     @property
@@ -65,13 +84,14 @@ class Results(ABC):
         """Remove the lines that have been written."""
 
     def caller_of(self, record: layout.Call) -> Caller:
-        return Caller(record.pid, record.tid, decode(record.thread_name), decode(record.command))
+        return Caller(record.pid, record.tid, _name(record.thread_name), _name(record.command))
 
     def records(self, pid: int | None = None) -> list[layout.Call]:
         """The open calls, of one process or of all, the oldest first. Those of a stopped thread may be changed."""
         used = self._tickets[: min(self.shared.next_call + 1, self.pool_size)]
         found = (self.pool[index] for index in compress(range(len(used)), used))
-        live = [each for each in found if each.ticket != _ABANDONED and pid in (None, each.pid)]
+        live = [each for each in found if each.ticket != _ABANDONED and each.stage != Stage.HANDED_OVER]
+        live = [each for each in live if pid in (None, each.pid)]
         return sorted(live, key=lambda each: each.start)
 
     def names_of(self, record: layout.Call | layout.Line) -> tuple[str, ...]:
@@ -89,46 +109,61 @@ class Results(ABC):
         return calls
 
     def _syscalls_of(self, record: layout.Call) -> dict[str, SyscallCount]:
-        syscalls = deepcopy(self._spilled.get(addressof(record), {})) if record.has_spilled else {}
-        failures = record.failures[: min(record.failure_count, layout.MOST_FAILURES)]
-        for index, row in enumerate(record.rows[: min(record.row_count, layout.MOST_ROWS)]):
-            if not row.count:  # It was taken back, since the syscall never ran.
-                continue
-            name, errors = syscall_name(row.id), min(row.errors, min(row.count, _MOST_SYSCALLS) * record.calls)
-            total = syscalls.setdefault(name, SyscallCount())
-            total.count += min(row.count, _MOST_SYSCALLS)
-            total.errors += errors
-            total.time_ns += min(row.time, LARGEST_VALUE)
-            total.bytes += min(row.results, LARGEST_VALUE) if name in MOVES_BYTES else 0
-            _name_errors(total, errors, [each for each in failures if each.kind >> 16 == index], record.calls)
-        return syscalls
+        own = self._own_rows(record)
+        syscalls = deepcopy(own.call.syscalls) if own else {}
+        _add_rows(record, syscalls)
+        for row in syscalls.values() if own else ():  # The tracer may have taken back what the core had no room for.
+            row.errnos = {error: count for error, count in row.errnos.items() if count > 0}
+            row.errors = max(row.errors, 0)
+        return {name: row for name, row in syscalls.items() if row.count > 0}
+
+    def _own_rows(self, record: layout.Call) -> _TracerRows | None:
+        own = self._tracer_rows.get(addressof(record))
+        return own if own and record.ticket in (own.ticket, _ABANDONED) else None
+
+    def tracers_part(self, record: layout.Call, attempts: Attempts | None = None) -> Call:
+        """Return the call into which the tracer counts for this record, whose thread is stopped."""
+        own = self._own_rows(record)
+        if own is None:
+            # With lines, they are cleared out at each tick, so that they come in order with the others.
+            if len(self._tracer_rows) > self._most_tracer_rows and not self.shared.wants_lines:
+                self.deliver_single_calls()
+            own = _TracerRows(record, record.ticket, Call("", self.caller_of(record), 0), set())
+            self._tracer_rows[addressof(record)] = own
+            record.has_tracer_rows = True
+        if attempts:
+            own.attempts.add(attempts)
+        return own.call
 
     def spill(self, record: layout.Call) -> None:
         """Take over the rows of a call whose thread is stopped, so that it has room for more."""
-        self._spilled[addressof(record)] = self._syscalls_of(record)
+        _add_rows(record, self.tracers_part(record).syscalls)
         record.row_count = record.failure_count = 0
-        record.has_spilled = True
 
     def open_calls(self, pid: int | None = None) -> Iterator[Call]:
         return (call for record in self.records(pid) if record.stage == Stage.RUNNING for call in self.calls_of(record))
 
     def finish(self, record: layout.Call, outcome: str, now: int) -> None:
         """End a call for the core, whose thread is stopped or gone. The core never hears that a thread has ended."""
-        self.deliver(record, outcome, now)
-        record.ticket = 0
-
-    def deliver(self, record: layout.Call, outcome: str, now: int) -> None:
         if self.shared.call_limit:
             self.collect()
         if record.stage == Stage.ENDING and record.outcome < len(OUTCOMES):
             outcome = OUTCOMES[record.outcome]
-        for call in self.calls_of(record) if record.stage != Stage.COUNTED else ():
-            if call.syscalls or not record.needs_syscall:
-                call.start = min(call.start, now)
-                self._run.sink.finish_unstopped(call, outcome, now)
-                self.shared.call_limit -= self.shared.call_limit > 1
+        for call in self._take(record, outcome, now):
+            self._run.sink.add_calls(call)
+            self.shared.call_limit -= self.shared.call_limit > 1
+
+    def _take(self, record: layout.Call, outcome: str, end: int) -> list[Call]:
+        """Free the record of a call that has ended, and return the calls that it stands for."""
+        if own := self._own_rows(record):
+            for attempts in own.attempts:
+                attempts.settle_within([own.call])
+        calls = self.calls_of(record) if record.stage != Stage.COUNTED else []
+        calls = [call.end(outcome, end) for call in calls if call.syscalls or not record.needs_syscall]
+        self._tracer_rows.pop(addressof(record), None)
         record.stage = Stage.COUNTED
-        self._spilled.pop(addressof(record), None)
+        record.ticket = 0
+        return calls
 
     def restart_clock(self, tid: int, ticket: int) -> None:
         """The upcall at the start of a call is no part of it."""
@@ -145,28 +180,34 @@ class Results(ABC):
                 os.sched_yield()
                 if record.ticket == _ABANDONED and record.stage == Stage.RUNNING:
                     for call in self.calls_of(record):
-                        self._run.sink.abandon(call, now)
+                        self._run.sink.add_unfinished(call.end(UNFINISHED, now))
 
     def close_losses(self) -> None:
         """While probes are being taken out, a thread may meet one of a syscall's two. That loses nothing."""
         self._final_losses = (self.shared.lost_calls, self.shared.lost_syscalls)
 
-    def deliver_lines(self) -> None:
+    def deliver_single_calls(self) -> None:
+        """Send the calls that the core has handed over, and its lines, in the order in which they ended."""
         sink = self._run.sink
+        ended: list[tuple[Call, Callable[[Call], None]]] = []
+        for address, own in list(self._tracer_rows.items()):
+            record = own.record
+            if self._own_rows(record) is None:  # It came past the limit of -n.
+                del self._tracer_rows[address]
+            elif record.stage == Stage.HANDED_OVER:
+                calls = self._take(record, OUTCOMES[record.outcome % len(OUTCOMES)], min(record.end, monotonic_ns()))
+                ended += [(call, sink.add_calls) for call in calls]
+        self._most_tracer_rows = 2 * len(self._tracer_rows) + _FEW
+        is_mixed = bool(ended)
         for line in self.take_lines():
+            caller, label = Caller(line.pid, line.tid, "", ""), self._numbering.label_text(line.label)
             for name in self.names_of(line) if line.outcome < len(OUTCOMES) else ():
-                sink.events.append(
-                    CallEnded(
-                        pid=line.pid,
-                        tid=line.tid,
-                        function=name,
-                        outcome=OUTCOMES[line.outcome],
-                        syscall_count=line.syscalls,
-                        start=line.start,
-                        latency=line.latency,
-                        label=self._numbering.label_text(line.label),
-                    )
-                )
+                call = Call(name, caller, line.start, label, {"": SyscallCount(line.syscalls)})
+                ended.append((call.end(OUTCOMES[line.outcome], line.start + line.latency), sink.add_whole_call))
+        if is_mixed:
+            ended.sort(key=lambda each: each[0].start + (each[0].latency or 0))
+        for call, send in ended:
+            send(call)
         dropped = self.shared.dropped_lines
         sink.dropped_events += max(dropped - self._dropped, 0)
         self._dropped = dropped
@@ -198,7 +239,7 @@ class Results(ABC):
             self._closing, shared.epoch = shared.epoch & 1, shared.epoch & 1 ^ 1
             os.sched_yield()  # The new epoch must be visible before the old one's users are counted.
         yield from self.finish_delivery(is_last)  # Another of these may have closed the epoch meanwhile.
-        self.deliver_lines()
+        self.deliver_single_calls()
         self._warn()
 
     def finish_delivery(self, is_last: bool = False) -> Iterator[None]:
@@ -220,8 +261,10 @@ class Results(ABC):
             if group and group.outcome < len(OUTCOMES) and 0 < group.calls < _MOST_CALLS:
                 for call in self.calls_of(group):
                     if count := self._within_limit(call, group.calls):
-                        self._run.sink.add_alike(call, OUTCOMES[group.outcome], count)
                         calls.setdefault((group.function, call.function), Counter())[group.series, call.label] += count
+                        call.outcome = OUTCOMES[group.outcome]
+                        call.count = count
+                        self._run.sink.add_calls(call)
         buckets: dict[int, Histogram] = {}
         for series, row in self.take_latencies(epoch):
             yield
@@ -274,6 +317,22 @@ class Results(ABC):
                 f"at least {counted(calls, 'call')} and {counted(syscalls, 'syscall')} were "
                 "lost; trace fewer functions, or add --engine ptrace",
             )
+
+
+def _name(words: "Array[c_uint64]") -> str:
+    return decode(bytes(words).partition(b"\0")[0])
+
+
+def _add_rows(record: layout.Call, syscalls: dict[str, SyscallCount]) -> None:
+    failures = record.failures[: min(record.failure_count, layout.MOST_FAILURES)]
+    for index, row in enumerate(record.rows[: min(record.row_count, layout.MOST_ROWS)]):
+        name, count = syscall_name(row.id), min(row.count, _MOST_SYSCALLS)
+        total, errors = syscalls.setdefault(name, SyscallCount()), min(row.errors, count * record.calls)
+        total.count += count
+        total.errors += errors
+        total.time_ns += min(row.time, LARGEST_VALUE)
+        total.bytes += min(row.results, LARGEST_VALUE) if name in MOVES_BYTES else 0
+        _name_errors(total, errors, [each for each in failures if each.kind >> 16 == index], record.calls)
 
 
 def _name_errors(total: SyscallCount, errors: int, failures: list[layout.Failure], calls: int) -> None:

@@ -92,20 +92,23 @@ INLINE bool needs_tracer(struct thread *thread, struct site *site, struct regist
 {
     if (site->watch == NO_WATCH || site->watch == UPCALL) return site->watch;
     if (site->watch == UCONTEXT || site->watch == FCONTEXT)
-        return at_fiber_switch(thread, site, registers) && !site->watched_value;
-    u64 argument = register_at(registers, site->watched_register);
-    if (site->watch == UPCALL_IF) return (u32)argument == site->watched_value;
+        return at_fiber_switch(thread, site, registers) && !site->detail.fiber_switch.is_reported;
+    if (site->watch == UPCALL_IF)
+        return (u32)register_at(registers, site->detail.condition.in_register) == site->detail.condition.value;
     if (site->watch == SPAWN) {
-        if (register_at(registers, site->watched_value) > site->watch_detail) mark_spawned(host_goroutine(thread, argument));
+        struct spawn *spawn = &site->detail.spawn;
+        if (register_at(registers, spawn->place_register) > spawn->end_of_runtime)
+            mark_spawned(host_goroutine(thread, register_at(registers, spawn->parent_register)));
         return false;
     }
     if (!thread->stack.depth) return false;
+    u64 argument = register_at(registers, site->detail.jump.in_register);
     thread->stack.jump_start = registers->values[SP] + site->entry_growth;
     if (site->is_forced) thread->stack.forced_start = thread->stack.jump_start;
     if (site->watch == JUMP_TO_ADDRESS) return !is_landing(thread, argument);
     u64 saved = stack_word(argument + JUMP_BUFFER_PC);
     u64 rotated = saved >> JUMP_BUFFER_ROTATION | saved << (-JUMP_BUFFER_ROTATION & 63);
-    return !is_landing(thread, rotated ^ site->watch_detail) && !is_landing(thread, saved);
+    return !is_landing(thread, rotated ^ site->detail.jump.key) && !is_landing(thread, saved);
 }
 
 /* Returns whether the tracer must be called up, with what `upcall` then holds. */

@@ -1,7 +1,10 @@
-/* What the core keeps. layout.py mirrors each structure, and a test holds the two together field by field.
+/* What the core keeps. layout.py is generated from this file.
  *
  * The core runs in the kernel for the bpf engine, and in the target for the inline engine. Each is a host, and has
- * a host.h which includes this file and then defines:
+ * a host.h which includes this file and then defines what follows. This list is closed: what only the agent does
+ * goes into its own folder, where the BPF verifier does not shape it.
+ *
+ * Times are nanoseconds of CLOCK_MONOTONIC.
  *
  *   shared                                    the one `struct shared`
  *   SEPARATE                                  marks a function that the BPF verifier is to check by itself
@@ -17,7 +20,7 @@
  *   register_at(registers, index), host_thread_pointer()
  *   host_call(index), host_name_call(call)    a record of the pool; fills in its thread's names
  *   host_pool_size(), host_widen_pool()       how many records there are; makes that more, if it can
- *   host_spill(call), host_finish_spilled()   has the tracer take over a call's rows, if it can; and then its end
+ *   host_spill(call)                          has the tracer take over a call's rows, if it can, to make room
  *   host_site(), host_recipe(), host_is_listed()   the tables that the tracer fills
  *   host_goroutine(), host_add_goroutine(), host_drop_goroutine(), host_go_offset(), host_set_go_offset()
  *                                             stacks of frames that belong to no thread: goroutines', and fibers'
@@ -40,103 +43,302 @@ typedef long long s64;
 #ifdef __bpf__
 enum { MOST_FRAMES = 32 }; /* The kernel allocates every goroutine's stack of frames beforehand. */
 #else
-enum { MOST_FRAMES = 256 };
+enum { MOST_FRAMES = 256 }; /* Open frames on one stack. */
 #endif
-enum { MOST_ROWS = 80, MOST_NAMES = 8, MOST_LOADS = 8, MOST_INTERRUPTED = 8, MOST_HANDLERS = 8 };
-enum { MOST_FAILURES = 16, LATENCY_INDEX = 1 << 15 };
-enum { POOL_SIZE = 8192, MOST_GROUPS = 8192, LABEL_SIZE = 144, MOST_VALUES = 4, SHARDS = 8, COMPAT_FLAG = 0x80000000 };
-enum outcome { RETURNED, UNWOUND, EXITED };
-enum watch { NO_WATCH, UPCALL, UPCALL_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN };
-enum landing { NO_LANDING, NATIVE_LANDING, RECOVERED, ENDED };
-/* What is known of a return address. A return to SIGRETURN is unseen too, but the tracer hears of each such call. */
-enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN, KNOWN_SIGRETURN };
-enum label_state { UNAVAILABLE, NUMBER, TEXT, UNREADABLE, NULL_POINTER, NOT_RETURNED, LEFT_OUT, COMPLETE };
-enum form { C_STRING = 5, COUNTED_STRING = 6 };
-/* How far a call has got. A thread may be killed between any two. */
-enum stage { RUNNING, ENDING, COUNTED };
+enum {
+    MOST_ROWS = 80,          /* Kinds of syscall in one call. */
+    MOST_FAILURES = 16,      /* Pairs of a syscall and an errno in one call. */
+    MOST_NAMES = 8,          /* Traced functions that share one entry. */
+    MOST_INTERRUPTED = 8,    /* Syscalls of one thread that wait to be run again. */
+    MOST_HANDLERS = 8,       /* Nested signal handlers. */
+    MOST_VALUES = 4,         /* Values in one label. */
+    MOST_LOADS = 8,          /* Pointers that are followed to one value. */
+    LABEL_SIZE = 144,        /* Bytes for all the values of a label. */
+    POOL_SIZE = 8192,        /* Calls that are open at once. */
+    MOST_GROUPS = 8192,      /* Sums of like calls, in both epochs together. */
+    LATENCY_INDEX = 1 << 15, /* Buckets of latency. */
+    SHARDS = 8,              /* Threads are spread over so many copies of what they would all write. */
+    COMPAT_FLAG = 0x80000000 /* Set in the id of a 32-bit syscall. Otherwise an id is the syscall's number. */
+};
 
+/* These three are as `OUTCOMES`, `Landing` and `Form` in Python. */
+enum { RETURNED, UNWOUND, EXITED };
+enum { NO_LANDING, NATIVE_LANDING, RECOVERED, ENDED };
+enum { C_STRING = 5, COUNTED_STRING = 6 };
+
+/* A thread's registers, numbered as ptrace has them. */
 struct registers { u64 values[REGISTERS]; };
-/* `recipe` is that of its first value; those of the others follow. Each value has a state, and a slot in `words`. */
-struct label { u32 state, recipe; u8 states[MOST_VALUES], lengths[MOST_VALUES]; u64 words[LABEL_SIZE / 8]; };
-/* `results` sums those that are no error. For some syscalls, they are bytes. */
-struct row { u32 id, errors; u64 count, time, results; };
-/* How often one call got one error from one syscall. `kind` is the row's index, and then 16 bits of errno. */
-struct failure { u32 kind, count; };
-struct goroutine_key { u64 process, goroutine; };
 
-/* An open call. As a group, the sum of calls that are alike. */
+enum label_state { UNAVAILABLE, NUMBER, TEXT, UNREADABLE, NULL_POINTER, NOT_RETURNED, LEFT_OUT, COMPLETE };
+
+/* The raw values of --label for one call. The tracer turns them into text. */
+struct label {
+    u32 state;                 /* A `label_state`, for all the values together. */
+    u32 recipe;                /* The number of the first value's recipe. Those of the others follow. */
+    u8 states[MOST_VALUES];    /* A `label_state` for each value. */
+    u8 lengths[MOST_VALUES];   /* For each string, how many bytes were asked for. */
+    u64 words[LABEL_SIZE / 8]; /* The values, each at its recipe's slot. */
+};
+
+/* How to get one value of a label. It is `Recipe` in labels/recipe.py. */
+struct recipe {
+    s64 loads[MOST_LOADS]; /* Each is added to the value so far, and the word at that address is the next value. */
+    s64 offset;            /* Added after the last load. */
+    s64 length_distance;   /* From a counted string's pointer to its length, in memory. */
+    u32 load_count;        /* How many of `loads` are used. */
+    u32 first_register;    /* The register that the value starts from. */
+    u32 length_register;   /* One more than the register that has a counted string's length, or 0. */
+    u32 form;              /* A kind of number, or C_STRING or COUNTED_STRING. */
+    u32 size;              /* The bytes of the last load. */
+    u32 longest;           /* The most bytes to read of a string. */
+    u32 at_return;         /* It is read when the call returns, and not at its entry. */
+    u32 is_global;         /* It starts from the site's `globals`, and not from a register. */
+    u32 slot;              /* Where it goes in the label's words, in bytes. */
+    u32 is_last;           /* It is the label's last value. */
+};
+
+/* One kind of syscall in one call. */
+struct row {
+    u32 id;      /* Which syscall. */
+    u32 errors;  /* How many failed. */
+    u64 count;   /* How many were made. */
+    u64 time;    /* How long they took. */
+    u64 results; /* The sum of the results that are no error. For some syscalls, these are bytes. */
+};
+
+/* One error from one kind of syscall in one call. */
+struct failure {
+    u32 kind;  /* The index of the syscall's row, and then 16 bits of errno. */
+    u32 count; /* How often it came. */
+};
+
+/* Names a stack of frames that belongs to no thread. */
+struct goroutine_key {
+    u64 process;   /* Stands for one program in one process, where a host serves several. */
+    u64 goroutine; /* The address of Go's runtime.g, or the key of a parked fiber; or 0. */
+};
+
+/* How far a call has got. A thread may be killed between any two. */
+enum stage { RUNNING, ENDING, COUNTED, HANDED_OVER };
+
+/* An open call. The same structure is a *group*: the sum of finished calls that were alike. */
 struct call {
-    u64 ticket; /* Not 0 while it is in use. A frame with another ticket is stale. */
-    u64 start, calls;
-    u64 series; /* In a group, the series that its latencies go to. */
-    u32 function, pid, tid, outcome, row_count, last_row, stage, has_spawned, failure_count;
-    u32 needs_syscall; /* As in `Entry`. */
-    u64 has_spilled; /* The tracer holds its earlier rows, for which there was no more room. */
+    u64 ticket;                 /* Not 0 while the record is in use. A frame with another ticket is stale. */
+    u64 start;                  /* When it began, plus the time for which the tracer has held it up. */
+    u64 end;                    /* When it ended, once it is HANDED_OVER. */
+    u64 calls;                  /* How many calls a group sums. */
+    u64 series;                 /* In a group, the series that its latencies go to. */
+    u32 function;               /* The tracer's number for the traced function. */
+    u32 pid;                    /* Its process, as the tracer knows that. */
+    u32 tid;                    /* The thread that ran it last. */
+    u32 outcome;                /* RETURNED, UNWOUND or EXITED, from ENDING on. */
+    u32 row_count;              /* How many of `rows` are used. */
+    u32 last_row;               /* The row that was charged last, and is tried first. */
+    u32 stage;                  /* A `stage`. */
+    u32 has_spawned;            /* It has started a thread, a process or a goroutine. */
+    u32 failure_count;          /* How many of `failures` are used. */
+    u32 needs_syscall;          /* It counts as a call only if it makes one, as in `Entry`. */
+    u64 has_tracer_rows;        /* The tracer has some of its syscalls, so it is handed over whole, not summed. */
     struct goroutine_key owner; /* Its goroutine, or its fiber while that is parked. */
-    u64 thread_name[2], command[2];
+    u64 thread_name[2];         /* The thread's name, where the host knows it. */
+    u64 command[2];             /* The same for its process. */
     struct label label;
     struct failure failures[MOST_FAILURES];
     struct row rows[MOST_ROWS];
 };
 
-/* As `Frame` and `Stack` in rules.py. */
-struct frame { s64 position; u64 return_address, ticket, address, fingerprint; u32 call, function, level, unused; };
-struct stack {
-    u32 depth, has_switched, handler_count, saved_depth;
-    /* sp when the jump that is under way began, and the same for a forced unwinding, which has jumps within it. */
-    s64 jump_start, forced_start, saved_sp, handlers[MOST_HANDLERS];
-    struct frame frames[MOST_FRAMES];
+/* One entry into a traced function. It is `TracedFrame` in rules.py. */
+struct frame {
+    s64 position;       /* sp once it has returned. In Go, that is counted from the top of the stack. */
+    u64 return_address; /* Where it will return to. */
+    u64 ticket;         /* That of its call. */
+    u64 address;        /* The probe by which it was entered. */
+    u64 fingerprint;    /* A hash of the callee-saved registers at its start, or 0. */
+    u32 call;           /* The index of its call in the pool. */
+    u32 function;       /* As in the call. */
+    u32 level;          /* How many signal handlers were running when it began. */
 };
-/* As `StackSpan`. `new_sp` is a place in a call of `function` that the tracer has yet to look into. */
-struct stack_span { s64 low, high, new_sp; u32 checks, function; };
-struct syscall { u64 pc, sp, start; u32 id, is_counted; };
 
+/* The open frames of a thread, a goroutine or a parked fiber. It is `FrameStack` in rules.py. */
+struct stack {
+    u32 depth;                        /* How many of `frames` are open. */
+    u32 has_switched;                 /* The program has moved to a stack of its own, so positions do not compare. */
+    u32 handler_count;                /* How many of `handlers` are running. */
+    u32 saved_depth;                  /* How many of the frames were open when the fiber was last saved. */
+    s64 jump_start;                   /* sp when the jump that is under way began, or 0. */
+    s64 forced_start;                 /* The same for a forced unwinding, which has other jumps within it. */
+    s64 saved_sp;                     /* The sp with which the fiber was last saved. */
+    s64 handlers[MOST_HANDLERS];      /* For each signal handler, sp when its signal came. */
+    struct frame frames[MOST_FRAMES]; /* The outermost first. */
+};
+
+/* Where sp has been in a thread's calls. It is `StackSpan` in rules.py. */
+struct stack_span {
+    s64 low;      /* The lowest such place. */
+    s64 high;     /* The highest. */
+    s64 new_sp;   /* A place far outside them, which the tracer has yet to look into; or 0. */
+    u32 checks;   /* How many it has been asked about. */
+    u32 function; /* The function that was running at `new_sp`. */
+};
+
+/* A syscall that has begun. */
+struct syscall {
+    u64 pc;         /* The instruction after it. With `sp`, this shows when the kernel runs it again. */
+    u64 sp;
+    u64 start;      /* When this attempt at it began. */
+    u32 id;         /* Which syscall. */
+    u32 is_counted; /* -e selects it. */
+};
+
+/* A thread that has had a call. */
 struct thread {
-    u32 pid, tid, in_syscall, interrupted_count;
-    /* Go's runtime.m, and the goroutine with open calls for which the thread makes its present syscall. */
-    u64 machine;
-    struct goroutine_key goroutine;
-    struct syscall syscall, interrupted[MOST_INTERRUPTED];
+    u32 pid;                        /* Its process, as the tracer knows that. */
+    u32 tid;                        /* Its own id. 0 marks the record that stands for all threads with none. */
+    u32 in_syscall;                 /* `syscall` has begun and not ended. */
+    u32 interrupted_count;          /* How many of `interrupted` are used. Only the kernel as host sees any. */
+    u64 machine;                    /* Go's runtime.m for the thread, once that is known. */
+    struct goroutine_key goroutine; /* The goroutine with open calls for which it makes its present syscall. */
+    struct syscall syscall;         /* The one that it is in, or was in last. */
+    struct syscall interrupted[MOST_INTERRUPTED];
     struct stack_span span;
     struct stack stack;
 };
 
-/* What a probed address is. A probe may lie a little after the entry or the return address that it stands for. */
+/* What the core does at a watch. UPCALL leaves it all to the tracer, and each kind after it has a `watch_detail`. */
+enum watch_kind { NO_WATCH, UPCALL, UPCALL_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN };
+
+/* For UPCALL_IF. */
+struct condition {
+    u32 in_register; /* The tracer is wanted only if this register... */
+    u32 value;       /* ...has this value. */
+};
+
+/* For JUMP_TO_ADDRESS and JUMP_TO_BUFFER. */
+struct jump {
+    u32 in_register; /* It holds the destination, or points to a jmp_buf that does. */
+    u64 key;         /* What the jmp_buf is scrambled with. */
+};
+
+/* For UCONTEXT and FCONTEXT. */
+struct fiber_switch {
+    u32 is_reported; /* The tracer has heard of a switch here, and needs to hear of no more. */
+    u32 saves;       /* A UCONTEXT function saves the present fiber, as swapcontext does and setcontext does not. */
+    u64 frame_size;  /* How far an FCONTEXT function lowers sp before it saves that. */
+};
+
+/* For SPAWN. */
+struct spawn {
+    u32 parent_register; /* It holds the goroutine that starts the new one. */
+    u32 place_register;  /* It holds the address of the go statement. */
+    u64 end_of_runtime;  /* A statement below this address is the runtime's own, and does no work for a call. */
+};
+
+union watch_detail {
+    struct condition condition;
+    struct jump jump;
+    struct fiber_switch fiber_switch;
+    struct spawn spawn;
+};
+
+/* What is known of a return address. A return to SIGRETURN is unseen too, but the tracer hears of each such call. */
+enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN, KNOWN_SIGRETURN };
+
+/* What an address is to the core. A probe may lie a little after the entry or the return address that it stands for. */
 struct site {
-    u32 functions[MOST_NAMES];
-    u32 function_count, is_go, recipe, watch, landing, returning;
-    /* The register that a watch looks at. For UPCALL_IF, the value that matters; for SPAWN, a second register;
-     * for a switch of fibers, whether the tracer has heard of one. */
-    u32 watched_register, watched_value;
-    s64 entry_growth, return_growth;
-    u64 returns_to, needs_syscall;
-    /* The key to a jmp_buf, whether a UCONTEXT saves, an FCONTEXT's frame size, or a SPAWN's `end_of_runtime`. */
-    u64 watch_detail;
-    /* Whether a forced unwinding begins or ends here; and whether a syscall's wrapper returns here, with its result. */
-    u32 is_forced, ends_syscall;
-    /* For each value of the label that starts from a global, where that is in this process. */
-    u64 globals[MOST_VALUES];
+    u32 functions[MOST_NAMES]; /* The traced functions that start here. */
+    u32 function_count;        /* How many there are. */
+    u32 is_go;                 /* They run in goroutines. */
+    u32 recipe;                /* The first recipe of their label, or 0. */
+    u32 needs_syscall;         /* As in their calls. */
+    u32 watch;                 /* A `watch_kind`, which says which member of `detail` holds. */
+    u32 landing;               /* What it means when a jump lands here, or NO_LANDING. */
+    u32 returning;             /* A `returning`, for this very address as a return address. */
+    u32 is_forced;             /* A forced unwinding begins or lands here. */
+    u32 ends_syscall;          /* A syscall's wrapper returns here, with its result. */
+    s64 entry_growth;          /* How far sp has been lowered between the function's start and the probe. */
+    s64 return_growth;         /* The same from the return address, or from where a jump lands. */
+    u64 returns_to;            /* The return address that this probe stands for, or 0. */
+    union watch_detail detail;
+    u64 globals[MOST_VALUES];  /* For each value of the label that starts from a global, where that is. */
 };
 
-struct recipe {
-    s64 loads[MOST_LOADS], offset, length_distance;
-    u32 load_count, first_register, length_register, form, size, longest, at_return, is_global, slot, is_last;
+/* What a thread wants of the tracer at a site. */
+struct upcall {
+    u64 ticket;         /* That of the calls which it has just begun, or 0. */
+    u64 new_return;     /* A return address that needs a probe, or 0. */
+    u64 is_watch;       /* It has hit a watch that the tracer must see. The next four describe that hit. */
+    u64 address;        /* The probe. */
+    u64 arguments[3];   /* The first arguments, as C passes them. */
+    u64 result;         /* The register for a result. */
+    u64 return_address; /* That of the watched function. */
+    u64 new_sp;         /* These two are as in `stack_span`. */
+    u64 function;
 };
 
-/* What a thread wants of the tracer. `ticket` is that of the calls which it has just begun. */
-struct upcall { u64 ticket, new_return, is_watch, address, arguments[3], result, return_address, new_sp, function; };
-struct group_key { u64 hash; u32 function, epoch; };
-/* A series of latencies is a function's, with its number plus one, or that of one of its labels, with a hash. */
-struct latency_key { u64 series; u32 bucket, epoch; };
-struct latency { u64 count, sum, inverted_min, max; };
-struct line { u32 function, pid, tid, outcome; u64 syscalls, start, latency; struct label label; };
-/* Each counter has a cache line to itself. */
-struct shard { u64 busy[2], padding[6]; };
+/* Finds a group. */
+struct group_key {
+    u64 hash;     /* Of the thread, the outcome, the label, the syscalls and the failures. */
+    u32 function; /* As in the call. */
+    u32 epoch;    /* 0 or 1. The tracer empties the sums of one epoch while threads add to the other's. */
+};
 
+/* Finds a bucket of latencies. */
+struct latency_key {
+    u64 series; /* A function's number plus one, or a hash for one of its labels. */
+    u32 bucket; /* HdrHistogram's index. */
+    u32 epoch;
+};
+
+/* The latencies in one bucket. */
+struct latency {
+    u64 count;
+    u64 sum;
+    u64 inverted_min; /* The least, with its bits inverted, so that it starts as 0 and only grows. */
+    u64 max;
+};
+
+/* A single call that is to get a line of text. It is in a group too. The first four are as in the call. */
+struct line {
+    u32 function;
+    u32 pid;
+    u32 tid;
+    u32 outcome;
+    u64 syscalls; /* How many it made. */
+    u64 start;
+    u64 latency;
+    struct label label;
+};
+
+/* The threads whose ids fall to one shard. It has a cache line to itself. */
+struct shard {
+    u64 busy[2]; /* For each epoch, how many of them are adding to its sums just now. */
+    u64 padding[6];
+};
+
+/* The settings and the counters of one instance of the core. The tracer writes the first part, up to `epoch`. */
 struct shared {
-    u64 pid_namespace, has_go, has_filter, is_filter_negated, has_label;
-    u64 wants_lines, min_syscalls, min_latency, call_limit, own_threads[2];
-    u64 epoch, groups[2], group_syscalls[2], buckets[2], lost_calls, lost_syscalls;
-    u64 finished, next_call, dropped_lines, switched_function, tracer, untraced_children, padding[6];
+    u64 pid_namespace;     /* For bpf: the inode of the tracer's, in which ids are given. */
+    u64 has_go;            /* Some traced function runs in goroutines. */
+    u64 has_filter;        /* -e has listed syscalls. */
+    u64 is_filter_negated; /* They are those to leave out. */
+    u64 has_label;         /* --label is given. */
+    u64 wants_lines;       /* Calls get lines, if they reach both of the next two. */
+    u64 min_syscalls;
+    u64 min_latency;
+    u64 call_limit;        /* One more than the calls that -n wants, or 0. */
+    u64 own_threads[2];    /* Threads that work for c2sys, whose calls are not counted. */
+    u64 epoch;             /* The one to add to. */
+    u64 groups[2];         /* For each epoch, how many groups it has... */
+    u64 group_syscalls[2]; /* ...the syscalls in one call of each, summed, by which a label is judged heavy... */
+    u64 buckets[2];        /* ...and how many buckets of latency. */
+    u64 lost_calls;        /* Calls that found no room, or whose upcall failed. */
+    u64 lost_syscalls;     /* Syscalls that found no row, or got past one of their probes. */
+    u64 finished;          /* How many calls have ended, if there is a limit. */
+    u64 next_call;         /* Where the search for a free record of the pool goes on. */
+    u64 dropped_lines;     /* Lines that found no room. */
+    u64 switched_function; /* One more than a function whose frame has gone in a way that no probe saw, or 0. */
+    u64 tracer;            /* For bpf: the tracer's pid. */
+    u64 untraced_children; /* For bpf: a target has made a child with CLONE_UNTRACED. */
+    u64 padding[6];
     struct shard shards[SHARDS];
 };

@@ -118,12 +118,16 @@ INLINE void send_line(struct call *call, u64 syscalls, u64 elapsed)
     host_submit_line(line);
 }
 
+/* Returns whether the call has been handed over instead. Its record then stays in the pool until the tracer frees it. */
 SEPARATE int tally(u32 record, u64 now)
 {
     struct call *call = host_call(record);
-    if (call && call->has_spilled) return host_finish_spilled(record);
-    if (!call || (call->needs_syscall && !call->row_count && !call->has_spawned)) return 0;
+    if (!call || (call->needs_syscall && !call->row_count && !call->has_spawned && !call->has_tracer_rows)) return 0;
     if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
+    if (call->has_tracer_rows) {
+        call->end = now;
+        return __sync_val_compare_and_swap(&call->stage, ENDING, HANDED_OVER) == ENDING;
+    }
     u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;
     u64 hash = mix(mix(mix(call->outcome << 1 | call->has_spawned, call->command[0]), call->command[1]), call->thread_name[0]);
     for (u32 index = 0; index < MOST_ROWS && index < call->row_count; index++) {

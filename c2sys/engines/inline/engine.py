@@ -1,6 +1,6 @@
 """The inline engine as a whole: what its address spaces share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND
@@ -9,10 +9,11 @@ from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.inline.agent.counters import Counters
 from c2sys.engines.inline.agent.image import image
 from c2sys.engines.inline.patching.plan import plan_of
-from c2sys.engines.inline.probes import Shared, new_probes, without_leftovers
-from c2sys.engines.inline.stops.hooks import InlineHooks
-from c2sys.engines.interface import Call, Engine, Run
+from c2sys.engines.inline.probes import new_probes, without_leftovers
+from c2sys.engines.inline.space import Fallback, Shared
+from c2sys.engines.interface import Engine, Run
 from c2sys.linux import procfs
+from c2sys.records import Call
 from c2sys.symbols.modules import Module
 from c2sys.tracee.jobs import Steps, finish
 from c2sys.tracee.probing import Probes
@@ -29,14 +30,12 @@ class InlineEngine(Engine):
 
     needs_stopped_thread = True
 
-    def __init__(
-        self, run: Run, fall_back: Callable[[Space, str], Probes], hand_over: Callable[[Thread, str], None]
-    ) -> None:
+    def __init__(self, run: Run, fallback: Fallback) -> None:
         super().__init__(run)
         image()
-        self._shared = Shared(run, Numbering(run.request), InlineHooks, fall_back, hand_over)
+        self._shared = Shared(run, Numbering(run.request), fallback)
         # The agent calls up the tracer when its sums are crowded, so only lines and -n need looking after.
-        self.deadline = 0 if run.request.lines or run.request.count else None
+        self._next_poll = 0 if run.request.lines or run.request.count else None
 
     def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
         for module in probed:
@@ -63,15 +62,19 @@ class InlineEngine(Engine):
             if probes.counters and not space.is_leaving:
                 yield from probes.counters.results.open_calls()
 
+    @property
+    def deadline(self) -> int | None:
+        return self._next_poll
+
     def tick(self, now: int) -> None:
-        if self.deadline is None or now < self.deadline:
+        if self._next_poll is None or now < self._next_poll:
             return
-        self.deadline = now + _POLL_PERIOD
+        self._next_poll = now + _POLL_PERIOD
         for counters in self._counters():
             if self.run.request.count:
                 counters.results.collect()
             else:
-                counters.results.deliver_lines()
+                counters.results.deliver_single_calls()
 
     def drain(self) -> Steps:
         for space, probes in list(self._shared.spaces.items()):

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
-from c2sys.engines.interface import Call
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.calls import Calls
 from c2sys.engines.ptrace.space import CallStack, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
+from c2sys.records import Call
 from c2sys.runtimes.interface import Hit, Spawn
 from c2sys.tracee.tasks import Thread
 
@@ -36,7 +36,7 @@ class Births:
         if parent and is_leader and parent._calls.context_stack:
             calls = calls + parent._calls.context_stack.calls
         if calls:
-            self._spawned.bequeath(calls, stack, self._calls.on_fewer_calls)
+            self._spawned.add_child(calls, stack, self._calls.on_fewer_calls)
             self._calls.on_fewer_calls(stack)
         if is_leader:
             self._spawned.note_process(process.pid, stack.calls)
@@ -60,7 +60,7 @@ class Births:
         self.expected = None
         state.breakpoints.drop_hold(site)
         if ended := state.context_stacks.pop(context, None):
-            self._spawned.disown(ended)
+            self._spawned.remove_child(ended)
         if calls:
             stack = state.context_stacks[context] = CallStack(context=context)
-            self._spawned.bequeath(calls, stack, self._calls.on_fewer_calls)
+            self._spawned.add_child(calls, stack, self._calls.on_fewer_calls)

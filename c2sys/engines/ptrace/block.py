@@ -7,14 +7,14 @@ import mmap
 
 from c2sys.arch import syscall_numbers
 from c2sys.base.words import signed
-from c2sys.engines.ptrace.engine import PtraceEngine
 from c2sys.engines.ptrace.marks import read_mark
 from c2sys.engines.ptrace.probes import PtraceProbes
-from c2sys.engines.ptrace.stops import PtraceHooks
+from c2sys.engines.ptrace.stops import CallHooks
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
 from c2sys.lookup import watches
 from c2sys.protocol.request import MARK_DESCRIPTOR
+from c2sys.records import EMPTY_STACK
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, FOR_MARKS, Life, Thread
@@ -22,7 +22,7 @@ from c2sys.tracee.tasks import FOR_ENGINE, FOR_MARKS, Life, Thread
 _READLINKAT, _MMAP = (syscall_numbers.NUMBERS[name] for name in ("readlinkat", "mmap"))
 
 
-class BlockHooks(PtraceHooks):
+class BlockHooks(CallHooks):
     """Serves the stops of the thread that runs a block, or of one that the block has started."""
 
     _has_mapped_code = False
@@ -30,7 +30,7 @@ class BlockHooks(PtraceHooks):
     _paused_at = 0
 
     def on_interrupt(self) -> None:
-        if self.thread.tid == self._run.request.thread and not self.thread.resumed_at:
+        if self.thread.tid == self.run.request.thread and not self.thread.resumed_at:
             self.thread.syscall_stops |= FOR_MARKS
             self._timings_left = self._round_trips.take_due()
             self._go_on()
@@ -42,7 +42,7 @@ class BlockHooks(PtraceHooks):
             arguments = ptrace.syscall_arguments(self.thread.tid)
             self._follow_libraries(info.value == _MMAP and bool(arguments[2] & mmap.PROT_EXEC))
             is_mark = info.value == _READLINKAT and signed(arguments[0], 32) == MARK_DESCRIPTOR
-            if is_mark and self.thread.tid == self._run.request.thread and not self.thread.space.is_leaving:
+            if is_mark and self.thread.tid == self.run.request.thread and not self.thread.space.is_leaving:
                 self._on_mark(*read_mark(self.thread, arguments[1]))
                 return
         super().on_syscall(info)
@@ -50,16 +50,17 @@ class BlockHooks(PtraceHooks):
     def _follow_libraries(self, maps_code: bool) -> None:
         """The loader is not watched, so its syscalls must tell of a library that a call path may lead through."""
         if self._has_mapped_code:
-            self._run.on_hit(self.thread, Hit(watches.LOADER, 0, (), 0, 0))
-        self._has_mapped_code = maps_code and self._run.request.tree
+            self.run.targets.on_hit(self.thread, Hit(watches.LOADER, 0, (), 0, 0))
+        self._has_mapped_code = maps_code and self._paths is not None
 
     def _on_mark(self, kind: str, words: list[str]) -> None:
         thread = self.thread
-        self._syscalls.current = None
+        self.attempts.current = None
         if kind == "begin":
             self._resume_counting()
-            self._run.marked.blocks.append(words[0])
-            self.marks.begin(words[0], "", thread.space.modules.modules[0], self._syscalls.frame_names())
+            self.run.marked.blocks.append(words[0])
+            outer = self._paths.whole(ptrace.registers(thread.tid), EMPTY_STACK).names if self._paths else ()
+            self.marks.begin(words[0], "", thread.space.modules.modules[0], outer)
         elif kind == "resume":
             self._resume_counting()
         else:
@@ -85,6 +86,7 @@ class BlockProbes(PtraceProbes):
 
     signals = ()
     uses_traps = False
+    hooks_class = BlockHooks
 
     def wants(self, watch: Watch) -> bool:
         return False
@@ -94,10 +96,3 @@ class BlockProbes(PtraceProbes):
         if parent and parent.process is thread.process and not thread.syscall_stops:
             thread.life = Life.LEAVING
         return hooks
-
-
-class BlockEngine(PtraceEngine):
-    """Counts the syscalls of one thread between its marks."""
-
-    uses_traps = False
-    probes_class, hooks_class = BlockProbes, BlockHooks

@@ -1,46 +1,45 @@
 """Where the calls of one thread begin and end, by the rules of `engines/rules.py`."""
 
-from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
-from c2sys.base.units import MILLISECOND
 from c2sys.engines import caveats
-from c2sys.engines.interface import Call, Caller, Run
-from c2sys.engines.ptrace.cpu_waits import CpuWaits
-from c2sys.engines.ptrace.space import CallStack, Frame, PendingJump, SpaceState
+from c2sys.engines.code.writing import is_sigreturn
+from c2sys.engines.ptrace.delays import CpuWaits
+from c2sys.engines.ptrace.space import CallStack, OpenFrame, PendingJump, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
+from c2sys.engines.ptrace.syscalls import SyscallHooks
+from c2sys.engines.ptrace.throttle import CallThrottle
 from c2sys.engines.rules import StackSpan
-from c2sys.engines.sigreturn import is_sigreturn
 from c2sys.labels.label import joined
 from c2sys.labels.recipe import UNAVAILABLE
 from c2sys.linux import procfs
 from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow, Window
+from c2sys.records import Call
 from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, ThreadView
-from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE
 
-_NAME_LIFETIME = 100 * MILLISECOND
 _MOST_PENDING_JUMPS = 64
 _SP, _CALL_PUSH, _callee_saved = cpu.sp, cpu.call_push, itemgetter(*cpu.callee_saved)
 
-# Says whether to trace the call that is beginning.
-Admission = Callable[[SpaceState, Registers, Entry], bool]
-
 
 class Calls:
-    """The open calls of a thread, and of the context that it runs."""
+    """Keeps the open calls of a thread, and of the goroutine or fiber that it runs."""
 
-    def __init__(
-        self, hooks: StopHooks, state: SpaceState, run: Run, admit: Admission | None, spawned: Spawned
-    ) -> None:
+    def __init__(self, hooks: SyscallHooks, state: SpaceState, spawned: Spawned, throttle: CallThrottle | None) -> None:
         thread = self._thread = hooks.thread
-        self._hooks, self._state, self._run, self._admit, self._spawned = hooks, state, run, admit, spawned
-        self._request, self._events, self._memory = run.request, run.sink.events, state.space.memory
+        self._hooks = hooks
+        self._state = state
+        self._spawned = spawned
+        self._throttle = throttle
+        self._run = hooks.run
+        self._request = hooks.run.request
+        self._memory = state.space.memory
         self._cpu_waits = CpuWaits(thread)
-        self._caller, self._named_at, self._calls_begun = Caller(thread.process.pid, thread.tid, "", ""), 0, 0
+        self.names = hooks.names
         self.stack = CallStack(runner=thread)
         # Where it has been in calls, and a place with its function that is yet to be looked into.
         self._span = StackSpan()
@@ -48,11 +47,9 @@ class Calls:
         # The context with open calls that the thread ran last.
         self.context_stack: CallStack | None = None
         # The frame whose clock starts when the thread is next let into the function.
-        self.beginning: tuple[CallStack, Frame] | None = None
+        self.beginning: tuple[CallStack, OpenFrame] | None = None
         # Ended at this stop, and to be delivered once the thread is running again.
-        self.ended: list[tuple[Frame, str, int, int]] = []
-        # Told of each frame just before it ends.
-        self.before_end: Callable[[Frame], None] = lambda frame: None
+        self.ended: list[tuple[OpenFrame, str, int, int]] = []
 
     def enter(self, registers: Registers, entry: Entry, address: int) -> None:
         """The thread is at the first instruction of a traced function."""
@@ -63,7 +60,7 @@ class Calls:
         else:
             fingerprint = hash(_callee_saved(registers))
         return_address, now = cpu.return_address(registers, self._memory), self._thread.stopped_at
-        frame = Frame(address, position, return_address, fingerprint, entry=entry, calls=[], start=now)
+        frame = OpenFrame(address, position, return_address, fingerprint, entry=entry, calls=[], start=now)
         names = entry.names
         if stack.frames:
             self._end_abandoned(stack, stack.abandoned_before(frame))
@@ -71,9 +68,9 @@ class Calls:
             names = tuple(name for name in names if name not in running)
             if not names and (not self._request.flow or _is_same_frame(stack, frame)):
                 return
-        if names and self._admit and not self._admit(self._state, registers, entry):
+        if names and self._throttle and not self._throttle.admit(partial(_is_nested, self._state, registers, entry)):
             return
-        frame.calls, frame.level = [Call(name, self._caller, now) for name in names], len(stack.handlers)
+        frame.calls, frame.level = [Call(name, self.names.last, now) for name in names], len(stack.handlers)
         if self._request.label is not None:
             frame.values = entry.label.read_at_entry(registers, self._memory) if entry.label else [UNAVAILABLE]
             if not (entry.label and entry.label.at_return):
@@ -94,16 +91,16 @@ class Calls:
         """A vfork child runs as its parent's goroutine, but is in none of its calls."""
         return self._state.contexts if self._thread.process is self._state.space.processes[0] else None
 
-    def _push(self, stack: CallStack, frame: Frame) -> None:
+    def _push(self, stack: CallStack, frame: OpenFrame) -> None:
         state, address = self._state, frame.return_address
         if address in state.breakpoints.sites or stack.context or not is_sigreturn(self._memory, address):
             self._expect_return(frame)
         if not state.are_frames_watched:
             state.watch_frames(True)
         if self._request.flow:
-            self._events.append(Flow(self._thread.tid, stack.depth, frame.entry.title, goroutine=stack.context))
+            self._run.sink.add_event(Flow(self._thread.tid, stack.depth, frame.entry.title, goroutine=stack.context))
         stack.frames.append(frame)
-        stack.calls = stack.calls + frame.calls  # A new list: syscalls in flight keep the old one.
+        stack.resume(frame.calls)
         state.open_frames += 1
         self.beginning = (stack, frame)
         if stack.context:
@@ -111,7 +108,7 @@ class Calls:
             self._switch_to(stack)
         self._update_interest()
 
-    def _expect_return(self, frame: Frame) -> None:
+    def _expect_return(self, frame: OpenFrame) -> None:
         state, address = self._state, frame.return_address
         # JIT code is moved and rewritten, so it never gets a breakpoint.
         if address in state.breakpoints.sites or state.space.modules.at(address):
@@ -133,15 +130,11 @@ class Calls:
         (stack, frame), thread = self.beginning, self._thread
         frame.start = start = max(frame.start, thread.resumed_at)
         frame.delay_before = thread.held + thread.trips + stack.delay_offset - thread.trip
-        if is_being_timed and self._calls_begun:
+        if is_being_timed and self.names.uses:
             return  # The rest would be taken for the cost of a stop.
         frame.waits_before = self._cpu_waits.at_start()
-        self._calls_begun += 1
-        # Threads are often named just after they start, and seldom later.
-        if self._calls_begun & (self._calls_begun - 1) == 0 or start > self._named_at + _NAME_LIFETIME:
-            self._named_at, pid = start, thread.process.pid
-            self._caller = Caller(pid, thread.tid, procfs.name(thread.tid), procfs.name(pid))
-        caller = self._caller._replace(context=stack.context) if stack.context else self._caller
+        caller = self.names.current()
+        caller = caller._replace(goroutine=stack.context) if stack.context else caller
         for call in frame.calls:
             call.start, call.caller = start, caller
 
@@ -251,14 +244,12 @@ class Calls:
 
     def _end(self, stack: CallStack, outcome: str, registers: Registers | None = None) -> None:
         frame, thread, state = stack.frames.pop(), self._thread, self._state
-        self.before_end(frame)
         label = frame.entry.label
         if label and label.at_return:
             if registers and outcome == "returned" and not frame.ends_unseen:
                 frame.values = label.read_at_return(frame.values, registers, self._memory)
             _label(frame)
-        if frame.calls:
-            stack.calls = stack.calls[: -len(frame.calls)]
+        stack.suspend(frame.calls)
         if self._spawned:
             for call in frame.calls:
                 self._spawned.end(call)
@@ -268,11 +259,13 @@ class Calls:
             state.breakpoints.drop_hold(frame.site)
         self.note_end(stack, frame, outcome)
         if self._request.flow:
-            self._events.append(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
+            self._run.sink.add_event(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
         if not stack.frames:
             self._retire(stack)
 
-    def note_end(self, stack: CallStack, frame: Frame, outcome: str) -> None:
+    def note_end(self, stack: CallStack, frame: OpenFrame, outcome: str) -> None:
+        """Settle what a frame has left under way, and keep it to be delivered once the thread runs again."""
+        self._hooks.attempts.settle_within(frame.calls)
         runner = stack.runner or self._thread
         delay = runner.held + runner.trips + stack.delay_offset - frame.delay_before
         self.ended.append((frame, outcome, self._thread.stopped_at, delay))
@@ -297,7 +290,9 @@ class Calls:
             delay = self._cpu_waits.corrected(frame.waits_before, end - frame.start, estimate)
             for call in frame.calls:
                 if not frame.entry.needs_syscall or any(row.count for row in call.syscalls.values()):
-                    self._run.sink.finish(call, outcome, end, delay)
+                    call.was_stopped = True
+                    call.delay = delay
+                    self._run.sink.add_calls(call.end(outcome, end))
         self.ended.clear()
 
     def _switch_to(self, stack: CallStack | None) -> None:
@@ -312,25 +307,40 @@ class Calls:
         if interest != thread.syscall_stops & FOR_ENGINE:
             thread.syscall_stops ^= FOR_ENGINE
             if self._request.windows:
-                self._events.append(Window(thread.tid, thread.stopped_at, bool(interest)))
+                self._run.sink.add_event(Window(thread.tid, thread.stopped_at, bool(interest)))
 
 
-def flow_end(tid: int, stack: CallStack, frame: Frame, outcome: str, now: int) -> Flow:
+def flow_end(tid: int, stack: CallStack, frame: OpenFrame, outcome: str, now: int) -> Flow:
     """The event for a frame that has just been taken off the stack."""
     label = frame.calls[0].label if frame.calls else None
     return Flow(tid, stack.depth, frame.entry.title, outcome, now - frame.start, stack.context, label)
 
 
-def _label(frame: Frame) -> None:
+def _label(frame: OpenFrame) -> None:
     for call in frame.calls:
         call.label = joined(frame.values)
 
 
-def _is_same_frame(stack: CallStack, new: Frame) -> bool:
+def _is_same_frame(stack: CallStack, new: OpenFrame) -> bool:
     """A loop to the first instruction, a stack that has grown, or a jump into a clone is no new frame."""
     for frame in reversed(stack.frames):
         if frame.position != new.position:
             break
         if frame.entry.title == new.entry.title:
+            return True
+    return False
+
+
+def _is_nested(state: SpaceState, registers: Registers, entry: Entry) -> bool:
+    """Say whether a thread at an entry has a function of the same name further out on its stack."""
+    from c2sys.symbols.live_stack import StackReader  # Here, for start-up time.
+
+    steps = StackReader(registers, state.space.memory).frames(state.space.modules)
+    next(steps)
+    for step in steps:
+        module = state.space.modules.at(step.address)
+        start = module and module.binary.frame_rules.function_start(step.address - module.bias)
+        outer = state.space.entries.get(module.bias + start) if module and start else None
+        if outer and any(name in outer.names for name in entry.names):
             return True
     return False

@@ -1,108 +1,83 @@
-"""The ptrace engine as a whole: what its address spaces share."""
+"""The ptrace engine as a whole: breakpoints where calls are wanted, and none where every syscall is."""
 
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from c2sys.arch import cpu
 from c2sys.engines.catalog import PTRACE
-from c2sys.engines.interface import Call, Engine, Run
-from c2sys.engines.own_stacks import StackCheck
-from c2sys.engines.ptrace.breakpoints import Breakpoints
-from c2sys.engines.ptrace.copies import Copies
-from c2sys.engines.ptrace.probes import PtraceProbes
-from c2sys.engines.ptrace.round_trips import RoundTrips
-from c2sys.engines.ptrace.space import SpaceState
-from c2sys.engines.ptrace.spawned import Spawned
-from c2sys.engines.ptrace.stops import PtraceHooks
-from c2sys.engines.ptrace.syscalls import TreeRows
-from c2sys.engines.ptrace.throttle import Throttle
+from c2sys.engines.interface import Engine, Run
 from c2sys.lookup.watches import raw_clones_in
-from c2sys.protocol.journal import restore
-from c2sys.runtimes.catalog import runtimes
-from c2sys.symbols.binary import Binary
+from c2sys.records import Call, Needs
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.syscalls import arguments
 from c2sys.tracee.jobs import Steps
+from c2sys.tracee.probing import Probes
 from c2sys.tracee.tasks import Space, Thread
+
+if TYPE_CHECKING:  # A run needs only one of the two, and each takes a while to load.
+    from c2sys.engines.ptrace.every_syscall import EverySyscall
+    from c2sys.engines.ptrace.probes import AllBreakpoints
 
 
 class PtraceEngine(Engine):
-    """Stops a thread at each entry and return, and at each syscall between them."""
-
-    probes_class, hooks_class = PtraceProbes, PtraceHooks
+    """Stops a thread at each entry and return and at each syscall between them, or else at every syscall."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._probes: dict[Space, PtraceProbes] = {}
-        self._round_trips, self._spawned = RoundTrips(run.tasks), Spawned(run)
-        self._ever_patched: WeakKeyDictionary[Binary, set[int]] = WeakKeyDictionary()
-        self._tree_rows: TreeRows | None = None
-        self._throttle: Throttle | None = None
-        if run.request.verbose or run.request.flow or run.request.timeline:
-            arguments.prepare()
-        if run.request.tree or run.request.overhead is not None:
-            from c2sys.engines.ptrace import tree  # For start-up time: unwinding loads pyelftools.
+        self._calls: AllBreakpoints | None = None
+        self._capture: AllBreakpoints | EverySyscall
+        if Needs.EVERY_SYSCALL in run.sink.needs:
+            from c2sys.engines.ptrace import every_syscall
 
-            self._tree_rows = tree.CallPaths if run.request.tree else None
-            if run.request.overhead is not None:
-                self._throttle = Throttle(run.request.overhead, run, self._want_entries, tree.is_nested)
+            self._capture = every_syscall.EverySyscall(run)
+        else:
+            from c2sys.engines.ptrace import block, probes
+
+            kind = block.BlockProbes if run.request.thread else probes.PtraceProbes
+            self._capture = self._calls = probes.AllBreakpoints(run, kind)
+        self.uses_traps = self._calls is not None and not run.request.thread
+        if Needs.ARGUMENTS in run.sink.needs:
+            arguments.prepare()
 
     @staticmethod
     def warm_up() -> None:
-        cpu.instructions.effect(cpu.trap, 0)
+        Engine.warm_up()
+        import_module("c2sys.engines.ptrace.probes")
+
+    @property
+    def deadline(self) -> int | None:
+        return self._capture.throttle.deadline if self._capture.throttle else None
 
     def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
         for module in modules:
-            if module.path != VDSO:
+            if self._calls is None:
+                module.binary.prepare_unwinding()
+            elif module.path != VDSO:
                 raw_clones_in(module.binary)
-                yield
+            yield
 
-    def instrument(self, space: Space, stopped: Thread | None) -> PtraceProbes:
-        self.run.sink.engines[PTRACE] += 1
-        return self.probes_for(space)
+    def instrument(self, space: Space, stopped: Thread | None) -> Probes:
+        self.run.sink.engines[PTRACE] += self._calls is not None
+        return self.probes_for(space, stopped)
 
-    def probes_for(self, space: Space) -> PtraceProbes:
-        frame_watches = frozenset(watch for runtime in runtimes() for watch in runtime.watches)
-        breakpoints, copies = Breakpoints(space, self.run.journal), Copies(space.memory)
-        state = SpaceState(space, breakpoints, copies, frame_watches, StackCheck(self.run.warnings))
-        state.watch_frames(False)
-        state.breakpoints.want_entries(self._throttle is None or self._throttle.is_open)
-        return self.probes_class(state, self.run, self._make_hooks, self._probes, self._remember_sites)
-
-    def _make_hooks(self, thread: Thread, state: SpaceState) -> PtraceHooks:
-        admit = self._throttle.admit if self._throttle else None
-        return self.hooks_class(thread, state, self.run, self._round_trips, self._spawned, admit, self._tree_rows)
-
-    def _remember_sites(self, state: SpaceState) -> None:
-        for address in (*state.breakpoints.sites, *(gate.address for gate in state.gates)):
-            if module := state.space.modules.at(address):
-                self._ever_patched.setdefault(module.binary, set()).add(address - module.bias)
+    def probes_for(self, space: Space, stopped: Thread | None = None) -> Probes:
+        """Instrument a space whose program the report has counted already."""
+        return self._capture.probes_for(space, stopped)
 
     def scrub(self, space: Space, modules: list[Module]) -> None:
-        for probes in self._probes.values():
-            self._remember_sites(probes.state)
-        for module in modules:
-            for address in self._ever_patched.get(module.binary, ()):
-                restore(space.memory, module.bias + address, module.binary.elf.read(address, len(cpu.trap)))
+        if self._calls:
+            self._calls.scrub(space, modules)
 
     def open_calls(self) -> Iterator[Call]:
-        for space, probes in self._probes.items():
-            if not space.is_leaving:
-                yield from probes.open_calls()
-
-    def _want_entries(self, are_wanted: bool) -> None:
-        for probes in self._probes.values():
-            probes.state.breakpoints.want_entries(are_wanted)
-        self.deadline = self._throttle.deadline if self._throttle else None
+        return self._calls.open_calls() if self._calls else iter(())
 
     def tick(self, now: int) -> None:
-        if self._throttle:
-            self._throttle.tick(now)
-            self.deadline = self._throttle.deadline
+        if (throttle := self._capture.throttle) and throttle.deadline is not None and now >= throttle.deadline:
+            throttle.tick(now)
 
     def drain(self) -> Steps:
-        if self._throttle:
-            self._throttle.report()
+        if self._capture.throttle:
+            self._capture.throttle.report()
         return iter(())
 
 

@@ -5,12 +5,13 @@ A mark is text: "c2sys:", its kind, and words after tabs. A call's marks name it
 
 from c2sys.base.text import decode
 from c2sys.engines import caveats
-from c2sys.engines.interface import Call, Caller, Run
+from c2sys.engines.interface import Run
 from c2sys.engines.ptrace.calls import Calls, flow_end
-from c2sys.engines.ptrace.space import Frame
+from c2sys.engines.ptrace.space import OpenFrame
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow
+from c2sys.records import Call
 from c2sys.symbols.modules import Module
 from c2sys.symbols.tables import Kind, Symbol
 from c2sys.tracee.tasks import Thread
@@ -35,7 +36,7 @@ class Marks:
     def __init__(self, thread: Thread, calls: Calls, run: Run, spawned: Spawned) -> None:
         self._thread, self._calls, self._run, self._spawned = thread, calls, run, spawned
         # By entry and token, the outermost first.
-        self.frames: dict[tuple[str, str], Frame] = {}
+        self.frames: dict[tuple[str, str], OpenFrame] = {}
 
     def on_mark(self, kind: str, words: list[str], module: Module) -> None:
         """From the hook, by way of a function in this module."""
@@ -51,20 +52,21 @@ class Marks:
         if (name, token) in self.frames:
             return
         is_nested = any(call.function == name for call in stack.marked)
-        calls = [] if is_nested else [Call(name, Caller(thread.process.pid, thread.tid, "", ""), thread.stopped_at)]
+        calls = [] if is_nested else [Call(name, self._calls.names.last, thread.stopped_at)]
         entry = Entry((name,), module, Symbol(name, 0, 0, Kind.FUNCTION), name, None, None)
         if self._run.request.flow:
-            self._run.sink.events.append(Flow(thread.tid, stack.depth, name))
-        frame = self.frames[name, token] = Frame(0, 0, 0, entry=entry, calls=calls, start=thread.stopped_at)
+            self._run.sink.add_event(Flow(thread.tid, stack.depth, name))
+        frame = self.frames[name, token] = OpenFrame(0, 0, 0, entry=entry, calls=calls, start=thread.stopped_at)
         stack.marked_depth += 1
         stack.marked |= dict.fromkeys(calls, outer_frames)
         self._calls.beginning = (stack, frame)
         self.count_for(calls, True)
 
     def count_for(self, calls: list[Call], are_counted: bool) -> None:
-        """Start or stop charging the thread's syscalls to these calls. Syscalls in flight keep the old list."""
+        """Resume or suspend these calls."""
         stack = self._calls.stack
-        stack.calls = (calls if are_counted else []) + [call for call in stack.calls if call not in calls]
+        stack.suspend(calls)
+        stack.resume(calls if are_counted else ())
         self._calls.on_fewer_calls(stack)
 
     def end(self, name: str, token: str, outcome: str) -> None:
@@ -82,7 +84,6 @@ class Marks:
     def _end_last(self, outcome: str) -> str:
         (name, _), frame = self.frames.popitem()
         thread, stack = self._thread, self._calls.stack
-        self._calls.before_end(frame)
         for call in frame.calls:
             del stack.marked[call]
             self._spawned.end(call)
@@ -90,5 +91,5 @@ class Marks:
         stack.marked_depth -= 1
         self._calls.note_end(stack, frame, outcome)
         if self._run.request.flow:
-            self._run.sink.events.append(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
+            self._run.sink.add_event(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
         return name

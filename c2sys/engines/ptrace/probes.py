@@ -1,52 +1,113 @@
 """The ptrace engine's probes in one address space: breakpoints, and the gate on syscall()."""
 
-from collections.abc import Callable, Iterator
+import signal
+from collections.abc import Iterator
 from time import monotonic_ns
+from weakref import WeakKeyDictionary
 
 from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.engines import caveats
 from c2sys.engines.code.writing import Change, replace_instructions
-from c2sys.engines.interface import Call, Run
+from c2sys.engines.interface import Run
 from c2sys.engines.own_stacks import StackCheck
+from c2sys.engines.ptrace.breakpoints import Breakpoints
 from c2sys.engines.ptrace.calls import flow_end
+from c2sys.engines.ptrace.copies import Copies
+from c2sys.engines.ptrace.delays import RoundTrips
 from c2sys.engines.ptrace.gate import place_gate
 from c2sys.engines.ptrace.space import CallStack, SpaceState
-from c2sys.engines.ptrace.stops import PtraceHooks
+from c2sys.engines.ptrace.spawned import Spawned
+from c2sys.engines.ptrace.stops import CallHooks, Shared
+from c2sys.engines.ptrace.throttle import CallThrottle
 from c2sys.lookup import watches
 from c2sys.lookup.entries import Entry
+from c2sys.protocol.journal import restore
 from c2sys.protocol.messages import UNFINISHED
+from c2sys.records import Call, Needs
+from c2sys.runtimes.catalog import runtimes
 from c2sys.runtimes.interface import Watch
+from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
 from c2sys.tracee.libraries import is_permanent
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Life, Process, Space, Thread
 
 
+class AllBreakpoints:
+    """Holds the breakpoints of every address space of a run, and what those spaces share."""
+
+    def __init__(self, run: Run, kind: type["PtraceProbes"]) -> None:
+        percent = run.request.overhead
+        self.throttle = None if percent is None else CallThrottle(percent, run, self._want_entries)
+        self.shared = Shared(run, RoundTrips(run.tasks), Spawned(run), self.throttle)
+        self.spaces: dict[Space, PtraceProbes] = {}
+        self._kind = kind
+        # The places that have had a trap or a jump in any process, as nm prints them.
+        self._ever_patched: WeakKeyDictionary[Binary, set[int]] = WeakKeyDictionary()
+        self._namer = None
+        if Needs.STACKS in run.sink.needs:
+            from c2sys.engines.frames import FrameNamer  # Here, for start-up time: unwinding loads pyelftools.
+
+            self._namer = FrameNamer(by_function=False)
+
+    def probes_for(self, space: Space, stopped: Thread | None) -> Probes:
+        run = self.shared.run
+        frame_watches = frozenset(watch for runtime in runtimes() for watch in runtime.watches)
+        breakpoints, copies = Breakpoints(space, run.journal), Copies(space.memory)
+        state = SpaceState(space, breakpoints, copies, frame_watches, StackCheck(run.warnings))
+        state.watch_frames(False)
+        state.breakpoints.want_entries(self.throttle is None or self.throttle.is_open)
+        return self.add(state)
+
+    def add(self, state: SpaceState) -> Probes:
+        if self._namer:
+            from c2sys.engines.stacks import SpaceStacks
+
+            state.stacks = SpaceStacks(state.space, self._namer)
+        self.spaces[state.space] = self._kind(state, self)
+        return self.spaces[state.space]
+
+    def remember_sites(self, state: SpaceState) -> None:
+        for address in (*state.breakpoints.sites, *(gate.address for gate in state.gates)):
+            if module := state.space.modules.at(address):
+                self._ever_patched.setdefault(module.binary, set()).add(address - module.bias)
+
+    def scrub(self, space: Space, modules: list[Module]) -> None:
+        for probes in self.spaces.values():
+            self.remember_sites(probes.state)
+        for module in modules:
+            for address in self._ever_patched.get(module.binary, ()):
+                restore(space.memory, module.bias + address, module.binary.elf.read(address, len(cpu.trap)))
+
+    def open_calls(self) -> Iterator[Call]:
+        return (call for space, probes in self.spaces.items() if not space.is_leaving for call in probes.open_calls())
+
+    def _want_entries(self, are_wanted: bool) -> None:
+        for probes in self.spaces.values():
+            probes.state.breakpoints.want_entries(are_wanted)
+
+
 class PtraceProbes(Probes):
     """Keeps a breakpoint at each entry and watch of a space."""
 
-    signals: tuple[int, ...] = (5,)  # SIGTRAP
+    signals: tuple[int, ...] = (signal.SIGTRAP,)
     uses_traps = True
+    hooks_class = CallHooks
 
-    def __init__(
-        self,
-        state: SpaceState,
-        run: Run,
-        make_hooks: Callable[[Thread, SpaceState], PtraceHooks],
-        registry: dict[Space, "PtraceProbes"],
-        on_end: Callable[[SpaceState], None],
-    ) -> None:
-        self.state, self._run, self._make_hooks, self._registry, self._on_end = state, run, make_hooks, registry, on_end
-        self._hooks: dict[Thread, PtraceHooks] = {}
+    def __init__(self, state: SpaceState, everywhere: AllBreakpoints) -> None:
+        self.state = state
+        self._everywhere = everywhere
+        self._run = everywhere.shared.run
+        self._hooks: dict[Thread, CallHooks] = {}
         self._is_removed = False
-        registry[state.space] = self
 
     def wants(self, watch: Watch) -> bool:
         return True
 
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
-        self.state.walks.clear()
+        if self.state.stacks:
+            self.state.stacks.forget()
         if not self.state.space.is_loading:
             self.state.breakpoints.catch_up()
         # The watches go first: a trap may need them to have seen what came before it.
@@ -104,8 +165,8 @@ class PtraceProbes(Probes):
         state.breakpoints.forget(module)
         state.copies.forget(module)
         state.gates[:] = [gate for gate in state.gates if gate.address not in module]
-        state.paths.clear()
-        state.walks.clear()
+        if state.stacks:
+            state.stacks.forget()
 
     def remove(self) -> None:
         was_removed, self._is_removed = self._is_removed, True
@@ -119,11 +180,11 @@ class PtraceProbes(Probes):
 
     def _abandon_calls(self, now: int) -> None:
         for call in self.open_calls():
-            self._run.sink.abandon(call, now)
+            self._run.sink.add_unfinished(call.end(UNFINISHED, now))
         if self._run.request.flow:  # Every entry that was shown still gets its end.
             for stack in self._stacks():
                 while stack.frames and stack.runner:
-                    self._run.sink.events.append(flow_end(stack.runner.tid, stack, stack.frames.pop(), UNFINISHED, now))
+                    self._run.sink.add_event(flow_end(stack.runner.tid, stack, stack.frames.pop(), UNFINISHED, now))
 
     def clean_up(self) -> None:
         self.state.copies.restore()
@@ -138,30 +199,28 @@ class PtraceProbes(Probes):
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
         old = self.state
         breakpoints = old.breakpoints.forked(space, is_exact and self._run.request.overhead is None)
-        copies, stack_check = (
-            old.copies.forked(space.memory),
-            StackCheck(self._run.warnings, old.stack_check.has_fibers),
-        )
+        copies = old.copies.forked(space.memory)
+        stack_check = StackCheck(self._run.warnings, old.stack_check.has_fibers)
         state = SpaceState(space, breakpoints, copies, old.frame_watches, stack_check, old.are_frames_watched)
         state.gates = list(old.gates)
         if not is_exact:  # The copy may have been made while a gate's jump was being written.
             for gate in state.gates:
                 if space.memory.read(gate.address, len(cpu.trap)) == cpu.trap:
                     space.memory.write(gate.address, gate.original)
-        return type(self)(state, self._run, self._make_hooks, self._registry, self._on_end)
+        return self._everywhere.add(state)
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
-        parents_probes = parent and self._registry.get(parent.space)
+        parents_probes = parent and self._everywhere.spaces.get(parent.space)
         if parent and parents_probes and parent in parents_probes.state.placed:
             self.state.placed[thread] = parents_probes.state.placed[parent]
         if len(self._hooks) > 2 * len(thread.process.threads) + 2 * len(thread.space.processes):
             self._hooks = {known: hooks for known, hooks in self._hooks.items() if known.life is not Life.GONE}
-        hooks = self._hooks[thread] = self._make_hooks(thread, self.state)
+        hooks = self._hooks[thread] = self.hooks_class(thread, self.state, self._everywhere.shared)
         hooks.births.begin(parents_probes._hooks[parent].births if parent and parents_probes else None)
         return hooks
 
     def end_process(self, process: Process) -> None:
         if process.space.processes == [process]:
-            del self._registry[process.space]
-            self._on_end(self.state)
+            del self._everywhere.spaces[process.space]
+            self._everywhere.remember_sites(self.state)
             self.state.breakpoints.forget()

@@ -5,22 +5,21 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from c2sys.engines import rules
-from c2sys.engines.interface import Call, Path
 from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.copies import Copies, Placed
 from c2sys.engines.ptrace.gate import Gate
 from c2sys.lookup.entries import Entry
+from c2sys.records import Call
 from c2sys.runtimes.interface import Contexts, FiberSwitch, Landing, Watch
 from c2sys.tracee.tasks import Space, Thread
 
 if TYPE_CHECKING:  # For start-up time.
-    from c2sys.engines.walks import ScriptedStack, Walks
-    from c2sys.symbols.scripts import Scripts
+    from c2sys.engines.stacks import SpaceStacks
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class Frame(rules.Frame):
+class OpenFrame(rules.TracedFrame):
     """A traced function's frame. It has no calls if it is nested in a call of the same function."""
 
     entry: Entry
@@ -44,11 +43,12 @@ class PendingJump(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class CallStack(rules.Stack[Frame]):
+class CallStack(rules.FrameStack[OpenFrame]):
     """The open calls of a thread, or of a context."""
 
     context: int = 0
-    # Those of its frames, after those that are marked, and any that it counts for with --spawned.
+    # The calls that its syscalls count for just now: those of its frames, marked ones, and with --spawned those that
+    # started it. Only `resume` and `suspend` change it, and they make a new list, so a syscall can keep the old one.
     calls: list[Call] = field(default_factory=list)
     # The calls of Python functions and blocks. For a block, the frames that led to it.
     marked: dict[Call, tuple[str, ...]] = field(default_factory=dict)
@@ -68,21 +68,30 @@ class CallStack(rules.Stack[Frame]):
     def own_calls(self) -> list[Call]:
         return [call for frame in self.frames for call in frame.calls]
 
-    @property
-    def inherited_calls(self) -> list[Call]:
-        return self.calls[: len(self.calls) - len(self.own_calls)]
+    def resume(self, calls: Sequence[Call]) -> None:
+        """Count the syscalls from now on for these open calls too."""
+        self.calls = [*self.calls, *calls]
+
+    def suspend(self, calls: Sequence[Call]) -> None:
+        """Count no more syscalls for these calls, which have ended, are paused, or go on elsewhere."""
+        self.calls = [call for call in self.calls if call not in calls]
 
     def park(self) -> "CallStack":
         """Give up the frames to a stack that no thread runs. What the thread counts for with --spawned stays here."""
         parked = replace(self, calls=self.own_calls, handlers=[], marked={})
-        self.calls, self.frames, self.jumps, self.saved_depth = self.inherited_calls, [], {}, 0
+        self.suspend(parked.calls)
+        self.frames, self.jumps = [], {}
+        self.saved_depth = 0
         self.reset()
         return parked
 
     def take_up(self, parked: "CallStack", thread: Thread) -> None:
+        """Go on with the frames of a fiber that was parked."""
         parked.run_on(thread)
-        self.frames, self.jumps, self.calls = parked.frames, parked.jumps, self.calls + parked.calls
-        self.has_switched, self.delay_offset = parked.has_switched, parked.delay_offset
+        self.resume(parked.calls)
+        self.frames, self.jumps = parked.frames, parked.jumps
+        self.has_switched = parked.has_switched
+        self.delay_offset = parked.delay_offset
         self.save(parked.saved_sp)
         for frame in self.frames:
             frame.level = 0
@@ -113,10 +122,8 @@ class SpaceState:
     context_stacks: dict[int, CallStack] = field(default_factory=dict)
     # The fibers that have open calls and are not running, by the sp with which they were saved.
     parked: dict[int, CallStack] = field(default_factory=dict)
-    # What --tree has worked out: paths by their addresses, and walks by where they began.
-    paths: dict[tuple[object, ...], Path] = field(default_factory=dict)
-    walks: "Walks[list[Path | ScriptedStack[Path] | None]]" = field(default_factory=dict)
-    scripts: "Scripts | None" = None
+    # The walks of its stacks, if any analysis needs those.
+    stacks: "SpaceStacks | None" = None
 
     def stack_top(self, stack: CallStack) -> int:
         return self.contexts.stack_top(stack.context) if stack.context and self.contexts else 0

@@ -1,62 +1,114 @@
 """What the ptrace engine does when a thread stops: at a breakpoint, at a syscall, or for a signal."""
 
 from signal import SIGTRAP
+from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
+from c2sys.engines.attempts import SIGRETURNS, Syscall, counted_syscall
 from c2sys.engines.interface import Run
 from c2sys.engines.ptrace.births import Births
 from c2sys.engines.ptrace.breakpoints import Site
-from c2sys.engines.ptrace.calls import Admission, Calls
+from c2sys.engines.ptrace.calls import Calls
+from c2sys.engines.ptrace.delays import RoundTrips
 from c2sys.engines.ptrace.marks import Marks, read_mark
-from c2sys.engines.ptrace.round_trips import RoundTrips
 from c2sys.engines.ptrace.space import SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.stepping import step_past
-from c2sys.engines.ptrace.syscalls import Syscalls, TreeRows
+from c2sys.engines.ptrace.syscalls import SyscallHooks
+from c2sys.engines.ptrace.throttle import CallThrottle
 from c2sys.linux import ptrace
-from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
+from c2sys.linux.ptrace import SyscallInfo
 from c2sys.linux.stops import Stop
 from c2sys.lookup import watches
 from c2sys.runtimes.interface import Hit, Spawn, Watch
-from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Life, Thread
 
 _PC, _TRAP_ADVANCE, _TRAP = cpu.pc, cpu.trap_advance, int(SIGTRAP)
+# After these, the thread's stack may be gone or overwritten, so they are counted before it is resumed.
+_DESTRUCTIVE = frozenset({"exit", "exit_group", "execve", "execveat", "vfork", "clone", "clone3", "munmap"})
 
 
-class PtraceHooks(StopHooks):
-    """Serves the stops of one thread."""
+class Shared(NamedTuple):
+    """Holds what the threads of a run have in common."""
 
-    def __init__(
-        self,
-        thread: Thread,
-        state: SpaceState,
-        run: Run,
-        round_trips: RoundTrips,
-        spawned: Spawned,
-        admit: Admission | None,
-        tree_rows: TreeRows | None,
-    ) -> None:
-        super().__init__(thread, run.tasks)
-        self._state, self._run, self._round_trips, self._spawned = state, run, round_trips, spawned
-        self.calls = Calls(self, state, run, admit, spawned)
-        self.marks = Marks(thread, self.calls, run, spawned)
-        self.births = Births(thread, state, self.calls, spawned)
-        self._syscalls = Syscalls(thread, state, self.calls, run, tree_rows)
-        self._is_counted = thread.process.is_counted and thread.tid not in run.request.own_threads
+    run: Run
+    round_trips: RoundTrips
+    spawned: Spawned
+    throttle: CallThrottle | None
+
+
+class CallHooks(SyscallHooks):
+    """Serves the stops of one thread, and counts its syscalls for the calls that are open."""
+
+    def __init__(self, thread: Thread, state: SpaceState, shared: Shared) -> None:
+        super().__init__(thread, shared.run)
+        self._state = state
+        self._round_trips = shared.round_trips
+        self._spawned = shared.spawned
+        self.calls = Calls(self, state, shared.spawned, shared.throttle)
+        self.marks = Marks(thread, self.calls, shared.run, shared.spawned)
+        self.births = Births(thread, state, self.calls, shared.spawned)
+        self._needs_records = bool(shared.run.sink.needs)
+        self._paths = None
+        if state.stacks:
+            from c2sys.engines.ptrace.call_paths import CallPaths  # Here, for start-up time.
+
+            self._paths = CallPaths(state.stacks, state)
         # Interrupts still to be made only to measure them.
         self._timings_left = 0
 
-    def on_syscall(self, info: SyscallInfo) -> None:
-        self._round_trips.stops += 1
-        if not self.thread.syscall_stops & FOR_ENGINE:
-            self._syscalls.current = None
-            self.tasks.resume(self.thread)
-        elif info.phase == SYSCALL_ENTRY:
-            self._syscalls.on_entry(info)
+    def on_syscall_entry(self, name: str, pc: int, sp: int) -> None:
+        thread, calls = self.thread, self.calls
+        self._round_trips.stops += 2
+        if name == "rt_sigreturn":
+            calls.end_handler(pc, sp)
+        if not thread.syscall_stops & FOR_ENGINE:  # That handler was the last call.
+            self.tasks.resume(thread)
+        elif self._needs_records or calls.context_stack or name in _DESTRUCTIVE:
+            # Slow work after the resume would be taken for the syscall's own time.
+            syscall = self.attempts.current = self._begin(name, pc, sp)
+            if name == "exit":  # A leader's death is reported only after that of all its threads.
+                calls.end_all(calls.stack)
+            self.tasks.resume(thread)
+            syscall.running_since = thread.resumed_at
         else:
-            self._syscalls.on_exit(info)
+            self.tasks.resume(thread)  # It must stop again before it runs any code, so the counting can follow.
+            syscall = self.attempts.current = self._begin(name, pc, sp)
+            syscall.running_since = thread.resumed_at
+        if calls.ended:
+            calls.deliver()
+
+    def _begin(self, name: str, pc: int, sp: int) -> Syscall:
+        attempts, stack = self.attempts, self.calls.stack
+        if attempts.interrupted and (again := attempts.run_again(name, pc, sp)):
+            return again
+        # Reading the stack is dear. A frame that goes unnoticed now is warned of later.
+        if attempts.last is None or attempts.last.sp != sp:
+            self.calls.check_frames(sp)
+        calls = stack.calls
+        if self.calls.context_stack and (context_stack := self.calls.running_context()):
+            stack, calls = context_stack, context_stack.calls + calls
+        syscall = counted_syscall(name, pc, sp, calls if self.selection is None or name in self.selection else ())
+        if self._needs_records and syscall.calls:
+            paths = self._paths
+            stacks = paths and paths.to_syscall(calls, {stack, self.calls.stack}, ptrace.registers(self.thread.tid))
+            self.capture(syscall, stacks or (), stack.depth, stack.context)
+        return syscall
+
+    def on_syscall_exit(self, syscall: Syscall | None, info: SyscallInfo) -> None:
+        if syscall and syscall.record:
+            self.capture_opened(syscall.record, info.value)
+        self.tasks.resume(self.thread)
+        if syscall:
+            self.attempts.end_attempt(syscall, info)
+            if syscall.name in SIGRETURNS:
+                self.calls.stack.leave_handler()
+
+    def syscall_rewound(self, name: str, result: int) -> None:
+        if not self.calls.stack.calls:  # The thread may have made syscalls that were not seen.
+            self.attempts.last = None
+        super().syscall_rewound(name, result)
 
     def claim(self, number: int, registers: Registers) -> bool:
         if number != _TRAP:
@@ -71,11 +123,11 @@ class PtraceHooks(StopHooks):
         state.placed.pop(thread, None)
         registers[_PC] = site.address
         try:
-            pending = self._run.sigtrap.after_trap(thread, pending)
+            pending = self.run.sigtrap.after_trap(thread, pending)
             if not state.space.is_leaving:
                 self._at_site(registers, site)
             if not state.space.is_leaving:
-                step_past(thread, state, registers, site, self._run.warnings)
+                step_past(thread, state, registers, site, self.run.warnings)
         finally:
             # Even after a fault of ours, the thread is never left in the middle of an instruction.
             if pending and thread in state.placed and not ptrace.signal_mask(thread.tid) >> pending - 1 & 1:
@@ -91,7 +143,7 @@ class PtraceHooks(StopHooks):
 
     def _hides_trap(self, site: Site) -> bool:
         """A trap is merged into a SIGTRAP that the program already has pending."""
-        if self._run.sigtrap.seems_blocked(self.thread, ptrace.signal_mask(self.thread.tid)):
+        if self.run.sigtrap.seems_blocked(self.thread, ptrace.signal_mask(self.thread.tid)):
             return site.is_armed
         displaced = cpu.instructions.displace(self._state.breakpoints.original_code(site.address), site.address)
         return displaced is not None and 0 < _TRAP_ADVANCE < displaced.length
@@ -104,9 +156,9 @@ class PtraceHooks(StopHooks):
             return False
         registers[_PC] = address + len(cpu.trap) if address == gate.trap else address
         ptrace.set_registers(self.thread.tid, registers)
-        self._run.sigtrap.after_trap(self.thread, 0)
+        self.run.sigtrap.after_trap(self.thread, 0)
         if address == gate.trap and not self._state.space.is_leaving:
-            self._run.on_hit(self.thread, Hit(watches.SYSCALL, address, (0, 0), 0, 0))
+            self.run.targets.on_hit(self.thread, Hit(watches.SYSCALL, address, (0, 0), 0, 0))
         self.tasks.resume(self.thread)
         return True
 
@@ -118,7 +170,7 @@ class PtraceHooks(StopHooks):
         elif not (site.entry or site.watch):
             site.is_busy = site.is_busy or self._state.breakpoints.are_entries_wanted
             self._state.breakpoints.update(site)
-        if site.entry and site.is_armed and self._is_counted:
+        if site.entry and site.is_armed and self.is_counted:
             self.calls.enter(registers, site.entry, site.address)
         if site.watch:
             self._at_watch(registers, site.watch, site.address)
@@ -131,9 +183,9 @@ class PtraceHooks(StopHooks):
         if watch in state.frame_watches:
             self.calls.on_hit(registers, hit)
         elif watch is watches.MARK:
-            if self._is_counted and (module := state.space.modules.at(address)):
+            if self.is_counted and (module := state.space.modules.at(address)):
                 self.marks.on_mark(*read_mark(self.thread, arguments[0]), module)
-        elif not self._run.on_hit(self.thread, hit):
+        elif not self.run.targets.on_hit(self.thread, hit):
             state.breakpoints.pause(frozenset({watch}), True)
         elif watch is watches.LOADER and not state.space.is_loading:
             state.breakpoints.catch_up()
@@ -167,14 +219,7 @@ class PtraceHooks(StopHooks):
         if runs_handler:
             self._step_out(registers)
             self.calls.stack.enter_handler(registers[cpu.sp])
-            self._syscalls.enter_handler()
-        return number
-
-    def syscall_rewound(self, name: str, result: int) -> None:
-        self._syscalls.rewind(name, result)
-
-    def syscall_settled(self, name: str, result: int) -> None:
-        self._syscalls.settle_interrupted(name, result)
+        return super().on_signal(number, registers, runs_handler)
 
     def step_out(self) -> None:
         if self.thread in self._state.placed or self._state.gates:
@@ -195,11 +240,11 @@ class PtraceHooks(StopHooks):
         state.placed.pop(thread, None)
         if state.contexts:
             state.contexts.forget_thread(thread.tid)
-        self._spawned.disown(calls.stack)
+        self._spawned.remove_child(calls.stack)
         if state.space.is_leaving:
             return
         self.marks.end_all()
-        if self._syscalls.current and calls.context_stack:
+        if self.attempts.current and calls.context_stack:
             calls.end_all(calls.context_stack)
         calls.end_all(calls.stack)
         if len(thread.process.threads) == len(state.space.processes) == 1:

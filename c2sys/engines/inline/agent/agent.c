@@ -138,7 +138,7 @@ INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struc
         announce_syscall(workspace, stub, number);
     /* No probe can run after this munmap, so the tracer counts it, and the exit that follows. */
     if (stub->flags & UNMAPS_STACK) {
-        if (thread->stack.depth) make_upcall(workspace, AUDIT, 0);
+        if (thread->stack.depth) make_upcall(workspace, FOLLOW, 0);
         return;
     }
     /* The tracer follows a thread through its signal handlers, and counts each sigreturn itself. */
@@ -234,7 +234,7 @@ void agent_main(struct workspace *workspace, u64 return_address)
     if (stub->has_site) serve_site(workspace, stub, thread);
     if (stub->flags & BEFORE_SYSCALL) before_syscall(workspace, stub, thread);
     if (!thread->tid) return;
-    if (region.audits && !known->is_audited && (is_in_call(thread) || workspace->upcall.ticket)) make_upcall(workspace, AUDIT, 0);
+    if (region.follows_calls && !known->is_followed && (is_in_call(thread) || workspace->upcall.ticket)) make_upcall(workspace, FOLLOW, 0);
     if (workspace->stopped) leave_out_stops(workspace, thread);
     update_stripe(known, workspace->thread_pointer, !stub->has_site);
     known->is_busy = 0;

@@ -1,115 +1,225 @@
-/* What the agent keeps in the target. layout.py mirrors it, and a test holds the two together field by field. */
+/* What the agent keeps in the target. layout.py is generated from this file. */
 #pragma once
 #include "state.h"
 
-enum { MOST_SITES = 1 << 17, SITE_CHAINS = 4096, MOST_AREAS = 4000, MOST_RECIPES = 1024, MOST_LISTED = 64 };
-enum { MOST_THREADS = 8192, THREAD_INDEX = 1 << 14, MOST_GOROUTINES = 8192, GROUP_INDEX = 4096 };
-enum { SERIES_SHIFT = 19, MOST_LINES = 8192, SEARCHED = 32, STUB_SIZE = 128, STRIPES = 256, SPARE_WORKSPACES = 16 };
-/* Any page size divides this. */
-enum { TABLE_ALIGNMENT = 1 << 16, TRUSTED_CALLERS = 8 };
-/* In a binding, in place of a thread's number. */
-enum { UNBOUND = 0, NOBODY = MOST_THREADS, AMBIGUOUS = MOST_THREADS + 1 };
-enum reason { NO_REASON, AT_SITE, IDENTIFY, COLLISION, AT_SYSCALL, CROWDED, HAND_OVER, NEW_CALLER, WIDEN, SPILL, FINISH, AUDIT };
-enum table { THREADS, CALLS, GROUPS, GOROUTINES, SITES, LINES, TABLES };
-enum stub_flag { BEFORE_SYSCALL = 1, AFTER_SYSCALL = 2, IS_JUMP_TARGET = 4, IS_32_BIT = 8, UNMAPS_STACK = 16 };
-/* The syscall has no probe after it but in the function's callers. The flags above the shift say how far from sp the
- * return address is. */
-enum { ENDS_IN_CALLER = 32, RETURN_OFFSET_SHIFT = 16 };
-/* In a source, in place of a register. */
-enum { IS_CONSTANT = 254, IS_UNKNOWN = 255 };
+enum {
+    MOST_SITES = 1 << 17,
+    SITE_CHAINS = 4096,        /* Heads in the hash table of sites. */
+    MOST_AREAS = 4000,         /* Mappings that hold stubs. */
+    MOST_RECIPES = 1024,
+    MOST_LISTED = 64,          /* Syscalls with unusual numbers that -e can name. */
+    MOST_THREADS = 8192,
+    THREAD_INDEX = 1 << 14,    /* Places in the hash table of thread pointers. */
+    MOST_GOROUTINES = 8192,    /* Goroutines and parked fibers with open calls. */
+    GROUP_INDEX = 4096,        /* Places in the hash table of one epoch's groups. */
+    SERIES_SHIFT = 19,         /* The key of a bucket of latency has its series above so many bits. */
+    MOST_LINES = 8192,
+    SEARCHED = 32,             /* How many places of a hash table a key may be in. */
+    STUB_SIZE = 128,           /* Bytes for a stub with its header. It is aligned to as many. */
+    STRIPES = 256,
+    SPARE_WORKSPACES = 16,
+    TRUSTED_CALLERS = 8,
+    TABLE_ALIGNMENT = 1 << 16, /* Any page size divides this. */
+};
+
+/* Why a thread makes an upcall, and what the `key` of its workspace then is. */
+enum reason {
+    NO_REASON,
+    AT_SITE,    /* The workspace's `upcall` says what for. */
+    IDENTIFY,   /* It has no record under this thread pointer or id. The tracer answers with a number. */
+    COLLISION,  /* Another thread is using the record that it has found. */
+    AT_SYSCALL, /* The tracer must see its next syscall: the number, and above that 32 bits of the first argument. */
+    CROWDED,    /* The sums should be emptied. */
+    HAND_OVER,  /* It is done, so the tracer may deliver the signal that it has held back, or take a workspace back. */
+    NEW_CALLER, /* A syscall's wrapper will return to this address, which needs a probe. */
+    WIDEN,      /* More of a table must be mapped: the `table`, and above that its present size. */
+    SPILL,      /* The call with this index has nearly no more room for rows. */
+    FOLLOW,     /* It may make syscalls that have no probes, so it must stop at each until its calls have ended. */
+};
+
+/* The parts of a region of which the target has only the start mapped. */
+enum table { THREADS, CALLS, GROUPS, GOROUTINES, SITES, LINES };
+enum { TABLES = LINES + 1 };
+
+/* The flags of a stub. */
+enum {
+    BEFORE_SYSCALL = 1,       /* A syscall surely follows the probe. */
+    AFTER_SYSCALL = 2,        /* One comes just before it, and its result is still in the register. */
+    IS_JUMP_TARGET = 4,       /* Other code jumps to between that syscall and the probe. */
+    IS_32_BIT = 8,            /* The syscall is int 0x80. */
+    UNMAPS_STACK = 16,        /* It is the munmap of the thread's own stack. */
+    ENDS_IN_CALLER = 32,      /* It has no probe after it, but in the function's callers. */
+    RETURN_OFFSET_SHIFT = 16, /* The bits above this then say how far from sp the return address is. */
+};
 
 /* Where a value that a syscall will get is to be found at the probe before it. */
-struct source { u32 constant, from_register; };
+enum { IS_CONSTANT = 254, IS_UNKNOWN = 255 };
+struct source {
+    u32 constant;
+    u32 from_register; /* A register, IS_CONSTANT or IS_UNKNOWN. */
+};
 
 /* What precedes a stub's code. But for `agent`, it is the same wherever its module and it are mapped together. */
 struct stub {
-    u64 agent;
-    s64 distance; /* From here to the probed instruction. */
-    u8 has_site;
-    /* For a later attach, which may find the patch still in: its `Method`, its length, and where its island is. */
-    u8 method, length;
-    signed char island;
-    u32 flags, before_distance, after_distance;
-    struct source number, first, third;
-    u32 checksum, padding; /* Of the bytes that the patch has replaced. */
+    u64 agent;            /* The agent's entry, through which the stub calls. 0 marks a free slot. */
+    s64 distance;         /* From here to the probed instruction. */
+    u8 has_site;          /* That has a `site`, and is not only near a syscall. */
+    u8 method;            /* The patch's `Method`. This and the next two let a later attach undo it. */
+    u8 length;            /* How many bytes it has replaced. */
+    signed char island;   /* For a short jump, the distance that it jumps. */
+    u32 flags;
+    u32 before_distance;  /* From the probe to the end of the syscall instruction that follows it. */
+    u32 after_distance;   /* From the end of the one before it to the probe. */
+    struct source number; /* The number of the syscall that follows... */
+    struct source first;  /* ...its first argument... */
+    struct source third;  /* ...and its third. */
+    u32 checksum;         /* Of the bytes that the patch has replaced. */
+    u32 padding;
 };
 
-struct index_entry { u64 key, number; };
-struct area { u64 start, size; };
+/* A place in a hash table. It is free while its key is 0. */
+struct index_entry {
+    u64 key;
+    u64 number;
+};
+
+/* A mapping that holds stubs. */
+struct area {
+    u64 start;
+    u64 size;
+};
 
 /* What the tracer has mapped for good. It is private and read-only, and a forked child inherits it. */
 struct directory {
-    u64 workspaces_end;
-    u64 is_patched; /* A tracer has put jumps in, and has not taken them out. */
-    u64 version;    /* It counts the tracer's changes, so that a child shows which of them its fork has copied. */
+    u64 workspaces_end; /* The address after the last workspace. */
+    u64 is_patched;     /* A tracer has put jumps in, and has not taken them out. */
+    u64 version;        /* It changes with the code, so that a child shows which changes its fork has copied. */
     u64 area_count;
     struct area areas[MOST_AREAS];
 };
 
-/* `stripe` is 0, or one more than the stripe in which it is counted. An audited thread stops at each syscall. */
-struct known_thread { u64 is_busy, stripe, is_audited, padding[5]; struct thread thread; };
-struct known_goroutine { u64 is_taken; struct stack stack; };
-struct known_site { u64 address, next; struct site site; };
-/* How many threads whose thread pointers hash alike may be in calls. With none, a syscall skips its thread. */
-struct stripe { u64 threads_in_calls, padding[7]; };
-struct line_slot { u64 is_ready; struct line line; };
+/* A thread's record. A binding leads to it by its number, or has one of these in place of a number. */
+enum { UNBOUND = 0, NOBODY = MOST_THREADS, AMBIGUOUS = MOST_THREADS + 1 };
+struct known_thread {
+    u64 is_busy;     /* The thread is in the agent. */
+    u64 stripe;      /* One more than the stripe in which it is counted, or 0. */
+    u64 is_followed; /* It stops at each syscall, so it need not ask for that. */
+    u64 padding[5];
+    struct thread thread;
+};
 
-/* The sums of one epoch. Each `used` lists the places that have been taken, so that the tracer need not search. */
+/* The frames of a goroutine, or of a parked fiber. */
+struct known_goroutine {
+    u64 is_taken;
+    struct stack stack;
+};
+
+struct known_site {
+    u64 address;
+    u64 next; /* The number of an older site in the same chain, or 0. */
+    struct site site;
+};
+
+/* The threads whose thread pointers hash alike. While none is in a call, their syscalls need no look-up. */
+struct stripe {
+    u64 threads_in_calls;
+    u64 padding[7];
+};
+
+struct line_slot {
+    u64 is_ready; /* The thread has filled it in, and the tracer has yet to take it. */
+    struct line line;
+};
+
+/* The sums of one epoch, as two hash tables. The tracer is given lists of the places taken, so it need not search. */
 struct sums {
     u64 group_count;
-    u32 used_groups[GROUP_INDEX], group_ranks[GROUP_INDEX], used_latencies[LATENCY_INDEX];
-    u64 group_keys[GROUP_INDEX], latency_keys[LATENCY_INDEX];
+    u32 used_groups[GROUP_INDEX];      /* The places of the groups' keys, in the order in which they came. */
+    u32 group_ranks[GROUP_INDEX];      /* For each place, where it is in that order, which finds the group. */
+    u32 used_latencies[LATENCY_INDEX]; /* The places of the buckets. */
+    u64 group_keys[GROUP_INDEX];
+    u64 latency_keys[LATENCY_INDEX];
     struct latency latencies[LATENCY_INDEX];
 };
 
 /* Shared with the tracer and with no other process, so that the counts outlive an exec or a SIGKILL. */
 struct region {
-    /* A robust futex of the tracer's, which the kernel clears when the tracer dies. */
-    u32 tracer, may_call;
-    u64 identifies_all, bindings_version, go_offset, has_counter, audits, clock, clock_offset;
-    /* How many records of each table are mapped, and how many groups make an epoch crowded. */
-    volatile u64 sizes[TABLES];
-    u64 most_groups;
-    u64 watches_code, is_go, listed_count;
-    /* Each is the sum of a stub's address and a return address, and how far above sp that stands. */
+    u32 tracer;                 /* A robust futex of the tracer's, which the kernel clears when the tracer dies. */
+    u32 may_call;               /* No sandbox forbids the agent syscalls of its own. */
+    u64 identifies_all;         /* Every thread needs a record at its first syscall, as in Go. */
+    u64 bindings_version;       /* It changes whenever `bindings` does. */
+    u64 go_offset;              /* Where runtime.m has the running goroutine, once that is known. */
+    u64 has_counter;            /* The kernel keeps time by the CPU's counter, so the agent may too. */
+    u64 follows_calls;          /* Some syscall instruction has no probes, so each call must ask to be followed. */
+    u64 clock;                  /* The address of the vDSO's clock_gettime. */
+    u64 clock_offset;           /* How far the process's time namespace is ahead of the tracer's. */
+    volatile u64 sizes[TABLES]; /* How many records of each table are mapped. */
+    u64 most_groups;            /* An epoch with more groups is crowded. */
+    u64 watches_code;           /* The tracer must hear of each syscall that makes memory executable. */
+    u64 is_go;                  /* The process has Go's runtime, which catches every signal. */
+    u64 listed_count;           /* How many of `listed` are used. */
+    /* Who may map code unannounced: a stub's address plus a return address, and how far above sp that stands. */
     struct index_entry trusted_callers[TRUSTED_CALLERS];
-    u64 line_head, next_goroutine, more_padding[4], line_tail, last_padding[7];
+    u64 line_head;              /* How many lines threads have begun. */
+    u64 next_goroutine;         /* Where the search for a free one of `goroutines` goes on. */
+    u64 more_padding[4];
+    u64 line_tail;              /* How many lines the tracer has taken. */
+    u64 last_padding[7];
     struct stripe stripes[STRIPES];
     struct shared core;
-    u32 listed[MOST_LISTED], site_chains[SITE_CHAINS];
-    u8 is_listed[2048];
+    u32 listed[MOST_LISTED];      /* The ids that -e names, and that `is_listed` has no room for. */
+    u32 site_chains[SITE_CHAINS]; /* By the hash of an address, the number of the newest site. */
+    u8 is_listed[2048];           /* For 1,024 syscalls, and as many of 32 bits, whether -e names it. */
     struct recipe recipes[MOST_RECIPES];
-    struct index_entry bindings[THREAD_INDEX], goroutine_index[MOST_GOROUTINES];
+    struct index_entry bindings[THREAD_INDEX];           /* From a thread pointer, or an id, to one of `threads`. */
+    struct index_entry goroutine_index[MOST_GOROUTINES]; /* From a goroutine or a fiber to one of `goroutines`. */
     struct sums sums[2];
     /* Of each of these tables the target has only the start mapped, so that it needs little address space. */
     struct known_thread threads[MOST_THREADS] __attribute__((aligned(TABLE_ALIGNMENT)));
-    struct call pool[POOL_SIZE], groups[2 * GROUP_INDEX];
+    struct call pool[POOL_SIZE];
+    struct call groups[2 * GROUP_INDEX];
     struct known_goroutine goroutines[MOST_GOROUTINES];
     struct known_site sites[MOST_SITES];
     struct line_slot lines[MOST_LINES];
 };
 
-/* All zero in a forked child, whose agent therefore does nothing until the tracer has given it a region. */
-struct control { u32 *tracer; struct region *region; };
+/* The agent's switch. It is all zero in a forked child, whose agent does nothing until it has been given a region. */
+struct control {
+    u32 *tracer;           /* The region's futex, or NULL while the agent is off. */
+    struct region *region; /* It stays set, for a thread that is still in the agent. */
+};
 
-/* A reading of both the clock and the CPU's counter, from which the time follows for `valid` more ticks. */
-struct anchor { u64 time, ticks, doubt, valid, scale; };
+/* A reading of both the clock and the CPU's counter, from which the time follows for a while. */
+struct anchor {
+    u64 time;
+    u64 ticks;
+    u64 doubt; /* How many ticks the reading took. */
+    u64 valid; /* For how many more ticks it may be used. */
+    u64 scale; /* Nanoseconds per tick, times 2^32. */
+};
 
-/* A thread pointer's number, which stands for as long as the region has this version of its bindings. */
-struct binding { u64 key, version, number; };
+/* The result of a look-up in the region's bindings. */
+struct binding {
+    u64 key;     /* A thread pointer. */
+    u64 version; /* The `bindings_version` for which it holds. */
+    u64 number;  /* That of the thread's record. */
+};
 
-/* What a thread holds while it is in the agent. Its stack lies just below. */
+/* What a thread has to itself while it is in the agent. Its stack lies just below. */
 struct workspace {
-    u64 owner, thread_pointer;
-    /* `hold` says that the tracer is keeping a signal until the thread is done here. */
-    u32 hold, reason;
-    u64 key, answer;
-    /* The thread's own signal mask: during an upcall by `signal`, and while a signal is kept. */
-    u64 mask, held_mask, signal;
-    struct registers registers;
+    u64 owner;                  /* The program's own sp, or 0 while the workspace is free. */
+    u64 thread_pointer;
+    u32 hold;                   /* The tracer is holding a signal back until the thread is done here. */
+    u32 reason;                 /* The `reason` of an upcall, until the tracer clears it. */
+    u64 key;                    /* What the upcall is about. */
+    u64 answer;                 /* For IDENTIFY, the thread's number; for AT_SYSCALL, the stub, for the tracer. */
+    u64 mask;                   /* The thread's own signal mask, during an upcall by a signal. */
+    u64 held_mask;              /* The same, while a signal is held back. */
+    u64 signal;                 /* The signal with which the upcall is made. */
+    struct registers registers; /* The program's, at the probe. */
     struct upcall upcall;
     struct anchor anchor;
-    struct binding last;
-    u64 stopped; /* For how long upcalls have held the thread in this visit. */
-    u32 held_details[32]; /* The siginfo_t of the signal that is kept. */
+    struct binding last;        /* That of the thread which had this workspace last. */
+    u64 stopped;                /* For how long upcalls have held the thread up since it entered the agent. */
+    u32 held_details[32];       /* The siginfo_t of the signal that is held back. */
 };

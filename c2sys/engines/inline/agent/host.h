@@ -150,7 +150,6 @@ INLINE u32 host_pool_size(void) { return region.sizes[CALLS]; }
 INLINE bool host_widen_pool(void) { return widen(CALLS); }
 INLINE struct call *host_call(u32 index) { return index < host_pool_size() ? &region.pool[index] : NULL; }
 RARE void host_spill(struct call *call) { make_upcall(own_workspace(), SPILL, call - region.pool); }
-RARE int host_finish_spilled(u32 record) { return make_upcall(own_workspace(), FINISH, record), 0; }
 INLINE struct recipe *host_recipe(u32 number) { return number && number < MOST_RECIPES ? &region.recipes[number] : NULL; }
 INLINE void host_name_call(struct call *call) { /* The tracer looks names up. */ }
 

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 from typing import NamedTuple
 
+from c2sys.base.words import WORD_MASK
 from c2sys.engines.core import layout as core
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.image import ANONYMOUS, WRITABLE, Agent, Unfit, run_or_undo, try_in
@@ -26,6 +27,11 @@ _ADD_SEALS, _NO_SHRINKING, _FIXED_SIZE = 1033, 2, 1 | 2 | 4
 _MAP_FIXED = 0x10
 # The kernel walks no longer a list of robust futexes.
 _MOST_REGIONS = 2048
+
+
+def home_of(key: int) -> int:
+    """Return where the search for a key begins, in an index of any size. It is as in host.h."""
+    return (key * layout.THREAD_POINTER_MIX & WORD_MASK) >> 40
 
 
 class _Extent(NamedTuple):

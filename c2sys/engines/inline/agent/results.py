@@ -10,7 +10,8 @@ from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.layout import Table
 from c2sys.engines.inline.agent.region import Region
 from c2sys.engines.inline.agent.threads import Threads
-from c2sys.engines.interface import Caller, Run
+from c2sys.engines.interface import Run
+from c2sys.records import Caller
 
 
 class AgentResults(Results):

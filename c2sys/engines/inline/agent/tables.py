@@ -4,7 +4,7 @@ from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import LISTED_NUMBERS, Numbering, packed_recipe
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.layout import Table
-from c2sys.engines.inline.agent.region import Region
+from c2sys.engines.inline.agent.region import Region, home_of
 from c2sys.tracee.tasks import Thread
 
 
@@ -40,7 +40,7 @@ class AgentTables:
         if address in self._numbers:
             state.sites[self._numbers[address]].site = site
             return True
-        number, chain = len(self._numbers) + 1, layout.home_of(address) % layout.SITE_CHAINS
+        number, chain = len(self._numbers) + 1, home_of(address) % layout.SITE_CHAINS
         if not self._region.reserve(Table.SITES, number + 1, stopped):
             return False
         state.sites[number] = layout.KnownSite(address, state.site_chains[chain], site)

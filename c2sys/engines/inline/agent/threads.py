@@ -7,9 +7,9 @@ from time import monotonic_ns
 from c2sys.engines.core import layout as core
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.layout import AMBIGUOUS, NOBODY, UNBOUND, Table
-from c2sys.engines.inline.agent.region import Region
-from c2sys.engines.interface import Caller
+from c2sys.engines.inline.agent.region import Region, home_of
 from c2sys.linux import procfs
+from c2sys.records import Caller
 from c2sys.tracee.tasks import Thread
 
 _MANY_ENDED = 512
@@ -49,9 +49,9 @@ class Threads:
         number = self._numbers.get(thread, NOBODY)
         return None if number == NOBODY else self._state.threads[number].thread
 
-    def set_audited(self, thread: Thread, is_audited: bool) -> None:
+    def set_followed(self, thread: Thread, is_followed: bool) -> None:
         if (number := self._numbers.get(thread, NOBODY)) != NOBODY:
-            self._state.threads[number].is_audited = is_audited
+            self._state.threads[number].is_followed = is_followed
 
     def identify(self, thread: Thread, keys: set[int]) -> int:
         """The number of the thread's record. The agent will find it under each key, as long as no other shares that."""
@@ -120,7 +120,7 @@ class Threads:
         """An entry is never emptied, since that would end other keys' searches early. Another key may take it over."""
         bindings, place = self._state.bindings, self._places.get(key)
         if place is None:
-            nearby = ((layout.home_of(key) + step) % layout.THREAD_INDEX for step in range(layout.SEARCHED))
+            nearby = ((home_of(key) + step) % layout.THREAD_INDEX for step in range(layout.SEARCHED))
             place = next((at for at in nearby if not self._values.get(bindings[at].key)), None)
             if place is None:
                 return  # The agent asks each time.

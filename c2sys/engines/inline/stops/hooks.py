@@ -10,7 +10,7 @@ from c2sys.base.words import WORD_MASK
 from c2sys.engines.inline.agent.counters import Counters
 from c2sys.engines.inline.agent.image import Unfit
 from c2sys.engines.inline.agent.layout import Reason, Workspace
-from c2sys.engines.inline.probes import InlineProbes
+from c2sys.engines.inline.space import AgentSpace
 from c2sys.engines.inline.stops.upcalls import Upcalls
 from c2sys.engines.inline.stops.visits import FAULTS, Visits
 from c2sys.linux import procfs, ptrace
@@ -24,7 +24,7 @@ from c2sys.tracee.tasks import FOR_ENGINE, Thread
 class InlineHooks(StopHooks):
     """Serves the stops of one thread."""
 
-    def __init__(self, thread: Thread, probes: InlineProbes, parent: Thread | None) -> None:
+    def __init__(self, thread: Thread, probes: AgentSpace, parent: Thread | None) -> None:
         super().__init__(thread, probes.run.tasks)
         self._probes = probes
         self._agent = probes.agent
@@ -146,7 +146,9 @@ class InlineHooks(StopHooks):
             registers[cpu.result] = -errno.ENOSYS & WORD_MASK
             ptrace.set_registers(self.thread.tid, registers)
         elif self._rewinder.working_workspace(registers):
-            self._probes.run.give_up(self.thread, "has overwritten the agent's memory, or forbidden reading the clock")
+            self._probes.run.targets.give_up(
+                self.thread, "has overwritten the agent's memory, or forbidden reading the clock"
+            )
             self._visits.step_out(registers)
         elif self._rewinder.is_on_way_in(pc):
             self._visits.lend_stack(registers)
@@ -188,6 +190,14 @@ class InlineHooks(StopHooks):
         else:
             upcalls.on_exit(info)
         self._go_on(may_retire=False)
+
+    def syscall_rewound(self, name: str, result: int) -> None:
+        if upcalls := self._upcalls:
+            upcalls.slow_path.rewind(name, result)
+
+    def syscall_settled(self, name: str, result: int) -> None:
+        if upcalls := self._upcalls:
+            upcalls.slow_path.attempts.settle_interrupted(name, result)
 
     def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
         if not runs_handler:

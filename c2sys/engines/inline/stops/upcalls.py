@@ -13,7 +13,7 @@ from c2sys.engines.inline.agent.counters import Counters
 from c2sys.engines.inline.agent.image import Unfit
 from c2sys.engines.inline.agent.layout import Reason, Table, Workspace
 from c2sys.engines.inline.patching import jit
-from c2sys.engines.inline.probes import InlineProbes
+from c2sys.engines.inline.space import AgentSpace
 from c2sys.engines.inline.stops.slow_path import SlowPath
 from c2sys.linux import libc, ptrace
 from c2sys.linux.ptrace import SyscallInfo
@@ -34,7 +34,7 @@ _MAKING_CODE = ("mmap", "mprotect", "pkey_mprotect", "shmat")
 class Upcalls:
     """Serves one thread of a process that has counters. Each method finds it stopped."""
 
-    def __init__(self, hooks: StopHooks, probes: InlineProbes, counters: Counters) -> None:
+    def __init__(self, hooks: StopHooks, probes: AgentSpace, counters: Counters) -> None:
         self._hooks = hooks
         self._thread = hooks.thread
         self._probes = probes
@@ -68,12 +68,8 @@ class Upcalls:
                 counters.region.reserve(Table(table), (workspace.key >> 8) + 1, thread)
             case Reason.SPILL:
                 self.slow_path.spill(counters.results.pool[workspace.key % core.POOL_SIZE])
-            case Reason.FINISH:
-                counters.results.deliver(
-                    counters.results.pool[workspace.key % core.POOL_SIZE], "returned", thread.stopped_at
-                )
-            case Reason.AUDIT:
-                self.slow_path.audit()
+            case Reason.FOLLOW:
+                self.slow_path.follow()
             case Reason.CROWDED:
                 counters.relieve(thread)
 
@@ -103,7 +99,7 @@ class Upcalls:
     def _before_syscall(self, workspace: Workspace) -> None:
         name, first = syscall_numbers.name_of(workspace.key & 0xFFFFFFFF), workspace.key >> 32
         if name.startswith("clone"):
-            self._probes.run.on_hit(self._thread, Hit(watches.CLONE, 0, (0, 0), 0, 0))
+            self._probes.run.targets.on_hit(self._thread, Hit(watches.CLONE, 0, (0, 0), 0, 0))
         elif name == "mlockall":
             self._check_limits(will_lock=True)
         elif name not in _MAKING_CODE or not self._is_trusted(workspace):

@@ -16,7 +16,7 @@ from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.layout import Workspace
 from c2sys.engines.inline.patching.rewinding import NO_MASK
 from c2sys.engines.inline.patching.stubs import COPY_OFFSET
-from c2sys.engines.inline.probes import InlineProbes
+from c2sys.engines.inline.space import AgentSpace
 from c2sys.linux import libc, ptrace
 from c2sys.tracee.tasks import Thread
 
@@ -43,7 +43,7 @@ class _Stackless(NamedTuple):
 class Visits:
     """Each method finds the thread stopped."""
 
-    def __init__(self, thread: Thread, probes: InlineProbes) -> None:
+    def __init__(self, thread: Thread, probes: AgentSpace) -> None:
         self._thread = thread
         self._probes = probes
         self._rewinder = probes.rewinder

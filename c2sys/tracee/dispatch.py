@@ -4,7 +4,6 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
@@ -21,8 +20,6 @@ from c2sys.protocol.journal import Journal
 from c2sys.protocol.request import Request
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
-from c2sys.symbols.debuginfod import fetching_library
-from c2sys.symbols.modules import Library
 from c2sys.tracee.borrowing import Borrower
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
@@ -45,32 +42,24 @@ _USUAL_SLICES = 4
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS)
 
 
-class Events:
-    """Follows the traced processes through their stops, and hands each to the part of this package that it is for."""
+class Dispatcher:
+    """Owns the parts of this package, and hands each stop to the one that it is for. It is the engines' `Targets`."""
 
-    def __init__(
-        self,
-        request: Request,
-        tasks: Tasks,
-        family: Family,
-        sigtrap: SigtrapGuard,
-        entries: Entries,
-        journal: Journal,
-        warnings: Warnings,
-    ) -> None:
-        self._tasks, self._family, self._sigtrap, self._warnings = tasks, family, sigtrap, warnings
-        self._follow = request.follow
-        family.are_descendants = request.is_command
-        self.restarts = Restarts(tasks, family.hooks, warnings)
-        self._inspector, self._has_snapshots = Inspector(warnings), request.interval_ns is not None
-        self.detacher = Detacher(tasks, family, self.restarts, self._inspector)
-        warn = partial(warnings.add, Code.STRIPPED)
-        files = fetching_library(request.is_command, warn) if request.debuginfod else Library()
-        self.libraries = Libraries(family, entries, files, unwinds=request.tree or request.overhead is not None)
-        self.borrower = Borrower(tasks, sigtrap, journal)
+    def __init__(self, request: Request, entries: Entries, journal: Journal, warnings: Warnings) -> None:
+        tasks = self.tasks = Tasks()
+        self.warnings = warnings
+        self.sigtrap = SigtrapGuard(warnings)
+        self.family = Family(tasks, self.sigtrap, warnings, are_descendants=request.is_command)
+        self.restarts = Restarts(tasks, self.family.hooks, warnings)
+        self._inspector = Inspector(warnings)
+        self.detacher = Detacher(tasks, self.family, self.restarts, self._inspector)
+        self.libraries = Libraries(self.family, entries, request, warnings)
+        self.borrower = Borrower(tasks, self.sigtrap, journal)
         self.reserve = Reserve()
         self._hazards = Hazards(tasks, self.detacher, warnings)
         self._starvation = StarvationWatch()
+        self._follow = request.follow
+        self._has_snapshots = request.interval_ns is not None
         self._command = request.pids[0] if request.is_command else None
         self._has_command_begun = self.has_command_ended = False
         # Called once the command's probes are in place, with its stopped thread if it has one.
@@ -79,13 +68,13 @@ class Events:
 
     @property
     def has_targets(self) -> bool:
-        is_any_traced = any(not process.space.is_leaving for process in self._tasks.processes.values())
-        return (is_any_traced or self.detacher.is_busy or bool(self._family.newcomers)) and not self.has_command_ended
+        is_any_traced = any(not process.space.is_leaving for process in self.tasks.processes.values())
+        return (is_any_traced or self.detacher.is_busy or bool(self.family.newcomers)) and not self.has_command_ended
 
     @property
     def deadline(self) -> int | None:
         """When `tick` is next needed."""
-        times = [*self.restarts.deadlines.values(), self._family.deadline]
+        times = [*self.restarts.deadlines.values(), self.family.deadline]
         times += [self._next_poll] if self.detacher.is_busy or self.borrower.loans else []
         return min((time for time in times if time is not None), default=None)
 
@@ -93,35 +82,47 @@ class Events:
         self._next_poll = now + POLL_PERIOD
         for thread in self.restarts.tick(now):
             self.detacher.await_stop(thread)
-        for orphan in self._family.adopt_orphans(now):
+        for orphan in self.family.adopt_orphans(now):
             self._adopt(orphan, now)
         self.borrower.tick(now)
         self.detacher.tick(now)
         if self._has_snapshots:
-            self._inspector.glance_at_next(self._tasks.spaces)
+            self._inspector.glance_at_next(self.tasks.spaces)
 
     def let_all_go(self) -> None:
         for space in list(self.borrower.loans):
             self.borrower.cancel(space)
         self.detacher.let_all_go()
 
-    def give_up(self, thread: Thread, reason: str) -> None:
+    def give_up(self, thread: Thread, reason: str, holds: bool = False) -> None:
         self._hazards.warn(thread, reason)
-        self.detacher.let_go(thread.space)
+        if holds:
+            self.detacher.hold_until_free(thread, thread.space)
+        else:
+            self.detacher.let_go(thread.space)
+
+    def begin_anew(self, thread: Thread) -> None:
+        thread.space.forget_probes()
+        self._begin(thread)
+
+    def find_modules(self, thread: Thread) -> None:
+        space = thread.space
+        space.is_loading = False
+        space.modules = self.libraries.files.scan(thread.tid, space.memory, space.modules)
 
     def handle(self, tid: int, status: int, now: int) -> None:
         """Serve one report of wait."""
         stop, number = classify(status)
-        thread = self._tasks.threads.get(tid)
+        thread = self.tasks.threads.get(tid)
         if stop is Stop.DEATH:
             self._on_death(tid, thread, now)
         elif stop is Stop.EXEC:
             self._on_exec(tid, now)
         elif thread is None and stop is Stop.EXIT:  # It was killed at birth, and its parent may never report it.
-            self._family.newcomers.pop(tid, None)
+            self.family.newcomers.pop(tid, None)
             ptrace.request(ptrace.CONT, tid)
         elif thread is None:
-            self._family.newcomers[tid] = (status, now)
+            self.family.newcomers[tid] = (status, now)
         else:
             thread.stop, thread.stopped_at = stop, now
             self._on_stop(thread, stop, number)
@@ -137,13 +138,13 @@ class Events:
             expect_exit(thread)
         if stop is Stop.SIGNAL:
             registers = ptrace.registers(thread.tid)
-            if not self._family.hooks[thread.tid].claim(number, registers):
+            if not self.family.hooks[thread.tid].claim(number, registers):
                 self.on_signal(thread, number, registers)
         elif stop is Stop.CLONE:
             self._on_clone(thread)
         elif stop is Stop.EXIT:
             self._inspector.on_exit(thread)
-            self._family.hooks[thread.tid].on_exit()
+            self.family.hooks[thread.tid].on_exit()
             ptrace.request(ptrace.CONT, thread.tid)
         else:
             self._on_interrupt(thread)
@@ -155,16 +156,15 @@ class Events:
             self.let_all_go()
         with suppress(Exception):
             ptrace.registers(tid)
-            thread = self._tasks.threads.get(tid)
+            thread = self.tasks.threads.get(tid)
             if thread is None:
                 ptrace.request(ptrace.DETACH, tid)
                 return
             number = ptrace.stop_signal(tid) if thread.stop is Stop.SIGNAL else 0
-            self._tasks.resume(thread, 0 if number in self._family.probes[thread.space].signals else number)
+            self.tasks.resume(thread, 0 if number in self.family.probes[thread.space].signals else number)
 
     def on_hit(self, thread: Thread, hit: Hit) -> bool:
-        """A thread has reached one of the watches of `probes.watches`. Returns whether that is still worth watching."""
-        self._tasks.needs_attention = True
+        self.tasks.needs_attention = True
         if hit.watch is watches.LOADER:
             self._on_loader(thread, hit)
         elif hit.watch is watches.RESOLVER:
@@ -172,7 +172,7 @@ class Events:
         elif hit.watch is watches.RESOLVED:
             self.libraries.on_resolved(thread, hit)
         elif hit.watch in (watches.SIGACTION, watches.GO_SIGACTION, watches.SIGMASK):
-            return self._sigtrap.on_hit(thread, hit)
+            return self.sigtrap.on_hit(thread, hit)
         else:
             self._hazards.on_hit(thread, hit)
         return True
@@ -191,18 +191,18 @@ class Events:
 
     def _hold_for(self, thread: Thread, steps: Steps) -> None:
         """Keep a thread from going on until this work is done, but no other thread."""
-        if len(self._tasks.threads) == 1 or thread.life is not Life.TRACED:
+        if len(self.tasks.threads) == 1 or thread.life is not Life.TRACED:
             finish(steps)
         elif not advance(steps, _USUAL_SLICES):
             thread.life = Life.HELD
-            self._tasks.jobs.add(self._then_release(steps, thread))
+            self.tasks.jobs.add(self._then_release(steps, thread))
 
     def _then_release(self, steps: Steps, thread: Thread) -> Steps:
         try:
             while thread.life is Life.HELD and thread.space.is_traced and not advance(steps):
                 yield
         finally:
-            self._tasks.release_hold(thread)
+            self.tasks.release_hold(thread)
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
         is_entry = info.phase == ptrace.SYSCALL_ENTRY
@@ -210,11 +210,11 @@ class Events:
             thread.syscall_start = thread.stopped_at
         else:
             thread.is_interrupted = False  # At the entry, its effect was still to come.
-        if not self._family.hooks[thread.tid].makes_own_syscall(info.pc):
+        if not self.family.hooks[thread.tid].makes_own_syscall(info.pc):
             self._watch_syscall(thread, info, is_entry)
         if not is_entry:
             thread.syscall_start = 0
-        self._family.hooks[thread.tid].on_syscall(info)
+        self.family.hooks[thread.tid].on_syscall(info)
 
     def _watch_syscall(self, thread: Thread, info: SyscallInfo, is_entry: bool) -> None:
         if thread.syscall_stops & FOR_RESTART or (info.value == EINTR and not is_entry):
@@ -226,10 +226,10 @@ class Events:
 
     def on_signal(self, thread: Thread, number: int, registers: Registers) -> None:
         """The thread has stopped for a signal that is none of the engine's."""
-        self._tasks.needs_attention = True
+        self.tasks.needs_attention = True
         if self.borrower.claim(thread, number, registers):
             return
-        fields, uses_traps = procfs.status(thread.tid), self._family.probes[thread.space].uses_traps
+        fields, uses_traps = procfs.status(thread.tid), self.family.probes[thread.space].uses_traps
         is_caught = procfs.has_signal(fields, "SigCgt", number)
         is_ignored = procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught)
         is_fatal = not (is_caught or is_ignored or number in _STOPPING)
@@ -242,28 +242,28 @@ class Events:
             self.restarts.on_needless_stop(thread, registers)
         else:
             self.restarts.on_due_stop(thread, registers, is_caught)
-        if uses_traps and is_caught and not self._sigtrap.before_handler(thread, number):
-            self._tasks.resume(thread)
+        if uses_traps and is_caught and not self.sigtrap.before_handler(thread, number):
+            self.tasks.resume(thread)
             return
         if uses_traps and number == signal.SIGTRAP and ptrace.is_single_step(thread.tid):
             self.give_up(thread, "single-steps itself, and would never get past a probe")
-        elif uses_traps and number == signal.SIGTRAP and self._sigtrap.may_lose_handler(thread):
-            self._hazards.on_endangered_trap(thread)
+        elif uses_traps and number == signal.SIGTRAP and self.sigtrap.may_lose_handler(thread):
+            self.give_up(thread, "handles SIGTRAP while another of its threads blocks it", holds=True)
         elif is_caught and self._starvation.is_starved(thread, number, registers, fields):
             self.give_up(thread, "has a timer that fires faster than a tracer can pass on its signals")
         pc = registers[cpu.pc]
-        number = self._family.hooks[thread.tid].on_signal(number, registers, is_caught)
+        number = self.family.hooks[thread.tid].on_signal(number, registers, is_caught)
         if uses_traps and number == signal.SIGTRAP:
-            number = self._sigtrap.on_program_trap(thread)
+            number = self.sigtrap.on_program_trap(thread)
         if is_fatal and number:
-            self._family.hooks[thread.tid].on_fatal_signal(number, registers)
+            self.family.hooks[thread.tid].on_fatal_signal(number, registers)
         if number in _CRASHES:
             ptrace.move_fault_address(thread.tid, pc)
-        self._tasks.resume(thread, number)
+        self.tasks.resume(thread, number)
 
     def _let_init_crash(self, thread: Thread, number: int, registers: Registers) -> None:
         """The kernel spares the first process of a PID namespace a crash while it is traced, so it must crash again."""
-        self._family.hooks[thread.tid].on_fatal_signal(number, registers)
+        self.family.hooks[thread.tid].on_fatal_signal(number, registers)
         registers = ptrace.registers(thread.tid)
         if number == signal.SIGSYS:
             registers[cpu.pc] -= len(cpu.syscall_instruction)
@@ -276,15 +276,15 @@ class Events:
     def _on_interrupt(self, thread: Thread) -> None:
         if thread.stop is Stop.GROUP:
             self.restarts.on_due_stop(thread, ptrace.registers(thread.tid))
-        elif not self._family.hooks[thread.tid].is_being_timed:
+        elif not self.family.hooks[thread.tid].is_being_timed:
             self.restarts.on_needless_stop(thread, ptrace.registers(thread.tid))
-        if not thread.resumed_at and self._family.probes[thread.space].uses_traps and not thread.space.is_leaving:
-            self._sigtrap.learn_handler(thread)  # libc blocks every signal while a thread starts.
+        if not thread.resumed_at and self.family.probes[thread.space].uses_traps and not thread.space.is_leaving:
+            self.sigtrap.learn_handler(thread)  # libc blocks every signal while a thread starts.
         self.borrower.offer(thread)
-        self._family.hooks[thread.tid].on_interrupt()
+        self.family.hooks[thread.tid].on_interrupt()
 
     def _on_clone(self, parent: Thread) -> None:
-        child = self._family.add_child(parent, self._follow)
+        child = self.family.add_child(parent, self._follow)
         if child:
             is_copy = child.space is not parent.space
             if is_copy:
@@ -292,10 +292,10 @@ class Events:
             # Another thread of the parent may have loaded a library while the memory was being copied, or the
             # engine may have forgotten the child's probes.
             is_stale = len(parent.process.threads) > 1 or not child.space.modules.modules or child.space.waiting
-            if self._admit(child) and is_copy and is_stale and self._family.is_instrumented(child.space):
+            if self._admit(child) and is_copy and is_stale and self.family.is_instrumented(child.space):
                 self.libraries.update(child.space, child.tid)
             self._greet(child, parent.stopped_at)
-        self._tasks.resume(parent)
+        self.tasks.resume(parent)
 
     def _admit(self, thread: Thread) -> bool:
         """Let a new thread go again, unless it is to be traced. Returns whether it is."""
@@ -305,36 +305,36 @@ class Events:
         )
         if is_wanted and len(space.processes) == len(thread.process.threads) == 1 and self.reserve.is_low():
             message = "c2sys let go of some child processes: it has too few descriptors for them; raise ulimit -n"
-            self._warnings.add(Code.RELEASED, message)
+            self.warnings.add(Code.RELEASED, message)
             is_wanted = False
         if not is_wanted:
             self.detacher.let_go(space)
         return is_wanted
 
     def _greet(self, thread: Thread, now: int) -> None:
-        if newcomer := self._family.newcomers.pop(thread.tid, None):
+        if newcomer := self.family.newcomers.pop(thread.tid, None):
             with suppress(ptrace.Vanished):
                 self.handle(thread.tid, newcomer[0], now)
 
     def _adopt(self, orphan: Thread, now: int) -> None:
         space = orphan.space
-        if not self._family.is_instrumented(space):
-            self._family.instrumenter.scrub(space, self.libraries.files.scan(orphan.tid, space.memory).modules)
-        if self._admit(orphan) and not self._family.is_instrumented(space):
-            self.borrower.ask(space, self.begin, [])
+        if not self.family.is_instrumented(space):
+            self.family.instrumenter.scrub(space, self.libraries.files.scan(orphan.tid, space.memory).modules)
+        if self._admit(orphan) and not self.family.is_instrumented(space):
+            self.borrower.ask(space, self._begin, [])
         self._greet(orphan, now)
 
-    def begin(self, thread: Thread) -> None:
+    def _begin(self, thread: Thread) -> None:
         """Give probes to the space of a stopped thread, whose loader is idle."""
-        self._family.instrument(thread.space, thread)
+        self.family.instrument(thread.space, thread)
         self._hold_for(thread, self._catch_up(thread))
 
     def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
-        self._family.newcomers.pop(tid, None)
+        self.family.newcomers.pop(tid, None)
         if thread:
             thread.stopped_at = now
             self.restarts.forget(thread)
-            self._family.end_thread(thread)
+            self.family.end_thread(thread)
         if tid == self._command:
             self.has_command_ended = True
             if self._has_command_begun:
@@ -355,16 +355,16 @@ class Events:
             space = Space(Memory(pid))
         except (ProcessLookupError, FileNotFoundError):
             raise ptrace.Vanished from None
-        thread = self._family.add_thread(pid, self._family.add_process(pid, space))
+        thread = self.family.add_thread(pid, self.family.add_process(pid, space))
         thread.stop, thread.stopped_at = Stop.EXEC, now
-        self.begin(thread)
-        if is_first and not awaits_libraries(space):
+        self._begin(thread)
+        if is_first and not (awaits_libraries(space) and self.family.probes[space].wants(watches.LOADER)):
             self.on_command_ready(thread)
-        self._tasks.resume(thread)
+        self.tasks.resume(thread)
 
     def _end_old_program(self, pid: int, now: int) -> bool:
         """Returns whether the process was being counted."""
-        old = self._tasks.processes.get(pid)
+        old = self.tasks.processes.get(pid)
         if old is None:
             return False
         is_wanted = old.is_counted and not old.space.is_leaving
@@ -372,7 +372,7 @@ class Events:
             self.restarts.forget(thread)
         if len(old.space.processes) == 1:
             self.borrower.cancel(old.space)
-        self._family.end_process(old, now)
+        self.family.end_process(old, now)
         return is_wanted
 
     def _leave_alone(self, pid: int, problem: str, is_command: bool) -> None:
@@ -384,5 +384,5 @@ class Events:
             if foreign_program(pid):
                 raise AttachError(f"cannot trace {from_system(path)}: it {problem}")
             self.on_command_ready(None)
-        self._warnings.add(Code.UNTRACED, f"{from_system(path)} {problem}")
+        self.warnings.add(Code.UNTRACED, f"{from_system(path)} {problem}")
         self.libraries.files.problems[path] = problem

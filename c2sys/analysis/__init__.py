@@ -1,0 +1,1 @@
+"""What is made of the records: a file for each analysis, which exports it as `ANALYSIS`. None touches a process."""

@@ -1,0 +1,82 @@
+"""Syscalls by file, and the findings of waste among them, for --files."""
+
+import errno
+from collections import defaultdict
+from weakref import WeakKeyDictionary
+
+from c2sys.analysis.interface import Analysis
+from c2sys.protocol.messages import Event
+from c2sys.protocol.request import Request
+from c2sys.records import Call, Needs, Syscalls
+from c2sys.report.files import FileTally
+from c2sys.report.findings import FAILED_LOOKUPS, SMALL_READS, SMALL_WRITES
+from c2sys.report.model import Report
+from c2sys.report.sums import add_counts
+from c2sys.syscalls.files import Role
+from c2sys.syscalls.results import errno_name
+
+
+class Files(Analysis):
+    """Keeps a table of files, with its findings, for each function. A survey's table is under None."""
+
+    needs = Needs.STACKS | Needs.FILES
+
+    def __init__(self, request: Request, events: list[Event]) -> None:
+        super().__init__(request, events)
+        self._tallies: dict[str | None, FileTally] = defaultdict(FileTally)
+        # Each open call has its own, since a look-up counts as repeated only within one call.
+        self._open: WeakKeyDictionary[Call, FileTally] = WeakKeyDictionary()
+
+    @staticmethod
+    def is_wanted(request: Request) -> bool:
+        return request.files
+
+    def add_syscalls(self, syscalls: Syscalls) -> None:
+        for call, stack in syscalls.paths() if syscalls.files else ():
+            tally = self._open.get(call) or self._open.setdefault(call, FileTally()) if call else self._tallies[None]
+            _count(syscalls, tally)
+            _look_for_waste(syscalls, stack.names, tally)
+
+    def add_calls(self, calls: Call) -> None:
+        if tally := self._open.pop(calls, None):
+            self._tallies[calls.function].absorb(tally)
+
+    def forget(self, function: str) -> None:
+        self._tallies.pop(function, None)
+
+    def add_to(self, report: Report) -> None:
+        for function, title, entry in report.entries():
+            tally = self._tallies[function]
+            entry.files = tally.finish()
+            entry.findings = tally.findings.finish()
+            report.warnings += tally.caveats(title, function)
+
+
+def _count(syscalls: Syscalls, tally: FileTally) -> None:
+    """Count the syscalls under each of their files, and only once where they name a file twice."""
+    for path in dict.fromkeys(access.opened or access.path for access in syscalls.files):
+        row = tally.files.row(path)
+        row.syscalls[syscalls.name] = row.syscalls.get(syscalls.name, 0) + syscalls.count
+        row.time_ns += syscalls.time_ns
+        if syscalls.error:
+            add_counts(row.errnos, {errno_name(syscalls.error): syscalls.count})
+    for access in syscalls.files:
+        if access.role is Role.READ:
+            tally.files.row(access.path).bytes_read += syscalls.result or 0
+        elif access.role is Role.WRITTEN:
+            tally.files.row(access.path).bytes_written += syscalls.result or 0
+
+
+def _look_for_waste(syscalls: Syscalls, frames: tuple[str, ...], tally: FileTally) -> None:
+    findings, first = tally.findings, syscalls.files[0]
+    if syscalls.error == errno.ENOENT and first.role in (Role.LOOKED_UP, Role.NAMED):
+        findings.add(FAILED_LOOKUPS, (first.path, frames), syscalls.count)
+    for path, role, _ in syscalls.files if syscalls.result is not None else ():
+        if role is Role.LOOKED_UP:
+            findings.add_lookup(syscalls.caller.pid, (path, frames), syscalls.count)
+        elif role in (Role.READ, Role.WRITTEN):
+            kind = SMALL_READS if role is Role.READ else SMALL_WRITES
+            findings.add(kind, (path, frames), syscalls.count, syscalls.result or 0)
+
+
+ANALYSIS = Files

@@ -1,0 +1,71 @@
+"""The survey: every syscall of a run that names no FUNC, by the functions that were on its stack."""
+
+from collections import defaultdict
+
+from c2sys.analysis.interface import Analysis
+from c2sys.protocol.messages import Event
+from c2sys.protocol.request import Mode, Request
+from c2sys.records import Needs, Stack, Syscalls
+from c2sys.report.model import Caveat, Report
+from c2sys.report.sums import Cost
+from c2sys.report.survey import SurveyTally
+from c2sys.report.warnings import Code
+
+_MOST_PENDING = 500
+# A stripped module is warned of if one of its functions causes this share of the syscalls.
+_NOTABLE_SHARE = 0.05
+_MOST_STRIPPED_NAMED, _MOST_STRIPPED_KEPT = 3, 1000
+
+
+class Survey(Analysis):
+    """Adds syscalls up by name, thread, command and function. The analyses of stacks and files add the rest."""
+
+    needs = Needs.EVERY_SYSCALL | Needs.STACKS
+    is_first = True
+
+    def __init__(self, request: Request, events: list[Event]) -> None:
+        super().__init__(request, events)
+        self._tally = SurveyTally()
+        # Syscalls from one stack are summed here first, since in the tally each touches a row for every frame.
+        self._pending: dict[tuple[Stack, str], Cost] = defaultdict(Cost)
+        # What to say of each stripped module, by its path, and why stacks lack the frames of scripts.
+        self._stripped: dict[str, Caveat] = {}
+        self._about_scripts: dict[Caveat, None] = {}
+
+    @staticmethod
+    def is_wanted(request: Request) -> bool:
+        return request.mode is Mode.SURVEY
+
+    def add_syscalls(self, syscalls: Syscalls) -> None:
+        name, count, caller = syscalls.name, syscalls.count, syscalls.caller
+        wait_ns = syscalls.time_ns * syscalls.is_wait
+        row = self._tally.syscalls.row(name)
+        row.count += count
+        row.time_ns += syscalls.time_ns
+        row.wait_ns += wait_ns
+        row.add_results(name, count, syscalls.error, syscalls.result or 0)
+        self._tally.add_caller((0, caller.pid, caller.tid), caller.thread_name, caller.command, 0, count)
+        self._pending[syscalls.stacks[0], name].add(count, syscalls.time_ns, wait_ns)
+        if len(self._pending) > _MOST_PENDING:
+            self._add_pending()
+
+    def _add_pending(self) -> None:
+        for (stack, name), cost in self._pending.items():
+            for function in dict.fromkeys([frame.function for frame in stack.frames if frame.function]):
+                self._tally.functions.row(function).add(name, cost)
+            for frame, caveat in [(each, caveat) for each in stack.frames for caveat in each.caveats]:
+                if caveat.code != Code.STRIPPED:
+                    self._about_scripts[caveat] = None
+                elif frame.function and len(self._stripped) < _MOST_STRIPPED_KEPT:
+                    self._stripped[frame.function.module] = caveat
+        self._pending.clear()
+
+    def add_to(self, report: Report) -> None:
+        self._add_pending()
+        report.survey = survey = self._tally.finish()
+        heavy = [row for row in survey.functions if row.syscall_count >= _NOTABLE_SHARE * survey.syscall_count]
+        stripped = dict.fromkeys(self._stripped[row.module] for row in heavy if row.module in self._stripped)
+        report.warnings += [*self._tally.caveats(), *list(stripped)[:_MOST_STRIPPED_NAMED], *self._about_scripts]
+
+
+ANALYSIS = Survey

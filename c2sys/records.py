@@ -1,0 +1,170 @@
+"""What an engine has seen, in the form in which every analysis takes it.
+
+A record has a count. The ptrace engine sends one call or syscall at a time, and an engine that counts in the target
+sends the sum of many that were alike. Times are nanoseconds of CLOCK_MONOTONIC.
+"""
+
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from c2sys.protocol.messages import Flow, Window
+from c2sys.report.histogram import Histogram
+from c2sys.report.model import Caveat, FunctionId
+from c2sys.report.sums import SyscallCount
+from c2sys.symbols.binary import Binary
+from c2sys.symbols.script_frame import ScriptFrame
+from c2sys.syscalls.arguments import Argument
+from c2sys.syscalls.files import Access
+
+
+class Needs(enum.Flag):
+    """What an analysis wants captured beyond the calls, which it always gets. Each adds to the cost of tracing."""
+
+    NOTHING = 0
+    # A record of each syscall of a call, with its stack, with its files, or with its `Invocation`.
+    STACKS = enum.auto()
+    FILES = enum.auto()
+    ARGUMENTS = enum.auto()
+    # The same for every syscall of every thread, in place of any calls.
+    EVERY_SYSCALL = enum.auto()
+
+
+class Caller(NamedTuple):
+    """The thread that has made a call or a syscall."""
+
+    pid: int
+    tid: int
+    thread_name: str
+    command: str
+    # The goroutine that it was running, or 0.
+    goroutine: int = 0
+
+
+class Frame(NamedTuple):
+    """One function on a stack."""
+
+    name: str
+    # Where it is in the code, for looking up its line. A survey's native frames have none.
+    place: tuple[Binary, int] | ScriptFrame | None = None
+    # In a survey, the function as it could be traced.
+    function: FunctionId | None = None
+    # Why its name says less than it might, and what to do about that.
+    caveats: tuple[Caveat, ...] = ()
+
+
+class Stack:
+    """A call path, the outermost frame first. Engines reuse the object for a path, so it is a quick key."""
+
+    __slots__ = ("frames", "names")
+
+    def __init__(self, frames: tuple[Frame, ...], names: tuple[str, ...] | None = None) -> None:
+        self.frames = frames
+        self.names = names or tuple([frame.name for frame in frames])
+
+
+EMPTY_STACK = Stack(())
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Call:
+    """One call of a traced function, or `count` calls that made the same syscalls. It is filled in while it runs."""
+
+    function: str
+    caller: Caller
+    start: int
+    label: str | None = None
+    # By name. A row has the count in one call, and the errors, bytes and time in all of them.
+    syscalls: dict[str, SyscallCount] = field(default_factory=dict)
+    # The syscalls that are in those rows already, but whose own records have not been sent, since they are under way.
+    unsettled: set["Syscalls"] = field(default_factory=set)
+    count: int = 1
+    outcome: str = ""
+    # None in a sum, whose latencies follow as a histogram.
+    latency: int | None = None
+    # Whether the thread was stopped at each syscall, and then how much of the latency that caused, if it is known.
+    was_stopped: bool = False
+    delay: int | None = None
+    # It has been sent, so a syscall that ends later is no longer its own.
+    is_sent: bool = False
+
+    @property
+    def syscall_count(self) -> int:
+        return sum([row.count for row in self.syscalls.values()])
+
+    def end(self, outcome: str, now: int) -> "Call":
+        self.outcome = outcome
+        self.latency = max(now - self.start, 0)
+        return self
+
+
+class Invocation(NamedTuple):
+    """What it takes to show a single syscall as a line, or on a timeline."""
+
+    arguments: tuple[Argument, ...]
+    start: int
+    # How many traced frames were open around it, and in which goroutine, if any.
+    depth: int
+    goroutine: int
+
+
+@dataclass(eq=False, slots=True)
+class Syscalls:
+    """One syscall that has ended, or `count` that were alike in all but their times and results.
+
+    A count of -1 takes an earlier record back, but for its time: tracing had broken that syscall, and it runs again.
+    """
+
+    name: str
+    caller: Caller
+    # The open calls that it counts for, and the stack from each down to it. A survey has no calls, and one stack.
+    calls: Sequence[Call] = ()
+    stacks: Sequence[Stack] = ()
+    files: Sequence[Access] = ()
+    invocation: Invocation | None = None
+    count: int = 1
+    time_ns: int = 0
+    # The errno that each failed with, or 0.
+    error: int = 0
+    # The sum of their results. None if they failed, or never returned.
+    result: int | None = None
+    # The time was spent waiting for something else to happen. Only a survey tells.
+    is_wait: bool = False
+
+    def paths(self) -> Iterator[tuple[Call | None, Stack]]:
+        """Yield each call that is still open with its stack, or for a survey None with the whole stack."""
+        if not self.calls:
+            return iter([(None, self.stacks[0])])
+        return (path for path in zip(self.calls, self.stacks, strict=True) if not path[0].is_sent)
+
+
+class Sink:
+    """Takes the records of a run. As it stands it drops them, so a subclass overrides only what it has a use for."""
+
+    def add_syscalls(self, syscalls: Syscalls) -> None:
+        """Take syscalls that have ended, before their calls. They come only for `Needs`, and the record is reused."""
+
+    def add_calls(self, calls: Call) -> None:
+        """Take calls that have ended. Each call is in exactly one of these records."""
+
+    def add_whole_call(self, call: Call) -> None:
+        """Take a single call with its start and its latency, which `add_calls` gets too, perhaps as part of a sum.
+
+        An engine that sums sends only the calls that get a line, each with all its syscalls in one nameless row.
+        """
+
+    def add_unfinished(self, call: Call) -> None:
+        """Take a call that was still running when tracing stopped."""
+
+    def add_latencies(self, function: str, latencies: Histogram) -> None:
+        """Take the latencies of calls that came as sums."""
+
+    def add_label_latencies(self, function: str, label: str | None, latencies: Histogram) -> None:
+        """Take the same latencies again, by the label of their calls. An engine may lack room for some labels."""
+
+    def add_tracing_time(self, function: str, ns: int) -> None:
+        """Take the time that stops have added to calls which are not marked as stopped."""
+
+    def add_event(self, event: Flow | Window) -> None:
+        """Take the start or the end of a frame, for -F, or of a thread's time in calls, for --profile."""
