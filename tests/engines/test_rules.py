@@ -1,8 +1,12 @@
 """The call rules, on stacks that are only numbers. Stacks grow downwards."""
 
+import ctypes
+import subprocess
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import ROOT, need
 
 from c2sys.arch import cpu
 from c2sys.engines.rules import ANOTHER_STACK, MOST_HANDLERS, MOST_STACK_CHECKS, FrameStack, StackSpan, TracedFrame
@@ -111,29 +115,86 @@ def test_a_recovery_lands_in_a_function_that_the_survivor_calls():
     assert nested(0, 100, 200).left_by_jump(Landing.RECOVERED, 0, TOP - 100 - cpu.call_push) == 2
 
 
-class Thread:
-    """A thread whose true frames are known, and that tells a `FrameStack` what an engine would."""
+class PythonRules:
+    """Uses a `FrameStack` as the ptrace engine does. It has the same methods as programs/core_host/rules.c."""
 
-    def __init__(self, alternate_top):
-        self.stack, self.sp = FrameStack(), TOP
-        self._alternate_top, self._is_on_alternate = alternate_top, False
-        # Everything that is running, the outermost first: its frame if it is traced, and its caller's state.
+    def start(self):
+        self._stack = FrameStack()
+
+    def depth(self):
+        return len(self._stack.frames)
+
+    def has_switched(self):
+        return self._stack.has_switched
+
+    def on_entry(self, sp):
+        new = TracedFrame(1, sp, CALLER, level=len(self._stack.handlers))
+        self._end(self._stack.abandoned_before(new))
+        self._stack.frames.append(new)
+
+    def on_return(self, sp):
+        self._end(self._stack.ended_by_return(sp, CALLER))
+
+    def on_signal(self, sp):
+        self._stack.enter_handler(sp)
+
+    def on_sigreturn(self):
+        self._stack.leave_handler()
+
+    def on_syscall(self, sp):
+        self._end(self._stack.abandoned_at(sp, intact(self._stack)))
+
+    def on_jump(self, start, end):
+        self._end(self._stack.left_by_jump(Landing.NATIVE, start, end))
+
+    def _end(self, count):
+        del self._stack.frames[self.depth() - count :]
+        if count and not self._stack.frames:
+            self._stack.reset()
+
+
+@pytest.fixture(scope="module", params=["Python", "C"])
+def rules(request, tmp_path_factory):
+    if request.param == "Python":
+        return PythonRules()
+    need("gcc")
+    host, library = ROOT / "tests/programs/core_host", tmp_path_factory.mktemp("core") / "rules.so"
+    folders = [f"-I{folder}" for folder in (host, ROOT / "c2sys/engines/core", ROOT / "c2sys/arch" / cpu.name)]
+    subprocess.run(["gcc", "-O1", "-shared", "-fPIC", *folders, host / "rules.c", "-o", library], check=True)
+    core = ctypes.CDLL(library)
+    core.has_switched.restype = ctypes.c_bool
+    core.on_jump.argtypes = [ctypes.c_int64] * 2
+    for function in (core.on_entry, core.on_return, core.on_signal, core.on_syscall):
+        function.argtypes = [ctypes.c_int64]
+    return core
+
+
+class Thread:
+    """A thread whose true frames are known, and that tells the rules what an engine would."""
+
+    def __init__(self, rules, alternate_top):
+        self.rules = rules
+        self.sp = TOP
+        self._alternate_top = alternate_top
+        self._is_on_alternate = False
+        # Everything that is running, the outermost first: what it is, and its caller's state.
         self.running = []
+
+    def count(self, kind):
+        return sum(what == kind for what, *_ in self.running)
 
     def _begin(self, what, sp):
         self.running.append((what, self.sp, self._is_on_alternate))
         self.sp = sp
 
     def call(self, size, is_traced):
-        new = TracedFrame(1, self.sp, CALLER, level=len(self.stack.handlers)) if is_traced else None
-        if new:
-            assert self.stack.abandoned_before(new) == 0
-            self.stack.frames.append(new)
-        self._begin(new, self.sp - size)
+        if is_traced:
+            self.rules.on_entry(self.sp)
+        self._begin("traced" if is_traced else "untraced", self.sp - size)
 
     def signal(self, size, wants_alternate):
-        if sum(what == "handler" for what, *_ in self.running) < MOST_HANDLERS:
-            self.stack.enter_handler(self.sp)
+        if self.count("handler") < MOST_HANDLERS:
+            self.rules.on_signal(self.sp)
             moves = wants_alternate and not self._is_on_alternate
             self._begin("handler", (self._alternate_top if moves else self.sp) - size)
             self._is_on_alternate |= moves
@@ -142,21 +203,15 @@ class Thread:
         if self.running:
             what, self.sp, self._is_on_alternate = self.running.pop()
             if what == "handler":
-                self.stack.leave_handler()
-            self._expect(self.stack.ended_by_return(self.sp, CALLER), [what])
+                self.rules.on_sigreturn()
+            self.rules.on_return(self.sp)
 
     def jump(self, choice, flag):
         if self.running:
             start, kept = self.sp, choice // 16 % len(self.running)
-            self.running, left = self.running[:kept], self.running[kept:]
-            _, self.sp, self._is_on_alternate = left[0]
-            self._expect(self.stack.left_by_jump(Landing.NATIVE, start, self.sp), [what for what, *_ in left])
-
-    def _expect(self, count, left):
-        assert count == sum(isinstance(what, TracedFrame) for what in left)
-        del self.stack.frames[len(self.stack.frames) - count :]
-        if not self.stack.frames:
-            self.stack.reset()
+            _, self.sp, self._is_on_alternate = self.running[kept]
+            del self.running[kept:]
+            self.rules.on_jump(start, self.sp)
 
 
 ACTIONS = [Thread.call] * 3 + [Thread.signal] * 2 + [Thread.leave, Thread.jump]
@@ -165,12 +220,26 @@ STEPS = st.tuples(st.sampled_from(ACTIONS), st.integers(1, 64).map(lambda words:
 
 @pytest.mark.parametrize("distance", [1 << 20, -1 << 20, 2 * ANOTHER_STACK, -2 * ANOTHER_STACK])
 @given(st.lists(STEPS, min_size=30, max_size=80))
-def test_exactly_the_frames_that_were_left_end(distance, steps):
-    thread = Thread(alternate_top=TOP + distance)
+def test_exactly_the_frames_that_were_left_end(rules, distance, steps):
+    rules.start()
+    thread = Thread(rules, alternate_top=TOP + distance)
     for action, size, flag in steps:
         action(thread, size, flag)
-        assert thread.stack.abandoned_at(thread.sp, intact(thread.stack)) == 0
-        assert not thread.stack.has_switched
+        assert rules.depth() == thread.count("traced")
+        rules.on_syscall(thread.sp)
+        assert (rules.depth(), rules.has_switched()) == (thread.count("traced"), False)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["on_entry", "on_syscall"]), st.integers(0, 12)), max_size=40))
+def test_frames_that_go_unseen_end_at_the_next_event_above_them(rules, events):
+    rules.start()
+    positions = []
+    for event, depth in events:
+        sp = TOP - 16 * depth - 8 * (event == "on_syscall")
+        if sp not in positions:  # That would be a tail call.
+            getattr(rules, event)(sp)
+            positions = [each for each in positions if each > sp] + [sp] * (event == "on_entry")
+        assert rules.depth() == len(positions)
 
 
 def test_a_switch_leaves_for_good_the_frames_that_were_not_saved():
