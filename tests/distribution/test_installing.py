@@ -3,6 +3,7 @@
 import shutil
 import sys
 import sysconfig
+import tarfile
 import venv
 
 import pytest
@@ -48,6 +49,9 @@ def files_of(package):
 
 def test_a_wheel(lab, source):
     succeed(lab, sys.executable, "-m", "build", "--no-isolation", "--outdir", "wheels", source)
+    # The man page sends its reader to the source distribution for this page.
+    with tarfile.open(next(lab.folder.glob("wheels/*.tar.gz"))) as archive:
+        assert any(name.endswith("/docs/limits.md") for name in archive.getnames())
     install_and_trace(lab, source, next(lab.folder.glob("wheels/*.whl")))
 
 
