@@ -2,30 +2,85 @@
 
 import os
 import signal
+import sys
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import click
 from click.shell_completion import shell_complete
 
 from c2sys.base import debug
-from c2sys.cli import usage, values
+from c2sys.cli import usage
 from c2sys.cli.early import COMPLETION_VARIABLE
-from c2sys.cli.signals import Signals
 from c2sys.errors import BudgetError, Error, UsageError
 from c2sys.linux import procfs
 from c2sys.output.files import Destination, TextSink
 from c2sys.output.notices import print_debug, print_notice
 from c2sys.report.model import Report
 from c2sys.session.command import Inheritance
-from c2sys.session.destinations import takes_standard_output
 from c2sys.session.options import Options
+from c2sys.session.outputs import takes_standard_output
 from c2sys.session.session import Cancelled, Session
 from c2sys.session.tracer import Tracer
 from c2sys.version import VERSION
 
 _STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
 _BY_SIGNAL = 128
+
+
+class Signals:
+    """The command's signal handlers.
+
+    Until a session starts processes, Ctrl-C raises KeyboardInterrupt, once. After that no handler raises: each
+    tells the session, which acts at a point where it can clean up.
+    """
+
+    def __init__(self) -> None:
+        # The signal, if any, that came before tracing began and so ends c2sys with no report.
+        self.early: int | None = None
+        self._may_raise = False
+
+    def allow_interrupt(self, mask: Iterable[int]) -> None:
+        """Go back to the signal mask that c2sys was started with. A Ctrl-C that was held back is raised here."""
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            self._may_raise = True
+            sys.unraisablehook = self._on_unraisable
+            signal.signal(signal.SIGINT, self._interrupt)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def forbid_interrupt(self) -> None:
+        self._may_raise = False
+
+    def route_to(self, session: Session, is_command: bool) -> None:
+        """Hand the signals that would end c2sys to the session."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            # A signal that came ignored stays so for the command, and nohup keeps its meaning.
+            if signal.getsignal(number) != signal.SIG_IGN or not (is_command or number == signal.SIGHUP):
+                signal.signal(number, partial(self._tell, session, is_command))
+        if self.early:
+            session.cancel()
+
+    def _interrupt(self, number: int, frame: object) -> None:
+        if self._may_raise:
+            self._may_raise, self.early = False, number
+            raise KeyboardInterrupt
+
+    def _on_unraisable(self, failure: "sys.UnraisableHookArgs") -> None:
+        """Python prints and drops an exception in a finalizer, and every import runs one."""
+        if failure.exc_type is KeyboardInterrupt:
+            self._may_raise = True
+        else:
+            sys.__unraisablehook__(failure)
+
+    def _tell(self, session: Session, is_command: bool, number: int, frame: object) -> None:
+        if not session.is_tracing and (is_command or number == signal.SIGINT):
+            self.early = self.early or number
+            session.cancel()
+        if not is_command:
+            session.stop()
+        elif session.command and number in (signal.SIGTERM, signal.SIGHUP):
+            session.command.signal(number)  # The terminal sends the others to the command too.
 
 
 def run(arguments: list[str], tracer: Tracer | None, signal_mask: Iterable[int]) -> int:
@@ -65,7 +120,7 @@ def _dispatch(arguments: list[str], tracer: Tracer | None, signals: Signals) -> 
     context = click.Context(usage.command(), info_name="c2sys", terminal_width=usage.WIDTH)
     if instruction := os.environ.get(COMPLETION_VARIABLE):
         return _complete(context.command, instruction)
-    given = values.parse(context, arguments)
+    given = usage.parse(context, arguments)
     wants_help, wants_version, is_listing, is_loading, words = map(
         given.pop, ("help", "version", "listing", "load", "words")
     )
@@ -79,7 +134,7 @@ def _dispatch(arguments: list[str], tracer: Tracer | None, signals: Signals) -> 
     if is_loading:
         paths = (*words, *(given.pop("command") or ()))
         return _load(paths, _options(given))
-    given = values.with_targets(given, words)
+    given = usage.with_targets(given, words)
     return _list(given) if is_listing else _trace(_options(given), tracer, signals)
 
 

@@ -1,12 +1,19 @@
-"""The command line's options and its help."""
+"""The command line: its options, its help, what a shell offers on Tab, and the values that its words give."""
 
+import os
+import re
+from itertools import takewhile
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
-from c2sys.base.text import alternatives
-from c2sys.cli import completion
+from c2sys.arch import syscall_numbers
+from c2sys.base.text import alternatives, printable
 from c2sys.engines.catalog import AUTO, choices, engines
+from c2sys.errors import UsageError
+from c2sys.linux import procfs
+from c2sys.syscalls.selection import classes
 
 WIDTH = 80
 _FORMS = (
@@ -31,12 +38,43 @@ _EPILOG = """\b
 Exit status: the command's own; 123 for a broken budget; 125 if c2sys failed.
 See man c2sys, which also says how to turn on completion in your shell.
 """
+
+
+def _complete_files(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+def _complete_engines(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(name) for name in choices() if name.startswith(typed)]
+
+
+def _complete_syscalls(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Complete the last name of a list such as `!read,%ne`."""
+    start = max(map(typed.rfind, ",!=")) + 1
+    names = sorted([*syscall_numbers.ALL_NAMES, *classes()])
+    return [CompletionItem(typed[:start] + name) for name in names if name.startswith(typed[start:])]
+
+
+def _complete_pids(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Complete the last process id of a list, and describe each by its name."""
+    start = typed.rfind(",") + 1
+    found = [pid for pid in procfs.processes() if str(pid).startswith(typed[start:]) and pid != os.getpid()]
+    return [CompletionItem(f"{typed[:start]}{pid}", help=printable(procfs.name(pid))) for pid in sorted(found)]
+
+
+def _complete_words(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Arguments are files after `--` and with --load. Otherwise they are FUNCs, or leading process ids."""
+    if context.params.get("load") or context.params.get("command") is not None:
+        return _complete_files(context, parameter, typed)
+    return _complete_pids(context, parameter, typed) if typed.isdigit() else []
+
+
 # By the placeholder of an option's value.
 _COMPLETIONS = {
-    "PID": completion.pids,
-    "SET": completion.syscall_sets,
-    "ENGINE": completion.engine_names,
-    "FILE": completion.files,
+    "PID": _complete_pids,
+    "SET": _complete_syscalls,
+    "ENGINE": _complete_engines,
+    "FILE": _complete_files,
 }
 
 
@@ -45,7 +83,7 @@ class _Command(click.Command):
 
     def __init__(self, groups: dict[str, list[click.Option]]) -> None:
         options = [option for group in groups.values() for option in group]
-        words = click.Argument(["words"], nargs=-1, shell_complete=completion.words)
+        words = click.Argument(["words"], nargs=-1, shell_complete=_complete_words)
         super().__init__("c2sys", params=[*options, words], help=_SUMMARY, add_help_option=False)
         self._groups = groups
 
@@ -157,3 +195,47 @@ def _engine_summary() -> str:
     notes = {name: " (as root)" for name, engine in engines().items() if engine.needs_root}
     notes[AUTO] = " (default)"
     return alternatives(name + notes.get(name, "") for name in choices())
+
+
+def parse(context: click.Context, arguments: list[str]) -> dict[str, Any]:
+    """Return each option's value by its name, the other arguments as `words`, and those after `--` as `command`."""
+    try:
+        context.command.parse_args(context, arguments)
+    except click.ClickException as error:
+        raise UsageError(f"{' '.join(error.format_message().split()).rstrip('.')}; see c2sys --help") from None
+    values = dict(context.params)
+    values["pids"] = [_pid(word) for text in values["pids"] for word in re.findall(r"[^,\s]+", text) or [text]]
+    values["syscalls"] = _one_set(values["syscalls"])
+    values["earlier_labels"], values["label"] = values["label"][:-1], (None, *values["label"])[-1]
+    return values | {name: _percent(name, values[name]) for name in ("overhead", "max_growth")}
+
+
+def with_targets(values: dict[str, Any], words: tuple[str, ...]) -> dict[str, Any]:
+    """Add the words as FUNCs. Without `--`, the leading ones that are all digits are process ids."""
+    leading: list[str] = []
+    if values["command"] is None:
+        leading = list(takewhile(lambda word: word.isascii() and word.isdigit(), words))
+    return values | {"pids": [*values["pids"], *map(_pid, leading)], "functions": words[len(leading) :]}
+
+
+def _one_set(texts: tuple[str, ...]) -> str | None:
+    if len(texts) <= 1:
+        return texts[0] if texts else None
+    sets = [re.sub(r"^(trace|t)=", "", text) for text in texts]
+    if any(text.startswith("!") for text in sets):
+        raise UsageError("-e with ! cannot be repeated; write one list, such as !futex,poll")
+    return ",".join(sets)
+
+
+def _pid(word: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", word):
+        raise UsageError(f"{word[:40]!r} is not a process id; try -p $(pidof NAME) while the program runs")
+    return int(word)
+
+
+def _percent(name: str, text: str | None) -> float | None:
+    try:
+        number = None if text is None else float(text.removesuffix("%"))
+    except ValueError:
+        raise UsageError(f"--{name.replace('_', '-')} takes a percentage, not {text!r}; try 10") from None
+    return int(number) if number is not None and number.is_integer() else number

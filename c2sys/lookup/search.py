@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from c2sys.base.debug import log
 from c2sys.base.resources import files_to_keep
-from c2sys.base.text import from_system
+from c2sys.base.text import decode, from_system
 from c2sys.errors import FunctionNotFoundError
-from c2sys.lookup.addresses import why_no_function
-from c2sys.lookup.interpreters import interpreted_cause
-from c2sys.lookup.meanings import functions_meant
+from c2sys.lookup.addresses import function_starting_at, why_no_function
 from c2sys.report.model import Location
 from c2sys.symbols import futures, names, spellings
-from c2sys.symbols.binary import Binary
+from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.symbols.spec import Pattern, Spec
 from c2sys.symbols.stripped import remedy
@@ -21,6 +19,12 @@ from c2sys.symbols.tables import CODE, Kind, Symbol
 
 _REMEMBERED_MODULES = 100
 _CANDIDATES = 3000
+_SURVEY = "a survey, with no FUNC, and --tree under a native function show"
+_JAVASCRIPT = f"c2sys cannot count the calls of a JavaScript function; {_SURVEY} them, under node --perf-basic-prof"
+_JAVA = (
+    f"c2sys cannot count the calls of a Java method; {_SURVEY} them, "
+    "under java -XX:+PreserveFramePointer and after jcmd PID Compiler.perfmap"
+)
 
 
 class Match(NamedTuple):
@@ -59,7 +63,7 @@ class Search:
         if spec in self.causes or self._is_for_another_file(spec, module):
             return []
         for pattern in spec.patterns_for(module.path, module.is_executable):
-            if functions := functions_meant(module.binary, pattern):
+            if functions := _functions_meant(module.binary, pattern):
                 self._found.add(spec)
                 for _, symbol in functions:
                     log("found %s in %s: %s at %#x", spec.text, module.path, symbol.name, symbol.address)
@@ -97,7 +101,7 @@ class Search:
         modules = self._searched(spec)
         # Only Go has dots in its names, and no interpreter loads Go.
         is_foreign = spec.module is not None or "." in spec.text
-        if is_foreign and interpreted_cause(spec, list(self._seen.values())):
+        if is_foreign and _interpreted_cause(spec, list(self._seen.values())):
             return False
         if spec.module is not None or spec.pattern.address is not None:
             return not modules
@@ -119,7 +123,7 @@ class Search:
         if spec in self.causes:
             return self.causes[spec]
         modules = self._searched(spec)
-        interpreted = interpreted_cause(spec, list(self._seen.values()))
+        interpreted = _interpreted_cause(spec, list(self._seen.values()))
         damaged = {module.path: module.binary.elf.damage for module in modules if module.binary.elf.damage}
         for path, problem in (damaged | problems).items():
             return f"{from_system(path)} {problem}"
@@ -136,7 +140,7 @@ class Search:
         if re.fullmatch(r"[0-9][0-9a-fA-F]{3,15}", spec.pattern.text):
             return f"an address starts with 0x; try {int(spec.pattern.text, 16):#x}"
         for module in self._seen.values():
-            if spec.module and functions_meant(module.binary, spec.pattern):
+            if spec.module and _functions_meant(module.binary, spec.pattern):
                 return f"it is not in {spec.module}; try {module.name}:{from_system(spec.pattern.text)}"
         if spellings.closure_numbers(spec.pattern.text):
             unnumbered = spellings.without_closure_numbers(spec.pattern.text)
@@ -210,3 +214,83 @@ def _is_slip(typed: str, name: str) -> bool:
 def _swaps(text: str) -> list[str]:
     """With two neighbouring letters exchanged, which difflib scores too low in a short name."""
     return [text[:at] + text[at + 1] + text[at] + text[at + 2 :] for at in range(len(text) - 1)]
+
+
+@per_binary
+def _functions_meant(binary: Binary, pattern: Pattern) -> list[tuple[str, Symbol]]:
+    """Find the functions of one binary that the NAME of a FUNC means. Loose spellings are a last resort.
+
+    Each is given as the name that a glob reports it under, and the symbol to probe.
+    """
+    if pattern.address is not None:
+        return [("", symbol)] if (symbol := function_starting_at(binary, pattern.address)) else []
+    symbols = binary.matching(pattern)
+    if not any(symbol.kind in CODE for symbol in symbols):
+        symbols += _go_functions(binary, pattern) + _legacy_closures(binary, pattern)
+    found = {
+        (symbol.address, names.short_name(symbol)): symbol
+        for symbol in symbols
+        if symbol.kind in (*CODE, Kind.LABEL) and not names.is_cold(symbol)
+    }
+    return _with_async_bodies([(name, found[address, name]) for address, name in sorted(found)], binary, pattern)
+
+
+def _with_async_bodies(found: list[tuple[str, Symbol]], binary: Binary, pattern: Pattern) -> list[tuple[str, Symbol]]:
+    """The body of a Rust async function stands in for the function that builds its future."""
+    closures = futures.closures(binary, pattern)
+    bodies = [(futures.owner_name(each), each) for each in closures if futures.is_async_body(binary, each)]
+    replaced = {name for name, _ in bodies}
+    return [(name, symbol) for name, symbol in found if name not in replaced] + bodies
+
+
+def _go_functions(binary: Binary, pattern: Pattern) -> list[Symbol]:
+    """Those that source code calls by this name, such as `disk.Sync`."""
+    if not binary.go or not re.search(r"[./]", pattern.text):
+        return []
+    main = _plugin_path(binary)
+    return [
+        symbol
+        for symbol in binary.containing(*(word for word in pattern.fragments if word != b"main"))
+        if symbol.kind is Kind.GO_FUNCTION
+        and any(map(pattern.matches_spelling, spellings.go_spellings(names.short_name(symbol), main)))
+    ]
+
+
+def _plugin_path(binary: Binary) -> str | None:
+    """The import path that a Go plugin's package main was given."""
+    for symbol in binary.named(["go.link.thispluginpath", "go:link.thispluginpath"]):
+        return decode(binary.elf.read(symbol.address, symbol.size))
+    return None
+
+
+def _legacy_closures(binary: Binary, pattern: Pattern) -> list[Symbol]:
+    """Those that `{closure#N}` means where symbols have no numbers. DWARF has them; an only closure is the first."""
+    numbers = spellings.closure_numbers(pattern.text)
+    if not numbers:
+        return []
+    candidates = binary.matching(Pattern(spellings.without_closure_numbers(pattern.text)))
+    closures = [each for each in candidates if futures.is_closure(each) and each.name.startswith("_Z")]
+    # DWARF's name for a closure has only its own number, and not those of the closures around it.
+    if any(numbers[:-1]):
+        return []
+    only_name = "#0}" if len({each.address for each in closures}) == 1 else ""
+    return [each for each in closures if f"#{numbers[-1]}}}" in (futures.source_name(binary, each) or only_name)]
+
+
+def _interpreted_cause(spec: Spec, modules: list[Module]) -> str | None:
+    """The advice for a FUNC that was not found, if the program is an interpreter that c2sys knows."""
+    if spec.module not in (None, "js", "node", "java", "python") or spec.pattern.address is not None:
+        return None
+    if any(module.name == "libjvm.so" for module in modules):
+        return f"no native function has that name, and {_JAVA}"
+    if any(re.fullmatch(r"(lib)?node(js)?(\.so.*)?", module.name) for module in modules):
+        return f"no native function has that name, and {_JAVASCRIPT}"
+    if any(module.binary.named(["_PyRuntime"]) for module in modules) and not _is_of_python_itself(spec.pattern.text):
+        name = from_system(spec.pattern.text)
+        example = f"py:{name}" if "." in name else f"py:MODULE.{name}"
+        return f"no native function has that name; for a Python function, write {example}"
+    return None
+
+
+def _is_of_python_itself(name: str) -> bool:
+    return name.startswith(("Py", "_Py"))

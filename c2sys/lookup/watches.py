@@ -4,12 +4,14 @@ import re
 import signal
 
 from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch.code import Flow
 from c2sys.lookup.functions import code_pieces, function_around
-from c2sys.lookup.owners import is_genuine, is_shared_libc
 from c2sys.runtimes.catalog import runtimes
 from c2sys.runtimes.interface import Watch
+from c2sys.symbols import golang
 from c2sys.symbols.binary import Binary, per_binary
-from c2sys.symbols.tables import CODE
+from c2sys.symbols.elf import PT_DYNAMIC
+from c2sys.symbols.tables import CODE, Kind, Symbol
 
 PR_SET_DUMPABLE = 4
 
@@ -45,6 +47,13 @@ SIGMASK = Watch(title="signal mask", symbols=("sigprocmask", "pthread_sigmask"))
 # Only an engine that may leave a trap in the code needs these.
 FOR_TRAPS = frozenset({CLONE, SYSCALL, RAW_CLONE, SIGACTION, GO_SIGACTION, SIGMASK})
 _NAMED = (LOADER, PTRACE, PRCTL, EXIT, LEAK_CHECK, CLONE, SYSCALL, SIGACTION, GO_SIGACTION, SIGMASK, MARK)
+_DT_NEEDED = 1
+_LARGEST_WRAPPER = 1024
+# By a part of a function's name: others of its library, of which the binary must have one.
+_COMPANIONS = {
+    "_Unwind_": ("_Unwind_RaiseException", "_Unwind_Resume"),
+    "__lsan_": ("__sanitizer_set_report_path",),
+}
 
 
 @per_binary
@@ -53,7 +62,7 @@ def watches_in(binary: Binary) -> dict[int, Watch]:
     watches = [*_NAMED, *(watch for runtime in runtimes() for watch in runtime.watches)]
     by_name = {name: watch for watch in watches for name in watch.symbols}
     named = [symbol for symbol in dict.fromkeys(binary.named(by_name)) if symbol.kind in CODE]
-    found = {symbol.address: by_name[symbol.name] for symbol in named if is_genuine(binary, symbol)}
+    found = {symbol.address: by_name[symbol.name] for symbol in named if _is_genuine(binary, symbol)}
     for watch in watches:
         if watch.find_unnamed and watch not in found.values():
             found |= dict.fromkeys(watch.find_unnamed(binary), watch)
@@ -63,7 +72,7 @@ def watches_in(binary: Binary) -> dict[int, Watch]:
 @per_binary
 def raw_clones_in(binary: Binary) -> list[int]:
     """Where code loads the number of clone itself. The C library and Go choose their own flags, and are passed over."""
-    if is_shared_libc(binary):
+    if _is_shared_libc(binary):
         return []
     found = [
         address + match.start() for address, code in code_pieces(binary) for match in re.finditer(cpu.raw_clone, code)
@@ -77,3 +86,65 @@ def _starts_instruction(binary: Binary, address: int) -> bool:
         return False
     code = binary.elf.read(function.start, address - function.start + cpu.longest_instruction)
     return cpu.instructions.starts_instruction(code, address - function.start)
+
+
+def _is_genuine(binary: Binary, symbol: Symbol) -> bool:
+    """Whether a function with a watched name is the real one: a program may call its own function `ptrace` too.
+
+    A sanitizer's interceptor, or any other wrapper, is passed over as well, since it ends by calling the real one.
+    A name that is not known to be another library's is taken to be the C library's.
+    """
+    name = symbol.name
+    if name.startswith("runtime."):
+        return golang.is_go(binary.elf)
+    if not symbol.is_global and any(each.is_global and each.address != symbol.address for each in binary.named([name])):
+        return False
+    if name.startswith("_dl_"):
+        return _stands_alone(binary)
+    for prefix, companions in _COMPANIONS.items():
+        if name.startswith(prefix):
+            return bool(binary.named(companions))
+    if _is_shared_libc(binary):
+        return symbol.is_global
+    return _stands_alone(binary) and _is_of_static_libc(binary, symbol)
+
+
+@per_binary
+def _is_shared_libc(binary: Binary) -> bool:
+    """glibc, the libpthread of its older releases, or musl: the library that has errno."""
+    table = binary.dynamic
+    indexes = table.indexes_named(["__errno_location"]) if table else []
+    return table is not None and any(table.symbol(index).kind is not Kind.IMPORT for index in indexes)
+
+
+def _stands_alone(binary: Binary) -> bool:
+    """Whether it needs no library, as only a loader or a static program does."""
+    segment = binary.elf.segment(PT_DYNAMIC)
+    raw = binary.elf.read_file(segment.offset, segment.file_size) if segment else b""
+    return _DT_NEEDED not in memoryview(raw[: len(raw) // 16 * 16]).cast("Q")[::2]
+
+
+def _is_of_static_libc(binary: Binary, symbol: Symbol) -> bool:
+    """Among the program's own functions, libc's has a name that C reserves too, or makes the syscall itself."""
+    return (
+        symbol.name.startswith("_")
+        or _has_alias(binary, symbol, ("_", "__", "__libc_"))
+        or _makes_its_syscall(binary, symbol)
+        # musl's clone leaves the syscall to a function in assembly.
+        or (symbol.name == "clone" and symbol.is_global and bool(binary.named(["__clone"])))
+    )
+
+
+def _has_alias(binary: Binary, symbol: Symbol, prefixes: tuple[str, ...]) -> bool:
+    return any(alias.address == symbol.address for alias in binary.named(prefix + symbol.name for prefix in prefixes))
+
+
+def _makes_its_syscall(binary: Binary, symbol: Symbol) -> bool:
+    code = binary.elf.read(symbol.address, min(symbol.size, _LARGEST_WRAPPER))
+    instructions = cpu.instructions.decode(code, 0)
+    if not any(each.flow == Flow.SYSCALL for each in instructions):
+        return False
+    number = syscall_numbers.NUMBERS.get("rt_sigprocmask" if symbol.name == "pthread_sigmask" else symbol.name)
+    return number is None or any(
+        cpu.instructions.effect(code[each.address :], 0).constant == number for each in instructions
+    )

@@ -1,21 +1,145 @@
-"""What each sampled process had mapped and was called, at the time of each sample."""
+"""What each sampled process had mapped and was called at the time of each sample, and so the names of its frames."""
 
 import os
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
+from c2sys.arch import cpu
 from c2sys.base.debug import log
+from c2sys.base.text import from_system
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
 from c2sys.linux.procfs import Mapping
-from c2sys.sampling.images import Image
-from c2sys.sampling.records import Born, Died, Mapped, Named
+from c2sys.report.model import INCOMPLETE_STACK
+from c2sys.report.warnings import Code
+from c2sys.sampling.python_stacks import PythonSample
+from c2sys.sampling.records import Born, Died, Mapped, Named, Sample
 from c2sys.symbols.binary import Binary
-from c2sys.symbols.cpython.builds import is_readable_python
+from c2sys.symbols.cpython.builds import is_readable_python, unread_advice
+from c2sys.symbols.cpython.stacks import Run
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, load_bias
+from c2sys.symbols.perf_map import PerfMap
+from c2sys.symbols.script_frame import JIT_ADVICE, UNNAMED_JIT, ScriptFrame
+from c2sys.symbols.scripts import SIGNAL_FRAME, MixedFrame, NativeStack
+from c2sys.symbols.stripped import stripped_advice
+from c2sys.symbols.unwind import StackFrame, Walk
 
 # An exiting thread is still sampled for a while after the record of its death.
 _REMEMBERED_DEAD = 256
+_DEEPEST = 256
+# It stands for Python frames that had changed by the time they were read.
+_UNREAD_PYTHON = ScriptFrame("[python]")
+_UNREAD_ADVICE = (
+    "the Python frames of many samples could not be read before they changed, and go by [python]; "
+    "lower --hz, or leave c2sys a CPU of its own"
+)
+
+
+class Stack(NamedTuple):
+    """What a sample says of user code."""
+
+    # The module and the function that it counts for.
+    place: tuple[str, str | None]
+    # The outermost first.
+    names: list[str]
+    sources: list[list[str]]
+    # Why some frames have no names.
+    advice: set[tuple[Code, str]]
+
+
+@dataclass
+class Image:
+    """The code that one process has mapped since its last exec."""
+
+    pid: int
+    modules: ModuleMap = field(default_factory=lambda: ModuleMap([]))
+    unreadable: list[Mapping] = field(default_factory=list)
+    python: Module | None = None
+
+    @cached_property
+    def _perf_map(self) -> PerfMap:
+        return PerfMap(self.pid)
+
+    def _current_perf_map(self) -> PerfMap:
+        self._perf_map.refresh()
+        return self._perf_map
+
+    def stack(self, sample: Sample, python: PythonSample | None) -> Stack:
+        native, walk = self._unwind(sample)
+        is_whole = walk is None or walk.reached_the_end
+        stack = NativeStack(native[::-1], self.modules, is_cut_short=not is_whole)
+        stack.generated -= {index for index in stack.generated if self._unreadable_file(stack.addresses[index])}
+        runs = python.runs if python and walk and python.agrees_with(stack, walk) else _unread_runs(stack)
+        frames = [ScriptFrame(INCOMPLETE_STACK)] * (not is_whole) + stack.mixed(runs, self._current_perf_map)
+        frames = [each for at, each in enumerate(frames) if each is not _UNREAD_PYTHON or frames[at - 1] is not each]
+        return Stack(
+            self._place(sample.address, frames[-1] if frames else None),
+            [self._name(frame) for frame in frames],
+            [[frame.source] if isinstance(frame, ScriptFrame) and frame.source else [] for frame in frames],
+            {advice for frame in frames if (advice := self._advice(frame))},
+        )
+
+    def _place(self, address: int, innermost: MixedFrame | None) -> tuple[str, str | None]:
+        """The interpreter's own work counts for the Python function that it was running."""
+        if isinstance(innermost, ScriptFrame) and innermost.file:
+            return os.path.basename(innermost.file), innermost.name
+        if module := self.modules.at(address):
+            is_unread = innermost is _UNREAD_PYTHON
+            return module.name, _UNREAD_PYTHON.name if is_unread else module.binary.name_at(address - module.bias)
+        if name := self._perf_map.lookup(address):
+            return UNNAMED_JIT.name, name
+        return self._unreadable_file(address) or "[unknown]", None
+
+    def _name(self, frame: MixedFrame) -> str:
+        if isinstance(frame, ScriptFrame):
+            return frame.name
+        if module := self.modules.at(frame):
+            return module.frame_name(frame)
+        return f"{self._unreadable_file(frame)}+{frame:#x}" if frame else SIGNAL_FRAME
+
+    def _unreadable_file(self, address: int) -> str | None:
+        """A JIT may keep its code in a file, too."""
+        paths = [part.path for part in self.unreadable if part.start <= address < part.end]
+        if not paths or self._current_perf_map().lookup(address):
+            return None
+        return from_system(os.path.basename(paths[0]))
+
+    def _advice(self, frame: MixedFrame) -> tuple[Code, str] | None:
+        if isinstance(frame, ScriptFrame):
+            advice = {UNNAMED_JIT: JIT_ADVICE, _UNREAD_PYTHON: _UNREAD_ADVICE}.get(frame)
+            return (Code.SCRIPT_FRAMES, advice) if advice else None
+        module = self.modules.at(frame)
+        if module is None:
+            return None
+        if advice := unread_advice(module.binary, frame - module.bias):
+            return Code.SCRIPT_FRAMES, advice
+        advice = None if module.binary.name_at(frame - module.bias) else stripped_advice(module.binary)
+        return (Code.STRIPPED, advice) if advice else None
+
+    def _unwind(self, sample: Sample) -> tuple[list[StackFrame], Walk | None]:
+        if not sample.registers:
+            return [], None
+        registers, stack = [sample.registers[index] for index in cpu.perf_registers], sample.stack
+        sp = registers[cpu.dwarf_sp]
+
+        def read_word(address: int) -> int | None:
+            raw = stack[address - sp : address - sp + 8] if address >= sp else b""
+            return int.from_bytes(raw, "little") if len(raw) == 8 else None
+
+        walk = Walk(sample.registers[cpu.perf_pc], registers.__getitem__, read_word)
+        frames = list(islice(walk.frames(self.modules), _DEEPEST))
+        # The kernel has followed the frame pointers of JIT code beyond the part of the stack that it copied.
+        last = frames[-1].address + (len(frames) > 1)
+        if not self.modules.at(last) and last in sample.user_chain:
+            frames += [StackFrame(each - 1, 0, 0) for each in sample.user_chain[sample.user_chain.index(last) + 1 :]]
+        return frames, walk
+
+
+def _unread_runs(stack: NativeStack) -> list[Run]:
+    return [Run(stack.tops[index] - 1, [_UNREAD_PYTHON], 0, range(0)) for index in stack.loops]
 
 
 class Processes:

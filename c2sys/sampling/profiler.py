@@ -1,16 +1,17 @@
 """Samples in, a profile out."""
 
 import os
+import struct
 import threading
 import time
 from bisect import bisect_right
 from collections import Counter, deque
+from contextlib import suppress
 from operator import attrgetter
 
 from c2sys.base.threads import start_thread
-from c2sys.base.units import MILLISECOND, counted
-from c2sys.linux import procfs
-from c2sys.linux.scheduling import ask_to_wake_promptly
+from c2sys.base.units import MICROSECOND, MILLISECOND, counted
+from c2sys.linux import libc, procfs
 from c2sys.protocol.messages import Events, Window
 from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Caveat, Profile
@@ -19,8 +20,7 @@ from c2sys.report.warnings import Code
 from c2sys.sampling import records
 from c2sys.sampling.perf import Sampler, paranoia_advice
 from c2sys.sampling.processes import Processes
-from c2sys.sampling.python_stacks import PythonSample, PythonStacks
-from c2sys.sampling.pythons import Pythons
+from c2sys.sampling.python_stacks import Pythons, PythonSample, PythonStacks
 from c2sys.sampling.records import Lost, Mapped, Record, Sample
 from c2sys.sampling.text_symbols import KernelSymbols
 from c2sys.symbols.debuginfod import fetching_library
@@ -33,6 +33,9 @@ _MOST_QUEUED = 16_000
 # Frames that lack names are worth a warning if they are in this share of the stacks.
 _NOTABLE_SHARE = 0.1
 _TRACING_FRAMES = ("ptrace", "exc_int3", "syscall_trace_e", "brk_handler", "do_debug_exception", "el0_brk")
+# struct sched_attr: its size, the policy, flags, niceness, priority, and the slice.
+_ATTRIBUTES = struct.Struct("IIQiIQ16x")
+_SHORTEST_SLICE = 100 * MICROSECOND
 
 
 class Profiler:
@@ -65,7 +68,7 @@ class Profiler:
 
         Where there is Python, it wakes for each sample, to read the Python stack while that still holds.
         """
-        ask_to_wake_promptly()
+        _ask_to_wake_promptly()
         while not self._must_stop.is_set():
             (self._sampler.wait if self._python_stacks.is_in_use else self._must_stop.wait)(_DRAIN_SECONDS)
             with self._draining:
@@ -172,3 +175,12 @@ class Profiler:
             message = "the ends of some calls were dropped, so the profile may hold samples from outside them"
             caveats.append(Caveat(Code.LOST_SAMPLES.value, message))
         return profile, caveats
+
+
+def _ask_to_wake_promptly() -> None:
+    """From Linux 6.12, a thread with a short slice gets a busy CPU sooner, though no more of it. Before, none does."""
+    with suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            niceness = os.getpriority(os.PRIO_PROCESS, 0)
+            attributes = _ATTRIBUTES.pack(_ATTRIBUTES.size, os.SCHED_OTHER, 0, niceness, 0, _SHORTEST_SLICE)
+            libc.syscall("sched_setattr", 0, attributes, 0)

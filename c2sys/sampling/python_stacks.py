@@ -1,7 +1,9 @@
 """The Python stack of a sampled thread. The thread runs on, so it is read at once, and later held to the sample."""
 
+import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,11 +11,11 @@ from c2sys.arch import cpu
 from c2sys.base.units import MICROSECOND, MILLISECOND
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
-from c2sys.sampling.pythons import Pythons, ended_process
-from c2sys.sampling.records import Record, Sample
+from c2sys.sampling.records import Born, Died, Mapped, Named, Record, Sample
+from c2sys.symbols.cpython.builds import is_readable_python
 from c2sys.symbols.cpython.objects import Unreadable
 from c2sys.symbols.cpython.stacks import RawRun, Run
-from c2sys.symbols.modules import Module
+from c2sys.symbols.modules import Library, Module, load_bias
 from c2sys.symbols.scripts import NativeStack, interpreter_in
 from c2sys.symbols.unwind import Walk
 
@@ -23,6 +25,43 @@ _TOO_LATE, _PROMPT = 20 * MILLISECOND, 250 * MICROSECOND
 _BETWEEN_SEARCHES = 20 * MILLISECOND
 _SWITCH_SECONDS = 50e-6
 _MOST_PROCESSES, _MOST_THREADS, _RIVALS = 64, 10_000, 8
+
+
+class Pythons:
+    """Tells which sampled processes run Python, as soon as the kernel's records say so.
+
+    It serves the draining thread, which cannot wait until `Processes` has come to those records.
+    """
+
+    def __init__(self, known_later: Callable[[int], Module | None]) -> None:
+        """`known_later` answers for a process that was attached to, or whose interpreter has some other file name."""
+        self._known_later = known_later
+        self._by_pid: dict[int, Module] = {}
+        self._library = Library()
+
+    def of(self, pid: int) -> Module | None:
+        return self._by_pid.get(pid) or self._known_later(pid)
+
+    def follow(self, record: Record) -> None:
+        if pid := _ended_process(record):
+            self._by_pid.pop(pid, None)
+        elif isinstance(record, Born) and record.pid == record.tid and (python := self.of(record.parent_pid)):
+            self._by_pid[record.pid] = python
+        elif isinstance(record, Mapped) and os.path.basename(record.mapping.path).startswith(("python", "libpython")):
+            with suppress(OSError):
+                self._map(record)
+
+    def _map(self, record: Mapped) -> None:
+        binary = self._library.binary(record.pid, record.mapping, None, [])
+        if binary and is_readable_python(binary) and (bias := load_bias(binary.elf, record.mapping)) is not None:
+            self._by_pid[record.pid] = Module.mapped(binary, bias, [record.mapping])
+
+
+def _ended_process(record: Record) -> int | None:
+    """The pid, if the record tells of an exit or an exec."""
+    if (isinstance(record, Named) and record.by_exec) or (isinstance(record, Died) and record.pid == record.tid):
+        return record.pid
+    return None
 
 
 class PythonSample(NamedTuple):
@@ -123,7 +162,7 @@ class PythonStacks:
         """Takes each record as it comes, and gives it back, with the Python stack if it is a sample that has one."""
         if not isinstance(record, Sample):
             self._pythons.follow(record)
-            self._forget(ended_process(record) or 0)
+            self._forget(_ended_process(record) or 0)
         elif python := self._pythons.of(record.pid):
             self._hurry()
             return self._read(record, python) or record

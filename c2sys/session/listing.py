@@ -5,9 +5,8 @@ from c2sys.lookup.search import Search
 from c2sys.output.notices import print_notice
 from c2sys.output.tables import table
 from c2sys.python.launching import python_functions
-from c2sys.session.fetching import fetch_debug_files
 from c2sys.session.options import Options
-from c2sys.session.target_modules import target_modules
+from c2sys.session.target_modules import fetch_debug_files, target_modules
 from c2sys.symbols import names
 from c2sys.symbols.modules import Library
 from c2sys.symbols.tables import Kind, Symbol

@@ -1,12 +1,16 @@
 """How far a run has come, and what each message from the tracer does to that."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.base.text import from_system
 from c2sys.base.units import counted
+from c2sys.engines.catalog import AUTO, INLINE
+from c2sys.linux import procfs
 from c2sys.output import notices
 from c2sys.protocol.messages import (
     Events,
@@ -23,14 +27,72 @@ from c2sys.protocol.messages import (
 )
 from c2sys.protocol.request import Mode, Request
 from c2sys.python.launching import python_functions
-from c2sys.report.model import Caveat, Report
+from c2sys.report.commands import with_command
+from c2sys.report.model import Caveat, Report, Run, RunOptions
 from c2sys.report.warnings import Code
 from c2sys.session.options import Options
 from c2sys.session.outputs import Outputs
-from c2sys.session.run_record import RunRecord
+from c2sys.version import VERSION
 
 if TYPE_CHECKING:
     from c2sys.sampling.profiler import Profiler
+
+
+class RunRecord:
+    """Notes when tracing begins and ends, and in which processes."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._ended: int | None = None
+        self._programs = sorted({procfs.name(pid) for pid in options.pids} - {""})
+        self.engines: dict[str, int] = {}
+        self.begin(list(options.pids))
+
+    def begin(self, pids: list[int]) -> None:
+        self.pids, self._date, self._began = pids, time.gmtime(), time.monotonic_ns()
+
+    def end(self, monotonic_ns: int) -> None:
+        self._ended = monotonic_ns
+
+    @property
+    def elapsed_ns(self) -> int:
+        return max((self._ended or time.monotonic_ns()) - self._began, 0)
+
+    def _main_engine(self) -> str:
+        """Name the engine that traced the most programs, or with none the one that would have."""
+        asked = self._options.resolved_engine
+        return max(sorted(self.engines), key=self.engines.__getitem__, default=INLINE if asked == AUTO else asked)
+
+    def describe(self, exit_status: int | None = None) -> Run:
+        options, system = self._options, os.uname()
+        functions = [from_system(name) for name in dict.fromkeys(options.functions)]
+        run = Run(
+            version=VERSION,
+            engine=self._main_engine(),
+            engines=self.engines,
+            arch=cpu.name,
+            kernel=system.release,
+            host=from_system(system.nodename),
+            command=None,
+            programs=self._programs or None,
+            pids=self.pids,
+            started=time.strftime("%Y-%m-%dT%H:%M:%SZ", self._date),
+            duration_ns=self.elapsed_ns,
+            exit_status=exit_status,
+            options=RunOptions(
+                functions=functions,
+                syscalls=options.syscalls,
+                label=options.label and from_system(options.label),
+                follow=options.follow,
+                overhead=options.overhead,
+                label_mask=options.label_mask and from_system(options.label_mask),
+                spawned=options.spawned,
+                debuginfod=options.debuginfod,
+                children=options.children,
+                stops_for=options.stops_for(),
+            ),
+        )
+        return with_command(run, options.command_words) if options.command else run
 
 
 class Progress:
@@ -106,7 +168,7 @@ class Progress:
         for caveat in self._usage_caveats():
             self._notify(f"warning: {caveat.message}")
         if self._needs_native_names(ready):
-            from c2sys.session.stripped import stripped_notices  # Here, for start-up time.
+            from c2sys.symbols.stripped import stripped_notices  # Here, for start-up time.
 
             for notice in stripped_notices(ready.pids):
                 self._notify(f"hint: {notice}")

@@ -83,7 +83,7 @@ class Session:
         """Return when the probes are in place. The calls of `own_threads` are not counted."""
         log("%s", self._request)
         if self._request.debuginfod:
-            from c2sys.session.fetching import fetch_debug_files  # Here, for start-up time.
+            from c2sys.session.target_modules import fetch_debug_files  # Here, for start-up time.
 
             fetch_debug_files(self._options, self._request, self._notify, lambda: not self._is_cancelled)
             self._raise_if_cancelled()

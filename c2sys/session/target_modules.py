@@ -1,8 +1,9 @@
-"""The modules of a request's targets, found without tracing or running them."""
+"""The modules of a request's targets, and their debug files, found without tracing or running them."""
 
 import os
 import re
 import subprocess
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from c2sys.base.text import from_system
@@ -13,6 +14,7 @@ from c2sys.protocol.request import Request
 from c2sys.session.command import find_program
 from c2sys.session.options import Options
 from c2sys.symbols.binary import Binary
+from c2sys.symbols.debuginfod import Fetcher
 from c2sys.symbols.elf import BadElf, ElfFile, NotElf
 from c2sys.symbols.modules import Library, Module
 from c2sys.tracee.refusals import refusal
@@ -61,3 +63,29 @@ def _module(path: str, is_executable: bool) -> Module:
     except (OSError, BadElf) as problem:
         cause = problem.strerror if isinstance(problem, OSError) else f"it {problem}"
         raise Error(f"cannot list {from_system(path)}: {cause}; name a readable 64-bit program") from None
+
+
+def fetch_debug_files(
+    options: Options, request: Request, notify: Callable[[str], None], keep_waiting: Callable[[], bool] = lambda: True
+) -> None:
+    """--debuginfod: download what the targets lack before any of them is touched, however long that takes."""
+    fetcher = Fetcher()
+    lacking = {each.binary: each for each in _modules(options, request) if each.binary.missing_build_id}
+    if lacking:
+        first, *others = lacking.values()
+        notify(f"asking debuginfod for the symbols of {first.name}" + f" and {len(others)} more" * bool(others))
+    for binary, module in lacking.items():
+        is_missing = fetcher.complete(binary, keep_waiting).missing_build_id
+        if fetcher.failure:
+            notify(f"cannot fetch debug files: {fetcher.failure}; check DEBUGINFOD_URLS. Going on without them")
+        if fetcher.failure or not keep_waiting():
+            return
+        if is_missing and module.is_executable:
+            notify(f"no debuginfod server has the symbols of {from_system(module.path)}")
+
+
+def _modules(options: Options, request: Request) -> list[Module]:
+    """A script has none, and what is wrong with a target is for the run itself to say."""
+    with suppress(Error):
+        return target_modules(options, request, Library())
+    return []

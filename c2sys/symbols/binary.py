@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from c2sys.base.debug import log
 from c2sys.symbols import names
-from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.debug_files import find_debug_file, find_supplement, mini_debug_info, supplement_link
-from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.elf import ElfFile, tolerating_damage
 from c2sys.symbols.golang import go_table
 from c2sys.symbols.spec import Pattern
 from c2sys.symbols.tables import CODE, Kind, Symbol, Table, elf_tables, loader_table

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from elftools.dwarf.dwarf_expr import DWARFExprParser
 
 from c2sys.arch import cpu
-from c2sys.symbols.damage import tolerating_damage
-from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.elf import ElfFile, tolerating_damage
 from c2sys.symbols.fdes import Fde, FdeIndex, Row, debug_frame_index, eh_frame_index, structs
 from c2sys.symbols.golang import GoTable
 

@@ -4,21 +4,22 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from c2sys.base.text import decode
-from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.debug_files import find_split_files, supplement_link
 from c2sys.symbols.dwarf_units import Entry as Entry
 from c2sys.symbols.dwarf_units import Unit as Unit
-from c2sys.symbols.dwarf_units import Units, is_type_unit, split_name, split_unit
-from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.dwarf_units import Units, is_type_unit, occurrences, split_name, split_unit
+from c2sys.symbols.elf import ElfFile, tolerating_damage
 
 SCOPES = tuple(
     f"DW_TAG_{name}"
     for name in ("namespace", "module", "structure_type", "class_type", "union_type", "enumeration_type")
 )
 BODIES = ("DW_TAG_subprogram", "DW_TAG_lexical_block")
+MOST_MENTIONS = 50
 _ORIGINS = ("DW_AT_abstract_origin", "DW_AT_specification")
 
 _FunctionRange = tuple[int, int, Entry]
@@ -109,6 +110,22 @@ class Dwarf:
     def function_starting_at(self, address: int) -> Entry | None:
         entry = self.function_at(address)
         return entry if entry is not None and any(low == address for low, _ in self.ranges(entry)) else None
+
+    def names_starting_at(self, address: int) -> set[str]:
+        """The symbols' names of all the functions that begin here.
+
+        Parsing every unit would take minutes, so only those that hold the address are read.
+        """
+        found = set()
+        mentions = occurrences(self.info.sections["debug_info"], address.to_bytes(8, "little"))
+        with tolerating_damage("DWARF"):
+            units = map(self.info.get_CU_containing, islice(mentions, MOST_MENTIONS))
+            for unit in filter(None, dict.fromkeys([self.unit_at(address), *units])):
+                for entry in subprograms(unit.get_top_DIE()):
+                    name = value_of(entry, "DW_AT_linkage_name") or value_of(entry, "DW_AT_name")
+                    if name and any(low == address for low, _ in self.ranges(entry)):
+                        found.add(decode(name))
+        return found
 
     def why_undescribed(self, address: int) -> str:
         """Why a function here has no names or types, and what to do about it."""

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from c2sys.symbols.cfi import parse_expression
-from c2sys.symbols.damage import tolerating_damage
-from c2sys.symbols.dwarf import BODIES, SCOPES, Dwarf, Entry, Unit, name_of
+from c2sys.symbols.dwarf import BODIES, MOST_MENTIONS, SCOPES, Dwarf, Entry, Unit, name_of
 from c2sys.symbols.dwarf_units import occurrences
+from c2sys.symbols.elf import tolerating_damage
 
 _OP_ADDRESS, _OPS_BY_INDEX = 0x03, (0xA1, 0xFB)
-_MOST_MENTIONS = 50
 
 
 def variable_at(dwarf: Dwarf, address: int) -> Entry | None:
@@ -47,9 +46,9 @@ def declared_variable(dwarf: Dwarf, name: str, function: int) -> Entry | None:
 def _units_mentioning(dwarf: Dwarf, address: int) -> Iterator[Unit]:
     """Parsing every unit would take minutes, so look for the address: in a location, or in a unit's table of them."""
     sections, raw = dwarf.info.sections, address.to_bytes(8, "little")
-    mentions = islice(occurrences(sections["debug_info"], bytes([_OP_ADDRESS]) + raw), _MOST_MENTIONS)
+    mentions = islice(occurrences(sections["debug_info"], bytes([_OP_ADDRESS]) + raw), MOST_MENTIONS)
     yield from dict.fromkeys(map(dwarf.info.get_CU_containing, mentions))
-    for position in islice(occurrences(sections["debug_addr"], raw), _MOST_MENTIONS):
+    for position in islice(occurrences(sections["debug_addr"], raw), MOST_MENTIONS):
         for base in ("DW_AT_addr_base", "DW_AT_GNU_addr_base"):
             yield from dwarf.info.owning(position, base)
 

@@ -9,10 +9,13 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
 from c2sys.arch import cpu
+from c2sys.base.debug import log
+from c2sys.base.resources import raise_if_shortage
 from c2sys.base.text import decode
 from c2sys.linux import libc
 
@@ -200,3 +203,15 @@ def _decompress(method: int, raw: bytes) -> bytes:
         return zlib.decompress(raw)
     except zlib.error:
         return b""
+
+
+@contextmanager
+def tolerating_damage(what: str) -> Iterator[None]:
+    """Leave the block, and log why, if parsing fails. Damaged input makes pyelftools raise nearly anything."""
+    try:
+        yield
+    except Exception as error:
+        # A MemoryError here comes from a damaged length, so only the kernel's word counts as a shortage.
+        if isinstance(error, OSError):
+            raise_if_shortage(error)
+        log("cannot parse %s: %r", what, error)

@@ -14,8 +14,7 @@ from typing import Any
 from elftools.dwarf.callframe import FDE, CallFrameInfo
 from elftools.dwarf.structs import DWARFStructs
 
-from c2sys.symbols.damage import tolerating_damage
-from c2sys.symbols.elf import PT_GNU_EH_FRAME, ElfFile
+from c2sys.symbols.elf import PT_GNU_EH_FRAME, ElfFile, tolerating_damage
 
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"  # Version 1; 32-bit offsets, relative to the index.
 _INDEX_HEADER = struct.Struct("<4xiI")

@@ -4,7 +4,7 @@ import re
 
 from c2sys.symbols import names
 from c2sys.symbols.binary import Binary, per_binary
-from c2sys.symbols.damage import tolerating_damage
+from c2sys.symbols.elf import tolerating_damage
 from c2sys.symbols.spec import Pattern
 from c2sys.symbols.tables import CODE, Symbol
 

@@ -3,8 +3,7 @@
 import struct
 from bisect import bisect_right
 
-from c2sys.symbols.damage import tolerating_damage
-from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.elf import ElfFile, tolerating_damage
 from c2sys.symbols.tables import Kind, Symbol, Table
 
 _MAGICS = (b"\xf1\xff\xff\xff\0\0", b"\xf0\xff\xff\xff\0\0")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from c2sys.symbols.binary import Binary
-from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.dwarf import Dwarf, Entry, Unit, lineage, name_of, subprograms, value_of
 from c2sys.symbols.dwarf_units import Units, occurrences
+from c2sys.symbols.elf import tolerating_damage
 from c2sys.symbols.names import short_name
 from c2sys.symbols.tables import Symbol
 

@@ -17,7 +17,6 @@ from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import BadElf, ElfFile, NotElf
-from c2sys.symbols.maps import Maps
 
 VDSO = "[vdso]"
 KEPT_BINARIES = 48
@@ -27,6 +26,23 @@ _REMEMBERED_FAILURES = 1024
 
 # A file's device, inode and modification time; the last is None if only memory holds the file.
 _FileKey = tuple[str, int, int | None]
+
+
+class Maps:
+    """One reading of /proc/PID/maps, and how it differs from an earlier one. A dead process has no mappings.
+
+    Only the lines that changed are parsed, so reading again costs little.
+    """
+
+    def __init__(self, tid: int, earlier: "Maps | None" = None) -> None:
+        lines = set(procfs.read(f"/proc/{tid}/maps").split(b"\n")[:-1])
+        self._by_line: dict[bytes, Mapping] = earlier._by_line.copy() if earlier else {}
+        self.removed = [self._by_line.pop(line) for line in self._by_line.keys() - lines]
+        added = {line: procfs.parse_mapping(line) for line in lines.difference(self._by_line)}
+        self._by_line.update(added)
+        self.added = sorted(added.values())
+        # In no particular order.
+        self.mappings = list(self._by_line.values())
 
 
 @dataclass(frozen=True)

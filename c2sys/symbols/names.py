@@ -35,6 +35,16 @@ def is_cold(symbol: Symbol) -> bool:
     return ".cold" in split_clone(symbol)[1]
 
 
+def is_reshaped(symbol: Symbol) -> bool:
+    """Whether it is a clone whose arguments the compiler may have dropped, split or moved."""
+    return any(word in split_clone(symbol)[1] for word in ("isra", "constprop", "part", "arg"))
+
+
+def may_lack_result(symbol: Symbol) -> bool:
+    """Whether it is a clone that may not compute its result, since no caller uses that."""
+    return any(word in split_clone(symbol)[1] for word in ("isra", "part", "retelim"))
+
+
 def is_mangled(symbol: Symbol) -> bool:
     return symbol.name.startswith(("_Z", "_R"))
 

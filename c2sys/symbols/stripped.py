@@ -2,10 +2,12 @@
 
 import os
 import re
+from contextlib import suppress
 
 from c2sys.base.text import from_system
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.cpython.builds import is_only_python
+from c2sys.symbols.elf import BadElf, ElfFile
 
 _PACKAGED = re.compile(r"/(usr/(?!local/)|s?bin/|lib(64)?/)")
 
@@ -30,3 +32,15 @@ def remedy(binary: Binary) -> str:
         local = "use an unstripped build, or install its debug package"
     # A debuginfod knows a file only by its build id.
     return f"{local}, or fetch them with --debuginfod" if binary.elf.build_id else local
+
+
+def stripped_notices(pids: list[int]) -> list[str]:
+    """Give the advice for each stripped program among these processes. One that has gone is passed over."""
+    advice: dict[str, str | None] = {}
+    for pid in pids:
+        with suppress(OSError, BadElf):
+            link = f"/proc/{pid}/exe"
+            path = os.readlink(link).removesuffix(" (deleted)")
+            if path not in advice:
+                advice[path] = stripped_advice(Binary(ElfFile.open(link), path, f"/proc/{pid}/root"))
+    return list(filter(None, advice.values()))

@@ -9,7 +9,7 @@ from types import CodeType
 import pytest
 from support import root_only
 
-from c2sys.symbols.cpython.lines import line_of
+from c2sys.symbols.cpython.codes import line_of
 from c2sys.symbols.perf_map import PerfMap
 
 

@@ -13,8 +13,8 @@ from c2sys.arch.passing import WORD, Piece, Pieces
 from c2sys.base.text import decode
 from c2sys.labels.datatypes import bare_type, size_of
 from c2sys.symbols.cfi import Expression, parse_expression
-from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.dwarf import Entry, lineage, spans, value_of
+from c2sys.symbols.elf import tolerating_damage
 
 GO, RUST = 0x16, 0x1C
 # C89 to C23, C++98 to C++23, and Objective-C.

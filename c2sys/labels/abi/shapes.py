@@ -2,7 +2,6 @@
 
 from c2sys.arch.passing import WORD, Field, Scalar, Shape, Unsure, round_up, scalar
 from c2sys.labels import datatypes
-from c2sys.labels.abi.classes import needs_its_address, stated_passing
 from c2sys.labels.datatypes import INTEGERS, POINTERS, Encoding, bare_type, encoding_of, size_of
 from c2sys.symbols.dwarf import Entry, name_of, value_of
 
@@ -12,6 +11,8 @@ _LARGEST_IN_REGISTERS = 64
 _LONG_DOUBLES = ("long double", "_Float64x", "__float80")
 _WORDS = (*POINTERS, "DW_TAG_ptr_to_member_type", "DW_TAG_unspecified_type")
 _BY_ADDRESS = Shape(WORD, WORD, (), True, True)
+_BY_REFERENCE, _BY_VALUE = 4, 5
+_DEFAULTED_IN_CLASS = 1
 
 
 def shape_of(kind: Entry | None) -> Shape:
@@ -73,8 +74,8 @@ def _record(kind: Entry) -> Shape:
         if (name_of(kind) or "").startswith("basic_string<"):
             return _BY_ADDRESS
         raise Unsure
-    size, stated = size_of(kind), stated_passing(kind)
-    own = needs_its_address(kind) if stated is None else stated
+    size, stated = size_of(kind), _stated_passing(kind)
+    own = _needs_its_address(kind) if stated is None else stated
     parts = [] if own else [_part(part) for part in datatypes.parts(kind)]
     verdicts = {own, *(part.is_by_address for part in parts)}
     if True in verdicts and stated is not False:
@@ -109,3 +110,55 @@ def _part(part: Entry) -> Shape:
         return shape._replace(size=covered.stop, fields=tuple(Field(byte, 1, Scalar.INTEGER) for byte in ends))
     alignment = max(shape.alignment, value_of(part, "DW_AT_alignment") or 1)
     return shape._replace(size=offset + shape.size, alignment=alignment, fields=tuple(_moved(shape, offset)))
+
+
+def _stated_passing(record: Entry) -> bool | None:
+    """Whether clang says that it goes by address. gcc never says."""
+    return {_BY_REFERENCE: True, _BY_VALUE: False}.get(value_of(record, "DW_AT_calling_convention"))
+
+
+def _needs_its_address(record: Entry) -> bool | None:
+    """Apply the Itanium C++ ABI's rule for which classes are passed by their address.
+
+    It goes by what the class itself declares, whatever its members are, and gives None where that leaves a doubt.
+    """
+    children = list(record.iter_children())
+    if any(value_of(child, "DW_AT_virtuality") for child in children):
+        return True
+    # What the compiler declares by itself runs code only for the sake of a member or a base.
+    methods = [each for each in children if each.tag == "DW_TAG_subprogram" and not value_of(each, "DW_AT_artificial")]
+    destructors = [method for method in methods if (name_of(method) or "").startswith("~")]
+    name = (name_of(record) or "").partition("<")[0]
+    copiers = [method for method in methods if name_of(method) == name and _takes_own_class(method, record)]
+    # One with further parameters copies only if they have defaults, and DWARF does not tell.
+    sure = [method for method in copiers if len(_parameters(method)) == 1]
+    for alike in (destructors, *([each for each in sure if _reference(each) == tag] for tag in POINTERS)):
+        if any(map(_runs_code, alike)):
+            # Of several, a constraint chooses one.
+            return True if all(map(_runs_code, alike)) else None
+    if len(sure) < len(copiers) or any(value_of(method, "DW_AT_deleted") for method in destructors):
+        return None
+    if sure:
+        return all(value_of(method, "DW_AT_deleted") for method in sure)
+    # A move assignment deletes the copy constructor.
+    assignments = [each for each in methods if name_of(each) == "operator=" and _takes_own_class(each, record)]
+    return None if any(_reference(each) == "DW_TAG_rvalue_reference_type" for each in assignments) else False
+
+
+def _parameters(method: Entry) -> list[Entry]:
+    listed = (child for child in method.iter_children() if child.tag == "DW_TAG_formal_parameter")
+    return [child for child in listed if not value_of(child, "DW_AT_artificial")]
+
+
+def _reference(method: Entry) -> str | None:
+    """The kind of reference that its first parameter is, if any."""
+    kind = next(map(bare_type, _parameters(method)), None)
+    return str(kind.tag) if kind is not None and "reference" in kind.tag else None
+
+
+def _takes_own_class(method: Entry, record: Entry) -> bool:
+    return _reference(method) is not None and bare_type(bare_type(_parameters(method)[0])) is record
+
+
+def _runs_code(method: Entry) -> bool:
+    return not value_of(method, "DW_AT_deleted") and value_of(method, "DW_AT_defaulted") != _DEFAULTED_IN_CLASS

@@ -13,11 +13,11 @@ from c2sys.arch import cpu
 from c2sys.arch.code import GLOBALS
 from c2sys.arch.passing import WORD, Piece, Pieces, Unsure
 from c2sys.base.words import WORD_MASK, signed
-from c2sys.labels import clones
 from c2sys.labels.abi import c, go, rust
 from c2sys.labels.abi.described import C_FAMILY, GO, RUST, Function
 from c2sys.labels.datatypes import INTEGERS, Encoding, bare_type, encoding_of, size_of
 from c2sys.labels.places import Place, locate
+from c2sys.symbols import names
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.dwarf import Entry, name_of, value_of
 from c2sys.symbols.tables import Symbol
@@ -120,7 +120,7 @@ def _has_known_convention(function: Function) -> bool:
 
 
 def _keeps_convention(function: Function, symbol: Symbol) -> bool:
-    if clones.is_reshaped(symbol) or not _has_known_convention(function):
+    if names.is_reshaped(symbol) or not _has_known_convention(function):
         return False
     # gcc renames a function whose arguments it changes. LLVM does not, but leaves alone one that others may call.
     return function.is_by_gcc or _is_public(function, symbol) or function.seems_unoptimised
@@ -131,7 +131,7 @@ def _is_public(function: Function, symbol: Symbol) -> bool:
 
 
 def _result(function: Function, symbol: Symbol) -> Pieces:
-    if clones.may_lack_result(symbol) or not _has_known_convention(function):
+    if names.may_lack_result(symbol) or not _has_known_convention(function):
         return ()
     pieces = rust.result(function) if function.language == RUST else c.result(function)
     # LLVM does not give back the address of a result in memory if it knows that no caller looks at it.

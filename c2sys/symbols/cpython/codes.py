@@ -1,13 +1,14 @@
 """From a code object and a place in it to a frame's name, file and line."""
 
+import ctypes
 import os
 import re
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 
+from c2sys.linux import libc
 from c2sys.linux.memory import Memory
-from c2sys.linux.scattered import Pieces, ScatteredMemory
 from c2sys.symbols.cpython.layouts import CODE_SIZE, Layout
-from c2sys.symbols.cpython.lines import line_of
 from c2sys.symbols.cpython.objects import Objects, Unreadable
 from c2sys.symbols.script_frame import ScriptFrame
 
@@ -22,6 +23,11 @@ _HIDDEN = re.compile(r"/c2sys/(python/hook/|blocks\.py$)|^__init__$")
 
 # The addresses of a code object, and of the globals that it runs with.
 CodeKey = tuple[int, int]
+# An entry is a byte with its top bit set, which holds a kind and a count of instructions, and the bytes up to the next.
+_ENTRY = re.compile(rb"[\x80-\xff][\0-\x7f]{0,24}")
+_ONE_LINE_KINDS = range(10, 13)
+_NO_COLUMNS, _LONG, _NO_LINE = 13, 14, 15
+_IOVEC = struct.Struct("QQ")
 
 
 class Code:
@@ -87,3 +93,68 @@ class Codes:
         for key in keys.difference(known):
             known[key] = Code(self._memory, self._layout, *key)
         return known
+
+
+def line_of(table: bytes, first_line: int, instruction: int) -> int | None:
+    """Look an instruction up in co_linetable, as that is since 3.11.
+
+    `instruction` counts units of two bytes. It is -1 in a frame that has not begun.
+    """
+    if instruction < 0:
+        return first_line
+    line, end = first_line, 0
+    for match in _ENTRY.finditer(table):
+        entry = match[0]
+        kind = entry[0] >> 3 & 15
+        if kind in _ONE_LINE_KINDS:
+            line += kind - _ONE_LINE_KINDS.start
+        elif kind in (_NO_COLUMNS, _LONG):
+            line += _signed_number(entry[1:])
+        end += (entry[0] & 7) + 1
+        if instruction < end:
+            return None if kind == _NO_LINE else line
+    return None
+
+
+def _signed_number(raw: bytes) -> int:
+    """Six bits to a byte, the lowest first, with a seventh to say that more follow. The number ends in its sign."""
+    number = 0
+    for index, byte in enumerate(raw):
+        number |= (byte & 63) << 6 * index
+        if not byte & 64:
+            break
+    return -(number >> 1) if number & 1 else number >> 1
+
+
+class Pieces:
+    """What some pieces of memory held, each given as its address and its bytes."""
+
+    def __init__(self, pieces: list[tuple[int, bytes]]) -> None:
+        self._pieces = pieces
+        self.iovecs = b"".join(_IOVEC.pack(address, len(data)) for address, data in pieces)
+        self.data = b"".join(data for _, data in pieces)
+
+    def hold(self, memory: Memory) -> bool:
+        return all(memory.read(address, len(data)) == data for address, data in self._pieces)
+
+
+class ScatteredMemory:
+    """An address space, as process_vm_readv sees it through one of its threads."""
+
+    def __init__(self, live_thread: Callable[[], int]) -> None:
+        self._live_thread, self._tid = live_thread, 0
+
+    def surely_holds(self, groups: Sequence[Pieces]) -> bool:
+        """False too if the kernel will not say: there are too many pieces, or the thread has gone."""
+        iovecs, data = b"".join([each.iovecs for each in groups]), b"".join([each.data for each in groups])
+        buffer = ctypes.create_string_buffer(len(data))
+        into = _IOVEC.pack(ctypes.addressof(buffer), len(data))
+        self._tid = self._tid or self._live_thread()
+        try:
+            size = libc.syscall("process_vm_readv", self._tid, into, 1, iovecs, len(iovecs) // _IOVEC.size, 0)
+        except OSError:
+            size = -1
+        if size == len(data) and buffer.raw == data:
+            return True
+        self._tid = 0
+        return False
