@@ -44,9 +44,10 @@ def why_no_function(binary: Binary, address: int, prefix: str) -> str:
 def _has_no_frame(binary: Binary, address: int) -> bool:
     """Cold parts, the PLT, signal trampolines and the starts of threads have unwind tables of their own too."""
     rule = binary.frame_rules.rule(address, False)
-    if rule is None or rule.is_signal_frame or rule.is_outermost or rule.expression:
+    if rule is None or rule.is_signal_frame or rule.is_outermost or rule.cfa_expression:
         return False
-    return (rule.register, rule.offset, rule.return_offset or 0) == (cpu.dwarf_sp, cpu.call_push, -cpu.call_push)
+    is_at_call = rule.cfa_register == cpu.dwarf_sp and rule.cfa_offset == cpu.call_push
+    return is_at_call and (rule.return_offset or 0) == -cpu.call_push
 
 
 def is_called(binary: Binary, address: int, reach: int = _REACH) -> bool:

@@ -1,17 +1,16 @@
 """Where a binary's functions begin and end, which is the only safe place to start decoding its code."""
 
 import struct
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from c2sys.symbols.binary import Binary, per_binary
-from c2sys.symbols.elf import PT_DYNAMIC, PT_GNU_EH_FRAME, ElfFile
+from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.fdes import SearchTable, eh_frame_table
 
-_USUAL_INDEX = b"\x01\x1b\x03\x3b"  # Version 1; 32-bit offsets, relative to the index.
 _EXECUTABLE_SECTION = 4
 _DT_TEXTREL, _DT_FLAGS, _DF_TEXTREL = 22, 30, 4
-_AUGMENTATION_OFFSET = 16  # In the usual encoding of a record, where the length of its extra data stands.
+_AUGMENTATION_OFFSET = 16  # In the usual encoding of an FDE, where the length of its extra data stands.
 _PIECE, _OVERLAP = 1 << 20, 64
 
 
@@ -20,14 +19,6 @@ class Function(NamedTuple):
 
     start: int
     end: int
-
-
-class _UnwindIndex(NamedTuple):
-    """The sorted starts of the functions in .eh_frame, and the places of their records, both less `base`."""
-
-    base: int
-    starts: Sequence[int]
-    records: Sequence[int]
 
 
 @per_binary
@@ -64,59 +55,34 @@ def is_past_function(binary: Binary, address: int) -> bool:
 
 
 def has_landing_pads(binary: Binary, function: Function) -> bool:
-    """Whether its unwind record names a table of the places at which an exception may come in."""
-    base, starts, records = _unwind_index(binary)
-    index = bisect_right(starts, function.start - base) - 1
-    is_its_own = index >= 0 and base + starts[index] == function.start
-    return is_its_own and binary.elf.read(base + records[index] + _AUGMENTATION_OFFSET, 1) != b"\0"
+    """Whether its FDE names a table of the places at which an exception may come in."""
+    start, fde = _search_table(binary).last_before(function.start) or (None, 0)
+    return start == function.start and binary.elf.read(fde + _AUGMENTATION_OFFSET, 1) != b"\0"
 
 
 def is_described(binary: Binary) -> bool:
     """Whether unwind data covers most of its code, as compilers see to unless they are told otherwise."""
     size = sum(map(len, code_ranges(binary)))
-    return bool(binary.go) or len(_unwind_index(binary).starts) * 4096 > size
+    return bool(binary.go) or len(_search_table(binary).starts) * 4096 > size
 
 
 def has_text_relocations(elf: ElfFile) -> bool:
     """Whether the loader rewrites its code, so that the file does not say what runs."""
-    segment = elf.segment(PT_DYNAMIC)
-    raw = elf.read_file(segment.offset, segment.file_size) if segment else b""
-    tags = dict(struct.iter_unpack("<QQ", raw[: len(raw) // 16 * 16]))
+    tags = elf.dynamic_tags()
     return _DT_TEXTREL in tags or bool(tags.get(_DT_FLAGS, 0) & _DF_TEXTREL)
 
 
 def _described_before(binary: Binary, address: int) -> Function | None:
-    base, starts, records = _unwind_index(binary)
-    index = bisect_right(starts, address - base) - 1
-    if index < 0:
+    found = _search_table(binary).last_before(address)
+    if found is None:
         return None
-    start, head = base + starts[index], binary.elf.read(base + records[index] + 8, 8)
-    # The record must agree with the index, which also shows that it has the usual encoding.
+    start, fde = found
+    head = binary.elf.read(fde + 8, 8)
+    # The FDE must agree with the table, which also shows that it has the usual encoding.
     distance, size = struct.unpack("<iI", head) if len(head) == 8 else (0, 0)
-    return Function(start, start + size) if base + records[index] + 8 + distance == start else None
+    return Function(start, start + size) if fde + 8 + distance == start else None
 
 
 @per_binary
-def _unwind_index(binary: Binary) -> _UnwindIndex:
-    elf = binary.elf
-    segment = elf.segment(PT_GNU_EH_FRAME)
-    raw = elf.read_file(segment.offset, segment.file_size) if segment else b""
-    if segment and raw.startswith(_USUAL_INDEX):
-        count = min(int.from_bytes(raw[8:12], "little"), max(len(raw) - 12, 0) // 8)
-        pairs = memoryview(raw)[12 : 12 + 8 * count].cast("i")
-        return _UnwindIndex(segment.address, pairs[::2], pairs[1::2])
-    section = elf.section(".eh_frame")
-    rows = sorted(_records(elf.contents(section), section.address)) if section else []
-    return _UnwindIndex(0, [start for start, _ in rows], [record for _, record in rows])
-
-
-def _records(data: bytes, address: int) -> Iterator[tuple[int, int]]:
-    """A static program has no index."""
-    offset = 0
-    while offset + 16 <= len(data):
-        length, parent, distance = struct.unpack_from("<IIi", data, offset)
-        if not length:
-            return
-        if parent:
-            yield address + offset + 8 + distance, address + offset
-        offset += 4 + length
+def _search_table(binary: Binary) -> SearchTable:
+    return eh_frame_table(binary.elf)

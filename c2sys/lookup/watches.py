@@ -10,7 +10,6 @@ from c2sys.runtimes.catalog import runtimes
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols import golang
 from c2sys.symbols.binary import Binary, per_binary
-from c2sys.symbols.elf import PT_DYNAMIC
 from c2sys.symbols.tables import CODE, Kind, Symbol
 
 PR_SET_DUMPABLE = 4
@@ -119,9 +118,7 @@ def _is_shared_libc(binary: Binary) -> bool:
 
 def _stands_alone(binary: Binary) -> bool:
     """Whether it needs no library, as only a loader or a static program does."""
-    segment = binary.elf.segment(PT_DYNAMIC)
-    raw = binary.elf.read_file(segment.offset, segment.file_size) if segment else b""
-    return _DT_NEEDED not in memoryview(raw[: len(raw) // 16 * 16]).cast("Q")[::2]
+    return _DT_NEEDED not in binary.elf.dynamic_tags()
 
 
 def _is_of_static_libc(binary: Binary, symbol: Symbol) -> bool:

@@ -139,7 +139,7 @@ class Image:
 
 
 def _unread_runs(stack: NativeStack) -> list[Run]:
-    return [Run(stack.tops[index] - 1, [_UNREAD_PYTHON], 0, range(0)) for index in stack.loops]
+    return [Run(stack.cfas[index] - 1, [_UNREAD_PYTHON], 0, range(0)) for index in stack.loops]
 
 
 class Processes:

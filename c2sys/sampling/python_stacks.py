@@ -92,11 +92,11 @@ class PythonSample(NamedTuple):
 
         That part also holds what earlier functions have left there, so it is believed only if it names no rival.
         """
-        sample, run, top = self.sample, self.runs[0], stack.tops[loop]
-        is_running = loop == len(stack.tops) - 1
-        registers = sample.registers if is_running else walk.kept_registers(top)
-        bottom = _sp(sample) if is_running else stack.tops[loop + 1]
-        raw = sample.stack[max(bottom - _sp(sample), 0) : max(top - _sp(sample), 0)]
+        sample, run, cfa = self.sample, self.runs[0], stack.cfas[loop]
+        is_running = loop == len(stack.cfas) - 1
+        registers = sample.registers if is_running else walk.kept_registers(cfa)
+        sp = _sp(sample) if is_running else stack.cfas[loop + 1]
+        raw = sample.stack[max(sp - _sp(sample), 0) : max(cfa - _sp(sample), 0)]
         words = {*registers, *memoryview(raw)[: len(raw) // 8 * 8].cast("Q")}
         for among in (registers, words):
             if named := [code for code in (run.instructions, *self.rivals) if any(word in code for word in among)]:

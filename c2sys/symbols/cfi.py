@@ -1,49 +1,83 @@
-"""For each address, the rule that finds the caller's frame."""
+"""Call frame information (CFI): for each address, the rule that finds the caller's frame.
 
+The terms are those of DWARF 5, section 6.4. A frame is known by its canonical frame address (CFA), which is what sp
+was just before the call. Registers go by their DWARF numbers.
+"""
+
+import enum
+from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from io import BytesIO
 from typing import Any, NamedTuple
 
-from elftools.dwarf.dwarf_expr import DWARFExprParser
+from elftools.dwarf.callframe import FDE, CallFrameInfo
+from elftools.dwarf.dwarf_expr import DWARFExprOp, DWARFExprParser
+from elftools.dwarf.structs import DWARFStructs
 
 from c2sys.arch import cpu
 from c2sys.symbols.elf import ElfFile, tolerating_damage
-from c2sys.symbols.fdes import Fde, FdeIndex, Row, debug_frame_index, eh_frame_index, structs
+from c2sys.symbols.fdes import SearchTable, eh_frame_table, scan
 from c2sys.symbols.golang import GoTable
 
 _CACHED_RULES = 100_000
+_LONGEST_ENTRY = 1 << 18
+_DW_CFA_GNU_ARGS_SIZE = 0x2E
+# Each begins a stack, or moves to the scheduler's.
+_GO_OUTERMOST = ("runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.systemstack")
 
-Expression = list[Any]
+Expression = Sequence[DWARFExprOp]
+
+
+class RuleKind(enum.Enum):
+    """The ways in which the value that a register had in the caller is recovered."""
+
+    UNDEFINED = enum.auto()  # It cannot be.
+    OFFSET = enum.auto()  # It is saved at the CFA plus `offset`.
+    VAL_OFFSET = enum.auto()  # It is the CFA plus `offset`.
+    REGISTER = enum.auto()  # It is now in `register`.
+    EXPRESSION = enum.auto()  # It is saved at the address that `expression` gives, starting from the CFA.
+    VAL_EXPRESSION = enum.auto()  # It is what `expression` gives, starting from the CFA.
+
+
+class RegisterRule(NamedTuple):
+    """How to recover one of the caller's registers. The kind says which other field applies."""
+
+    kind: RuleKind
+    offset: int = 0
+    register: int = 0
+    expression: Expression = ()
 
 
 class Rule(NamedTuple):
-    """The frame's address (CFA) is a register plus an offset, or an expression."""
+    """How to get from a frame to its caller's: one row of an unwind table."""
 
-    register: int
-    offset: int
-    expression: Expression | None
-    # How to recover each of the caller's registers: pyelftools' kind of rule, and its argument.
-    saved: dict[int, tuple[str, Any]]
-    return_offset: int | None
+    # The CFA is this register plus this offset, unless there is an expression for it.
+    cfa_register: int
+    cfa_offset: int
+    # A register that is not listed has the same value in the caller.
+    registers: dict[int, RegisterRule]
+    # The offset from the CFA at which the return address is saved, if it is; this spares most steps a search.
+    return_offset: int | None = None
+    cfa_expression: Expression = ()
+    # The kernel made the frame for a signal handler. It holds every register, and no other field applies.
     is_signal_frame: bool = False
 
     @property
     def is_outermost(self) -> bool:
-        return self.saved.get(cpu.dwarf_return, ("",))[0] == "UNDEFINED"
+        return self.registers.get(cpu.dwarf_return) == _UNDEFINED
 
 
-SIGNAL_FRAME = Rule(cpu.dwarf_sp, 0, None, {}, None, is_signal_frame=True)
+_UNDEFINED = RegisterRule(RuleKind.UNDEFINED)
+_SIGNAL_FRAME = Rule(cpu.dwarf_sp, 0, {}, is_signal_frame=True)
+_OUTERMOST = Rule(cpu.dwarf_sp, 0, {cpu.dwarf_return: _UNDEFINED})
 # The frame pointer leads to the caller's, and the return address lies just above that.
 BY_FRAME_POINTER = Rule(
     cpu.dwarf_frame_pointer,
     16,
-    None,
-    {cpu.dwarf_frame_pointer: ("OFFSET", -16), cpu.dwarf_return: ("OFFSET", -8)},
-    -8,
+    {cpu.dwarf_frame_pointer: RegisterRule(RuleKind.OFFSET, -16), cpu.dwarf_return: RegisterRule(RuleKind.OFFSET, -8)},
+    return_offset=-8,
 )
-_OUTERMOST = Rule(cpu.dwarf_sp, 0, None, {cpu.dwarf_return: ("UNDEFINED", 0)}, None)
-# Each begins a stack, or moves to the scheduler's.
-_GO_OUTERMOST = ("runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.systemstack")
 
 
 class FrameRules:
@@ -58,7 +92,7 @@ class FrameRules:
         _ = self._eh_frame, self._debug_frame, _expression_parser()
 
     def rule(self, address: int, is_return: bool) -> Rule | None:
-        """A return address belongs to the call before it."""
+        """Find the rule for an address. A return address belongs to the call before it."""
         key = (address, is_return)
         if key not in self._rules:
             if len(self._rules) > _CACHED_RULES:
@@ -78,63 +112,145 @@ class FrameRules:
         if code in self._elf.read(address - len(code), 2 * len(code)) and (
             self._elf.read(address, len(code)) == code or address == inside
         ):
-            return SIGNAL_FRAME
+            return _SIGNAL_FRAME
         if self._go and self._go.covers(inside):
             is_first = self._go.name_at(inside) in _GO_OUTERMOST
             return _OUTERMOST if is_first else _go_rule(self._go.frame_size(inside))
         fde = self._fde(inside)
-        if row := fde and fde.row_at(inside):
-            with tolerating_damage("an unwind rule"):
-                return _rule(row)
+        return fde.rule_at(inside) if fde else None
+
+    def _fde(self, address: int) -> "_Fde | None":
+        return self._eh_frame.covering(address) or self._debug_frame.covering(address)
+
+    @cached_property
+    def _eh_frame(self) -> "_FrameSection":
+        table = eh_frame_table(self._elf)
+        data = self._elf.read(table.section.start, table.section.stop - table.section.start)
+        return _FrameSection(data, table, is_eh_frame=True)
+
+    @cached_property
+    def _debug_frame(self) -> "_FrameSection":
+        elf = self._debug or self._elf
+        data = elf.contents(elf.section(".debug_frame"))
+        return _FrameSection(data, scan(data, 0, is_eh_frame=False), is_eh_frame=False)
+
+
+class _Fde:
+    """A frame description entry: the unwind table of one function."""
+
+    def __init__(self, entry: FDE) -> None:
+        self._entry = entry
+        self.start = int(entry["initial_location"])
+        self.end = self.start + int(entry["address_range"])
+
+    def rule_at(self, address: int) -> Rule | None:
+        index = bisect_right(self._rows, address, key=lambda row: row["pc"]) - 1
+        with tolerating_damage("an unwind rule"):
+            return _rule(self._rows[index]) if index >= 0 else None
         return None
 
-    def _fde(self, address: int) -> Fde | None:
-        if self._eh_frame and (fde := self._eh_frame.covering(address)):
-            return fde
-        return self._debug_frame.covering(address) if self._debug_frame else None
-
     @cached_property
-    def _eh_frame(self) -> FdeIndex | None:
-        return eh_frame_index(self._elf)
+    def _rows(self) -> list[dict[Any, Any]]:
+        # pyelftools parses DW_CFA_GNU_args_size, then fails on it. It says nothing about the frame.
+        self._entry.instructions = [each for each in self._entry.instructions if each.opcode != _DW_CFA_GNU_ARGS_SIZE]
+        with tolerating_damage("an unwind table"):
+            return list(self._entry.get_decoded().table)
+        return []
 
-    @cached_property
-    def _debug_frame(self) -> FdeIndex | None:
-        return debug_frame_index(self._debug or self._elf)
+
+class _FrameSection:
+    """The FDEs of .eh_frame or of .debug_frame, each parsed when it is first asked for.
+
+    pyelftools parses a whole section or nothing, which takes a minute for a large program. So each FDE is handed to it
+    with its common information entry (CIE), as a section of two entries.
+    """
+
+    def __init__(self, data: bytes, table: SearchTable, is_eh_frame: bool) -> None:
+        self._data = data
+        self._table = table
+        self._is_eh_frame = is_eh_frame
+        self._parsed: dict[int, _Fde | None] = {}
+        self._common: dict[bytes, dict[int, Any]] = {}
+
+    def covering(self, address: int) -> _Fde | None:
+        found = self._table.last_before(address)
+        if found is None:
+            return None
+        offset = found[1] - self._table.section.start
+        if offset not in self._parsed:
+            self._parsed[offset] = self._parse(offset)
+        fde = self._parsed[offset]
+        return fde if fde and fde.start <= address < fde.end else None
+
+    def _parse(self, offset: int) -> _Fde | None:
+        with tolerating_damage("an FDE"):
+            fde = self._entry(offset)
+            pointer = int.from_bytes(fde[4:8], "little")
+            cie = self._entry(offset + 4 - pointer if self._is_eh_frame else pointer)
+            new_pointer = len(cie) + 4 if self._is_eh_frame else 0
+            pair = cie + fde[:4] + new_pointer.to_bytes(4, "little") + fde[8:]
+            # The FDE keeps its address, to which its function's is relative.
+            address = self._table.section.start + offset - len(cie)
+            section = CallFrameInfo(BytesIO(pair), len(pair), address, _structs(), self._is_eh_frame)
+            # Thousands of FDEs share a CIE, and parsing that is half the work. pyelftools has no public way to skip it.
+            section._entry_cache.update(self._common.get(cie, {}))
+            common, *_, entry = section.get_entries()
+            self._common[cie] = {0: common}
+            if isinstance(entry, FDE):
+                return _Fde(entry)
+        return None
+
+    def _entry(self, offset: int) -> bytes:
+        size = 4 + int.from_bytes(self._data[offset : offset + 4], "little")
+        if offset < 0 or not 8 <= size <= min(_LONGEST_ENTRY, len(self._data) - offset):
+            raise ValueError(f"no entry fits at offset {offset:#x}")
+        return self._data[offset : offset + size]
+
+
+def _structs() -> DWARFStructs:
+    return DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
 
 
 @cache
 def _expression_parser() -> DWARFExprParser:
-    return DWARFExprParser(structs())
+    return DWARFExprParser(_structs())
 
 
 def parse_expression(raw: Sequence[int]) -> Expression:
-    return list(_expression_parser().parse_expr(raw))
+    return _expression_parser().parse_expr(raw)
 
 
-def _rule(row: Row) -> Rule | None:
-    frame = row["cfa"]
-    if not frame.expr and (frame.reg is None or frame.offset is None):
+def _rule(row: dict[Any, Any]) -> Rule | None:
+    """Convert a row of pyelftools, which has "pc", "cfa", and a rule under the number of each register."""
+    cfa = row["cfa"]
+    if not cfa.expr and (cfa.reg is None or cfa.offset is None):
         return None
-    saved = {
-        register: (rule.type, parse_expression(rule.arg) if "EXPRESSION" in rule.type else rule.arg)
+    registers = {
+        register: _register_rule(rule.type, tuple(rule.arg) if isinstance(rule.arg, list) else rule.arg)
         for register, rule in row.items()
         if isinstance(register, int) and rule.type != "SAME_VALUE"
     }
-    kind, argument = saved.get(cpu.dwarf_return, ("", None))
-    return Rule(
-        frame.reg,
-        frame.offset,
-        parse_expression(frame.expr) if frame.expr else None,
-        saved,
-        argument if kind == "OFFSET" and isinstance(argument, int) else None,
-    )
+    returning = registers.get(cpu.dwarf_return, _UNDEFINED)
+    return_offset = returning.offset if returning.kind is RuleKind.OFFSET else None
+    return Rule(cfa.reg, cfa.offset, registers, return_offset, parse_expression(cfa.expr) if cfa.expr else ())
+
+
+@lru_cache(1024)
+def _register_rule(name: str, argument: Any) -> RegisterRule:
+    """The same few rules are in nearly every row."""
+    kind = RuleKind[name]
+    if kind in (RuleKind.OFFSET, RuleKind.VAL_OFFSET):
+        return RegisterRule(kind, offset=argument)
+    if kind is RuleKind.REGISTER:
+        return RegisterRule(kind, register=argument)
+    return _UNDEFINED if kind is RuleKind.UNDEFINED else RegisterRule(kind, expression=parse_expression(argument))
 
 
 def _go_rule(size: int | None) -> Rule | None:
     if size is None:
         return None
     if cpu.link is None:
-        return Rule(cpu.dwarf_sp, size + cpu.call_push, None, {}, -cpu.call_push)
-    return Rule(
-        cpu.dwarf_sp, size, None, {cpu.dwarf_return: ("OFFSET", -size)} if size else {}, -size if size else None
-    )
+        return Rule(cpu.dwarf_sp, size + cpu.call_push, {}, -cpu.call_push)
+    if not size:  # The return address is still in the link register.
+        return Rule(cpu.dwarf_sp, 0, {})
+    return Rule(cpu.dwarf_sp, size, {cpu.dwarf_return: RegisterRule(RuleKind.OFFSET, -size)}, -size)

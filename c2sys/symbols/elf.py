@@ -147,6 +147,14 @@ class ElfFile:
     def segment(self, kind: int) -> Segment | None:
         return next((segment for segment in self.segments if segment.kind == kind), None)
 
+    def segment_contents(self, kind: int) -> bytes:
+        segment = self.segment(kind)
+        return self.read_file(segment.offset, segment.file_size) if segment else b""
+
+    def dynamic_tags(self) -> dict[int, int]:
+        raw = self.segment_contents(PT_DYNAMIC)
+        return dict(struct.iter_unpack("<QQ", raw[: len(raw) // 16 * 16]))
+
     def section(self, name: str) -> Section | None:
         return self._by_name.get(name) or self._by_name.get(name.replace(".debug", ".zdebug"))
 
@@ -176,8 +184,7 @@ class ElfFile:
 
     @cached_property
     def interpreter(self) -> str | None:
-        segment = self.segment(PT_INTERP)
-        return segment and os.fsdecode(self.read_file(segment.offset, segment.file_size).partition(b"\0")[0])
+        return self.segment(PT_INTERP) and os.fsdecode(self.segment_contents(PT_INTERP).partition(b"\0")[0])
 
     @cached_property
     def build_id(self) -> str | None:

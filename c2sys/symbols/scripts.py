@@ -35,7 +35,7 @@ class NativeStack:
         """It is cut short if frames further out are wanted, but could not be unwound."""
         self._is_cut_short = is_cut_short
         self.addresses = [0 if frame.is_trampoline else frame.address for frame in frames]
-        self.tops = [frame.cfa for frame in frames]
+        self.cfas = [frame.cfa for frame in frames]
         self.python: Module | None = None
         # By index: the frames of generated code, of the interpreter, and of those the ones of its loop.
         self.generated: set[int] = set()
@@ -43,7 +43,7 @@ class NativeStack:
         self.loops: set[int] = set()
         # Whether a search has shown that no Python code is running here.
         self.has_no_runs = False
-        # The top, the bottom and the index of each frame that could hold an anchor.
+        # The CFA, the sp and the index of each frame that could hold an anchor.
         self._spans: list[tuple[int, int, int]] = []
         for index, frame in enumerate(frames):
             if module := modules.at(frame.address):
@@ -52,7 +52,7 @@ class NativeStack:
                 self.generated.add(index)
         self._spans.sort()
 
-    def _add(self, index: int, frame: StackFrame, module: Module, bottom: int) -> None:
+    def _add(self, index: int, frame: StackFrame, module: Module, sp: int) -> None:
         build, address = python_in(module.binary), frame.address - module.bias
         if build is None or build.layout is None:
             return
@@ -61,9 +61,9 @@ class NativeStack:
             self.interpreting.add(index)
         if address in build.loop:
             self.loops.add(index)
-        if frame.cfa or bottom:  # The last frame of a walk has no top.
-            top = self.tops[index] = frame.cfa or bottom + _LARGEST_FRAME
-            self._spans.append((top, bottom or top - _LARGEST_FRAME, index))
+        if frame.cfa or sp:  # The last frame of a walk has no CFA.
+            cfa = self.cfas[index] = frame.cfa or sp + _LARGEST_FRAME
+            self._spans.append((cfa, sp or cfa - _LARGEST_FRAME, index))
 
     def holder(self, anchor: int) -> int | None:
         """The index of the frame that an anchor lies in."""
@@ -105,7 +105,7 @@ class NativeStack:
 
     def _generated_frame(self, index: int, name: str | None, has_python: bool) -> ScriptFrame | None:
         """In Python, -X perf repeats each frame, and a greenlet's stack ends in what is left of another's."""
-        if has_python and (name.startswith("py::") if name else not self.tops[index]):
+        if has_python and (name.startswith("py::") if name else not self.cfas[index]):
             return None
         return ScriptFrame(name) if name else UNNAMED_JIT
 

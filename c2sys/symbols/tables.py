@@ -11,7 +11,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from c2sys.base.text import decode
-from c2sys.symbols.elf import PT_DYNAMIC, SHT_DYNSYM, SHT_SYMTAB, ElfFile
+from c2sys.symbols.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
 
 _SYMBOL = struct.Struct("<IBxHQQ")
 _INFO_OFFSET = 4
@@ -159,12 +159,7 @@ def elf_tables(elf: ElfFile) -> list[ElfTable]:
 
 def loader_table(elf: ElfFile, bias: int) -> list[ElfTable]:
     """.dynsym without section headers. In a copy of memory, glibc has added `bias` to its addresses."""
-    segment = elf.segment(PT_DYNAMIC)
-    raw = elf.read_file(segment.offset, segment.file_size) if segment else b""
-    tags = {
-        tag: value - bias if value >= bias else value
-        for tag, value in struct.iter_unpack("<QQ", raw[: len(raw) // 16 * 16])
-    }
+    tags = {tag: value - bias if value >= bias else value for tag, value in elf.dynamic_tags().items()}
     if not {_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ} <= tags.keys():
         return []
     start = tags[_DT_SYMTAB]

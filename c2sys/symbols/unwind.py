@@ -8,7 +8,7 @@ from typing import NamedTuple
 from c2sys.arch import cpu
 from c2sys.base.words import WORD_MASK
 from c2sys.symbols.binary import Binary, per_binary
-from c2sys.symbols.cfi import BY_FRAME_POINTER, Expression, Rule
+from c2sys.symbols.cfi import BY_FRAME_POINTER, Expression, RegisterRule, Rule, RuleKind
 from c2sys.symbols.modules import ModuleMap
 
 DEPTH_LIMIT = 4096
@@ -34,7 +34,7 @@ class StackFrame(NamedTuple):
     """One frame of a walk. A trampoline is the frame that the kernel makes for a signal handler to return to."""
 
     address: int  # Inside the instruction that the frame is at.
-    cfa: int  # The canonical frame address: sp once it has returned.
+    cfa: int  # The canonical frame address: sp once it has returned. 0 if that is not known.
     return_address: int
     is_trampoline: bool = False
 
@@ -50,11 +50,12 @@ class Walk:
 
     def __init__(self, pc: int, register: Callable[[int], int], read_word: Callable[[int], int | None]) -> None:
         self._pc, self._register, self._read_word = pc, register, read_word
+        # The rule and the CFA of each frame that has been left, since the last signal frame.
         self._passed: list[tuple[Rule, int]] = []
         self.reached_the_end = False
 
     def frames(self, modules: ModuleMap) -> Iterator[StackFrame]:
-        """The last frame of a stack that cannot be followed has no CFA and no return address."""
+        """Yield each frame. The last of a stack that cannot be followed has no CFA and no return address."""
         is_return = False
         for _ in range(DEPTH_LIMIT):
             pc, module = self._pc, modules.at(self._pc - is_return)
@@ -90,10 +91,10 @@ class Walk:
             self._register = lambda number: self._load(sp + cpu.signal_frame_registers[number])
             self._passed = []
             return 0
-        if rule.expression:
-            cfa = self._evaluate(rule.expression, depth, [])
+        if rule.cfa_expression:
+            cfa = self._evaluate(rule.cfa_expression, depth, [])
         else:
-            cfa = self._value(rule.register, depth) + rule.offset
+            cfa = self._value(rule.cfa_register, depth) + rule.cfa_offset
         if not 0 <= cfa <= WORD_MASK:
             raise Lost
         if rule is BY_FRAME_POINTER and (cfa % 8 or not 16 <= cfa - sp <= _LARGEST_GENERATED_FRAME):
@@ -121,27 +122,31 @@ class Walk:
             return self._passed[depth - 1][1]
         for inner in reversed(range(depth)):
             rule, cfa = self._passed[inner]
-            if register in rule.saved:
-                return self._recover(*rule.saved[register], cfa, inner)
+            if register in rule.registers:
+                return self._recover(rule.registers[register], cfa, inner)
         if register < len(cpu.dwarf_registers):
             return self._register(register)
         if register == cpu.dwarf_return and not depth:
             return self._pc
         raise Lost
 
-    def _recover(self, kind: str, argument: int | Expression, cfa: int, depth: int) -> int:
-        if isinstance(argument, list):
-            value = self._evaluate(argument, depth, [cfa])
-        elif kind == "REGISTER":
-            return self._value(argument, depth)
-        elif kind in ("OFFSET", "VAL_OFFSET"):
-            value = cfa + argument
-        else:
-            raise Lost
-        return value if kind.startswith("VAL_") else self._load(value)
+    def _recover(self, rule: RegisterRule, cfa: int, depth: int) -> int:
+        """What a register held in the caller of the frame at this depth."""
+        match rule.kind:
+            case RuleKind.OFFSET:
+                return self._load(cfa + rule.offset)
+            case RuleKind.VAL_OFFSET:
+                return cfa + rule.offset
+            case RuleKind.REGISTER:
+                return self._value(rule.register, depth)
+            case RuleKind.EXPRESSION:
+                return self._load(self._evaluate(rule.expression, depth, [cfa]))
+            case RuleKind.VAL_EXPRESSION:
+                return self._evaluate(rule.expression, depth, [cfa])
+        raise Lost
 
     def _evaluate(self, expression: Expression, depth: int, stack: list[int]) -> int:
-        """The few operations that PLT stubs and realigned stacks use."""
+        """Run a DWARF expression. Only the few operations that PLT stubs and realigned stacks use are known."""
         try:
             for step in expression:
                 name = step.op_name

@@ -4,8 +4,8 @@ import enum
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
+from elftools.dwarf.dwarf_expr import DWARFExprOp
 from elftools.dwarf.locationlists import LocationExpr, LocationParser
 
 from c2sys.arch import cpu
@@ -108,7 +108,7 @@ class Function:
 
     def _pieces(self, steps: Expression, size: int) -> Iterator[Piece]:
         start = 0
-        pending: Expression = []
+        pending: list[DWARFExprOp] = []
         for step in steps:
             if step.op_name == "DW_OP_bit_piece":
                 return
@@ -131,7 +131,7 @@ class Function:
         elif step.op_name == "DW_OP_fbreg" and step.args[0] >= 0 and self._has_fixed_frame_base:
             yield Piece(start, size, cpu.sp, offset=cpu.call_push + step.args[0], in_memory=True)
 
-    def _register(self, step: Any, operation: str) -> int | None:
+    def _register(self, step: DWARFExprOp, operation: str) -> int | None:
         """The register that the step names, if arguments are passed in it."""
         number = step.op_name.removeprefix(operation)
         register = cpu.dwarf_registers[int(number) :][:1] if number.isdigit() else ()
