@@ -16,7 +16,7 @@ from c2sys.cli.early import COMPLETION_VARIABLE
 from c2sys.errors import BudgetError, Error, UsageError
 from c2sys.linux import procfs
 from c2sys.output.files import Destination, TextSink
-from c2sys.output.notices import print_debug, print_notice
+from c2sys.output.notices import STDERR, STDOUT, print_debug, print_notice
 from c2sys.report.model import Report
 from c2sys.session.command import Inheritance
 from c2sys.session.options import Options
@@ -25,7 +25,6 @@ from c2sys.session.session import Cancelled, Session
 from c2sys.session.tracer import Tracer
 from c2sys.version import VERSION
 
-_STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
 _BY_SIGNAL = 128
 
 
@@ -127,7 +126,7 @@ def _dispatch(arguments: list[str], tracer: Tracer | None, signals: Signals) -> 
     if given["debug"]:
         debug.enable(print_debug)
     if wants_help or wants_version:
-        TextSink(_STANDARD_OUTPUT).write((context.get_help() if wants_help else f"c2sys {VERSION}") + "\n")
+        TextSink(STDOUT).write((context.get_help() if wants_help else f"c2sys {VERSION}") + "\n")
         return 0
     if is_loading and is_listing:
         raise UsageError("--list needs a program, which --load has not; drop one of them")
@@ -149,9 +148,9 @@ def _options(given: dict[str, Any]) -> Options:
     options = Options(**given)
     exports_to_stdout = takes_standard_output(options)
     if options.output is None:
-        options.output = _STANDARD_ERROR if exports_to_stdout or options.command is not None else _STANDARD_OUTPUT
+        options.output = STDERR if exports_to_stdout or options.command is not None else STDOUT
     if exports_to_stdout and options.command is not None:
-        options.stdout = _STANDARD_ERROR
+        options.stdout = STDERR
     return options
 
 
@@ -168,7 +167,7 @@ def _list(given: dict[str, Any]) -> int:
     if not given["functions"]:
         raise UsageError("--list needs a FUNC to match; try '*' for all")
     text, error = list_functions(Options(**given))
-    sink = TextSink(_STANDARD_OUTPUT if given["output"] is None else Destination(given["output"]))
+    sink = TextSink(STDOUT if given["output"] is None else Destination(given["output"]))
     sink.write(text)
     sink.close()
     if error:

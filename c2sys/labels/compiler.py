@@ -1,12 +1,10 @@
 """From a label's expressions to the recipes for one function."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from c2sys.arch import cpu
 from c2sys.arch.code import GLOBALS
 from c2sys.arch.passing import WORD, Piece
-from c2sys.base.debug import log
 from c2sys.errors import UsageError
 from c2sys.labels.label import Label, share_room
 from c2sys.labels.recipe import Form, Recipe
@@ -14,6 +12,7 @@ from c2sys.labels.syntax import DEREFERENCE, Expression, NoSuchParameter
 from c2sys.labels.variables import Variable, find_variable
 from c2sys.symbols import names
 from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.elf import tolerating_damage
 from c2sys.symbols.modules import Module
 from c2sys.symbols.tables import Kind, Symbol
 
@@ -56,7 +55,7 @@ def compile_local(binary: Binary, symbol: Symbol, expression: Expression) -> Rec
     if may_use_types and binary.dwarf and (function := binary.dwarf.function_starting_at(symbol.address)):
         from c2sys.labels import typed  # Here, for start-up time.
 
-        with _tolerating_bad_types():
+        with tolerating_damage("DWARF"):
             if typed.has_types(function):
                 return typed.from_signature(expression, function, binary, symbol)
     if not needs_types:
@@ -73,7 +72,7 @@ def _compile_global(expression: Expression, variable: Variable, symbol: Symbol) 
     if variable.entry is not None:
         from c2sys.labels import typed  # Here, for start-up time.
 
-        with _tolerating_bad_types():
+        with tolerating_damage("DWARF"):
             if recipe := typed.from_global(expression, variable.entry, piece):
                 return recipe
     if expression.has_members:
@@ -82,17 +81,6 @@ def _compile_global(expression: Expression, variable: Variable, symbol: Symbol) 
             f"or try an offset, as in *({expression.root}+8)"
         )
     return _untyped_global(expression, piece, symbol.kind is Kind.GO_FUNCTION or names.is_rust(symbol))
-
-
-@contextmanager
-def _tolerating_bad_types() -> Iterator[None]:
-    """Damaged DWARF makes pyelftools raise nearly anything, and is then as good as none."""
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:
-        log("cannot parse DWARF: %r", error)
 
 
 def _untyped_local(expression: Expression, symbol: Symbol) -> Recipe:

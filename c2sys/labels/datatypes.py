@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from math import prod
 
+from c2sys.base.words import signed
 from c2sys.symbols.cfi import parse_expression
 from c2sys.symbols.dwarf import SCOPES, Entry, name_of, type_of, value_of
 
@@ -18,8 +19,8 @@ _QUALIFIERS = (
     "DW_TAG_atomic_type",
 )
 _MOST_QUALIFIERS = 100
-# C++98 to C++23. In C, two files may each have their own struct of one name.
-_CXX = (4, 0x19, 0x1A, 0x21, 0x2A, 0x2B, 0x3A)
+# The languages C++98 to C++23.
+CXX = (4, 0x19, 0x1A, 0x21, 0x2A, 0x2B, 0x3A)
 _MOST_UNITS = 30
 
 
@@ -118,7 +119,7 @@ def bits_of(member: Entry) -> tuple[int, int] | None:
     if width is not None and start is None:
         unit = value_of(member, "DW_AT_byte_size") or size_of(bare_type(member))
         # It is negative in a packed record, and clang writes that as an unsigned number.
-        from_top = ((value_of(member, "DW_AT_bit_offset") or 0) + 2**63) % 2**64 - 2**63
+        from_top = signed(value_of(member, "DW_AT_bit_offset") or 0)
         start = 8 * unit - from_top - width
     return None if width is None else (start, width)
 
@@ -140,12 +141,13 @@ def definition_of(record: Entry) -> Entry:
 
     Returns the record itself if it has its members, or if they cannot be found.
     """
-    if "DW_AT_declaration" not in record.attributes or value_of(record.cu.get_top_DIE(), "DW_AT_language") not in _CXX:
+    # In C, two files may each have their own struct of one name.
+    if "DW_AT_declaration" not in record.attributes or value_of(record.cu.get_top_DIE(), "DW_AT_language") not in CXX:
         return record
     path = _path(record)
     for unit in islice(record.dwarfinfo.naming(path[-1]), _MOST_UNITS) if all(path) else ():
         top = unit.get_top_DIE()
-        if value_of(top, "DW_AT_language") in _CXX:
+        if value_of(top, "DW_AT_language") in CXX:
             for found in _named(top, path):
                 if "DW_AT_byte_size" in found.attributes and "DW_AT_declaration" not in found.attributes:
                     return found

@@ -129,7 +129,7 @@ def _type_at(kind: Entry | None, offset: int) -> Entry | None:
         return _type_at(bare_type(kind), offset)
     if kind is None or not size_of(kind) or kind.tag == "DW_TAG_union_type":
         return None
-    if not is_record(kind) or (_is_counted_string(kind) and not offset):
+    if not is_record(kind) or (_string_offsets(kind) and not offset):
         return None if offset % size_of(kind) else kind
     for _, member, start in datatypes.members(kind):
         if 0 <= offset - start < size_of(bare_type(member)) and not datatypes.bits_of(member):
@@ -201,20 +201,14 @@ def _character_array(place: Place, is_text: bool) -> Recipe:
     return Recipe(piece.register, piece.loads, piece.offset, Form.C_STRING, longest=longest)
 
 
-def _is_counted_string(record: Entry) -> bool:
-    return _string_offsets(record) is not None
-
-
 def _string_offsets(record: Entry) -> tuple[int, int] | None:
     """Where it has the address of its bytes, and their number."""
     found = {name: (member, offset) for name, member, offset in datatypes.members(record)}
     if name_of(record) == "String" and list(found) == ["vec"]:
         # How deep Rust's Vec keeps its one pointer differs by version.
         vector = bare_type(found["vec"][0])
-        pointers, lengths = (
-            list(_pointer_offsets(vector)),
-            [at for name, _, at in datatypes.members(vector) if name == "len"],
-        )
+        pointers = list(_pointer_offsets(vector))
+        lengths = [at for name, _, at in datatypes.members(vector) if name == "len"]
         return (pointers[0], lengths[0]) if len(pointers) == len(lengths) == 1 else None
     return next(((found[data][1], found[size][1]) for data, size in _COUNTED if {data, size} <= set(found)), None)
 

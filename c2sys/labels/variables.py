@@ -127,8 +127,7 @@ def _declaration(binary: Binary, name: str, function: int) -> "Entry | None":
 
 @per_binary
 def _is_exported(binary: Binary, name: str) -> bool:
-    table = binary.dynamic
-    return table is not None and any(table.symbol(at).kind is Kind.DATA for at in table.indexes_named([name]))
+    return any(symbol.kind is Kind.DATA for symbol in binary.dynamic_symbols(name).values())
 
 
 @per_binary

@@ -20,9 +20,9 @@ def syscall(name: str, *arguments: object) -> int:
     return result
 
 
-def memfd_create(name: str, flags: int = 0) -> int:
+def memfd_create(name: str) -> int:
     """conda's and uv's Pythons lack os.memfd_create, since they are built for a glibc that has none."""
-    return syscall("memfd_create", name.encode(), flags | _MFD_CLOEXEC)
+    return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def pidfd_open(pid: int) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from c2sys.base.resources import raise_if_shortage
 from c2sys.base.text import decode
 
-AT_BASE, AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN, AT_SYSINFO_EHDR = 7, 9, 25, 26, 31, 33
+AT_ENTRY, AT_RANDOM, AT_HWCAP2, AT_EXECFN, AT_SYSINFO_EHDR = 9, 25, 26, 31, 33
 CAP_SYS_PTRACE = 19
 _EXITING, _SIGNALED = 0x4, 0x400
 _CHUNK = 1 << 16

@@ -16,7 +16,7 @@ from c2sys.report.warnings import Code
 from c2sys.symbols import coroutines, futures, names
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.spec import Pattern
-from c2sys.symbols.tables import ElfTable, Kind, Symbol
+from c2sys.symbols.tables import Kind, Symbol
 
 _MOST_NAMED = 5
 _UNFOLDING = "a build without identical code folding keeps them apart"
@@ -95,7 +95,7 @@ def _folded_with(binary: Binary, function: Symbol) -> list[Symbol]:
     """The other functions that start at the same address."""
     if function.kind is not Kind.FUNCTION or not function.name or binary.is_c_library:
         return []
-    here = [symbol for table in _elf_tables(binary) for symbol in table.nearest_functions(function.address)]
+    here = [symbol for table in binary.elf_tables for symbol in table.nearest_functions(function.address)]
     here = [symbol for symbol in here if symbol.address == function.address and symbol.kind is Kind.FUNCTION]
     others = [symbol for symbol in here if not _is_alias(function, symbol) and _may_fold(binary, function, symbol)]
     known = {names.split_clone(symbol)[0] for symbol in here}
@@ -153,7 +153,7 @@ def _is_wrapper(binary: Binary, thunk: Symbol, target: Symbol) -> bool:
 def _jumps(binary: Binary, block: int) -> list[tuple[Symbol, Symbol]]:
     """The functions in one block of addresses that only jump to another, each with that other."""
     span = range(block * _NEAR, (block + 1) * _NEAR)
-    small = dict.fromkeys(each for table in _elf_tables(binary) for each in table.small_functions(span, _LONGEST_JUMP))
+    small = dict.fromkeys(each for table in binary.elf_tables for each in table.small_functions(span, _LONGEST_JUMP))
     return [(each, target) for each in small if (target := _jump_target(binary, each))]
 
 
@@ -173,7 +173,3 @@ def _dropped_by_gold(binary: Binary, address: int) -> set[str]:
 
 def _is_by_gold(binary: Binary) -> bool:
     return binary.elf.section(".note.gnu.gold-version") is not None
-
-
-def _elf_tables(binary: Binary) -> list[ElfTable]:
-    return [table for table in binary.tables if isinstance(table, ElfTable)]

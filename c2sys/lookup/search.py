@@ -285,12 +285,9 @@ def _interpreted_cause(spec: Spec, modules: list[Module]) -> str | None:
         return f"no native function has that name, and {_JAVA}"
     if any(re.fullmatch(r"(lib)?node(js)?(\.so.*)?", module.name) for module in modules):
         return f"no native function has that name, and {_JAVASCRIPT}"
-    if any(module.binary.named(["_PyRuntime"]) for module in modules) and not _is_of_python_itself(spec.pattern.text):
+    is_cpythons_own = spec.pattern.text.startswith(("Py", "_Py"))
+    if not is_cpythons_own and any(module.binary.named(["_PyRuntime"]) for module in modules):
         name = from_system(spec.pattern.text)
         example = f"py:{name}" if "." in name else f"py:MODULE.{name}"
         return f"no native function has that name; for a Python function, write {example}"
     return None
-
-
-def _is_of_python_itself(name: str) -> bool:
-    return name.startswith(("Py", "_Py"))

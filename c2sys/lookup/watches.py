@@ -111,9 +111,7 @@ def _is_genuine(binary: Binary, symbol: Symbol) -> bool:
 @per_binary
 def _is_shared_libc(binary: Binary) -> bool:
     """glibc, the libpthread of its older releases, or musl: the library that has errno."""
-    table = binary.dynamic
-    indexes = table.indexes_named(["__errno_location"]) if table else []
-    return table is not None and any(table.symbol(index).kind is not Kind.IMPORT for index in indexes)
+    return any(symbol.kind is not Kind.IMPORT for symbol in binary.dynamic_symbols("__errno_location").values())
 
 
 def _stands_alone(binary: Binary) -> bool:
@@ -123,17 +121,14 @@ def _stands_alone(binary: Binary) -> bool:
 
 def _is_of_static_libc(binary: Binary, symbol: Symbol) -> bool:
     """Among the program's own functions, libc's has a name that C reserves too, or makes the syscall itself."""
+    reserved = [prefix + symbol.name for prefix in ("_", "__", "__libc_")]
     return (
         symbol.name.startswith("_")
-        or _has_alias(binary, symbol, ("_", "__", "__libc_"))
+        or any(alias.address == symbol.address for alias in binary.named(reserved))
         or _makes_its_syscall(binary, symbol)
         # musl's clone leaves the syscall to a function in assembly.
         or (symbol.name == "clone" and symbol.is_global and bool(binary.named(["__clone"])))
     )
-
-
-def _has_alias(binary: Binary, symbol: Symbol, prefixes: tuple[str, ...]) -> bool:
-    return any(alias.address == symbol.address for alias in binary.named(prefix + symbol.name for prefix in prefixes))
 
 
 def _makes_its_syscall(binary: Binary, symbol: Symbol) -> bool:

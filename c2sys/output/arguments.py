@@ -10,8 +10,8 @@ from typing import NamedTuple
 from c2sys.base.masking import without_url_secrets
 from c2sys.base.text import decode
 from c2sys.syscalls.arguments import Argument, Constant, Data, Descriptor, InternetAddress, Number, Text, Type
+from c2sys.syscalls.files import AT_FDCWD
 
-_AT_FDCWD = -100
 # A flag that includes another's bits comes before it.
 _OPEN_FLAGS = "CREAT EXCL NOCTTY TRUNC APPEND NONBLOCK SYNC DSYNC TMPFILE DIRECTORY DIRECT NOFOLLOW PATH CLOEXEC"
 
@@ -40,7 +40,7 @@ def _text(argument: Argument) -> str:
         case Number(value, base):
             return f"{value:#x}" if value and base == 16 else str(value)
         case Descriptor(number, path):
-            return "AT_FDCWD" if number == _AT_FDCWD else str(number) if path is None else f"{number}<{path}>"
+            return "AT_FDCWD" if number == AT_FDCWD else str(number) if path is None else f"{number}<{path}>"
         case Text(raw, is_cut) | Data(raw, is_cut):
             escaped = raw.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n").replace(b"\r", b"\\r")
             return f'"{decode(escaped)}"{"..." if is_cut else ""}'

@@ -56,19 +56,15 @@ def fold_recursion(frames: list[str]) -> list[tuple[int, bool]]:
 def build(stacks: Iterable[StackRow]) -> Node:
     root = Node("")
     for row in stacks:
-        _add(root, row)
+        node, frames = root, row.frames or [OTHER]
+        root.count += row.count
+        for index, is_recursive in fold_recursion(frames):
+            node = node.child(frames[index])
+            node.count += row.count
+            node.time_ns += row.time_ns - row.wait_ns
+            node.is_recursive |= is_recursive
+            if row.sources and 0 < index <= len(row.sources):
+                node.called_from.update(row.sources[index - 1])
+        if row.syscall:
+            node.syscalls[row.syscall] = node.syscalls.get(row.syscall, 0) + row.count
     return root
-
-
-def _add(root: Node, row: StackRow) -> None:
-    node, frames = root, row.frames or [OTHER]
-    root.count += row.count
-    for index, is_recursive in fold_recursion(frames):
-        node = node.child(frames[index])
-        node.count += row.count
-        node.time_ns += row.time_ns - row.wait_ns
-        node.is_recursive |= is_recursive
-        if row.sources and 0 < index <= len(row.sources):
-            node.called_from.update(row.sources[index - 1])
-    if row.syscall:
-        node.syscalls[row.syscall] = node.syscalls.get(row.syscall, 0) + row.count

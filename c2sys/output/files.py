@@ -21,7 +21,7 @@ from c2sys.output import replacing
 
 STANDARD_OUTPUT = "-"
 _MOST_LINKS = 40
-# Each would leave a draft behind, or a file half overwritten.
+# Each would leave a temporary file behind, or a file half overwritten.
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ADVICE = {
     errno.ENOSPC: "free some space",
@@ -78,7 +78,7 @@ class Destination:
                 self._check_stream()
             else:
                 with signals_blocked(_ENDING_SIGNALS):
-                    replacing.rehearse(self._path)
+                    replacing.check_writable(self._path)
 
     def _check_stream(self) -> None:
         if self._standard:

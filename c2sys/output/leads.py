@@ -103,9 +103,8 @@ class Leads:
     def _busiest_wrapper(self) -> SurveyFunction | None:
         innermost: Counter[str] = Counter()
         for row in self._survey.stacks:
-            innermost.update(
-                dict.fromkeys([name for name in row.frames or [] if name in self._by_name][-1:], row.count)
-            )
+            if known := [name for name in row.frames or [] if name in self._by_name]:
+                innermost[known[-1]] += row.count
         return next((self._by_name[name] for name, _ in innermost.most_common(1)), None)
 
 

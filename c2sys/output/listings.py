@@ -123,7 +123,7 @@ def callers(threads: list[ThreadRow], commands: list[CommandRow], most: int, has
             rest = [*shown[most:], *(row for row in rows if row.name is None)]
             summed = [CommandRow(OTHER, sum(row.calls for row in rest), sum(row.syscall_count for row in rest))]
             cells = [
-                (row.name or '""', *(_calls(row) if has_calls else ("", row.syscall_count, "")))
+                (row.name or '""', *(per_call(row) if has_calls else ("", row.syscall_count, "")))
                 for row in (*shown[:most], *(summed if rest else []))
             ]
             header = (what, "calls", "syscalls", "per call")
@@ -134,7 +134,7 @@ def _weight(row: CommandRow | LabelRow) -> tuple[int, int]:
     return row.syscall_count, row.calls
 
 
-def _calls(row: CommandRow | LabelRow) -> tuple[object, ...]:
+def per_call(row: CommandRow | LabelRow | Function) -> tuple[object, ...]:
     return row.calls, row.syscall_count, f"{row.syscall_count / (row.calls or 1):.2f}"
 
 
@@ -142,7 +142,7 @@ def _labels(rows: list[LabelRow], most: int) -> Listing:
     shown = sorted((row for row in rows if row.label is not None), key=_weight, reverse=True)
     rest = [*shown[most:], *(row for row in rows if row.label is None)]
     cells = [
-        (row.label or '""', *_calls(row), *_latency(row.latency_ns), syscall_list(row.syscalls or {}, 4))
+        (row.label or '""', *per_call(row), *_latency(row.latency_ns), syscall_list(row.syscalls or {}, 4))
         for row in (*shown[:most], *([_summed_labels(rest)] if rest else []))
     ]
     header = ("label", "calls", "syscalls", "per call", "p50", "p99", "which")

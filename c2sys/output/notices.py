@@ -6,11 +6,11 @@ from c2sys.output.files import TextSink
 from c2sys.protocol.messages import Ready, Slow
 from c2sys.protocol.request import Mode, Request
 
-_STANDARD_ERROR = 2
+STDOUT, STDERR = 1, 2
 
 
 def print_notice(line: str) -> None:
-    TextSink(_STANDARD_ERROR).write(f"c2sys: {printable(line)}\n")
+    TextSink(STDERR).write(f"c2sys: {printable(line)}\n")
 
 
 def print_debug(line: str) -> None:

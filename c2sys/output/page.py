@@ -25,9 +25,8 @@ _NARROW_COLUMNS = 5
 
 
 def render(report: Report, changes: Sequence[Change] = ()) -> str:
-    title = ", ".join(list(report)[:3]) + (", ..." if len(report.functions) > 3 else "") or (
-        "survey" if report.survey else "profile"
-    )
+    names = ", ".join(list(report)[:3]) + (", ..." if len(report.functions) > 3 else "")
+    title = names or ("survey" if report.survey else "profile")
     parts = [
         f"<header><h1>{_text(title)}</h1><p class='quiet'>{_text(_provenance(report.runs))}</p></header>",
         *_notes(report),
@@ -127,7 +126,7 @@ def _profile(profile: Profile) -> Iterator[str]:
     yield _flame_graph("Where the CPU time goes", root, "samples") + "<div class='cards'>"
     for title, rows in (("user", profile.user), ("kernel", profile.kernel)):
         cells = [summary.profile_cells(row, profile)[::-1] for row in rows]
-        yield _listed(Listing(f"Top {title} functions", ("function", "module", "command", "samples", "share"), cells))
+        yield _listed(Listing(f"Top {title} functions", summary.PROFILE_HEADER[::-1], cells))
     yield "</div></section>"
 
 
@@ -142,17 +141,13 @@ def _listed(listing: Listing) -> str:
 
     if not listing.rows:
         return ""
-    shown, unshown = listing.rows[:_LONGEST_TABLE], len(listing.rows[_LONGEST_TABLE:])
-    body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in shown)
-    note = (
-        f"The last row takes in {listing.unlisted} more."
-        if listing.unlisted
-        else f"And {unshown} more." * bool(unshown)
-    )
+    body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in listing.rows[:_LONGEST_TABLE])
     table = f"<div class='scroll'><table><tr>{row(listing.header, 'th')}</tr>{body}</table></div>"
-    return _card(
-        listing.title, table + (note and f"<p class='quiet'>{note}</p>"), len(listing.header) > _NARROW_COLUMNS
-    )
+    if listing.unlisted:
+        table += f"<p class='quiet'>The last row takes in {listing.unlisted} more.</p>"
+    elif unshown := listing.rows[_LONGEST_TABLE:]:
+        table += f"<p class='quiet'>And {len(unshown)} more.</p>"
+    return _card(listing.title, table, len(listing.header) > _NARROW_COLUMNS)
 
 
 def _count_range(low: int, high: int) -> str:
@@ -162,17 +157,11 @@ def _count_range(low: int, high: int) -> str:
 def _histogram(histogram: Histogram, show: Callable[[int, int], str]) -> str:
     buckets = framed_buckets(histogram)
     tallest = max(bucket.count for bucket in buckets)
-    return (
-        "<table class='histogram'>"
-        + "".join(
-            f"<tr><td>{show(bucket.low, bucket.high)}</td>"
-            f"<td><div class='bar' style='width:max({bucket.count / tallest:.1%}, {min(bucket.count, 2)}px)'></div>"
-            "</td>"
-            f"<td>{bucket.count}</td></tr>"
-            for bucket in buckets
-        )
-        + "</table>"
-    )
+    rows = ""
+    for bucket in buckets:
+        bar = f"<div class='bar' style='width:max({bucket.count / tallest:.1%}, {min(bucket.count, 2)}px)'></div>"
+        rows += f"<tr><td>{show(bucket.low, bucket.high)}</td><td>{bar}</td><td>{bucket.count}</td></tr>"
+    return f"<table class='histogram'>{rows}</table>"
 
 
 def _flame_graph(title: str, root: Node, unit: str) -> str:

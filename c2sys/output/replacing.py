@@ -26,19 +26,19 @@ class _Place(NamedTuple):
     file: int | None
 
 
-class _Draft(NamedTuple):
+class _TemporaryFile(NamedTuple):
     """A new file beside the place, which is to be renamed over it."""
 
     name: str
     file: int
 
 
-def rehearse(path: str) -> None:
+def check_writable(path: str) -> None:
     """Raise the OSError that `replace` would, as far as that can be known, and leave everything as it is."""
     with ExitStack() as cleanup:
         place = _find(path, cleanup)
-        # A file that could be opened can at least be overwritten, so it needs no trial of a draft.
-        disk = os.fstatvfs(_new_draft(place, cleanup).file if place.file is None else place.file)
+        # A file that could be opened can at least be overwritten, so it needs no trial of a temporary file.
+        disk = os.fstatvfs(_new_temporary(place, cleanup).file if place.file is None else place.file)
     # Root may use the reserved blocks. A file system with no limit says that it has no blocks at all.
     if disk.f_blocks and not (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -48,11 +48,11 @@ def replace(path: str, contents: memoryview) -> None:
     """Make the file hold these contents. If there is no room for them, it keeps its old ones."""
     with ExitStack() as cleanup:
         place = _find(path, cleanup)
-        if draft := _stand_in(place, cleanup):
-            _write_at(draft.file, contents, 0)
-            os.fsync(draft.file)
+        if temporary := _replacement(place, cleanup):
+            _write_at(temporary.file, contents, 0)
+            os.fsync(temporary.file)
             with _unless_there_is_a_file(place):
-                os.replace(draft.name, place.name, src_dir_fd=place.folder, dst_dir_fd=place.folder)
+                os.replace(temporary.name, place.name, src_dir_fd=place.folder, dst_dir_fd=place.folder)
                 return
         assert place.file is not None
         _overwrite(place.file, contents)
@@ -103,15 +103,15 @@ def _unless_there_is_a_file(place: _Place) -> Iterator[None]:
             raise
 
 
-def _stand_in(place: _Place, cleanup: ExitStack) -> _Draft | None:
-    """Make an empty draft that is like the file in all else, or return None if there can be none."""
+def _replacement(place: _Place, cleanup: ExitStack) -> _TemporaryFile | None:
+    """Make an empty temporary file that is like the file in all else, or return None if there can be none."""
     if not _may_be_renamed_over(place):
         return None
     with _unless_there_is_a_file(place):
-        draft = _new_draft(place, cleanup)
+        temporary = _new_temporary(place, cleanup)
         if place.file is not None:
-            _copy_attributes(place.file, draft.file)
-        return draft
+            _copy_attributes(place.file, temporary.file)
+        return temporary
     return None
 
 
@@ -128,14 +128,14 @@ def _mount(descriptor: int) -> list[bytes]:
     return re.findall(rb"mnt_id:\s*(\d+)", procfs.read(f"/proc/self/fdinfo/{descriptor}"))
 
 
-def _new_draft(place: _Place, cleanup: ExitStack) -> _Draft:
+def _new_temporary(place: _Place, cleanup: ExitStack) -> _TemporaryFile:
     name = f".c2sys-{os.urandom(6).hex()}.tmp"
     # Whoever opened it before it had the file's permissions could read it afterwards.
     mode = 0o666 if place.file is None else 0o600
     file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=place.folder)
     cleanup.callback(_remove_if_left, name, place.folder)
     cleanup.callback(os.close, file)
-    return _Draft(name, file)
+    return _TemporaryFile(name, file)
 
 
 def _remove_if_left(name: str, folder: int | None) -> None:
@@ -143,24 +143,24 @@ def _remove_if_left(name: str, folder: int | None) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def _copy_attributes(file: int, draft: int) -> None:
+def _copy_attributes(file: int, temporary: int) -> None:
     """The owner comes last, since only the owner may change the rest."""
-    wanted, made = os.fstat(file), os.fstat(draft)
+    wanted, made = os.fstat(file), os.fstat(temporary)
     if made.st_gid != wanted.st_gid:
-        os.fchown(draft, -1, wanted.st_gid)
-    _copy_extended_attributes(file, draft)
-    os.fchmod(draft, stat.S_IMODE(wanted.st_mode))
+        os.fchown(temporary, -1, wanted.st_gid)
+    _copy_extended_attributes(file, temporary)
+    os.fchmod(temporary, stat.S_IMODE(wanted.st_mode))
     if made.st_uid != wanted.st_uid:
-        os.fchown(draft, wanted.st_uid, -1)
+        os.fchown(temporary, wanted.st_uid, -1)
 
 
-def _copy_extended_attributes(file: int, draft: int) -> None:
+def _copy_extended_attributes(file: int, temporary: int) -> None:
     """They hold the ACL and the security label. A new file may inherit an ACL that the old one does not have."""
-    wanted, inherited = _extended_attributes(file), _extended_attributes(draft)
+    wanted, inherited = _extended_attributes(file), _extended_attributes(temporary)
     for name in inherited.keys() - wanted.keys():
-        os.removexattr(draft, name)
+        os.removexattr(temporary, name)
     for name, value in wanted.items() - inherited.items():
-        os.setxattr(draft, name, value)
+        os.setxattr(temporary, name, value)
 
 
 def _extended_attributes(file: int) -> dict[str, bytes]:

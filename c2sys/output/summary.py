@@ -23,6 +23,7 @@ MOST_ROWS = 10
 MOST_LABELS = 20
 MOST_PROFILE_ROWS = 15
 MOST_TREE_LINES = 50
+PROFILE_HEADER = ("share", "samples", "command", "module", "function")
 # A survey is to fit one screen.
 _SURVEY_SYSCALLS, _SURVEY_FUNCTIONS, _SURVEY_TREE_LINES, _SURVEY_COMMANDS = 6, 8, 12, 3
 Block = list[str]
@@ -33,7 +34,7 @@ def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = Fal
     leads = report.survey and Leads(report.survey)
     blocks = chain(
         _survey(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),
-        _overview(report.functions),
+        [_overview(report.functions)],
         *(_function(function, report.runs) for function in report.functions),
         _profile(report.profile) if report.profile else (),
         [_listed(listings.comparison(changes)), _warnings(report), _verdicts(report)],
@@ -133,21 +134,12 @@ def next_step(leads: Leads, run: Run, command: Sequence[str] = ()) -> Block:
     return ["Next, give it work to do, and take in the children that it already has:", f"  c2sys --children -p {pids}"]
 
 
-def _overview(functions: list[Function]) -> Iterator[Block]:
-    if len(functions) > 3:
-        yield table(
-            ("function", "calls", "syscalls", "per call", "p50"),
-            (
-                (
-                    each.name,
-                    each.calls,
-                    each.syscall_count,
-                    f"{each.syscall_count / (each.calls or 1):.2f}",
-                    format_duration(each.latency_ns.p50 or 0),
-                )
-                for each in sorted(functions, key=lambda each: -each.syscall_count)
-            ),
-        )
+def _overview(functions: list[Function]) -> Block:
+    rows = [
+        (each.name, *listings.per_call(each), format_duration(each.latency_ns.p50 or 0))
+        for each in sorted(functions, key=lambda each: -each.syscall_count)
+    ]
+    return table(("function", "calls", "syscalls", "per call", "p50"), rows) if len(rows) > 3 else []
 
 
 def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
@@ -161,16 +153,11 @@ def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
         yield [f"  {line}" for line in latency_notes(function, runs)]
         yield from _breakdowns(function)
     if function.unfinished:
-        yield [
-            "Unfinished calls, which are in no total:",
-            *_some(
-                [
-                    f"  thread {call.tid}, {format_duration(call.elapsed_ns)} so far: {pattern_text(call.syscalls)}"
-                    for call in function.unfinished
-                ],
-                MOST_ROWS,
-            ),
+        lines = [
+            f"  thread {call.tid}, {format_duration(call.elapsed_ns)} so far: {pattern_text(call.syscalls)}"
+            for call in function.unfinished
         ]
+        yield ["Unfinished calls, which are in no total:", *_some(lines)]
 
 
 def _pattern(row: Pattern) -> str:
@@ -191,7 +178,7 @@ def _breakdowns(function: Function) -> Iterator[Block]:
 def _files(files: list[FileRow] | None, findings: list[Finding] | None) -> Iterator[Block]:
     if files is not None:
         yield _listed(listings.files(files, MOST_ROWS))
-        yield ["Findings:", *_some([f"  {finding.message}" for finding in findings or []] or ["  none"], MOST_ROWS)]
+        yield ["Findings:", *_some([f"  {finding.message}" for finding in findings or []] or ["  none"])]
 
 
 def _listed(listing: Listing) -> Block:
@@ -204,12 +191,9 @@ def _summed(count: int) -> Block:
     return [f"  ... the last row takes in {count} more, which --json has"] if count else []
 
 
-def _some(lines: list[str], most: int) -> Block:
-    return lines[:most] + _more(len(lines) - most)
-
-
-def _more(count: int) -> Block:
-    return [f"  ... and {count} more, which --json has"] if count > 0 else []
+def _some(lines: list[str]) -> Block:
+    more = len(lines) - MOST_ROWS
+    return lines[:MOST_ROWS] + ([f"  ... and {more} more, which --json has"] if more > 0 else [])
 
 
 def profile_headline(profile: Profile) -> str:
@@ -220,14 +204,9 @@ def _profile(profile: Profile) -> Iterator[Block]:
     yield [profile_headline(profile)]
     for title, rows in (("user", profile.user), ("kernel", profile.kernel)):
         if rows:
-            yield [
-                f"Top {title} functions ({sum(row.samples for row in rows) / (profile.samples or 1):.1%} of samples):",
-                *table(
-                    ("share", "samples", "command", "module", "function"),
-                    (profile_cells(row, profile) for row in rows[:MOST_PROFILE_ROWS]),
-                    left=(2, 3, 4),
-                ),
-            ]
+            share = sum(row.samples for row in rows) / (profile.samples or 1)
+            cells = [profile_cells(row, profile) for row in rows[:MOST_PROFILE_ROWS]]
+            yield [f"Top {title} functions ({share:.1%} of samples):", *table(PROFILE_HEADER, cells, left=(2, 3, 4))]
 
 
 def profile_cells(row: ProfileRow, profile: Profile) -> tuple[object, ...]:

@@ -17,40 +17,29 @@ class Timeline:
 
     def __init__(self, destination: Destination, shows_data: bool) -> None:
         self._arguments_text = arguments_text if shows_data else discreet_arguments_text
-        self._destination = destination
+        self.destination = destination
         self._prefix = '{"displayTimeUnit": "ns", "traceEvents": [\n'
         self._names: dict[tuple[int, int], str] = {}
 
     def add(self, events: list[Event]) -> None:
         if records := [json.dumps(record) for event in events for record in self._records(event)]:
-            self._destination.write(self._prefix + ",\n".join(records))
+            self.destination.write(self._prefix + ",\n".join(records))
             self._prefix = ",\n"
 
     def finish(self) -> None:
-        self._destination.write(("" if self._prefix == ",\n" else self._prefix) + "\n]}\n")
-        self._destination.commit()
-
-    def discard(self) -> None:
-        self._destination.discard()
+        self.destination.write(("" if self._prefix == ",\n" else self._prefix) + "\n]}\n")
+        self.destination.commit()
 
     def _records(self, event: Event) -> Iterator[dict[str, Any]]:
+        details: dict[str, Any]
         if isinstance(event, SyscallEnded):
-            yield _slice(
-                event,
-                event.name,
-                "syscall",
-                event.elapsed,
-                {"arguments": self._arguments_text(event.arguments), "result": result_text(event.result)},
-            )
+            details = {"arguments": self._arguments_text(event.arguments), "result": result_text(event.result)}
+            yield _slice(event, event.name, "syscall", event.elapsed, details)
         elif isinstance(event, CallEnded):
             details = {"syscalls": event.syscall_count, "outcome": event.outcome}
-            yield _slice(
-                event,
-                event.function,
-                "call",
-                event.latency,
-                details if event.label is None else details | {"label": event.label},
-            )
+            if event.label is not None:
+                details["label"] = event.label
+            yield _slice(event, event.function, "call", event.latency, details)
             yield from self._name_track(event)
 
     def _name_track(self, call: CallEnded) -> Iterator[dict[str, Any]]:

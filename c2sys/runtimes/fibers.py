@@ -46,14 +46,9 @@ def _boost_start(binary: Binary, function: int) -> int | None:
     return function if _frame_size(binary, function) else None
 
 
-def _functions(binary: Binary, names: tuple[str, ...]) -> list[int]:
-    return [
-        symbol.address for symbol in binary.named(names) if symbol.kind in CODE and binary.elf.is_code(symbol.address)
-    ]
-
-
 def _places(names: tuple[str, ...], place_in: Callable[[Binary, int], int | None], binary: Binary) -> list[int]:
-    return [place for function in _functions(binary, names) if (place := place_in(binary, function))]
+    functions = [each.address for each in binary.named(names) if each.kind in CODE and binary.elf.is_code(each.address)]
+    return [place for function in functions if (place := place_in(binary, function))]
 
 
 def _ucontext_ends(view: ThreadView, hit: Hit, sp: int) -> tuple[int, int]:

@@ -79,9 +79,7 @@ class Goroutines(Contexts):
 
 def _addresses_of(name: str, view: ThreadView, hit: Hit) -> list[int]:
     module = view.modules.at(hit.address)
-    if module is None:
-        return []
-    return [module.bias + symbol.address for symbol in module.binary.named([name])]
+    return [module.bias + symbol.address for symbol in module.binary.named([name])] if module else []
 
 
 def _jump(start: str, end: str, landing: Landing) -> Jump:
@@ -95,9 +93,8 @@ def _end_of_runtime(binary: Binary) -> int:
 
 
 def _obstacle(binary: Binary) -> str | None:
-    return (
-        "was built by a Go older than 1.18, or an unknown one" if golang.is_go(binary.elf) and not binary.go else None
-    )
+    is_unreadable = golang.is_go(binary.elf) and not binary.go
+    return "was built by a Go older than 1.18, or an unknown one" if is_unreadable else None
 
 
 RUNTIME = Runtime(

@@ -1,7 +1,6 @@
 """longjmp, and the cancellation of a thread, which glibc ends with one."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from c2sys.arch import cpu
 from c2sys.base.words import WORD_MASK
@@ -20,34 +19,26 @@ def _guard_places(view: ThreadView) -> Iterator[int]:
     yield procfs.auxiliary_vector(view.tid).get(procfs.AT_RANDOM, 0) + 8
 
 
-def _read_buffer(argument: int, view: ThreadView, hit: Hit) -> tuple[int, int] | None:
-    """The jump's destination, and the key that it was scrambled with. musl scrambles nothing."""
+def _read_buffer(argument: int, view: ThreadView, hit: Hit) -> tuple[list[int], int]:
+    """The jump's destination, if that can be found, and the key that it was scrambled with. musl scrambles nothing."""
     saved, bits = view.memory.word(hit.arguments[argument] + cpu.jump_buffer_pc) or 0, cpu.jump_buffer_rotation
     if view.modules.at(saved):
-        return saved, 0
+        return [saved], 0
     rotated = (saved >> bits | saved << 64 - bits) & WORD_MASK
     for place in _guard_places(view):
         key = view.memory.word(place) or 0
         if view.modules.at(address := (rotated ^ key) & cpu.code_address_mask):
-            return address, key
-    return None
-
-
-def _destinations(argument: int, view: ThreadView, hit: Hit) -> list[int]:
-    return [found[0]] if (found := _read_buffer(argument, view, hit)) else []
-
-
-def _key(argument: int, view: ThreadView, hit: Hit) -> int:
-    return found[1] if (found := _read_buffer(argument, view, hit)) else 0
+            return [address], key
+    return [], 0
 
 
 def _jump(title: str, symbols: tuple[str, ...], argument: int, is_forced: bool = False) -> Jump:
     return Jump(
         title=title,
         symbols=symbols,
-        destinations=partial(_destinations, argument),
+        destinations=lambda view, hit: _read_buffer(argument, view, hit)[0],
         buffer_argument=argument,
-        buffer_key=partial(_key, argument),
+        buffer_key=lambda view, hit: _read_buffer(argument, view, hit)[1],
         is_forced=is_forced,
     )
 

@@ -16,7 +16,7 @@ from c2sys.linux.procfs import Mapping
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.report.warnings import Code
 from c2sys.sampling.python_stacks import PythonSample
-from c2sys.sampling.records import Born, Died, Mapped, Named, Sample
+from c2sys.sampling.records import Exited, Forked, Mapped, Named, Sample
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.cpython.builds import is_readable_python, unread_advice
 from c2sys.symbols.cpython.stacks import Run
@@ -150,7 +150,7 @@ class Processes:
         self._images: dict[int, Image] = {}
         self._names: dict[int, str] = {}
         self._threads: dict[int, set[int]] = {}
-        self._dead: list[Died] = []
+        self._dead: list[Exited] = []
 
     def add_running(self, pid: int) -> None:
         self._threads[pid] = set(procfs.threads(pid))
@@ -170,11 +170,11 @@ class Processes:
     def name(self, tid: int) -> str:
         return self._names.get(tid, "[unknown]")
 
-    def apply(self, record: Mapped | Named | Born | Died) -> None:
+    def apply(self, record: Mapped | Named | Forked | Exited) -> None:
         if isinstance(record, Mapped):
             self._map(record.pid, record.mapping)
-        elif isinstance(record, Died):
-            self._bury(record)
+        elif isinstance(record, Exited):
+            self._note_exit(record)
         elif isinstance(record, Named):
             self._names[record.tid] = record.name
             if record.by_exec:
@@ -186,7 +186,7 @@ class Processes:
                 parent = self.image(record.parent_pid)
                 self._images[record.pid] = Image(record.pid, parent.modules, list(parent.unreadable), parent.python)
 
-    def _bury(self, record: Died) -> None:
+    def _note_exit(self, record: Exited) -> None:
         self._threads.get(record.pid, set()).discard(record.tid)
         self._dead.append(record)
         if len(self._dead) > _REMEMBERED_DEAD:

@@ -34,7 +34,7 @@ _MOST_QUEUED = 16_000
 _NOTABLE_SHARE = 0.1
 _TRACING_FRAMES = ("ptrace", "exc_int3", "syscall_trace_e", "brk_handler", "do_debug_exception", "el0_brk")
 # struct sched_attr: its size, the policy, flags, niceness, priority, and the slice.
-_ATTRIBUTES = struct.Struct("IIQiIQ16x")
+_SCHED_ATTR = struct.Struct("IIQiIQ16x")
 _SHORTEST_SLICE = 100 * MICROSECOND
 
 
@@ -182,5 +182,5 @@ def _ask_to_wake_promptly() -> None:
     with suppress(OSError):
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             niceness = os.getpriority(os.PRIO_PROCESS, 0)
-            attributes = _ATTRIBUTES.pack(_ATTRIBUTES.size, os.SCHED_OTHER, 0, niceness, 0, _SHORTEST_SLICE)
+            attributes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_OTHER, 0, niceness, 0, _SHORTEST_SLICE)
             libc.syscall("sched_setattr", 0, attributes, 0)

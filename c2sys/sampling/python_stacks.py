@@ -11,7 +11,7 @@ from c2sys.arch import cpu
 from c2sys.base.units import MICROSECOND, MILLISECOND
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
-from c2sys.sampling.records import Born, Died, Mapped, Named, Record, Sample
+from c2sys.sampling.records import Exited, Forked, Mapped, Named, Record, Sample
 from c2sys.symbols.cpython.builds import is_readable_python
 from c2sys.symbols.cpython.objects import Unreadable
 from c2sys.symbols.cpython.stacks import RawRun, Run
@@ -24,7 +24,7 @@ _TOO_LATE, _PROMPT = 20 * MILLISECOND, 250 * MICROSECOND
 # Searching every thread state is dear, and a thread that runs no Python would ask for it at each sample.
 _BETWEEN_SEARCHES = 20 * MILLISECOND
 _SWITCH_SECONDS = 50e-6
-_MOST_PROCESSES, _MOST_THREADS, _RIVALS = 64, 10_000, 8
+_MOST_PROCESSES, _MOST_THREADS, _MOST_OTHER_CODE = 64, 10_000, 8
 
 
 class Pythons:
@@ -45,7 +45,7 @@ class Pythons:
     def follow(self, record: Record) -> None:
         if pid := _ended_process(record):
             self._by_pid.pop(pid, None)
-        elif isinstance(record, Born) and record.pid == record.tid and (python := self.of(record.parent_pid)):
+        elif isinstance(record, Forked) and record.pid == record.tid and (python := self.of(record.parent_pid)):
             self._by_pid[record.pid] = python
         elif isinstance(record, Mapped) and os.path.basename(record.mapping.path).startswith(("python", "libpython")):
             with suppress(OSError):
@@ -59,7 +59,7 @@ class Pythons:
 
 def _ended_process(record: Record) -> int | None:
     """The pid, if the record tells of an exit or an exec."""
-    if (isinstance(record, Named) and record.by_exec) or (isinstance(record, Died) and record.pid == record.tid):
+    if (isinstance(record, Named) and record.by_exec) or (isinstance(record, Exited) and record.pid == record.tid):
         return record.pid
     return None
 
@@ -73,7 +73,7 @@ class PythonSample(NamedTuple):
     # Whether they were read at once, from a thread that had not gone to sleep.
     is_prompt: bool
     # The instructions of the other functions that the process has lately been found in.
-    rivals: list[range]
+    other_code: list[range]
 
     def agrees_with(self, stack: NativeStack, walk: Walk) -> bool:
         """Whether the runs fit the sample's own stack: one for each call of the loop, and the same innermost frame.
@@ -90,7 +90,7 @@ class PythonSample(NamedTuple):
     def _shows_innermost(self, stack: NativeStack, loop: int, walk: Walk) -> bool:
         """The loop keeps its frame and its next instruction in its registers, or else in its own part of the stack.
 
-        That part also holds what earlier functions have left there, so it is believed only if it names no rival.
+        That part also holds what earlier functions have left there, so it is believed only if it names no other code.
         """
         sample, run, cfa = self.sample, self.runs[0], stack.cfas[loop]
         is_running = loop == len(stack.cfas) - 1
@@ -99,7 +99,7 @@ class PythonSample(NamedTuple):
         raw = sample.stack[max(sp - _sp(sample), 0) : max(cfa - _sp(sample), 0)]
         words = {*registers, *memoryview(raw)[: len(raw) // 8 * 8].cast("Q")}
         for among in (registers, words):
-            if named := [code for code in (run.instructions, *self.rivals) if any(word in code for word in among)]:
+            if named := [code for code in (run.instructions, *self.other_code) if any(word in code for word in among)]:
                 return named == [run.instructions] and run.innermost in words
         return False
 
@@ -121,9 +121,9 @@ class _Process:
             return None
         is_prompt = delay < _PROMPT and procfs.statistics(sample.tid)[:1] == [b"R"]
         runs = self._interpreter.named(raw_runs)
-        rivals = [code for code in self._recent if code != runs[0].instructions][-_RIVALS:]
-        self._recent = [*rivals, runs[0].instructions]
-        return PythonSample(sample.time, sample, runs, is_prompt, rivals)
+        other_code = [code for code in self._recent if code != runs[0].instructions][-_MOST_OTHER_CODE:]
+        self._recent = [*other_code, runs[0].instructions]
+        return PythonSample(sample.time, sample, runs, is_prompt, other_code)
 
     def _runs_of(self, state: int, sample: Sample) -> list[RawRun]:
         """Those that had begun when the sample was taken, if the state is that thread's."""
@@ -164,11 +164,11 @@ class PythonStacks:
             self._pythons.follow(record)
             self._forget(_ended_process(record) or 0)
         elif python := self._pythons.of(record.pid):
-            self._hurry()
+            self._shorten_switch_interval()
             return self._read(record, python) or record
         return record
 
-    def _hurry(self) -> None:
+    def _shorten_switch_interval(self) -> None:
         """This thread needs the GIL back after each read, and would by default wait 5 ms for it."""
         if self._usual_interval is None:
             self._usual_interval = sys.getswitchinterval()

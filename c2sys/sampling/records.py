@@ -49,7 +49,7 @@ class Named(NamedTuple):
     by_exec: bool
 
 
-class Born(NamedTuple):
+class Forked(NamedTuple):
     """A thread or a process has started."""
 
     time: int
@@ -59,7 +59,7 @@ class Born(NamedTuple):
     parent_tid: int
 
 
-class Died(NamedTuple):
+class Exited(NamedTuple):
     """A thread has exited."""
 
     time: int
@@ -74,7 +74,7 @@ class Lost(NamedTuple):
     samples: int
 
 
-Record = Sample | Mapped | Named | Born | Died | Lost
+Record = Sample | Mapped | Named | Forked | Exited | Lost
 
 
 def parse(data: bytes) -> Iterator[Record]:
@@ -122,7 +122,7 @@ def _side_band(kind: int, body: bytes, flags: int) -> Record | None:
         return Named(time, pid, tid, decode(body[8:].partition(b"\0")[0]), bool(flags & _BY_EXEC))
     if kind in (_FORK, _EXIT):
         pid, parent_pid, tid, parent_tid = struct.unpack_from("IIII", body)
-        return Born(time, pid, parent_pid, tid, parent_tid) if kind == _FORK else Died(time, pid, tid)
+        return Forked(time, pid, parent_pid, tid, parent_tid) if kind == _FORK else Exited(time, pid, tid)
     if kind in (_LOST, _LOST_SAMPLES):
         return Lost(time, struct.unpack_from("Q", body, 8 if kind == _LOST else 0)[0])
     return None

@@ -76,7 +76,8 @@ class Command:
 
     def __init__(self, options: Options, path: str, inheritance: Inheritance, tracer: int) -> None:
         """`tracer` is the process that may attach to it, or 0."""
-        self._path, self._orders = path, _orders(options, path, inheritance)
+        self._name = from_system(path)
+        self._orders = _orders(options, path, inheritance)
         self.has_orders = False
         self._link, theirs = socket.socketpair()
         # The launcher unblocks SIGINT when Ctrl-C can no longer make its Python print a traceback.
@@ -109,13 +110,9 @@ class Command:
 
     def _error(self, number: int) -> CommandError:
         if number == errno.ENOENT:
-            return CommandNotFoundError(
-                f"cannot run {from_system(self._path)}: its interpreter does not exist; "
-                "check its #! line, or the loader that it was linked for"
-            )
-        return CommandError(
-            f"cannot run {from_system(self._path)}: {os.strerror(number)}; check that it runs by itself"
-        )
+            advice = "check its #! line, or the loader that it was linked for"
+            return CommandNotFoundError(f"cannot run {self._name}: its interpreter does not exist; {advice}")
+        return CommandError(f"cannot run {self._name}: {os.strerror(number)}; check that it runs by itself")
 
     def signal(self, number: int) -> None:
         if self._process.returncode is None:

@@ -6,41 +6,30 @@ import threading
 from contextlib import suppress
 
 from c2sys.errors import Error
-from c2sys.protocol.messages import Finished, Message
-from c2sys.protocol.request import BLOCK, Request
-from c2sys.session.tracer import spawn_tracer, start_failure
+from c2sys.protocol.request import BLOCK
+from c2sys.session.tracer import TracerLink, spawn_tracer, start_failure
 
 
-class KeptTracer:
+class KeptTracer(TracerLink):
     """A tracer that changes no code, and so needs no watching. It ends when this process does.
 
     It is no child of this process, whose waits for its own children must be as they were.
     """
 
     def __init__(self) -> None:
-        parent, self.channel, _ = spawn_tracer(BLOCK, subprocess.PIPE)
+        parent, channel, _ = spawn_tracer(BLOCK, subprocess.PIPE)
         output, errors = parent.communicate()
         if not output.strip().isdigit():
-            self.channel.connection.close()
+            channel.connection.close()
             raise start_failure(errors, parent.returncode)
-        self.pid, self.descriptor, self._is_free = int(output), self.channel.connection.fileno(), True
+        super().__init__(int(output), channel)
 
-    def ask(self, request: Request) -> None:
-        self._is_free = False
-        self.channel.post(request)
-        self.channel.flush(wait=True)
-
-    def receive(self) -> list[Message]:
-        """Return the messages that have come, without waiting. The last is a Finished, even if the tracer dies."""
-        messages: list[Message] = self.channel.receive()
-        self._is_free |= any(isinstance(message, Finished) for message in messages)
-        if self.channel.is_closed and not self._is_free:
-            messages.append(Finished(None, Error("the tracer process has gone, so there is no report; try again")))
-        return messages
+    def _failure(self) -> Error:
+        return Error("the tracer process has gone, so there is no report; try again")
 
     def close(self) -> None:
         """Keep it for the next block, unless this one was broken off."""
-        if self._is_free and not self.channel.is_closed:
+        if (self._has_answered or not self._was_asked) and not self.channel.is_closed:
             POOL.idle.append(self)
         else:
             POOL.discard(self)

@@ -34,5 +34,8 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
 
 
 def _describe(symbol: Symbol) -> str:
-    base, clone = names.split_clone(symbol)
-    return (names.demangle(base, parameters=True) or "(no symbol)") + clone + " (IFUNC)" * (symbol.kind is Kind.IFUNC)
+    return (
+        (names.full_name(symbol) or "(no symbol)")
+        + names.split_clone(symbol)[1]
+        + " (IFUNC)" * (symbol.kind is Kind.IFUNC)
+    )

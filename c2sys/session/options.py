@@ -241,10 +241,8 @@ class Options:
 
     def _check_functions(self) -> None:
         for name in (*_ABOUT_CALLS, *_ABOUT_LINES, *(() if self.mode is Mode.SURVEY else _ABOUT_SYSCALLS)):
-            _require(
-                self.mode is Mode.CALLS or getattr(self, name) in (None, (), []) or getattr(self, name) is False,
-                f"{_option(name)} is about a function's calls; name a FUNC",
-            )
+            is_absent = getattr(self, name) in (None, (), []) or getattr(self, name) is False
+            _require(self.mode is Mode.CALLS or is_absent, f"{_option(name)} is about a function's calls; name a FUNC")
         for function in self.functions:
             Spec(function)
         selection, budgets = parse_selection(self.syscalls), self.budgets()

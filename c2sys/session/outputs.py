@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import TextIO
 
 from c2sys.base.debug import log
 from c2sys.base.text import from_system
@@ -20,46 +19,10 @@ from c2sys.report.model import Report, Run
 from c2sys.report.warnings import Code
 from c2sys.session.options import Options
 
-_EXPORTS = ("json", "metrics", "folded", "html", "timeline")
 _BEING_READ = "a report that is being read"
 # Each option's module in c2sys.output. They are imported when they are needed, for start-up time.
 _FORMATS = {"json": "json_file", "metrics": "metrics", "folded": "folded", "html": "page"}
-
-
-class Display:
-    """Writes the text to one place. With no place, which is the API's default, it makes no text."""
-
-    def __init__(self, target: int | TextIO | Destination | None, long_tree: bool, command: Sequence[str]) -> None:
-        """`command` is the one that was run, with the secrets that the report lacks and the next command needs."""
-        self._long_tree = long_tree
-        self._command = command
-        self._sink = None if target is None else TextSink(target)
-        self._has_written = False
-
-    @property
-    def has_lost_its_reader(self) -> bool:
-        return self._sink is not None and isinstance(self._sink.failure, BrokenPipeError)
-
-    def show_events(self, message: Events, request: Request) -> None:
-        if self._sink and (request.lines or request.flow):
-            self._write(live.render(message, request))
-
-    def show_summary(self, report: Report, changes: Sequence[Change] = ()) -> None:
-        if self._sink:
-            from c2sys.output import summary  # Here, for start-up time.
-
-            text = summary.render(report, changes, self._long_tree, self._command)
-            self._write(("\n" if self._has_written else "") + text)
-
-    def close(self) -> None:
-        """Raise ReportError if text was lost."""
-        if self._sink:
-            self._sink.close()
-
-    def _write(self, text: str) -> None:
-        if self._sink and text:
-            self._has_written = True
-            self._sink.write(text)
+_EXPORTS = (*_FORMATS, "timeline")
 
 
 class Exports:
@@ -76,7 +39,7 @@ class Exports:
         self._files = {name: files[name] for name in _FORMATS if name in files}
         self._timeline = Timeline(files["timeline"], shows_data=options.verbose) if "timeline" in files else None
         # Against the baseline, for the page.
-        self.changes: Sequence[Change] = ()
+        self.changes: list[Change] = []
         self._complaints: set[str] = set()
         self._baseline_name = os.fspath(options.baseline or "")
         # Replacing the baseline with a run that failed against it would let the next run pass.
@@ -116,7 +79,7 @@ class Exports:
     def close(self) -> None:
         """Drop a timeline that was never finished."""
         if self._timeline:
-            self._timeline.discard()
+            self._timeline.destination.discard()
 
     def _attempt(self, step: Callable[..., None], *arguments: object) -> None:
         try:
@@ -133,8 +96,8 @@ class Exports:
         destination.replace(render(report, *details.get(name, ())))
 
 
-class Judge:
-    """Applies the budgets and the baseline. What cannot be decided raises an Error, and never passes."""
+class Limits:
+    """Holds a report to its budgets and its baseline. What cannot be decided raises an Error, and never passes."""
 
     def __init__(self, options: Options) -> None:
         self._options, self._budgets = options, options.budgets()
@@ -177,25 +140,36 @@ class Outputs:
         self, options: Options, notify: Callable[[str], None], inputs: Sequence[str] = (), program: str | None = None
     ) -> None:
         """`inputs` and `program` are files that the run reads, and that no output may replace."""
+        self._options = options
         self.failure: Error | None = None
         files = _checked_destinations(options, inputs, program)
-        self.judge = Judge(options)
-        target = files["output"] if isinstance(options.output, str | os.PathLike) else options.output
-        self.display = Display(target, long_tree=options.tree, command=options.command_words)
+        self.limits = Limits(options)
         self.exports = Exports(options, files, notify, self._fail)
+        target = files["output"] if isinstance(options.output, str | os.PathLike) else options.output
+        # With no place for the text, which is the API's default, none is made.
+        self._sink = None if target is None else TextSink(target)
+        self._has_written = False
+
+    @property
+    def has_lost_its_reader(self) -> bool:
+        return self._sink is not None and isinstance(self._sink.failure, BrokenPipeError)
+
+    def show_events(self, message: Events, request: Request) -> None:
+        if self._sink and (request.lines or request.flow):
+            self._write(live.render(message, request))
+        self.exports.add_events(message.events)
 
     def show_interim(self, report: Report) -> None:
-        self.display.show_summary(report)
+        self._show_summary(report)
         self.exports.write_interim(report)
 
-    def judge_and_show(self, report: Report) -> None:
-        changes: list[Change] = []
+    def check_and_show(self, report: Report) -> None:
         try:
-            changes = self.exports.changes = self.judge.changes(report)
-            self.judge.add_checks(report, changes)
+            self.exports.changes = self.limits.changes(report)
+            self.limits.add_checks(report, self.exports.changes)
         except Error as error:
             self._fail(error)
-        self.display.show_summary(report, changes)
+        self._show_summary(report)
 
     def export(self, report: Report) -> None:
         self.exports.write_final(report, bool(self.failure or not report.passed or report.runs[-1].exit_status))
@@ -203,9 +177,23 @@ class Outputs:
     def close(self) -> None:
         self.exports.close()
         try:
-            self.display.close()
+            if self._sink:
+                self._sink.close()
         except ReportError as error:
             self._fail(error)
+
+    def _show_summary(self, report: Report) -> None:
+        if self._sink:
+            from c2sys.output import summary  # Here, for start-up time.
+
+            # The command has the secrets that the report lacks, and that the suggested next command needs.
+            text = summary.render(report, self.exports.changes, self._options.tree, self._options.command_words)
+            self._write(("\n" if self._has_written else "") + text)
+
+    def _write(self, text: str) -> None:
+        if self._sink and text:
+            self._has_written = True
+            self._sink.write(text)
 
     def _fail(self, error: Error) -> None:
         self.failure = self.failure or error

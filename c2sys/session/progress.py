@@ -43,7 +43,7 @@ class RunRecord:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._ended: int | None = None
+        self.ended: int | None = None
         self._programs = sorted({procfs.name(pid) for pid in options.pids} - {""})
         self.engines: dict[str, int] = {}
         self.begin(list(options.pids))
@@ -51,12 +51,9 @@ class RunRecord:
     def begin(self, pids: list[int]) -> None:
         self.pids, self._date, self._began = pids, time.gmtime(), time.monotonic_ns()
 
-    def end(self, monotonic_ns: int) -> None:
-        self._ended = monotonic_ns
-
     @property
     def elapsed_ns(self) -> int:
-        return max((self._ended or time.monotonic_ns()) - self._began, 0)
+        return max((self.ended or time.monotonic_ns()) - self._began, 0)
 
     def _main_engine(self) -> str:
         """Name the engine that traced the most programs, or with none the one that would have."""
@@ -155,8 +152,7 @@ class Progress:
 
     def _on_events(self, message: Events) -> None:
         self._dropped_events += message.dropped
-        self._outputs.display.show_events(message, self._request)
-        self._outputs.exports.add_events(message.events)
+        self._outputs.show_events(message, self._request)
         if self.profiler:
             self.profiler.add_windows(message)
 
@@ -180,6 +176,6 @@ class Progress:
         return bool(ready.awaited) or request.tree or self._options.profile or request.mode is Mode.SURVEY
 
     def _on_stopped(self, time: int) -> None:
-        self.run.end(time)
+        self.run.ended = time
         if self.profiler:
             self.profiler.stop(time)

@@ -1,4 +1,4 @@
-"""--load: saved reports, shown, judged and exported again."""
+"""--load: saved reports, shown, checked and exported again."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -41,8 +41,8 @@ def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], Non
         raise UsageError("the report has no table of files; record it with --files")
     if options.profile and report.profile is None:
         raise UsageError("the report has no profile; record it with --profile")
-    outputs.judge.require_comparable(report.runs[0])
-    outputs.judge_and_show(report)
+    outputs.limits.require_comparable(report.runs[0])
+    outputs.check_and_show(report)
     outputs.export(report)
     outputs.close()
     if outputs.failure:

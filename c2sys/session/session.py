@@ -50,7 +50,7 @@ class Session:
         self._program = find_program(options) if self._request.is_command else None
         self._outputs = Outputs(options, notify, program=self._program)
         self._progress = Progress(options, self._request, self._outputs, notify)
-        self._outputs.judge.require_comparable(self._progress.run.describe())
+        self._outputs.limits.require_comparable(self._progress.run.describe())
         self._cleanup = ExitStack()
         self._running_tracer = tracer
         self._tracer: TracerLink | None = None
@@ -152,11 +152,10 @@ class Session:
 
     def follow(self) -> None:
         """Show what happens until tracing ends."""
-        if self._request.mode is Mode.PROFILE:
-            self._follow_profile()
-        else:
-            assert self._tracer is not None
+        if self._tracer:
             self._follow_tracer(self._tracer)
+        else:
+            self._follow_profile()
 
     def _follow_tracer(self, tracer: TracerLink) -> None:
         sources = [tracer.descriptor, self.command.descriptor] if self.command else [tracer.descriptor]
@@ -168,7 +167,7 @@ class Session:
                     log("stopping: the command has ended")
                     sources.remove(descriptor)
                     self.stop()
-            if self._outputs.display.has_lost_its_reader and not self.command and not self._must_stop:
+            if self._outputs.has_lost_its_reader and not self.command and not self._must_stop:
                 log("stopping: nothing reads the text any more")
                 self.stop()
 
@@ -222,7 +221,7 @@ class Session:
     def _publish(self, report: Report) -> None:
         """The command may run on for long after tracing has ended, so the report does not wait for its status."""
         status = self.command.wait(_LINGERING_SECONDS) if self.command else None
-        self._outputs.judge_and_show(self._progress.complete(report, status))
+        self._outputs.check_and_show(self._progress.complete(report, status))
         if self.command and status is None:
             self._outputs.exports.write_interim(report)
             report.runs[0].exit_status = self.command.wait()

@@ -70,7 +70,11 @@ def fetch_debug_files(
 ) -> None:
     """--debuginfod: download what the targets lack before any of them is touched, however long that takes."""
     fetcher = Fetcher()
-    lacking = {each.binary: each for each in _modules(options, request) if each.binary.missing_build_id}
+    try:
+        modules = target_modules(options, request, Library())
+    except Error:
+        return  # A script has no modules, and what is wrong with a target is for the run itself to say.
+    lacking = {each.binary: each for each in modules if each.binary.missing_build_id}
     if lacking:
         first, *others = lacking.values()
         notify(f"asking debuginfod for the symbols of {first.name}" + f" and {len(others)} more" * bool(others))
@@ -82,10 +86,3 @@ def fetch_debug_files(
             return
         if is_missing and module.is_executable:
             notify(f"no debuginfod server has the symbols of {from_system(module.path)}")
-
-
-def _modules(options: Options, request: Request) -> list[Module]:
-    """A script has none, and what is wrong with a target is for the run itself to say."""
-    with suppress(Error):
-        return target_modules(options, request, Library())
-    return []

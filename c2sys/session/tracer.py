@@ -5,7 +5,8 @@ import signal
 import socket
 import subprocess
 import sys
-from typing import TYPE_CHECKING, Protocol
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 from c2sys.base.debug import log
 from c2sys.base.threads import start_thread
@@ -48,48 +49,24 @@ def spawn_tracer(purpose: str, stdout: int) -> "tuple[subprocess.Popen[bytes], C
             raise
 
 
-def start_failure(last_words: bytes, status: int) -> Error:
-    cause = last_words.decode(errors="replace").strip().rpartition("\n")[2] or f"status {status}"
+def start_failure(stderr: bytes, status: int) -> Error:
+    cause = stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {status}"
     return Error(f"the tracer process failed ({cause}); check that c2sys is installed whole")
 
 
-class TracerLink(Protocol):
+class TracerLink(ABC):
     """A tracer process, as a session uses it."""
 
-    pid: int
-    channel: "Channel"
-    descriptor: int
-
-    def ask(self, request: "Request") -> None: ...
-
-    def receive(self) -> "list[Message]": ...
-
-    def close(self) -> None: ...
-
-
-class Tracer:
-    """Starts the tracer process, passes its messages on, and removes its breakpoints if it is killed."""
-
-    def __init__(self, engine: str) -> None:
-        """`engine` is only what to prepare for; the request decides."""
-        self._process, self.channel, self._journal = spawn_tracer(engine, subprocess.DEVNULL)
-        self.pid, self.descriptor = self._process.pid, self.channel.connection.fileno()
-        self._last_words = b""
-        self._was_asked = self._has_answered = self._is_closed = False
-        self._watchdog = start_thread(self._watch)
-
-    def _watch(self) -> None:
-        """This runs in a thread, because the main one may be stuck on a pipe when the tracer is killed."""
-        assert self._process.stderr is not None
-        with self._process.stderr:
-            while text := os.read(self._process.stderr.fileno(), 4096):
-                self._last_words = (self._last_words + text)[-4096:]
-        if self._process.wait():
-            self._journal.undo()
+    def __init__(self, pid: int, channel: "Channel") -> None:
+        self.pid = pid
+        self.channel = channel
+        self.descriptor = channel.connection.fileno()
+        self._was_asked = self._has_answered = False
 
     def ask(self, request: "Request") -> None:
         """Tell the tracer what to trace. Until then it touches no process."""
         self._was_asked = True
+        self._has_answered = False
         self.channel.post(request)
         self.channel.flush(wait=True)
 
@@ -103,10 +80,38 @@ class Tracer:
             messages.append(Finished(None, self._failure()))
         return messages
 
+    @abstractmethod
     def _failure(self) -> Error:
         """Say why the channel has closed without a result."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End the session's use of the tracer."""
+
+
+class Tracer(TracerLink):
+    """Starts the tracer process, passes its messages on, and removes its breakpoints if it is killed."""
+
+    def __init__(self, engine: str) -> None:
+        """`engine` is only what to prepare for; the request decides."""
+        self._process, channel, self._journal = spawn_tracer(engine, subprocess.DEVNULL)
+        super().__init__(self._process.pid, channel)
+        self._stderr_tail = b""
+        self._is_closed = False
+        self._watchdog = start_thread(self._watch)
+
+    def _watch(self) -> None:
+        """This runs in a thread, because the main one may be stuck on a pipe when the tracer is killed."""
+        assert self._process.stderr is not None
+        with self._process.stderr:
+            while text := os.read(self._process.stderr.fileno(), 4096):
+                self._stderr_tail = (self._stderr_tail + text)[-4096:]
+        if self._process.wait():
+            self._journal.undo()
+
+    def _failure(self) -> Error:
         self._watchdog.join()
-        for line in self._last_words.decode(errors="replace").splitlines():
+        for line in self._stderr_tail.decode(errors="replace").splitlines():
             log("the tracer said: %s", line)
         status = self._process.returncode
         if status < 0:
@@ -114,7 +119,7 @@ class Tracer:
                 f"the tracer process was killed ({signal.strsignal(-status)}), so there is no report; its "
                 "breakpoints were removed, but check that the target still runs"
             )
-        return start_failure(self._last_words, status)
+        return start_failure(self._stderr_tail, status)
 
     def close(self) -> None:
         """Hang up, at which the tracer detaches and exits. Once it has answered, it is not waited for long."""

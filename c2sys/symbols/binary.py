@@ -36,6 +36,7 @@ class Binary:
         self.dynamic = next((table for table in tables if table.is_dynamic), None)
         if not elf.section(".symtab") and (extra := self.debug or mini_debug_info(elf)):
             tables += [table for table in elf_tables(extra) if not table.is_dynamic]
+        self.elf_tables = tables
         self.go = go_table(elf)
         self.is_stripped = not self.go and all(table.is_dynamic for table in tables)
         self.tables: list[Table] = [*tables, self.go] if self.go else list(tables)
@@ -99,11 +100,12 @@ class Binary:
         found = (table.symbol(index) for table in self.tables for index in table.indexes_named(wanted))
         return [self._true_kind(symbol) for symbol in found if symbol.name in wanted and symbol.kind is not Kind.IMPORT]
 
+    def dynamic_symbols(self, name: str) -> dict[int, Symbol]:
+        """The entries of .dynsym that have this name, by their index."""
+        return {at: self.dynamic.symbol(at) for at in self.dynamic.indexes_named([name])} if self.dynamic else {}
+
     def imports(self, name: str) -> bool:
-        table = self.dynamic
-        return table is not None and any(
-            table.symbol(index).kind is Kind.IMPORT for index in table.indexes_named([name])
-        )
+        return any(symbol.kind is Kind.IMPORT for symbol in self.dynamic_symbols(name).values())
 
     def function_at(self, address: int) -> Symbol | None:
         """The function that covers the address, by the name that people know it by; never a neighbour."""

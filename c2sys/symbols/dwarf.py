@@ -11,14 +11,16 @@ from c2sys.base.text import decode
 from c2sys.symbols.debug_files import find_split_files, supplement_link
 from c2sys.symbols.dwarf_units import Entry as Entry
 from c2sys.symbols.dwarf_units import Unit as Unit
-from c2sys.symbols.dwarf_units import Units, is_type_unit, occurrences, split_name, split_unit
+from c2sys.symbols.dwarf_units import Units, is_type_unit, split_name, split_unit
 from c2sys.symbols.elf import ElfFile, tolerating_damage
+from c2sys.symbols.tables import occurrences
 
 SCOPES = tuple(
     f"DW_TAG_{name}"
     for name in ("namespace", "module", "structure_type", "class_type", "union_type", "enumeration_type")
 )
-BODIES = ("DW_TAG_subprogram", "DW_TAG_lexical_block")
+SUBPROGRAM = "DW_TAG_subprogram"
+BODIES = (SUBPROGRAM, "DW_TAG_lexical_block")
 MOST_MENTIONS = 50
 _ORIGINS = ("DW_AT_abstract_origin", "DW_AT_specification")
 
@@ -28,7 +30,7 @@ _FunctionRange = tuple[int, int, Entry]
 class Dwarf:
     """The debugging information of one binary. `function_at` and `line_at` give None where it is damaged."""
 
-    def __init__(self, elf: ElfFile, supplement: ElfFile | None = None, path: str = "", root: str = "") -> None:
+    def __init__(self, elf: ElfFile, supplement: ElfFile | None, path: str, root: str) -> None:
         """`path` is the binary's, and `root` the target's view of the file system."""
         self.info: Any = Units.of(elf)
         self.info.supplementary_dwarfinfo = Units.of(supplement) if supplement else None
@@ -103,7 +105,7 @@ class Dwarf:
     def _function_ranges(self, unit: Unit) -> Iterator[_FunctionRange]:
         # Lambdas and local classes lie inside other functions, which take far longer to search.
         for scopes in (SCOPES, SCOPES + BODIES):
-            for entry in subprograms(unit.get_top_DIE(), scopes):
+            for entry in descendants(unit.get_top_DIE(), SUBPROGRAM, scopes):
                 # What the linker has discarded begins at 0.
                 yield from ((low, high, entry) for low, high in self.ranges(entry) if low)
 
@@ -121,7 +123,7 @@ class Dwarf:
         with tolerating_damage("DWARF"):
             units = map(self.info.get_CU_containing, islice(mentions, MOST_MENTIONS))
             for unit in filter(None, dict.fromkeys([self.unit_at(address), *units])):
-                for entry in subprograms(unit.get_top_DIE()):
+                for entry in descendants(unit.get_top_DIE(), SUBPROGRAM):
                     name = value_of(entry, "DW_AT_linkage_name") or value_of(entry, "DW_AT_name")
                     if name and any(low == address for low, _ in self.ranges(entry)):
                         found.add(decode(name))
@@ -176,12 +178,13 @@ def spans(rows: list[Any], unit: Unit) -> Iterator[tuple[int, int, Any]]:
             yield row.begin_offset + shift, row.end_offset + shift, row
 
 
-def subprograms(scope: Entry, scopes: tuple[str, ...] = SCOPES) -> Iterator[Entry]:
+def descendants(scope: Entry, tag: str, scopes: tuple[str, ...] = SCOPES) -> Iterator[Entry]:
+    """Find the entries with this tag that lie in the scope, or in any of `scopes` within it."""
     for child in scope.iter_children():
-        if child.tag == "DW_TAG_subprogram":
+        if child.tag == tag:
             yield child
         if child.tag in scopes:
-            yield from subprograms(child, scopes)
+            yield from descendants(child, tag, scopes)
 
 
 def lineage(entry: Entry) -> Iterator[Entry]:

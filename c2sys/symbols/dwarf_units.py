@@ -14,6 +14,7 @@ from elftools.construct.lib.container import Container
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
 from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.tables import occurrences
 
 # pyelftools' entries and units.
 Entry = Any
@@ -119,13 +120,6 @@ class SplitUnits(Units):
         if tag in ("DW_TAG_compile_unit", "DW_TAG_type_unit"):
             for name, value in self._implied.items():
                 attributes.append(Container(name=name, form="DW_FORM_implicit_const", value=value))
-
-
-def occurrences(data: bytes, needle: bytes, start: int = 0, end: int | None = None) -> Iterator[int]:
-    found = data.find(needle, start, end)
-    while found >= 0:
-        yield found
-        found = data.find(needle, found + 1, end)
 
 
 def is_type_unit(unit: Unit) -> bool:

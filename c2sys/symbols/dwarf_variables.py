@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from itertools import islice
 
 from c2sys.symbols.cfi import parse_expression
-from c2sys.symbols.dwarf import BODIES, MOST_MENTIONS, SCOPES, Dwarf, Entry, Unit, name_of
-from c2sys.symbols.dwarf_units import occurrences
+from c2sys.symbols.dwarf import BODIES, MOST_MENTIONS, SCOPES, Dwarf, Entry, Unit, descendants, name_of
 from c2sys.symbols.elf import tolerating_damage
+from c2sys.symbols.tables import occurrences
 
-_OP_ADDRESS, _OPS_BY_INDEX = 0x03, (0xA1, 0xFB)
+_VARIABLE = "DW_TAG_variable"
+_OP_ADDRESS = 0x03
+_OPS_BY_INDEX = (0xA1, 0xFB)
 
 
 def variable_at(dwarf: Dwarf, address: int) -> Entry | None:
     with tolerating_damage("DWARF"):
         for unit in filter(None, map(dwarf.whole_unit, _units_mentioning(dwarf, address))):
             for scopes in (SCOPES, SCOPES + BODIES):
-                for variable in _variables(unit.get_top_DIE(), scopes):
+                for variable in descendants(unit.get_top_DIE(), _VARIABLE, scopes):
                     if _address_of(variable) == address:
                         return variable
     return None
@@ -29,7 +31,7 @@ def visible_addresses(dwarf: Dwarf, function: int) -> list[set[int | None]]:
             # A function that is also inlined has its static variables in its abstract instance.
             has_origin = "DW_AT_abstract_origin" in entry.attributes
             origin = entry.get_DIE_from_attribute("DW_AT_abstract_origin") if has_origin else entry
-            scopes = (_variables(origin, BODIES), _variables(entry.cu.get_top_DIE(), SCOPES))
+            scopes = (descendants(origin, _VARIABLE, BODIES), descendants(entry.cu.get_top_DIE(), _VARIABLE, SCOPES))
             return [set(map(_address_of, variables)) for variables in scopes]
     return []
 
@@ -38,7 +40,7 @@ def declared_variable(dwarf: Dwarf, name: str, function: int) -> Entry | None:
     """As the file of the function at this address declares it."""
     entry = dwarf.function_at(function)
     with tolerating_damage("DWARF"):
-        variables = () if entry is None else _variables(entry.cu.get_top_DIE(), ())
+        variables = () if entry is None else descendants(entry.cu.get_top_DIE(), _VARIABLE, ())
         return next((variable for variable in variables if name_of(variable) == name), None)
     return None
 
@@ -51,14 +53,6 @@ def _units_mentioning(dwarf: Dwarf, address: int) -> Iterator[Unit]:
     for position in islice(occurrences(sections["debug_addr"], raw), MOST_MENTIONS):
         for base in ("DW_AT_addr_base", "DW_AT_GNU_addr_base"):
             yield from dwarf.info.owning(position, base)
-
-
-def _variables(scope: Entry, scopes: tuple[str, ...]) -> Iterator[Entry]:
-    for child in scope.iter_children():
-        if child.tag == "DW_TAG_variable":
-            yield child
-        elif child.tag in scopes:
-            yield from _variables(child, scopes)
 
 
 def _address_of(variable: Entry) -> int | None:

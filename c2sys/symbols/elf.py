@@ -17,6 +17,7 @@ from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.base.resources import raise_if_shortage
 from c2sys.base.text import decode
+from c2sys.errors import UsageError
 from c2sys.linux import libc
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
@@ -217,6 +218,8 @@ def tolerating_damage(what: str) -> Iterator[None]:
     """Leave the block, and log why, if parsing fails. Damaged input makes pyelftools raise nearly anything."""
     try:
         yield
+    except UsageError:
+        raise
     except Exception as error:
         # A MemoryError here comes from a damaged length, so only the kernel's word counts as a shortage.
         if isinstance(error, OSError):

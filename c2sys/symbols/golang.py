@@ -3,6 +3,7 @@
 import struct
 from bisect import bisect_right
 
+from c2sys.base.text import decode
 from c2sys.symbols.elf import ElfFile, tolerating_damage
 from c2sys.symbols.tables import Kind, Symbol, Table
 
@@ -61,23 +62,17 @@ class GoTable(Table):
 
     def line(self, address: int) -> tuple[str, int] | None:
         with tolerating_damage("a Go line table"):
-            return self._line(address)
+            distance, (_, files, lines, unit) = self._function(address)
+            file, line = self._value(files, distance), self._value(lines, distance)
+            if file is not None and line is not None:
+                start = self._files + self._word(self._units + 4 * (unit + file))
+                return decode(self._data[start : self._data.find(b"\0", start)]), line
         return None
-
-    def _line(self, address: int) -> tuple[str, int] | None:
-        distance, (_, files, lines, unit) = self._function(address)
-        file, line = self._value(files, distance), self._value(lines, distance)
-        if file is None or line is None:
-            return None
-        start = self._files + self._word(self._units + 4 * (unit + file))
-        return self._data[start : self._data.find(b"\0", start)].decode(errors="backslashreplace"), line
 
     def _function(self, address: int) -> tuple[int, tuple[int, ...]]:
         index = self._index(address)
-        return (
-            address - self._text - self._starts[index],
-            _FUNCTION.unpack_from(self._data, self._functions + self._records[index]),
-        )
+        distance = address - self._text - self._starts[index]
+        return distance, _FUNCTION.unpack_from(self._data, self._functions + self._records[index])
 
     def _value(self, table: int, distance: int) -> int | None:
         """A table is pairs of varints: a zigzag change of the value, and the length of code that has it."""

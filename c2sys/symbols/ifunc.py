@@ -38,14 +38,8 @@ def _own_slots(binary: Binary) -> dict[int, list[int]]:
 
 @per_binary
 def _named_slots(binary: Binary, name: str) -> list[int]:
-    table = binary.dynamic
-    if table is None:
-        return []
-    indexes = {index for index in table.indexes_named([name]) if table.symbol(index).name == name}
-    if not indexes:
-        return []
+    indexes = {index for index, symbol in binary.dynamic_symbols(name).items() if symbol.name == name}
+    rows = binary.elf.relocations() if indexes else ()
     return [
-        address
-        for address, kind, index, addend in binary.elf.relocations()
-        if index in indexes and kind in cpu.symbol_relocations and not addend
+        at for at, kind, index, addend in rows if index in indexes and kind in cpu.symbol_relocations and not addend
     ]

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from c2sys.symbols.binary import Binary
-from c2sys.symbols.dwarf import Dwarf, Entry, Unit, lineage, name_of, subprograms, value_of
-from c2sys.symbols.dwarf_units import Units, occurrences
+from c2sys.symbols.dwarf import SUBPROGRAM, Dwarf, Entry, Unit, descendants, lineage, name_of, value_of
+from c2sys.symbols.dwarf_units import Units
 from c2sys.symbols.elf import tolerating_damage
 from c2sys.symbols.names import short_name
-from c2sys.symbols.tables import Symbol
+from c2sys.symbols.tables import Symbol, occurrences
 
 _LARGEST_DEBUG_INFO = 256 << 20
 _OTHER_UNITS = 20
@@ -44,7 +44,7 @@ def _abstract_instances(function: Entry, deadline: float) -> Iterator[Entry]:
         if unit is not function.cu:
             yield from (
                 entry
-                for entry in subprograms(unit.get_top_DIE())
+                for entry in descendants(unit.get_top_DIE(), SUBPROGRAM)
                 if "DW_AT_inline" in entry.attributes and _identity(entry) == _identity(function)
             )
 
@@ -55,13 +55,9 @@ def _identity(function: Entry) -> tuple[object, ...]:
 
 def _copies(units: Units, origin: Entry) -> Iterator[Entry]:
     """Parsing every entry would take minutes, so look for the bytes that refer to the origin."""
-    data, own_unit = units.sections["debug_info"], origin.cu
-    local = occurrences(
-        data,
-        struct.pack("<I", origin.offset - own_unit.cu_offset),
-        own_unit.cu_offset,
-        own_unit.cu_offset + own_unit.size,
-    )
+    data = units.sections["debug_info"]
+    first = origin.cu.cu_offset
+    local = occurrences(data, struct.pack("<I", origin.offset - first), first, first + origin.cu.size)
     for position in {*local, *islice(occurrences(data, struct.pack("<I", origin.offset)), 5000)}:
         unit = units.get_CU_containing(position)
         for start in (position - 2, position - 1):

@@ -34,7 +34,7 @@ class Maps:
     Only the lines that changed are parsed, so reading again costs little.
     """
 
-    def __init__(self, tid: int, earlier: "Maps | None" = None) -> None:
+    def __init__(self, tid: int, earlier: "Maps | None") -> None:
         lines = set(procfs.read(f"/proc/{tid}/maps").split(b"\n")[:-1])
         self._by_line: dict[bytes, Mapping] = earlier._by_line.copy() if earlier else {}
         self.removed = [self._by_line.pop(line) for line in self._by_line.keys() - lines]
@@ -264,18 +264,18 @@ def _find_file(
     tid: int, mapping: Mapping, paths: list[str], memory: Memory | None, mappings: list[Mapping]
 ) -> tuple[str, int] | None:
     """A readable name of the very file that is mapped, and its modification time."""
+    if not mapping.inode:
+        return None
     inside = f"/proc/{tid}/root{paths[0]}"
     for name in (inside, f"/proc/{tid}/exe", f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}", *paths):
         try:
-            details = os.stat(name) if mapping.inode else None
+            details = os.stat(name)
         except OSError as error:
             raise_if_shortage(error)
             continue
-        if (
-            details
-            and os.access(name, os.R_OK)
-            and (details.st_ino == mapping.inode or (name == inside and _same_head(name, mapping, memory, mappings)))
-        ):
+        if not os.access(name, os.R_OK):
+            continue
+        if details.st_ino == mapping.inode or (name == inside and _same_head(name, mapping, memory, mappings)):
             return name, details.st_mtime_ns
     return None
 

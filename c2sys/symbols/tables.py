@@ -74,7 +74,7 @@ class Table(ABC):
             return map(self.symbol, range(len(self.name_offsets)))
         strings = self.strings
         offsets: set[int] = set()
-        for found in _occurrences(strings, min(fragments, key=strings.count) if fragments[1:] else fragments[0]):
+        for found in occurrences(strings, min(fragments, key=strings.count) if fragments[1:] else fragments[0]):
             start = strings.rfind(b"\0", 0, found) + 1
             name = strings[start : strings.find(b"\0", found)]
             # Linkers share the tails of names, so a name can start anywhere before the fragment.
@@ -85,13 +85,13 @@ class Table(ABC):
     def indexes_named(self, names: Iterable[str]) -> list[int]:
         encoded, strings = (name.encode() for name in names), self.strings
         return self._indexes(
-            {at for name in encoded for at in _occurrences(strings, name) if strings.startswith(_ENDS, at + len(name))}
+            {at for name in encoded for at in occurrences(strings, name) if strings.startswith(_ENDS, at + len(name))}
         )
 
     def _indexes(self, offsets: set[int]) -> list[int]:
         if len(offsets) > _FEW:
             return list(compress(range(len(self.name_offsets)), map(offsets.__contains__, self.name_offsets)))
-        places = (at for offset in offsets for at in _occurrences(self._packed_offsets, struct.pack("I", offset)))
+        places = (at for offset in offsets for at in occurrences(self._packed_offsets, struct.pack("I", offset)))
         return sorted(at // 4 for at in places if at % 4 == 0)
 
     @cached_property
@@ -99,11 +99,11 @@ class Table(ABC):
         return array("I", self.name_offsets).tobytes()
 
 
-def _occurrences(data: bytes, fragment: bytes) -> Iterator[int]:
-    found = data.find(fragment)
+def occurrences(data: bytes, needle: bytes, start: int = 0, end: int | None = None) -> Iterator[int]:
+    found = data.find(needle, start, end)
     while found >= 0:
         yield found
-        found = data.find(fragment, found + 1)
+        found = data.find(needle, found + 1, end)
 
 
 class ElfTable(Table):

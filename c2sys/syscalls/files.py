@@ -16,7 +16,7 @@ from c2sys.base.words import signed
 from c2sys.linux.memory import Memory
 from c2sys.syscalls.results import READS, WRITES
 
-_AT_FDCWD = -100
+AT_FDCWD = -100
 _USUAL_PATH, _LONGEST_PATH, _LONGEST_SOCKET_ADDRESS = 256, 4096, 110
 
 
@@ -91,13 +91,13 @@ def _accesses(name: str, arguments: tuple[int, ...], tid: int, memory: Memory) -
         if letter in _ROLES:
             yield Access(descriptor_path(tid, value), _ROLES[letter])
         elif letter == "p":
-            yield Access(_absolute(_path_at(value, memory), tid, _AT_FDCWD), by_name)
+            yield Access(_absolute(_path_at(value, memory), tid, AT_FDCWD), by_name)
         elif letter == "a" and (path := _path_at(arguments[index + 1], memory)):
             yield Access(_absolute(path, tid, signed(value, 32)), by_name)
         elif letter == "a":  # This is how the C library makes an fstat.
             yield Access(descriptor_path(tid, value), Role.USED)
         elif letter == "s" and (path := _socket_path(value, arguments[index + 1], memory)):
-            yield Access(_absolute(path, tid, _AT_FDCWD), by_name)
+            yield Access(_absolute(path, tid, AT_FDCWD), by_name)
         elif letter == "s":
             yield Access(descriptor_path(tid, arguments[0]), Role.USED)
 
@@ -126,6 +126,6 @@ def _socket_path(address: int, size: int, memory: Memory) -> str:
 
 def _absolute(path: str, tid: int, folder: int) -> str:
     if path and not path.startswith("/"):
-        start = _link(f"/proc/{tid}/cwd") if folder == _AT_FDCWD else descriptor_path(tid, folder)
+        start = _link(f"/proc/{tid}/cwd") if folder == AT_FDCWD else descriptor_path(tid, folder)
         path = f"{start}/{path}" if start.startswith("/") else ""
     return path and os.path.normpath("/" + without_url_secrets(path).lstrip("/"))

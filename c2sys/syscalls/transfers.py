@@ -9,6 +9,7 @@ from functools import partial
 
 from c2sys.base.words import signed
 from c2sys.linux import procfs
+from c2sys.syscalls.files import descriptor_path
 from c2sys.syscalls.waits import Invocation, raw_terminal, socket_option, unread_bytes
 
 # How much of the stack `remainder` may write: a msghdr and an iovec.
@@ -18,6 +19,7 @@ _LARGEST_TRANSFER = 0x7FFFF000
 _MEMORY_DEVICES, _MOST_VECTORS = 1, 1024
 _URING_GET_EVENTS, _AIO_EVENT_SIZE, _RWF_NOWAIT = 1, 32, 8
 _MSG_WAITFORONE, _MMSGHDR_SIZE, _CONTROL_OFFSET = 0x10000, 64, 32
+_TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/ptmx", "/dev/console")
 # Newer kernels read from a terminal in pieces of this size, and wait only for the first.
 _TERMINAL_PIECE = 64
 
@@ -118,15 +120,9 @@ def _is_blocking_stream(call: Invocation) -> bool:
         return False
     if stat.S_ISSOCK(details.st_mode):
         return socket_option(call, 0, socket.SO_TYPE) in (0, socket.SOCK_STREAM)
-    return stat.S_ISFIFO(details.st_mode) or _is_endless(call) or _is_terminal(call)
-
-
-def _is_terminal(call: Invocation) -> bool:
-    try:
-        path = os.readlink(f"/proc/{call.tid}/fd/{signed(call.arguments[0], 32)}")
-    except OSError:
-        return False
-    return path.startswith(("/dev/pts/", "/dev/tty", "/dev/ptmx", "/dev/console"))
+    if stat.S_ISFIFO(details.st_mode) or _is_endless(call):
+        return True
+    return descriptor_path(call.tid, call.arguments[0]).startswith(_TERMINALS)
 
 
 def _is_endless(call: Invocation) -> bool:

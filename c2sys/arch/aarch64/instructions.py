@@ -122,7 +122,7 @@ class Aarch64Instructions(InstructionSet):
 
 def _target_of(word: int, address: int) -> int:
     if word & 0x9F000000 == 0x10000000:  # adr
-        return address + signed(word >> 3 & 0x1FFFFC | word >> 29 & 3, 21)
+        return moving.relative_address(word, address)
     bits = moving.offset_bits(word)
     return address + 4 * (signed(word >> 5, bits) if bits else signed(word, 26))
 

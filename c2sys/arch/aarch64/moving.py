@@ -35,7 +35,7 @@ def _emulation(word: int, address: int) -> Emulation | None:
     if word & 0xFFFFFC1F == 0xD63F0000:  # blr
         return partial(_call_register, word >> 5 & 31, address + 4)
     if word & 0x1F000000 == 0x10000000:  # adr, adrp
-        return _assign(register, address + 4, lambda memory: _relative_address(word, address))
+        return _assign(register, address + 4, lambda memory: relative_address(word, address))
     if word & 0xFF000000 == 0xD8000000:  # prfm of a literal
         return _go_to(address + 4, None)
     if word & 0x3F000000 == 0x18000000:  # ldr and ldrsw of a literal
@@ -106,7 +106,7 @@ def _copy_relative(word: int, original: int, address: int) -> Copy | None:
             return None
         register, value, last = LINK, original + 4, word & ~(1 << 21)
     elif word & 0x1F000000 == 0x10000000:
-        value = _relative_address(word, original)
+        value = relative_address(word, original)
     else:
         register, value = _ZERO_REGISTER if word >> 30 == 3 else register, original + 4 * signed(word >> 5, 19)
     is_load = word & 0x3F000000 == 0x18000000 and register != _ZERO_REGISTER
@@ -120,7 +120,7 @@ def _copy_relative(word: int, original: int, address: int) -> Copy | None:
     return Copy(words(*code, last) + (value & WORD_MASK).to_bytes(8, "little"), exits, is_absolute=True)
 
 
-def _relative_address(word: int, address: int) -> int:
+def relative_address(word: int, address: int) -> int:
     """What adr or adrp yields."""
     offset = signed((word >> 5 << 2) | (word >> 29 & 3), 21)
     return (address & ~0xFFF) + (offset << 12) if word >> 31 else address + offset

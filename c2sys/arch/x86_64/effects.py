@@ -1,6 +1,7 @@
 """x86-64: what an instruction does to the registers and the stack."""
 
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from iced_x86 import (
@@ -97,8 +98,8 @@ def _index(register: Any) -> int | None:
 def cheap_uprobe(code: bytes, address: int) -> ProbePoint:
     """The kernel emulates a probed push, jump or call. Anything else it single-steps, at far more cost."""
     growth = 0
-    for _, instruction in zip(range(_LONGEST_SLIDE), Decoder(64, code, ip=address), strict=False):
-        if _is_emulated(instruction):
+    for instruction in islice(Decoder(64, code, ip=address), _LONGEST_SLIDE):
+        if instruction.code == Code.PUSH_R64 or _is_direct_branch(instruction):
             return ProbePoint(instruction.ip - address, growth)
         step = _stack_growth(instruction)
         if step is None:
@@ -107,13 +108,8 @@ def cheap_uprobe(code: bytes, address: int) -> ProbePoint:
     return ProbePoint()
 
 
-def _is_emulated(instruction: Instruction) -> bool:
-    return (
-        instruction.code == Code.PUSH_R64
-        or instruction.is_call_near
-        or instruction.is_jmp_short_or_near
-        or instruction.is_jcc_short_or_near
-    )
+def _is_direct_branch(instruction: Instruction) -> bool:
+    return instruction.is_call_near or instruction.is_jmp_short_or_near or instruction.is_jcc_short_or_near
 
 
 def _stack_growth(instruction: Instruction) -> int | None:
@@ -133,8 +129,7 @@ def _stack_growth(instruction: Instruction) -> int | None:
 def may_join_run(instruction: Instruction, may_fault: bool) -> bool:
     """Unoptimised code reaches its variables through rbp, so that counts as the stack here."""
     if instruction.flow_control != FlowControl.NEXT:
-        is_direct = instruction.is_call_near or instruction.is_jmp_short_or_near or instruction.is_jcc_short_or_near
-        return is_direct or instruction.code == Code.RETNQ
+        return _is_direct_branch(instruction) or instruction.code == Code.RETNQ
     is_in_frame = instruction.memory_base == Register.RBP and instruction.memory_index == Register.NONE
     is_plain = instruction.mnemonic not in _NEVER_JOINED and not (
         instruction.is_privileged or instruction.is_string_instruction

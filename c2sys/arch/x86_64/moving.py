@@ -75,11 +75,7 @@ def near_jump(address: int, target: int) -> bytes | None:
 
 
 def any_jump(address: int, target: int) -> bytes:
-    return near_jump(address, target) or _far_jump(target)
-
-
-def _far_jump(target: int) -> bytes:
-    return b"\xff\x25\0\0\0\0" + struct.pack("<Q", target)
+    return near_jump(address, target) or b"\xff\x25\0\0\0\0" + struct.pack("<Q", target)  # jmp [rip]
 
 
 def _copy_plain(instruction: Instruction, original: bytes, address: int) -> Copy | None:

@@ -11,14 +11,14 @@ from elftools.dwarf.locationlists import LocationExpr, LocationParser
 from c2sys.arch import cpu
 from c2sys.arch.passing import WORD, Piece, Pieces
 from c2sys.base.text import decode
-from c2sys.labels.datatypes import bare_type, size_of
+from c2sys.labels.datatypes import CXX, bare_type, size_of
 from c2sys.symbols.cfi import Expression, parse_expression
 from c2sys.symbols.dwarf import Entry, lineage, spans, value_of
 from c2sys.symbols.elf import tolerating_damage
 
 GO, RUST = 0x16, 0x1C
-# C89 to C23, C++98 to C++23, and Objective-C.
-C_FAMILY = (1, 2, 0x0C, 0x1D, 0x2C, 0x3E, 4, 0x19, 0x1A, 0x21, 0x2A, 0x2B, 0x3A, 0x10, 0x11)
+# C89 to C23, Objective-C, and C++.
+C_FAMILY = (1, 2, 0x0C, 0x1D, 0x2C, 0x3E, 0x10, 0x11, *CXX)
 _CALL_FRAME_CFA = [0x9C]
 # clang describes the calls that a function makes only when it optimises.
 _ALL_CALLS = ("DW_AT_call_all_calls", "DW_AT_GNU_all_call_sites")

@@ -3,7 +3,7 @@
 from c2sys.arch.passing import WORD, Field, Scalar, Shape, Unsure, round_up, scalar
 from c2sys.labels import datatypes
 from c2sys.labels.datatypes import INTEGERS, POINTERS, Encoding, bare_type, encoding_of, size_of
-from c2sys.symbols.dwarf import Entry, name_of, value_of
+from c2sys.symbols.dwarf import Entry, descendants, name_of, value_of
 
 # Anything with more fields than this, or more bytes, is too large for registers on every CPU.
 _MOST_FIELDS = 17
@@ -146,7 +146,7 @@ def _needs_its_address(record: Entry) -> bool | None:
 
 
 def _parameters(method: Entry) -> list[Entry]:
-    listed = (child for child in method.iter_children() if child.tag == "DW_TAG_formal_parameter")
+    listed = descendants(method, "DW_TAG_formal_parameter", ())
     return [child for child in listed if not value_of(child, "DW_AT_artificial")]
 
 

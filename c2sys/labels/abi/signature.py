@@ -4,7 +4,6 @@ DWARF often knows only where the prologue saves a parameter. The calling convent
 unless the compiler was free to use another, or DWARF shows that it did.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from c2sys.arch import cpu
 from c2sys.arch.code import GLOBALS
 from c2sys.arch.passing import WORD, Piece, Pieces, Unsure
-from c2sys.base.words import WORD_MASK, signed
+from c2sys.base.words import signed
 from c2sys.labels.abi import c, go, rust
 from c2sys.labels.abi.described import C_FAMILY, GO, RUST, Function
 from c2sys.labels.datatypes import INTEGERS, Encoding, bare_type, encoding_of, size_of
@@ -86,24 +85,21 @@ def _constant(parameter: Entry) -> Pieces:
     """gcc clones a function for the value that its callers pass. That is an offset from a global at address 0."""
     attribute = parameter.attributes.get("DW_AT_const_value")
     is_integer = attribute and isinstance(attribute.value, int) and encoding_of(bare_type(parameter)) in INTEGERS
-    return (Piece(0, WORD, GLOBALS, offset=signed(attribute.value & WORD_MASK)),) if is_integer else ()
+    return (Piece(0, WORD, GLOBALS, offset=signed(attribute.value)),) if is_integer else ()
 
 
 def _planned(function: Function, symbol: Symbol) -> list[Pieces]:
     """Where the convention puts each argument, up to the first that is in doubt."""
     planned: list[Pieces] = []
     if _keeps_convention(function, symbol):
+        arguments = rust.arguments(function) if function.language == RUST else c.arguments(function)
         with suppress(Unsure):
-            for pieces in islice(_arguments(function), len(function.parameters) + 2 * len(cpu.arguments)):
+            for pieces in islice(arguments, len(function.parameters) + 2 * len(cpu.arguments)):
                 planned.append(pieces)
     for parameter, pieces in zip(function.parameters, planned, strict=False):
         if not _agree(function.pieces(parameter) or function.stack_slot(parameter), pieces):
             return []  # gcc does not mention an attribute such as ms_abi.
     return planned
-
-
-def _arguments(function: Function) -> Iterator[Pieces]:
-    return rust.arguments(function) if function.language == RUST else c.arguments(function)
 
 
 def _agree(described: Pieces, planned: Pieces) -> bool:

@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from c2sys.linux import libc
 from c2sys.linux.memory import Memory
@@ -20,14 +20,27 @@ _IMPORTLIB = re.compile(r"<frozen (importlib\..+)>")
 _SCRIPT_NAMES = ("__main__", "__mp_main__")
 # c2sys's own code, and that of the frame, with no globals, that the interpreter puts around a call of __init__.
 _HIDDEN = re.compile(r"/c2sys/(python/hook/|blocks\.py$)|^__init__$")
-
-# The addresses of a code object, and of the globals that it runs with.
-CodeKey = tuple[int, int]
-# An entry is a byte with its top bit set, which holds a kind and a count of instructions, and the bytes up to the next.
+# In a line table, an entry is a byte with its top bit set, which holds a kind and a count of instructions, and the
+# bytes up to the next such.
 _ENTRY = re.compile(rb"[\x80-\xff][\0-\x7f]{0,24}")
 _ONE_LINE_KINDS = range(10, 13)
 _NO_COLUMNS, _LONG, _NO_LINE = 13, 14, 15
 _IOVEC = struct.Struct("QQ")
+
+# The addresses of a code object, and of the globals that it runs with.
+CodeKey = tuple[int, int]
+
+
+class _Snapshot:
+    """The bytes that some pieces of memory held, by which to tell later that they have not changed."""
+
+    def __init__(self, pieces: list[tuple[int, bytes]]) -> None:
+        self._pieces = pieces
+        self.iovecs = b"".join(_IOVEC.pack(address, len(data)) for address, data in pieces)
+        self.data = b"".join(data for _, data in pieces)
+
+    def holds(self, memory: Memory) -> bool:
+        return all(memory.read(address, len(data)) == data for address, data in self._pieces)
 
 
 class Code:
@@ -45,7 +58,7 @@ class Code:
         self._first_line = memoryview(raw).cast("i")[layout.code_first_line // 4]
         # Once it is freed, another can take its address, and the other's strings the addresses of its strings.
         contents = [] if layout.code_has_version else objects.contents
-        self.evidence = Pieces([(address + _HEAD, raw[_HEAD:]), *contents])
+        self.snapshot = _Snapshot([(address + _HEAD, raw[_HEAD:]), *contents])
         self.is_hidden = bool(_HIDDEN.search(self._file))
         self._name = "" if self.is_hidden else f"py:{_module_name(objects, module_globals, self._file)}.{qualname}"
         self._frames: dict[int, ScriptFrame] = {}
@@ -77,7 +90,10 @@ class Codes:
     """The code objects of one address space that have been seen."""
 
     def __init__(self, memory: Memory, layout: Layout, live_thread: Callable[[], int]) -> None:
-        self._memory, self._layout, self._scattered = memory, layout, ScatteredMemory(live_thread)
+        self._memory = memory
+        self._layout = layout
+        self._live_thread = live_thread
+        self._tid = 0
         self._known: dict[CodeKey, Code] = {}
 
     def current(self, keys: set[CodeKey]) -> dict[CodeKey, Code]:
@@ -86,13 +102,27 @@ class Codes:
         if len(known) > _CACHED_CODES:
             known.clear()
         seen = [key for key in keys if key in known]
-        if seen and not self._scattered.surely_holds([known[key].evidence for key in seen]):
+        if seen and not self._surely_hold([known[key].snapshot for key in seen]):
+            self._tid = 0
             for key in seen:
-                if not known[key].evidence.hold(self._memory):
+                if not known[key].snapshot.holds(self._memory):
                     del known[key]
         for key in keys.difference(known):
             known[key] = Code(self._memory, self._layout, *key)
         return known
+
+    def _surely_hold(self, snapshots: list[_Snapshot]) -> bool:
+        """Check them all with one syscall. False too if there are too many pieces for that, or the thread has gone."""
+        iovecs = b"".join([each.iovecs for each in snapshots])
+        data = b"".join([each.data for each in snapshots])
+        buffer = ctypes.create_string_buffer(len(data))
+        into = _IOVEC.pack(ctypes.addressof(buffer), len(data))
+        self._tid = self._tid or self._live_thread()
+        try:
+            size = libc.syscall("process_vm_readv", self._tid, into, 1, iovecs, len(iovecs) // _IOVEC.size, 0)
+        except OSError:
+            return False
+        return size == len(data) and buffer.raw == data
 
 
 def line_of(table: bytes, first_line: int, instruction: int) -> int | None:
@@ -124,37 +154,3 @@ def _signed_number(raw: bytes) -> int:
         if not byte & 64:
             break
     return -(number >> 1) if number & 1 else number >> 1
-
-
-class Pieces:
-    """What some pieces of memory held, each given as its address and its bytes."""
-
-    def __init__(self, pieces: list[tuple[int, bytes]]) -> None:
-        self._pieces = pieces
-        self.iovecs = b"".join(_IOVEC.pack(address, len(data)) for address, data in pieces)
-        self.data = b"".join(data for _, data in pieces)
-
-    def hold(self, memory: Memory) -> bool:
-        return all(memory.read(address, len(data)) == data for address, data in self._pieces)
-
-
-class ScatteredMemory:
-    """An address space, as process_vm_readv sees it through one of its threads."""
-
-    def __init__(self, live_thread: Callable[[], int]) -> None:
-        self._live_thread, self._tid = live_thread, 0
-
-    def surely_holds(self, groups: Sequence[Pieces]) -> bool:
-        """False too if the kernel will not say: there are too many pieces, or the thread has gone."""
-        iovecs, data = b"".join([each.iovecs for each in groups]), b"".join([each.data for each in groups])
-        buffer = ctypes.create_string_buffer(len(data))
-        into = _IOVEC.pack(ctypes.addressof(buffer), len(data))
-        self._tid = self._tid or self._live_thread()
-        try:
-            size = libc.syscall("process_vm_readv", self._tid, into, 1, iovecs, len(iovecs) // _IOVEC.size, 0)
-        except OSError:
-            size = -1
-        if size == len(data) and buffer.raw == data:
-            return True
-        self._tid = 0
-        return False
