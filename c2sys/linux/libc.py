@@ -7,6 +7,7 @@ from c2sys.arch.syscall_numbers import NUMBERS
 
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_PTRACER = 1, 15, 0x59616D61
 _MFD_CLOEXEC = 1
+_PERF_FLAG_FD_CLOEXEC = 8
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -45,3 +46,9 @@ def borrow_descriptor(pid: int, number: int) -> int:
         return syscall("pidfd_getfd", process, number, 0)
     finally:
         os.close(process)
+
+
+def open_event(attributes: bytes, tid: int, processor: int) -> int:
+    """Return a descriptor for the perf event that a packed `struct perf_event_attr` describes."""
+    buffer = ctypes.create_string_buffer(attributes)
+    return syscall("perf_event_open", buffer, tid, processor, -1, _PERF_FLAG_FD_CLOEXEC)

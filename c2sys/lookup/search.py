@@ -10,7 +10,7 @@ from c2sys.base.text import decode, from_system
 from c2sys.errors import FunctionNotFoundError
 from c2sys.lookup.addresses import function_starting_at, why_no_function
 from c2sys.report.model import Location
-from c2sys.symbols import futures, names, spellings
+from c2sys.symbols import futures, names
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.symbols.spec import Pattern, Spec
@@ -142,8 +142,8 @@ class Search:
         for module in self._seen.values():
             if spec.module and _functions_meant(module.binary, spec.pattern):
                 return f"it is not in {spec.module}; try {module.name}:{from_system(spec.pattern.text)}"
-        if spellings.closure_numbers(spec.pattern.text):
-            unnumbered = spellings.without_closure_numbers(spec.pattern.text)
+        if names.closure_numbers(spec.pattern.text):
+            unnumbered = names.without_closure_numbers(spec.pattern.text)
             if any(module.binary.matching(Pattern(unnumbered)) for module in modules):
                 return f"no closure there is known by that number; try {from_system(unnumbered)}, which means them all"
         for closure in (each for module in modules for each in futures.closures(module.binary, spec.pattern)):
@@ -252,7 +252,7 @@ def _go_functions(binary: Binary, pattern: Pattern) -> list[Symbol]:
         symbol
         for symbol in binary.containing(*(word for word in pattern.fragments if word != b"main"))
         if symbol.kind is Kind.GO_FUNCTION
-        and any(map(pattern.matches_spelling, spellings.go_spellings(names.short_name(symbol), main)))
+        and any(map(pattern.matches_spelling, names.go_spellings(names.short_name(symbol), main)))
     ]
 
 
@@ -265,10 +265,10 @@ def _plugin_path(binary: Binary) -> str | None:
 
 def _legacy_closures(binary: Binary, pattern: Pattern) -> list[Symbol]:
     """Those that `{closure#N}` means where symbols have no numbers. DWARF has them; an only closure is the first."""
-    numbers = spellings.closure_numbers(pattern.text)
+    numbers = names.closure_numbers(pattern.text)
     if not numbers:
         return []
-    candidates = binary.matching(Pattern(spellings.without_closure_numbers(pattern.text)))
+    candidates = binary.matching(Pattern(names.without_closure_numbers(pattern.text)))
     closures = [each for each in candidates if futures.is_closure(each) and each.name.startswith("_Z")]
     # DWARF's name for a closure has only its own number, and not those of the closures around it.
     if any(numbers[:-1]):

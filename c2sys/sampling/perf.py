@@ -13,8 +13,8 @@ from c2sys.arch import cpu
 from c2sys.base.units import SECOND
 from c2sys.errors import AttachError, Error
 from c2sys.linux import procfs
+from c2sys.linux.libc import open_event
 from c2sys.linux.memory import PAGE_SIZE
-from c2sys.linux.perf_event import open_event
 
 _SOFTWARE, _CPU_CLOCK = 1, 0
 # IP, TID, TIME, CALLCHAIN, REGS_USER, STACK_USER: records.py reads them in this order.

@@ -13,7 +13,7 @@ from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
 from c2sys.sampling.records import Exited, Forked, Mapped, Named, Record, Sample
 from c2sys.symbols.cpython.builds import is_readable_python
-from c2sys.symbols.cpython.objects import Unreadable
+from c2sys.symbols.cpython.codes import Unreadable
 from c2sys.symbols.cpython.stacks import RawRun, Run
 from c2sys.symbols.modules import Library, Module, load_bias
 from c2sys.symbols.scripts import NativeStack, interpreter_in

@@ -7,7 +7,7 @@ from itertools import chain, takewhile
 
 from c2sys.linux.memory import Memory
 from c2sys.symbols.cpython.builds import is_interpreter_code, is_readable_python, python_in
-from c2sys.symbols.cpython.objects import Unreadable
+from c2sys.symbols.cpython.codes import Unreadable
 from c2sys.symbols.cpython.stacks import Interpreter, RawRun, Run
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.perf_map import PerfMap

@@ -8,7 +8,6 @@ from functools import cached_property
 from c2sys.base.text import from_system
 from c2sys.errors import UsageError
 from c2sys.symbols import names
-from c2sys.symbols.spellings import native_spellings, without_closure_numbers
 from c2sys.symbols.tables import Kind, Symbol
 
 LONGEST_SPEC = 4096
@@ -66,7 +65,7 @@ class Pattern:
         base = names.split_clone(symbol)[0]
         if self._regex is not None:
             short = names.short_name(symbol)
-            spellings = (*native_spellings(short), *([base] if self.text.startswith("_") else []))
+            spellings = (*names.native_spellings(short), *([base] if self.text.startswith("_") else []))
             return symbol.kind is not Kind.LABEL and any(map(self._regex.fullmatch, spellings))
         if self.text in (symbol.name, base):
             return True
@@ -84,7 +83,7 @@ class Pattern:
             return False
         if not re.search(r"[<\[]", path) or _tight(self._path) in _aliases(names.shorten(path)):
             return True
-        given, actual = (_tight(without_closure_numbers(each)).replace("::<", "<") for each in (self._path, path))
+        given, actual = (_tight(names.without_closure_numbers(each)).replace("::<", "<") for each in (self._path, path))
         return _tight(self._path) == _tight(self._short) or _agree(given, actual) or "[...]" in given + actual
 
 
@@ -168,4 +167,4 @@ def _parts(path: str) -> list[str]:
 
 
 def _aliases(short: str) -> set[str]:
-    return set(map(_tight, native_spellings(short)))
+    return set(map(_tight, names.native_spellings(short)))

@@ -4,8 +4,8 @@ import pytest
 from support import CROSS, assert_refused, per_call
 from test_coroutines import MANGLINGS, build_rust
 
+from c2sys.symbols.names import go_spellings
 from c2sys.symbols.spec import Pattern
-from c2sys.symbols.spellings import go_spellings
 from c2sys.symbols.tables import Kind, Symbol
 
 GO_MODULE = "cp -r $SRC/go_packages/. . && go build -buildvcs=false"

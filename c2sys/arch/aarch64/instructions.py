@@ -7,7 +7,6 @@ from c2sys.arch.aarch64 import moving
 from c2sys.arch.aarch64.cpu import LINK, PSTATE, SP, words
 from c2sys.arch.code import (
     AgentLabels,
-    Displaced,
     Effect,
     Flow,
     Instruction,
@@ -34,6 +33,7 @@ class Aarch64Instructions(InstructionSet):
     jump_length = 4
     jump_reach = (1 << 27) - 4
     no_operation = words(_NOP)
+    displace = staticmethod(moving.displace)
 
     def decode(self, code: bytes, address: int) -> list[Instruction]:
         found = struct.unpack_from(f"<{len(code) // 4}I", code)
@@ -54,9 +54,6 @@ class Aarch64Instructions(InstructionSet):
         if word & 0x0A000000 == 0x08000000:  # A load or a store may also write its base, and a second register.
             return Effect(written | {word >> 5 & 31, word >> 10 & 31, word >> 16 & 31})
         return Effect(written)
-
-    def displace(self, code: bytes, address: int) -> Displaced | None:
-        return moving.displace(code, address)
 
     def jump(self, address: int, target: int) -> bytes | None:
         word = moving.branch(address, target)

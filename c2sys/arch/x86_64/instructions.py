@@ -12,12 +12,10 @@ from iced_x86 import Decoder, FlowControl, Mnemonic
 from c2sys.arch.code import (
     AIMED,
     AgentLabels,
-    Displaced,
     Effect,
     Flow,
     Instruction,
     InstructionSet,
-    ProbePoint,
     Readable,
     References,
     Registers,
@@ -81,6 +79,11 @@ class X86Instructions(InstructionSet):
     stack_returns = (b"\xc3", b"\xf3\xc3")
     faults = (b"\xf4", b"\x0f\x0b")
 
+    displace = staticmethod(moving.displace)
+    jump = staticmethod(moving.near_jump)
+    far_jump = staticmethod(moving.any_jump)
+    cheap_uprobe = staticmethod(effects.cheap_uprobe)
+
     def decode(self, code: bytes, address: int) -> list[Instruction]:
         found = Decoder(64, code, ip=address)
         return [Instruction(each.ip, each.len, _flow_of(each.code), each.near_branch_target) for each in found]
@@ -100,12 +103,6 @@ class X86Instructions(InstructionSet):
 
     def effect(self, code: bytes, address: int) -> Effect:
         return effects.effect_of(Decoder(64, code, ip=address).decode())
-
-    def displace(self, code: bytes, address: int) -> Displaced | None:
-        return moving.displace(code, address)
-
-    def jump(self, address: int, target: int) -> bytes | None:
-        return moving.near_jump(address, target)
 
     def short_jump(self, address: int, target: int) -> bytes | None:
         distance = target - address - 2
@@ -152,12 +149,6 @@ class X86Instructions(InstructionSet):
         # mov register, rax; mov rcx, rax; bswap rcx; movzx ecx, cl; jrcxz over the jump. An error's top byte is 0xff.
         test = bytes([0x48, 0x89, 0xC0 | ENCODING_ORDER.index(register)]) + bytes.fromhex("4889c1 480fc9 0fb6c9 e305")
         return test + moving.any_jump(len(test), on_failure)
-
-    def far_jump(self, address: int, target: int) -> bytes:
-        return moving.any_jump(address, target)
-
-    def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
-        return effects.cheap_uprobe(code, address)
 
     def far_references(self, code: bytes, address: int) -> References:
         found = [each for pattern in _FAR_REFERENCES for each in pattern.finditer(code)]

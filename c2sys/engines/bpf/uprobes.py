@@ -13,7 +13,7 @@ from c2sys.base.debug import log
 from c2sys.base.resources import raise_if_shortage
 from c2sys.engines.bpf.program import Program, link_many
 from c2sys.linux import procfs
-from c2sys.linux.perf_event import open_event
+from c2sys.linux.libc import open_event
 from c2sys.symbols.modules import Module
 from c2sys.tracee.tasks import Process
 

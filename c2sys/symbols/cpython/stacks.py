@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from c2sys.linux.memory import PAGE_SIZE, Memory
-from c2sys.symbols.cpython.codes import CodeKey, Codes
+from c2sys.symbols.cpython.codes import CodeKey, Codes, Unreadable
 from c2sys.symbols.cpython.layouts import FRAME_SIZE, Layout
-from c2sys.symbols.cpython.objects import Unreadable
 from c2sys.symbols.script_frame import ScriptFrame
 
 # A list that is read while it changes may have no end.
