@@ -21,7 +21,7 @@ from c2sys.session.session import Session
 
 
 class Report(model.Report):
-    """What one or more runs found, with the fields of the JSON. `report["name"]` is the entry of one function."""
+    """Holds what one or more runs found, with the fields of the JSON. `report["name"]` is the entry of one function."""
 
     def __str__(self) -> str:
         return summary.render(self)
@@ -101,13 +101,14 @@ def load(*paths: PathLike) -> Report:
 
 
 class Tracing:
-    """What `attach` returns. `report` is there once the block has ended.
+    """Keeps the probes in place inside a with block. `report` is there once that has ended.
 
     The caller may be the target, so threads of our own, whose calls are not counted, talk to the tracer.
     """
 
     def __init__(self, options: Options) -> None:
-        self._options, self._session = options, Session(options)
+        self._options = options
+        self._session = Session(options)
         self._worker: threading.Thread | None = None
         self._has_begun, self._has_ended = threading.Event(), threading.Event()
         self._failure: BaseException | None = None

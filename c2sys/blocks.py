@@ -22,7 +22,7 @@ _LONGEST_NAME = 1000
 
 
 class _OpenBlocks(threading.local):
-    """Each thread's, the outermost first."""
+    """Holds the blocks that each thread is in, the outermost first."""
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []
@@ -57,10 +57,11 @@ def _mark(*words: str) -> None:
 
 
 class Block:
-    """What `block` returns. `report` is there once the block has ended."""
+    """Counts this thread's syscalls inside a with block. `report` is there once that has ended."""
 
     def __init__(self, options: Options) -> None:
-        self._options, self._name = options, options.functions[0]
+        self._options = options
+        self._name = options.functions[0]
         # The name under which the tracer counts it, which no other open block of the thread has.
         self._key = self._name
         self._session: Session | None = None
@@ -100,7 +101,8 @@ class Block:
         if self._session:
             raise UsageError("this block has been used; call c2sys.block again")
         options = self._options
-        options.thread, options.pids = threading.get_native_id(), [getpid()]
+        options.thread = threading.get_native_id()
+        options.pids = [getpid()]
         if outer:
             self._join(outer)
         else:

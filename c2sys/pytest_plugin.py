@@ -70,7 +70,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
-    """By now the fixtures have added their markers too."""
+    """Put a marked test under its budgets. By now the fixtures have added their markers too."""
     if item.get_closest_marker("syscall_budget") and _RUN_TEST not in item.stash:
         item.stash[_RUN_TEST] = item.runtest
         vars(item)["runtest"] = partial(_run_within, item)
@@ -78,9 +78,9 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 
 def _run_within(item: pytest.Item) -> None:
     __tracebackhide__ = True
-    run_test, (budgets, options) = item.stash[_RUN_TEST], _merge_markers(item)
+    budgets, options = _merge_markers(item)
     with SyscallBudget()(*budgets, **{"name": item.name.partition("[")[0]} | options):
-        run_test()
+        item.stash[_RUN_TEST]()
 
 
 def _merge_markers(item: pytest.Item) -> tuple[list[str | int], dict[str, Any]]:

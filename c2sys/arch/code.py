@@ -11,11 +11,13 @@ COPY_SIZE = 32
 
 
 class Readable(Protocol):
-    """The memory of a process, as far as this package needs it."""
+    """Reads the memory of a process, as far as this package needs it."""
 
-    def read(self, address: int, size: int) -> bytes: ...
+    def read(self, address: int, size: int) -> bytes:
+        """Return as many of the bytes as are mapped."""
 
-    def word(self, address: int, size: int = 8) -> int | None: ...
+    def word(self, address: int, size: int = 8) -> int | None:
+        """Return the unsigned number at the address, or None if it is not mapped."""
 
 
 # A thread's registers, in the order of the kernel's NT_PRSTATUS set.
@@ -143,10 +145,10 @@ class InstructionSet(ABC):
 
     @abstractmethod
     def decode(self, code: bytes, address: int) -> list[Instruction]:
-        """Every instruction in the code, from its first byte on."""
+        """Decode every instruction in the code, from its first byte on."""
 
     def sweep(self, code: bytes, address: int) -> Sweep:
-        """The same, for code of which only a little will be looked at closely."""
+        """Decode code of which only a little will be looked at closely."""
         found = self.decode(code, address)
         starts = [address, *(each.end for each in found)]
         targets = {index: each.target for index, each in enumerate(found) if each.flow in AIMED}
@@ -154,27 +156,27 @@ class InstructionSet(ABC):
 
     @abstractmethod
     def starts_instruction(self, code: bytes, offset: int) -> bool:
-        """Whether decoding from the first byte arrives exactly at this offset."""
+        """Tell whether decoding from the first byte arrives exactly at this offset."""
 
     @abstractmethod
     def effect(self, code: bytes, address: int) -> Effect:
-        """What the first instruction does. It may name more written registers than there are."""
+        """Tell what the first instruction does. It may name more written registers than there are."""
 
     @abstractmethod
     def displace(self, code: bytes, address: int) -> Displaced | None:
-        """How to run the first instruction elsewhere, or None if that cannot be done."""
+        """Tell how to run the first instruction elsewhere, or return None if that cannot be done."""
 
     @abstractmethod
     def jump(self, address: int, target: int) -> bytes | None:
-        """A jump from one place to another, or None if it cannot reach."""
+        """Encode a jump from one place to another, or return None if it cannot reach."""
 
     @abstractmethod
     def gate(self, register: int, values: tuple[int, ...]) -> tuple[bytes, int]:
-        """Code that traps only if the register has one of these values, and the trap's offset. It changes flags."""
+        """Return code that traps only if the register has one of the values, and the trap's offset. Flags change."""
 
     @abstractmethod
     def agent_call(self, address: int, pointer: int) -> bytes:
-        """Code of a fixed length that calls the agent, whose address is at `pointer`, and keeps every register."""
+        """Return code of a fixed length that calls the agent, through `pointer`, and keeps every register."""
 
     @abstractmethod
     def undo_agent_call(self, offset: int, registers: Registers, memory: Readable) -> None:
@@ -182,47 +184,47 @@ class InstructionSet(ABC):
 
     @abstractmethod
     def undo_agent_entry(self, pc: int, sp: int, labels: AgentLabels, registers: Registers, memory: Readable) -> int:
-        """The same for one in agent.S, on the program's stack. Returns an address in the stub that it came through."""
+        """Do as `undo_agent_call` for a thread in agent.S, on the program's stack. Return an address in its stub."""
 
     @abstractmethod
     def load_constant(self, register: int, value: int) -> bytes:
-        """Code that puts a 64-bit value into a register. Like the next two, it changes no flag and needs no stack."""
+        """Return code that sets a register to a 64-bit value. Like the next two, it touches no flag and no stack."""
 
     @abstractmethod
     def keep_result(self, register: int, on_failure: int) -> bytes:
-        """Code of a fixed length that follows a syscall, and copies its result to the register.
+        """Return code of a fixed length that follows a syscall, and copies its result to the register.
 
         If the syscall has failed, it jumps to `on_failure`, which is counted from the start of this code.
         """
 
     @abstractmethod
     def far_jump(self, address: int, target: int) -> bytes:
-        """A jump that reaches anywhere."""
+        """Encode a jump that reaches anywhere."""
 
     def is_landing_pad(self, code: bytes) -> bool:
-        """Whether the CPU may demand that an indirect call finds this very instruction, so that it must stay."""
+        """Tell whether the CPU may demand that an indirect call finds this very instruction, so that it must stay."""
         return False
 
     def short_jump(self, address: int, target: int) -> bytes | None:
-        """A jump that is shorter than `jump_length`, if the CPU has one and it reaches."""
+        """Encode a jump that is shorter than `jump_length`, if the CPU has one and it reaches."""
         return None
 
     def may_join_run(self, code: bytes, may_fault: bool) -> bool:
-        """Whether the instruction is an ordinary one, which may be displaced together with the one before it."""
+        """Tell whether the instruction is an ordinary one, which may be displaced together with the one before it."""
         return False
 
     def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
-        """Where, straight on from here, a uprobe costs least."""
+        """Find where, straight on from here, a uprobe costs least."""
         return ProbePoint()
 
     @abstractmethod
     def far_references(self, code: bytes, address: int) -> References:
-        """Where code whose instruction boundaries are not known may call or jump to, or take the address of."""
+        """Find where code whose instruction boundaries are not known may call or jump to, or take the address of."""
 
     def short_jumps(self, code: bytes, address: int) -> list[tuple[int, int]]:
-        """The same for the jumps that `far_references` leaves out, each as its end and its target."""
+        """Find the jumps that `far_references` leaves out, each as its end and its target."""
         return []
 
     @abstractmethod
     def named_addresses(self, code: bytes, address: int) -> set[int]:
-        """The addresses of data that a function's instructions hold, or work out from their own."""
+        """Find the addresses of data that a function's instructions hold, or work out from their own."""

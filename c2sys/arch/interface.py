@@ -10,7 +10,7 @@ __all__ = ["Cpu", "Registers"]
 
 
 class Cpu(ABC):
-    """The facts about one CPU. A register is given as its index in `Registers`, unless a field says otherwise."""
+    """Gives the facts about one CPU. A register is given as its index in `Registers`, unless a field says otherwise."""
 
     # As `uname -m` prints it. It is also the name of the package, and of the column in syscall_numbers.txt.
     name: str
@@ -113,27 +113,27 @@ class Cpu(ABC):
 
     @cached_property
     def instructions(self) -> InstructionSet:
-        """The decoder is loaded on first use, for start-up time: the front process never needs it."""
+        """Load the decoder. That waits for its first use, for start-up time: the front process never needs it."""
         found: InstructionSet = import_module(f"c2sys.arch.{self.name}.instructions").INSTRUCTIONS
         return found
 
     def return_address(self, registers: Registers, memory: Readable) -> int:
-        """Where the function will return to, for a thread that is at its first instruction."""
+        """Tell where the function will return to, for a thread that is at its first instruction."""
         if self.link is None:
             return memory.word(registers[self.sp]) or 0
         return int(registers[self.link]) & self.code_address_mask
 
     @abstractmethod
     def room_made(self, instruction: bytes) -> int:
-        """How far an instruction lowers sp, if it is the one with which boost.context makes its frame; or else 0."""
+        """Tell how far an instruction lowers sp, if boost.context makes its frame with it; or else return 0."""
 
     @abstractmethod
     def left_syscall(self, registers: Registers, memory: Readable) -> int | None:
-        """The number of the syscall that a thread in a signal stop has just left, if any."""
+        """Return the number of the syscall that a thread in a signal stop has just left, if any."""
 
     @abstractmethod
     def restarting_syscall(self, registers: Registers, memory: Readable) -> int | None:
-        """The number of the syscall that the kernel may run again when the thread leaves its signal stop."""
+        """Return the number of the syscall that the kernel may run again when the thread leaves its signal stop."""
 
     @abstractmethod
     def forget_syscall(self, registers: Registers) -> None:

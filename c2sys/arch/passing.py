@@ -59,13 +59,13 @@ class Piece(NamedTuple):
     in_memory: bool = False
 
     def pointee(self, size: int) -> "Piece":
-        """For a piece that is a pointer."""
+        """Follow a piece that is a pointer."""
         if self.in_memory:
             return Piece(0, size, self.register, (*self.loads, self.offset), 0, True)
         return self._replace(size=size, in_memory=True)
 
     def plus(self, number: int) -> "Piece":
-        """For a piece that is an integer or a pointer."""
+        """Add to a piece that is an integer or a pointer."""
         if self.in_memory:
             return Piece(0, WORD, self.register, (*self.loads, self.offset), number)
         return self._replace(offset=self.offset + number)
@@ -86,17 +86,18 @@ class Passing(ABC):
 
     @abstractmethod
     def result(self, shape: Shape) -> Pieces:
-        """Where the result is once the function has returned. Raises Unsure."""
+        """Tell where the result is once the function has returned. Raises Unsure."""
 
     @abstractmethod
     def argument(self, shape: Shape) -> Pieces:
-        """Where the next argument is when the function begins. Raises Unsure."""
+        """Tell where the next argument is when the function begins. Raises Unsure."""
 
     def address_of(self, size: int) -> Pieces:
-        """The next argument, if the caller passes the address of a copy."""
+        """Tell where the next argument is, if the caller passes the address of a copy."""
         return (self.argument(scalar(WORD))[0].pointee(size),)
 
     def _stack_slot(self, size: int, alignment: int) -> int:
+        """Take room for an argument on the stack, and return its offset."""
         offset = round_up(self._stack, max(alignment, WORD))
         self._stack = offset + round_up(size, WORD)
         return offset

@@ -28,6 +28,8 @@ def enable(write: Callable[[str], None]) -> None:
     import logging  # Here, for start-up time.
 
     class LineHandler(logging.Handler):
+        """Hands each line of a record to `write`."""
+
         def emit(self, record: logging.LogRecord) -> None:
             text = self.format(record)
             for line in text.split("\n") if record.exc_info else [text]:

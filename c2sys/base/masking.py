@@ -159,7 +159,9 @@ def _masked_script(script: str, depth: int, is_shell: bool) -> str:
     """Mask each command of a script, and leave the rest as it was written."""
     if depth > _DEEPEST:
         return MASK
-    reader, pieces, end = _Reader(depth, is_shell), [], 0
+    reader = _Reader(depth, is_shell)
+    pieces = []
+    end = 0
     for token in shell.tokens(script):
         pieces.append(script[end : token.start()])
         end = token.end()
@@ -187,7 +189,8 @@ def _masked_token(token: str, reader: _Reader, depth: int) -> str:
 def _masked_fields(text: str) -> str:
     """Mask the secrets that any text gives away by their form or their name."""
     text = re.sub(_BEARER, rf"\1{MASK}", without_url_secrets(text))
-    pieces, end = [], 0
+    pieces = []
+    end = 0
     for field in re.finditer(_FIELD, text):
         if field.start() >= end and _is_secret(field[1]):
             pieces.append(text[end : field.end()])

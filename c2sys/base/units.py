@@ -24,7 +24,7 @@ _UNITS = {
 
 
 def parse_duration(value: str | float) -> int:
-    """Nanoseconds in `10`, `1.5s`, `200ms` or `2m`. A bare number is seconds."""
+    """Return the nanoseconds in `10`, `1.5s`, `200ms` or `2m`. A bare number is seconds."""
     text = value.strip() if isinstance(value, str) else f"{value:.9f}"
     match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?([a-zµ]*)", text)
     if not match or match[2] not in _UNITS:

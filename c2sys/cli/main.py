@@ -29,7 +29,7 @@ _BY_SIGNAL = 128
 
 
 class Signals:
-    """The command's signal handlers.
+    """Handles the command's signals, from start-up to the end of a session.
 
     Until a session starts processes, Ctrl-C raises KeyboardInterrupt, once. After that no handler raises: each
     tells the session, which acts at a point where it can clean up.
@@ -62,7 +62,8 @@ class Signals:
 
     def _interrupt(self, number: int, frame: object) -> None:
         if self._may_raise:
-            self._may_raise, self.early = False, number
+            self._may_raise = False
+            self.early = number
             raise KeyboardInterrupt
 
     def _on_unraisable(self, failure: "sys.UnraisableHookArgs") -> None:

@@ -79,7 +79,7 @@ _COMPLETIONS = {
 
 
 class _Command(click.Command):
-    """A click command whose help has its options in groups, and that keeps what follows `--` apart."""
+    """Extends click's command with a help that has its options in groups, and keeps what follows `--` apart."""
 
     def __init__(self, groups: dict[str, list[click.Option]]) -> None:
         options = [option for group in groups.values() for option in group]
@@ -88,7 +88,7 @@ class _Command(click.Command):
         self._groups = groups
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """click would swallow the `--`, and mix the command with the FUNCs."""
+        """Split off the command first: click would swallow the `--`, and mix the command with the FUNCs."""
         split = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:split])
         ctx.params["command"] = args[split + 1 :] if split < len(args) else None

@@ -20,7 +20,10 @@ _NO_DWARF = "it has none; build with -g, install its debug symbols"
 
 
 def compile_label(expressions: Sequence[Expression], module: Module, symbol: Symbol, program: Module | None) -> Label:
-    """`program` is the executable of the module's process. Raises UsageError, with the cause and what would work."""
+    """Compile a label for one function. Raises UsageError, with the cause and what would work.
+
+    `program` is the executable of the module's process.
+    """
     recipes, addresses = zip(*(_compile_value(each, module, symbol, program) for each in expressions), strict=True)
     return Label(share_room(recipes), addresses)
 
@@ -39,7 +42,7 @@ def _compile_value(
 
 
 def _readings(expression: Expression, symbol: Symbol) -> Iterator[Expression]:
-    """In Go, `main.count` may be a global with its package."""
+    """The ways to read an expression as a global: in Go, `main.count` may be one with its package."""
     member = next(iter(expression.steps), DEREFERENCE)
     if symbol.kind is Kind.GO_FUNCTION and isinstance(member, str) and member != DEREFERENCE:
         yield Expression(f"{expression.root}.{member}", expression.steps[1:], expression.is_string)
@@ -86,7 +89,8 @@ def _compile_global(expression: Expression, variable: Variable, symbol: Symbol) 
 def _untyped_local(expression: Expression, symbol: Symbol) -> Recipe:
     """Compile argN or retval with no types to go by: every value is a word."""
     _check_convention(expression, symbol)
-    is_go, position = symbol.kind is Kind.GO_FUNCTION, expression.position or 0
+    is_go = symbol.kind is Kind.GO_FUNCTION
+    position = expression.position or 0
     registers = cpu.go_arguments if is_go else (cpu.result,) if expression.at_return else cpu.arguments
     form = _untyped_form(expression, has_lengths=is_go or (names.is_rust(symbol) and not expression.at_return))
     takes_two_registers = form is Form.COUNTED_STRING and not expression.steps
@@ -106,7 +110,8 @@ def _untyped_global(expression: Expression, piece: Piece, has_lengths: bool) -> 
 
     What is too large for a number stands for its address, as an array does in C.
     """
-    form, is_number = _untyped_form(expression, has_lengths), piece.size in (1, 2, 4, WORD)
+    form = _untyped_form(expression, has_lengths)
+    is_number = piece.size in (1, 2, 4, WORD)
     is_followed = expression.is_string or any(isinstance(step, str) for step in expression.steps)
     if not is_number and not is_followed:
         size = f"has {piece.size} bytes" if piece.size else "has no known size"

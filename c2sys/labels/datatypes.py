@@ -75,7 +75,7 @@ def encoding_of(kind: Entry | None) -> int | None:
 
 
 def size_of(kind: Entry | None) -> int:
-    """A word, where the type does not say."""
+    """The size of a type in bytes, which is a word's where the type does not say."""
     size = None if kind is None else value_of(kind, "DW_AT_byte_size")
     if isinstance(size, int):
         return size
@@ -98,14 +98,14 @@ def _extent(dimension: Entry) -> int:
 
 
 def parts(record: Entry) -> Iterator[Entry]:
-    """Its base classes and its own members, but for static ones."""
+    """A record's base classes and its own members, but for static ones."""
     for child in record.iter_children():
         if child.tag in ("DW_TAG_member", "DW_TAG_inheritance") and "DW_AT_declaration" not in child.attributes:
             yield child
 
 
 def offset_of(part: Entry) -> int | None:
-    """None for a virtual base, whose place is known only at run time."""
+    """The offset of a member or a base. A virtual base has none, since its place is known only at run time."""
     offset = value_of(part, "DW_AT_data_member_location") or 0
     if isinstance(offset, int):
         return offset
@@ -114,7 +114,7 @@ def offset_of(part: Entry) -> int | None:
 
 
 def bits_of(member: Entry) -> tuple[int, int] | None:
-    """For a bit field: its first bit, counted from the member's offset, and its width."""
+    """A bit field's first bit, counted from the member's offset, and its width."""
     width, start = value_of(member, "DW_AT_bit_size"), value_of(member, "DW_AT_data_bit_offset")
     if width is not None and start is None:
         unit = value_of(member, "DW_AT_byte_size") or size_of(bare_type(member))
@@ -125,7 +125,7 @@ def bits_of(member: Entry) -> tuple[int, int] | None:
 
 
 def members(record: Entry, base: int = 0) -> Iterator[tuple[str, Entry, int]]:
-    """Each with its offset. Those of anonymous members are included, and then those of base classes."""
+    """List a record's members with their offsets, those of anonymous members too, and then those of base classes."""
     for part in sorted(parts(record), key=lambda each: each.tag == "DW_TAG_inheritance"):
         offset = offset_of(part)
         if offset is None:
@@ -155,7 +155,7 @@ def definition_of(record: Entry) -> Entry:
 
 
 def _path(entry: Entry) -> list[str]:
-    """Its name, after those of the scopes that it is in."""
+    """An entry's name, after those of the scopes that it is in."""
     parent = entry.get_parent()
     return [] if parent is None else [*_path(parent), name_of(entry) or ""]
 

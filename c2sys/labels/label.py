@@ -13,7 +13,7 @@ _WORD = 8
 
 
 class Label(NamedTuple):
-    """The recipes are the same in every process. `addresses` has, for each that starts from a global, where that is."""
+    """Reads a label in one process. Its recipes suit every process; `addresses` has where their globals are."""
 
     recipes: tuple[Recipe, ...]
     addresses: tuple[int, ...]
@@ -30,7 +30,7 @@ class Label(NamedTuple):
         ]
 
     def read_at_return(self, values: Sequence[str], registers: Registers, memory: Memory) -> list[str]:
-        """`values` are those that were read at the entry."""
+        """Complete the values that were read at the entry."""
         return [
             recipe.evaluate(registers, memory) if recipe.at_return else value
             for recipe, value in zip(self.recipes, values, strict=True)
@@ -47,7 +47,8 @@ def share_room(recipes: Sequence[Recipe]) -> tuple[Recipe, ...]:
     room = (LABEL_SIZE // _WORD - len(recipes) + strings) // max(strings, 1) * _WORD
     # One more byte shows whether a string goes on, and another ends it.
     limit = min(room - 2, LONGEST_LABEL)
-    fitted, slot = [], 0
+    fitted = []
+    slot = 0
     for count, recipe in enumerate(recipes, 1):
         longest = min(recipe.longest, limit + 1)
         fitted.append(recipe._replace(slot=slot, is_last=count == len(recipes), limit=limit, longest=longest))

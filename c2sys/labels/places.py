@@ -12,7 +12,7 @@ UNBOUNDED = 1 << 62
 
 @dataclass(frozen=True)
 class Place:
-    """A value, or those pieces of it that can be read. With no type, it is one word."""
+    """Locates a value, or those pieces of it that can be read. With no type, it is one word."""
 
     kind: Entry | None
     pieces: Pieces

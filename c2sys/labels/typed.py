@@ -38,7 +38,7 @@ _COUNTED = (
 
 
 def has_types(function: Entry) -> bool:
-    """Not so for assembly, nor where there are only line tables."""
+    """Whether DWARF gives the function's types. It does not for assembly, nor where there are only line tables."""
     unit = function.cu.get_top_DIE()
     if value_of(unit, "DW_AT_language") == _ASSEMBLY:
         return False
@@ -54,7 +54,7 @@ def from_signature(expression: Expression, function: Entry, binary: Binary, symb
 
 
 def from_global(expression: Expression, variable: Entry, piece: Piece) -> Recipe | None:
-    """None if DWARF gives it no type."""
+    """Compile a value that starts from a global, or return None if DWARF gives that no type."""
     kind = bare_type(variable)
     return None if kind is None else _follow(Place(kind, (piece._replace(size=UNBOUNDED),)), expression)
 
@@ -111,7 +111,8 @@ def _dereference(place: Place) -> Place:
 
 def _add(place: Place, offset: int) -> Place:
     """The offset is in bytes, whatever the type. An array or a record stands for its address."""
-    kind, piece = place.kind, place.head(1)
+    kind = place.kind
+    piece = place.head(1)
     if (is_array(kind) or is_record(kind)) and piece.in_memory:
         address = piece._replace(size=WORD, offset=piece.offset + offset, in_memory=False)
         return Place(None, (address,), target=_type_at(kind, offset))
@@ -138,7 +139,7 @@ def _type_at(kind: Entry | None, offset: int) -> Entry | None:
 
 
 def _member(place: Place, name: str) -> Place:
-    """`.` and `->` are the same: either goes through a pointer, or a reference to one."""
+    """Step to a member. `.` and `->` are the same: either goes through a pointer, or a reference to one."""
     for _ in range(2 if place.kind is not None and "reference" in place.kind.tag else 1):
         place = _dereference(place) if is_pointer(place.kind) else place
     if not is_record(place.kind):
@@ -193,7 +194,8 @@ def _is_character(kind: Entry | None) -> bool:
 
 
 def _character_array(place: Place, is_text: bool) -> Recipe:
-    piece, length = place.head(1), datatypes.length_of(place.kind)
+    piece = place.head(1)
+    length = datatypes.length_of(place.kind)
     if not is_text or not piece.in_memory or value_of(place.kind, "DW_AT_GNU_vector"):
         raise UsageError("it names a whole array; try * before it, or str(...) around it")
     # A last member of length 0 or 1 is the old way to write a flexible array.

@@ -28,8 +28,9 @@ class Variable(NamedTuple):
 
 
 def find_variable(name: str, module: Module, function: Symbol, program: Module | None) -> Variable | None:
-    """Raises UsageError if it is ambiguous, or cannot be read."""
-    binary, own = module.binary, _defined(module.binary, name, function.address)
+    """Find the global that a name means in this function. Raises UsageError if it is ambiguous, or cannot be read."""
+    binary = module.binary
+    own = _defined(binary, name, function.address)
     if own and not own.is_global:
         return Variable(module.bias + own.address, own.size, _definition(binary, own))
     entry = _definition(binary, own) if own else None
@@ -95,7 +96,7 @@ def _is_within(function: str, scope: str) -> bool:
 
 
 def _nearest(binary: Binary, function: int, found: list[Symbol]) -> list[Symbol]:
-    """Those of the function's own body or file, if there are any."""
+    """Keep the symbols of the function's own body or file, if there are any."""
     if not binary.dwarf:
         return found
     from c2sys.symbols.dwarf_variables import visible_addresses  # Here, for start-up time.

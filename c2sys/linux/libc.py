@@ -22,12 +22,12 @@ def syscall(name: str, *arguments: object) -> int:
 
 
 def memfd_create(name: str) -> int:
-    """conda's and uv's Pythons lack os.memfd_create, since they are built for a glibc that has none."""
+    """Make a file in memory. conda's and uv's Pythons lack os.memfd_create, being built for a glibc that has none."""
     return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def pidfd_open(pid: int) -> int:
-    """They lack os.pidfd_open too."""
+    """Open a descriptor of a process. Those Pythons lack os.pidfd_open too."""
     return syscall("pidfd_open", pid, 0)
 
 

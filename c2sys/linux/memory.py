@@ -8,7 +8,7 @@ MAP_FIXED_NOREPLACE = 0x100000
 
 
 class Memory:
-    """An open /proc/PID/mem. It stays bound to one address space, and outlives the thread that it names."""
+    """Reads and writes /proc/PID/mem. It stays bound to one address space, and outlives the thread that it names."""
 
     def __init__(self, tid: int | None, writable: bool = True) -> None:
         """Without a thread, nothing can be read or written."""
@@ -33,7 +33,7 @@ class Memory:
         self.descriptor = descriptor
 
     def read(self, address: int, size: int) -> bytes:
-        """As many of the bytes as are mapped."""
+        """Return as many of the bytes as are mapped."""
         try:
             return os.pread(self.descriptor, size, address)
         except (OSError, OverflowError):
@@ -48,7 +48,10 @@ class Memory:
         return raw.partition(b"\0")[0] if raw else None
 
     def write(self, address: int, data: bytes) -> bool:
-        """Under proc_mem.force_override=ptrace, code can be written only through a thread that is still traced."""
+        """Write the bytes, and tell whether that worked.
+
+        Under proc_mem.force_override=ptrace, code can be written only through a thread that is still traced.
+        """
         try:
             return os.pwrite(self.descriptor, data, address) == len(data)
         except OSError:

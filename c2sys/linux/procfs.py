@@ -38,7 +38,7 @@ class BlockedSyscall(NamedTuple):
 
 
 def read(path: str) -> bytes:
-    """Empty if it has gone. A file object would double the cost."""
+    """Read a whole file, which is empty if it has gone. A file object would double the cost."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -117,14 +117,14 @@ def statistics(tid: int) -> list[bytes]:
 
 
 def cpu_time(tid: int) -> int:
-    """For how many nanoseconds the thread has run. The kernel brings it up to date at each tick."""
+    """The nanoseconds for which the thread has run. The kernel brings them up to date at each tick."""
     if (fields := read(f"/proc/{tid}/schedstat").split()) and int(fields[0]):
         return int(fields[0])
     return sum(map(int, statistics(tid)[11:13])) * 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 def time_waited(tid: int) -> int:
-    """For how many nanoseconds the thread has waited for a CPU. A file object would double the cost of asking."""
+    """The nanoseconds for which the thread has waited for a CPU. A file object would double the cost of asking."""
     descriptor = os.open(f"/proc/{tid}/schedstat", os.O_RDONLY)
     try:
         return int(os.read(descriptor, 80).split()[1])
@@ -137,7 +137,7 @@ def has_shadow_stack(fields: dict[str, str]) -> bool:
 
 
 def descends_from_init(pid: int) -> bool:
-    """False for a process that has entered this PID namespace from outside, and for its descendants."""
+    """Whether pid 1 is its ancestor. It is not if it, or an ancestor, entered this PID namespace from outside."""
     while pid > 1:
         pid = int((statistics(pid) or [b"", b"0"])[1])
     return pid == 1
@@ -184,7 +184,7 @@ def blocked_syscall(tid: int) -> BlockedSyscall | None:
 
 
 def stack_pointer(tid: int) -> int:
-    """That of a thread that is off the CPU, or else 0."""
+    """The sp of a thread that is off the CPU, or else 0."""
     fields = read(f"/proc/{tid}/syscall").split()
     return int(fields[-2], 16) if len(fields) >= 3 else 0
 

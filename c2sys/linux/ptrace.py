@@ -124,7 +124,7 @@ def set_syscall(tid: int, register_set: int, number: int) -> None:
 
 
 def change_syscall(tid: int, number: int) -> None:
-    """At a syscall's entry: make another in its place. A seccomp filter sees only the new one."""
+    """Make another syscall in place of the one that is being entered. A seccomp filter sees only the new one."""
     values = registers(tid)
     values[cpu.entered_syscall] = number
     set_registers(tid, values)
@@ -139,7 +139,7 @@ def syscall_info(tid: int) -> SyscallInfo:
 
 
 def syscall_arguments(tid: int) -> tuple[int, ...]:
-    """At a syscall's entry."""
+    """The arguments of the syscall that the thread is entering."""
     request(GET_SYSCALL_INFO, tid, 88, _scratch)
     return tuple(_scratch[4:10])
 
@@ -180,12 +180,12 @@ def signal_is_from_posix_timer(tid: int) -> bool:
 
 
 def is_single_step(tid: int) -> bool:
-    """For a thread that has stopped with SIGTRAP. c2sys never steps one, so the program has set the trap flag."""
+    """Whether this stop's SIGTRAP is from a single step. c2sys makes none, so the program has set the trap flag."""
     return _signal_code(tid) == _TRAP_TRACE
 
 
 def is_dispatch(tid: int) -> bool:
-    """For a thread that has stopped with SIGSYS: whether it stands for a syscall that its handler is to emulate."""
+    """Whether the SIGSYS of this stop stands for a syscall that its handler is to emulate."""
     return _signal_code(tid) == _SYS_USER_DISPATCH
 
 
@@ -201,7 +201,8 @@ def set_signal_details(tid: int, details: bytes) -> None:
 
 def move_fault_address(tid: int, old_pc: int) -> None:
     """The siginfo of some faults names the instruction, so it must follow if the thread has been moved."""
-    details, pc = bytearray(signal_details(tid)), registers(tid)[cpu.pc]
+    details = bytearray(signal_details(tid))
+    pc = registers(tid)[cpu.pc]
     if pc != old_pc and details[_FAULT_ADDRESS] == old_pc.to_bytes(8, "little"):
         details[_FAULT_ADDRESS] = pc.to_bytes(8, "little")
         set_signal_details(tid, bytes(details))

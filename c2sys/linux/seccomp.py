@@ -6,7 +6,7 @@ from c2sys.linux import procfs
 
 
 def _count_in(fields: dict[str, str]) -> int | None:
-    """None in strict mode, and before Linux 5.9, which does not count them."""
+    """The number of filters, or None in strict mode and before Linux 5.9, which does not count them."""
     if fields.get("Seccomp", "0") == "0":
         return 0
     return int(fields.get("Seccomp_filters", 0)) or None

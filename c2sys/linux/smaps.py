@@ -15,14 +15,15 @@ _SMALL_READ = 1024
 
 
 def once_writable(tid: int, addresses: list[int]) -> list[Mapping]:
-    """Those that hold any of these sorted addresses."""
+    """Find the mappings of code that have been writable, and that hold any of these sorted addresses."""
     found = once_writable_code(tid, addresses[-1]) if addresses else []
     return [each for each in found if bisect_left(addresses, each.start) < bisect_left(addresses, each.end)]
 
 
 def once_writable_code(tid: int, last: int = 1 << 64) -> list[Mapping]:
-    """The kernel charges for a private mapping when it becomes writable, and keeps the mark `ac` on it afterwards.
+    """Find the mappings of code that have been writable.
 
+    The kernel charges for a private mapping when it becomes writable, and keeps the mark `ac` on it afterwards.
     In a large process that is too dear to read. There it shows only in that the mapping stays apart from the rest.
     """
     sizes = procfs.read(f"/proc/{tid}/statm").split()

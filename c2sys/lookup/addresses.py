@@ -30,7 +30,7 @@ def function_starting_at(binary: Binary, address: int) -> Symbol | None:
 
 
 def why_no_function(binary: Binary, address: int, prefix: str) -> str:
-    """`prefix` is what the FUNC has before its address."""
+    """Explain why the address is refused. `prefix` is what the FUNC has before its address."""
     if not binary.elf.is_code(address):
         return f"it is not in the code of {from_system(binary.path)}; give a function's address as nm prints it"
     start = binary.function_start(address)

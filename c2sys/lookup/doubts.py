@@ -27,9 +27,12 @@ _FOLDING_TOOLS = (b"LLD", b"mold", b"Wild", b"rustc")
 
 
 def doubts(match: Match, binary: Binary, has_syscalls: bool, deadline: float) -> Iterator[tuple[Code, str]]:
-    """For a function that was called. Past the deadline no more DWARF is read for Rust, and the words are less sure."""
-    if twins := [each for each in _folded_with(binary, match.symbol) if not _is_meant(match, each)]:
-        others = _listed(twins, match.symbol)
+    """Give the warnings for a function that was called.
+
+    Past the deadline no more DWARF is read for Rust, and the words are less sure.
+    """
+    if sharers := [each for each in _folded_with(binary, match.symbol) if not _is_meant(match, each)]:
+        others = _listed(sharers, match.symbol)
         yield Code.FOLDED, f"{match.name} shares its code with {others}, whose calls it counts too; {_UNFOLDING}"
     yield from thunk_doubts(match, binary)
     if coroutines.part_of(binary, match.symbol):
@@ -42,7 +45,7 @@ def doubts(match: Match, binary: Binary, has_syscalls: bool, deadline: float) ->
 
 
 def thunk_doubts(match: Match, binary: Binary) -> Iterator[tuple[Code, str]]:
-    """These hold also for a function that was never called."""
+    """Give the warnings about thunks, which hold also for a function that was never called."""
     for thunk, target in _thunks(binary, match.symbol):
         if not (_is_meant(match, thunk) and _is_meant(match, target)):
             lost, kept = _listed([thunk], target), _listed([target], thunk)
@@ -104,7 +107,7 @@ def _folded_with(binary: Binary, function: Symbol) -> list[Symbol]:
 
 
 def _thunks(binary: Binary, function: Symbol) -> list[tuple[Symbol, Symbol]]:
-    """Each jump that seems to be left of a folded function, with its target, where this function is one of the two."""
+    """Find each jump that seems to be left of a folded function, with its target, if this function is either."""
     if function.kind is not Kind.FUNCTION or binary.is_c_library or names.is_rust(function):
         return []
     block = function.address // _NEAR

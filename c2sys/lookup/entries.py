@@ -22,7 +22,7 @@ _MOST_LOCATIONS = 1000
 
 @dataclass(frozen=True)
 class Entry:
-    """The first instruction of a traced function, with every report entry that it counts for."""
+    """Describes the first instruction of a traced function, with every report entry that it counts for."""
 
     names: tuple[str, ...]
     module: Module
@@ -40,8 +40,10 @@ class Entries:
     """Makes an `Entry` of each function that the FUNCs match, and remembers where each name was found."""
 
     def __init__(self, search: Search, label: str | None, warnings: Warnings) -> None:
-        self.search, self._warnings = search, warnings
-        self._label_text, self._expressions = label, None if label is None else parse_label(label)
+        self.search = search
+        self._warnings = warnings
+        self._label_text = label
+        self._expressions = None if label is None else parse_label(label)
         # For each report entry, its functions by module path and address.
         self.found: dict[str, dict[tuple[str, int], tuple[Match, Module]]] = {}
         # For each FUNC, the report entries that it has matched.
@@ -77,10 +79,10 @@ class Entries:
         owners = [runtime for runtime in runtimes() if runtime.owns(module.binary, symbol.address)]
         log("entry of %s: %s+%#x", match.name, module.name, symbol.address)
         title = names.short_name(symbol) or match.name
-        contexts, label = owners[0].contexts if owners else None, self._label(module, match, modules)
+        contexts = owners[0].contexts if owners else None
         part = coroutines.part_of(module.binary, symbol) if match.spec.pattern.address is None else None
         needs_syscall = part in (coroutines.Part.RAMP, coroutines.Part.END)
-        return Entry((), module, symbol, title, contexts, label, needs_syscall)
+        return Entry((), module, symbol, title, contexts, self._label(module, match, modules), needs_syscall)
 
     def _warn_of_obstacles(self, module: Module) -> None:
         for runtime in runtimes():
@@ -91,7 +93,8 @@ class Entries:
     def _label(self, module: Module, match: Match, modules: Sequence[Module]) -> Label | None:
         if self._expressions is None:
             return None
-        symbol, program = match.symbol, next((each for each in modules if each.is_executable), None)
+        symbol = match.symbol
+        program = next((each for each in modules if each.is_executable), None)
         is_body = coroutines.part_of(module.binary, symbol) in (coroutines.Part.BODY, coroutines.Part.END)
         from c2sys.labels.compiler import compile_label  # Here, for start-up time.
 

@@ -18,7 +18,9 @@ class Marked:
     """Takes in what the hook says of the functions that it has found, and of those that it could not."""
 
     def __init__(self, search: Search, names: dict[Spec, set[str]], warnings: Warnings) -> None:
-        self._search, self._names, self._warnings = search, names, warnings
+        self._search = search
+        self._names = names
+        self._warnings = warnings
         self.specs = [spec for spec in search.specs if spec.text.startswith(PREFIX)]
         self.locations: dict[str, set[Location]] = {}
         # The names of the blocks that have begun.

@@ -212,7 +212,7 @@ def _is_slip(typed: str, name: str) -> bool:
 
 
 def _swaps(text: str) -> list[str]:
-    """With two neighbouring letters exchanged, which difflib scores too low in a short name."""
+    """The text with each two neighbouring letters exchanged, a slip that difflib scores too low in a short name."""
     return [text[:at] + text[at + 1] + text[at] + text[at + 2 :] for at in range(len(text) - 1)]
 
 
@@ -244,7 +244,7 @@ def _with_async_bodies(found: list[tuple[str, Symbol]], binary: Binary, pattern:
 
 
 def _go_functions(binary: Binary, pattern: Pattern) -> list[Symbol]:
-    """Those that source code calls by this name, such as `disk.Sync`."""
+    """The Go functions that source code calls by this name, such as `disk.Sync`."""
     if not binary.go or not re.search(r"[./]", pattern.text):
         return []
     main = _plugin_path(binary)
@@ -264,7 +264,7 @@ def _plugin_path(binary: Binary) -> str | None:
 
 
 def _legacy_closures(binary: Binary, pattern: Pattern) -> list[Symbol]:
-    """Those that `{closure#N}` means where symbols have no numbers. DWARF has them; an only closure is the first."""
+    """The closures that `{closure#N}` means where symbols have no numbers. DWARF has them; an only one is the first."""
     numbers = names.closure_numbers(pattern.text)
     if not numbers:
         return []

@@ -57,7 +57,7 @@ _COMPANIONS = {
 
 @per_binary
 def watches_in(binary: Binary) -> dict[int, Watch]:
-    """Each watched function of a binary, by its address."""
+    """Find each watched function of a binary, by its address."""
     watches = [*_NAMED, *(watch for runtime in runtimes() for watch in runtime.watches)]
     by_name = {name: watch for watch in watches for name in watch.symbols}
     named = [symbol for symbol in dict.fromkeys(binary.named(by_name)) if symbol.kind in CODE]

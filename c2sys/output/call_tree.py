@@ -12,7 +12,7 @@ _DEEPEST = 200
 
 @dataclass(eq=False)
 class Node:
-    """One function on one call path. Its count and time include its children's; a survey's waits are no part of it."""
+    """Sums one function on one call path, with its children. A survey's waits are no part of its time."""
 
     name: str
     count: int = 0
@@ -27,8 +27,9 @@ class Node:
 
     @property
     def all_syscalls(self) -> Counter[str]:
-        """Its own and those below it."""
-        counts, nodes = Counter[str](), [self]
+        """Count its own syscalls and those below it."""
+        counts = Counter[str]()
+        nodes = [self]
         for node in nodes:
             counts.update(node.syscalls)
             nodes += node.children.values()
@@ -56,7 +57,8 @@ def fold_recursion(frames: list[str]) -> list[tuple[int, bool]]:
 def build(stacks: Iterable[StackRow]) -> Node:
     root = Node("")
     for row in stacks:
-        node, frames = root, row.frames or [OTHER]
+        node = root
+        frames = row.frames or [OTHER]
         root.count += row.count
         for index, is_recursive in fold_recursion(frames):
             node = node.child(frames[index])

@@ -52,7 +52,7 @@ def identity(path: str | os.PathLike[str]) -> Hashable:
 
 
 class Destination:
-    """A file that is replaced whole, or a stream (`-`, a pipe, a device) that is written once."""
+    """Writes an export: to a file, which is replaced whole, or once to a stream (`-`, a pipe, a device)."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
@@ -182,7 +182,7 @@ def _explained(name: str, cause: OSError) -> ReportError:
 
 
 class TextSink:
-    """Text for people, written as it comes. It goes quiet when its reader has gone."""
+    """Writes text for people as it comes. It goes quiet when its reader has gone."""
 
     def __init__(self, target: "int | TextIO | Destination") -> None:
         self._target = target

@@ -9,7 +9,7 @@ from c2sys.report.model import Report
 
 
 def stacks(report: Report) -> list[tuple[list[str], int]]:
-    """Samples if there is a profile; otherwise syscalls, each as the last frame of its path."""
+    """The stacks with their counts: of samples if there is a profile, or else of syscalls, each as a last frame."""
     if report.profile:
         return [
             ([OTHER] if row.frames is None else [row.command or "", *row.frames], row.samples)

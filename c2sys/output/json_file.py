@@ -12,7 +12,7 @@ def render(report: Report) -> str:
 
 
 def _layout(value: Any, indent: str) -> str:
-    """Each row of a table takes one line, so that saved reports read and diff well."""
+    """Indent JSON with each row of a table on one line, so that saved reports read and diff well."""
     inner = indent + "  "
     if isinstance(value, list) and value and isinstance(value[0], dict):
         show = _layout if "outcomes" in value[0] or "options" in value[0] else lambda row, _: json.dumps(row)

@@ -65,7 +65,7 @@ class Leads:
         return [row for row in rows if row.func in chosen][:most]
 
     def _explaining(self) -> list[SurveyFunction]:
-        """Of a chain of functions with nearly the same syscalls, only the innermost."""
+        """The program's own functions; but of a chain of them with nearly the same syscalls, only the innermost."""
         passing = {
             caller
             for (caller, callee), count in self._through.items()
@@ -79,7 +79,7 @@ class Leads:
         return min(self._direct[function.name or ""], function.syscall_count)
 
     def stacks(self) -> list[StackRow]:
-        """With only the program's own frames. A stack that has none goes by where it came from."""
+        """The stacks with only the program's own frames. One that has none goes by where it came from."""
         return [replace(row, frames=row.frames and self._own_frames(row.frames)) for row in self._survey.stacks]
 
     def _own_frames(self, frames: list[str]) -> list[str]:
@@ -124,15 +124,16 @@ def _own_test(functions: list[SurveyFunction]) -> Callable[[SurveyFunction], boo
 
 
 def _is_own_native(function: SurveyFunction) -> bool:
-    name, module = function.name or "", os.path.basename(function.module or "")
+    name = function.name or ""
+    module = os.path.basename(function.module or "")
     is_wrapper = name in syscall_numbers.ALL_NAMES or name.removesuffix("64") in syscall_numbers.ALL_NAMES
     return not (_RUNTIME_MODULE.match(module) or is_wrapper or (_RUNTIME_NAME.match(name) and "+0x" not in name))
 
 
 def _mains_in(frames: list[str], own: set[str]) -> list[str]:
-    """In a stripped program, main is the first frame of its own after the C library's start.
+    """Find main in a stack. In Python, it is the body of the script.
 
-    In Python, it is the body of the script.
+    In a stripped program, it is the first frame of its own after the C library's start.
     """
     if python := [name for name in frames if name.startswith(_PYTHON)]:
         return [name for name in [name for name in python if name in own][:1] if name.endswith(".<module>")]

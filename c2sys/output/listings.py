@@ -47,7 +47,8 @@ def syscalls(function: Function) -> Listing:
 
 def survey_syscalls(survey: Survey, most: int) -> Listing:
     """The commonest, and the one that took the most work."""
-    rows, rest = survey.syscalls, SyscallTotals()
+    rows = survey.syscalls
+    rest = SyscallTotals()
     slowest = sorted(rows, key=lambda name: rows[name].wait_ns - rows[name].time_ns)[:1]
     chosen = list(dict.fromkeys([*slowest, *rows]))[:most]
     for name in rows.keys() - chosen:
@@ -154,7 +155,8 @@ def _latency(latency: Histogram | None) -> tuple[str, str]:
 
 
 def _summed_labels(rows: list[LabelRow]) -> LabelRow:
-    counts, latency = Counter[str](), Histogram()
+    counts = Counter[str]()
+    latency = Histogram()
     for row in rows:
         counts.update(row.syscalls)
         latency.add(row.latency_ns or Histogram())
@@ -164,7 +166,8 @@ def _summed_labels(rows: list[LabelRow]) -> LabelRow:
 
 def files(rows: list[FileRow], most: int) -> Listing:
     named = [row for row in rows if row.path is not None]
-    rest, summed = [*named[most:], *(row for row in rows if row.path is None)], FileSums()
+    rest = [*named[most:], *(row for row in rows if row.path is None)]
+    summed = FileSums()
     for row in rest:
         summed.absorb(row)
     cells = [_file(row.path or "", row) for row in named[:most]] + ([_file(OTHER, summed)] if rest else [])

@@ -119,7 +119,8 @@ def _profile(profile: Profile) -> Iterator[str]:
     yield f"<section><h2>{_text(summary.profile_headline(profile))}</h2>"
     root = Node("", profile.samples)
     for row in profile.stacks:
-        node, frames = root, row.frames or []
+        node = root
+        frames = row.frames or []
         for name in (row.command or call_tree.OTHER, *(frames[index] for index, _ in call_tree.fold_recursion(frames))):
             node = node.child(name)
             node.count += row.samples
@@ -176,6 +177,6 @@ def _flame_graph(title: str, root: Node, unit: str) -> str:
 
 
 def _branches(node: Node) -> list[Any]:
-    """Name, count, whether it is a syscall, children."""
+    """A node as the page's script takes it: name, count, whether it is a syscall, children."""
     leaves = [[printable(name), count, 1, []] for name, count in sorted(node.syscalls.items())]
     return [printable(node.name or "all"), node.count, 0, [*map(_branches, node.ordered()), *leaves]]

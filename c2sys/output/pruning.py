@@ -71,7 +71,7 @@ def _fit(root: Node, most_lines: int, style: ChainStyle, negligible: int) -> tup
 
 
 def _heaviest_first(root: Node) -> Iterator[Node]:
-    """Each comes after its caller. Among equals, a branch is finished before the next is begun."""
+    """Yield the nodes by weight, each after its caller. Among equals, a branch is finished before the next is begun."""
     turns = count()
     waiting = [(0, 0, root)]
     while waiting:

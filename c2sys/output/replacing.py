@@ -155,7 +155,7 @@ def _copy_attributes(file: int, temporary: int) -> None:
 
 
 def _copy_extended_attributes(file: int, temporary: int) -> None:
-    """They hold the ACL and the security label. A new file may inherit an ACL that the old one does not have."""
+    """Copy the ACL, the security label and the like. A new file may inherit an ACL that the old one does not have."""
     wanted, inherited = _extended_attributes(file), _extended_attributes(temporary)
     for name in inherited.keys() - wanted.keys():
         os.removexattr(temporary, name)

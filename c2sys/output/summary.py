@@ -97,7 +97,8 @@ def _remedy(runs: list[Run]) -> list[str]:
 
 
 def survey_headline(survey: Survey, runs: list[Run]) -> str:
-    rows, threads = survey.syscalls.values(), [row for row in survey.threads if not row.other]
+    rows = survey.syscalls.values()
+    threads = [row for row in survey.threads if not row.other]
     who = "over " * (len(threads) < len(survey.threads)) + counted(len(threads), "thread")
     processes = len({(row.run, row.pid) for row in threads})
     who += f" of {processes} processes" if processes > 1 else ""
@@ -226,7 +227,8 @@ def _warnings(report: Report) -> Block:
 
 def _verdicts(report: Report) -> Block:
     """What a verdict does not cover comes right after it."""
-    lines, reservations = [], report.reservations
+    lines = []
+    reservations = report.reservations
     for function in (*dict.fromkeys(check.function for check in report.checks), None):
         for check in [check for check in report.checks if check.function == function]:
             lines += [f"{'ok' if check.passed else 'FAILED'}: {check_text(check)}", *check.failure[1:]]

@@ -14,7 +14,7 @@ _CUT = "..."
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> list[str]:
-    """Columns are aligned to the right, except those in `left`. Only the last may be of any width."""
+    """Align the columns to the right, except those in `left`. Only the last may be of any width."""
     cells = [[*(shortened(str(cell)) for cell in row[:-1]), printable(str(row[-1]))] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     return [
@@ -39,7 +39,7 @@ def _width(text: str) -> int:
 
 
 def shortened(text: str, widest: int = _WIDEST_COLUMN) -> str:
-    """Printable, and without its middle if it is too wide: names, paths and queries differ most at their ends."""
+    """Make text printable, and cut its middle if it is too wide: names, paths and queries differ most at their ends."""
     text = printable(text)
     if _width(text) <= widest:
         return text
@@ -64,7 +64,7 @@ def format_bytes(amount: int) -> str:
 
 
 def framed_buckets(histogram: Histogram) -> list[Bucket]:
-    """With an empty bucket at each end, as DTrace shows them."""
+    """The buckets with an empty one at each end, as DTrace shows them."""
     buckets = histogram.log2
     if not buckets:
         return []

@@ -13,7 +13,7 @@ _REMEMBERED_TRACKS = 10_000
 
 
 class Timeline:
-    """A trace-event file that grows out of sight, and reaches its destination at `finish`."""
+    """Writes a trace-event file that grows out of sight, and reaches its destination at `finish`."""
 
     def __init__(self, destination: Destination, shows_data: bool) -> None:
         self._arguments_text = arguments_text if shows_data else discreet_arguments_text

@@ -64,7 +64,8 @@ def _boost_ends(view: ThreadView, hit: Hit, sp: int) -> tuple[int, int]:
 
 def _ucontext(name: str, saves: bool = True, switches: bool = True) -> FiberSwitch:
     """The fewer registers that are needed, the further a probe can slide to an instruction that suits it."""
-    find, arguments = partial(_places, (name,), _after_syscall), cpu.syscall_arguments[: 3 if saves else 2]
+    find = partial(_places, (name,), _after_syscall)
+    arguments = cpu.syscall_arguments[: 3 if saves else 2]
     return FiberSwitch(
         title=name, find_unnamed=find, arguments=arguments, ends=_ucontext_ends, saves=saves, switches=switches
     )

@@ -19,7 +19,7 @@ _SEARCHED_WORDS = range(14, 48)
 
 
 class Goroutines(Contexts):
-    """A goroutine is known by the address of its runtime.g."""
+    """Follows goroutines, each of which is known by the address of its runtime.g."""
 
     def __init__(self, memory: Memory) -> None:
         super().__init__(memory)
@@ -27,7 +27,7 @@ class Goroutines(Contexts):
         self._current_offset: int | None = None
 
     def at_entry(self, tid: int, registers: Registers) -> int:
-        """On the scheduler's stack and in signal handlers, calls belong to the thread."""
+        """Return the goroutine. On the scheduler's stack and in signal handlers, calls belong to the thread."""
         goroutine: int = registers[cpu.goroutine]
         machine = self._machine_of(goroutine)
         if self._current_offset is None:
@@ -41,7 +41,7 @@ class Goroutines(Contexts):
         return int(registers[cpu.goroutine])
 
     def at_syscall(self, tid: int) -> int:
-        """One that the scheduler makes has no goroutine."""
+        """Return the goroutine. A syscall that the scheduler makes has none."""
         return self.memory.word(self._machines.get(tid, 0) + (self._current_offset or 0)) or 0
 
     def at_switch(self, tid: int, registers: Registers, hit: Hit) -> int:

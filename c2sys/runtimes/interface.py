@@ -15,7 +15,7 @@ from c2sys.symbols.modules import ModuleMap
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Watch:
-    """A function that nobody asked for, but whose calls c2sys must see."""
+    """Names a function that nobody asked for, but whose calls c2sys must see."""
 
     title: str
     symbols: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Landing(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Jump(Watch):
-    """A function that leaves frames without returning from them."""
+    """Watches a function that leaves frames without returning from them."""
 
     landing: Landing = Landing.NATIVE
     # Finds the addresses at which the jump may arrive.
@@ -75,7 +75,7 @@ class Jump(Watch):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FiberSwitch(Watch):
-    """A place where a thread saves its fiber, goes on with another, or both. A saved fiber is known by its sp."""
+    """Watches where a thread saves its fiber, goes on with another, or both. A saved fiber is known by its sp."""
 
     # The sp that is saved and the one that is taken up, or 0 for either; given sp at the hit.
     ends: Callable[[ThreadView, Hit, int], tuple[int, int]]
@@ -89,7 +89,7 @@ class FiberSwitch(Watch):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Spawn(Watch):
-    """A function that makes a context, and returns it. Its second and third arguments say who wants it, and where."""
+    """Watches a function that returns a new context. Its second and third arguments say who wants it, and where."""
 
     # The code below this address of a binary is the runtime's own, whose contexts do no work for a call.
     end_of_runtime: Callable[[Binary], int]
@@ -97,11 +97,11 @@ class Spawn(Watch):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ContextSwitch(Watch):
-    """A function with which a scheduler gives its thread to a context."""
+    """Watches a function with which a scheduler gives its thread to a context."""
 
 
 class Contexts(ABC):
-    """A runtime's own lines of execution, such as goroutines, in one address space.
+    """Follows a runtime's own lines of execution, such as goroutines, in one address space.
 
     A context has a stack and calls of its own, and may move between threads. It is known by an address;
     0 stands for the thread itself.
@@ -112,23 +112,23 @@ class Contexts(ABC):
 
     @abstractmethod
     def at_entry(self, tid: int, registers: Registers) -> int:
-        """The context of a thread that is at the start of one of the runtime's functions."""
+        """Return the context of a thread that is at the start of one of the runtime's functions."""
 
     @abstractmethod
     def at_breakpoint(self, registers: Registers) -> int:
-        """A quick guess at the context, which is right wherever one of the runtime's functions returns to."""
+        """Make a quick guess at the context, which is right wherever one of the runtime's functions returns to."""
 
     @abstractmethod
     def at_syscall(self, tid: int) -> int:
-        """The context for which the thread makes its present syscall."""
+        """Return the context for which the thread makes its present syscall."""
 
     @abstractmethod
     def at_switch(self, tid: int, registers: Registers, hit: Hit) -> int:
-        """The context that the thread is about to run, at the hit of a `ContextSwitch`."""
+        """Return the context that the thread is about to run, at the hit of a `ContextSwitch`."""
 
     @abstractmethod
     def stack_top(self, context: int) -> int:
-        """Where its stack now starts. Positions are counted from here, since the stack may be moved."""
+        """Tell where a context's stack now starts. Positions are counted from here, since the stack may be moved."""
 
     @abstractmethod
     def forget_thread(self, tid: int) -> None:

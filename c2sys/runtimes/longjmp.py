@@ -21,7 +21,8 @@ def _guard_places(view: ThreadView) -> Iterator[int]:
 
 def _read_buffer(argument: int, view: ThreadView, hit: Hit) -> tuple[list[int], int]:
     """The jump's destination, if that can be found, and the key that it was scrambled with. musl scrambles nothing."""
-    saved, bits = view.memory.word(hit.arguments[argument] + cpu.jump_buffer_pc) or 0, cpu.jump_buffer_rotation
+    saved = view.memory.word(hit.arguments[argument] + cpu.jump_buffer_pc) or 0
+    bits = cpu.jump_buffer_rotation
     if view.modules.at(saved):
         return [saved], 0
     rotated = (saved >> bits | saved << 64 - bits) & WORD_MASK

@@ -32,7 +32,7 @@ STACK_BYTES = 16 << 10
 
 
 class Ring:
-    """The buffer into which the kernel writes one CPU's records."""
+    """Reads the buffer into which the kernel writes one CPU's records."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -63,10 +63,11 @@ class Ring:
 
 
 class Sampler:
-    """An event for each thread on each CPU; new threads and children inherit theirs."""
+    """Opens an event for each thread on each CPU; new threads and children inherit theirs."""
 
     def __init__(self, pids: list[int], hz: int, from_exec: bool) -> None:
-        self._period, self._from_exec = SECOND // hz, from_exec
+        self._period = SECOND // hz
+        self._from_exec = from_exec
         self.sees_kernel = True
         self.rings: dict[int, Ring] = {}
         self._descriptors: list[int] = []
@@ -80,7 +81,8 @@ class Sampler:
             raise
 
     def _add_process(self, pid: int) -> None:
-        tids, processors = procfs.threads(pid), range(os.sysconf("SC_NPROCESSORS_CONF"))
+        tids = procfs.threads(pid)
+        processors = range(os.sysconf("SC_NPROCESSORS_CONF"))
         _allow_descriptors(len(self._descriptors) + len(tids) * len(processors))
         if not [tid for tid in tids for processor in processors if self._add_event(pid, tid, processor)]:
             raise AttachError(f"cannot profile {pid}: there is no such process; find its id with pgrep")
@@ -110,8 +112,9 @@ class Sampler:
         return _ATTRIBUTES.pack(*head, cpu.perf_register_mask, STACK_BYTES, time.CLOCK_MONOTONIC)
 
     def wait(self, seconds: float) -> None:
-        """Until a sample comes. Any event of a ring tells of that, until its threads have gone."""
-        waited, poll = {events[-1]: events for events in self._live.values() if events}, select.poll()
+        """Wait until a sample comes. Any event of a ring tells of that, until its threads have gone."""
+        waited = {events[-1]: events for events in self._live.values() if events}
+        poll = select.poll()
         for descriptor in waited:
             poll.register(descriptor, select.POLLIN)
         for descriptor, happened in poll.poll(seconds * 1000):

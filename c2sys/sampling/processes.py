@@ -52,7 +52,7 @@ class Stack(NamedTuple):
 
 @dataclass
 class Image:
-    """The code that one process has mapped since its last exec."""
+    """Names a sample's frames, from the code that its process has mapped since its last exec."""
 
     pid: int
     modules: ModuleMap = field(default_factory=lambda: ModuleMap([]))
@@ -122,11 +122,11 @@ class Image:
     def _unwind(self, sample: Sample) -> tuple[list[StackFrame], Walk | None]:
         if not sample.registers:
             return [], None
-        registers, stack = [sample.registers[index] for index in cpu.perf_registers], sample.stack
+        registers = [sample.registers[index] for index in cpu.perf_registers]
         sp = registers[cpu.dwarf_sp]
 
         def read_word(address: int) -> int | None:
-            raw = stack[address - sp : address - sp + 8] if address >= sp else b""
+            raw = sample.stack[address - sp : address - sp + 8] if address >= sp else b""
             return int.from_bytes(raw, "little") if len(raw) == 8 else None
 
         walk = Walk(sample.registers[cpu.perf_pc], registers.__getitem__, read_word)
@@ -178,7 +178,8 @@ class Processes:
         elif isinstance(record, Named):
             self._names[record.tid] = record.name
             if record.by_exec:
-                self._images[record.pid], self._threads[record.pid] = Image(record.pid), {record.tid}
+                self._images[record.pid] = Image(record.pid)
+                self._threads[record.pid] = {record.tid}
         else:
             self._names[record.tid] = self.name(record.parent_tid)
             self._threads.setdefault(record.pid, set()).add(record.tid)

@@ -48,13 +48,16 @@ class Profiler:
             self._pids += [pid for pid in procfs.descendants(self._pids) if not procfs.is_dead(pid)]
         self._sampler = Sampler(self._pids, hz, from_exec=request.is_command)
         library = fetching_library(request.is_command) if request.debuginfod else Library()
-        self._tally, self._processes, self._kernel = ProfileTally(hz), Processes(library), KernelSymbols()
+        self._tally = ProfileTally(hz)
+        self._processes = Processes(library)
+        self._kernel = KernelSymbols()
         self._arrived: deque[Record | PythonSample] = deque()
         self._waiting: list[Record | PythonSample | Window] = []
         self._in_call: set[int] = set()
         # For each piece of advice on frames that lack names, the samples that it bears on.
         self._advice: Counter[tuple[Code, str]] = Counter()
-        self._python_stacks, self._draining = PythonStacks(Pythons(self._processes.python)), threading.Lock()
+        self._python_stacks = PythonStacks(Pythons(self._processes.python))
+        self._draining = threading.Lock()
         self._drained_until = self._overflowed = 0
         self._are_windows_lost = False
         self._must_stop = threading.Event()
@@ -138,11 +141,11 @@ class Profiler:
     def _count(self, sample: Sample, python: PythonSample | None) -> None:
         if not self._is_wanted(sample):
             return
-        command, image = self._processes.name(sample.tid), self._processes.image(sample.pid)
+        command = self._processes.name(sample.tid)
         kernel = [self._kernel_frame(each - bool(depth)) for depth, each in enumerate(sample.kernel_chain)]
         if self._request.mode is Mode.CALLS and any(word in frame for frame in kernel for word in _TRACING_FRAMES):
             return  # The cost of c2sys's own stops is no part of the program.
-        stack = image.stack(sample, python)
+        stack = self._processes.image(sample.pid).stack(sample, python)
         if sample.in_kernel:
             self._tally.kernel.add((command, *self._kernel.lookup(sample.address)), 1)
         else:
@@ -155,7 +158,8 @@ class Profiler:
         return name or f"{module}+{address:#x}"
 
     def result(self) -> tuple[Profile, list[Caveat]]:
-        profile, caveats = self._tally.finish(), list(self._tally.caveats())
+        profile = self._tally.finish()
+        caveats = list(self._tally.caveats())
         profile.lost += self._overflowed
         if not self._sampler.sees_kernel:
             caveats.append(Caveat(Code.NO_KERNEL_SAMPLES.value, f"only user code was sampled: {paranoia_advice(1)}"))
@@ -178,7 +182,7 @@ class Profiler:
 
 
 def _ask_to_wake_promptly() -> None:
-    """From Linux 6.12, a thread with a short slice gets a busy CPU sooner, though no more of it. Before, none does."""
+    """Ask for a short time slice. From Linux 6.12, that gets a thread a busy CPU sooner, though no more of it."""
     with suppress(OSError):
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             niceness = os.getpriority(os.PRIO_PROCESS, 0)

@@ -92,7 +92,9 @@ class PythonSample(NamedTuple):
 
         That part also holds what earlier functions have left there, so it is believed only if it names no other code.
         """
-        sample, run, cfa = self.sample, self.runs[0], stack.cfas[loop]
+        sample = self.sample
+        run = self.runs[0]
+        cfa = stack.cfas[loop]
         is_running = loop == len(stack.cfas) - 1
         registers = sample.registers if is_running else walk.kept_registers(cfa)
         sp = _sp(sample) if is_running else stack.cfas[loop + 1]
@@ -105,10 +107,11 @@ class PythonSample(NamedTuple):
 
 
 class _Process:
-    """One process's interpreter, and which thread state each of its threads has."""
+    """Reads one process's interpreter, and remembers which thread state each of its threads has."""
 
     def __init__(self, pid: int, tid: int, python: Module) -> None:
-        self.python, self.memory = python, Memory(tid, writable=False)
+        self.python = python
+        self.memory = Memory(tid, writable=False)
         self._interpreter = interpreter_in(python, self.memory, lambda: pid)
         self._states: dict[int, int] = {}
         self._searched_at: dict[int, int] = {}
@@ -126,7 +129,7 @@ class _Process:
         return PythonSample(sample.time, sample, runs, is_prompt, other_code)
 
     def _runs_of(self, state: int, sample: Sample) -> list[RawRun]:
-        """Those that had begun when the sample was taken, if the state is that thread's."""
+        """The runs that had begun when the sample was taken, if the state is that thread's."""
         sp = _sp(sample)
         runs = [run for run in self._interpreter.raw_runs(state) if run.anchor >= sp] if state else []
         return runs if runs and runs[0].anchor < sp + len(sample.stack) else []
@@ -159,7 +162,7 @@ class PythonStacks:
         return self._usual_interval is not None
 
     def added_to(self, record: Record) -> Record | PythonSample:
-        """Takes each record as it comes, and gives it back, with the Python stack if it is a sample that has one."""
+        """Take each record as it comes, and give it back, with the Python stack if it is a sample that has one."""
         if not isinstance(record, Sample):
             self._pythons.follow(record)
             self._forget(_ended_process(record) or 0)

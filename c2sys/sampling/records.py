@@ -11,7 +11,9 @@ from c2sys.linux.procfs import Mapping
 
 _LOST, _COMM, _EXIT, _FORK, _SAMPLE, _MMAP2, _LOST_SAMPLES = 2, 3, 4, 7, 9, 10, 13
 _CONTEXT_KERNEL, _CONTEXT_USER, _FIRST_CONTEXT = 2**64 - 128, 2**64 - 512, 2**64 - 4095
-_MODE_MASK, _USER_MODE, _BY_EXEC = 7, 2, 1 << 13
+_MODE_MASK = 7
+_USER_MODE = 2
+_BY_EXEC = 1 << 13
 _REGISTERS_64 = 2
 _REGISTER_COUNT = cpu.perf_register_mask.bit_count()
 

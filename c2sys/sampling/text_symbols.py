@@ -1,7 +1,7 @@
 """The kernel's symbols, which come as text."""
 
 from bisect import bisect_right
-from functools import cached_property
+from functools import cache, cached_property
 
 from c2sys.base.text import decode
 from c2sys.linux import procfs
@@ -17,7 +17,7 @@ class KernelSymbols:
 
     def __init__(self, listing: bytes | None = None) -> None:
         self._listing = listing
-        self._known: dict[int, tuple[str, str | None]] = {}
+        self.lookup = cache(self._find)
 
     @cached_property
     def _table(self) -> tuple[list[int], dict[int, list[bytes]]]:
@@ -32,13 +32,8 @@ class KernelSymbols:
     def are_hidden(self) -> bool:
         return not self._table[0]
 
-    def lookup(self, address: int) -> tuple[str, str | None]:
-        """The module and the function."""
-        if address not in self._known:
-            self._known[address] = self._find(address)
-        return self._known[address]
-
     def _find(self, address: int) -> tuple[str, str | None]:
+        """Return the module and the function."""
         starts, rows = self._table
         index = bisect_right(starts, address) - 1
         if index < 0 or address - starts[index] > _LONGEST_KERNEL_FUNCTION:

@@ -24,7 +24,7 @@ _CANCEL_SECONDS = 5
 
 @dataclass
 class Inheritance:
-    """What the command line hands on, exactly as it received it. The API follows subprocess instead."""
+    """Holds what the command line hands on, exactly as it received it. The API follows subprocess instead."""
 
     environment: list[bytes] | None = None
     keeps_descriptors: bool = False
@@ -72,7 +72,7 @@ def _orders(options: Options, path: str, inheritance: Inheritance) -> bytes:
 
 
 class Command:
-    """The command's process. It begins as a launcher, which waits until `run` gives it the orders to exec."""
+    """Owns the command's process. It begins as a launcher, which waits until `run` gives it the orders to exec."""
 
     def __init__(self, options: Options, path: str, inheritance: Inheritance, tracer: int) -> None:
         """`tracer` is the process that may attach to it, or 0."""

@@ -11,7 +11,7 @@ from c2sys.session.tracer import TracerLink, spawn_tracer, start_failure
 
 
 class KeptTracer(TracerLink):
-    """A tracer that changes no code, and so needs no watching. It ends when this process does.
+    """Links to a tracer that changes no code, and so needs no watching. It ends when this process does.
 
     It is no child of this process, whose waits for its own children must be as they were.
     """
@@ -36,7 +36,7 @@ class KeptTracer(TracerLink):
 
 
 class Pool:
-    """The tracers of this process: as many as it has had blocks at once, in different threads."""
+    """Keeps the tracers of this process: as many as it has had blocks at once, in different threads."""
 
     def __init__(self) -> None:
         self.idle: list[KeptTracer] = []
@@ -68,7 +68,8 @@ class Pool:
         """A forked child must neither use its parent's tracers nor keep them alive."""
         for tracer in list(self._all):
             self.discard(tracer)
-        self.idle, self.starting = [], threading.Lock()
+        self.idle = []
+        self.starting = threading.Lock()
 
 
 POOL = Pool()

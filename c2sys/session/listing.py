@@ -19,7 +19,8 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
             raise UsageError(f"--list traces nothing, so --{name} has no report to work on; drop one of them")
     if python_functions(options.functions):
         raise UsageError("--list cannot see Python functions before they run; try a survey, with no FUNC")
-    request, library = options.request(), Library()
+    request = options.request()
+    library = Library()
     search = Search(request.functions)
     if request.debuginfod:
         fetch_debug_files(options, request, print_notice)

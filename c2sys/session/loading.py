@@ -24,7 +24,7 @@ _AGAIN = "restore it, or record it again with --json"
 
 
 def load_reports(paths: Iterable[str | os.PathLike[str]]) -> Report:
-    """One report is returned whole. Several are merged, and their checks, which judged a part, are dropped."""
+    """Load one report whole, or merge several and drop their checks, which judged only a part."""
     names = [os.fspath(path) for path in paths]
     if not names:
         raise UsageError("there is no report to load; name files that --json wrote")

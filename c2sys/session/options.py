@@ -30,7 +30,7 @@ _ABOUT_SYSCALLS = ("syscalls", "tree", "files", "overhead")
 
 @dataclass
 class Options:
-    """The fields are the command line's long options, and the keywords of c2sys.trace."""
+    """Holds what a run is asked. The fields are the command line's long options, and the keywords of c2sys.trace."""
 
     functions: Sequence[str] = ()
     pids: Sequence[int] = ()
@@ -245,8 +245,8 @@ class Options:
             _require(self.mode is Mode.CALLS or is_absent, f"{_option(name)} is about a function's calls; name a FUNC")
         for function in self.functions:
             Spec(function)
-        selection, budgets = parse_selection(self.syscalls), self.budgets()
-        for budget in budgets:
+        selection = parse_selection(self.syscalls)
+        for budget in self.budgets():
             budget.require_counted(selection)
         _require(
             self.overhead is None or not self.has_budgets,
@@ -256,7 +256,8 @@ class Options:
     def _check_python(self) -> None:
         if self.thread or not (named := python_functions(self.functions)):
             return
-        cannot, survey = f"cannot trace {from_system(named[0])}", "a survey, with no FUNC, which shows Python frames"
+        cannot = f"cannot trace {from_system(named[0])}"
+        survey = "a survey, with no FUNC, which shows Python frames"
         _require(
             self.command is not None,
             f"{cannot} in a running process, since its hook is loaded as Python starts; use --, or try {survey}",

@@ -35,7 +35,8 @@ class Exports:
         notify: Callable[[str], None],
         fail: Callable[[ReportError], None],
     ) -> None:
-        self._notify, self._fail = notify, fail
+        self._notify = notify
+        self._fail = fail
         self._files = {name: files[name] for name in _FORMATS if name in files}
         self._timeline = Timeline(files["timeline"], shows_data=options.verbose) if "timeline" in files else None
         # Against the baseline, for the page.
@@ -100,7 +101,8 @@ class Limits:
     """Holds a report to its budgets and its baseline. What cannot be decided raises an Error, and never passes."""
 
     def __init__(self, options: Options) -> None:
-        self._options, self._budgets = options, options.budgets()
+        self._options = options
+        self._budgets = options.budgets()
         self._baseline_name = from_system(os.fspath(options.baseline or ""))
         self._baseline: Report | None = None
         if options.baseline is not None:

@@ -49,7 +49,9 @@ class RunRecord:
         self.begin(list(options.pids))
 
     def begin(self, pids: list[int]) -> None:
-        self.pids, self._date, self._began = pids, time.gmtime(), time.monotonic_ns()
+        self.pids = pids
+        self._date = time.gmtime()
+        self._began = time.monotonic_ns()
 
     @property
     def elapsed_ns(self) -> int:
@@ -61,15 +63,15 @@ class RunRecord:
         return max(sorted(self.engines), key=self.engines.__getitem__, default=INLINE if asked == AUTO else asked)
 
     def describe(self, exit_status: int | None = None) -> Run:
-        options, system = self._options, os.uname()
+        options = self._options
         functions = [from_system(name) for name in dict.fromkeys(options.functions)]
         run = Run(
             version=VERSION,
             engine=self._main_engine(),
             engines=self.engines,
             arch=cpu.name,
-            kernel=system.release,
-            host=from_system(system.nodename),
+            kernel=os.uname().release,
+            host=from_system(os.uname().nodename),
             command=None,
             programs=self._programs or None,
             pids=self.pids,
@@ -96,7 +98,10 @@ class Progress:
     """Acts on a run's messages, and completes the tracer's reports with what only the front process knows."""
 
     def __init__(self, options: Options, request: Request, outputs: Outputs, notify: Callable[[str], None]) -> None:
-        self._options, self._request, self._outputs, self._notify = options, request, outputs, notify
+        self._options = options
+        self._request = request
+        self._outputs = outputs
+        self._notify = notify
         self._dropped_events = 0
         self.run = RunRecord(options)
         self.profiler: Profiler | None = None

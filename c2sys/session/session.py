@@ -45,7 +45,9 @@ class Session:
         tracer: Callable[[], TracerLink] | None = None,
     ) -> None:
         """Check the options and the files, and start nothing. `tracer` gives one that is running already."""
-        self._options, self._request, self._notify = options, options.request(), notify
+        self._options = options
+        self._request = options.request()
+        self._notify = notify
         self._inheritance = inheritance or Inheritance()
         self._program = find_program(options) if self._request.is_command else None
         self._outputs = Outputs(options, notify, program=self._program)
@@ -173,7 +175,9 @@ class Session:
 
     def _follow_profile(self) -> None:
         """A profile alone has no tracer, so the front process keeps the time and makes the messages itself."""
-        request, progress, snapshots = self._request, self._progress, 0
+        request = self._request
+        progress = self._progress
+        snapshots = 0
         assert progress.profiler is not None
         while not self._must_stop and not all(procfs.is_dead(procfs.live_thread(pid)) for pid in progress.run.pids):
             elapsed = progress.run.elapsed_ns
@@ -189,13 +193,13 @@ class Session:
 
     def take(self, key: str, name: str) -> Report:
         """Get the report of a block that has ended within this session's."""
-        progress, tracer = self._progress, self._tracer
-        assert tracer is not None
-        tracer.channel.post(Take(key, name))
-        self._receive_until(tracer, lambda: bool(progress.parts))
-        if not progress.parts:
+        parts = self._progress.parts
+        assert self._tracer is not None
+        self._tracer.channel.post(Take(key, name))
+        self._receive_until(self._tracer, lambda: bool(parts))
+        if not parts:
             raise Error(f"tracing ended before the block {name} did, so there is no report; try again")
-        return progress.parts.pop()
+        return parts.pop()
 
     def adopt(self, report: Report) -> None:
         """Take another session's report for this one's result, in place of `start` and `follow`."""

@@ -68,7 +68,7 @@ def _module(path: str, is_executable: bool) -> Module:
 def fetch_debug_files(
     options: Options, request: Request, notify: Callable[[str], None], keep_waiting: Callable[[], bool] = lambda: True
 ) -> None:
-    """--debuginfod: download what the targets lack before any of them is touched, however long that takes."""
+    """Download what the targets lack, for --debuginfod, before any of them is touched and however long that takes."""
     fetcher = Fetcher()
     try:
         modules = target_modules(options, request, Library())

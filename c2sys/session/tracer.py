@@ -55,7 +55,7 @@ def start_failure(stderr: bytes, status: int) -> Error:
 
 
 class TracerLink(ABC):
-    """A tracer process, as a session uses it."""
+    """Passes messages between a session and a tracer process."""
 
     def __init__(self, pid: int, channel: "Channel") -> None:
         self.pid = pid

@@ -25,13 +25,16 @@ Key = TypeVarTuple("Key")
 
 
 class Binary:
-    """A file's symbols and unwind data. It holds the file, and its debug file, open for as long as it lives."""
+    """Looks up a file's symbols and unwind data. It holds the file, and its debug file, open as long as it lives."""
 
     def __init__(self, elf: ElfFile, path: str, root: str = "", copied_at: int | None = None) -> None:
         """`copied_at` is the load bias, if `elf` is only a copy of a process's memory."""
-        self.elf, self.path, self.is_copy = elf, path, copied_at is not None
+        self.elf = elf
+        self.path = path
+        self.is_copy = copied_at is not None
         self.debug = elf if elf.section(".debug_info") else find_debug_file(elf, path, root)
-        self._supplement, self._root = self.debug and find_supplement(self.debug, root), root
+        self._supplement = self.debug and find_supplement(self.debug, root)
+        self._root = root
         tables = elf_tables(elf) or loader_table(elf, copied_at or 0)
         self.dynamic = next((table for table in tables if table.is_dynamic), None)
         if not elf.section(".symtab") and (extra := self.debug or mini_debug_info(elf)):
@@ -47,7 +50,7 @@ class Binary:
 
     @property
     def missing_build_id(self) -> str | None:
-        """That of the debug file, or else of its supplement, if either has not been found."""
+        """The build id of the debug file, or else of its supplement, if either has not been found."""
         if self.debug is None:
             return None if self.is_copy else self.elf.build_id
         return None if self._supplement else supplement_link(self.debug)[1].hex() or None
@@ -74,7 +77,7 @@ class Binary:
         return symbol
 
     def _go_name(self, symbol: Symbol) -> str:
-        """In a plugin, and in a program that loads one, each function has a second symbol: `local.` and its name."""
+        """Drop the `local.` of the second symbol that each function has in a plugin, or in a plugin's host."""
         name = symbol.name.removeprefix("local.")
         if name == symbol.name or self.go is None:
             return symbol.name
@@ -91,7 +94,7 @@ class Binary:
         return (self._true_kind(symbol) for table in self.tables for symbol in table.containing(*fragments))
 
     def matching(self, pattern: Pattern) -> list[Symbol]:
-        """Symbols of every kind."""
+        """Find the symbols, of every kind, that the pattern means."""
         return list(dict.fromkeys(filter(pattern.matches, self.containing(*pattern.fragments))))
 
     def named(self, wanted: Iterable[str]) -> list[Symbol]:
@@ -169,6 +172,6 @@ def per_binary(function: Callable[[Binary, *Key], Result]) -> Callable[[Binary, 
 
 
 def _familiarity(symbol: Symbol) -> tuple[bool, int, int, str]:
-    """Of `fcntl`, `fcntl64` and `__GI___libc_fcntl`, the first."""
+    """Rank the names of one function, so that `fcntl` comes before `fcntl64` and `__GI___libc_fcntl`."""
     underscores = len(symbol.name) - len(symbol.name.lstrip("_"))
     return not symbol.is_global, underscores, len(symbol.name), symbol.name

@@ -81,10 +81,12 @@ BY_FRAME_POINTER = Rule(
 
 
 class FrameRules:
-    """The unwind rules of one binary. Where its tables are missing or damaged, an address has no rule."""
+    """Finds the unwind rules of one binary. Where its tables are missing or damaged, an address has no rule."""
 
     def __init__(self, elf: ElfFile, debug: ElfFile | None, go: GoTable | None) -> None:
-        self._elf, self._debug, self._go = elf, debug, go
+        self._elf = elf
+        self._debug = debug
+        self._go = go
         self._rules: dict[tuple[int, bool], Rule | None] = {}
 
     def prepare(self) -> None:
@@ -136,7 +138,7 @@ class FrameRules:
 
 
 class _Fde:
-    """A frame description entry: the unwind table of one function."""
+    """Decodes a frame description entry, which is the unwind table of one function."""
 
     def __init__(self, entry: FDE) -> None:
         self._entry = entry
@@ -159,7 +161,7 @@ class _Fde:
 
 
 class _FrameSection:
-    """The FDEs of .eh_frame or of .debug_frame, each parsed when it is first asked for.
+    """Parses the FDEs of .eh_frame or of .debug_frame, each when it is first asked for.
 
     pyelftools parses a whole section or nothing, which takes a minute for a large program. So each FDE is handed to it
     with its common information entry (CIE), as a section of two entries.
@@ -237,7 +239,7 @@ def _rule(row: dict[Any, Any]) -> Rule | None:
 
 @lru_cache(1024)
 def _register_rule(name: str, argument: Any) -> RegisterRule:
-    """The same few rules are in nearly every row."""
+    """Convert a rule of pyelftools. The same few rules are in nearly every row."""
     kind = RuleKind[name]
     if kind in (RuleKind.OFFSET, RuleKind.VAL_OFFSET):
         return RegisterRule(kind, offset=argument)

@@ -19,7 +19,7 @@ class Part(enum.Enum):
 
 
 def part_of(binary: Binary, symbol: Symbol) -> Part | None:
-    """None for a function that belongs to no coroutine."""
+    """Tell which part of a coroutine a function is, if any."""
     base, clone = names.split_clone(symbol)
     if clone.startswith(_ENDS):
         return Part.END

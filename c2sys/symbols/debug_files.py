@@ -12,9 +12,10 @@ _DEBUG_ROOT = "/usr/lib/debug"
 
 
 def find_debug_file(elf: ElfFile, path: str, root: str) -> ElfFile | None:
-    """`root` is the target's view of the file system; ours is tried next."""
+    """Find a binary's debug file. `root` is the target's view of the file system; ours is tried next."""
     link = elf.contents(elf.section(".gnu_debuglink"))
-    name, folder = os.fsdecode(link.partition(b"\0")[0]), os.path.dirname(path)
+    name = os.fsdecode(link.partition(b"\0")[0])
+    folder = os.path.dirname(path)
     by_link = [f"{place}/{name}" for place in (folder, f"{folder}/.debug", _DEBUG_ROOT + folder) if name]
     for debug in _open_each([*_by_build_id(elf.build_id), *by_link], root):
         if os.path.sameopenfile(debug.descriptor, elf.descriptor):
@@ -46,7 +47,7 @@ def find_supplement(debug: ElfFile, root: str) -> ElfFile | None:
 
 
 def find_split_files(name: str, built_in: str, path: str, root: str) -> Iterator[ElfFile]:
-    """Those that may hold what -gsplit-dwarf wrote to `name`: where it was built, by the binary, or in a package."""
+    """Open each file that may hold what -gsplit-dwarf wrote to `name`: where built, by the binary, or packaged."""
     folder = os.path.dirname(path)
     paths = [os.path.join(folder, built_in, name), os.path.join(folder, name), f"{folder}/{os.path.basename(name)}"]
     return _open_each([*dict.fromkeys(paths), f"{path}.dwp", f"{_DEBUG_ROOT}{path}.dwp"], root)
@@ -93,7 +94,8 @@ def _open_each(paths: list[str], root: str) -> Iterator[ElfFile]:
 
 
 def _checksum(elf: ElfFile) -> bytes:
-    checksum, step = 0, 1 << 20
+    checksum = 0
+    step = 1 << 20
     for offset in range(0, elf.size, step):
         checksum = zlib.crc32(elf.read_file(offset, step), checksum)
     return checksum.to_bytes(4, "little")

@@ -64,11 +64,11 @@ class Fetcher:
 
 
 def fetching_library(is_command: bool, warn: Callable[[str], None] = lambda message: None) -> Library:
-    """One that fetches for the modules that turn up during a run. The target may be waiting, so it waits little."""
-    fetcher, patience = Fetcher(), _COMMAND_PATIENCE if is_command else _LIVE_PATIENCE
+    """Make a library that fetches for modules that turn up in a run. The target may be waiting, so it waits little."""
+    fetcher = Fetcher()
 
     def complete(binary: Binary) -> Binary:
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + (_COMMAND_PATIENCE if is_command else _LIVE_PATIENCE)
         binary = fetcher.complete(binary, lambda: time.monotonic() < deadline)
         if fetcher.is_busy and binary.missing_build_id:
             path = from_system(binary.path)

@@ -28,14 +28,15 @@ _FunctionRange = tuple[int, int, Entry]
 
 
 class Dwarf:
-    """The debugging information of one binary. `function_at` and `line_at` give None where it is damaged."""
+    """Reads one binary's debugging information. `function_at` and `line_at` give None where it is damaged."""
 
     def __init__(self, elf: ElfFile, supplement: ElfFile | None, path: str, root: str) -> None:
         """`path` is the binary's, and `root` the target's view of the file system."""
         self.info: Any = Units.of(elf)
         self.info.supplementary_dwarfinfo = Units.of(supplement) if supplement else None
         self._lost_supplement = "" if supplement else supplement_link(elf)[0]
-        self._path, self._root = path, root
+        self._path = path
+        self._root = root
         self._split_units: dict[int, Unit | None] = {}
         # For each unit, the functions that have been parsed so far, and the rest.
         self._functions: dict[int, tuple[list[_FunctionRange], Iterator[_FunctionRange]]] = {}

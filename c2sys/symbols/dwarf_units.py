@@ -34,7 +34,7 @@ _COLUMNS = {2: _COMMON_COLUMNS, 5: _COMMON_COLUMNS | {5: "debug_loclists", 8: "d
 
 
 class Units(DWARFInfo):
-    """The units of one file. `sections` has the bytes that they are read from."""
+    """Reads the units of one file. `sections` has the bytes that they are read from."""
 
     def __init__(self, sections: dict[str, bytes]) -> None:
         self.sections = {name: sections.get(name, b"") for name in _SECTIONS}
@@ -86,11 +86,12 @@ class Units(DWARFInfo):
 
 
 class SplitUnits(Units):
-    """What -gsplit-dwarf moved out of one unit of a binary, which keeps only a skeleton."""
+    """Reads what -gsplit-dwarf moved out of one unit of a binary, which keeps only a skeleton."""
 
     def __init__(self, sections: dict[str, bytes], skeleton: Unit) -> None:
         attributes = {name: each.value for name, each in skeleton.get_top_DIE().attributes.items()}
-        own, is_standard = skeleton.dwarfinfo.sections, skeleton["version"] >= 5
+        own = skeleton.dwarfinfo.sections
+        is_standard = skeleton["version"] >= 5
         ranges = b"" if is_standard else own["debug_ranges"][attributes.get("DW_AT_GNU_ranges_base", 0) :]
         # Before DWARF 5, a split unit's location lists have a format that pyelftools would misread.
         super().__init__(sections | {"debug_addr": own["debug_addr"], "debug_ranges": ranges, "debug_loc": b""})
@@ -106,7 +107,7 @@ class SplitUnits(Units):
         self._completed: set[int] = set()
 
     def get_abbrev_table(self, offset: int) -> Any:
-        """pyelftools looks for the implied attributes in the unit's own entry, so they are put there."""
+        """Add the implied attributes to the unit's own entry, which is where pyelftools looks for them."""
         table = super().get_abbrev_table(offset)
         if offset not in self._completed:
             self._completed.add(offset)
@@ -155,7 +156,8 @@ def _shares(index: bytes, identity: int) -> Iterator[tuple[str, int, int]]:
     version, columns, units, slots = struct.unpack_from("<H2xIII", index)
     identities = struct.unpack_from(f"<{slots}Q", index, 16)
     words = struct.unpack_from(f"<{slots + (1 + 2 * units) * columns}I", index, 16 + 8 * slots)
-    row, table = words[identities.index(identity)], words[slots:]
+    row = words[identities.index(identity)]
+    table = words[slots:]
     for column, kind in enumerate(table[:columns]):
         if name := _COLUMNS[version].get(kind):
             start, size = table[row * columns + column], table[(units + row) * columns + column]

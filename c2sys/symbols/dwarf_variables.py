@@ -24,7 +24,7 @@ def variable_at(dwarf: Dwarf, address: int) -> Entry | None:
 
 
 def visible_addresses(dwarf: Dwarf, function: int) -> list[set[int | None]]:
-    """Those of a function's static variables, and then those of its file's."""
+    """The addresses of a function's static variables, and then those of its file's."""
     entry = dwarf.function_at(function)
     with tolerating_damage("DWARF"):
         if entry is not None:
@@ -37,7 +37,7 @@ def visible_addresses(dwarf: Dwarf, function: int) -> list[set[int | None]]:
 
 
 def declared_variable(dwarf: Dwarf, name: str, function: int) -> Entry | None:
-    """As the file of the function at this address declares it."""
+    """Find a variable as the file of the function at this address declares it."""
     entry = dwarf.function_at(function)
     with tolerating_damage("DWARF"):
         variables = () if entry is None else descendants(entry.cu.get_top_DIE(), _VARIABLE, ())
@@ -47,7 +47,8 @@ def declared_variable(dwarf: Dwarf, name: str, function: int) -> Entry | None:
 
 def _units_mentioning(dwarf: Dwarf, address: int) -> Iterator[Unit]:
     """Parsing every unit would take minutes, so look for the address: in a location, or in a unit's table of them."""
-    sections, raw = dwarf.info.sections, address.to_bytes(8, "little")
+    sections = dwarf.info.sections
+    raw = address.to_bytes(8, "little")
     mentions = islice(occurrences(sections["debug_info"], bytes([_OP_ADDRESS]) + raw), MOST_MENTIONS)
     yield from dict.fromkeys(map(dwarf.info.get_CU_containing, mentions))
     for position in islice(occurrences(sections["debug_addr"], raw), MOST_MENTIONS):

@@ -32,7 +32,7 @@ _WRITABLE = 2
 
 
 class BadElf(Exception):
-    """The message completes a sentence that starts with the file's name."""
+    """A file cannot be used. The message completes a sentence that starts with its name."""
 
 
 class NotElf(BadElf):
@@ -68,7 +68,7 @@ class Section(NamedTuple):
 
 
 class ElfFile:
-    """An open ELF file. It owns its descriptor, so that names resolve after the process and the path have gone."""
+    """Reads an ELF file. It owns its descriptor, so that names resolve after the process and the path have gone."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -86,7 +86,8 @@ class ElfFile:
         try:
             self.sections = self._sections(sections_at, sections, names) if sections_at else []
         except (BadElf, IndexError):
-            self.sections, self.damage = [], "is truncated or damaged; rebuild or reinstall it"
+            self.sections = []
+            self.damage = "is truncated or damaged; rebuild or reinstall it"
         self._by_name = {section.name: section for section in self.sections if section.kind != SHT_NOBITS}
 
     @classmethod
@@ -160,7 +161,7 @@ class ElfFile:
         return self._by_name.get(name) or self._by_name.get(name.replace(".debug", ".zdebug"))
 
     def contents(self, section: Section | None) -> bytes:
-        """Decompressed; empty if that fails."""
+        """Return a section's bytes, decompressed, or none if that fails."""
         if section is None:
             return b""
         raw = self.read_file(section.offset, section.size)
@@ -169,7 +170,7 @@ class ElfFile:
         return _decompress(_ZLIB, raw[12:]) if section.name.startswith(".zdebug") else raw
 
     def relocations(self) -> Iterator[tuple[int, int, int, int]]:
-        """Each as its address, kind, index in .dynsym, and addend."""
+        """Yield each relocation as its address, kind, index in .dynsym, and addend."""
         for section in self.sections:
             if section.kind == SHT_RELA and section.address:
                 raw = self.contents(section)

@@ -25,7 +25,7 @@ def owner_name(closure: Symbol) -> str:
 
 
 def closures(binary: Binary, pattern: Pattern) -> list[Symbol]:
-    """Those that stand directly in a function that the pattern means, and that it does not mean themselves."""
+    """The closures that stand directly in a function that the pattern means, and that it does not mean themselves."""
     if not (pattern.is_glob or "::" in pattern.text):
         return []
     return [
@@ -59,7 +59,7 @@ def is_resumed(binary: Binary, closure: Symbol) -> bool | None:
 
 
 def returns_future(binary: Binary, function: Symbol) -> bool | None:
-    """None if DWARF does not say: with line tables only, it has no types."""
+    """Whether its result is a future, or None if DWARF does not say: with line tables only, it has no types."""
     from c2sys.symbols.dwarf import name_of, type_of  # Here, for start-up time.
 
     entry = binary.dwarf.function_at(function.address) if binary.dwarf else None

@@ -16,10 +16,11 @@ _FUNCTION = struct.Struct("<16xIII4xI")
 
 
 class GoTable(Table):
-    """The table of one binary. Its methods take only addresses that it `covers`."""
+    """Reads the table of one binary. Its methods take only addresses that it `covers`."""
 
     def __init__(self, data: bytes, text: int) -> None:
-        self._data, self._text = data, text
+        self._data = data
+        self._text = text
         (self._quantum, _, count, _, _, names, self._units, self._files, self._values, self._functions) = (
             _HEADER.unpack_from(data)
         )
@@ -76,7 +77,9 @@ class GoTable(Table):
 
     def _value(self, table: int, distance: int) -> int | None:
         """A table is pairs of varints: a zigzag change of the value, and the length of code that has it."""
-        position, value, covered = self._values + table, -1, 0
+        position = self._values + table
+        value = -1
+        covered = 0
         while table:
             change, position = self._varint(position)
             if not change and covered:

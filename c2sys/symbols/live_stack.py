@@ -34,7 +34,8 @@ class StackReader:
     """Reads a page at a time, and notes what was asked for."""
 
     def __init__(self, registers: Registers, memory: Memory) -> None:
-        self._registers, self._memory = registers, memory
+        self._registers = registers
+        self._memory = memory
         self._pages: dict[int, bytes] = {}
         self._registers_used: dict[int, int] = {}
         self._words_used: dict[int, int] = {}
@@ -56,7 +57,7 @@ class StackReader:
         return self._words_used[address] if len(page) >= offset + 8 else None
 
     def inputs(self) -> WalkInputs | None:
-        """None if it would be dearer to check than to walk again."""
+        """What the walk depended on, or None if that would be dearer to check than to walk again."""
         addresses = sorted(self._words_used)
         gaps = [following - address - 8 for address, following in pairwise(addresses)]
         if min(gaps, default=0) < 0 or sum(gaps) > _WIDEST_INPUTS:

@@ -29,7 +29,7 @@ _FileKey = tuple[str, int, int | None]
 
 
 class Maps:
-    """One reading of /proc/PID/maps, and how it differs from an earlier one. A dead process has no mappings.
+    """Holds one reading of /proc/PID/maps, and how it differs from an earlier one. A dead process has no mappings.
 
     Only the lines that changed are parsed, so reading again costs little.
     """
@@ -47,7 +47,7 @@ class Maps:
 
 @dataclass(frozen=True)
 class Module:
-    """A binary as one process has mapped it. `bias` is what the loader added to its addresses."""
+    """Places a binary in one process. `bias` is what the loader added to its addresses."""
 
     binary: Binary
     bias: int
@@ -91,7 +91,7 @@ class Module:
 
 
 class ModuleMap:
-    """The modules of one process at one time, by address. It is never changed once it has been made."""
+    """Finds the modules of one process at one time, by address. It is never changed once it has been made."""
 
     def __init__(self, modules: list[Module]) -> None:
         self.modules = modules
@@ -106,7 +106,9 @@ class ModuleMap:
     def changed(self, gone: list[Module], added: list[Module], maps: Maps) -> "ModuleMap":
         """Make the next map without sorting again what stays."""
         new = ModuleMap([])
-        new.modules, new._ranges, new.maps = self.modules + added, self._ranges.copy(), maps
+        new.modules = self.modules + added
+        new._ranges = self._ranges.copy()
+        new.maps = maps
         if dropped := set(map(id, gone)):
             new.modules = [module for module in new.modules if id(module) not in dropped]
             new._ranges = [row for row in new._ranges if id(row[2]) not in dropped]
@@ -117,10 +119,11 @@ class ModuleMap:
 
 
 class _Pin:
-    """An open file, with a path that works even after the file has been deleted."""
+    """Keeps a file open, with a path that works even after the file has been deleted."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self.path = descriptor, f"/proc/self/fd/{descriptor}"
+        self._descriptor = descriptor
+        self.path = f"/proc/self/fd/{descriptor}"
 
     def __del__(self) -> None:
         os.close(self._descriptor)
@@ -281,7 +284,7 @@ def _find_file(
 
 
 def _same_head(name: str, mapping: Mapping, memory: Memory | None, mappings: list[Mapping]) -> bool:
-    """On some overlay file systems, stat and the maps give one file different inode numbers."""
+    """Whether the file begins as its mapping does. On some overlay file systems, their inode numbers differ."""
     head = next((part for part in mappings if part.inode == mapping.inode and not part.offset), None)
     if mapping.path.endswith(_DELETED) or head is None or memory is None or not os.path.isfile(name):
         return False

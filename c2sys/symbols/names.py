@@ -74,12 +74,12 @@ def prepare_demangling() -> None:
 
 
 def full_name(symbol: Symbol) -> str:
-    """With its parameters and generic arguments."""
+    """A function's name with its parameters and generic arguments."""
     return demangle(split_clone(symbol)[0], parameters=True)
 
 
 def short_name(symbol: Symbol) -> str:
-    """Without the parts that may be left out, so that it is the same in every build."""
+    """A function's name without the parts that may be left out, so that it is the same in every build."""
     name = split_clone(symbol)[0]
     if symbol.kind is Kind.GO_FUNCTION:
         return without_brackets(name, "[", "]") if "[" in name else name
@@ -96,7 +96,7 @@ def without_noise(name: str) -> str:
 
 
 def split_parameters(name: str) -> tuple[str, str]:
-    """`f(int) const` is `f` and `(int) const`."""
+    """Split `f(int) const` into `f` and `(int) const`."""
     bare = _QUALIFIERS.sub("", name) if ")" in name else name
     if not bare.endswith(")") or bare.endswith("operator()"):
         return (bare, "") if bare.endswith(")") else (name, "")
@@ -129,7 +129,7 @@ def without_brackets(name: str, opening: str, closing: str) -> str:
 
 
 def native_spellings(short: str) -> set[str]:
-    """Those of a C++ or Rust name. Rust's two manglings each accept the names of the other, as far as they can."""
+    """The spellings of a C++ or Rust name. Rust's two manglings each accept the other's names, as far as they can."""
     found = {short, _INLINE_NAMESPACE.sub("", short)}
     if "<" in short:
         # The legacy mangling puts a method in the module of its impl block, if that is not its type's.
@@ -141,7 +141,7 @@ def native_spellings(short: str) -> set[str]:
 
 
 def without_closure_numbers(name: str) -> str:
-    """Rust's v0 mangling numbers the closures of a function, and the legacy one does not."""
+    """Spell closures as Rust's legacy mangling does, which unlike v0 does not number them."""
     return _NUMBERED_CLOSURE.sub("{{closure}}", name)
 
 
@@ -150,7 +150,7 @@ def closure_numbers(name: str) -> list[int]:
 
 
 def go_spellings(short: str, main_package: str | None) -> set[str]:
-    """Those of a Go name. `main_package` is the import path under which a plugin has its package main."""
+    """The spellings of a Go name. `main_package` is the import path under which a plugin has its package main."""
     # The path's last element has its dots escaped, so the first dot after the last slash ends the path.
     folder, slash, rest = short.rpartition("/")
     last, _, member = rest.partition(".")
@@ -171,7 +171,7 @@ def _unescaped(path: str) -> str:
 
 
 def _package_spellings(escaped: str) -> set[str]:
-    """Each tail of the import path, and the name that convention gives its package: `yaml` for `go-yaml.v3`."""
+    """List each tail of the import path, and the name that convention gives its package: `yaml` for `go-yaml.v3`."""
     path = _unescaped(escaped)
     tails = {each.split("/", cut)[-1] for each in (escaped, path) for cut in range(each.count("/") + 1)}
     name = _GO_VERSION.sub("", path).rpartition("/")[2]

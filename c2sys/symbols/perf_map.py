@@ -14,18 +14,21 @@ from c2sys.linux import procfs
 _LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(\S.{0,299}).*\n", re.MULTILINE)
 # V8 marks each name with the compiler that made the code, which would make several functions of one.
 _TIER = re.compile(r"^(JS|LazyCompile|Function|Script|Eval|InterpretedFunction):[~^+*]'?")
-_MOST_FUNCTIONS, _LARGEST_READ, _TAIL = 500_000, 64 << 20, 256
+_MOST_FUNCTIONS = 500_000
+_LARGEST_READ = 64 << 20
+_TAIL = 256
 # A file's times come from a coarser clock than a process's.
 _SLACK_SECONDS = 1
 
 
 class PerfMap:
-    """One process's map, in its own /tmp and under its own pid. It grows while the JIT works, and later lines win."""
+    """Reads one process's map, in its own /tmp and under its pid. It grows while the JIT works, and later lines win."""
 
     def __init__(self, pid: int) -> None:
         status = procfs.status(pid)
         inner = status.get("NSpid", str(pid)).split()[-1]
-        self._name, self._root = f"/tmp/perf-{inner}.map", f"/proc/{pid}/root"
+        self._name = f"/tmp/perf-{inner}.map"
+        self._root = f"/proc/{pid}/root"
         # A sample may be named after its process has gone, and its view of the files with it.
         self._shares_our_files = inner == str(pid) and _has_our_tmp(self._root)
         self._owners = {0, *map(int, status.get("Uid", str(os.geteuid())).split())}
@@ -59,7 +62,8 @@ class PerfMap:
     def _read(self, file: BinaryIO) -> None:
         file.seek(self._consumed - len(self._tail))
         if file.read(len(self._tail)) != self._tail:  # Java writes its map anew each time.
-            self._consumed, self._tail, self._starts, self._functions = 0, b"", [], []
+            self._consumed, self._tail = 0, b""
+            self._starts, self._functions = [], []
             file.seek(0)
         text = file.read(_LARGEST_READ)
         text = text[: text.rfind(b"\n") + 1]

@@ -12,7 +12,7 @@ class ScriptFrame(NamedTuple):
 
     @property
     def source(self) -> str | None:
-        """As a row's `sources` has it."""
+        """The file and the line, as a row's `sources` has it."""
         return f"{self.file.rpartition('/')[2]}:{self.line}" if self.file and self.line else None
 
 

@@ -29,7 +29,7 @@ def may_run_scripts(frame: StackFrame, modules: ModuleMap) -> bool:
 
 
 class NativeStack:
-    """Native frames, the outermost first, with all about them that stays true while they do."""
+    """Holds native frames, the outermost first, with all about them that stays true while they do."""
 
     def __init__(self, frames: Sequence[StackFrame], modules: ModuleMap, is_cut_short: bool) -> None:
         """It is cut short if frames further out are wanted, but could not be unwound."""
@@ -53,7 +53,8 @@ class NativeStack:
         self._spans.sort()
 
     def _add(self, index: int, frame: StackFrame, module: Module, sp: int) -> None:
-        build, address = python_in(module.binary), frame.address - module.bias
+        build = python_in(module.binary)
+        address = frame.address - module.bias
         if build is None or build.layout is None:
             return
         self.python = module
@@ -71,7 +72,7 @@ class NativeStack:
         return self._spans[at][2] if at < len(self._spans) and self._spans[at][1] <= anchor else None
 
     def own_runs(self, runs: Iterator[RawRun]) -> list[RawRun]:
-        """Those of a thread state's runs that belong to this stack: none, if the state is another thread's."""
+        """Pick the runs of a thread state that belong to this stack: none, if the state is another thread's."""
         innermost = next(runs, None)
         if innermost is None or self.holder(innermost.anchor) is None:
             return []
@@ -104,7 +105,10 @@ class NativeStack:
         return frames
 
     def _generated_frame(self, index: int, name: str | None, has_python: bool) -> ScriptFrame | None:
-        """In Python, -X perf repeats each frame, and a greenlet's stack ends in what is left of another's."""
+        """Name a frame of generated code, or drop it.
+
+        In Python, -X perf repeats each frame, and a greenlet's stack ends in what is left of another's.
+        """
         if has_python and (name.startswith("py::") if name else not self.cfas[index]):
             return None
         return ScriptFrame(name) if name else UNNAMED_JIT
@@ -114,7 +118,8 @@ class Scripts:
     """Reads what the interpreter and the JIT of one address space know of its stacks."""
 
     def __init__(self, memory: Memory, live_thread: Callable[[], int]) -> None:
-        self._memory, self._live_thread = memory, live_thread
+        self._memory = memory
+        self._live_thread = live_thread
         self._python: tuple[Module, Interpreter] | None = None
 
     def interpreter(self, module: Module) -> Interpreter:

@@ -37,7 +37,7 @@ _ELIDED = frozenset(
 
 
 class Pattern:
-    """The NAME of a FUNC, which decides whether a symbol is meant."""
+    """Decides whether the NAME of a FUNC means a symbol."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -50,7 +50,7 @@ class Pattern:
 
     @cached_property
     def fragments(self) -> list[bytes]:
-        """Words that every matching symbol contains."""
+        """List words that every matching symbol contains."""
         text = self._short.partition("operator")[0]
         words = [
             word
@@ -88,7 +88,7 @@ class Pattern:
 
 
 class Spec:
-    """One FUNC, split into its MODULE, if it has one, and the pattern of its NAME."""
+    """Splits one FUNC into its MODULE, if it has one, and the pattern of its NAME."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -133,8 +133,9 @@ def _split_module(text: str) -> tuple[str | None, str]:
 
 
 def _translate(glob: str) -> str:
-    """Each piece after a star is taken at its first chance, which keeps many stars from backtracking."""
-    pieces, start = [""], 0
+    """Make a regex of a glob. Each piece after a star is taken at its first chance, so many stars do not backtrack."""
+    pieces = [""]
+    start = 0
     for wildcard in _WILDCARD.finditer(glob):
         pieces[-1] += re.escape(glob[start : wildcard.start()]) + ("." if wildcard[0] == "?" else "")
         pieces += [""] if wildcard[0] == "*" else []
@@ -149,7 +150,7 @@ def _tight(name: str) -> str:
 
 
 def _agree(given: str, actual: str) -> bool:
-    """Each part of a path may keep or drop its generic arguments."""
+    """Whether two paths are the same, if each part may keep or drop its generic arguments."""
     mine, theirs = _parts(given), _parts(actual)
     return len(mine) == len(theirs) and all(
         part in (other, names.without_brackets(other, "<", ">")) for part, other in zip(mine, theirs, strict=True)

@@ -53,7 +53,7 @@ class Symbol(NamedTuple):
 
 
 class Table(ABC):
-    """A table of symbols, each known by its index. `name_offsets` says where in `strings` each name begins."""
+    """Searches symbols, each known by its index. `name_offsets` says where in `strings` each name begins."""
 
     strings: bytes
     name_offsets: Sequence[int]
@@ -67,9 +67,11 @@ class Table(ABC):
         """Return the function that starts last at or before the address, under each of its names."""
 
     def string(self, offset: int) -> str:
+        """Return the name that begins at this offset in `strings`."""
         return decode(self.strings[offset : self.strings.find(b"\0", offset)])
 
     def containing(self, *fragments: bytes) -> Iterator[Symbol]:
+        """Find the symbols whose names have all these fragments."""
         if not any(fragments):
             return map(self.symbol, range(len(self.name_offsets)))
         strings = self.strings
@@ -83,10 +85,10 @@ class Table(ABC):
         return map(self.symbol, self._indexes(offsets))
 
     def indexes_named(self, names: Iterable[str]) -> list[int]:
-        encoded, strings = (name.encode() for name in names), self.strings
-        return self._indexes(
-            {at for name in encoded for at in occurrences(strings, name) if strings.startswith(_ENDS, at + len(name))}
-        )
+        """Find the symbols that have one of these names, with a version or without."""
+        strings = self.strings
+        found = ((at, name) for name in map(str.encode, names) for at in occurrences(strings, name))
+        return self._indexes({at for at, name in found if strings.startswith(_ENDS, at + len(name))})
 
     def _indexes(self, offsets: set[int]) -> list[int]:
         if len(offsets) > _FEW:
@@ -107,7 +109,7 @@ def occurrences(data: bytes, needle: bytes, start: int = 0, end: int | None = No
 
 
 class ElfTable(Table):
-    """.symtab or .dynsym."""
+    """Reads .symtab or .dynsym."""
 
     def __init__(self, rows: bytes, strings: bytes, is_dynamic: bool) -> None:
         self._rows = rows[: len(rows) // _SYMBOL.size * _SYMBOL.size]
@@ -135,7 +137,7 @@ class ElfTable(Table):
         return [self.symbol(index) for index in indexes[start:end]]
 
     def small_functions(self, span: range, largest: int) -> list[Symbol]:
-        """Those that start in the span and have a known size of up to this many bytes."""
+        """Find the functions that start in the span and have a known size of up to this many bytes."""
         indexes, address_of = self._functions_by_address, self._addresses.__getitem__
         first, end = (bisect_left(indexes, address, key=address_of) for address in (span.start, span.stop))
         sizes = memoryview(self._rows).cast("Q")[2 :: _SYMBOL.size // 8]
@@ -143,7 +145,7 @@ class ElfTable(Table):
 
     @cached_property
     def _functions_by_address(self) -> Sequence[int]:
-        """Their indexes. No Python code runs for each symbol, since a large program has 200,000."""
+        """Sort the indexes of the functions. No Python code runs for each symbol, since a large program has 200,000."""
         is_function = bytes(_KINDS.get(info & 15) in CODE for info in range(256))
         wanted = self._rows[_INFO_OFFSET :: _SYMBOL.size].translate(is_function)
         return array("I", sorted(compress(range(len(wanted)), wanted), key=self._addresses.__getitem__))
@@ -158,7 +160,7 @@ def elf_tables(elf: ElfFile) -> list[ElfTable]:
 
 
 def loader_table(elf: ElfFile, bias: int) -> list[ElfTable]:
-    """.dynsym without section headers. In a copy of memory, glibc has added `bias` to its addresses."""
+    """Find .dynsym without section headers. In a copy of memory, glibc has added `bias` to its addresses."""
     tags = {tag: value - bias if value >= bias else value for tag, value in elf.dynamic_tags().items()}
     if not {_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ} <= tags.keys():
         return []

@@ -46,10 +46,12 @@ def _has_generated_code(binary: Binary) -> bool:
 
 
 class Walk:
-    """One stack, from the inside out. Registers are recovered only when a rule asks for them."""
+    """Unwinds one stack, from the inside out. Registers are recovered only when a rule asks for them."""
 
     def __init__(self, pc: int, register: Callable[[int], int], read_word: Callable[[int], int | None]) -> None:
-        self._pc, self._register, self._read_word = pc, register, read_word
+        self._pc = pc
+        self._register = register
+        self._read_word = read_word
         # The rule and the CFA of each frame that has been left, since the last signal frame.
         self._passed: list[tuple[Rule, int]] = []
         self.reached_the_end = False
@@ -58,7 +60,8 @@ class Walk:
         """Yield each frame. The last of a stack that cannot be followed has no CFA and no return address."""
         is_return = False
         for _ in range(DEPTH_LIMIT):
-            pc, module = self._pc, modules.at(self._pc - is_return)
+            pc = self._pc
+            module = modules.at(self._pc - is_return)
             rule = module.binary.frame_rules.rule(pc - module.bias, is_return) if module else None
             if rule is None and (module is None or _has_generated_code(module.binary)):
                 rule = BY_FRAME_POINTER

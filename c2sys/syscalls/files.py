@@ -103,7 +103,7 @@ def _accesses(name: str, arguments: tuple[int, ...], tid: int, memory: Memory) -
 
 
 def descriptor_path(tid: int, descriptor: int) -> str:
-    """Empty if it is not open. A file that has been deleted keeps its name."""
+    """The path of a descriptor, which is empty if it is not open. A file that has been deleted keeps its name."""
     return _link(f"/proc/{tid}/fd/{signed(descriptor, 32)}").removesuffix(" (deleted)")
 
 

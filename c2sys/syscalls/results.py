@@ -26,5 +26,5 @@ def is_error(result: int) -> bool:
 
 
 def errno_name(number: int) -> str:
-    """`ENOENT` for 2, and `errno_NUMBER` for one that has no name."""
+    """Name an error: `ENOENT` for 2, and `errno_NUMBER` for one that has no name."""
     return _NAMES.get(number) or f"errno_{number}"

@@ -13,7 +13,7 @@ _OLD_CLASS_NAMES = ("file", "desc", "network", "process", "signal", "ipc", "memo
 
 @dataclass(frozen=True)
 class Selection:
-    """Either the names, or everything but the names, which includes syscalls still unknown."""
+    """Selects either the names, or everything but the names, which includes syscalls still unknown."""
 
     names: frozenset[str] = frozenset()
     negated: bool = True

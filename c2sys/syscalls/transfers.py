@@ -16,9 +16,14 @@ from c2sys.syscalls.waits import Invocation, raw_terminal, socket_option, unread
 SCRATCH_SIZE = 72
 # The kernel moves no more than this in one syscall.
 _LARGEST_TRANSFER = 0x7FFFF000
-_MEMORY_DEVICES, _MOST_VECTORS = 1, 1024
-_URING_GET_EVENTS, _AIO_EVENT_SIZE, _RWF_NOWAIT = 1, 32, 8
-_MSG_WAITFORONE, _MMSGHDR_SIZE, _CONTROL_OFFSET = 0x10000, 64, 32
+_MEMORY_DEVICES = 1
+_MOST_VECTORS = 1024
+_URING_GET_EVENTS = 1
+_AIO_EVENT_SIZE = 32
+_RWF_NOWAIT = 8
+_MSG_WAITFORONE = 0x10000
+_MMSGHDR_SIZE = 64
+_CONTROL_OFFSET = 32
 _TERMINALS = ("/dev/pts/", "/dev/tty", "/dev/ptmx", "/dev/console")
 # Newer kernels read from a terminal in pieces of this size, and wait only for the first.
 _TERMINAL_PIECE = 64
@@ -36,7 +41,7 @@ def _buffer(pointer: int, call: Invocation, done: int, scratch: int) -> Argument
 
 
 def _read(call: Invocation, done: int, scratch: int) -> Arguments | None:
-    """Of a terminal, only what is missing to VMIN is asked for: it would wait for all of VMIN again."""
+    """Split a read. Of a terminal, only what is missing to VMIN is asked for: it would wait for all of VMIN again."""
     descriptor, address, length, *others = call.arguments
     length = min(length, _awaited_keys(call) or length)
     return _buffer(1, call._replace(arguments=[descriptor, address, length, *others]), done, scratch)
@@ -149,7 +154,7 @@ def _drains_pipe(call: Invocation) -> bool:
 
 
 def _sends_every_message(call: Invocation) -> bool:
-    """On a stream, the last message that counts as sent may be only a part."""
+    """Whether it waits to send them all. On a stream, the last message that counts as sent may be only a part."""
     keeps_boundaries = socket_option(call, 0, socket.SO_TYPE) not in (0, socket.SOCK_STREAM)
     return keeps_boundaries and not call.arguments[3] & socket.MSG_DONTWAIT and _blocks(call)
 
@@ -162,7 +167,10 @@ def _receives_every_message(call: Invocation) -> bool:
 
 
 def _awaited_keys(call: Invocation) -> int:
-    """With VTIME, a pause may have ended the read, and another would wait for its first byte for ever."""
+    """How many bytes a terminal's read waits for.
+
+    With VTIME, a pause may have ended the read, and another would wait for its first byte for ever.
+    """
     fewest, tenths = raw_terminal(call, 0)
     return 0 if tenths else min(fewest, _TERMINAL_PIECE)
 
@@ -172,7 +180,7 @@ def _reads_on(call: Invocation) -> bool:
 
 
 def _receives_whole_message(call: Invocation) -> bool:
-    """The first piece has overwritten the size of the room for control data."""
+    """Whether recvmsg can go on. It cannot with control data: the first piece has overwritten the size of its room."""
     return not call.memory.word(call.arguments[1] + _CONTROL_OFFSET) and _receives_all(2, call)
 
 

@@ -125,7 +125,7 @@ def unread_bytes(call: Invocation, index: int) -> int:
 
 
 def raw_terminal(call: Invocation, index: int) -> tuple[int, int]:
-    """VMIN and VTIME; both 0 unless it is a terminal that obeys them."""
+    """Return VMIN and VTIME, which are both 0 unless it is a terminal that obeys them."""
     details = call.descriptor(index)
     if details is not None and stat.S_ISCHR(details.st_mode):
         with suppress(OSError, termios.error), _borrowed(call, index) as descriptor:

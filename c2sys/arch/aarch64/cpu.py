@@ -15,7 +15,7 @@ def words(*instructions: int) -> bytes:
 
 
 class Aarch64(Cpu):
-    """aarch64, with the AAPCS64 calling convention."""
+    """Describes aarch64, with the AAPCS64 calling convention."""
 
     name = "aarch64"
     elf_machine = 183

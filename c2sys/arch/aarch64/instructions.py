@@ -17,7 +17,8 @@ from c2sys.arch.code import (
 )
 from c2sys.base.words import signed
 
-_STUB_FRAME, _FLAGS = 128, 0xF << 28
+_STUB_FRAME = 128
+_FLAGS = 0xF << 28
 _NOP = 0xD503201F
 _BTI_MASK, _BTI = 0xFFFFFF3F, 0xD503241F
 _PACIASP, _PACIBSP = 0xD503233F, 0xD503237F
@@ -28,7 +29,7 @@ _MAY_HAVE_TARGET = bytes(
 
 
 class Aarch64Instructions(InstructionSet):
-    """aarch64's machine code. Every instruction is one word, so any of them can become a jump."""
+    """Decodes and writes aarch64's code. Every instruction is one word, so any of them can become a jump."""
 
     jump_length = 4
     jump_reach = (1 << 27) - 4
@@ -113,7 +114,7 @@ class Aarch64Instructions(InstructionSet):
         return References([place + 4 for _, place in chosen], list(starmap(_target_of, chosen)))
 
     def named_addresses(self, code: bytes, address: int) -> set[int]:
-        """Compilers make jump tables of single bytes here. No patch covers a second instruction, so none is read."""
+        """Find none: no patch covers a second instruction, so the jump tables, which are of bytes here, go unread."""
         return set()
 
 

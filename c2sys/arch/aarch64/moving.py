@@ -82,7 +82,8 @@ def _copy(word: int, original: int, address: int) -> Copy | None:
     if bits := offset_bits(word):
         targets.append(original + 4 * signed(word >> 5, bits))
         word = word & ~((1 << bits) - 1 << 5) | 2 << 5
-    code, exits = [word], {0: (original, 0)}
+    code = [word]
+    exits = {0: (original, 0)}
     for target in targets:
         jump = branch(address + 4 * len(code), target)
         if jump is None:
@@ -97,7 +98,9 @@ def _copy_relative(word: int, original: int, address: int) -> Copy | None:
 
     Until its last step, it has written only a register that the original overwrites, so it can start again.
     """
-    register, target, last = word & 31, original + 4, None
+    register = word & 31
+    target = original + 4
+    last = None
     if word & 0x7C000000 == 0x14000000:  # b, bl
         register, value = LINK if word >> 31 else _ZERO_REGISTER, original + 4
         target = original + 4 * signed(word, 26)

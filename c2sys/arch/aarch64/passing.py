@@ -9,7 +9,7 @@ _LARGEST_IN_REGISTERS = 16
 
 
 class Aapcs64(Passing):
-    """A few like floats take floating-point registers, a small value general ones, and a large one goes by address."""
+    """Passes a few like floats in floating-point registers, a small value in general ones, a large one by address."""
 
     result_address_is_argument = False
 
@@ -45,7 +45,8 @@ def _float_count(shape: Shape) -> int:
         raise Unsure
     if len(kinds) != 1:
         return 0
-    ((size, kind),), count = kinds, len(set(shape.fields))
+    ((size, kind),) = kinds
+    count = len(set(shape.fields))
     is_homogeneous = kind is not Scalar.INTEGER and size <= _LARGEST_IN_REGISTERS and count * size == shape.size
     return count if is_homogeneous and count <= _MOST_FLOATS_IN_A_VALUE else 0
 

@@ -16,7 +16,7 @@ _RESTART, _RESTART_BLOCK = -512, -516
 
 
 class X86_64(Cpu):
-    """x86-64, with the System V calling convention."""
+    """Describes x86-64, with the System V calling convention."""
 
     name = "x86_64"
     elf_machine = 62
@@ -63,7 +63,8 @@ class X86_64(Cpu):
     code_address_mask = WORD_MASK
     signal_frame_pc = _SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(RIP)
     # The segment registers cs, gs, fs and ss, which follow the pc and the flags.
-    signal_frame_mark, signal_frame_mark_offset = bytes.fromhex("3300 0000 0000 2b00"), signal_frame_pc + 16
+    signal_frame_mark = bytes.fromhex("3300 0000 0000 2b00")
+    signal_frame_mark_offset = signal_frame_pc + 16
     signal_frame_registers = tuple(_SIGCONTEXT_OFFSET + 8 * _SIGCONTEXT_ORDER.index(r) for r in _DWARF_ORDER)
     perf_register_mask = 0xFF01FF
     perf_pc = _PERF_ORDER.index(RIP)

@@ -113,7 +113,7 @@ def _is_direct_branch(instruction: Instruction) -> bool:
 
 
 def _stack_growth(instruction: Instruction) -> int | None:
-    """None unless the instruction surely falls through, with a known effect on sp."""
+    """How far it lowers sp, or None unless it surely falls through with a known effect on sp."""
     if instruction.mnemonic not in _HARMLESS or _may_fault(instruction):
         return None
     writes_sp = instruction.op0_kind == OpKind.REGISTER and instruction.op0_register in _STACK_POINTERS
@@ -127,7 +127,7 @@ def _stack_growth(instruction: Instruction) -> int | None:
 
 
 def may_join_run(instruction: Instruction, may_fault: bool) -> bool:
-    """Unoptimised code reaches its variables through rbp, so that counts as the stack here."""
+    """Whether it may be displaced with another. Unoptimised code has its variables at rbp, so that counts as stack."""
     if instruction.flow_control != FlowControl.NEXT:
         return _is_direct_branch(instruction) or instruction.code == Code.RETNQ
     is_in_frame = instruction.memory_base == Register.RBP and instruction.memory_index == Register.NONE

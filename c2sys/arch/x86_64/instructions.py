@@ -54,11 +54,12 @@ _SPECIAL_FLOWS = {
 }
 _IS_AIMED = bytes(flow in AIMED for flow in range(256))
 _END, _CODE = attrgetter("next_ip"), attrgetter("code")
-_RED_ZONE, _AGENT_FRAME = 128, 32
+_RED_ZONE = 128
+_AGENT_FRAME = 32
 
 
 class _FlowsByCode(dict[int, int]):
-    """The flow of each of iced's opcodes, found when it is first met."""
+    """Gives the flow of each of iced's opcodes, found when it is first met."""
 
     def __missing__(self, code: Any) -> int:
         instruction = iced_x86.Instruction()
@@ -71,7 +72,7 @@ _flow_of = _FlowsByCode().__getitem__
 
 
 class X86Instructions(InstructionSet):
-    """x86-64's machine code, through the iced decoder."""
+    """Decodes and writes x86-64's code, through the iced decoder."""
 
     jump_length = 5
     jump_reach = (1 << 31) - 1
@@ -95,7 +96,8 @@ class X86Instructions(InstructionSet):
         return Sweep([address, *map(_END, found)], flows, targets)
 
     def starts_instruction(self, code: bytes, offset: int) -> bool:
-        decoder, instruction = Decoder(64, code), iced_x86.Instruction()
+        decoder = Decoder(64, code)
+        instruction = iced_x86.Instruction()
         decode_out = decoder.decode_out
         while decoder.ip < offset and decoder.can_decode:
             decode_out(instruction)

@@ -34,7 +34,7 @@ def displace(code: bytes, address: int) -> Displaced | None:
 
 @lru_cache(1024)
 def _plain_length(code: bytes) -> int:
-    """0 unless the instruction means the same anywhere. The same few stand around nearly every syscall."""
+    """Its length if it means the same anywhere, or else 0. The same few stand around nearly every syscall."""
     instruction = Decoder(64, code).decode()
     is_plain = instruction.flow_control == FlowControl.NEXT and not instruction.is_ip_rel_memory_operand
     return instruction.len if is_plain and instruction.mnemonic not in (Mnemonic.NOP, Mnemonic.ENDBR64) else 0

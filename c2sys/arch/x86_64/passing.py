@@ -8,7 +8,7 @@ _LARGEST_IN_REGISTERS = 16
 
 
 class SystemV(Passing):
-    """Each word of a small value takes a general or a floating-point register; all else is copied to the stack."""
+    """Gives each word of a small value a general or a floating-point register, and copies all else to the stack."""
 
     result_address_is_argument = True
 
@@ -32,7 +32,8 @@ class SystemV(Passing):
             return self.address_of(shape.size)
         classes = _classify(shape)
         if classes is not None:
-            free, integers = CPU.arguments[self._integers :], classes.count(Scalar.INTEGER)
+            free = CPU.arguments[self._integers :]
+            integers = classes.count(Scalar.INTEGER)
             floats = self._floats + len(classes) - integers
             if integers <= len(free) and floats <= _FLOAT_REGISTERS:
                 self._integers, self._floats = self._integers + integers, floats

@@ -20,8 +20,9 @@ def result(function: Function) -> Pieces:
 
 
 def arguments(function: Function) -> Iterator[Pieces]:
-    """One for each parameter, and then without end for the integers that `...` may take. Raises Unsure."""
-    passing, returned = rules_of(cpu.name)(), bare_type(function.entry)
+    """Place each parameter, and then without end the integers that `...` may take. Raises Unsure."""
+    passing = rules_of(cpu.name)()
+    returned = bare_type(function.entry)
     if returned is not None and passing.result_address_is_argument:
         passing.result(_shape(function, returned))
     for parameter in function.parameters:
@@ -36,9 +37,10 @@ def arguments(function: Function) -> Iterator[Pieces]:
 
 
 def mangled_parameter_count(symbol: Symbol) -> int:
-    """Those that a C++ name declares; 0 for any other name."""
+    """Count the parameters that a C++ name declares. Any other name has 0."""
     name = names.demangle(names.split_clone(symbol)[0], parameters=True)
-    listed, depth = "", 0
+    listed = ""
+    depth = 0
     for character in reversed(name[: name.rfind(")") + 1]):
         depth += (character in ")>]}") - (character in "(<[{")
         if not depth:

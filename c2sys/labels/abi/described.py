@@ -34,10 +34,11 @@ class Extent(enum.Enum):
 
 
 class Function:
-    """One compiled instance of a function, seen from its first instruction."""
+    """Describes one compiled instance of a function, seen from its first instruction."""
 
     def __init__(self, entry: Entry, address: int) -> None:
-        self.entry, self.address = entry, address
+        self.entry = entry
+        self.address = address
         unit = entry.cu.get_top_DIE()
         self.language: int | None = value_of(unit, "DW_AT_language")
         self.producer = decode(value_of(unit, "DW_AT_producer") or b"")
@@ -47,7 +48,7 @@ class Function:
 
     @cached_property
     def parameters(self) -> list[Entry]:
-        """In the order of the source, which a clone does not keep; each as this instance describes it."""
+        """List the parameters as this instance describes them, but in the source's order, which a clone loses."""
         own = {id(each): child for child in listed_parameters(self.entry) for each in lineage(child)}
         origin = next(each for each in lineage(self.entry) if "DW_AT_abstract_origin" not in each.attributes)
         # gcc describes a constructor once, with every hidden parameter that any of its variants has.
@@ -59,7 +60,7 @@ class Function:
 
     @cached_property
     def tracks_variables(self) -> bool:
-        """If not, a variable's one location holds only after the prologue, even when that is a register."""
+        """Whether locations hold from the entry on. If not, they hold only after the prologue, even for a register."""
         if not self.is_by_gcc:
             return not (self.seems_unoptimised and any(map(self._is_in_frame, self.parameters)))
         levels = re.findall(r" -O(\w*)", self.producer)
@@ -67,14 +68,14 @@ class Function:
 
     @cached_property
     def seems_unoptimised(self) -> bool:
-        """For LLVM, which does not record its options: whether it keeps every parameter in memory."""
+        """Whether it keeps every parameter in memory. This is for LLVM, which does not record its options."""
         return not any(name in self.entry.attributes for name in _ALL_CALLS) and all(
             self._is_in_frame(each) or self.is_seen_through_pointer(each) or not size_of(bare_type(each))
             for each in self.parameters
         )
 
     def pieces(self, parameter: Entry) -> Pieces:
-        """Those that DWARF places, at the first instruction, where a caller can have put them."""
+        """The pieces of a parameter that DWARF places, at the first instruction, where a caller can have put them."""
         steps, extent = first_location(parameter, self.address)
         pieces = tuple(self._pieces(steps, size_of(bare_type(parameter))))
         if extent is Extent.THROUGHOUT and self.tracks_variables:
@@ -83,7 +84,7 @@ class Function:
         return pieces if extent is Extent.AT_ENTRY else ()
 
     def stack_slot(self, parameter: Entry) -> Pieces:
-        """Its one place for the whole function, if that is in the caller's frame."""
+        """A parameter's one place for the whole function, if that is in the caller's frame."""
         steps, extent = first_location(parameter, self.address)
         pieces = self._pieces(steps, size_of(bare_type(parameter))) if extent is Extent.THROUGHOUT else ()
         return tuple(piece for piece in pieces if piece.register == cpu.sp)
@@ -116,7 +117,8 @@ class Function:
                 pending.append(step)
                 continue
             yield from self._piece(pending, start, step.args[0])
-            start, pending = start + step.args[0], []
+            start = start + step.args[0]
+            pending = []
         if not start:
             yield from self._piece(pending, 0, size)
 
@@ -149,7 +151,8 @@ def listed_parameters(function: Entry) -> Iterator[Entry]:
 
 def first_location(variable: Entry, address: int) -> tuple[Expression, Extent]:
     """Where it is at this address or, failing that, where it first is."""
-    attribute, unit = variable.attributes.get("DW_AT_location"), variable.cu
+    attribute = variable.attributes.get("DW_AT_location")
+    unit = variable.cu
     with tolerating_damage("a DWARF location"):
         parser = LocationParser(unit.dwarfinfo.location_lists())
         found = parser.parse_from_attribute(attribute, unit["version"], variable) if attribute else []

@@ -18,12 +18,15 @@ class _Frame:
     """Deals out registers and stack to a function's arguments, or to its results."""
 
     def __init__(self, stack: int = 0) -> None:
-        self.stack, self._integers, self._floats = stack, 0, 0
+        self.stack = stack
+        self._integers = 0
+        self._floats = 0
         # The caller also leaves room for the function to save each argument that is in registers.
         self.spill = 0
 
     def take(self, kind: Entry | None) -> Pieces:
-        size, fields = size_of(kind), _fields(kind)
+        size = size_of(kind)
+        fields = _fields(kind)
         if size and fields is not None:
             pieces = _in_registers(fields, cpu.go_arguments[self._integers :])
             integers = sum(field.kind is Scalar.INTEGER for field in fields)
@@ -38,7 +41,7 @@ class _Frame:
 
 
 def parameters(function: Function, are_results: bool = False) -> list[Entry]:
-    """The compiler lists some of them twice."""
+    """List the parameters, or else the results, each once: the compiler lists some of them twice."""
     listed = {name_of(each): each for each in listed_parameters(function.entry)}
     return [each for each in listed.values() if bool(value_of(each, "DW_AT_variable_parameter")) == are_results]
 
@@ -48,18 +51,20 @@ def uses_registers(function: Function) -> bool:
 
 
 def result(function: Function) -> tuple[Entry | None, Pieces]:
-    """The first one."""
+    """The type and the place of the first result."""
     kinds = [bare_type(each) for each in parameters(function, are_results=True)]
     pieces = _Frame().take(kinds[0]) if kinds and uses_registers(function) else ()
     return next(iter(kinds), None), tuple(piece for piece in pieces if not piece.in_memory)
 
 
 def arguments(function: Function, argument_size: int | None) -> list[Pieces]:
-    """One for each parameter. `argument_size` is the runtime's record of the room that they all take."""
+    """Place each parameter. `argument_size` is the runtime's record of the room that they all take."""
     listed = parameters(function)
     if not uses_registers(function):
         return [function.pieces(parameter) for parameter in listed]
-    frame, found, dictionary = _Frame(), [], _dictionary_position(function)
+    frame = _Frame()
+    found = []
+    dictionary = _dictionary_position(function)
     for index, parameter in enumerate(listed):
         if index == dictionary:
             frame.take(None)
@@ -102,8 +107,9 @@ def _in_registers(fields: list[Field], registers: tuple[int, ...]) -> Pieces:
 
 
 def _fields(kind: Entry | None, base: int = 0) -> list[Field] | None:
-    """None if it holds an array of several elements, which no register takes."""
-    size, encoding = size_of(kind), encoding_of(kind)
+    """The scalars of a type, or None if it holds an array of several elements, which no register takes."""
+    size = size_of(kind)
+    encoding = encoding_of(kind)
     if not size:
         return []
     if datatypes.is_array(kind):

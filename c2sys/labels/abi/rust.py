@@ -28,7 +28,7 @@ def result(function: Function) -> Pieces:
 
 
 def arguments(function: Function) -> Iterator[Pieces]:
-    """One for each parameter. Raises Unsure."""
+    """Place each parameter. Raises Unsure."""
     passing = rules_of(cpu.name)()
     if passing.result_address_is_argument:
         _result(function, passing)
@@ -104,9 +104,8 @@ def _fields(function: Function, kind: Entry | None, base: int = 0) -> Iterator[F
             raise Unsure
         members += [member for each in (choice, *choice.iter_children()) for member in datatypes.parts(each)]
     for member in members:
-        inner, offset = bare_type(member), base + (datatypes.offset_of(member) or 0)
         # Each variant is described as a record that spans the whole enum.
-        yield from _fields(function, inner, offset)
+        yield from _fields(function, bare_type(member), base + (datatypes.offset_of(member) or 0))
 
 
 def _is_usual_enum(function: Function, kind: Entry) -> bool:

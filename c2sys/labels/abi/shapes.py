@@ -16,7 +16,7 @@ _DEFAULTED_IN_CLASS = 1
 
 
 def shape_of(kind: Entry | None) -> Shape:
-    """Raises Unsure."""
+    """Reduce a type to what a calling convention asks of it. Raises Unsure."""
     if kind is None:
         raise Unsure
     if datatypes.is_record(kind):
@@ -29,7 +29,9 @@ def shape_of(kind: Entry | None) -> Shape:
 
 
 def _number(kind: Entry) -> Shape:
-    size, encoding, name = size_of(kind), encoding_of(kind), name_of(kind) or ""
+    size = size_of(kind)
+    encoding = encoding_of(kind)
+    name = name_of(kind) or ""
     if encoding in INTEGERS and size in (1, 2, 4, 8, 16) and "BitInt" not in name:
         return scalar(size)
     if encoding == Encoding.FLOAT:
@@ -49,7 +51,8 @@ def _float(size: int, name: str) -> Shape:
 
 
 def _array(kind: Entry) -> Shape:
-    size, element = size_of(kind), shape_of(bare_type(kind))
+    size = size_of(kind)
+    element = shape_of(bare_type(kind))
     if value_of(kind, "DW_AT_GNU_vector"):
         if datatypes.length_of(kind) < 2 or size & size - 1:
             raise Unsure
@@ -74,7 +77,8 @@ def _record(kind: Entry) -> Shape:
         if (name_of(kind) or "").startswith("basic_string<"):
             return _BY_ADDRESS
         raise Unsure
-    size, stated = size_of(kind), _stated_passing(kind)
+    size = size_of(kind)
+    stated = _stated_passing(kind)
     own = _needs_its_address(kind) if stated is None else stated
     parts = [] if own else [_part(part) for part in datatypes.parts(kind)]
     verdicts = {own, *(part.is_by_address for part in parts)}
@@ -99,7 +103,8 @@ def _is_aligned(part: Entry, shape: Shape) -> bool:
 
 def _part(part: Entry) -> Shape:
     """A member or a base, as a record would be that ended with it and had nothing else."""
-    kind, offset = bare_type(part), datatypes.offset_of(part)
+    kind = bare_type(part)
+    offset = datatypes.offset_of(part)
     # clang, unlike gcc, puts a record with a nullptr_t on the stack.
     if kind is None or offset is None or kind.tag == "DW_TAG_unspecified_type":
         raise Unsure

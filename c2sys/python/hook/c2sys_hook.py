@@ -49,7 +49,10 @@ _WRAPPERS = {
 _patterns: "list[str]" = []
 # By module, file and qualified name: the report entries that a function counts for, which is none for most.
 _entries: "dict[tuple[object, str, str], tuple[str, ...]]" = {}
-_unsetenv, _modules, _caller, _is_finalizing = os.unsetenv, sys.modules, sys._getframe, sys.is_finalizing
+_unsetenv = os.unsetenv
+_modules = sys.modules
+_caller = sys._getframe
+_is_finalizing = sys.is_finalizing
 
 
 def start() -> None:
@@ -67,7 +70,7 @@ def _mark(*words: object) -> None:
 
 
 def _matches(pattern: str, name: str) -> bool:
-    """Each piece between stars is taken at its first chance."""
+    """Match a glob. Each piece between stars is taken at its first chance."""
     first, *pieces = pattern.split("*")
     if not pieces:
         return len(first) == len(name) and _fits(first, name, 0)
@@ -128,7 +131,7 @@ def _find_entries(code: "CodeType", modules: "list[str]") -> "tuple[str, ...]":
 
 
 def _begin(frame: "FrameType") -> bool:
-    """Returns whether the function is a named one."""
+    """Mark the start of a call, and return whether the function is a named one."""
     entries = _entries_of(frame)
     for entry in entries:
         if _is_in_greenlet():
@@ -158,7 +161,7 @@ def _look_for_uncalled() -> None:
 
 
 def _look_in(variables: "dict[str, Any]", path: str, number: int) -> None:
-    """It looks only in dictionaries, so that none of the program's code runs."""
+    """Tell the tracer what a name in a module is. Only dictionaries are read, so none of the program's code runs."""
     scope = variables
     for part in path.split("."):
         value: Any = scope.get(part)
@@ -183,12 +186,14 @@ def _function_behind(value: "Any") -> "Any":
 
 
 def _start_monitoring(monitoring: "Any") -> None:
-    """Since Python 3.12, a function that is not named is told of once, and runs at full speed from then on."""
+    """Use sys.monitoring, with which a function that is not named is told of once, and then runs at full speed."""
     tool = next((tool for tool in _UNCLAIMED_TOOLS if monitoring.get_tool(tool) is None), None)
     if tool is None:
         _mark("displaced")
         return
-    events, disable, set_local_events = monitoring.events, monitoring.DISABLE, monitoring.set_local_events
+    events = monitoring.events
+    disable = monitoring.DISABLE
+    set_local_events = monitoring.set_local_events
 
     def on_start(code: "CodeType", offset: int) -> object:
         if not _entries_of(_caller(1)):

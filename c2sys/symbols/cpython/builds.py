@@ -37,7 +37,8 @@ def python_in(binary: Binary) -> Build | None:
     loop = next((symbols[name] for name in _LOOPS if name in symbols), None)
     if loop is None:
         return None
-    title, runtime, layout = "a Python older than 3.11", 0, None
+    runtime = 0
+    title, layout = "a Python older than 3.11", None
     if "Py_Version" in symbols and "_PyRuntime" in symbols:
         runtime = symbols["_PyRuntime"].address
         title, layout = _identify(binary, symbols["Py_Version"].address, runtime)
@@ -47,7 +48,8 @@ def python_in(binary: Binary) -> Build | None:
 
 def _identify(binary: Binary, version: int, runtime: int) -> tuple[str, Layout | None]:
     release, _, minor, major = binary.elf.read(version, 4).ljust(4, b"\0")
-    title, start = f"Python {major}.{minor}", binary.elf.read(runtime, layouts.DEBUG_OFFSETS_SIZE)
+    title = f"Python {major}.{minor}"
+    start = binary.elf.read(runtime, layouts.DEBUG_OFFSETS_SIZE)
     if release >> 4 < _CANDIDATE:
         return f"a preview of {title}", None
     if layouts.is_free_threaded(start):
@@ -67,7 +69,7 @@ def is_only_python(binary: Binary) -> bool:
 
 
 def is_interpreter_code(binary: Binary, address: int) -> bool:
-    """In a program that has CPython linked in, only the names tell its functions from the program's."""
+    """Whether the address is in CPython. Where that is linked into a program, only the names tell the two apart."""
     build = python_in(binary)
     if build is None:
         return False

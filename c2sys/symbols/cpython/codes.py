@@ -51,7 +51,8 @@ class Objects:
     """
 
     def __init__(self, memory: Memory, layout: Layout) -> None:
-        self._memory, self._layout = memory, layout
+        self._memory = memory
+        self._layout = layout
         self.contents: list[tuple[int, bytes]] = []
 
     def read(self, address: int, size: int) -> bytes:
@@ -73,7 +74,8 @@ class Objects:
         return self._keep(address + _BYTES_DATA, size)
 
     def string(self, address: int) -> str:
-        length, state = self.word(address + _SIZE), self.word(address + _STRING_STATE)
+        length = self.word(address + _SIZE)
+        state = self.word(address + _STRING_STATE)
         width = state >> 2 & 7
         if not (state & _IS_COMPACT and width in _LETTER_FORMATS and self.is_a(address, b"str")):
             raise Unreadable
@@ -107,7 +109,7 @@ class Objects:
 
 
 class _Snapshot:
-    """The bytes that some pieces of memory held, by which to tell later that they have not changed."""
+    """Keeps the bytes that some pieces of memory held, to tell later that they have not changed."""
 
     def __init__(self, pieces: list[tuple[int, bytes]]) -> None:
         self._pieces = pieces
@@ -119,7 +121,7 @@ class _Snapshot:
 
 
 class Code:
-    """A code object as it was read, with the module that it ran in."""
+    """Names the frames of one code object, as it was read and with the module that it ran in."""
 
     def __init__(self, memory: Memory, layout: Layout, address: int, module_globals: int) -> None:
         objects = Objects(memory, layout)
@@ -162,7 +164,7 @@ def _module_name(objects: Objects, module_globals: int, file: str) -> str:
 
 
 class Codes:
-    """The code objects of one address space that have been seen."""
+    """Caches the code objects of one address space that have been seen."""
 
     def __init__(self, memory: Memory, layout: Layout, live_thread: Callable[[], int]) -> None:
         self._memory = memory
@@ -207,7 +209,8 @@ def line_of(table: bytes, first_line: int, instruction: int) -> int | None:
     """
     if instruction < 0:
         return first_line
-    line, end = first_line, 0
+    line = first_line
+    end = 0
     for match in _ENTRY.finditer(table):
         entry = match[0]
         kind = entry[0] >> 3 & 15

@@ -80,7 +80,7 @@ _GROUPS = {(3, 13): (3, 16, 25, 31), (3, 14): (3, 19, 28, 36)}
 
 
 def layout_of(version: tuple[int, int], runtime: bytes) -> Layout | None:
-    """`runtime` is the start of _PyRuntime. None for a build whose layout is not known."""
+    """Find the layout of a build, if that is known. `runtime` is the start of _PyRuntime."""
     if version not in _GROUPS:
         return _FIXED.get(version)
     if len(runtime) < _DEBUG_OFFSETS.size or not runtime.startswith(_COOKIE) or is_free_threaded(runtime):

@@ -42,14 +42,16 @@ class Run(NamedTuple):
 
 
 class Interpreter:
-    """CPython in one address space."""
+    """Reads the stacks of CPython in one address space."""
 
     def __init__(self, memory: Memory, layout: Layout, runtime: int, live_thread: Callable[[], int]) -> None:
-        self._memory, self._layout, self._runtime = memory, layout, runtime
+        self._memory = memory
+        self._layout = layout
+        self._runtime = runtime
         self._codes = Codes(memory, layout, live_thread)
 
     def thread_states(self) -> Iterator[int]:
-        """Those of every interpreter, the newest first."""
+        """Yield the thread states of every interpreter, the newest first."""
         layout = self._layout
         for interpreter in self._chain(self._runtime + layout.runtime_interpreters, layout.interpreter_next):
             yield from self._chain(interpreter + layout.interpreter_threads, layout.thread_next)
@@ -63,8 +65,9 @@ class Interpreter:
             address = self._memory.word(address + link)
 
     def raw_runs(self, thread_state: int) -> Iterator[RawRun]:
-        """The innermost first, as far as they can be followed."""
-        layout, pages = self._layout, _Pages(self._memory)
+        """Yield a thread's runs, the innermost first, as far as they can be followed."""
+        layout = self._layout
+        pages = _Pages(self._memory)
         try:
             current = self._memory.word(thread_state + layout.thread_frame) or 0
             if layout.cframe_frame is None:
@@ -93,7 +96,8 @@ class Interpreter:
             if frame is None:
                 return
             outer = pages.word(cframe + current + 8)
-            run, end = RawRun(cframe, []), pages.word(outer + current)
+            run = RawRun(cframe, [])
+            end = pages.word(outer + current)
             while frame and frame[0][0] != end:
                 run.frames.append(frame[0])
                 frame = next(frames, None)
@@ -101,7 +105,8 @@ class Interpreter:
             cframe = outer
 
     def _frames(self, pages: "_Pages", address: int) -> Iterator[tuple[RawFrame, bool]]:
-        layout, owner = self._layout, self._layout.frame_owner
+        layout = self._layout
+        owner = layout.frame_owner
         previous, code = layout.frame_previous // 8, layout.frame_code // 8
         module_globals, instruction = layout.frame_globals // 8, layout.frame_instruction // 8
         for _ in range(_MOST_LINKS):
@@ -115,7 +120,7 @@ class Interpreter:
         raise Unreadable
 
     def named(self, raw_runs: list[RawRun]) -> list[Run]:
-        """Raises Unreadable if any frame is not what it should be."""
+        """Give the frames their names and lines. Raises Unreadable if any is not what it should be."""
         codes = self._codes.current({key for run in raw_runs for _, key, _ in run.frames})
         runs = []
         for anchor, raw in raw_runs:
@@ -133,7 +138,7 @@ class _Pages:
         self._pages: dict[int, memoryview] = {}
 
     def around(self, address: int) -> tuple[memoryview, int]:
-        """Words that include a frame at the address, and the index of its first."""
+        """Return words that include a frame at the address, and the index of its first."""
         offset = address % PAGE_SIZE
         words = self._pages.get(address - offset)
         if words is None:
