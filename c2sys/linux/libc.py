@@ -7,6 +7,7 @@ from c2sys.arch.syscall_numbers import NUMBERS
 
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_PTRACER = 1, 15, 0x59616D61
 _MFD_CLOEXEC = 1
+_PERF_FLAG_FD_CLOEXEC = 8
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -20,13 +21,13 @@ def syscall(name: str, *arguments: object) -> int:
     return result
 
 
-def memfd_create(name: str, flags: int = 0) -> int:
-    """conda's and uv's Pythons lack os.memfd_create, since they are built for a glibc that has none."""
-    return syscall("memfd_create", name.encode(), flags | _MFD_CLOEXEC)
+def memfd_create(name: str) -> int:
+    """Make a file in memory. conda's and uv's Pythons lack os.memfd_create, being built for a glibc that has none."""
+    return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def pidfd_open(pid: int) -> int:
-    """They lack os.pidfd_open too."""
+    """Open a descriptor of a process. Those Pythons lack os.pidfd_open too."""
     return syscall("pidfd_open", pid, 0)
 
 
@@ -45,3 +46,9 @@ def borrow_descriptor(pid: int, number: int) -> int:
         return syscall("pidfd_getfd", process, number, 0)
     finally:
         os.close(process)
+
+
+def open_event(attributes: bytes, tid: int, processor: int) -> int:
+    """Return a descriptor for the perf event that a packed `struct perf_event_attr` describes."""
+    buffer = ctypes.create_string_buffer(attributes)
+    return syscall("perf_event_open", buffer, tid, processor, -1, _PERF_FLAG_FD_CLOEXEC)

@@ -30,7 +30,7 @@ def function_starting_at(binary: Binary, address: int) -> Symbol | None:
 
 
 def why_no_function(binary: Binary, address: int, prefix: str) -> str:
-    """`prefix` is what the FUNC has before its address."""
+    """Explain why the address is refused. `prefix` is what the FUNC has before its address."""
     if not binary.elf.is_code(address):
         return f"it is not in the code of {from_system(binary.path)}; give a function's address as nm prints it"
     start = binary.function_start(address)
@@ -44,9 +44,10 @@ def why_no_function(binary: Binary, address: int, prefix: str) -> str:
 def _has_no_frame(binary: Binary, address: int) -> bool:
     """Cold parts, the PLT, signal trampolines and the starts of threads have unwind tables of their own too."""
     rule = binary.frame_rules.rule(address, False)
-    if rule is None or rule.is_signal_frame or rule.is_outermost or rule.expression:
+    if rule is None or rule.is_signal_frame or rule.is_outermost or rule.cfa_expression:
         return False
-    return (rule.register, rule.offset, rule.return_offset or 0) == (cpu.dwarf_sp, cpu.call_push, -cpu.call_push)
+    is_at_call = rule.cfa_register == cpu.dwarf_sp and rule.cfa_offset == cpu.call_push
+    return is_at_call and (rule.return_offset or 0) == -cpu.call_push
 
 
 def is_called(binary: Binary, address: int, reach: int = _REACH) -> bool:

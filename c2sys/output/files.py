@@ -21,7 +21,7 @@ from c2sys.output import replacing
 
 STANDARD_OUTPUT = "-"
 _MOST_LINKS = 40
-# Each would leave a draft behind, or a file half overwritten.
+# Each would leave a temporary file behind, or a file half overwritten.
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ADVICE = {
     errno.ENOSPC: "free some space",
@@ -52,7 +52,7 @@ def identity(path: str | os.PathLike[str]) -> Hashable:
 
 
 class Destination:
-    """A file that is replaced whole, or a stream (`-`, a pipe, a device) that is written once."""
+    """Writes an export: to a file, which is replaced whole, or once to a stream (`-`, a pipe, a device)."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
@@ -78,7 +78,7 @@ class Destination:
                 self._check_stream()
             else:
                 with signals_blocked(_ENDING_SIGNALS):
-                    replacing.rehearse(self._path)
+                    replacing.check_writable(self._path)
 
     def _check_stream(self) -> None:
         if self._standard:
@@ -182,7 +182,7 @@ def _explained(name: str, cause: OSError) -> ReportError:
 
 
 class TextSink:
-    """Text for people, written as it comes. It goes quiet when its reader has gone."""
+    """Writes text for people as it comes. It goes quiet when its reader has gone."""
 
     def __init__(self, target: "int | TextIO | Destination") -> None:
         self._target = target

@@ -47,7 +47,8 @@ def syscalls(function: Function) -> Listing:
 
 def survey_syscalls(survey: Survey, most: int) -> Listing:
     """The commonest, and the one that took the most work."""
-    rows, rest = survey.syscalls, SyscallTotals()
+    rows = survey.syscalls
+    rest = SyscallTotals()
     slowest = sorted(rows, key=lambda name: rows[name].wait_ns - rows[name].time_ns)[:1]
     chosen = list(dict.fromkeys([*slowest, *rows]))[:most]
     for name in rows.keys() - chosen:
@@ -123,7 +124,7 @@ def callers(threads: list[ThreadRow], commands: list[CommandRow], most: int, has
             rest = [*shown[most:], *(row for row in rows if row.name is None)]
             summed = [CommandRow(OTHER, sum(row.calls for row in rest), sum(row.syscall_count for row in rest))]
             cells = [
-                (row.name or '""', *(_calls(row) if has_calls else ("", row.syscall_count, "")))
+                (row.name or '""', *(per_call(row) if has_calls else ("", row.syscall_count, "")))
                 for row in (*shown[:most], *(summed if rest else []))
             ]
             header = (what, "calls", "syscalls", "per call")
@@ -134,7 +135,7 @@ def _weight(row: CommandRow | LabelRow) -> tuple[int, int]:
     return row.syscall_count, row.calls
 
 
-def _calls(row: CommandRow | LabelRow) -> tuple[object, ...]:
+def per_call(row: CommandRow | LabelRow | Function) -> tuple[object, ...]:
     return row.calls, row.syscall_count, f"{row.syscall_count / (row.calls or 1):.2f}"
 
 
@@ -142,7 +143,7 @@ def _labels(rows: list[LabelRow], most: int) -> Listing:
     shown = sorted((row for row in rows if row.label is not None), key=_weight, reverse=True)
     rest = [*shown[most:], *(row for row in rows if row.label is None)]
     cells = [
-        (row.label or '""', *_calls(row), *_latency(row.latency_ns), syscall_list(row.syscalls or {}, 4))
+        (row.label or '""', *per_call(row), *_latency(row.latency_ns), syscall_list(row.syscalls or {}, 4))
         for row in (*shown[:most], *([_summed_labels(rest)] if rest else []))
     ]
     header = ("label", "calls", "syscalls", "per call", "p50", "p99", "which")
@@ -154,7 +155,8 @@ def _latency(latency: Histogram | None) -> tuple[str, str]:
 
 
 def _summed_labels(rows: list[LabelRow]) -> LabelRow:
-    counts, latency = Counter[str](), Histogram()
+    counts = Counter[str]()
+    latency = Histogram()
     for row in rows:
         counts.update(row.syscalls)
         latency.add(row.latency_ns or Histogram())
@@ -164,7 +166,8 @@ def _summed_labels(rows: list[LabelRow]) -> LabelRow:
 
 def files(rows: list[FileRow], most: int) -> Listing:
     named = [row for row in rows if row.path is not None]
-    rest, summed = [*named[most:], *(row for row in rows if row.path is None)], FileSums()
+    rest = [*named[most:], *(row for row in rows if row.path is None)]
+    summed = FileSums()
     for row in rest:
         summed.absorb(row)
     cells = [_file(row.path or "", row) for row in named[:most]] + ([_file(OTHER, summed)] if rest else [])

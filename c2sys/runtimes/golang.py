@@ -19,7 +19,7 @@ _SEARCHED_WORDS = range(14, 48)
 
 
 class Goroutines(Contexts):
-    """A goroutine is known by the address of its runtime.g."""
+    """Follows goroutines, each of which is known by the address of its runtime.g."""
 
     def __init__(self, memory: Memory) -> None:
         super().__init__(memory)
@@ -27,7 +27,7 @@ class Goroutines(Contexts):
         self._current_offset: int | None = None
 
     def at_entry(self, tid: int, registers: Registers) -> int:
-        """On the scheduler's stack and in signal handlers, calls belong to the thread."""
+        """Return the goroutine. On the scheduler's stack and in signal handlers, calls belong to the thread."""
         goroutine: int = registers[cpu.goroutine]
         machine = self._machine_of(goroutine)
         if self._current_offset is None:
@@ -41,7 +41,7 @@ class Goroutines(Contexts):
         return int(registers[cpu.goroutine])
 
     def at_syscall(self, tid: int) -> int:
-        """One that the scheduler makes has no goroutine."""
+        """Return the goroutine. A syscall that the scheduler makes has none."""
         return self.memory.word(self._machines.get(tid, 0) + (self._current_offset or 0)) or 0
 
     def at_switch(self, tid: int, registers: Registers, hit: Hit) -> int:
@@ -79,9 +79,7 @@ class Goroutines(Contexts):
 
 def _addresses_of(name: str, view: ThreadView, hit: Hit) -> list[int]:
     module = view.modules.at(hit.address)
-    if module is None:
-        return []
-    return [module.bias + symbol.address for symbol in module.binary.named([name])]
+    return [module.bias + symbol.address for symbol in module.binary.named([name])] if module else []
 
 
 def _jump(start: str, end: str, landing: Landing) -> Jump:
@@ -95,9 +93,8 @@ def _end_of_runtime(binary: Binary) -> int:
 
 
 def _obstacle(binary: Binary) -> str | None:
-    return (
-        "was built by a Go older than 1.18, or an unknown one" if golang.is_go(binary.elf) and not binary.go else None
-    )
+    is_unreadable = golang.is_go(binary.elf) and not binary.go
+    return "was built by a Go older than 1.18, or an unknown one" if is_unreadable else None
 
 
 RUNTIME = Runtime(

@@ -1,16 +1,17 @@
 """Samples in, a profile out."""
 
 import os
+import struct
 import threading
 import time
 from bisect import bisect_right
 from collections import Counter, deque
+from contextlib import suppress
 from operator import attrgetter
 
 from c2sys.base.threads import start_thread
-from c2sys.base.units import MILLISECOND, counted
-from c2sys.linux import procfs
-from c2sys.linux.scheduling import ask_to_wake_promptly
+from c2sys.base.units import MICROSECOND, MILLISECOND, counted
+from c2sys.linux import libc, procfs
 from c2sys.protocol.messages import Events, Window
 from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Caveat, Profile
@@ -19,8 +20,7 @@ from c2sys.report.warnings import Code
 from c2sys.sampling import records
 from c2sys.sampling.perf import Sampler, paranoia_advice
 from c2sys.sampling.processes import Processes
-from c2sys.sampling.python_stacks import PythonSample, PythonStacks
-from c2sys.sampling.pythons import Pythons
+from c2sys.sampling.python_stacks import Pythons, PythonSample, PythonStacks
 from c2sys.sampling.records import Lost, Mapped, Record, Sample
 from c2sys.sampling.text_symbols import KernelSymbols
 from c2sys.symbols.debuginfod import fetching_library
@@ -33,6 +33,9 @@ _MOST_QUEUED = 16_000
 # Frames that lack names are worth a warning if they are in this share of the stacks.
 _NOTABLE_SHARE = 0.1
 _TRACING_FRAMES = ("ptrace", "exc_int3", "syscall_trace_e", "brk_handler", "do_debug_exception", "el0_brk")
+# struct sched_attr: its size, the policy, flags, niceness, priority, and the slice.
+_SCHED_ATTR = struct.Struct("IIQiIQ16x")
+_SHORTEST_SLICE = 100 * MICROSECOND
 
 
 class Profiler:
@@ -45,13 +48,16 @@ class Profiler:
             self._pids += [pid for pid in procfs.descendants(self._pids) if not procfs.is_dead(pid)]
         self._sampler = Sampler(self._pids, hz, from_exec=request.is_command)
         library = fetching_library(request.is_command) if request.debuginfod else Library()
-        self._tally, self._processes, self._kernel = ProfileTally(hz), Processes(library), KernelSymbols()
+        self._tally = ProfileTally(hz)
+        self._processes = Processes(library)
+        self._kernel = KernelSymbols()
         self._arrived: deque[Record | PythonSample] = deque()
         self._waiting: list[Record | PythonSample | Window] = []
         self._in_call: set[int] = set()
         # For each piece of advice on frames that lack names, the samples that it bears on.
         self._advice: Counter[tuple[Code, str]] = Counter()
-        self._python_stacks, self._draining = PythonStacks(Pythons(self._processes.python)), threading.Lock()
+        self._python_stacks = PythonStacks(Pythons(self._processes.python))
+        self._draining = threading.Lock()
         self._drained_until = self._overflowed = 0
         self._are_windows_lost = False
         self._must_stop = threading.Event()
@@ -65,7 +71,7 @@ class Profiler:
 
         Where there is Python, it wakes for each sample, to read the Python stack while that still holds.
         """
-        ask_to_wake_promptly()
+        _ask_to_wake_promptly()
         while not self._must_stop.is_set():
             (self._sampler.wait if self._python_stacks.is_in_use else self._must_stop.wait)(_DRAIN_SECONDS)
             with self._draining:
@@ -135,11 +141,11 @@ class Profiler:
     def _count(self, sample: Sample, python: PythonSample | None) -> None:
         if not self._is_wanted(sample):
             return
-        command, image = self._processes.name(sample.tid), self._processes.image(sample.pid)
+        command = self._processes.name(sample.tid)
         kernel = [self._kernel_frame(each - bool(depth)) for depth, each in enumerate(sample.kernel_chain)]
         if self._request.mode is Mode.CALLS and any(word in frame for frame in kernel for word in _TRACING_FRAMES):
             return  # The cost of c2sys's own stops is no part of the program.
-        stack = image.stack(sample, python)
+        stack = self._processes.image(sample.pid).stack(sample, python)
         if sample.in_kernel:
             self._tally.kernel.add((command, *self._kernel.lookup(sample.address)), 1)
         else:
@@ -152,7 +158,8 @@ class Profiler:
         return name or f"{module}+{address:#x}"
 
     def result(self) -> tuple[Profile, list[Caveat]]:
-        profile, caveats = self._tally.finish(), list(self._tally.caveats())
+        profile = self._tally.finish()
+        caveats = list(self._tally.caveats())
         profile.lost += self._overflowed
         if not self._sampler.sees_kernel:
             caveats.append(Caveat(Code.NO_KERNEL_SAMPLES.value, f"only user code was sampled: {paranoia_advice(1)}"))
@@ -172,3 +179,12 @@ class Profiler:
             message = "the ends of some calls were dropped, so the profile may hold samples from outside them"
             caveats.append(Caveat(Code.LOST_SAMPLES.value, message))
         return profile, caveats
+
+
+def _ask_to_wake_promptly() -> None:
+    """Ask for a short time slice. From Linux 6.12, that gets a thread a busy CPU sooner, though no more of it."""
+    with suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            niceness = os.getpriority(os.PRIO_PROCESS, 0)
+            attributes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_OTHER, 0, niceness, 0, _SHORTEST_SLICE)
+            libc.syscall("sched_setattr", 0, attributes, 0)

@@ -24,7 +24,7 @@ _CANCEL_SECONDS = 5
 
 @dataclass
 class Inheritance:
-    """What the command line hands on, exactly as it received it. The API follows subprocess instead."""
+    """Holds what the command line hands on, exactly as it received it. The API follows subprocess instead."""
 
     environment: list[bytes] | None = None
     keeps_descriptors: bool = False
@@ -72,11 +72,12 @@ def _orders(options: Options, path: str, inheritance: Inheritance) -> bytes:
 
 
 class Command:
-    """The command's process. It begins as a launcher, which waits until `run` gives it the orders to exec."""
+    """Owns the command's process. It begins as a launcher, which waits until `run` gives it the orders to exec."""
 
     def __init__(self, options: Options, path: str, inheritance: Inheritance, tracer: int) -> None:
         """`tracer` is the process that may attach to it, or 0."""
-        self._path, self._orders = path, _orders(options, path, inheritance)
+        self._name = from_system(path)
+        self._orders = _orders(options, path, inheritance)
         self.has_orders = False
         self._link, theirs = socket.socketpair()
         # The launcher unblocks SIGINT when Ctrl-C can no longer make its Python print a traceback.
@@ -109,13 +110,9 @@ class Command:
 
     def _error(self, number: int) -> CommandError:
         if number == errno.ENOENT:
-            return CommandNotFoundError(
-                f"cannot run {from_system(self._path)}: its interpreter does not exist; "
-                "check its #! line, or the loader that it was linked for"
-            )
-        return CommandError(
-            f"cannot run {from_system(self._path)}: {os.strerror(number)}; check that it runs by itself"
-        )
+            advice = "check its #! line, or the loader that it was linked for"
+            return CommandNotFoundError(f"cannot run {self._name}: its interpreter does not exist; {advice}")
+        return CommandError(f"cannot run {self._name}: {os.strerror(number)}; check that it runs by itself")
 
     def signal(self, number: int) -> None:
         if self._process.returncode is None:

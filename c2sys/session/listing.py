@@ -5,9 +5,8 @@ from c2sys.lookup.search import Search
 from c2sys.output.notices import print_notice
 from c2sys.output.tables import table
 from c2sys.python.launching import python_functions
-from c2sys.session.fetching import fetch_debug_files
 from c2sys.session.options import Options
-from c2sys.session.target_modules import target_modules
+from c2sys.session.target_modules import fetch_debug_files, target_modules
 from c2sys.symbols import names
 from c2sys.symbols.modules import Library
 from c2sys.symbols.tables import Kind, Symbol
@@ -20,7 +19,8 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
             raise UsageError(f"--list traces nothing, so --{name} has no report to work on; drop one of them")
     if python_functions(options.functions):
         raise UsageError("--list cannot see Python functions before they run; try a survey, with no FUNC")
-    request, library = options.request(), Library()
+    request = options.request()
+    library = Library()
     search = Search(request.functions)
     if request.debuginfod:
         fetch_debug_files(options, request, print_notice)
@@ -35,5 +35,8 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
 
 
 def _describe(symbol: Symbol) -> str:
-    base, clone = names.split_clone(symbol)
-    return (names.demangle(base, parameters=True) or "(no symbol)") + clone + " (IFUNC)" * (symbol.kind is Kind.IFUNC)
+    return (
+        (names.full_name(symbol) or "(no symbol)")
+        + names.split_clone(symbol)[1]
+        + " (IFUNC)" * (symbol.kind is Kind.IFUNC)
+    )

@@ -1,12 +1,16 @@
 """How far a run has come, and what each message from the tracer does to that."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from c2sys.arch import cpu
 from c2sys.base.debug import log
 from c2sys.base.text import from_system
 from c2sys.base.units import counted
+from c2sys.engines.catalog import AUTO, INLINE
+from c2sys.linux import procfs
 from c2sys.output import notices
 from c2sys.protocol.messages import (
     Events,
@@ -23,21 +27,81 @@ from c2sys.protocol.messages import (
 )
 from c2sys.protocol.request import Mode, Request
 from c2sys.python.launching import python_functions
-from c2sys.report.model import Caveat, Report
+from c2sys.report.commands import with_command
+from c2sys.report.model import Caveat, Report, Run, RunOptions
 from c2sys.report.warnings import Code
 from c2sys.session.options import Options
 from c2sys.session.outputs import Outputs
-from c2sys.session.run_record import RunRecord
+from c2sys.version import VERSION
 
 if TYPE_CHECKING:
     from c2sys.sampling.profiler import Profiler
+
+
+class RunRecord:
+    """Notes when tracing begins and ends, and in which processes."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.ended: int | None = None
+        self._programs = sorted({procfs.name(pid) for pid in options.pids} - {""})
+        self.engines: dict[str, int] = {}
+        self.begin(list(options.pids))
+
+    def begin(self, pids: list[int]) -> None:
+        self.pids = pids
+        self._date = time.gmtime()
+        self._began = time.monotonic_ns()
+
+    @property
+    def elapsed_ns(self) -> int:
+        return max((self.ended or time.monotonic_ns()) - self._began, 0)
+
+    def _main_engine(self) -> str:
+        """Name the engine that traced the most programs, or with none the one that would have."""
+        asked = self._options.resolved_engine
+        return max(sorted(self.engines), key=self.engines.__getitem__, default=INLINE if asked == AUTO else asked)
+
+    def describe(self, exit_status: int | None = None) -> Run:
+        options = self._options
+        functions = [from_system(name) for name in dict.fromkeys(options.functions)]
+        run = Run(
+            version=VERSION,
+            engine=self._main_engine(),
+            engines=self.engines,
+            arch=cpu.name,
+            kernel=os.uname().release,
+            host=from_system(os.uname().nodename),
+            command=None,
+            programs=self._programs or None,
+            pids=self.pids,
+            started=time.strftime("%Y-%m-%dT%H:%M:%SZ", self._date),
+            duration_ns=self.elapsed_ns,
+            exit_status=exit_status,
+            options=RunOptions(
+                functions=functions,
+                syscalls=options.syscalls,
+                label=options.label and from_system(options.label),
+                follow=options.follow,
+                overhead=options.overhead,
+                label_mask=options.label_mask and from_system(options.label_mask),
+                spawned=options.spawned,
+                debuginfod=options.debuginfod,
+                children=options.children,
+                stops_for=options.stops_for(),
+            ),
+        )
+        return with_command(run, options.command_words) if options.command else run
 
 
 class Progress:
     """Acts on a run's messages, and completes the tracer's reports with what only the front process knows."""
 
     def __init__(self, options: Options, request: Request, outputs: Outputs, notify: Callable[[str], None]) -> None:
-        self._options, self._request, self._outputs, self._notify = options, request, outputs, notify
+        self._options = options
+        self._request = request
+        self._outputs = outputs
+        self._notify = notify
         self._dropped_events = 0
         self.run = RunRecord(options)
         self.profiler: Profiler | None = None
@@ -93,8 +157,7 @@ class Progress:
 
     def _on_events(self, message: Events) -> None:
         self._dropped_events += message.dropped
-        self._outputs.display.show_events(message, self._request)
-        self._outputs.exports.add_events(message.events)
+        self._outputs.show_events(message, self._request)
         if self.profiler:
             self.profiler.add_windows(message)
 
@@ -106,7 +169,7 @@ class Progress:
         for caveat in self._usage_caveats():
             self._notify(f"warning: {caveat.message}")
         if self._needs_native_names(ready):
-            from c2sys.session.stripped import stripped_notices  # Here, for start-up time.
+            from c2sys.symbols.stripped import stripped_notices  # Here, for start-up time.
 
             for notice in stripped_notices(ready.pids):
                 self._notify(f"hint: {notice}")
@@ -118,6 +181,6 @@ class Progress:
         return bool(ready.awaited) or request.tree or self._options.profile or request.mode is Mode.SURVEY
 
     def _on_stopped(self, time: int) -> None:
-        self.run.end(time)
+        self.run.ended = time
         if self.profiler:
             self.profiler.stop(time)

@@ -45,12 +45,14 @@ class Session:
         tracer: Callable[[], TracerLink] | None = None,
     ) -> None:
         """Check the options and the files, and start nothing. `tracer` gives one that is running already."""
-        self._options, self._request, self._notify = options, options.request(), notify
+        self._options = options
+        self._request = options.request()
+        self._notify = notify
         self._inheritance = inheritance or Inheritance()
         self._program = find_program(options) if self._request.is_command else None
         self._outputs = Outputs(options, notify, program=self._program)
         self._progress = Progress(options, self._request, self._outputs, notify)
-        self._outputs.judge.require_comparable(self._progress.run.describe())
+        self._outputs.limits.require_comparable(self._progress.run.describe())
         self._cleanup = ExitStack()
         self._running_tracer = tracer
         self._tracer: TracerLink | None = None
@@ -83,7 +85,7 @@ class Session:
         """Return when the probes are in place. The calls of `own_threads` are not counted."""
         log("%s", self._request)
         if self._request.debuginfod:
-            from c2sys.session.fetching import fetch_debug_files  # Here, for start-up time.
+            from c2sys.session.target_modules import fetch_debug_files  # Here, for start-up time.
 
             fetch_debug_files(self._options, self._request, self._notify, lambda: not self._is_cancelled)
             self._raise_if_cancelled()
@@ -152,11 +154,10 @@ class Session:
 
     def follow(self) -> None:
         """Show what happens until tracing ends."""
-        if self._request.mode is Mode.PROFILE:
-            self._follow_profile()
-        else:
-            assert self._tracer is not None
+        if self._tracer:
             self._follow_tracer(self._tracer)
+        else:
+            self._follow_profile()
 
     def _follow_tracer(self, tracer: TracerLink) -> None:
         sources = [tracer.descriptor, self.command.descriptor] if self.command else [tracer.descriptor]
@@ -168,13 +169,15 @@ class Session:
                     log("stopping: the command has ended")
                     sources.remove(descriptor)
                     self.stop()
-            if self._outputs.display.has_lost_its_reader and not self.command and not self._must_stop:
+            if self._outputs.has_lost_its_reader and not self.command and not self._must_stop:
                 log("stopping: nothing reads the text any more")
                 self.stop()
 
     def _follow_profile(self) -> None:
         """A profile alone has no tracer, so the front process keeps the time and makes the messages itself."""
-        request, progress, snapshots = self._request, self._progress, 0
+        request = self._request
+        progress = self._progress
+        snapshots = 0
         assert progress.profiler is not None
         while not self._must_stop and not all(procfs.is_dead(procfs.live_thread(pid)) for pid in progress.run.pids):
             elapsed = progress.run.elapsed_ns
@@ -190,13 +193,13 @@ class Session:
 
     def take(self, key: str, name: str) -> Report:
         """Get the report of a block that has ended within this session's."""
-        progress, tracer = self._progress, self._tracer
-        assert tracer is not None
-        tracer.channel.post(Take(key, name))
-        self._receive_until(tracer, lambda: bool(progress.parts))
-        if not progress.parts:
+        parts = self._progress.parts
+        assert self._tracer is not None
+        self._tracer.channel.post(Take(key, name))
+        self._receive_until(self._tracer, lambda: bool(parts))
+        if not parts:
             raise Error(f"tracing ended before the block {name} did, so there is no report; try again")
-        return progress.parts.pop()
+        return parts.pop()
 
     def adopt(self, report: Report) -> None:
         """Take another session's report for this one's result, in place of `start` and `follow`."""
@@ -222,7 +225,7 @@ class Session:
     def _publish(self, report: Report) -> None:
         """The command may run on for long after tracing has ended, so the report does not wait for its status."""
         status = self.command.wait(_LINGERING_SECONDS) if self.command else None
-        self._outputs.judge_and_show(self._progress.complete(report, status))
+        self._outputs.check_and_show(self._progress.complete(report, status))
         if self.command and status is None:
             self._outputs.exports.write_interim(report)
             report.runs[0].exit_status = self.command.wait()

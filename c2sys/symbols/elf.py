@@ -9,11 +9,15 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
 from c2sys.arch import cpu
+from c2sys.base.debug import log
+from c2sys.base.resources import raise_if_shortage
 from c2sys.base.text import decode
+from c2sys.errors import UsageError
 from c2sys.linux import libc
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
@@ -28,7 +32,7 @@ _WRITABLE = 2
 
 
 class BadElf(Exception):
-    """The message completes a sentence that starts with the file's name."""
+    """A file cannot be used. The message completes a sentence that starts with its name."""
 
 
 class NotElf(BadElf):
@@ -64,7 +68,7 @@ class Section(NamedTuple):
 
 
 class ElfFile:
-    """An open ELF file. It owns its descriptor, so that names resolve after the process and the path have gone."""
+    """Reads an ELF file. It owns its descriptor, so that names resolve after the process and the path have gone."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -82,7 +86,8 @@ class ElfFile:
         try:
             self.sections = self._sections(sections_at, sections, names) if sections_at else []
         except (BadElf, IndexError):
-            self.sections, self.damage = [], "is truncated or damaged; rebuild or reinstall it"
+            self.sections = []
+            self.damage = "is truncated or damaged; rebuild or reinstall it"
         self._by_name = {section.name: section for section in self.sections if section.kind != SHT_NOBITS}
 
     @classmethod
@@ -144,11 +149,19 @@ class ElfFile:
     def segment(self, kind: int) -> Segment | None:
         return next((segment for segment in self.segments if segment.kind == kind), None)
 
+    def segment_contents(self, kind: int) -> bytes:
+        segment = self.segment(kind)
+        return self.read_file(segment.offset, segment.file_size) if segment else b""
+
+    def dynamic_tags(self) -> dict[int, int]:
+        raw = self.segment_contents(PT_DYNAMIC)
+        return dict(struct.iter_unpack("<QQ", raw[: len(raw) // 16 * 16]))
+
     def section(self, name: str) -> Section | None:
         return self._by_name.get(name) or self._by_name.get(name.replace(".debug", ".zdebug"))
 
     def contents(self, section: Section | None) -> bytes:
-        """Decompressed; empty if that fails."""
+        """Return a section's bytes, decompressed, or none if that fails."""
         if section is None:
             return b""
         raw = self.read_file(section.offset, section.size)
@@ -157,7 +170,7 @@ class ElfFile:
         return _decompress(_ZLIB, raw[12:]) if section.name.startswith(".zdebug") else raw
 
     def relocations(self) -> Iterator[tuple[int, int, int, int]]:
-        """Each as its address, kind, index in .dynsym, and addend."""
+        """Yield each relocation as its address, kind, index in .dynsym, and addend."""
         for section in self.sections:
             if section.kind == SHT_RELA and section.address:
                 raw = self.contents(section)
@@ -173,8 +186,7 @@ class ElfFile:
 
     @cached_property
     def interpreter(self) -> str | None:
-        segment = self.segment(PT_INTERP)
-        return segment and os.fsdecode(self.read_file(segment.offset, segment.file_size).partition(b"\0")[0])
+        return self.segment(PT_INTERP) and os.fsdecode(self.segment_contents(PT_INTERP).partition(b"\0")[0])
 
     @cached_property
     def build_id(self) -> str | None:
@@ -200,3 +212,17 @@ def _decompress(method: int, raw: bytes) -> bytes:
         return zlib.decompress(raw)
     except zlib.error:
         return b""
+
+
+@contextmanager
+def tolerating_damage(what: str) -> Iterator[None]:
+    """Leave the block, and log why, if parsing fails. Damaged input makes pyelftools raise nearly anything."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        # A MemoryError here comes from a damaged length, so only the kernel's word counts as a shortage.
+        if isinstance(error, OSError):
+            raise_if_shortage(error)
+        log("cannot parse %s: %r", what, error)

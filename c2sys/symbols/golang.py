@@ -3,8 +3,8 @@
 import struct
 from bisect import bisect_right
 
-from c2sys.symbols.damage import tolerating_damage
-from c2sys.symbols.elf import ElfFile
+from c2sys.base.text import decode
+from c2sys.symbols.elf import ElfFile, tolerating_damage
 from c2sys.symbols.tables import Kind, Symbol, Table
 
 _MAGICS = (b"\xf1\xff\xff\xff\0\0", b"\xf0\xff\xff\xff\0\0")
@@ -16,10 +16,11 @@ _FUNCTION = struct.Struct("<16xIII4xI")
 
 
 class GoTable(Table):
-    """The table of one binary. Its methods take only addresses that it `covers`."""
+    """Reads the table of one binary. Its methods take only addresses that it `covers`."""
 
     def __init__(self, data: bytes, text: int) -> None:
-        self._data, self._text = data, text
+        self._data = data
+        self._text = text
         (self._quantum, _, count, _, _, names, self._units, self._files, self._values, self._functions) = (
             _HEADER.unpack_from(data)
         )
@@ -62,27 +63,23 @@ class GoTable(Table):
 
     def line(self, address: int) -> tuple[str, int] | None:
         with tolerating_damage("a Go line table"):
-            return self._line(address)
+            distance, (_, files, lines, unit) = self._function(address)
+            file, line = self._value(files, distance), self._value(lines, distance)
+            if file is not None and line is not None:
+                start = self._files + self._word(self._units + 4 * (unit + file))
+                return decode(self._data[start : self._data.find(b"\0", start)]), line
         return None
-
-    def _line(self, address: int) -> tuple[str, int] | None:
-        distance, (_, files, lines, unit) = self._function(address)
-        file, line = self._value(files, distance), self._value(lines, distance)
-        if file is None or line is None:
-            return None
-        start = self._files + self._word(self._units + 4 * (unit + file))
-        return self._data[start : self._data.find(b"\0", start)].decode(errors="backslashreplace"), line
 
     def _function(self, address: int) -> tuple[int, tuple[int, ...]]:
         index = self._index(address)
-        return (
-            address - self._text - self._starts[index],
-            _FUNCTION.unpack_from(self._data, self._functions + self._records[index]),
-        )
+        distance = address - self._text - self._starts[index]
+        return distance, _FUNCTION.unpack_from(self._data, self._functions + self._records[index])
 
     def _value(self, table: int, distance: int) -> int | None:
         """A table is pairs of varints: a zigzag change of the value, and the length of code that has it."""
-        position, value, covered = self._values + table, -1, 0
+        position = self._values + table
+        value = -1
+        covered = 0
         while table:
             change, position = self._varint(position)
             if not change and covered:

@@ -17,7 +17,6 @@ from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import BadElf, ElfFile, NotElf
-from c2sys.symbols.maps import Maps
 
 VDSO = "[vdso]"
 KEPT_BINARIES = 48
@@ -29,9 +28,26 @@ _REMEMBERED_FAILURES = 1024
 _FileKey = tuple[str, int, int | None]
 
 
+class Maps:
+    """Holds one reading of /proc/PID/maps, and how it differs from an earlier one. A dead process has no mappings.
+
+    Only the lines that changed are parsed, so reading again costs little.
+    """
+
+    def __init__(self, tid: int, earlier: "Maps | None") -> None:
+        lines = set(procfs.read(f"/proc/{tid}/maps").split(b"\n")[:-1])
+        self._by_line: dict[bytes, Mapping] = earlier._by_line.copy() if earlier else {}
+        self.removed = [self._by_line.pop(line) for line in self._by_line.keys() - lines]
+        added = {line: procfs.parse_mapping(line) for line in lines.difference(self._by_line)}
+        self._by_line.update(added)
+        self.added = sorted(added.values())
+        # In no particular order.
+        self.mappings = list(self._by_line.values())
+
+
 @dataclass(frozen=True)
 class Module:
-    """A binary as one process has mapped it. `bias` is what the loader added to its addresses."""
+    """Places a binary in one process. `bias` is what the loader added to its addresses."""
 
     binary: Binary
     bias: int
@@ -75,7 +91,7 @@ class Module:
 
 
 class ModuleMap:
-    """The modules of one process at one time, by address. It is never changed once it has been made."""
+    """Finds the modules of one process at one time, by address. It is never changed once it has been made."""
 
     def __init__(self, modules: list[Module]) -> None:
         self.modules = modules
@@ -90,7 +106,9 @@ class ModuleMap:
     def changed(self, gone: list[Module], added: list[Module], maps: Maps) -> "ModuleMap":
         """Make the next map without sorting again what stays."""
         new = ModuleMap([])
-        new.modules, new._ranges, new.maps = self.modules + added, self._ranges.copy(), maps
+        new.modules = self.modules + added
+        new._ranges = self._ranges.copy()
+        new.maps = maps
         if dropped := set(map(id, gone)):
             new.modules = [module for module in new.modules if id(module) not in dropped]
             new._ranges = [row for row in new._ranges if id(row[2]) not in dropped]
@@ -101,10 +119,11 @@ class ModuleMap:
 
 
 class _Pin:
-    """An open file, with a path that works even after the file has been deleted."""
+    """Keeps a file open, with a path that works even after the file has been deleted."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self.path = descriptor, f"/proc/self/fd/{descriptor}"
+        self._descriptor = descriptor
+        self.path = f"/proc/self/fd/{descriptor}"
 
     def __del__(self) -> None:
         os.close(self._descriptor)
@@ -248,24 +267,24 @@ def _find_file(
     tid: int, mapping: Mapping, paths: list[str], memory: Memory | None, mappings: list[Mapping]
 ) -> tuple[str, int] | None:
     """A readable name of the very file that is mapped, and its modification time."""
+    if not mapping.inode:
+        return None
     inside = f"/proc/{tid}/root{paths[0]}"
     for name in (inside, f"/proc/{tid}/exe", f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}", *paths):
         try:
-            details = os.stat(name) if mapping.inode else None
+            details = os.stat(name)
         except OSError as error:
             raise_if_shortage(error)
             continue
-        if (
-            details
-            and os.access(name, os.R_OK)
-            and (details.st_ino == mapping.inode or (name == inside and _same_head(name, mapping, memory, mappings)))
-        ):
+        if not os.access(name, os.R_OK):
+            continue
+        if details.st_ino == mapping.inode or (name == inside and _same_head(name, mapping, memory, mappings)):
             return name, details.st_mtime_ns
     return None
 
 
 def _same_head(name: str, mapping: Mapping, memory: Memory | None, mappings: list[Mapping]) -> bool:
-    """On some overlay file systems, stat and the maps give one file different inode numbers."""
+    """Whether the file begins as its mapping does. On some overlay file systems, their inode numbers differ."""
     head = next((part for part in mappings if part.inode == mapping.inode and not part.offset), None)
     if mapping.path.endswith(_DELETED) or head is None or memory is None or not os.path.isfile(name):
         return False

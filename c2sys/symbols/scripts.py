@@ -7,7 +7,7 @@ from itertools import chain, takewhile
 
 from c2sys.linux.memory import Memory
 from c2sys.symbols.cpython.builds import is_interpreter_code, is_readable_python, python_in
-from c2sys.symbols.cpython.objects import Unreadable
+from c2sys.symbols.cpython.codes import Unreadable
 from c2sys.symbols.cpython.stacks import Interpreter, RawRun, Run
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.perf_map import PerfMap
@@ -29,13 +29,13 @@ def may_run_scripts(frame: StackFrame, modules: ModuleMap) -> bool:
 
 
 class NativeStack:
-    """Native frames, the outermost first, with all about them that stays true while they do."""
+    """Holds native frames, the outermost first, with all about them that stays true while they do."""
 
     def __init__(self, frames: Sequence[StackFrame], modules: ModuleMap, is_cut_short: bool) -> None:
         """It is cut short if frames further out are wanted, but could not be unwound."""
         self._is_cut_short = is_cut_short
         self.addresses = [0 if frame.is_trampoline else frame.address for frame in frames]
-        self.tops = [frame.cfa for frame in frames]
+        self.cfas = [frame.cfa for frame in frames]
         self.python: Module | None = None
         # By index: the frames of generated code, of the interpreter, and of those the ones of its loop.
         self.generated: set[int] = set()
@@ -43,7 +43,7 @@ class NativeStack:
         self.loops: set[int] = set()
         # Whether a search has shown that no Python code is running here.
         self.has_no_runs = False
-        # The top, the bottom and the index of each frame that could hold an anchor.
+        # The CFA, the sp and the index of each frame that could hold an anchor.
         self._spans: list[tuple[int, int, int]] = []
         for index, frame in enumerate(frames):
             if module := modules.at(frame.address):
@@ -52,8 +52,9 @@ class NativeStack:
                 self.generated.add(index)
         self._spans.sort()
 
-    def _add(self, index: int, frame: StackFrame, module: Module, bottom: int) -> None:
-        build, address = python_in(module.binary), frame.address - module.bias
+    def _add(self, index: int, frame: StackFrame, module: Module, sp: int) -> None:
+        build = python_in(module.binary)
+        address = frame.address - module.bias
         if build is None or build.layout is None:
             return
         self.python = module
@@ -61,9 +62,9 @@ class NativeStack:
             self.interpreting.add(index)
         if address in build.loop:
             self.loops.add(index)
-        if frame.cfa or bottom:  # The last frame of a walk has no top.
-            top = self.tops[index] = frame.cfa or bottom + _LARGEST_FRAME
-            self._spans.append((top, bottom or top - _LARGEST_FRAME, index))
+        if frame.cfa or sp:  # The last frame of a walk has no CFA.
+            cfa = self.cfas[index] = frame.cfa or sp + _LARGEST_FRAME
+            self._spans.append((cfa, sp or cfa - _LARGEST_FRAME, index))
 
     def holder(self, anchor: int) -> int | None:
         """The index of the frame that an anchor lies in."""
@@ -71,7 +72,7 @@ class NativeStack:
         return self._spans[at][2] if at < len(self._spans) and self._spans[at][1] <= anchor else None
 
     def own_runs(self, runs: Iterator[RawRun]) -> list[RawRun]:
-        """Those of a thread state's runs that belong to this stack: none, if the state is another thread's."""
+        """Pick the runs of a thread state that belong to this stack: none, if the state is another thread's."""
         innermost = next(runs, None)
         if innermost is None or self.holder(innermost.anchor) is None:
             return []
@@ -104,8 +105,11 @@ class NativeStack:
         return frames
 
     def _generated_frame(self, index: int, name: str | None, has_python: bool) -> ScriptFrame | None:
-        """In Python, -X perf repeats each frame, and a greenlet's stack ends in what is left of another's."""
-        if has_python and (name.startswith("py::") if name else not self.tops[index]):
+        """Name a frame of generated code, or drop it.
+
+        In Python, -X perf repeats each frame, and a greenlet's stack ends in what is left of another's.
+        """
+        if has_python and (name.startswith("py::") if name else not self.cfas[index]):
             return None
         return ScriptFrame(name) if name else UNNAMED_JIT
 
@@ -114,7 +118,8 @@ class Scripts:
     """Reads what the interpreter and the JIT of one address space know of its stacks."""
 
     def __init__(self, memory: Memory, live_thread: Callable[[], int]) -> None:
-        self._memory, self._live_thread = memory, live_thread
+        self._memory = memory
+        self._live_thread = live_thread
         self._python: tuple[Module, Interpreter] | None = None
 
     def interpreter(self, module: Module) -> Interpreter:

@@ -8,7 +8,6 @@ from functools import cached_property
 from c2sys.base.text import from_system
 from c2sys.errors import UsageError
 from c2sys.symbols import names
-from c2sys.symbols.spellings import native_spellings, without_closure_numbers
 from c2sys.symbols.tables import Kind, Symbol
 
 LONGEST_SPEC = 4096
@@ -38,7 +37,7 @@ _ELIDED = frozenset(
 
 
 class Pattern:
-    """The NAME of a FUNC, which decides whether a symbol is meant."""
+    """Decides whether the NAME of a FUNC means a symbol."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -51,7 +50,7 @@ class Pattern:
 
     @cached_property
     def fragments(self) -> list[bytes]:
-        """Words that every matching symbol contains."""
+        """List words that every matching symbol contains."""
         text = self._short.partition("operator")[0]
         words = [
             word
@@ -66,7 +65,7 @@ class Pattern:
         base = names.split_clone(symbol)[0]
         if self._regex is not None:
             short = names.short_name(symbol)
-            spellings = (*native_spellings(short), *([base] if self.text.startswith("_") else []))
+            spellings = (*names.native_spellings(short), *([base] if self.text.startswith("_") else []))
             return symbol.kind is not Kind.LABEL and any(map(self._regex.fullmatch, spellings))
         if self.text in (symbol.name, base):
             return True
@@ -84,12 +83,12 @@ class Pattern:
             return False
         if not re.search(r"[<\[]", path) or _tight(self._path) in _aliases(names.shorten(path)):
             return True
-        given, actual = (_tight(without_closure_numbers(each)).replace("::<", "<") for each in (self._path, path))
+        given, actual = (_tight(names.without_closure_numbers(each)).replace("::<", "<") for each in (self._path, path))
         return _tight(self._path) == _tight(self._short) or _agree(given, actual) or "[...]" in given + actual
 
 
 class Spec:
-    """One FUNC, split into its MODULE, if it has one, and the pattern of its NAME."""
+    """Splits one FUNC into its MODULE, if it has one, and the pattern of its NAME."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -134,8 +133,9 @@ def _split_module(text: str) -> tuple[str | None, str]:
 
 
 def _translate(glob: str) -> str:
-    """Each piece after a star is taken at its first chance, which keeps many stars from backtracking."""
-    pieces, start = [""], 0
+    """Make a regex of a glob. Each piece after a star is taken at its first chance, so many stars do not backtrack."""
+    pieces = [""]
+    start = 0
     for wildcard in _WILDCARD.finditer(glob):
         pieces[-1] += re.escape(glob[start : wildcard.start()]) + ("." if wildcard[0] == "?" else "")
         pieces += [""] if wildcard[0] == "*" else []
@@ -150,7 +150,7 @@ def _tight(name: str) -> str:
 
 
 def _agree(given: str, actual: str) -> bool:
-    """Each part of a path may keep or drop its generic arguments."""
+    """Whether two paths are the same, if each part may keep or drop its generic arguments."""
     mine, theirs = _parts(given), _parts(actual)
     return len(mine) == len(theirs) and all(
         part in (other, names.without_brackets(other, "<", ">")) for part, other in zip(mine, theirs, strict=True)
@@ -168,4 +168,4 @@ def _parts(path: str) -> list[str]:
 
 
 def _aliases(short: str) -> set[str]:
-    return set(map(_tight, native_spellings(short)))
+    return set(map(_tight, names.native_spellings(short)))

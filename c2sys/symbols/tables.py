@@ -11,7 +11,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from c2sys.base.text import decode
-from c2sys.symbols.elf import PT_DYNAMIC, SHT_DYNSYM, SHT_SYMTAB, ElfFile
+from c2sys.symbols.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
 
 _SYMBOL = struct.Struct("<IBxHQQ")
 _INFO_OFFSET = 4
@@ -53,7 +53,7 @@ class Symbol(NamedTuple):
 
 
 class Table(ABC):
-    """A table of symbols, each known by its index. `name_offsets` says where in `strings` each name begins."""
+    """Searches symbols, each known by its index. `name_offsets` says where in `strings` each name begins."""
 
     strings: bytes
     name_offsets: Sequence[int]
@@ -67,14 +67,16 @@ class Table(ABC):
         """Return the function that starts last at or before the address, under each of its names."""
 
     def string(self, offset: int) -> str:
+        """Return the name that begins at this offset in `strings`."""
         return decode(self.strings[offset : self.strings.find(b"\0", offset)])
 
     def containing(self, *fragments: bytes) -> Iterator[Symbol]:
+        """Find the symbols whose names have all these fragments."""
         if not any(fragments):
             return map(self.symbol, range(len(self.name_offsets)))
         strings = self.strings
         offsets: set[int] = set()
-        for found in _occurrences(strings, min(fragments, key=strings.count) if fragments[1:] else fragments[0]):
+        for found in occurrences(strings, min(fragments, key=strings.count) if fragments[1:] else fragments[0]):
             start = strings.rfind(b"\0", 0, found) + 1
             name = strings[start : strings.find(b"\0", found)]
             # Linkers share the tails of names, so a name can start anywhere before the fragment.
@@ -83,15 +85,15 @@ class Table(ABC):
         return map(self.symbol, self._indexes(offsets))
 
     def indexes_named(self, names: Iterable[str]) -> list[int]:
-        encoded, strings = (name.encode() for name in names), self.strings
-        return self._indexes(
-            {at for name in encoded for at in _occurrences(strings, name) if strings.startswith(_ENDS, at + len(name))}
-        )
+        """Find the symbols that have one of these names, with a version or without."""
+        strings = self.strings
+        found = ((at, name) for name in map(str.encode, names) for at in occurrences(strings, name))
+        return self._indexes({at for at, name in found if strings.startswith(_ENDS, at + len(name))})
 
     def _indexes(self, offsets: set[int]) -> list[int]:
         if len(offsets) > _FEW:
             return list(compress(range(len(self.name_offsets)), map(offsets.__contains__, self.name_offsets)))
-        places = (at for offset in offsets for at in _occurrences(self._packed_offsets, struct.pack("I", offset)))
+        places = (at for offset in offsets for at in occurrences(self._packed_offsets, struct.pack("I", offset)))
         return sorted(at // 4 for at in places if at % 4 == 0)
 
     @cached_property
@@ -99,15 +101,15 @@ class Table(ABC):
         return array("I", self.name_offsets).tobytes()
 
 
-def _occurrences(data: bytes, fragment: bytes) -> Iterator[int]:
-    found = data.find(fragment)
+def occurrences(data: bytes, needle: bytes, start: int = 0, end: int | None = None) -> Iterator[int]:
+    found = data.find(needle, start, end)
     while found >= 0:
         yield found
-        found = data.find(fragment, found + 1)
+        found = data.find(needle, found + 1, end)
 
 
 class ElfTable(Table):
-    """.symtab or .dynsym."""
+    """Reads .symtab or .dynsym."""
 
     def __init__(self, rows: bytes, strings: bytes, is_dynamic: bool) -> None:
         self._rows = rows[: len(rows) // _SYMBOL.size * _SYMBOL.size]
@@ -135,7 +137,7 @@ class ElfTable(Table):
         return [self.symbol(index) for index in indexes[start:end]]
 
     def small_functions(self, span: range, largest: int) -> list[Symbol]:
-        """Those that start in the span and have a known size of up to this many bytes."""
+        """Find the functions that start in the span and have a known size of up to this many bytes."""
         indexes, address_of = self._functions_by_address, self._addresses.__getitem__
         first, end = (bisect_left(indexes, address, key=address_of) for address in (span.start, span.stop))
         sizes = memoryview(self._rows).cast("Q")[2 :: _SYMBOL.size // 8]
@@ -143,7 +145,7 @@ class ElfTable(Table):
 
     @cached_property
     def _functions_by_address(self) -> Sequence[int]:
-        """Their indexes. No Python code runs for each symbol, since a large program has 200,000."""
+        """Sort the indexes of the functions. No Python code runs for each symbol, since a large program has 200,000."""
         is_function = bytes(_KINDS.get(info & 15) in CODE for info in range(256))
         wanted = self._rows[_INFO_OFFSET :: _SYMBOL.size].translate(is_function)
         return array("I", sorted(compress(range(len(wanted)), wanted), key=self._addresses.__getitem__))
@@ -158,13 +160,8 @@ def elf_tables(elf: ElfFile) -> list[ElfTable]:
 
 
 def loader_table(elf: ElfFile, bias: int) -> list[ElfTable]:
-    """.dynsym without section headers. In a copy of memory, glibc has added `bias` to its addresses."""
-    segment = elf.segment(PT_DYNAMIC)
-    raw = elf.read_file(segment.offset, segment.file_size) if segment else b""
-    tags = {
-        tag: value - bias if value >= bias else value
-        for tag, value in struct.iter_unpack("<QQ", raw[: len(raw) // 16 * 16])
-    }
+    """Find .dynsym without section headers. In a copy of memory, glibc has added `bias` to its addresses."""
+    tags = {tag: value - bias if value >= bias else value for tag, value in elf.dynamic_tags().items()}
     if not {_DT_STRTAB, _DT_SYMTAB, _DT_STRSZ} <= tags.keys():
         return []
     start = tags[_DT_SYMTAB]

@@ -7,7 +7,6 @@ from c2sys.arch.aarch64 import moving
 from c2sys.arch.aarch64.cpu import LINK, PSTATE, SP, words
 from c2sys.arch.code import (
     AgentLabels,
-    Displaced,
     Effect,
     Flow,
     Instruction,
@@ -18,7 +17,8 @@ from c2sys.arch.code import (
 )
 from c2sys.base.words import signed
 
-_STUB_FRAME, _FLAGS = 128, 0xF << 28
+_STUB_FRAME = 128
+_FLAGS = 0xF << 28
 _NOP = 0xD503201F
 _BTI_MASK, _BTI = 0xFFFFFF3F, 0xD503241F
 _PACIASP, _PACIBSP = 0xD503233F, 0xD503237F
@@ -29,11 +29,12 @@ _MAY_HAVE_TARGET = bytes(
 
 
 class Aarch64Instructions(InstructionSet):
-    """aarch64's machine code. Every instruction is one word, so any of them can become a jump."""
+    """Decodes and writes aarch64's code. Every instruction is one word, so any of them can become a jump."""
 
     jump_length = 4
     jump_reach = (1 << 27) - 4
     no_operation = words(_NOP)
+    displace = staticmethod(moving.displace)
 
     def decode(self, code: bytes, address: int) -> list[Instruction]:
         found = struct.unpack_from(f"<{len(code) // 4}I", code)
@@ -54,9 +55,6 @@ class Aarch64Instructions(InstructionSet):
         if word & 0x0A000000 == 0x08000000:  # A load or a store may also write its base, and a second register.
             return Effect(written | {word >> 5 & 31, word >> 10 & 31, word >> 16 & 31})
         return Effect(written)
-
-    def displace(self, code: bytes, address: int) -> Displaced | None:
-        return moving.displace(code, address)
 
     def jump(self, address: int, target: int) -> bytes | None:
         word = moving.branch(address, target)
@@ -116,13 +114,13 @@ class Aarch64Instructions(InstructionSet):
         return References([place + 4 for _, place in chosen], list(starmap(_target_of, chosen)))
 
     def named_addresses(self, code: bytes, address: int) -> set[int]:
-        """Compilers make jump tables of single bytes here. No patch covers a second instruction, so none is read."""
+        """Find none: no patch covers a second instruction, so the jump tables, which are of bytes here, go unread."""
         return set()
 
 
 def _target_of(word: int, address: int) -> int:
     if word & 0x9F000000 == 0x10000000:  # adr
-        return address + signed(word >> 3 & 0x1FFFFC | word >> 29 & 3, 21)
+        return moving.relative_address(word, address)
     bits = moving.offset_bits(word)
     return address + 4 * (signed(word >> 5, bits) if bits else signed(word, 26))
 

@@ -12,12 +12,10 @@ from iced_x86 import Decoder, FlowControl, Mnemonic
 from c2sys.arch.code import (
     AIMED,
     AgentLabels,
-    Displaced,
     Effect,
     Flow,
     Instruction,
     InstructionSet,
-    ProbePoint,
     Readable,
     References,
     Registers,
@@ -56,11 +54,12 @@ _SPECIAL_FLOWS = {
 }
 _IS_AIMED = bytes(flow in AIMED for flow in range(256))
 _END, _CODE = attrgetter("next_ip"), attrgetter("code")
-_RED_ZONE, _AGENT_FRAME = 128, 32
+_RED_ZONE = 128
+_AGENT_FRAME = 32
 
 
 class _FlowsByCode(dict[int, int]):
-    """The flow of each of iced's opcodes, found when it is first met."""
+    """Gives the flow of each of iced's opcodes, found when it is first met."""
 
     def __missing__(self, code: Any) -> int:
         instruction = iced_x86.Instruction()
@@ -73,13 +72,18 @@ _flow_of = _FlowsByCode().__getitem__
 
 
 class X86Instructions(InstructionSet):
-    """x86-64's machine code, through the iced decoder."""
+    """Decodes and writes x86-64's code, through the iced decoder."""
 
     jump_length = 5
     jump_reach = (1 << 31) - 1
     no_operation = b"\x90"
     stack_returns = (b"\xc3", b"\xf3\xc3")
     faults = (b"\xf4", b"\x0f\x0b")
+
+    displace = staticmethod(moving.displace)
+    jump = staticmethod(moving.near_jump)
+    far_jump = staticmethod(moving.any_jump)
+    cheap_uprobe = staticmethod(effects.cheap_uprobe)
 
     def decode(self, code: bytes, address: int) -> list[Instruction]:
         found = Decoder(64, code, ip=address)
@@ -92,7 +96,8 @@ class X86Instructions(InstructionSet):
         return Sweep([address, *map(_END, found)], flows, targets)
 
     def starts_instruction(self, code: bytes, offset: int) -> bool:
-        decoder, instruction = Decoder(64, code), iced_x86.Instruction()
+        decoder = Decoder(64, code)
+        instruction = iced_x86.Instruction()
         decode_out = decoder.decode_out
         while decoder.ip < offset and decoder.can_decode:
             decode_out(instruction)
@@ -100,12 +105,6 @@ class X86Instructions(InstructionSet):
 
     def effect(self, code: bytes, address: int) -> Effect:
         return effects.effect_of(Decoder(64, code, ip=address).decode())
-
-    def displace(self, code: bytes, address: int) -> Displaced | None:
-        return moving.displace(code, address)
-
-    def jump(self, address: int, target: int) -> bytes | None:
-        return moving.near_jump(address, target)
 
     def short_jump(self, address: int, target: int) -> bytes | None:
         distance = target - address - 2
@@ -152,12 +151,6 @@ class X86Instructions(InstructionSet):
         # mov register, rax; mov rcx, rax; bswap rcx; movzx ecx, cl; jrcxz over the jump. An error's top byte is 0xff.
         test = bytes([0x48, 0x89, 0xC0 | ENCODING_ORDER.index(register)]) + bytes.fromhex("4889c1 480fc9 0fb6c9 e305")
         return test + moving.any_jump(len(test), on_failure)
-
-    def far_jump(self, address: int, target: int) -> bytes:
-        return moving.any_jump(address, target)
-
-    def cheap_uprobe(self, code: bytes, address: int) -> ProbePoint:
-        return effects.cheap_uprobe(code, address)
 
     def far_references(self, code: bytes, address: int) -> References:
         found = [each for pattern in _FAR_REFERENCES for each in pattern.finditer(code)]

@@ -34,7 +34,7 @@ def displace(code: bytes, address: int) -> Displaced | None:
 
 @lru_cache(1024)
 def _plain_length(code: bytes) -> int:
-    """0 unless the instruction means the same anywhere. The same few stand around nearly every syscall."""
+    """Its length if it means the same anywhere, or else 0. The same few stand around nearly every syscall."""
     instruction = Decoder(64, code).decode()
     is_plain = instruction.flow_control == FlowControl.NEXT and not instruction.is_ip_rel_memory_operand
     return instruction.len if is_plain and instruction.mnemonic not in (Mnemonic.NOP, Mnemonic.ENDBR64) else 0
@@ -75,11 +75,7 @@ def near_jump(address: int, target: int) -> bytes | None:
 
 
 def any_jump(address: int, target: int) -> bytes:
-    return near_jump(address, target) or _far_jump(target)
-
-
-def _far_jump(target: int) -> bytes:
-    return b"\xff\x25\0\0\0\0" + struct.pack("<Q", target)
+    return near_jump(address, target) or b"\xff\x25\0\0\0\0" + struct.pack("<Q", target)  # jmp [rip]
 
 
 def _copy_plain(instruction: Instruction, original: bytes, address: int) -> Copy | None:

@@ -4,21 +4,21 @@ import enum
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
+from elftools.dwarf.dwarf_expr import DWARFExprOp
 from elftools.dwarf.locationlists import LocationExpr, LocationParser
 
 from c2sys.arch import cpu
 from c2sys.arch.passing import WORD, Piece, Pieces
 from c2sys.base.text import decode
-from c2sys.labels.datatypes import bare_type, size_of
+from c2sys.labels.datatypes import CXX, bare_type, size_of
 from c2sys.symbols.cfi import Expression, parse_expression
-from c2sys.symbols.damage import tolerating_damage
 from c2sys.symbols.dwarf import Entry, lineage, spans, value_of
+from c2sys.symbols.elf import tolerating_damage
 
 GO, RUST = 0x16, 0x1C
-# C89 to C23, C++98 to C++23, and Objective-C.
-C_FAMILY = (1, 2, 0x0C, 0x1D, 0x2C, 0x3E, 4, 0x19, 0x1A, 0x21, 0x2A, 0x2B, 0x3A, 0x10, 0x11)
+# C89 to C23, Objective-C, and C++.
+C_FAMILY = (1, 2, 0x0C, 0x1D, 0x2C, 0x3E, 0x10, 0x11, *CXX)
 _CALL_FRAME_CFA = [0x9C]
 # clang describes the calls that a function makes only when it optimises.
 _ALL_CALLS = ("DW_AT_call_all_calls", "DW_AT_GNU_all_call_sites")
@@ -34,10 +34,11 @@ class Extent(enum.Enum):
 
 
 class Function:
-    """One compiled instance of a function, seen from its first instruction."""
+    """Describes one compiled instance of a function, seen from its first instruction."""
 
     def __init__(self, entry: Entry, address: int) -> None:
-        self.entry, self.address = entry, address
+        self.entry = entry
+        self.address = address
         unit = entry.cu.get_top_DIE()
         self.language: int | None = value_of(unit, "DW_AT_language")
         self.producer = decode(value_of(unit, "DW_AT_producer") or b"")
@@ -47,7 +48,7 @@ class Function:
 
     @cached_property
     def parameters(self) -> list[Entry]:
-        """In the order of the source, which a clone does not keep; each as this instance describes it."""
+        """List the parameters as this instance describes them, but in the source's order, which a clone loses."""
         own = {id(each): child for child in listed_parameters(self.entry) for each in lineage(child)}
         origin = next(each for each in lineage(self.entry) if "DW_AT_abstract_origin" not in each.attributes)
         # gcc describes a constructor once, with every hidden parameter that any of its variants has.
@@ -59,7 +60,7 @@ class Function:
 
     @cached_property
     def tracks_variables(self) -> bool:
-        """If not, a variable's one location holds only after the prologue, even when that is a register."""
+        """Whether locations hold from the entry on. If not, they hold only after the prologue, even for a register."""
         if not self.is_by_gcc:
             return not (self.seems_unoptimised and any(map(self._is_in_frame, self.parameters)))
         levels = re.findall(r" -O(\w*)", self.producer)
@@ -67,14 +68,14 @@ class Function:
 
     @cached_property
     def seems_unoptimised(self) -> bool:
-        """For LLVM, which does not record its options: whether it keeps every parameter in memory."""
+        """Whether it keeps every parameter in memory. This is for LLVM, which does not record its options."""
         return not any(name in self.entry.attributes for name in _ALL_CALLS) and all(
             self._is_in_frame(each) or self.is_seen_through_pointer(each) or not size_of(bare_type(each))
             for each in self.parameters
         )
 
     def pieces(self, parameter: Entry) -> Pieces:
-        """Those that DWARF places, at the first instruction, where a caller can have put them."""
+        """The pieces of a parameter that DWARF places, at the first instruction, where a caller can have put them."""
         steps, extent = first_location(parameter, self.address)
         pieces = tuple(self._pieces(steps, size_of(bare_type(parameter))))
         if extent is Extent.THROUGHOUT and self.tracks_variables:
@@ -83,7 +84,7 @@ class Function:
         return pieces if extent is Extent.AT_ENTRY else ()
 
     def stack_slot(self, parameter: Entry) -> Pieces:
-        """Its one place for the whole function, if that is in the caller's frame."""
+        """A parameter's one place for the whole function, if that is in the caller's frame."""
         steps, extent = first_location(parameter, self.address)
         pieces = self._pieces(steps, size_of(bare_type(parameter))) if extent is Extent.THROUGHOUT else ()
         return tuple(piece for piece in pieces if piece.register == cpu.sp)
@@ -108,7 +109,7 @@ class Function:
 
     def _pieces(self, steps: Expression, size: int) -> Iterator[Piece]:
         start = 0
-        pending: Expression = []
+        pending: list[DWARFExprOp] = []
         for step in steps:
             if step.op_name == "DW_OP_bit_piece":
                 return
@@ -116,7 +117,8 @@ class Function:
                 pending.append(step)
                 continue
             yield from self._piece(pending, start, step.args[0])
-            start, pending = start + step.args[0], []
+            start = start + step.args[0]
+            pending = []
         if not start:
             yield from self._piece(pending, 0, size)
 
@@ -131,7 +133,7 @@ class Function:
         elif step.op_name == "DW_OP_fbreg" and step.args[0] >= 0 and self._has_fixed_frame_base:
             yield Piece(start, size, cpu.sp, offset=cpu.call_push + step.args[0], in_memory=True)
 
-    def _register(self, step: Any, operation: str) -> int | None:
+    def _register(self, step: DWARFExprOp, operation: str) -> int | None:
         """The register that the step names, if arguments are passed in it."""
         number = step.op_name.removeprefix(operation)
         register = cpu.dwarf_registers[int(number) :][:1] if number.isdigit() else ()
@@ -149,7 +151,8 @@ def listed_parameters(function: Entry) -> Iterator[Entry]:
 
 def first_location(variable: Entry, address: int) -> tuple[Expression, Extent]:
     """Where it is at this address or, failing that, where it first is."""
-    attribute, unit = variable.attributes.get("DW_AT_location"), variable.cu
+    attribute = variable.attributes.get("DW_AT_location")
+    unit = variable.cu
     with tolerating_damage("a DWARF location"):
         parser = LocationParser(unit.dwarfinfo.location_lists())
         found = parser.parse_from_attribute(attribute, unit["version"], variable) if attribute else []

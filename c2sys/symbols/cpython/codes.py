@@ -1,14 +1,14 @@
 """From a code object and a place in it to a frame's name, file and line."""
 
+import ctypes
 import os
 import re
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 
+from c2sys.linux import libc
 from c2sys.linux.memory import Memory
-from c2sys.linux.scattered import Pieces, ScatteredMemory
 from c2sys.symbols.cpython.layouts import CODE_SIZE, Layout
-from c2sys.symbols.cpython.lines import line_of
-from c2sys.symbols.cpython.objects import Objects, Unreadable
 from c2sys.symbols.script_frame import ScriptFrame
 
 _CACHED_CODES = 20_000
@@ -19,13 +19,109 @@ _IMPORTLIB = re.compile(r"<frozen (importlib\..+)>")
 _SCRIPT_NAMES = ("__main__", "__mp_main__")
 # c2sys's own code, and that of the frame, with no globals, that the interpreter puts around a call of __init__.
 _HIDDEN = re.compile(r"/c2sys/(python/hook/|blocks\.py$)|^__init__$")
+# In a line table, an entry is a byte with its top bit set, which holds a kind and a count of instructions, and the
+# bytes up to the next such.
+_ENTRY = re.compile(rb"[\x80-\xff][\0-\x7f]{0,24}")
+_ONE_LINE_KINDS = range(10, 13)
+_NO_COLUMNS, _LONG, _NO_LINE = 13, 14, 15
+_IOVEC = struct.Struct("QQ")
+# These are the same in every version that is read.
+_TYPE, _SIZE, _TYPE_NAME, _STRING_STATE, _BYTES_DATA, _DICT_KEYS = 8, 16, 24, 32, 32, 32
+_IS_COMPACT, _IS_ASCII = 1 << 5, 1 << 6
+_LETTER_FORMATS = {1: "B", 2: "H", 4: "I"}
+_KEYS_HEAD = struct.Struct("<9xBB13xQ")
+
+_LONGEST_STRING, _LONGEST_BYTES = 4096, 4 << 20
+# A module's own attributes come first in its dictionary.
+_ENTRIES_SEARCHED = 32
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 # The addresses of a code object, and of the globals that it runs with.
 CodeKey = tuple[int, int]
 
 
+class Unreadable(Exception):
+    """The memory does not hold what it should."""
+
+
+class Objects:
+    """Reads the few kinds of Python object that name a frame. Any pointer may be stale, so each is checked.
+
+    It keeps in `contents` the address and bytes of each string that it has read.
+    """
+
+    def __init__(self, memory: Memory, layout: Layout) -> None:
+        self._memory = memory
+        self._layout = layout
+        self.contents: list[tuple[int, bytes]] = []
+
+    def read(self, address: int, size: int) -> bytes:
+        raw = self._memory.read(address, size)
+        if len(raw) < size:
+            raise Unreadable
+        return raw
+
+    def word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
+    def is_a(self, address: int, type_name: bytes) -> bool:
+        return self._memory.string(self.word(self.word(address + _TYPE) + _TYPE_NAME), 8) == type_name
+
+    def bytes_at(self, address: int) -> bytes:
+        size = self.word(address + _SIZE)
+        if size > _LONGEST_BYTES or not self.is_a(address, b"bytes"):
+            raise Unreadable
+        return self._keep(address + _BYTES_DATA, size)
+
+    def string(self, address: int) -> str:
+        length = self.word(address + _SIZE)
+        state = self.word(address + _STRING_STATE)
+        width = state >> 2 & 7
+        if not (state & _IS_COMPACT and width in _LETTER_FORMATS and self.is_a(address, b"str")):
+            raise Unreadable
+        start = address + (self._layout.ascii_text if state & _IS_ASCII else self._layout.other_text)
+        # The zero at the end is read too, so that a longer string at this address differs.
+        raw = self._keep(start, (min(length, _LONGEST_STRING) + 1) * width)
+        try:
+            text = "".join(map(chr, memoryview(raw).cast(_LETTER_FORMATS[width])[:-1]))  # type: ignore[call-overload]
+        except (ValueError, OverflowError):
+            raise Unreadable from None
+        # A surrogate is how Python keeps a byte of a path that is not UTF-8.
+        return _SURROGATE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
+
+    def _keep(self, address: int, size: int) -> bytes:
+        self.contents.append((address, self.read(address, size)))
+        return self.contents[-1][1]
+
+    def text_in(self, dictionary: int, key: str) -> str | None:
+        """The value of one of a dictionary's first keys, if it is a string."""
+        for name, value in self._entries(dictionary):
+            if self.word(name + _SIZE) == len(key) and self.is_a(name, b"str") and self.string(name) == key:
+                return self.string(value) if self.is_a(value, b"str") else None
+        return None
+
+    def _entries(self, dictionary: int) -> Iterator[tuple[int, int]]:
+        keys = self.word(dictionary + _DICT_KEYS)
+        index_bits, has_only_strings, count = _KEYS_HEAD.unpack(self.read(keys, _KEYS_HEAD.size))
+        entry = struct.Struct("<QQ" if has_only_strings else "<8xQQ")
+        raw = self.read(keys + _KEYS_HEAD.size + (1 << index_bits), entry.size * min(count, _ENTRIES_SEARCHED))
+        return ((name, value) for name, value in entry.iter_unpack(raw) if name and value)
+
+
+class _Snapshot:
+    """Keeps the bytes that some pieces of memory held, to tell later that they have not changed."""
+
+    def __init__(self, pieces: list[tuple[int, bytes]]) -> None:
+        self._pieces = pieces
+        self.iovecs = b"".join(_IOVEC.pack(address, len(data)) for address, data in pieces)
+        self.data = b"".join(data for _, data in pieces)
+
+    def holds(self, memory: Memory) -> bool:
+        return all(memory.read(address, len(data)) == data for address, data in self._pieces)
+
+
 class Code:
-    """A code object as it was read, with the module that it ran in."""
+    """Names the frames of one code object, as it was read and with the module that it ran in."""
 
     def __init__(self, memory: Memory, layout: Layout, address: int, module_globals: int) -> None:
         objects = Objects(memory, layout)
@@ -39,7 +135,7 @@ class Code:
         self._first_line = memoryview(raw).cast("i")[layout.code_first_line // 4]
         # Once it is freed, another can take its address, and the other's strings the addresses of its strings.
         contents = [] if layout.code_has_version else objects.contents
-        self.evidence = Pieces([(address + _HEAD, raw[_HEAD:]), *contents])
+        self.snapshot = _Snapshot([(address + _HEAD, raw[_HEAD:]), *contents])
         self.is_hidden = bool(_HIDDEN.search(self._file))
         self._name = "" if self.is_hidden else f"py:{_module_name(objects, module_globals, self._file)}.{qualname}"
         self._frames: dict[int, ScriptFrame] = {}
@@ -68,10 +164,13 @@ def _module_name(objects: Objects, module_globals: int, file: str) -> str:
 
 
 class Codes:
-    """The code objects of one address space that have been seen."""
+    """Caches the code objects of one address space that have been seen."""
 
     def __init__(self, memory: Memory, layout: Layout, live_thread: Callable[[], int]) -> None:
-        self._memory, self._layout, self._scattered = memory, layout, ScatteredMemory(live_thread)
+        self._memory = memory
+        self._layout = layout
+        self._live_thread = live_thread
+        self._tid = 0
         self._known: dict[CodeKey, Code] = {}
 
     def current(self, keys: set[CodeKey]) -> dict[CodeKey, Code]:
@@ -80,10 +179,56 @@ class Codes:
         if len(known) > _CACHED_CODES:
             known.clear()
         seen = [key for key in keys if key in known]
-        if seen and not self._scattered.surely_holds([known[key].evidence for key in seen]):
+        if seen and not self._surely_hold([known[key].snapshot for key in seen]):
+            self._tid = 0
             for key in seen:
-                if not known[key].evidence.hold(self._memory):
+                if not known[key].snapshot.holds(self._memory):
                     del known[key]
         for key in keys.difference(known):
             known[key] = Code(self._memory, self._layout, *key)
         return known
+
+    def _surely_hold(self, snapshots: list[_Snapshot]) -> bool:
+        """Check them all with one syscall. False too if there are too many pieces for that, or the thread has gone."""
+        iovecs = b"".join([each.iovecs for each in snapshots])
+        data = b"".join([each.data for each in snapshots])
+        buffer = ctypes.create_string_buffer(len(data))
+        into = _IOVEC.pack(ctypes.addressof(buffer), len(data))
+        self._tid = self._tid or self._live_thread()
+        try:
+            size = libc.syscall("process_vm_readv", self._tid, into, 1, iovecs, len(iovecs) // _IOVEC.size, 0)
+        except OSError:
+            return False
+        return size == len(data) and buffer.raw == data
+
+
+def line_of(table: bytes, first_line: int, instruction: int) -> int | None:
+    """Look an instruction up in co_linetable, as that is since 3.11.
+
+    `instruction` counts units of two bytes. It is -1 in a frame that has not begun.
+    """
+    if instruction < 0:
+        return first_line
+    line = first_line
+    end = 0
+    for match in _ENTRY.finditer(table):
+        entry = match[0]
+        kind = entry[0] >> 3 & 15
+        if kind in _ONE_LINE_KINDS:
+            line += kind - _ONE_LINE_KINDS.start
+        elif kind in (_NO_COLUMNS, _LONG):
+            line += _signed_number(entry[1:])
+        end += (entry[0] & 7) + 1
+        if instruction < end:
+            return None if kind == _NO_LINE else line
+    return None
+
+
+def _signed_number(raw: bytes) -> int:
+    """Six bits to a byte, the lowest first, with a seventh to say that more follow. The number ends in its sign."""
+    number = 0
+    for index, byte in enumerate(raw):
+        number |= (byte & 63) << 6 * index
+        if not byte & 64:
+            break
+    return -(number >> 1) if number & 1 else number >> 1
