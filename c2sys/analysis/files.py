@@ -8,8 +8,7 @@ from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Request
 from c2sys.records import Call, Needs, Syscalls
-from c2sys.report.files import FileTally
-from c2sys.report.findings import FAILED_LOOKUPS, SMALL_READS, SMALL_WRITES
+from c2sys.report.files import FAILED_LOOKUPS, SMALL_READS, SMALL_WRITES, FileTally
 from c2sys.report.model import Report
 from c2sys.report.sums import add_counts
 from c2sys.syscalls.files import Role

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from functools import cache
 from importlib import import_module
 
 from c2sys.protocol.messages import Event
@@ -38,6 +39,7 @@ class Analysis(Sink, ABC):
         """Drop what is kept for an entry that has been reported for the last time, as a nested block is."""
 
 
+@cache
 def analyses() -> list[type[Analysis]]:
     """Return every analysis in this package, in the order in which they write a report."""
     names = sorted(file.removesuffix(".py") for file in os.listdir(os.path.dirname(__file__)) if file.endswith(".py"))

@@ -28,7 +28,7 @@ def create_and_send(connection: socket.socket) -> "Journal":
 
 
 def receive_journal(connection: socket.socket) -> "Journal | None":
-    """None if the front process has gone."""
+    """Return the journal that the front process has sent, or None if that has gone."""
     descriptors = socket.recv_fds(connection, 1, 1)[1]
     return Journal(descriptors[0]) if descriptors else None
 
@@ -81,7 +81,7 @@ def _undo_in(pid: int, patches: list[tuple[int, bytes]]) -> None:
 
 
 def _seize(tid: int) -> int | None:
-    """For a kernel that lets only a tracer write code. The process is freed when the calling thread ends."""
+    """Trace the thread until the calling one ends, for a kernel that lets only a tracer write code."""
     try:
         libc.syscall("ptrace", _PTRACE_SEIZE, tid, 0, 0)
     except OSError:
@@ -90,7 +90,7 @@ def _seize(tid: int) -> int | None:
 
 
 def restore(memory: Memory, address: int, original: bytes) -> bool:
-    """Returns whether our trap was there. Nothing else is replaced: the page may have been unmapped, or rewritten."""
+    """Take our trap out, and say whether it was there. The page may have been unmapped, or rewritten."""
     is_there = memory.read(address, len(cpu.trap)) == cpu.trap
     if is_there:
         memory.write(address, original)

@@ -1,11 +1,121 @@
-"""Running totals by file, for --files."""
+"""Running totals by file, and the waste that they show: failed look-ups, repeated ones, and tiny reads and writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from c2sys.report.findings import Findings
 from c2sys.report.model import Caveat, FileRow, Finding
 from c2sys.report.sums import add_counts, commonest_first
 from c2sys.report.table import CAPS, ROOM, Table
+from c2sys.report.warnings import Code
+
+FAILED_LOOKUPS, REPEATED, SMALL_READS, SMALL_WRITES = "failed-lookups", "repeated", "small-reads", "small-writes"
+FEWEST_SYSCALLS, FEWEST_REPEATS, SMALL_BELOW = 10, 3, 64
+
+_MOST_SUSPECTS = 10_000
+_MOST_EXAMPLES = 8
+_FRAMES_IN_A_MESSAGE = 5
+
+# A file, and the call path that touched it.
+Example = tuple[str, tuple[str, ...]]
+# A kind of finding, and the file or the call path that it is about.
+Subject = tuple[str, str | tuple[str, ...]]
+
+
+class Suspect:
+    """Syscalls that will be a finding if there are enough of them."""
+
+    __slots__ = ("bytes", "count", "examples")
+
+    def __init__(self) -> None:
+        self.count = self.bytes = 0
+        self.examples: dict[Example, int] = {}
+
+    @property
+    def weight(self) -> tuple[int, int]:
+        return self.count, 0
+
+    def add(self, example: Example, count: int, moved: int = 0) -> None:
+        """A new example takes over the count of the rarest, so one that is common stays however late it comes."""
+        self.count += count
+        self.bytes += moved
+        if example not in self.examples and len(self.examples) >= _MOST_EXAMPLES:
+            count += self.examples.pop(min(self.examples, key=self.examples.__getitem__))
+        self.examples[example] = self.examples.get(example, 0) + count
+
+    def absorb(self, other: "Suspect") -> None:
+        self.bytes += other.bytes
+        for example, count in other.examples.items():
+            self.add(example, count)
+
+
+class Findings:
+    """The suspects of one call, of all the calls of a function, or of a survey."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._suspects: Table[Subject, Suspect] = Table(_MOST_SUSPECTS, Suspect, room)
+        # The look-ups that succeeded, by process and path. Few of them will turn out to be repeated.
+        self._lookups: Table[tuple[int, str], Suspect] = Table(_MOST_SUSPECTS, Suspect, room)
+        self._unlisted = 0
+
+    def add(self, kind: str, example: Example, count: int, moved: int = 0) -> None:
+        self._suspects.row((kind, example[kind == FAILED_LOOKUPS])).add(example, count, moved)
+
+    def add_lookup(self, pid: int, example: Example, count: int) -> None:
+        self._lookups.row((pid, example[0])).add(example, count)
+
+    def absorb(self, call: "Findings") -> None:
+        """Add those of a call that has ended."""
+        self._suspects.absorb(call._suspects)
+        self._suspects.has_dropped |= call._lookups.has_dropped
+        for key, suspect in call._lookups.rows.items():
+            if suspect.count >= FEWEST_REPEATS:
+                self._suspects.row((REPEATED, key[1])).absorb(suspect)
+
+    def absorb_rows(self, rows: Iterable[Finding]) -> None:
+        for row in rows:
+            if row.kind in _SENTENCES and row.path is not None and row.frames is not None:
+                self.add(row.kind, (row.path, tuple(row.frames)), row.count, row.bytes)
+            else:
+                self._unlisted += row.count
+
+    def _found(self) -> Table[Subject, Suspect]:
+        whole = Findings(self._room)
+        whole.absorb(self)
+        found: Table[Subject, Suspect] = Table(CAPS["findings"], Suspect, room=_MOST_SUSPECTS)
+        for subject, suspect in whole._suspects.rows.items():
+            if suspect.count >= FEWEST_SYSCALLS and suspect.bytes < SMALL_BELOW * suspect.count:
+                found.rows[subject] = suspect
+        if self._unlisted:
+            found.row(None).add(("", ()), self._unlisted)
+        return found
+
+    def caveats(self, owner: str, function: str | None) -> Iterator[Caveat]:
+        yield from self._found().caveats(owner, "findings", function)
+        if self._suspects.has_dropped or self._lookups.has_dropped:
+            message = f"{owner} touched too many files to remember them all, so its findings may count too few syscalls"
+            yield Caveat(Code.CAPPED.value, message, function)
+
+    def finish(self) -> list[Finding]:
+        return [_finding(subject and subject[0], suspect) for subject, suspect in self._found().ranked()]
+
+
+_SENTENCES = {
+    FAILED_LOOKUPS: "{count} look-ups found no file, such as {path}",
+    REPEATED: "{path} was opened or examined again and again, {count} times",
+    SMALL_READS: "{count} reads of {path} got {mean} each",
+    SMALL_WRITES: "{count} writes to {path} carried {mean} each",
+}
+
+
+def _finding(kind: str | None, suspect: Suspect) -> Finding:
+    if kind is None:
+        return Finding(None, suspect.count, None, None, f"{suspect.count} syscalls are in smaller findings", other=True)
+    path, frames = max(sorted(suspect.examples), key=suspect.examples.__getitem__)
+    mean = f"{suspect.bytes / suspect.count:.1f}".removesuffix(".0")
+    what = _SENTENCES[kind].format(count=suspect.count, path=path, mean=f"{mean} byte{'s' * (mean != '1')}")
+    source = "mostly from" if len({each for _, each in suspect.examples}) > 1 else "from"
+    shown = frames if len(frames) <= _FRAMES_IN_A_MESSAGE + 1 else ("...", *frames[-_FRAMES_IN_A_MESSAGE:])
+    return Finding(kind, suspect.count, path, list(frames), f"{what}, {source} {' > '.join(shown)}", suspect.bytes)
 
 
 class FileSums:

@@ -1,1 +1,1 @@
-"""The tracer process: its main loop, and the recorder that adds calls up."""
+"""The tracer process: its main loop, and the recorder that hands records to the analyses."""

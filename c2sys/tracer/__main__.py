@@ -118,7 +118,7 @@ def _serve(channel: Channel, request: Request, must_stop: bool, make_supervisor:
 
 
 def _await_end(tracing: threading.Thread) -> None:
-    """A join returns a moment before the kernel has ended the thread, and with that freed its tracees."""
+    """Wait until the kernel has ended the thread, and so freed its tracees. A join returns a moment before that."""
     tracing.join(_PATIENCE_SECONDS)
     while not tracing.is_alive() and procfs.has_thread(os.getpid(), tracing.native_id or 0):
         os.sched_yield()

@@ -18,7 +18,7 @@ class BlockSupervisor(Supervisor):
         self._targets.libraries.files = files
 
     def _attach(self, attacher: attach.Attacher) -> None:
-        """The thread is waiting to hear that tracing has begun, so an interrupt breaks nothing of the program's."""
+        """Seize the one thread. It is waiting to hear that tracing has begun, so an interrupt breaks nothing."""
         assert self._request.thread
         thread = attacher.seize_one(self._request.pids[0], self._request.thread)
         self._targets.family.instrument(thread.space, None)

@@ -29,7 +29,7 @@ class StopLoop:
         self._recorder = recorder
 
     def serve(self, until: int, wake_at: Callable[[], int | None]) -> None:
-        """Returns after the first stop past `until`, after any uncommon stop, and when none comes by `wake_at`."""
+        """Serve stops until one is past `until` or is uncommon, or until none has come by `wake_at`."""
         targets = self._targets
         tasks, hooks_of, next_stop = targets.tasks, targets.family.hooks, self._waiter.next_stop
         threads, syscall_info, get_registers = tasks.threads, ptrace.syscall_info, ptrace.registers

@@ -65,7 +65,7 @@ class Supervisor:
         self._next_tick = 0
 
     def run(self) -> None:
-        """Whatever goes wrong, the targets are let go."""
+        """Trace until it is time to stop, and then let the targets go, whatever has gone wrong."""
         try:
             self._guarded(self._trace)
             if self._error and self._request.is_command and not self._is_ready:
@@ -131,7 +131,7 @@ class Supervisor:
         self._announce(None)
 
     def _await_loaders(self) -> None:
-        """While a library is coming or going, its code can be neither probed nor restored."""
+        """Wait a little for libraries that are coming or going, whose code can be neither probed nor restored."""
         deadline = monotonic_ns() + _LOADER_PATIENCE
         while any((space.is_loading or space.waiting) and not space.is_leaving for space in self._tasks.spaces):
             if monotonic_ns() > deadline or self._error:
@@ -139,13 +139,15 @@ class Supervisor:
             self._serve_briefly()
 
     def _announce(self, command: Thread | None) -> None:
-        """The command is held until the front process has said that tracing has begun."""
+        """Tell the front process that tracing has begun, and hold the command until that has told the user."""
         if self._is_ready or self._error:
             return
         request, now = self._request, monotonic_ns()
-        self._is_ready, self._entries.is_strict = True, False
+        self._is_ready = True
+        self._entries.is_strict = False
         if command and command.life is Life.TRACED:
-            self._held_command, command.life = command, Life.HELD
+            self._held_command = command
+            command.life = Life.HELD
         self._end = None if request.duration_ns is None else now + request.duration_ns
         self._next_snapshot = request.interval_ns and now + request.interval_ns
         self._outbox.watch_pace()
@@ -159,12 +161,12 @@ class Supervisor:
             self._tasks.release_hold(command)
 
     def _cancel_command(self) -> None:
-        """None of the command's own code has run yet."""
+        """Kill a command that cannot be traced, before any of its own code has run."""
         if self._request.pids[0] in self._tasks.processes or ptrace.is_ours(self._request.pids[0]):
             os.kill(self._request.pids[0], signal.SIGKILL)
 
     def _reap_the_dead(self) -> None:
-        """The front process may hear of a command's end first. Its open calls have exited, and are not unfinished."""
+        """Serve the end of a command that the front process has heard of first, so that its calls count as exited."""
         pid = self._request.pids[0]
         while pid in self._tasks.processes and procfs.is_dead(procfs.live_thread(pid)) and self._waiter.has_stop():
             self._loop.serve(0, monotonic_ns)
@@ -214,7 +216,7 @@ class Supervisor:
             self._loop.serve(next_poll, partial(int, next_poll))
 
     def _serve_briefly(self) -> bool:
-        """Returns whether to go on."""
+        """Serve stops for a moment, and say whether to go on."""
         end = monotonic_ns() + POLL_PERIOD
         self._serve(lambda: monotonic_ns() >= end, end)
         return not self.must_stop
@@ -233,7 +235,7 @@ class Supervisor:
                 self._tick(now)
 
     def _take_turns(self) -> None:
-        """A slice of the jobs, and then the stops for about as long."""
+        """Do a slice of the jobs, and then serve stops for about as long."""
         start = monotonic_ns()
         self._tasks.jobs.work()
         now = monotonic_ns()
@@ -273,7 +275,8 @@ class Supervisor:
             self._release_command()
 
     def _send_snapshot(self, due: int) -> Steps:
-        start, self._next_snapshot = monotonic_ns(), None
+        start = monotonic_ns()
+        self._next_snapshot = None
         if not self._outbox.is_congested:
             yield from self.engine.drain()
             if not self._targets.detacher.is_final:
