@@ -7,11 +7,13 @@ static long milliseconds = 100;
 
 KEEP void inner_work(void) { BURN(for (volatile int n = 0; n < 100; n++) {}); }
 KEEP void outer_work(void) { BURN(for (volatile int n = 0; n < 100; n++) {}); }
-KEEP void clock_work(void) { BURN(clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0})); }
+/* The vDSO serves a coarse clock itself, whatever the machine's clock source. */
+KEEP void clock_work(void) { BURN(clock_gettime(CLOCK_MONOTONIC_COARSE, &(struct timespec){0})); }
 KEEP void kernel_work(void) { BURN(close(open("/", O_RDONLY))); }
 KEEP void target(void) { inner_work(); NO_TAIL_CALL(); }
 
 int main(int argc, char **argv) {
-    if (argc > 1) return milliseconds = 5, unlink(argv[0]), inner_work(), 0;
+    if (argc > 1 && !strcmp(argv[1], "deleted")) unlink(argv[0]);
+    if (argc > 1) return milliseconds = 5, inner_work(), 0;
     target(), outer_work(), clock_work(), kernel_work();
 }
