@@ -1,5 +1,7 @@
 """A program may drop or rewrite code that holds probes. It then runs as it would have, and no loss is silent."""
 
+import signal
+
 import pytest
 from support import PATIENCE, ask, code_of, eventually, per_call, warnings
 
@@ -10,7 +12,8 @@ def run(lab, words):
     lab.compile("changes_code.c", FLAGS)
     plain = lab.run(["./prog"], input=words.encode())
     traced = lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog", input=words.encode())
-    assert (traced.stdout, bool(traced.returncode)) == (plain.stdout, bool(plain.returncode)), traced.stderr
+    status = 128 - plain.returncode if plain.returncode < 0 else plain.returncode
+    assert (traced.stdout, traced.returncode) == (plain.stdout, status), traced.stderr
     return lab.report()
 
 
@@ -23,9 +26,11 @@ def test_a_probe_that_has_gone_is_warned_of(each_lab, words):
     assert says(run(each_lab, f"call {words} call"), "a probe in prog has gone")
 
 
-def test_a_remapped_page_is_counted_or_warned_of(each_lab):
+def test_a_remapped_page_keeps_only_a_uprobe(each_lab):
+    """The kernel puts its uprobes into each new mapping of their file."""
     report = run(each_lab, "call remap call")
-    assert says(report, "a probe in prog has gone") or per_call(report["functions"][0]) == {1: 3}
+    expected = ({1: 3}, False) if each_lab.engine == "bpf" else ({1: 1}, True)
+    assert (per_call(report["functions"][0]), says(report, "a probe in prog has gone")) == expected
 
 
 def test_a_mock_that_has_come_and_gone_is_warned_of(each_lab):
@@ -52,8 +57,11 @@ def test_a_detach_leaves_the_programs_own_patch(each_lab):
     report = each_lab.finish(tracer)
     assert ask(server, "call") == "2"
     assert says(report, "writable")
-    if "sigtrap" not in warnings(report):
-        assert ask(server, "unmock") == "1"
+    is_doomed = "sigtrap" in warnings(report)
+    # A uprobe may have slid past the bytes that the mock saves.
+    assert each_lab.engine == "bpf" or is_doomed == (each_lab.engine == "ptrace")
+    answer = server.communicate(b"unmock\n", PATIENCE)[0]
+    assert (answer, server.returncode) == ((b"", -signal.SIGTRAP) if is_doomed else (b"1\n", 0))
 
 
 def test_a_detach_after_a_mock_leaves_the_code_as_it_was(each_lab):

@@ -24,5 +24,10 @@ def test_a_bystander_gets_no_probe(each_lab, before, during):
     assert code_of(each_lab.serve().pid) == code, "a bystander that starts later has a probe"
     report = each_lab.finish(tracer)
     calls = per_call(report["functions"][0])
-    assert calls == {1: len(during)} or ("lost" in warnings(report) and calls.get(1, 0) < len(during)), calls
+    # Uprobes are tied to one thread, and the next call races with their move to another.
+    if each_lab.engine == "bpf" and "lost" in warnings(report):
+        assert calls.keys() == {1} and len(during.partition("x")[0]) <= calls[1] <= len(during)
+        assert "x" in during, "no thread that held the uprobes has ended"
+    else:
+        assert (calls, warnings(report)) == ({1: len(during)}, set())
     assert ask(server, "c") == "done"

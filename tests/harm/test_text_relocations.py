@@ -18,5 +18,6 @@ RECIPES = {
 def test_text_relocations(each_lab, place):
     each_lab.build(RECIPES[place])
     report = each_lab.trace("target")
-    assert per_call(report["functions"][0]) == {1: 5} or warnings(report) & INEXACT, "calls were lost in silence"
+    expected = ({}, {"unprobed"}) if each_lab.engine == "bpf" else ({1: 5}, set())
+    assert (per_call(report["functions"][0]), warnings(report) & INEXACT) == expected
     assert each_lab.engine != "ptrace" or not warnings(report), "the other engines' warnings recommend this one"

@@ -17,8 +17,10 @@ def test_a_child_that_no_tracer_may_follow(each_lab, way, flags):
     if each_lab.run(["./prog", way]).stdout == "refused\n":
         pytest.skip(f"this kernel or container refuses {way}")
     report = each_lab.trace("target", command=["./prog", way])
-    assert report["functions"][0]["calls"] >= 1
-    assert warnings(report) & {"released", "lost"}, "the child's calls were lost in silence"
+    # A uprobe cannot harm the child, so the bpf engine stays for the parent's second call.
+    expected = ({1: 2}, {"lost"}) if each_lab.engine == "bpf" else ({1: 1}, {"released"})
+    assert (per_call(report["functions"][0]), warnings(report)) == expected
+    assert "CLONE_UNTRACED" in each_lab.text
 
 
 def test_other_uses_of_syscall_cause_no_stop(each_lab):

@@ -11,7 +11,8 @@ KEEP void target(void) {
     NO_TAIL_CALL();
 }
 
-static void on_step(int number) {}
+static volatile sig_atomic_t has_stepped;
+static void on_step(int number) { has_stepped = 1; }
 
 int main(int argc, char **argv) {
     int steps = !strcmp(argv[1], "single-step");
@@ -20,10 +21,10 @@ int main(int argc, char **argv) {
     target();
     if (steps)
         __writeeflags(__readeflags() | TRAP_FLAG);
-    else
-        mprotect((void *)page, getpagesize(), PROT_EXEC);
+    else if (mprotect((void *)page, getpagesize(), PROT_EXEC))
+        return puts("refused"), 0;
     target();
     target();
     __writeeflags(__readeflags() & ~TRAP_FLAG);
-    puts("done");
+    puts(has_stepped ? "stepped" : "done");
 }

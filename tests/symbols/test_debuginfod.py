@@ -90,7 +90,7 @@ def test_a_download_can_be_interrupted(lab, server):
     front = lab.spawn([*server.prefix, *lab.command_line(*LABELLED, "--", "./prog")], stderr=PIPE)
     assert "asking debuginfod" in read_line(front.stderr)
     front.send_signal(signal.SIGINT)
-    assert front.wait(PATIENCE) in (-signal.SIGINT, 128 + signal.SIGINT) and not front.stderr.read()
+    assert front.wait(PATIENCE) == 128 + signal.SIGINT and not front.stderr.read()
 
 
 @root_only
