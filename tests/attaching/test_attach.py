@@ -179,7 +179,8 @@ def test_memory_does_not_grow_with_the_calls(each_lab):
     def peaks(calls):
         tracer = "$(sed -n 's/^TracerPid:.//p' /proc/$$/status)"
         script = f"./prog {calls} 0 0; cat /proc/$PPID/status /proc/{tracer}/status"
-        output = each_lab.c2sys("-q", "target", "--", "sh", "-c", script).stdout
+        output = each_lab.c2sys("-q", "--json", "report.json", "target", "--", "sh", "-c", script).stdout
+        assert each_lab.report()["functions"][0]["calls"] == calls
         return [int(kilobytes) for kilobytes in re.findall(r"VmHWM:\s+(\d+)", output)]
 
     few, many = peaks(5000), peaks(50_000)

@@ -255,7 +255,8 @@ def test_handlers_that_make_syscalls_raise_no_false_alarm(each_lab):
 
 def test_the_stops_are_the_fewest_possible(ptrace_lab):
     ptrace_lab.compile("switches.c")
-    inside, outside = map(int, ptrace_lab.c2sys("-q", "target", "--", "./prog").stdout.split())
+    inside, outside = map(int, ptrace_lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog").stdout.split())
+    assert per_call(ptrace_lab.report()["functions"][0]) == {3: 500}
     assert inside <= 500 * (2 + 2 * 3) * 1.03
     assert outside <= 5
 

@@ -42,7 +42,7 @@ def test_python(each_lab):
 
 def test_the_tree_changes_no_total_of_sqlite_or_python(lab):
     plain, tree = run_sqlite(lab), run_sqlite(lab, "--tree")
-    assert totals(plain) == totals(tree)
+    assert totals(plain) == totals(tree) != {}
     assert not any("[incomplete stack]" in row["frames"] for row in tree["stacks"])
     command = [sys.executable, "-I", "-S", "-B", "-c", "import json"]
     plain, tree = (
@@ -71,6 +71,8 @@ def test_redis(each_lab):
 
 def test_redis_with_a_tree(lab):
     check_redis(lab, "--tree")
+    stacks = lab.report()["functions"][0]["stacks"]
+    assert sum(row["count"] for row in stacks if row["syscall"] == "fdatasync") == 100
 
 
 def check_redis(lab, *options):

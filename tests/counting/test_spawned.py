@@ -30,6 +30,8 @@ def test_what_a_call_starts_counts_for_it_until_it_ends(lab, options):
     report = lab.trace(*MARKS, *options, "--spawned", "by_*", "alone")
     assert counts(report) == {name: {"getppid": 3} for name in (*HANDING_OFF, "alone")}
     assert warnings(report) == set()
+    in_trees = [sum(row["count"] for row in function.get("stacks") or []) for function in report["functions"]]
+    assert in_trees == [3 if options else 0] * 5
 
 
 @each_go

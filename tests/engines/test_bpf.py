@@ -35,7 +35,8 @@ def test_without_the_privilege(lab):
 
 def test_no_call_stops_the_thread(bpf_lab):
     bpf_lab.compile("switches.c")
-    inside, outside = map(int, bpf_lab.c2sys("-q", "target", "--", "./prog").stdout.split())
+    inside, outside = map(int, bpf_lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog").stdout.split())
+    assert per_call(bpf_lab.report()["functions"][0]) == {3: 500}
     assert inside + outside < 20
 
 
@@ -43,6 +44,16 @@ def test_the_uprobes_of_older_kernels(bpf_lab, monkeypatch):
     monkeypatch.setenv("C2SYS_PERF_UPROBES", "1")
     bpf_lab.compile("spawns.c")
     assert per_call(bpf_lab.function("target")) == {1: 16}
+
+
+def test_the_uprobes_of_older_kernels_are_perf_events(bpf_lab, monkeypatch):
+    monkeypatch.setenv("C2SYS_PERF_UPROBES", "1")
+    bpf_lab.compile("on_demand.c")
+    server = bpf_lab.serve()
+    bpf_lab.attach(server.pid)
+    assert ask(server, 1) == "done"
+    descriptors = bpf_lab.run(["ls", "-l", f"/proc/{status_field(server.pid, 'TracerPid')}/fd"]).stdout
+    assert "[perf_event]" in descriptors, "the setting has no effect"
 
 
 def test_totals_stay_exact_when_lines_are_dropped(bpf_lab):

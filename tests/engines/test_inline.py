@@ -40,7 +40,8 @@ def kill_both(front, server):
 
 def test_no_call_stops_the_thread(inline_lab):
     inline_lab.compile("switches.c")
-    inside, outside = map(int, inline_lab.c2sys("-q", "target", "--", "./prog").stdout.split())
+    inside, outside = map(int, inline_lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog").stdout.split())
+    assert per_call(inline_lab.report()["functions"][0]) == {3: 500}
     assert inside + outside < 20
 
 
@@ -206,7 +207,7 @@ def test_nothing_piles_up_over_attaches(inline_lab):
 def test_memory_in_the_target_is_flat(inline_lab):
     inline_lab.compile("on_demand.c")
     server = inline_lab.serve()
-    inline_lab.attach(server.pid, "-q", "libc:syscall")
+    tracer = inline_lab.attach(server.pid, "-q", "libc:syscall")
 
     def kilobytes_after(calls):
         assert ask(server, calls) == "done"
@@ -214,6 +215,7 @@ def test_memory_in_the_target_is_flat(inline_lab):
 
     early = kilobytes_after(100_000)
     assert kilobytes_after(2_000_000) < early + 1024
+    assert per_call(inline_lab.finish(tracer)["functions"][0]) == {1: 2_100_000}
 
 
 def test_no_two_processes_share_a_region(inline_lab):

@@ -203,7 +203,9 @@ def test_the_programs_own_sigtrap_from_before_the_attach(lab, letters):
     server = lab.serve("./prog", letters)
     tracer = lab.attach(server.pid)
     assert "ready\n" + server.communicate(b"\n", PATIENCE)[0].decode() == expected
-    assert (server.returncode, warnings(lab.finish(tracer, None))) == (0, set())
+    report = lab.finish(tracer, None)
+    assert (server.returncode, warnings(report)) == (0, set())
+    assert per_call(report["functions"][0]) == {1: 5 + 2 * ("h" in letters)}
 
 
 @pytest.mark.parametrize("arguments", [[], ["attach"]])

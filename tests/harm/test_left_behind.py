@@ -113,6 +113,7 @@ def test_no_function_of_glibc_needs_a_breakpoint(lab):
     report = lab.finish(front)
     assert (fallbacks(report), set(report["runs"][0]["engines"])) == ([], {"inline"})
     assert warnings(report).isdisjoint({"unprobed", "lost"})
+    assert {function["name"]: function["calls"] for function in report["functions"]}["sem_wait"] == 2
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O2", "-Os"])

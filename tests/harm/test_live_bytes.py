@@ -45,6 +45,13 @@ def test_threads_are_preempted_in_unoptimised_code_while_it_is_changed(lab):
     assert code_of(server.pid) == before
 
 
+def assert_probed_inline(report):
+    """The main thread's calls come wholly after the attach, and those of other threads may."""
+    target, add = report["functions"]
+    assert target["calls"] >= 1 and add["calls"] >= 2
+    assert report["runs"][0]["engines"] == {"inline": 1}
+
+
 @x86_only
 @pytest.mark.parametrize("level", ["-O0", "-Os"])
 def test_handlers_from_before_the_attach_return_among_displaced_instructions(lab, level):
@@ -53,7 +60,7 @@ def test_handlers_from_before_the_attach_return_among_displaced_instructions(lab
     server = lab.serve()
     tracer = lab.attach(server.pid, "-q", "target", "add")
     assert ask(server, "") == "40 right", f"its status is {server.wait(PATIENCE)}"
-    assert lab.finish(tracer)["runs"][0]["engines"] == {"inline": 1}
+    assert_probed_inline(lab.finish(tracer))
 
 
 @x86_only
@@ -63,4 +70,4 @@ def test_handlers_from_before_the_attach_return_into_a_run(lab):
     server = lab.serve()
     tracer = lab.attach(server.pid, "-q", "target", "add")
     assert ask(server, "") == "40 right", f"its status is {server.wait(PATIENCE)}"
-    lab.finish(tracer)
+    assert_probed_inline(lab.finish(tracer))

@@ -61,4 +61,5 @@ def test_a_wait_under_ignored_signals(observed, table, name):
 
 
 def test_every_case_has_a_row(observed):
-    assert {tuple(case.split("__")[:2]) for case in observed[0]} <= set(ROWS)
+    rows_here = {(table, name) for table, name in ROWS if name in NUMBERS}
+    assert rows_here <= {tuple(case.split("__")[:2]) for case in observed[0]} <= set(ROWS)

@@ -23,7 +23,7 @@ def test_a_transfer_across_attach_and_detach(lab, case):
     server = lab.serve("./prog", "repeated", case)
     tracer = lab.attach(server.pid, "--no-follow")
     assert ask(server, "") == "whole", "after the attach"
-    lab.finish(tracer)
+    assert case.partition("__")[0] in totals(lab.finish(tracer)["survey"])
     assert ask(server, "") == "whole", "after the detach"
 
 
@@ -55,4 +55,4 @@ def test_a_program_that_uses_ptrace(lab, options, arguments):
 
 def test_a_leak_check_works(lab):
     lab.compile("plain.c", "-O1 -fsanitize=address")
-    assert totals(lab.trace()["survey"])["getppid"] > 0
+    assert totals(lab.trace()["survey"])["getppid"] == 60
