@@ -50,7 +50,10 @@ class Language:
         self.uses_all = uses_all
         self.random, self.declarations, self._names = Random(seed), [], count()
         self.functions = [self._function(f"probed_{index}_") for index in range(size)]
-        self.source = self.program([self._written(function) for function in self.functions])
+        written = [self._written(function) for function in self.functions]
+        # Chance alone may give no function whose passing is beyond doubt.
+        self.functions.append(Function("probed_plain_", list(self.scalars), None))
+        self.source = self.program([*written, self._written(self.functions[-1])])
 
     def _function(self, name):
         # A third of them stick to scalars and simple records, so that the later parameters get their turn.

@@ -106,7 +106,9 @@ def test_the_plugin_fails_like_the_command_line(lab, pytester):
     lab.compile("mail_queue.c", "-O2 -g")
     pytester.makepyfile(f"""
         import os, sys
-        def test_start_up_is_light(): assert [name for name in sys.modules if "c2sys.session" in name] == []
+        def test_start_up_is_light():
+            loaded = sorted(name for name in sys.modules if name.startswith("c2sys."))
+            assert loaded == ["c2sys.pytest_plugin", "c2sys.version"]
         def test_kept(syscall_budget): syscall_budget.run("maintain", 8, command=["{lab.folder}/prog"])
         def test_broken(syscall_budget): syscall_budget.run("maintain", 7, command=["{lab.folder}/prog"])
         def test_here(syscall_budget):

@@ -35,6 +35,13 @@ def test_aarch64_keeps_the_meaning_of_random_instructions():
     assert seen == {"emulated", "conditional", "copied", "refused"}
 
 
+@pytest.mark.parametrize("register", [0, 3, 30])
+def test_aarch64_emulates_a_call_through_a_register(register):
+    """Too few words are a blr for chance to find one."""
+    code = struct.pack("<I", 0xD63F0000 | register << 5)
+    assert check_aarch64(code, next(ARM.disasm(code, SITE))) == "emulated"
+
+
 def check_aarch64(code, original):
     displaced, name = AARCH64.displace(code, SITE), original.mnemonic
     is_literal = name in ("ldr", "ldrsw", "prfm") and "[" not in original.op_str
@@ -50,6 +57,9 @@ def check_aarch64(code, original):
             assert (registers[code[0] & 31], registers[PC]) == (target_of(original), SITE + 4)
         return "emulated"
     if name == "blr":
+        registers = (ctypes.c_uint64 * 34)(*range(ROOM, ROOM + 34 * 4, 4))
+        displaced.emulate(registers, AddressesAsContents())
+        assert (registers[PC], registers[LINK]) == (ROOM + 4 * int(original.op_str[1:]), SITE + 4)
         return "emulated"
     first, *jumps = ARM.disasm(displaced.copy_to(ROOM).code, ROOM)
     if name.startswith(("b.", "bc.", "cbz", "cbnz", "tbz", "tbnz")):

@@ -110,6 +110,6 @@ def test_parsers_accept_or_advise(text):
 
 
 def test_syscall_tables():
-    assert set().union(*classes().values()) <= syscall_numbers.ALL_NAMES
+    assert {"openat", "connect", "mmap"} <= set().union(*classes().values()) <= syscall_numbers.ALL_NAMES
     assert syscall_numbers.name_of(64, is_32_bit=True) == "getppid"
     assert libc.syscall("getpid") == os.getpid()

@@ -154,7 +154,7 @@ def test_labels_stay_text(each_lab):
     found = labels(each_lab.function("--label", "str(arg0)", "named"))
     long = "x" * (LONGEST_LABEL - 3) + "..."
     assert set(found) == {"</script><script>alert(1)</script>", '\x1b[2J\n"\\\\xff', "<null>", "<unreadable>", long}
-    assert "\x1b" not in each_lab.text
+    assert "\x1b" not in each_lab.text and "\\x1b[2J\\x0a" in each_lab.text
 
 
 def test_labels_are_capped_and_totals_stay_exact(each_lab):

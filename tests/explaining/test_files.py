@@ -43,7 +43,7 @@ def test_the_table_by_file(wasteful):
         "data": (1280, 0),
         "copy": (0, 1280),
     }
-    assert "\x1b" not in wasteful.text
+    assert "\x1b" not in wasteful.text and "/\\x1b[2J\\xff" in wasteful.text
 
 
 def test_findings_name_the_waste_and_nothing_else(wasteful):

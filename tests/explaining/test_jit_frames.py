@@ -14,7 +14,7 @@ def test_a_tree_names_each_frame_as_the_map_then_did(lab):
     function = lab.function("--tree", "main", "-e", "getppid", command=["./prog", "JS:~old", "JS:*old", HOSTILE])
     paths = {tuple(row["frames"]): row["count"] for row in function["stacks"]}
     assert paths == {("main", "target", "JS:old", "getppid"): 2, ("main", "target", HOSTILE, "getppid"): 1}
-    assert "\x1b" not in lab.text
+    assert "\x1b" not in lab.text and "odd\\x1b[2J;name" in lab.text
 
 
 @root_only

@@ -12,6 +12,8 @@ from c2sys.probes.labels.recipe import Form, Recipe
 from c2sys.probes.labels.syntax import MOST_VALUES, parse_label
 
 CLANG = f"clang --target={MACHINE}-linux-gnu -w"
+SHAPES = ["{}", " {} ", "*{}", "{}->a.b", "(*{}).a", "{}+8", "*({}-0x10)", "str({})", "str(*({}+8))"]
+ROOTS = ["arg0", "retval", "name", "web::query"]
 
 
 def build(lab, flags="-g", compiler="$CC"):
@@ -136,6 +138,12 @@ def test_any_text_is_a_label_or_gets_one_error(text):
         assert "label" in str(error)
     else:
         assert len(values) == text.count(",") + 1 and all(value.root in text for value in values)
+
+
+@given(st.lists(st.tuples(st.sampled_from(SHAPES), st.sampled_from(ROOTS)), min_size=1, max_size=MOST_VALUES))
+def test_a_well_formed_label_has_its_values_in_order(values):
+    text = ",".join(shape.format(root) for shape, root in values)
+    assert [value.root for value in parse_label(text)] == [root for _, root in values]
 
 
 @given(st.lists(st.sampled_from(Form), min_size=1, max_size=MOST_VALUES))

@@ -109,6 +109,7 @@ def test_a_label_is_right_or_refused(lab, build, seed):
     tools = re.findall(r"^[a-z+]+", command)
     lab.build(f"printf %s {shlex.quote(program.source)} >{source} && {command} -o prog {source}", *tools)
     binary = Binary(ElfFile.open(str(lab.folder / "prog")), str(lab.folder / "prog"))
+    assert any(function.is_plain and function.answers for function in program.functions)
     answered = 0
     with closing(Debugged(lab)) as process:
         for function in program.functions:

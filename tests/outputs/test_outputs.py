@@ -105,7 +105,10 @@ def test_promtool_accepts_the_metrics(lab):
 
 @given(st.text())
 def test_text_from_the_target_cannot_steer_a_terminal(text):
-    assert printable(text).isprintable()
+    shown = printable(text)
+    assert shown.isprintable()
+    pieces = (re.escape(letter) if letter.isprintable() else rf"\\[xuU]0*{ord(letter):x}" for letter in text)
+    assert re.fullmatch("".join(pieces), shown)
 
 
 BROWSER_SCRIPT = """<script>

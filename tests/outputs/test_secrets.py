@@ -84,8 +84,10 @@ def test_a_value_is_masked_whatever_it_holds_and_however_deep_it_is(noise, form,
 
 
 @given(st.lists(awkward_text))
-def test_any_words_can_be_masked(words):
+def test_any_words_can_be_masked(noise):
+    words = ["prog", *noise, f"--token={SECRET}"]
     assert all(after == before or "***" in after for before, after in zip(words, masked(words), strict=True))
+    assert SECRET not in masked(words)[-1]
 
 
 @pytest.mark.parametrize("piece", ["a", "a=", "a:", "'", '"\\', "x$(", "# ", "://a:", "key=", "a:@", "key: '"])

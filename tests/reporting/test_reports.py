@@ -47,6 +47,7 @@ def test_a_histogram_is_exact_and_its_percentiles_have_three_digits(values, perc
         max(values),
     )
     assert all(row.count == sum(row.low <= value <= row.high for value in values) for row in histogram.log2)
+    assert sum(row.count for row in histogram.log2) == len(values)
     true = sorted(values)[math.ceil(round(len(values) * percent / 100, 9)) - 1]
     assert true <= histogram.percentile(percent) <= true * 1.001
     assert HdrHistogram.decode(histogram.hdr).get_count_at_value(true) >= values.count(true)
@@ -76,7 +77,7 @@ def test_two_real_runs_add_up(lab):
     assert lab.c2sys("--json", "report.json", "--load", "a.json", "b.json").returncode == 0
     one, two = lab.report("a.json")["functions"][0], lab.report()["functions"][0]
     for key, column in (("patterns", "calls"), ("labels", "syscall_count"), ("stacks", "count"), ("commands", "calls")):
-        assert [2 * row[column] for row in one[key]] == [row[column] for row in two[key]]
+        assert [2 * row[column] for row in one[key]] == [row[column] for row in two[key]] != []
     assert [row["run"] for row in two["threads"]] == [0, 1]
 
 

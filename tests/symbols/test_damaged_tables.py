@@ -66,6 +66,7 @@ def test_any_damage_leaves_answers(lab, recipe, name):
     image = (lab.folder / "prog").read_bytes()
     whole = Binary(ElfFile.from_parts([(0, image)]), "prog")
     symbols = [symbol for symbol in whole.containing() if symbol.kind in CODE and symbol.size][-12:]
+    assert any("main" in symbol.name for symbol in symbols)
     for seed in range(30):
         try:
             use_everything(

@@ -69,10 +69,12 @@ def test_a_rescan_costs_next_to_nothing_for_each_known_module(lab, host):
 
 
 def test_rescans_agree_with_a_fresh_scan(lab, host):
-    library, modules = Library(), None
+    library, modules, loaded = Library(), None, set()
     for number in (1, 2, 3, 2, 4, 1, 2, 3, 4, 2):
         toggle(lab, host, number)
         modules, fresh = scan(library, host, modules), scan(library, host)
+        loaded ^= {f"plug{number}.so"}
+        assert {module.name for module in fresh.modules if module.name.startswith("plug")} == loaded
         assert set(modules.modules) == set(fresh.modules), f"after plug{number}.so came or went"
         assert all(modules.at(module.ranges[0][0]) == module for module in fresh.modules)
 

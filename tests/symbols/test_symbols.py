@@ -191,7 +191,8 @@ def test_reading_func(text, module, name, is_glob):
 def test_any_func_is_read_or_refused(text, name):
     try:
         pattern = Spec(text).pattern
-    except UsageError:
+    except UsageError as error:
+        assert "names no function" in str(error) and text.strip()[-1:] in ("", ":")
         return
     assert not pattern.matches(Symbol(name, 1, 1, Kind.FUNCTION)) or all(
         fragment in name.encode() for fragment in pattern.fragments
