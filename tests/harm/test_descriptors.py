@@ -15,6 +15,9 @@ def test_more_children_than_descriptors(each_lab, way):
     command = ["./prog", way, str(CHILDREN)]
     report = each_lab.trace("-q", "target", command=command, prefix=["prlimit", "--nofile=64"])
     assert report["functions"][0]["calls"] < CHILDREN, "the limit was never reached"
+    # Uprobes and execs take more descriptors, so that no child need be left.
+    if way == "fork" and each_lab.engine != "bpf":
+        assert report["functions"][0]["calls"], "not even the first children were kept"
     assert "released" in warnings(report) and "ulimit -n" in each_lab.text
 
 
