@@ -205,10 +205,10 @@ def test_sampling_sees_whole_calls_of_both_lengths(lab):
     lab.compile("alternating.c")
     server = lab.serve()
     # It is attached between calls or inside one, so the first call seen may be only the rest of another.
-    report = lab.finish(lab.attach(server.pid, "-q", "--overhead", 20, "-n", 400, "target"), None)
+    report = lab.finish(lab.attach(server.pid, "-q", "--overhead", 5, "-n", 400, "target"), None)
     seen = per_call(report["functions"][0])
     assert seen[1] + seen[3] >= 399 and 0.5 < seen[1] / seen[3] < 2
-    assert (warnings(report), report["runs"][0]["options"]["overhead"]) == ({"sampled"}, 20)
+    assert (warnings(report), report["runs"][0]["options"]["overhead"]) == ({"sampled"}, 5)
 
 
 def test_a_slow_call_has_a_corrected_latency(ptrace_lab):
