@@ -1,22 +1,25 @@
-"""The inline engine as a whole: what its address spaces share."""
+"""The inline engine as a whole, and how an address space gets the agent: at an attach, an exec or a fork."""
 
 from collections.abc import Iterator
 
 from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND
+from c2sys.engines.catalog import INLINE
 from c2sys.engines.code import jump_targets
 from c2sys.engines.core.numbering import Numbering
-from c2sys.engines.inline.agent.counters import Counters
-from c2sys.engines.inline.agent.image import image
+from c2sys.engines.inline.agent import fitness
+from c2sys.engines.inline.agent.counters import Counters, find_clock
+from c2sys.engines.inline.agent.image import find_agent, image, injecting_or_unfit, map_agent
 from c2sys.engines.inline.patching.plan import plan_of
-from c2sys.engines.inline.probes import new_probes, without_leftovers
-from c2sys.engines.inline.space import Fallback, Shared
+from c2sys.engines.inline.space import AgentSpace, Fallback, Shared
+from c2sys.engines.inline.stops.hooks import InlineHooks
 from c2sys.engines.interface import Engine, Run
 from c2sys.linux import procfs
+from c2sys.linux.stops import Stop
 from c2sys.records import Call
 from c2sys.symbols.modules import Module
 from c2sys.tracee.jobs import Steps, finish
-from c2sys.tracee.probing import Probes
+from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Space, Thread
 
 _POLL_PERIOD = 20 * MILLISECOND
@@ -44,23 +47,42 @@ class InlineEngine(Engine):
             yield from plan_of(module.binary).prepare()
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
-        """Raises Unfit."""
+        """Give the agent to a program that has been attached to or has just begun, unless it has one. Raises Unfit."""
         assert stopped is not None
-        probes = new_probes(stopped, self._shared)
-        log("the agent of process %d is at %#x", stopped.process.pid, probes.agent.base)
-        return probes
+        mappings = procfs.mappings(stopped.tid)
+        is_new = stopped.stop is Stop.EXEC  # Asked first: an injected syscall ends in another kind of stop.
+        if agent := find_agent(mappings, space.memory):
+            agent.switch(None)
+        fitness.check_code(stopped)
+        if not agent:
+            fitness.check_limits(stopped)
+        clock = find_clock(mappings, space.memory)
+        try:
+            with injecting_or_unfit(stopped) as injector:
+                inline = InlineProbes(space, self._shared, agent or map_agent(injector, space.memory, mappings))
+                counters = inline.new_counters(injector, mappings, clock)
+        except BaseException:
+            self._shared.spaces.pop(space, None)
+            raise
+        if agent:
+            inline.patches.areas.load(mappings)
+        inline.is_new = is_new
+        inline.start(stopped, counters)
+        inline.count_as(INLINE)
+        log("the agent of process %d is at %#x", stopped.process.pid, inline.agent.base)
+        return inline
 
     def scrub(self, space: Space, modules: list[Module]) -> None:
-        if without_leftovers(space, self._shared, procfs.mappings(space.live_thread()), modules):
+        if _without_leftovers(space, self._shared, space.live_thread(), modules):
             del self._shared.spaces[space]
 
     def _counters(self) -> list[Counters]:
-        return [probes.counters for probes in self._shared.spaces.values() if probes.counters]
+        return [inline.counters for inline in self._shared.spaces.values() if inline.counters]
 
     def open_calls(self) -> Iterator[Call]:
-        for space, probes in self._shared.spaces.items():
-            if probes.counters and not space.is_leaving:
-                yield from probes.counters.results.open_calls()
+        for space, inline in self._shared.spaces.items():
+            if inline.counters and not space.is_leaving:
+                yield from inline.counters.results.open_calls()
 
     @property
     def deadline(self) -> int | None:
@@ -77,10 +99,10 @@ class InlineEngine(Engine):
                 counters.results.deliver_single_calls()
 
     def drain(self) -> Steps:
-        for space, probes in list(self._shared.spaces.items()):
-            probes.report()
-            if probes.counters:
-                yield from probes.counters.draining(is_last=space.is_leaving)
+        for space, inline in list(self._shared.spaces.items()):
+            inline.report()
+            if inline.counters:
+                yield from inline.counters.draining(is_last=space.is_leaving)
             yield
         for counters in list(self._shared.closing):
             yield from counters.closing()
@@ -94,3 +116,40 @@ class InlineEngine(Engine):
         for counters in [*self._counters(), *self._shared.closing]:
             counters.free()
         self._shared.closing.clear()
+
+
+class InlineProbes(AgentSpace):
+    """Passes the agent on to the children of an address space, and gives each of its threads hooks."""
+
+    def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
+        if not (space.is_leaving or self._postponed) and self.patches.areas.is_copied_to(space.memory):
+            return self._copy_for(space)
+        # It has only some of the changes, so it starts afresh.
+        child = _without_leftovers(space, self._shared, space.processes[0].pid, space.modules.modules)
+        space.forget_probes()
+        return child or self._shared.fallback.fall_back(space, "was forked just before its parent got the agent")
+
+    def _copy_for(self, space: Space) -> "InlineProbes":
+        child = InlineProbes(space, self._shared, self.agent.copied_to(space.memory))
+        child.inherit(self)
+        child.patches.inherit(self.patches)
+        child.coverage.inherit(self.coverage)
+        return child
+
+    def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
+        return InlineHooks(thread, self, parent)
+
+
+def _without_leftovers(space: Space, shared: Shared, tid: int, modules: list[Module]) -> InlineProbes | None:
+    """Take the unknown patches out of a child that has yet to run. Return its probes, if it has inherited the agent."""
+    mappings = procfs.mappings(tid)
+    agent = find_agent(mappings, space.memory)
+    if agent is None:
+        return None
+    inline = InlineProbes(space, shared, agent)
+    inline.patches.areas.load(mappings)
+    for module in modules:
+        inline.patches.remove_leftovers(module, is_idle=True)
+    inline.patches.areas.leftovers.clear()
+    inline.patches.areas.note_patched(False)
+    return inline

@@ -21,8 +21,6 @@ from c2sys.engines.inline.patching.areas import Areas
 from c2sys.engines.inline.patching.coverage import Coverage, needed_patches
 from c2sys.engines.inline.patching.patches import Patches
 from c2sys.engines.inline.patching.plan import Patch, patch_for, plan_of
-from c2sys.engines.inline.patching.rewinding import Rewinder
-from c2sys.engines.inline.patching.stragglers import Stragglers
 from c2sys.engines.interface import Run
 from c2sys.linux import procfs
 from c2sys.linux.procfs import Mapping
@@ -80,10 +78,9 @@ class AgentSpace(CoreProbes):
         self._shared = shared
         self.agent = agent
         self.counters: Counters | None = None
-        self.stragglers = Stragglers(space, self.run.tasks, self._programs_sp, self._moved_to)
-        self.patches = Patches(space, Areas(agent, space.memory, self._find_stopped), self.run.journal, self.stragglers)
+        self.patches = Patches(space, self.run, agent, Areas(agent, space.memory, self._find_stopped))
+        self.stragglers = self.patches.stragglers
         self.coverage = Coverage(space, self.run.warnings, agent, self.patches)
-        self.rewinder = Rewinder(agent, self.patches, space.memory)
         # The engine under whose name the report counts this program. A forked child is no program of its own.
         self._counted_as: str | None = None
         # The program has just begun, and none of its own code has run.
@@ -122,16 +119,9 @@ class AgentSpace(CoreProbes):
         for address in self.sites:
             self.publish(address)
         self._follow_modules(counters, may_have_missed_sandbox=self.coverage.has_begun)
-        self.agent.switch(self.space.memory, counters.region.address_in_target)
+        self.agent.switch(counters.region.address_in_target)
         while self._postponed:
             self.install(*self._postponed.pop(0))
-
-    def _programs_sp(self, sp: int) -> int:
-        workspace = self.agent.workspace_at(sp)
-        return int(self.rewinder.read_workspace(workspace).registers[cpu.sp]) if workspace else sp
-
-    def _moved_to(self, address: int) -> int | None:
-        return self.patches.moved_to(address)
 
     def count_as(self, engine: str) -> None:
         if engine != self._counted_as:
@@ -293,7 +283,7 @@ class AgentSpace(CoreProbes):
         self._publish(address)
 
     def _publish(self, address: int) -> bool:
-        return not self.counters or self.counters.tables.publish(address, self.sites[address], self._find_stopped())
+        return not self.counters or self.counters.publish(address, self.sites[address], self._find_stopped())
 
     def activate(self, addresses: list[int]) -> dict[int, str]:
         self.update_counters()
@@ -334,7 +324,7 @@ class AgentSpace(CoreProbes):
                 self.counters.abandon()
         finally:
             self.patches.remove(next(filter(is_loader, self.space.modules.modules), None), self._is_idle)
-            self.agent.switch(self.space.memory, None)
+            self.agent.switch(None)
 
     def clean_up(self) -> None:
         self.patches.restore_padding()

@@ -1,23 +1,26 @@
 """One agent's region while it is in use: its settings, its threads and its results."""
 
+import ctypes
 import time
+from collections.abc import Iterator
 from functools import lru_cache
 
 from c2sys.arch import cpu
 from c2sys.base.units import SECOND
 from c2sys.base.words import WORD_MASK
-from c2sys.engines.core.numbering import Numbering
+from c2sys.engines.core import layout as core
+from c2sys.engines.core.numbering import LISTED_NUMBERS, Numbering, packed_recipe
+from c2sys.engines.core.results import Results
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.image import Unfit
 from c2sys.engines.inline.agent.layout import Table
-from c2sys.engines.inline.agent.region import Region, RobustList
-from c2sys.engines.inline.agent.results import AgentResults
-from c2sys.engines.inline.agent.tables import AgentTables
+from c2sys.engines.inline.agent.region import Region, RobustList, home_of
 from c2sys.engines.inline.agent.threads import Threads
 from c2sys.engines.interface import Run
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
 from c2sys.linux.procfs import Mapping
+from c2sys.records import Caller
 from c2sys.report.warnings import Code
 from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.tables import elf_tables
@@ -31,6 +34,52 @@ _SIZES_IN_SANDBOX = {Table.THREADS: 256, Table.CALLS: 1024, Table.GROUPS: 1024, 
 _GOROUTINES_IN_SANDBOX = 256
 
 
+class AgentResults(Results):
+    """The core's tables as a region holds them. Every index in it comes from the target, and is wrapped."""
+
+    def __init__(self, run: Run, numbering: Numbering, region: Region, threads: Threads) -> None:
+        super().__init__(run, numbering, region.state.core, region.state.pool)
+        self._state = region.state
+        self._sizes = region.sizes
+        self._threads = threads
+
+    @property
+    def pool_size(self) -> int:
+        return self._sizes[Table.CALLS]
+
+    def caller_of(self, record: core.Call) -> Caller:
+        return self._threads.caller(record.tid)
+
+    def take_groups(self, epoch: int) -> Iterator[core.Call | None]:
+        sums, groups = self._state.sums[epoch], self._state.groups
+        yield from self._threads.refresh_names()
+        for rank, place in enumerate(sums.used_groups[: min(sums.group_count, layout.GROUP_INDEX)]):
+            sums.group_keys[place % layout.GROUP_INDEX] = 0
+            if 2 * rank + epoch < self._sizes[Table.GROUPS]:
+                yield groups[2 * rank + epoch]
+                groups[2 * rank + epoch].calls = 0
+        sums.group_count = 0
+        self._threads.forget_ended()
+
+    def take_latencies(self, epoch: int) -> Iterator[tuple[int, core.Latency]]:
+        sums, size = self._state.sums[epoch], ctypes.sizeof(core.Latency)
+        keys, buckets = sums.latency_keys, sums.latencies
+        for used in sums.used_latencies[: min(self.shared.buckets[epoch], core.LATENCY_INDEX)]:
+            place = used % core.LATENCY_INDEX
+            yield keys[place] >> layout.SERIES_SHIFT, core.Latency.from_buffer_copy(buckets, place * size)
+            ctypes.memset(ctypes.addressof(buckets) + place * size, 0, size)
+            keys[place] = 0
+
+    def take_lines(self) -> Iterator[core.Line]:
+        state = self._state
+        for position in range(state.line_tail, state.line_tail + self._sizes.get(Table.LINES, 0)):
+            slot = state.lines[position % layout.MOST_LINES]
+            if not slot.is_ready:
+                break
+            yield core.Line.from_buffer_copy(slot.line)
+            slot.is_ready, state.line_tail = 0, position + 1
+
+
 class Counters:
     """All that the tracer does with a region."""
 
@@ -40,7 +89,11 @@ class Counters:
         self._run = run
         self._robust_list = robust_list
         self.threads = Threads(region, run.request.own_threads)
-        self.tables = AgentTables(region, numbering)
+        self._numbering = numbering
+        # The number of each address's site. Site 0 ends a chain.
+        self._site_numbers: dict[int, int] = {}
+        self._recipe_count = 0
+        self._list_syscalls()
         self.results = AgentResults(run, numbering, region, self.threads)
         # Whether a syscall of the agent's might be forbidden. None until every thread has been looked at.
         self._is_sandboxed: bool | None = None
@@ -54,6 +107,35 @@ class Counters:
         self.state.clock = address
         self.state.has_counter = procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name
         self.state.clock_offset = _clock_offset(tid) - _clock_offset("self") & WORD_MASK
+
+    def _list_syscalls(self) -> None:
+        state = self.state
+        unusual = []
+        for identity in self._numbering.listed_syscalls:
+            if identity & ~core.COMPAT_FLAG < LISTED_NUMBERS:
+                state.is_listed[identity % LISTED_NUMBERS + LISTED_NUMBERS * (identity >= core.COMPAT_FLAG)] = 1
+            else:
+                unusual.append(identity)
+        del unusual[layout.MOST_LISTED :]
+        state.listed[: len(unusual)] = unusual
+        state.listed_count = len(unusual)
+
+    def publish(self, address: int, site: core.Site, stopped: Thread | None) -> bool:
+        """Returns False if the table is full, and cannot be widened with the help of the stopped thread."""
+        state = self.state
+        for recipe in self._numbering.recipes[self._recipe_count : layout.MOST_RECIPES - 1]:
+            self._recipe_count += 1
+            state.recipes[self._recipe_count] = packed_recipe(recipe)
+        if address in self._site_numbers:
+            state.sites[self._site_numbers[address]].site = site
+            return True
+        number, chain = len(self._site_numbers) + 1, home_of(address) % layout.SITE_CHAINS
+        if not self.region.reserve(Table.SITES, number + 1, stopped):
+            return False
+        state.sites[number] = layout.KnownSite(address, state.site_chains[chain], site)
+        # The head of the chain goes last, so that no thread finds the site before it is whole.
+        state.site_chains[chain] = self._site_numbers[address] = number
+        return True
 
     def trust(self, key: int, growth: int) -> None:
         """Have the agent no longer tell of the code that one caller maps. See `is_trusted` in agent.c."""

@@ -5,6 +5,8 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from ctypes import sizeof
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -55,9 +57,10 @@ def image() -> Image:
 class Agent:
     """Where the parts of the agent lie in one address space. It stays after a detach, and a later attach finds it."""
 
-    def __init__(self, base: int) -> None:
+    def __init__(self, base: int, memory: Memory) -> None:
         at = {name: base + offset for name, offset in image().symbols.items() if name.startswith("agent_")}
         self.base = base
+        self._memory = memory
         self.labels = AgentLabels(*(at[f"agent_{name}"] for name in AgentLabels._fields))
         self.directory, self.control = (base + image().symbols[name] for name in ("directory", "control"))
         self.code = range(base, self.directory)
@@ -68,18 +71,24 @@ class Agent:
         # The pages of the workspaces, the spare ones first.
         self.workspaces = range(base + image().symbols["spare_workspaces"], at["agent_size"])
 
-    def is_in(self, memory: Memory) -> bool:
-        return memory.read(self.base, _SIGNATURE_SIZE) == image().code[:_SIGNATURE_SIZE]
+    def copied_to(self, child: Memory) -> "Agent":
+        agent = copy(self)
+        agent._memory = child
+        return agent
 
     def workspace_at(self, sp: int) -> int | None:
         """The workspace whose stack this is, if any."""
         return (sp & -(1 << layout.WORKSPACE_BITS)) + layout.WORKSPACE_OFFSET if sp in self.workspaces else None
 
-    def switch(self, memory: Memory, region: int | None) -> None:
+    def read_workspace(self, address: int) -> layout.Workspace:
+        size = sizeof(layout.Workspace)
+        return layout.Workspace.from_buffer_copy(self._memory.read(address, size).ljust(size, b"\0"))
+
+    def switch(self, region: int | None) -> None:
         """Turn the agent on, or off. A thread that is still in it may go on using the region."""
         if region:
-            memory.write(self.control + layout.Control.region.offset, struct.pack("Q", region))
-        memory.write(self.control + layout.Control.tracer.offset, struct.pack("Q", region or 0))
+            self._memory.write(self.control + layout.Control.region.offset, struct.pack("Q", region))
+        self._memory.write(self.control + layout.Control.tracer.offset, struct.pack("Q", region or 0))
 
     def make_room_for(self, threads: int, stopped: Thread) -> bool:
         """Map more workspaces, since a thread that finds them all taken spins. Returns whether any were mapped."""
@@ -87,14 +96,14 @@ class Agent:
         if len(self.workspaces) >= size:
             return False
         start, size = self.workspaces.stop, size + -size % layout.TABLE_ALIGNMENT
-        if not try_in(stopped, mapping_at(start, size, WRITABLE), *_advice_for_workspaces(start, size)):
+        if not try_in(stopped, mapping_at(start, size, WRITABLE), Syscall("madvise", (start, size, _MADV_WIPEONFORK))):
             return False
-        self.set_end(stopped.space.memory, start + size)
+        self.set_end(start + size)
         return True
 
-    def set_end(self, memory: Memory, end: int) -> None:
+    def set_end(self, end: int) -> None:
         self.workspaces = range(self.workspaces.start, end)
-        memory.write(self.directory + layout.Directory.workspaces_end.offset, struct.pack("Q", end))
+        self._memory.write(self.directory + layout.Directory.workspaces_end.offset, struct.pack("Q", end))
 
 
 def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
@@ -102,9 +111,9 @@ def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
     size = image().symbols["control"]
     for mapping in mappings:
         if mapping.executable and not mapping.inode and mapping.end - mapping.start >= size:
-            agent = Agent(mapping.end - size)
-            if agent.is_in(memory):
-                agent.set_end(memory, memory.word(agent.directory + layout.Directory.workspaces_end.offset) or 0)
+            agent = Agent(mapping.end - size, memory)
+            if memory.read(agent.base, _SIGNATURE_SIZE) == image().code[:_SIGNATURE_SIZE]:
+                agent.set_end(memory.word(agent.directory + layout.Directory.workspaces_end.offset) or 0)
                 return agent
     return None
 
@@ -114,19 +123,15 @@ def map_agent(injector: Injector, memory: Memory, mappings: list[Mapping]) -> Ag
     top = next((each.start for each in mappings if each.path == "[vdso]"), 0)
     gaps = [range(below.end, above.start) for below, above in pairwise(mappings) if above.start <= top]
     gap = next((gap for gap in reversed(gaps) if len(gap) > _OUT_OF_THE_WAY), range(mappings[0].start))
-    agent = Agent(gap.stop - min(len(gap) // 4, _OUT_OF_THE_WAY) & -layout.TABLE_ALIGNMENT)
+    agent = Agent(gap.stop - min(len(gap) // 4, _OUT_OF_THE_WAY) & -layout.TABLE_ALIGNMENT, memory)
     size, private = agent.workspaces.stop - agent.base, agent.workspaces.stop - agent.control
     steps = [mapping_at(agent.base, size, RUNNABLE), Syscall("mprotect", (agent.control, private, WRITABLE))]
-    run_or_undo(injector, steps + _advice_for_workspaces(agent.control, private))
-    agent.set_end(memory, agent.workspaces.stop)
+    run_or_undo(injector, [*steps, Syscall("madvise", (agent.control, private, _MADV_WIPEONFORK))])
+    agent.set_end(agent.workspaces.stop)
     if not memory.write(agent.base, image().code):
         injector.call("munmap", agent.base, size)
         raise Unfit("has code that cannot be written")
     return agent
-
-
-def _advice_for_workspaces(start: int, size: int) -> list[Syscall]:
-    return [Syscall("madvise", (start, size, _MADV_WIPEONFORK))]
 
 
 def mapping_at(start: int, size: int, protection: int) -> Syscall:
@@ -155,8 +160,7 @@ def run_or_undo(injector: Injector, syscalls: list[Syscall], *optional: Syscall)
     """Returns the last result. If one fails, what the others have mapped is unmapped, and this raises Unfit."""
     successes, result = injector.call_all([*syscalls, *optional])
     if successes < len(syscalls):
-        injector.call_all(
-            [Syscall("munmap", each.arguments[:2]) for each in syscalls[:successes] if each.name == "mmap"]
-        )
+        mapped = [each for each in syscalls[:successes] if each.name == "mmap"]
+        injector.call_all([Syscall("munmap", each.arguments[:2]) for each in mapped])
         raise Unfit(f"was refused a {syscalls[successes].name} ({os.strerror(-result)})")
     return result

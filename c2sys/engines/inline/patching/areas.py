@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from time import monotonic_ns
 from typing import NamedTuple
+from zlib import crc32
 
 from c2sys.arch import cpu
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.image import RUNNABLE, Agent, mapping_at
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Directory
-from c2sys.engines.inline.patching.leftovers import OldStub, read_stub
 from c2sys.engines.inline.patching.plan import Patch
-from c2sys.engines.inline.patching.stubs import checksum
+from c2sys.engines.inline.patching.stubs import OldStub, read_stub
 from c2sys.linux import procfs
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
@@ -112,7 +112,7 @@ class Areas:
     def take_near(self, module: Module, patches: tuple[Patch, ...]) -> tuple[int, ...]:
         """A slot within reach for each patch, or none at all."""
         bias, reach = module.bias, _within_reach(module, patches[0].address)
-        keys = [(bias + patch.address, checksum(patch.original)) for patch in patches] if self._reusable else []
+        keys = [(bias + patch.address, crc32(patch.original)) for patch in patches] if self._reusable else []
         old = {index: slot for index, key in enumerate(keys) if (slot := self._reusable.get(key, -1)) in reach}
         count = len(patches) - len(old)
         free = self.reserve(module, count, reach) if count else []

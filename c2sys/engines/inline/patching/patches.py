@@ -7,13 +7,14 @@ from functools import partial
 
 from c2sys.arch import cpu
 from c2sys.engines.code.writing import Change, Page, by_page, replace_instructions
+from c2sys.engines.inline.agent.image import Agent
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Stub
-from c2sys.engines.inline.patching import leftovers, stubs
+from c2sys.engines.inline.patching import stubs
 from c2sys.engines.inline.patching.areas import Areas
 from c2sys.engines.inline.patching.plan import LONGEST_RUN, Method, Patch, plan_of
 from c2sys.engines.inline.patching.stragglers import Stragglers
 from c2sys.engines.inline.patching.stubs import COPY_OFFSET, Placed, Rendering
-from c2sys.protocol.journal import Journal
+from c2sys.engines.interface import Run
 from c2sys.symbols.modules import Module
 from c2sys.tracee.tasks import Space
 
@@ -33,12 +34,12 @@ class _InModule:
 class Patches:
     """Puts planned patches into the code of one address space, and says what stands at an address."""
 
-    def __init__(self, space: Space, areas: Areas, journal: Journal, stragglers: Stragglers) -> None:
+    def __init__(self, space: Space, run: Run, agent: Agent, areas: Areas) -> None:
         self._space = space
         self._memory = space.memory
         self.areas = areas
-        self._journal = journal
-        self._stragglers = stragglers
+        self._journal = run.journal
+        self.stragglers = Stragglers(space, run.tasks, agent, self.moved_to)
         self._modules: dict[Module, _InModule] = {}
         self._journaled: dict[int, int] = {}
         self.is_removed = False
@@ -51,6 +52,7 @@ class Patches:
 
     def inherit(self, parent: "Patches") -> None:
         self.areas.inherit(parent.areas)
+        self.stragglers.is_stub_needed = parent.stragglers.is_stub_needed
         for module, own in parent._modules.items():
             self._modules[module] = _InModule(
                 own.by_address.copy(), own.by_slot.copy(), own.islands.copy(), own.inspected.copy()
@@ -85,6 +87,13 @@ class Patches:
             if placed := own.by_slot.get((pc & -STUB_SIZE) - module.bias):
                 return module, placed
         return None
+
+    def in_program(self, pc: int) -> int:
+        """The address that a displaced instruction stands for. Any other stands for itself."""
+        if found := self.of_stub(pc):
+            copy = found[1].copy(found[0].bias)
+            return copy.exits.get(pc % STUB_SIZE - COPY_OFFSET, (pc, 0))[0] if copy else pc
+        return pc
 
     def short_jump_through(self, pc: int) -> int | None:
         """The address of the short jump whose island stands here, if any."""
@@ -200,7 +209,7 @@ class Patches:
     def _clear_runs(self, module: Module, new: Rendering, page: Page) -> None:
         every = [new.by_address[change.address] for change in page]
         if runs := [each.patch.inside(module.bias) for each in every if each.is_run and not each.patch.is_guarded]:
-            self._stragglers.catch(runs)
+            self.stragglers.catch(runs)
 
     def _drop(self, module: Module, addresses: Iterable[int]) -> None:
         own = self._modules[module]
@@ -218,7 +227,7 @@ class Patches:
 
     def remove_leftovers(self, module: Module, is_idle: bool) -> bool:
         """Take out the jumps that a killed tracer has left. Returns False if the module's file cannot undo them."""
-        found = list(leftovers.still_in(self.areas.leftovers, module, self._memory))
+        found = list(stubs.still_in(self.areas.leftovers, module, self._memory))
         every = [placed for placed in found if placed]
         self._former.update(module.bias + placed.patch.address for placed in every)
         for placed in self._take_out(module, every, every, is_idle):
@@ -252,7 +261,7 @@ class Patches:
         if donors:
             self.former_islands |= {module.bias + each.patch.island: module.bias + each.patch.address for each in short}
             if short and not is_idle:
-                self._stragglers.catch([])
+                self.stragglers.catch([])
         self._replace(module, by_page(map(_undoing, last.values())), is_idle)
         return short
 

@@ -18,8 +18,7 @@ from c2sys.base.debug import log
 from c2sys.engines.code.listing import Listing, Spot, listing_around, listings_near
 from c2sys.engines.core.probes import ProbeSpec
 from c2sys.engines.inline.agent import layout
-from c2sys.engines.inline.patching import last_steps
-from c2sys.engines.inline.patching.scan import UNKNOWN, Scan, Source, SyscallSite, scan
+from c2sys.engines.inline.patching.scan import EXIT, UNKNOWN, Scan, Source, SyscallSite, scan
 from c2sys.linux.memory import PAGE_SIZE
 from c2sys.lookup.functions import Function, has_text_relocations
 from c2sys.symbols.binary import Binary, per_binary
@@ -109,7 +108,7 @@ class Plan:
         found = Scan([], [])
         yield from scan(self._binary, found)
         self._stackless = [range(site.end, site.stackless_exit + 1) for site in found.sites if site.stackless_exit]
-        exits = [site for site in found.sites if site.number == last_steps.EXIT]
+        exits = [site for site in found.sites if site.number == EXIT]
         self._stackless += [range(site.end - _LAST_STEPS, site.end) for site in exits]
         every: dict[Patch, bool] = {}
         for site in sorted(found.sites, key=lambda site: not site.is_easy):

@@ -1,6 +1,9 @@
 """Finding a binary's syscall instructions, and the places before and after each at which a probe can see it.
 
 The instruction itself stays where it is if at all possible. A sleeping thread is then never in a stub.
+
+A stub needs a stack, so no probe may come after a thread has given up its own, just before it exits. musl unmaps the
+stack of a detached thread. Go stores a flag, upon which another thread may free it.
 """
 
 import re
@@ -12,21 +15,23 @@ from c2sys.arch.code import Flow
 from c2sys.engines.code import jump_targets
 from c2sys.engines.code.listing import Listing, Spot, listing_around
 from c2sys.engines.inline.agent import layout
-from c2sys.engines.inline.patching import last_steps
 from c2sys.lookup.functions import code_pieces, function_around, is_described
 from c2sys.symbols.binary import Binary, per_binary
 
-_LONGEST_WAY_BACK = 10
+_LONGEST_WAY_BACK, _LONGEST_WAY_ON = 10, 12
 _PLAUSIBLE_NUMBERS = 1024
 _LARGEST_FRAME = 1 << 32 - layout.RETURN_OFFSET_SHIFT
 _RESULT = frozenset({cpu.result})
+EXIT = syscall_numbers.NUMBERS["exit"]
 
 # As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
 Source = tuple[int, int]
 UNKNOWN: Source = (0, layout.IS_UNKNOWN)
 _SIGRETURN: Source = (syscall_numbers.NUMBERS["rt_sigreturn"], layout.IS_CONSTANT)
-_EXIT: Source = (last_steps.EXIT, layout.IS_CONSTANT)
-_MUNMAP: Source = (last_steps.MUNMAP, layout.IS_CONSTANT)
+_EXIT: Source = (EXIT, layout.IS_CONSTANT)
+_MUNMAP: Source = (syscall_numbers.NUMBERS["munmap"], layout.IS_CONSTANT)
+# The syscall's number, its first argument and its third, as they are at the instruction itself.
+_IN_PLACE = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
 
 
 class Before(NamedTuple):
@@ -76,7 +81,8 @@ class Scan(NamedTuple):
 
 def scan(binary: Binary, found: Scan) -> Iterator[None]:
     """Fill `found`, a little at a time."""
-    listing, trusts_sweep = None, not is_described(binary)
+    listing = None
+    trusts_sweep = not is_described(binary)
     for address in (yield from _candidates(binary)):
         yield
         if found.sites and found.sites[-1].stackless_exit == address:
@@ -85,7 +91,7 @@ def scan(binary: Binary, found: Scan) -> Iterator[None]:
             listing = listing_around(binary, address)
         index = listing.index_at(address) if listing else None
         if listing and index is not None and listing.flows[index] == Flow.SYSCALL:
-            if _may_be_copied(binary, address):
+            if any(address in section for section in _own_sections(binary)):
                 found.doubtful.append(address)
                 continue
             yield from () if found.sites else jump_targets.search_ahead(binary)
@@ -101,9 +107,8 @@ def _candidates(binary: Binary) -> Generator[None, None, list[int]]:
         yield
         for pattern in filter(None, (cpu.syscall_instruction, cpu.compat_syscall_instruction)):
             for match in re.finditer(re.escape(pattern), code):
-                (sigreturns if code.endswith(cpu.sigreturn_code, 0, match.end()) else addresses).add(
-                    start + match.start()
-                )
+                found = sigreturns if code.endswith(cpu.sigreturn_code, 0, match.end()) else addresses
+                found.add(start + match.start())
     return sorted(address for address in addresses - sigreturns if address % len(cpu.trap) == 0)
 
 
@@ -125,7 +130,7 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
 def _add_site(listing: Listing, index: int, is_32_bit: bool, befores: list[Before], found: Scan) -> None:
     numbers = [] if is_32_bit else [before.sources[0] for before in befores]
     end = listing.starts[index + 1]
-    if _MUNMAP in numbers and (last := last_steps.exit_after(listing, index)):
+    if _MUNMAP in numbers and (last := _exit_after(listing, index)):
         # The tracer follows both syscalls, and counts only those that are in their own place: not the last resort.
         found.sites.append(SyscallSite(end, False, befores[:-1], [], _has_room(befores[:-1]), listing.starts[last]))
         if any(map(listing.is_jump_target, listing.starts[index + 1 : last + 1])):
@@ -140,6 +145,15 @@ def _add_site(listing: Listing, index: int, is_32_bit: bool, befores: list[Befor
     is_easy = _has_room(befores) and _has_room(afters)
     offset = None if is_easy else _return_offset(listing, index, befores)
     found.sites.append(SyscallSite(end, is_32_bit, befores, afters, is_easy, return_offset=offset))
+
+
+def _exit_after(listing: Listing, munmap: int) -> int | None:
+    """Return the index of an exit that follows this munmap with no call or return between."""
+    following = listing.flows.find(Flow.SYSCALL, munmap + 1, munmap + _LONGEST_WAY_ON)
+    between = range(munmap + 1, following)
+    if any(listing.flows[at] not in (Flow.NEXT, Flow.PADDING, Flow.BRANCH) for at in between):
+        return None
+    return following if any(listing.effect(at).constant == EXIT for at in between) else None
 
 
 def _return_offset(listing: Listing, index: int, befores: list[Before]) -> int | None:
@@ -162,8 +176,7 @@ def _decodes_up_to(listing: Listing, index: int) -> bool:
 
 def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
     """Each instruction from which the syscall surely follows, with the sources of its values just before it."""
-    registers = (cpu.syscall_number, cpu.syscall_arguments[0], cpu.syscall_arguments[2])
-    sources = [(0, register) for register in registers]
+    sources = list(_IN_PLACE)
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
         if listing.flows[at] > Flow.PADDING or listing.is_jump_target(listing.starts[at + 1]):
             return
@@ -190,14 +203,13 @@ def _befores(listing: Listing, index: int) -> Iterator[Before]:
         yield before
         if _has_room([before]):
             break
-    in_place = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
-    yield Before(listing.spot(index), in_place)
+    yield Before(listing.spot(index), _IN_PLACE)
 
 
 def _befores_exit(listing: Listing, index: int) -> list[Before]:
-    """Only those at which the thread surely still has its stack."""
+    """Return the places at which the thread surely still has its stack: up to the first that may touch memory."""
     first = min(at for at, _ in _walk_back(listing, index))
-    last = last_steps.last_with_stack(listing, range(first, index))
+    last = next((at for at in range(first, index) if listing.effect(at).stack_growth is None), index)
     return list(_befores(listing, index) if last == index else _places_before(listing, index, last))
 
 
@@ -222,13 +234,9 @@ def _is_plausible(listing: Listing, index: int) -> bool:
     return False
 
 
-def _may_be_copied(binary: Binary, address: int) -> bool:
-    """A program gives code a section of its own to find its bounds. A copy of a jump would lead nowhere."""
-    return any(address in span for span in _own_sections(binary))
-
-
 @per_binary
 def _own_sections(binary: Binary) -> list[range]:
+    """Return the sections that the program has named to find their bounds, and may copy. A copied jump goes astray."""
     named = [each for each in binary.elf.sections if each.name.isidentifier() and not each.name.startswith("__libc")]
     return [range(each.address, each.address + each.size) for each in named if each.address]
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from c2sys.arch import cpu
+from c2sys.engines.inline.agent.image import Agent
 from c2sys.linux import procfs
 from c2sys.tracee.tasks import Space, Tasks, Thread
 
@@ -34,13 +35,11 @@ class _SavedPc(NamedTuple):
 class Stragglers:
     """Knows which threads of one address space may be among instructions that have been overwritten."""
 
-    def __init__(
-        self, space: Space, tasks: Tasks, programs_sp: Callable[[int], int], moved_to: Callable[[int], int | None]
-    ) -> None:
-        """`programs_sp` looks through the agent's own stack, and `moved_to` says where an instruction has gone."""
+    def __init__(self, space: Space, tasks: Tasks, agent: Agent, moved_to: Callable[[int], int | None]) -> None:
         self._space = space
         self._tasks = tasks
-        self._programs_sp = programs_sp
+        self._agent = agent
+        # Says where an overwritten instruction has gone.
         self._moved_to = moved_to
         self._marks: dict[Thread, _Mark] = {}
         # For each sleeper, when it was resumed and what its handlers return to. A new handler would need a stop.
@@ -83,7 +82,9 @@ class Stragglers:
 
     def _saved_pcs(self, sp: int) -> Iterator[_SavedPc]:
         """The frame of a handler on an alternate stack leads to the stack that it has interrupted."""
-        memory, sp = self._space.memory, self._programs_sp(sp) & -8
+        memory = self._space.memory
+        workspace = self._agent.workspace_at(sp)
+        sp = (self._agent.read_workspace(workspace).registers[cpu.sp] if workspace else sp) & -8
         for _ in range(_MOST_STACKS):
             stack = memory.read(sp, _SEARCHED_BYTES)
             marks = (match.start() for match in re.finditer(re.escape(cpu.signal_frame_mark), stack))

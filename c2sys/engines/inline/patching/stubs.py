@@ -1,20 +1,24 @@
-"""The bytes of patches and their stubs. Addresses are as nm prints them, so that many processes can share them."""
+"""Making the bytes of patches and their stubs, and recognising those that an earlier attach has left.
+
+They are made for addresses as nm prints them, so that many processes can share them.
+"""
 
 import struct
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
+from zlib import crc32
 
 from c2sys.arch import cpu
 from c2sys.arch.code import Copy
 from c2sys.engines.code.writing import Change, Page, by_page
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Stub
 from c2sys.engines.inline.patching.plan import Method, Patch
-from c2sys.linux.memory import PAGE_SIZE
+from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.modules import Module
 
 # As `struct stub`.
 HEADER = struct.Struct("=QqBBBb3I6II4x")
@@ -23,6 +27,7 @@ CALL = cpu.instructions.agent_call(HEADER.size, Stub.agent.offset)
 COPY_OFFSET = HEADER.size + len(CALL)
 # A stub may lie below address 0 of its file, so code is made as if the file were mapped here.
 _ANY_BIAS = 1 << 46
+_SHORT = len(cpu.instructions.short_jump(0, 0) or b"")
 
 
 class Placed(NamedTuple):
@@ -99,11 +104,8 @@ class Rendering:
     def stretches(self, elf: ElfFile) -> list[Stretch]:
         """All its changes in a few writes, for code that no thread can be running. No other page is written to."""
         if self._stretches is None:
-            changes = [
-                change for page in (*self.jumps, *self.unguarded, *self.islands, *self.short_jumps) for change in page
-            ]
             groups: list[list[Change]] = []
-            for change in sorted(changes):
+            for change in sorted(chain(*self.jumps, *self.unguarded, *self.islands, *self.short_jumps)):
                 if not groups or change.address // PAGE_SIZE > groups[-1][-1].address // PAGE_SIZE + 1:
                     groups.append([])
                 groups[-1].append(change)
@@ -129,7 +131,7 @@ def render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, a
 def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
     every, stubs, absolute = [], {}, []
     for patch, slot in zip(patches, slots, strict=True):
-        placed = placed_at(patch, slot, Method.BREAKPOINT if as_breakpoints else patch.method)
+        placed = _placed_at(patch, slot, Method.BREAKPOINT if as_breakpoints else patch.method)
         if placed.written and (copy := placed.copy(_ANY_BIAS)):
             every.append(placed)
             stubs[slot] = (_header(placed, has_site) + CALL + copy.code).ljust(STUB_SIZE, b"\0")
@@ -141,17 +143,17 @@ def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, 
         {each.slot: each for each in every},
         _joined(stubs),
         absolute,
-        by_page(change_for(each) for each in long if each.patch.is_guarded),
-        by_page(change_for(each) for each in long if not each.patch.is_guarded),
+        by_page(_change_for(each) for each in long if each.patch.is_guarded),
+        by_page(_change_for(each) for each in long if not each.patch.is_guarded),
         by_page(Change(each.patch.island, each.patch.under_island, each.island_jump) for each in short),
-        by_page(change_for(each) for each in every if each.method is not Method.JUMP),
+        by_page(_change_for(each) for each in every if each.method is not Method.JUMP),
     )
 
 
 _render_sites, _render_syscalls = lru_cache(128)(_render), lru_cache(32)(_render)
 
 
-def placed_at(patch: Patch, slot: int, method: Method) -> Placed:
+def _placed_at(patch: Patch, slot: int, method: Method) -> Placed:
     if method is Method.BREAKPOINT:
         return Placed(patch, slot, method, cpu.trap)
     if method is Method.JUMP:
@@ -159,7 +161,7 @@ def placed_at(patch: Patch, slot: int, method: Method) -> Placed:
     return Placed(patch, slot, method, cpu.instructions.short_jump(patch.address, patch.island) or b"")
 
 
-def change_for(placed: Placed) -> Change:
+def _change_for(placed: Placed) -> Change:
     """The rest of what a jump displaces is filled with traps."""
     patch = placed.patch
     if placed.method is Method.BREAKPOINT:
@@ -173,14 +175,58 @@ def _header(placed: Placed, has_site: bool) -> bytes:
     island = patch.island - patch.address - len(placed.written) if placed.method is Method.SHORT_JUMP else 0
     identity = (patch.address - placed.slot, has_site, placed.method, len(patch.original), island)
     syscall = (patch.flags, patch.before_distance, patch.after_distance, *sum(patch.sources, ()))
-    return HEADER.pack(0, *identity, *syscall, checksum(patch.original))
-
-
-def checksum(original: bytes) -> int:
-    return zlib.crc32(original)
+    return HEADER.pack(0, *identity, *syscall, crc32(patch.original))
 
 
 def _joined(stubs: dict[int, bytes]) -> list[tuple[int, bytes]]:
     runs = groupby(enumerate(sorted(stubs)), lambda numbered: numbered[1] - numbered[0] * STUB_SIZE)
-    neighbours: Sequence[list[int]] = [[slot for _, slot in run] for _, run in runs]
+    neighbours = [[slot for _, slot in run] for _, run in runs]
     return [(slots[0], b"".join(stubs[slot] for slot in slots)) for slots in neighbours]
+
+
+class OldStub(NamedTuple):
+    """What a stub's header says of the patch that led to it."""
+
+    slot: int
+    address: int
+    method: int
+    length: int
+    island: int
+    checksum: int
+
+
+def read_stub(slot: int, area: bytes, offset: int) -> OldStub:
+    _, distance, _, method, length, island, *_, crc = HEADER.unpack_from(area, offset)
+    return OldStub(slot, slot + distance, method, length, slot + distance + _SHORT + island, crc)
+
+
+def still_in(stubs: Iterable[OldStub], module: Module, memory: Memory) -> Iterable[Placed | None]:
+    """The patches that are still in this module, wholly or in part; and None for each that its file cannot undo.
+
+    The library that a stub was for may have gone, and anything have taken its place. So a patch counts only where the
+    module's file has the bytes that it replaced, and the memory has the very bytes that it wrote.
+    """
+    for stub in stubs:
+        if stub.address not in module or stub.method >= len(Method):
+            continue
+        placed = _as_placed(stub, module)
+        original, found = placed.patch.original, memory.read(stub.address, stub.length)
+        has_island = placed.method is Method.SHORT_JUMP and memory.read(stub.island, 5) == placed.island_jump
+        is_whole = (has_island or placed.method is Method.JUMP) and found.startswith(placed.written)
+        # The tracer may have been killed, or the process forked, between the steps of a change.
+        has_known_tail = found[1:].startswith(placed.written[1:]) or found[1:] == original[1:]
+        if crc32(original) != stub.checksum:
+            yield from [None] if is_whole else []
+        elif is_whole or (found.startswith(cpu.trap) and has_known_tail and found != original):
+            yield placed._replace(written=found[: len(placed.written)])
+        elif has_island:
+            yield placed._replace(written=original)
+
+
+def _as_placed(stub: OldStub, module: Module) -> Placed:
+    address, slot, island = (each - module.bias for each in (stub.address, stub.slot, stub.island))
+    elf = module.binary.elf
+    patch = Patch(address, Method(stub.method), elf.read(address, stub.length), (0,))
+    if patch.method is Method.SHORT_JUMP:
+        patch.island, patch.under_island = island, elf.read(island, cpu.instructions.jump_length)
+    return _placed_at(patch, slot, patch.method)

@@ -28,8 +28,8 @@ class InlineHooks(StopHooks):
         super().__init__(thread, probes.run.tasks)
         self._probes = probes
         self._agent = probes.agent
-        self._rewinder = probes.rewinder
-        self._visits = Visits(thread, probes)
+        self._visits = Visits(thread, probes.agent, probes.patches)
+        self._rewinder = self._visits.rewinder
         self._parents_pointer = ptrace.thread_pointer(parent.tid) if parent and parent.space is thread.space else None
         self._known_upcalls: Upcalls | None = None
 
@@ -160,7 +160,7 @@ class InlineHooks(StopHooks):
     def _answer(self, registers: Registers, number: int | None) -> bool:
         """`number` is the signal that the thread has stopped for, unless it has trapped."""
         thread, address = self.thread, self._agent.workspace_at(registers[cpu.sp])
-        workspace = self._rewinder.read_workspace(address or 0)
+        workspace = self._agent.read_workspace(address or 0)
         if address is None or not workspace.reason or number not in (None, workspace.signal):
             return False
         if number:  # The program may have this signal pending too, for sigwait. The agent restores the mask.
@@ -238,7 +238,7 @@ class InlineHooks(StopHooks):
         if self.thread.stop is Stop.GROUP:
             return False
         address = self._rewinder.working_workspace(ptrace.registers(self.thread.tid))
-        return self._visits.awaits_hand_over or bool(address and self._rewinder.read_workspace(address).reason)
+        return self._visits.awaits_hand_over or bool(address and self._agent.read_workspace(address).reason)
 
     def is_in_engine_code(self, pc: int) -> bool:
         return pc in self._agent.code or self._probes.patches.short_jump_through(pc) is not None

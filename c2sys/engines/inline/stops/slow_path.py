@@ -116,7 +116,7 @@ class SlowPath:
 
     def _result_so_far(self, syscall: core.Syscall, registers: Registers, was_at_probe: bool) -> int | None:
         """None if it is yet to begin. From its end to the probe after it, the result stays in its register."""
-        pc = self._space.rewinder.in_program(registers[cpu.pc])
+        pc = self._space.patches.in_program(registers[cpu.pc])
         if not (self._space.coverage.probe_before(syscall.pc) or syscall.pc) <= pc < syscall.pc:
             return signed(registers[cpu.result])
         # Only aarch64 rewinds a broken syscall before the stop.
@@ -148,7 +148,7 @@ class SlowPath:
             self._leave_handler(record, info.sp)
             attempts.current = counted_syscall(name, info.pc, info.sp, self._tracers_parts(name))
         elif record and self._is_following:
-            end = self._space.rewinder.in_program(info.pc)
+            end = self._space.patches.in_program(info.pc)
             is_taken_over = not record.in_syscall and info.sp in self._taken_over
             if is_taken_over or self._space.coverage.probe_before(end) is None:
                 attempts.current = attempts.run_again(name, info.pc, info.sp)

@@ -1,4 +1,4 @@
-"""The tracer's hand in one thread's visits to the agent: keeping a signal back, and lending a stack.
+"""Stepping into one thread's visits to the agent: taking it back out, holding a signal back, and lending a stack.
 
 A signal handler must find the program's own code and stack, and the core's records whole. So a signal that comes in
 the middle of a visit is kept until the agent is done. The agent is told of it, and raises it again if the tracer dies.
@@ -7,22 +7,26 @@ the middle of a visit is kept until the agent is done. The agent is told of it, 
 import signal
 import struct
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.base.words import WORD_MASK
 from c2sys.engines.inline.agent import layout
-from c2sys.engines.inline.agent.layout import Workspace
-from c2sys.engines.inline.patching.rewinding import NO_MASK
-from c2sys.engines.inline.patching.stubs import COPY_OFFSET
-from c2sys.engines.inline.space import AgentSpace
+from c2sys.engines.inline.agent.image import Agent
+from c2sys.engines.inline.agent.layout import STUB_SIZE, Workspace
+from c2sys.engines.inline.patching.patches import Patches
+from c2sys.engines.inline.patching.stubs import COPY_OFFSET, HEADER
 from c2sys.linux import libc, ptrace
+from c2sys.linux.memory import Memory
 from c2sys.tracee.tasks import Thread
 
 FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 # While one signal is kept back, the others wait in their queues. The kernel would reset a fault that is blocked.
 _HOLDING_MASK = WORD_MASK & ~sum(1 << number - 1 for number in (*FAULTS, signal.SIGTRAP, signal.SIGSYS))
+# In a workspace, in place of a signal mask.
+_NO_MASK = WORD_MASK
 
 
 class _Held(NamedTuple):
@@ -40,13 +44,114 @@ class _Stackless(NamedTuple):
     registers: Registers
 
 
+@dataclass
+class Rewinder:
+    """Works out where a thread is in the engine's code, and which registers would put it back in the program's own.
+
+    A thread is always taken back to the probed instruction, so that it takes the jump again. Seeing an event twice
+    changes nothing in the core. Only from the middle of the agent's C would that spoil the counts.
+    """
+
+    _agent: Agent
+    _patches: Patches
+    _memory: Memory
+
+    def working_workspace(self, registers: Registers) -> int | None:
+        """The workspace of a thread that is in the middle of the agent's work."""
+        labels, pc = self._agent.labels, registers[cpu.pc]
+        is_on_the_way = labels.entry <= pc < labels.switched or labels.done <= pc < labels.end
+        return None if is_on_the_way else self._agent.workspace_at(registers[cpu.sp])
+
+    def is_on_way_in(self, pc: int) -> bool:
+        """Whether this code makes the agent's frame on the program's stack."""
+        labels = self._agent.labels
+        return labels.entry <= pc < labels.saved or (pc % STUB_SIZE < COPY_OFFSET and pc in self._patches.areas)
+
+    def is_at_probe(self, pc: int) -> bool:
+        """Whether a thread here has taken a jump, and has yet to run the instructions that it displaced."""
+        return self.is_on_way_in(pc) or pc in self._agent.code
+
+    def step_out(self, registers: Registers, is_final: bool) -> list[int] | None:
+        """Returns the workspaces that are to be released, or None if the registers are as they were.
+
+        After `is_final` the thread may be unable to go on.
+        """
+        workspaces: list[int] | None = None
+        # The vDSO's clock may have brought the thread into a stub, and the agent, a second time.
+        while True:
+            owned = self._owned_workspace(registers)
+            if not self._step_out_once(registers, is_final or self._patches.is_removed):
+                return workspaces
+            cpu.clear_branch_state(registers)
+            workspaces = (workspaces or []) + ([owned] if owned else [])
+
+    def _step_out_once(self, registers: Registers, is_final: bool) -> bool:
+        pc, labels = registers[cpu.pc], self._agent.labels
+        if pc in self._patches.areas:
+            return self._leave_stub(registers, is_final)
+        if labels.entry <= pc < labels.end or self.working_workspace(registers):
+            self._leave_agent(registers)
+        elif (address := self._patches.short_jump_through(pc)) is not None:
+            registers[cpu.pc] = address
+        else:
+            return False
+        return True
+
+    def _leave_stub(self, registers: Registers, is_final: bool) -> bool:
+        """A thread that has begun a run stays in the stub, unless a trap stands where it would have to go on."""
+        found, offset = self._patches.of_stub(registers[cpu.pc]), registers[cpu.pc] % STUB_SIZE
+        if found is None:
+            return False
+        module, placed = found
+        address = module.bias + placed.patch.address
+        if offset < COPY_OFFSET:
+            cpu.instructions.undo_agent_call(offset - HEADER.size, registers, self._memory)
+            registers[cpu.pc] = address
+            return True
+        copy = placed.copy(module.bias)
+        place, stack_change = copy.exits.get(offset - COPY_OFFSET, (address, 0)) if copy else (address, 0)
+        if placed.is_run and not (placed.patch.is_guarded or is_final) and place in placed.patch.inside(module.bias):
+            return False
+        registers[cpu.pc], registers[cpu.sp] = place, registers[cpu.sp] + stack_change
+        return True
+
+    def _leave_agent(self, registers: Registers) -> None:
+        agent, memory = self._agent, self._memory
+        labels, pc, frame = agent.labels, registers[cpu.pc], registers[cpu.sp]
+        address = self.working_workspace(registers)
+        if address or labels.done <= pc < labels.leave:
+            workspace = self._agent.read_workspace(address or registers[cpu.agent_workspace])
+            for index in cpu.general_registers:
+                registers[index] = workspace.registers[index]
+            frame, pc = workspace.owner, labels.leave
+        stub = cpu.instructions.undo_agent_entry(pc, frame, labels, registers, memory) & -STUB_SIZE
+        registers[cpu.pc] = stub + (memory.word(stub + layout.Stub.distance.offset) or 0) & WORD_MASK
+        cpu.forget_syscall(registers)
+
+    def _owned_workspace(self, registers: Registers) -> int | None:
+        """The workspace that a thread has taken and not yet given up, even on its way in or out."""
+        labels, pc, held = self._agent.labels, registers[cpu.pc], registers[cpu.agent_workspace]
+        if labels.done <= pc < labels.leave:
+            return int(held)
+        if labels.saved <= pc < labels.switched and held in self._agent.workspaces:
+            return int(held) if self._memory.word(held) == registers[cpu.sp] else None
+        return None if pc in self._patches.areas else self.working_workspace(registers)
+
+    def release(self, workspace: int) -> None:
+        """Only once its thread has been taken out of the agent, since the next may take it at once."""
+        self._memory.write(workspace + Workspace.mask.offset, struct.pack("Q", _NO_MASK))
+        self._memory.write(workspace + Workspace.hold.offset, bytes(8))
+        self._memory.write(workspace + Workspace.owner.offset, bytes(8))
+
+
 class Visits:
     """Each method finds the thread stopped."""
 
-    def __init__(self, thread: Thread, probes: AgentSpace) -> None:
+    def __init__(self, thread: Thread, agent: Agent, patches: Patches) -> None:
         self._thread = thread
-        self._probes = probes
-        self._rewinder = probes.rewinder
+        self._agent = agent
+        self._patches = patches
+        self.rewinder = Rewinder(agent, patches, thread.space.memory)
         self._memory = thread.space.memory
         self._held: _Held | None = None
         self._stackless: _Stackless | None = None
@@ -63,7 +168,7 @@ class Visits:
         if self._held:
             ptrace.set_signal_mask(tid, ptrace.signal_mask(tid) | _HOLDING_MASK | 1 << number - 1)
             return number
-        mask = _mask_before_upcall(self._rewinder.read_workspace(address))
+        mask = _mask_before_upcall(self._agent.read_workspace(address))
         self._held = _Held(number, ptrace.signal_details(tid), ptrace.signal_mask(tid) if mask is None else mask)
         self._memory.write(address + Workspace.held_details.offset, self._held.details)
         self._memory.write(address + Workspace.held_mask.offset, struct.pack("Q", self._held.mask))
@@ -84,8 +189,9 @@ class Visits:
         self._last_upcall_at = None if is_repeated else place or self._last_upcall_at
         if held:
             ptrace.set_signal_details(self._thread.tid, held.details)
-        if is_repeated or (stackless and not held):
-            self._pass_probe(registers)
+        if (is_repeated or (stackless and not held)) and (stub := self._stub_for(registers[cpu.pc])):
+            registers[cpu.pc] = stub + COPY_OFFSET
+            ptrace.set_registers(self._thread.tid, registers)
         return held.number if held else 0
 
     def step_out(self, registers: Registers, is_final: bool = False) -> None:
@@ -98,51 +204,47 @@ class Visits:
 
     def _take_out(self, registers: Registers, is_final: bool) -> None:
         """The order leaves a thread that can go on, if the tracer is killed between the steps."""
-        tid, address = self._thread.tid, self._rewinder.working_workspace(registers)
+        tid, address = self._thread.tid, self.rewinder.working_workspace(registers)
         if self._held:
             ptrace.set_signal_mask(tid, self._held.mask)
-        elif address and (mask := _mask_before_upcall(self._rewinder.read_workspace(address))) is not None:
+        elif address and (mask := _mask_before_upcall(self._agent.read_workspace(address))) is not None:
             ptrace.set_signal_mask(tid, mask)
         workspaces: list[int] | None
         if self._stackless:
             registers[:], workspaces = list(self._stackless.registers), [self._stackless.workspace]
         else:
-            workspaces = self._rewinder.step_out(registers, is_final)
+            workspaces = self.rewinder.step_out(registers, is_final)
         self._held = self._stackless = None
         if workspaces is not None:
             ptrace.set_registers(tid, registers)
             for workspace in workspaces:
-                self._rewinder.release(workspace)
+                self.rewinder.release(workspace)
 
     def lend_stack(self, registers: Registers) -> None:
         """The thread has faulted on its way into the agent, for lack of stack. With no workspace free, it retries."""
-        probes, tid = self._probes, self._thread.tid
         self._take_out(registers, is_final=False)
-        found = None if probes.patches.is_removed else probes.patches.at(registers[cpu.pc])
-        if found is None or (address := self._free_spare()) is None:
+        stub = self._stub_for(registers[cpu.pc])
+        if stub is None or (address := self._free_spare()) is None:
             return
-        stub = found[0].bias + found[1].slot
         cpu.forget_syscall(registers)
         self._stackless = _Stackless(address, type(registers).from_buffer_copy(registers))
-        workspace = Workspace(owner=1, thread_pointer=ptrace.thread_pointer(tid), mask=NO_MASK)
+        workspace = Workspace(owner=1, thread_pointer=ptrace.thread_pointer(self._thread.tid), mask=_NO_MASK)
         workspace.registers[:] = registers[: cpu.probe_register_count]
         self._memory.write(address, bytes(workspace))
         registers[cpu.arguments[0]], registers[cpu.arguments[1]] = address, stub
-        registers[cpu.pc], registers[cpu.sp] = probes.agent.serve_without_stack, address - cpu.call_push
-        ptrace.set_registers(tid, registers)
+        registers[cpu.pc], registers[cpu.sp] = self._agent.serve_without_stack, address - cpu.call_push
+        ptrace.set_registers(self._thread.tid, registers)
 
     def _free_spare(self) -> int | None:
-        first = self._probes.agent.workspaces.start + layout.WORKSPACE_OFFSET
+        first = self._agent.workspaces.start + layout.WORKSPACE_OFFSET
         spares = (first + (index << layout.WORKSPACE_BITS) for index in range(layout.SPARE_WORKSPACES))
         return next((address for address in spares if self._memory.word(address) == 0), None)
 
-    def _pass_probe(self, registers: Registers) -> None:
-        patches = self._probes.patches
-        if not patches.is_removed and (found := patches.at(registers[cpu.pc])):
-            registers[cpu.pc] = found[0].bias + found[1].slot + COPY_OFFSET
-            ptrace.set_registers(self._thread.tid, registers)
+    def _stub_for(self, pc: int) -> int | None:
+        found = None if self._patches.is_removed else self._patches.at(pc)
+        return found[0].bias + found[1].slot if found else None
 
 
 def _mask_before_upcall(workspace: Workspace) -> int | None:
     """The thread's own mask, if the agent has blocked every signal for an upcall. A workspace starts as zeros."""
-    return int(workspace.mask) if workspace.mask != NO_MASK and (workspace.reason or workspace.signal) else None
+    return int(workspace.mask) if workspace.mask != _NO_MASK and (workspace.reason or workspace.signal) else None
