@@ -12,6 +12,8 @@ from c2sys.engines.interface import Run
 
 
 class SiteKey(Structure):
+    """Finds one process's site in the kernel's table."""
+
     _fields_ = (("pid", c_uint64), ("address", c_uint64))
 
 
@@ -22,15 +24,16 @@ class KernelResults(Results):
         shared = layout.Shared.from_buffer(program.map(".bss").view(sizeof(layout.Shared)))
         pool = program.map("pool").view(layout.POOL_SIZE * sizeof(layout.Call))
         super().__init__(run, numbering, shared, (layout.Call * layout.POOL_SIZE).from_buffer(pool))
-        shared.pid_namespace, shared.tracer = os.stat("/proc/self/ns/pid").st_ino, os.getpid()
-        self._groups, self._latencies, self._lines = (
-            program.map("groups"),
-            program.map("latencies"),
-            program.ring("lines"),
-        )
-        self._recipes, self._recipe_count = program.map("recipes"), 0
-        self.sites, self.goroutines = program.map("sites"), program.map("goroutines")
-        self.upcalls, self.taken_over = program.map("upcalls"), program.map("taken_over")
+        shared.pid_namespace = os.stat("/proc/self/ns/pid").st_ino
+        shared.tracer = os.getpid()
+        self._groups, self._latencies = program.map("groups"), program.map("latencies")
+        self._lines = program.ring("lines")
+        self._recipes = program.map("recipes")
+        self._recipe_count = 0
+        self._goroutines = program.map("goroutines")
+        self.sites = program.map("sites")
+        self.upcalls = program.map("upcalls")
+        self.taken_over = program.map("taken_over")
         for identity in numbering.listed_syscalls:
             program.map("filter").put(c_uint32(identity), c_uint32(1))
 
@@ -38,6 +41,11 @@ class KernelResults(Results):
         for recipe in self._numbering.recipes[self._recipe_count :]:
             self._recipe_count += 1
             self._recipes.put(c_uint32(self._recipe_count), packed_recipe(recipe))
+
+    def finish(self, record: layout.Call, outcome: str, now: int) -> None:
+        if record.owner.goroutine:
+            self._goroutines.delete(record.owner)
+        super().finish(record, outcome, now)
 
     def take_groups(self, epoch: int) -> Iterator[layout.Call]:
         for key in [key for key in self._groups.keys(layout.GroupKey) if key.epoch == epoch]:

@@ -1,7 +1,7 @@
 """The bpf engine's probes in one address space: uprobes, and the kernel's table of what each one is."""
 
 import signal
-import time
+from collections.abc import Iterable
 from ctypes import c_uint32
 from typing import NamedTuple
 from weakref import WeakSet
@@ -32,6 +32,7 @@ from c2sys.tracee.tasks import Process, Space, Thread
 
 _SLIDE_BYTES = 96
 _NO_FILE = "its code has no file for a uprobe; use the ptrace engine"
+_WOULD_UNDO = "which a uprobe would undo; use the ptrace engine"
 
 
 class Kernel(NamedTuple):
@@ -58,7 +59,7 @@ class BpfProbes(CoreProbes):
         self._probed: set[int] = set()
         # Those whose trap has been seen, and will stay. A process that is ending gets none.
         self._trapped: set[int] = set()
-        self._points: dict[int, Placement] = {}
+        self._placements: dict[int, Placement] = {}
         # Addresses at which a trap has been found that the kernel no longer knows.
         self.strays: set[int] = set()
         space.probes_in_place = self._traps
@@ -70,31 +71,31 @@ class BpfProbes(CoreProbes):
         return watch not in watches.FOR_TRAPS and super().wants(watch)
 
     def choose(self, spec: ProbeSpec, module: Module) -> Placement:
-        if spec.address not in self._points:
+        if spec.address not in self._placements:
             point = _cheap_uprobe(module.binary, spec.address - module.bias)
             if spec.kept - {cpu.link, cpu.goroutine}:
                 point = ProbePoint()
-            self._points[spec.address] = Placement(spec.address + point.distance, point.stack_growth)
-        return self._points[spec.address]
+            self._placements[spec.address] = Placement(spec.address + point.distance, point.stack_growth)
+        return self._placements[spec.address]
 
-    def publish(self, address: int) -> None:
-        self._publish(address, list(self.uprobes))
+    def publish(self, address: int) -> bool:
+        return self._publish_for(self.uprobes, address)
 
-    def _publish(self, address: int, processes: list[Process]) -> bool:
-        site, table = self.sites[address], self.results.sites
+    def _publish_for(self, processes: Iterable[Process], address: int) -> bool:
+        site = self.sites[address]
         keys = [SiteKey(process.pid, address) for process in processes]
         if not any(bytes(site)):
             for key in keys:
-                table.delete(key)
+                self.results.sites.delete(key)
             return True
-        return all(table.put(key, site) for key in keys)
+        return all(self.results.sites.put(key, site) for key in keys)
 
     def activate(self, addresses: list[int]) -> dict[int, str]:
         self.results.publish_recipes()
         self.results.shared.has_go |= self.has_go
         failures = {}
         for address in addresses:
-            if not self._publish(address, list(self.uprobes)):
+            if not self.publish(address):
                 failures[address] = "the kernel's table of probes is full"
             elif address not in self._probed and (obstacle := self._obstacle(address)):
                 failures[address] = obstacle
@@ -110,9 +111,8 @@ class BpfProbes(CoreProbes):
         module = self.space.modules.at(address)
         if module is None or self.space.memory.read(address, len(cpu.trap)) != cpu.uprobe_trap:
             return False
-        instruction = cpu.instructions.decode(
-            module.binary.elf.read(address - module.bias, cpu.longest_instruction), 0
-        )[0]
+        saved = module.binary.elf.read(address - module.bias, cpu.longest_instruction)
+        instruction = cpu.instructions.decode(saved, 0)[0]
         return instruction.flow != Flow.PADDING or instruction.length == len(cpu.trap)
 
     def _obstacle(self, address: int) -> str | None:
@@ -121,13 +121,12 @@ class BpfProbes(CoreProbes):
         if module is None or module.binary.is_copy or any(low <= address < high for low, high in module.remapped):
             return _NO_FILE
         if has_text_relocations(module.binary.elf):
-            return f"the loader rewrites the code of {module.name}, which a uprobe would undo; use the ptrace engine"
+            return f"the loader rewrites the code of {module.name}, {_WOULD_UNDO}"
         saved = module.binary.elf.read(address - module.bias, cpu.longest_instruction)
-        found, head = self.space.memory.read(address, cpu.instructions.decode(saved, 0)[0].length), len(cpu.trap)
+        found = self.space.memory.read(address, cpu.instructions.decode(saved, 0)[0].length)
+        head = len(cpu.trap)
         if found and not (saved.startswith(found[head:], head) and found[:head] in (saved[:head], cpu.uprobe_trap)):
-            return (
-                f"the program has changed the code of {module.name}, which a uprobe would undo; use the ptrace engine"
-            )
+            return f"the program has changed the code of {module.name}, {_WOULD_UNDO}"
         return None
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
@@ -136,7 +135,7 @@ class BpfProbes(CoreProbes):
         if process not in self.uprobes and process.is_counted and not self.space.is_leaving:
             self.uprobes[process] = Uprobes(process, self._kernel.program, self._kernel.closer)
             for address in self.sites:
-                self._publish(address, [process])
+                self._publish_for([process], address)
             for address, reason in self.uprobes[process].attach(self._probed).items():
                 self.warn_unprobed(address, reason)
         return hooks
@@ -164,18 +163,17 @@ class BpfProbes(CoreProbes):
         super().forget(module)
         self._probed = {address for address in self._probed if address not in module}
         self._trapped &= self._probed
-        self._points = {address: point for address, point in self._points.items() if address not in module}
+        self._placements = {address: each for address, each in self._placements.items() if address not in module}
         for uprobes in self.uprobes.values():
             uprobes.forget(module)
 
     def remove(self) -> None:
         self.check_anchors()
         self.close_entries()
-        if any(self.results.records(process.pid) for process in self.uprobes):
-            time.sleep(0.002)  # Short calls end meanwhile, so that none is both finished and unfinished.
+        self.results.let_short_calls_end(*(process.pid for process in self.uprobes))
         self.remove_strays()
         for process in list(self.uprobes):
-            self.results.abandon(process.pid, time.monotonic_ns())
+            self.results.abandon(process.pid)
             self.end_process(process)
 
     def end_process(self, process: Process) -> None:
@@ -201,7 +199,8 @@ class BpfProbes(CoreProbes):
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
         child = BpfProbes(space, self.run, self._kernel)
         child.inherit(self)
-        child._probed, child._points = set(self._probed), dict(self._points)
+        child._probed = set(self._probed)
+        child._placements = dict(self._placements)
         child._trapped = set(self._trapped)
         return child
 
@@ -211,10 +210,12 @@ class BpfHooks(StopHooks):
 
     def __init__(self, thread: Thread, probes: BpfProbes) -> None:
         super().__init__(thread, probes.run.tasks)
-        self._probes, self._results, self._key = probes, probes.results, c_uint32(thread.tid)
+        self._probes = probes
+        self._results = probes.results
+        self._key = c_uint32(thread.tid)
         self._announces_exit = False
 
-    def ask_for_exit_stop(self) -> None:
+    def _ask_for_exit_stop(self) -> None:
         """With it, the uprobes can move on before their anchor ends. New threads inherit it.
 
         It is not asked for when a thread is seized: an exec would then wait for the tracer, and the tracer for it.
@@ -224,7 +225,7 @@ class BpfHooks(StopHooks):
             ptrace.set_options(self.thread.tid, ptrace.OPTIONS | ptrace.TRACE_EXIT)
 
     def on_interrupt(self) -> None:
-        self.ask_for_exit_stop()
+        self._ask_for_exit_stop()
         super().on_interrupt()
 
     def on_exit(self) -> None:
@@ -241,7 +242,7 @@ class BpfHooks(StopHooks):
         if upcall is None or not ptrace.signal_is_from_kernel(thread.tid):
             return False
         self._results.upcalls.delete(self._key)
-        self.ask_for_exit_stop()
+        self._ask_for_exit_stop()
         if not thread.space.is_leaving:
             self._probes.answer(self, upcall)
         self._results.restart_clock(thread.tid, upcall.ticket)
@@ -276,13 +277,8 @@ class BpfHooks(StopHooks):
         return bool(records)
 
     def end(self) -> None:
-        thread, is_last = self.thread, len(self.thread.process.threads) == 1
         self._results.upcalls.delete(self._key)
-        for record in reversed(self._results.records(thread.process.pid)):
-            if is_last or (record.tid == thread.tid and not record.owner.goroutine):
-                if record.owner.goroutine:
-                    self._results.goroutines.delete(record.owner)
-                self._results.finish(record, "exited", thread.stopped_at)
+        self._results.finish_thread(self.thread, self.thread.process.pid)
 
 
 @per_binary

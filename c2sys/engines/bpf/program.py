@@ -7,8 +7,8 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from ctypes import Structure, addressof, c_char_p, c_int, c_void_p
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -23,7 +23,6 @@ _UPROBE_MULTI = 48
 _CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 21, 38, 39
 _UPROBE_SOURCE = "/sys/bus/event_source/devices/uprobe/type"
 _TRACEPOINTS = (b"on_syscall_entry", b"on_syscall_exit", b"on_signal", b"on_new_task")
-_INSTEAD = "or use the ptrace engine"
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
 
 Value = TypeVar("Value", bound=Structure)
@@ -36,16 +35,17 @@ def bpf(command: int, attributes: bytes) -> int:
 
 def link_many(program: int, path: str, offsets: list[int], pid: int) -> int:
     """One link for any number of uprobes in a file; Linux 6.6 and later. With pid 0 it would reach every process."""
-    name, places = ctypes.create_string_buffer(os.fsencode(path)), (ctypes.c_uint64 * len(offsets))(*offsets)
+    name = ctypes.create_string_buffer(os.fsencode(path))
+    places = (ctypes.c_uint64 * len(offsets))(*offsets)
     details = (program, _UPROBE_MULTI, addressof(name), addressof(places), len(offsets), pid)
     return bpf(_LINK_CREATE, struct.pack("I4xI4xQQ16xI4xI4x", *details))
 
 
+@dataclass
 class Map:
     """A BPF map, with ctypes structures for its keys and values."""
 
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
+    descriptor: int
 
     def _call(self, command: int, key: Key | None, value: Key | None = None) -> bool:
         addresses = (0 if each is None else addressof(each) for each in (key, value))
@@ -102,15 +102,19 @@ class Program:
     """Nothing is pinned, so all of it leaves the kernel when this process ends, however it ends."""
 
     def __init__(self) -> None:
-        _require_privilege()
-        self._libbpf = _open_libbpf()
+        if not (procfs.has_capability(_CAP_SYS_ADMIN) or all(map(procfs.has_capability, (_CAP_BPF, _CAP_PERFMON)))):
+            raise _refusal("it needs CAP_BPF and CAP_PERFMON; run c2sys as root")
+        try:
+            self._libbpf = ctypes.CDLL("libbpf.so.1", use_errno=True)
+        except OSError:
+            raise _refusal("libbpf.so.1 is missing; install libbpf1 (Debian, Ubuntu) or libbpf") from None
         self.uprobe_source = int(procfs.read(_UPROBE_SOURCE) or 0)
         for feature, is_there in (
             ("uprobes (CONFIG_UPROBE_EVENTS)", self.uprobe_source),
             ("BTF (CONFIG_DEBUG_INFO_BTF)", os.path.exists("/sys/kernel/btf/vmlinux")),
         ):
             if not is_there:
-                raise Error(f"cannot use --engine bpf: this kernel has no {feature}; boot one that has, {_INSTEAD}")
+                raise _refusal(f"this kernel has no {feature}; boot one that has")
         self.has_multi_links = not os.environ.get("C2SYS_PERF_UPROBES")
         self._object = self._load_all()
         if self.has_multi_links and not self._links_work():
@@ -147,9 +151,8 @@ class Program:
     def _load_all(self) -> int:
         opened = self._open()
         if self.has_multi_links:
-            self._number(
-                "bpf_program__set_expected_attach_type", self._program(opened, b"on_probe"), c_int(_UPROBE_MULTI)
-            )
+            probe = self._program(opened, b"on_probe")
+            self._number("bpf_program__set_expected_attach_type", probe, c_int(_UPROBE_MULTI))
         return self._load(opened)
 
     @cached_property
@@ -157,11 +160,11 @@ class Program:
         """A program that was loaded for links cannot go on a perf event, so a second one is, with the same maps."""
         if not self.has_multi_links:
             return self.probe
-        opened, each = self._open(), 0
+        opened = self._open()
+        each = 0
         while each := self._pointer("bpf_object__next_map", opened, c_void_p(each)):
-            twin = self._pointer(
-                "bpf_object__find_map_by_name", self._object, c_void_p(self._pointer("bpf_map__name", each))
-            )
+            map_name = c_void_p(self._pointer("bpf_map__name", each))
+            twin = self._pointer("bpf_object__find_map_by_name", self._object, map_name)
             self._number("bpf_map__reuse_fd", each, c_int(self._number("bpf_map__fd", twin)))
         for name in _TRACEPOINTS:
             self._number("bpf_program__set_autoload", self._program(opened, name), c_int(0))
@@ -213,25 +216,12 @@ def start_loading() -> Callable[[], Program]:
     return result
 
 
-def _require_privilege() -> None:
-    if not (procfs.has_capability(_CAP_SYS_ADMIN) or all(map(procfs.has_capability, (_CAP_BPF, _CAP_PERFMON)))):
-        raise Error(f"cannot use --engine bpf: it needs CAP_BPF and CAP_PERFMON; run c2sys as root, {_INSTEAD}")
-
-
-def _open_libbpf() -> ctypes.CDLL:
-    with suppress(OSError):
-        return ctypes.CDLL("libbpf.so.1", use_errno=True)
-    raise Error(
-        f"cannot use --engine bpf: libbpf.so.1 is missing; install libbpf1 (Debian, Ubuntu) or libbpf, {_INSTEAD}"
-    )
+def _refusal(cause: str) -> Error:
+    return Error(f"cannot use --engine bpf: {cause}, or use the ptrace engine")
 
 
 def _rejection(number: int) -> Error:
     if number == errno.EPERM:
-        cause = "a user namespace, lockdown or a security policy forbids BPF; run c2sys as root on the host"
-    else:
-        cause = (
-            f"the kernel refused the program ({os.strerror(number)}); it needs sleepable uprobes, task storage "
-            "and syscall tracepoints, so try Linux 6.1 or later"
-        )
-    return Error(f"cannot use --engine bpf: {cause}, {_INSTEAD}")
+        return _refusal("a user namespace, lockdown or a security policy forbids BPF; run c2sys as root on the host")
+    needs = "it needs sleepable uprobes, task storage and syscall tracepoints, so try Linux 6.1 or later"
+    return _refusal(f"the kernel refused the program ({os.strerror(number)}); {needs}")

@@ -60,14 +60,17 @@ class Uprobes:
     """The kernel finds the process through one thread, the anchor, and drops the probes when that has ended."""
 
     def __init__(self, process: Process, program: Program, closer: Closer) -> None:
-        self._process, self._program, self._closer = process, program, closer
+        self._process = process
+        self._program = program
+        self._closer = closer
         self.anchor = procfs.live_thread(process.pid)
         self.probed: set[int] = set()
         self._links: dict[Module, list[int]] = {}
 
     def attach(self, addresses: Iterable[int]) -> dict[int, str]:
         """Returns, for each address that failed, why."""
-        failures, by_module = dict[int, str](), dict[Module, list[int]]()
+        failures: dict[int, str] = {}
+        by_module: dict[Module, list[int]] = {}
         for address in set(addresses) - self.probed:
             if module := self._process.space.modules.at(address):
                 by_module.setdefault(module, []).append(address)
@@ -116,7 +119,8 @@ class Uprobes:
     def move_anchor(self, tid: int) -> dict[int, str]:
         """Until the old probes have gone, each hit runs the program twice, which changes nothing."""
         log("the uprobes of process %d move to thread %d", self._process.pid, tid)
-        old, self._links, self.anchor = self._links, {}, tid
+        self.anchor = tid
+        old, self._links = self._links, {}
         addresses, self.probed = self.probed, set()
         try:
             return self.attach(addresses)

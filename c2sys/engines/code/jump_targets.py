@@ -1,4 +1,4 @@
-"""The ways into a function's middle that its own branches do not show.
+"""Finding the jump targets within a function that its own branches do not show.
 
 A probe must not slide past one, and no patch may cover one. Each answer errs towards too many.
 """
@@ -21,11 +21,6 @@ _MOST_SEARCHED = 3 << 20
 _LONGEST_TABLE = 1 << 14
 
 
-def is_listed(binary: Binary, address: int) -> bool:
-    """Whether a symbol or a relocation has this address."""
-    return address in _listed_places(binary)
-
-
 def far_references(binary: Binary, address: int) -> Iterator[int]:
     """The end of each stretch of bytes that reads as a long jump or a call to this address, or as taking it.
 
@@ -45,7 +40,7 @@ def is_searched_whole(binary: Binary) -> bool:
 
 def search_ahead(binary: Binary) -> Iterator[None]:
     """Do the slow part of `far_references` for a binary that is searched whole, a little at a time."""
-    _listed_places(binary)
+    listed_places(binary)
     for chunk in _neighbourhood(binary, 0) if is_searched_whole(binary) else ():
         yield
         _references_of(binary, chunk)
@@ -79,7 +74,7 @@ def _references_of(binary: Binary, chunk: int) -> References:
 
 
 @per_binary
-def _listed_places(binary: Binary) -> frozenset[int]:
+def listed_places(binary: Binary) -> frozenset[int]:
     """No Python code runs for each, since a large program has 200,000."""
     places: set[int] = set()
     for elf in filter(None, {binary.elf, binary.debug}):
@@ -103,10 +98,12 @@ def table_targets(binary: Binary, code: bytes, address: int, starts: set[int]) -
     A table holds addresses, or distances from itself or from a label. It is read for as long as those lead to code:
     within this, to one of the `starts` of its instructions.
     """
-    own, ranges = range(address, address + len(code)), code_ranges(binary)
+    own = range(address, address + len(code))
+    ranges = code_ranges(binary)
     all_code = range(min(span.start for span in ranges), max(span.stop for span in ranges))
     named = sorted(filter(binary.elf.segment_at, cpu.instructions.named_addresses(code, address)))
-    labels, targets = [each for each in named if each in own], set[int]()
+    labels = [each for each in named if each in own]
+    targets = set[int]()
     for table, following in zip(named, [*named[1:], 1 << 64], strict=False):
         data = binary.elf.read(table, min(following - table + 4, _LONGEST_TABLE))
         words = memoryview(data.ljust(len(data) + -len(data) % 8, b"\xff"))

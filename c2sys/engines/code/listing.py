@@ -85,9 +85,8 @@ class Listing:
 
     def _is_entered_from_outside(self, address: int) -> bool:
         ends = chain(self._short_jumps_in.get(address, ()), jump_targets.far_references(self._binary, address))
-        return jump_targets.is_listed(self._binary, address) or any(
-            _may_refer(self._binary, end, address) for end in ends
-        )
+        is_listed = address in jump_targets.listed_places(self._binary)
+        return is_listed or any(_may_refer(self._binary, end, address) for end in ends)
 
     def refers_to(self, index: int, address: int) -> bool:
         """Whether the instruction jumps to the address, calls it, or takes it."""
@@ -107,14 +106,14 @@ class Listing:
     @cached_property
     def _hidden_targets(self) -> set[int]:
         """Those of its jump tables, and of its cold part where that lies too far away to have been searched."""
-        binary, start, targets = self._binary, self.function.start, set[int]()
+        binary = self._binary
+        start, end = self.function.start, self.starts[-1]
+        targets = set[int]()
         if self._has_indirect_jump:
-            targets = jump_targets.table_targets(
-                binary, self.read(start, self.starts[-1] - start), start, set(self.starts)
-            )
+            targets = jump_targets.table_targets(binary, self.read(start, end - start), start, set(self.starts))
         if not jump_targets.is_searched_whole(binary):
             aimed = {aim for index, aim in self._aims.items() if self.flows[index] != Flow.CALL}
-            others = {function_around(binary, aim) for aim in aimed if not start <= aim < self.starts[-1]}
+            others = {function_around(binary, aim) for aim in aimed if not start <= aim < end}
             for other in filter(None, others):
                 code = binary.elf.read(other.start, min(other.end - other.start, _LARGEST_SEARCHED))
                 targets.update(cpu.instructions.far_references(code, other.start).targets)
@@ -157,7 +156,8 @@ class Listing:
                 yield range(max(padding.start, end_of_probe), padding.stop)
 
     def _padding_after(self, index: int) -> range:
-        start, last = self.starts[index + 1], index
+        start = self.starts[index + 1]
+        last = index
         while self.flows[index] != Flow.INVALID and last + 2 < len(self.flows) and self._is_filler(last + 1):
             last += 1
         end = self.starts[last + 1]
@@ -191,9 +191,8 @@ class Listing:
             return True
         if self.starts[index] >= self.function.end or not self.is_whole:
             return False
-        return self._has_hidden_ways or self._is_entered_from_outside(
-            self.starts[self._ends_flow.rfind(1, 0, index) + 1]
-        )
+        block = self.starts[self._ends_flow.rfind(1, 0, index) + 1]
+        return self._has_hidden_edges or self._is_entered_from_outside(block)
 
     @cached_property
     def is_whole(self) -> bool:
@@ -202,7 +201,7 @@ class Listing:
         return self.function.end in self.starts[end : end + 1] and Flow.INVALID not in self.flows[:end]
 
     @cached_property
-    def _has_hidden_ways(self) -> bool:
+    def _has_hidden_edges(self) -> bool:
         """Whether a jump table, or the unwinder after a call, may lead to code that no branch does."""
         return not {Flow.INDIRECT_JUMP, Flow.CALL}.isdisjoint(compress(self.flows, self._reached))
 
@@ -217,7 +216,8 @@ class Listing:
         last = bisect_left(self.starts, self.function.end) - 1
         if last >= 0 and self.starts[last + 1 : last + 2] == [self.function.end] and self.flows[last] == Flow.CALL:
             ends[last] = 1  # A call that ends a function does not return.
-        aimed, targets, pending = list(self._aims), list(self._aims.values()), [address]
+        aimed, targets = list(self._aims), list(self._aims.values())
+        pending = [address]
         for first in map(self.index_at, pending):
             if first is not None and not reached[first]:
                 run = range(first, ends.find(1, first) + 1 or len(ends))

@@ -57,7 +57,9 @@ def replace_instructions(
 @lru_cache(1024)
 def _steps(page: Page, found: bytes, is_idle: bool) -> tuple[list[list[tuple[int, bytes]]], list[int]]:
     """The writes of each step, and the changes that cannot be made. Many processes get the very same ones."""
-    start, head, code = page[0].address, len(cpu.trap), bytearray(found)
+    start = page[0].address
+    head = len(cpu.trap)
+    code = bytearray(found)
     expected = [change for change in page if found.startswith(change.old, change.address - start)]
     whole = {change.address - start: change.new for change in expected}
     traps = {

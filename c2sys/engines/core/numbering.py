@@ -38,10 +38,12 @@ class Numbering:
 
     def configure(self, shared: layout.Shared) -> None:
         request = self._request
-        shared.has_label, shared.has_filter = request.label is not None, request.syscalls is not None
+        shared.has_label = request.label is not None
+        shared.has_filter = request.syscalls is not None
         shared.is_filter_negated = parse_selection(request.syscalls).negated
-        shared.wants_lines, shared.min_syscalls = request.lines, request.min_syscalls
-        shared.min_latency, shared.call_limit = request.min_latency_ns, request.count + 1 if request.count else 0
+        shared.wants_lines = request.lines
+        shared.min_syscalls, shared.min_latency = request.min_syscalls, request.min_latency_ns
+        shared.call_limit = request.count + 1 if request.count else 0
         shared.own_threads[: len(request.own_threads)] = request.own_threads
 
     @cached_property
@@ -59,10 +61,12 @@ class Numbering:
 
         A name that another function carries too should have its own, so that a call nested in it is seen to be.
         """
-        place, names, own = (entry.module.path, entry.symbol.address), entry.names, layout.MOST_NAMES - 1
+        place = (entry.module.path, entry.symbol.address)
+        names = entry.names
         elsewhere = {name for name in names if self._first_places.setdefault(name, place) != place}
         if len(names) > layout.MOST_NAMES:
             names = tuple(sorted(names, key=lambda name: name not in elsewhere))
+        own = layout.MOST_NAMES - 1
         return [self._number(group) for group in (*zip(names[:own]), names[own:]) if group]
 
     def _number(self, names: tuple[str, ...]) -> int:
@@ -85,7 +89,8 @@ class Numbering:
             return None
         if label.state == LabelState.UNAVAILABLE or not 0 < label.recipe <= len(self.recipes):
             return labels.UNAVAILABLE
-        recipes, data = self.recipes[label.recipe - 1 : label.recipe - 1 + self._value_count], bytes(label.words)
+        recipes = self.recipes[label.recipe - 1 : label.recipe - 1 + self._value_count]
+        data = bytes(label.words)
         values = zip(recipes, label.states, label.lengths, strict=False)
         return joined(_value_text(recipe, state, data[recipe.slot :], length) for recipe, state, length in values)
 

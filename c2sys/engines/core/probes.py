@@ -1,4 +1,4 @@
-"""Telling the core what each probed address is, and answering its upcalls. A host only has to place probes."""
+"""Telling the core what each probed address is, and answering its upcalls. An engine only has to place probes."""
 
 from abc import abstractmethod
 from typing import NamedTuple
@@ -38,23 +38,16 @@ class Placement(NamedTuple):
     stack_growth: int = 0
 
 
-def start_spec(address: int, entry: Entry | None, watch: Watch | None) -> ProbeSpec:
-    """An entry and a watch at one address share their probe, so it serves whichever of them there are."""
-    kept: list[int | None] = [cpu.link]
-    if entry and entry.contexts:
-        kept.append(cpu.goroutine)
-    for recipe in entry.label.recipes if entry and entry.label else ():
-        kept += [] if recipe.at_return else [recipe.register, recipe.length_register]
-    if watch:
-        kept += [*watch.arguments[:3], cpu.result]
-    return ProbeSpec(address, frozenset(register for register in kept if register is not None), is_start=True)
-
-
 class CoreProbes(Probes):
     """The probes of one address space, for an engine that counts with the C core."""
 
+    # What the core is told of the address to which signal handlers return, which cannot take a probe.
+    sigreturn_kind = Returning.KNOWN_SIGRETURN
+
     def __init__(self, space: Space, run: Run, numbering: Numbering) -> None:
-        self.space, self.run, self.numbering = space, run, numbering
+        self.space = space
+        self.run = run
+        self.numbering = numbering
         self.sites: dict[int, Site] = {}
         # For each watch's probe, the watched address.
         self._watched: dict[int, int] = {}
@@ -76,12 +69,8 @@ class CoreProbes(Probes):
         """Publish these sites, and probe those that have no probe yet. Returns, for each that failed, why."""
 
     @abstractmethod
-    def publish(self, address: int) -> None:
+    def publish(self, address: int) -> bool:
         """Let the core see a site as it is now."""
-
-    def on_sigreturn_address(self) -> Returning:
-        """What to say of the address to which signal handlers return, which cannot take a probe."""
-        return Returning.KNOWN_SIGRETURN
 
     def wants(self, watch: Watch) -> bool:
         return not isinstance(watch, ContextSwitch)
@@ -90,10 +79,10 @@ class CoreProbes(Probes):
         return self.sites.get(address) or self.sites.setdefault(address, Site())
 
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
-        points = {self._describe_watch(address, watch): address for address, watch in watched.items()}
-        points |= {self._describe_entry(address, entry): address for address, entry in entries.items()}
-        for point, reason in self.activate(list(points)).items():
-            address = points[point]
+        probes = {self._describe_watch(address, watch): address for address, watch in watched.items()}
+        probes |= {self._describe_entry(address, entry): address for address, entry in entries.items()}
+        for probe, reason in self.activate(list(probes)).items():
+            address = probes[probe]
             log("no probe at %#x: %s", address, reason)
             watch = watched.get(address)
             if address in entries or watch is watches.LOADER or isinstance(watch, Jump | FiberSwitch):
@@ -103,40 +92,52 @@ class CoreProbes(Probes):
         entry = self.space.entries.get(address)
         caveats.unprobed(self.run.warnings, entry.names[0] if entry else None, reason)
 
-    def _point(self, spec: ProbeSpec) -> Placement:
+    def _placement(self, spec: ProbeSpec) -> Placement:
         module = self.space.modules.at(spec.address)
         return self.choose(spec, module) if module else Placement(spec.address)
 
-    def start_point(self, address: int) -> Placement:
-        return self._point(start_spec(address, self.space.entries.get(address), self.space.watches.get(address)))
+    def _start_placement(self, address: int) -> Placement:
+        """Place the one probe that an entry and a watch at this address share, so that it serves both."""
+        entry, watch = self.space.entries.get(address), self.space.watches.get(address)
+        kept: list[int | None] = [cpu.link]
+        if entry and entry.contexts:
+            kept.append(cpu.goroutine)
+        for recipe in entry.label.recipes if entry and entry.label else ():
+            kept += [] if recipe.at_return else [recipe.register, recipe.length_register]
+        if watch:
+            kept += [*watch.arguments[:3], cpu.result]
+        return self._placement(ProbeSpec(address, frozenset(each for each in kept if each is not None), is_start=True))
 
     def _describe_watch(self, address: int, watch: Watch) -> int:
-        point = self.start_point(address)
-        self._watched[point.address] = address
-        site, module = self.site(point.address), self.space.modules.at(address)
-        site.entry_growth = point.stack_growth
-        site.watch = _describe(watch, site.detail, module, address)
+        placement = self._start_placement(address)
+        self._watched[placement.address] = address
+        site = self.site(placement.address)
+        site.entry_growth = placement.stack_growth
+        site.watch = _describe(watch, site.detail, self.space.modules.at(address), address)
         site.is_forced |= site.watch == WatchKind.JUMP_TO_BUFFER and isinstance(watch, Jump) and watch.is_forced
-        return point.address
+        return placement.address
 
     def _describe_entry(self, address: int, entry: Entry) -> int:
-        point = self.start_point(address)
-        site, numbers = self.site(point.address), self.numbering.function_numbers(entry)
+        placement = self._start_placement(address)
+        site = self.site(placement.address)
+        numbers = self.numbering.function_numbers(entry)
         site.function_count = len(numbers)
         site.functions[: len(numbers)] = numbers
-        site.is_go, site.entry_growth = entry.contexts is not None, point.stack_growth
-        site.recipe, site.needs_syscall = self.numbering.recipe_number(entry.label), entry.needs_syscall
+        site.is_go = entry.contexts is not None
+        site.entry_growth = placement.stack_growth
+        site.recipe = self.numbering.recipe_number(entry.label)
+        site.needs_syscall = entry.needs_syscall
         if entry.label:
             site.globals[: len(entry.label.addresses)] = entry.label.addresses
         if entry.contexts:
             self.has_go = True
-        return point.address
+        return placement.address
 
     def unwatch(self, address: int) -> None:
-        for point in [point for point, watched in self._watched.items() if watched == address]:
-            del self._watched[point]
-            self.sites[point].watch = WatchKind.NO_WATCH
-            self.publish(point)
+        for probe in [probe for probe, watched in self._watched.items() if watched == address]:
+            del self._watched[probe]
+            self.sites[probe].watch = WatchKind.NO_WATCH
+            self.publish(probe)
 
     def forget(self, module: Module) -> None:
         for address in [address for address in self.sites if address in module]:
@@ -154,25 +155,25 @@ class CoreProbes(Probes):
 
     def answer(self, hooks: StopHooks, upcall: layout.Upcall, arguments: tuple[int, ...] | None = None) -> None:
         """Do what a stopped thread has asked for. `arguments` are for a watch that does not take C's."""
-        thread, names = hooks.thread, self.numbering.names
+        names = self.numbering.names
         if upcall.new_sp and upcall.function < len(names):
             self._stack_check.check(hooks, upcall.new_sp, names[upcall.function][0])
         if upcall.new_return and self.site(upcall.new_return).returning == Returning.NOT_ASKED:
-            self._probe_return(thread, upcall.new_return)
+            self._probe_return(hooks.thread, upcall.new_return)
         address = self._watched.get(upcall.address) if upcall.is_watch else None
         if address is not None and (watch := self.space.watches.get(address)):
             hit = Hit(watch, address, arguments or tuple(upcall.arguments), upcall.result, upcall.return_address)
             if isinstance(watch, Jump):
-                self._probe_landings(thread, watch, hit, upcall.address)
+                self._probe_landings(hooks.thread, watch, hit, upcall.address)
             elif isinstance(watch, FiberSwitch):
                 self._stack_check.note_fibers()
                 self.site(upcall.address).detail.fiber_switch.is_reported = True
                 self.publish(upcall.address)
             else:
-                self.run.targets.on_hit(thread, hit)
+                self.run.targets.on_hit(hooks.thread, hit)
 
-    def watch_at(self, point: int) -> Watch | None:
-        return self.space.watches.get(self._watched.get(point, 0))
+    def watch_at(self, probe: int) -> Watch | None:
+        return self.space.watches.get(self._watched.get(probe, 0))
 
     def kept_at_arrival(self) -> frozenset[int]:
         """The registers that the core reads where a call returns or a jump lands."""
@@ -181,17 +182,17 @@ class CoreProbes(Probes):
         kept += [cpu.goroutine] if self.has_go else []
         return frozenset(register for register in kept if register is not None)
 
-    def _arrival_point(self, address: int) -> Placement:
-        return self._point(ProbeSpec(address, self.kept_at_arrival(), is_start=False))
+    def _arrival_placement(self, address: int) -> Placement:
+        return self._placement(ProbeSpec(address, self.kept_at_arrival(), is_start=False))
 
     def _probe_return(self, thread: Thread, address: int) -> None:
         is_handler = is_sigreturn(self.space.memory, address)
-        returning = self.on_sigreturn_address() if is_handler else Returning.NOT_ASKED
+        returning = self.sigreturn_kind if is_handler else Returning.NOT_ASKED
         if not is_handler and self.space.modules.at(address):
-            point = self._arrival_point(address)
-            site = self.site(point.address)
-            site.returns_to, site.return_growth = address, point.stack_growth
-            returning = Returning.NOT_ASKED if self.activate([point.address]) else Returning.PROBED
+            placement = self._arrival_placement(address)
+            site = self.site(placement.address)
+            site.returns_to, site.return_growth = address, placement.stack_growth
+            returning = Returning.NOT_ASKED if self.activate([placement.address]) else Returning.PROBED
         if returning is Returning.NOT_ASKED:
             returning = Returning.UNSEEN if procfs.is_code(thread.tid, address) else Returning.NEVER
             if returning is Returning.UNSEEN:
@@ -205,11 +206,12 @@ class CoreProbes(Probes):
             self.site(probe).detail.jump.key = key
             self.publish(probe)
         for address in watch.destinations(view, hit):
-            point = self._arrival_point(address)
-            site = self.site(point.address)
-            site.landing, site.return_growth = watch.landing, point.stack_growth
+            placement = self._arrival_placement(address)
+            site = self.site(placement.address)
+            site.landing = watch.landing
+            site.return_growth = placement.stack_growth
             site.is_forced |= watch.is_forced
-            for reason in self.activate([point.address]).values():
+            for reason in self.activate([placement.address]).values():
                 self.warn_unprobed(address, reason)
             self.site(address).landing = watch.landing  # The core asks for it under its own address.
             self.publish(address)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from ctypes import Array, addressof, c_uint64, sizeof
 from itertools import compress
-from time import monotonic_ns
+from time import monotonic_ns, sleep
 from typing import NamedTuple
 
 from c2sys.base.text import decode
@@ -29,10 +29,14 @@ from c2sys.report.model import OUTCOMES
 from c2sys.report.sums import SyscallCount
 from c2sys.report.warnings import Code
 from c2sys.syscalls.results import LARGEST_ERRNO, MOVES_BYTES, errno_name
+from c2sys.tracee.jobs import Steps, finish
+from c2sys.tracee.tasks import Thread
 
 _ABANDONED = 1  # A ticket that no frame has, and that keeps the record from being used again.
 _MOST_CALLS = _MOST_SYSCALLS = 1 << 44
 _FEW = 8
+# For each series of latencies and its label, how many calls.
+_CallCounts = Counter[tuple[int, str | None]]
 
 
 class _TracerRows(NamedTuple):
@@ -53,7 +57,10 @@ class Results(ABC):
     """
 
     def __init__(self, run: Run, numbering: Numbering, shared: layout.Shared, pool: "Array[layout.Call]") -> None:
-        self._run, self._numbering, self.shared, self.pool = run, numbering, shared, pool
+        self._run = run
+        self._numbering = numbering
+        self.shared = shared
+        self.pool = pool
         self._tickets: Sequence[int] = memoryview(pool).cast("B").cast("Q")[:: sizeof(layout.Call) // 8]
         self._dropped = 0
         # The calls and syscalls that had been lost when counting ended.
@@ -61,7 +68,7 @@ class Results(ABC):
         # The epoch that is waiting for its last user to be done.
         self._closing: int | None = None
         # The rest of the work of emptying it, once that has begun.
-        self._delivery: Iterator[None] | None = None
+        self._delivery: Steps | None = None
         # By the address of an open call's record. Those that have ended are cleared out when there are so many.
         self._tracer_rows: dict[int, _TracerRows] = {}
         self._most_tracer_rows = _FEW
@@ -140,8 +147,8 @@ class Results(ABC):
         _add_rows(record, self.tracers_part(record).syscalls)
         record.row_count = record.failure_count = 0
 
-    def open_calls(self, pid: int | None = None) -> Iterator[Call]:
-        return (call for record in self.records(pid) if record.stage == Stage.RUNNING for call in self.calls_of(record))
+    def open_calls(self) -> Iterator[Call]:
+        return (call for record in self.records() if record.stage == Stage.RUNNING for call in self.calls_of(record))
 
     def finish(self, record: layout.Call, outcome: str, now: int) -> None:
         """End a call for the core, whose thread is stopped or gone. The core never hears that a thread has ended."""
@@ -152,6 +159,13 @@ class Results(ABC):
         for call in self._take(record, outcome, now):
             self._run.sink.add_calls(call)
             self.shared.call_limit -= self.shared.call_limit > 1
+
+    def finish_thread(self, thread: Thread, pid: int | None) -> None:
+        """End the calls of a thread that has exited. Those of goroutines and parked fibers end with the last thread."""
+        is_last = len(thread.process.threads) == 1
+        for record in reversed(self.records(pid)):
+            if is_last or (record.tid == thread.tid and not record.owner.goroutine):
+                self.finish(record, "exited", thread.stopped_at)
 
     def _take(self, record: layout.Call, outcome: str, end: int) -> list[Call]:
         """Free the record of a call that has ended, and return the calls that it stands for."""
@@ -172,8 +186,14 @@ class Results(ABC):
                 if (record.tid, record.ticket) == (tid, ticket):
                     record.start = monotonic_ns()
 
-    def abandon(self, pid: int | None, now: int) -> None:
+    def let_short_calls_end(self, *pids: int | None) -> None:
+        """Pause before `abandon` if these processes have open calls, so that none is both finished and unfinished."""
+        if any(map(self.records, pids)):
+            sleep(0.002)
+
+    def abandon(self, pid: int | None) -> None:
         """Report the open calls as unfinished. The core leaves their records as they are from now on."""
+        now = monotonic_ns()
         for record in self.records(pid):
             if record.ticket and record.stage == Stage.RUNNING:
                 record.ticket = _ABANDONED
@@ -200,7 +220,8 @@ class Results(ABC):
         self._most_tracer_rows = 2 * len(self._tracer_rows) + _FEW
         is_mixed = bool(ended)
         for line in self.take_lines():
-            caller, label = Caller(line.pid, line.tid, "", ""), self._numbering.label_text(line.label)
+            caller = Caller(line.pid, line.tid, "", "")
+            label = self._numbering.label_text(line.label)
             for name in self.names_of(line) if line.outcome < len(OUTCOMES) else ():
                 call = Call(name, caller, line.start, label, {"": SyscallCount(line.syscalls)})
                 ended.append((call.end(OUTCOMES[line.outcome], line.start + line.latency), sink.add_whole_call))
@@ -222,13 +243,12 @@ class Results(ABC):
         """Whether an epoch has been closed and not yet emptied."""
         return self._closing is not None
 
-    def collect(self, is_last: bool = False) -> bool:
+    def collect(self) -> bool:
         """Deliver the sums at once. Returns False if a thread is still adding to them, which is never waited for."""
-        for _ in self.collecting(is_last):
-            pass
+        finish(self.collecting())
         return not self.is_behind
 
-    def collecting(self, is_last: bool = False) -> Iterator[None]:
+    def collecting(self, is_last: bool = False) -> Steps:
         """Deliver the sums, a little at a time. Several of these may be under way, and then share the work.
 
         After `is_last`, no thread will ever go on, so what the sums hold is taken as it is.
@@ -242,7 +262,7 @@ class Results(ABC):
         self.deliver_single_calls()
         self._warn()
 
-    def finish_delivery(self, is_last: bool = False) -> Iterator[None]:
+    def finish_delivery(self, is_last: bool = False) -> Steps:
         """Empty the epoch that has been closed. Until that is done, the tallies hold calls without their latencies."""
         epoch = self._closing
         if epoch is not None and self._delivery is None and (is_last or not self._is_in_use(epoch)):
@@ -253,9 +273,8 @@ class Results(ABC):
     def _is_in_use(self, epoch: int) -> bool:
         return any(shard.busy[epoch] for shard in self.shared.shards)
 
-    def _deliver_sums(self, epoch: int) -> Iterator[None]:
-        # For each function's number and name, and in it for each series and its label: how many calls.
-        calls: dict[tuple[int, str], Counter[tuple[int, str | None]]] = {}
+    def _deliver_sums(self, epoch: int) -> Steps:
+        calls: dict[tuple[int, str], _CallCounts] = {}  # By each function's number and name.
         for group in self.take_groups(epoch):
             yield
             if group and group.outcome < len(OUTCOMES) and 0 < group.calls < _MOST_CALLS:
@@ -276,12 +295,8 @@ class Results(ABC):
         self._closing = self._delivery = None
 
     def _deliver_latencies(
-        self,
-        name: str,
-        counts: Counter[tuple[int, str | None]],
-        buckets: dict[int, Histogram],
-        unlabelled: Histogram | None,
-    ) -> Iterator[None]:
+        self, name: str, counts: _CallCounts, buckets: dict[int, Histogram], unlabelled: Histogram | None
+    ) -> Steps:
         total = unlabelled.copy() if unlabelled else Histogram()
         for (series, label), count in counts.items():
             yield
@@ -303,20 +318,17 @@ class Results(ABC):
         return left
 
     def _warn(self) -> None:
-        shared, warnings, names = self.shared, self._run.warnings, self._numbering.names
-        if 0 < shared.switched_function <= len(names):
-            caveats.stack_switch(warnings, names[shared.switched_function - 1][0])
+        shared = self.shared
+        if 0 < shared.switched_function <= len(self._numbering.names):
+            caveats.stack_switch(self._run.warnings, self._numbering.names[shared.switched_function - 1][0])
         if shared.untraced_children:
             cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
-            warnings.add(Code.LOST, f"some calls may have been missed: {cause}")
+            self._run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}")
         calls, syscalls = self._final_losses or (shared.lost_calls, shared.lost_syscalls)
         if calls or syscalls:
-            warnings.renew(
-                Code.LOST,
-                "a probe was bypassed, or a table was full: ",
-                f"at least {counted(calls, 'call')} and {counted(syscalls, 'syscall')} were "
-                "lost; trace fewer functions, or add --engine ptrace",
-            )
+            lost = f"at least {counted(calls, 'call')} and {counted(syscalls, 'syscall')} were lost"
+            rest = f"{lost}; trace fewer functions, or add --engine ptrace"
+            self._run.warnings.renew(Code.LOST, "a probe was bypassed, or a table was full: ", rest)
 
 
 def _name(words: "Array[c_uint64]") -> str:
@@ -327,7 +339,8 @@ def _add_rows(record: layout.Call, syscalls: dict[str, SyscallCount]) -> None:
     failures = record.failures[: min(record.failure_count, layout.MOST_FAILURES)]
     for index, row in enumerate(record.rows[: min(record.row_count, layout.MOST_ROWS)]):
         name, count = syscall_name(row.id), min(row.count, _MOST_SYSCALLS)
-        total, errors = syscalls.setdefault(name, SyscallCount()), min(row.errors, count * record.calls)
+        errors = min(row.errors, count * record.calls)
+        total = syscalls.setdefault(name, SyscallCount())
         total.count += count
         total.errors += errors
         total.time_ns += min(row.time, LARGEST_VALUE)

@@ -37,7 +37,7 @@ class InlineEngine(Engine):
         super().__init__(run)
         image()
         self._shared = Shared(run, Numbering(run.request), fallback)
-        # The agent calls up the tracer when its sums are crowded, so only lines and -n need looking after.
+        # The agent makes an upcall when its sums are crowded, so only lines and -n need looking after.
         self._next_poll = 0 if run.request.lines or run.request.count else None
 
     def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:

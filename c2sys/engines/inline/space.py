@@ -72,6 +72,7 @@ class AgentSpace(CoreProbes):
 
     signals = (signal.SIGTRAP,)
     uses_traps = True
+    sigreturn_kind = Returning.SIGRETURN
 
     def __init__(self, space: Space, shared: Shared, agent: Agent) -> None:
         super().__init__(space, shared.run, shared.numbering)
@@ -88,10 +89,11 @@ class AgentSpace(CoreProbes):
         self._is_planning = False
         # Threads that may be made to map memory, as long as they were last resumed at this time.
         self._lent: dict[Thread, int] = {}
-        # The patch for each point that has been chosen. None where no thread can get to.
+        # The patch for each probe that has been chosen. None where no thread can get to.
         self._chosen: dict[int, Patch | None] = {}
         self._postponed: list[tuple[dict[int, Entry], dict[int, Watch], list[Module]]] = []
-        shared.spaces[space], space.probes_in_place = self, self.patches.in_place
+        shared.spaces[space] = self
+        space.probes_in_place = self.patches.in_place
 
     def new_counters(self, injector: Injector, mappings: list[Mapping], clock: int) -> Counters:
         """Raises Unfit."""
@@ -118,7 +120,7 @@ class AgentSpace(CoreProbes):
         counters.region.reserve(Table.SITES, len(self.sites) + 1, thread)
         for address in self.sites:
             self.publish(address)
-        self._follow_modules(counters, may_have_missed_sandbox=self.coverage.has_begun)
+        self._note_modules(counters, may_have_missed_sandbox=self.coverage.has_begun)
         self.agent.switch(counters.region.address_in_target)
         while self._postponed:
             self.install(*self._postponed.pop(0))
@@ -137,10 +139,8 @@ class AgentSpace(CoreProbes):
         self._lent[thread] = thread.resumed_at
 
     def _find_stopped(self) -> Thread | None:
-        lent = self._lent.items()
-        return next(
-            (thread for thread, since in lent if thread.resumed_at == since and thread.life is not Life.GONE), None
-        )
+        stopped = (thread for thread, since in self._lent.items() if thread.resumed_at == since)
+        return next((thread for thread in stopped if thread.life is not Life.GONE), None)
 
     @property
     def thread_count(self) -> int:
@@ -174,25 +174,20 @@ class AgentSpace(CoreProbes):
 
     def make_room_for_sandbox(self) -> None:
         """Nothing can be mapped once the process is in one."""
-        self.patches.areas.reserve_all(
-            {
-                module: _SLOTS_IN_SANDBOX * (module.is_executable or is_loader(module))
-                for module in self.space.modules.modules
-            }
-        )
+        modules = self.space.modules.modules
+        needs = {module: _SLOTS_IN_SANDBOX * (module.is_executable or is_loader(module)) for module in modules}
+        self.patches.areas.reserve_all(needs)
 
     def wants(self, watch: Watch) -> bool:
         return watch not in _NEEDLESS and super().wants(watch)
-
-    def on_sigreturn_address(self) -> Returning:
-        return Returning.SIGRETURN
 
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
         """Syscalls go first, so that no call can begin before they are seen."""
         if self.counters is None:
             self._postponed.append((entries, watched, modules))
             return
-        is_first, is_running = not self.coverage.has_begun, self._find_stopped() is None
+        is_first = not self.coverage.has_begun
+        is_running = self._find_stopped() is None
         if is_first and not is_running:
             self._make_room_at_start()
         self.coverage.cover(modules, self._is_idle)
@@ -200,10 +195,10 @@ class AgentSpace(CoreProbes):
             self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
             self.coverage.look_for_unknown_code(self.is_new)
         self.is_new &= is_first and awaits_libraries(self.space)
-        self._follow_modules(self.counters, may_have_missed_sandbox=bool(modules) and (is_first or is_running))
+        self._note_modules(self.counters, may_have_missed_sandbox=bool(modules) and (is_first or is_running))
         super().install(entries, watched, [])
 
-    def _follow_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
+    def _note_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
         counters.state.is_go = any(module.binary.go for module in self.space.modules.modules)
         if may_have_missed_sandbox:
             self.run.tasks.jobs.start(counters.looking_for_sandbox(self.space))
@@ -226,7 +221,7 @@ class AgentSpace(CoreProbes):
         if self.counters and (count := len(self.coverage.pending)) and not self.space.is_loading:
             self.coverage.cover_pending(self._is_idle, may_map=self._find_stopped() is not None)
             if len(self.coverage.pending) < count:
-                self._follow_modules(self.counters, may_have_missed_sandbox=True)
+                self._note_modules(self.counters, may_have_missed_sandbox=True)
 
     def update_counters(self) -> None:
         if counters := self.counters:
@@ -244,12 +239,12 @@ class AgentSpace(CoreProbes):
         if self._counted_as != PTRACE and (gap := self.coverage.gap):
             if self.coverage.is_gap_lasting:
                 self.count_as(PTRACE)
-            self.run.warnings.add(
-                Code.FALLBACK, f"calls are followed with ptrace, which adds to their times, since {gap}"
-            )
+            message = f"calls are followed with ptrace, which adds to their times, since {gap}"
+            self.run.warnings.add(Code.FALLBACK, message)
 
     def choose(self, spec: ProbeSpec, module: Module) -> Placement:
-        plan, address = plan_of(module.binary), spec.address - module.bias
+        plan = plan_of(module.binary)
+        address = spec.address - module.bias
         if not spec.is_start and plan.is_dead_end(address):
             self._chosen.setdefault(spec.address, None)
             return Placement(spec.address)
@@ -265,34 +260,30 @@ class AgentSpace(CoreProbes):
     def probe_caller(self, address: int) -> bool:
         """Probe the address to which a syscall's wrapper returns, since the wrapper has no room for a jump."""
         module = self.space.modules.at(address)
-        if (
-            not module
-            or is_sigreturn(self.space.memory, address)
-            or is_past_function(module.binary, address - module.bias)
-        ):
+        if not module or is_sigreturn(self.space.memory, address):
             return False
-        point = self.choose(ProbeSpec(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module)
-        site = self.site(point.address)
-        if self.activate([point.address]):
+        if is_past_function(module.binary, address - module.bias):
+            return False
+        probe = self.choose(ProbeSpec(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module).address
+        site = self.site(probe)
+        if self.activate([probe]):
             return False
         # Other threads rely on the probe as soon as they see this. The agent asks for it under the address itself.
         site.ends_syscall = self.site(address).ends_syscall = 1
-        return self._publish(point.address) and self._publish(address)
+        return self.publish(probe) and self.publish(address)
 
-    def publish(self, address: int) -> None:
-        self._publish(address)
-
-    def _publish(self, address: int) -> bool:
+    def publish(self, address: int) -> bool:
         return not self.counters or self.counters.publish(address, self.sites[address], self._find_stopped())
 
     def activate(self, addresses: list[int]) -> dict[int, str]:
         self.update_counters()
-        failures, wanted = {}, dict[Module, list[Patch]]()
+        failures = {}
+        wanted: dict[Module, list[Patch]] = {}
         for address in addresses:
             module = self.space.modules.at(address)
             if module is None or address not in self._chosen:
                 failures[address] = "an instruction can take neither a jump nor a breakpoint; add --engine ptrace"
-            elif not self._publish(address):
+            elif not self.publish(address):
                 failures[address] = "the agent's table of probes is full"
             elif patch := self._chosen[address]:
                 wanted.setdefault(module, []).append(patch)

@@ -62,7 +62,8 @@ class AgentResults(Results):
         self._threads.forget_ended()
 
     def take_latencies(self, epoch: int) -> Iterator[tuple[int, core.Latency]]:
-        sums, size = self._state.sums[epoch], ctypes.sizeof(core.Latency)
+        sums = self._state.sums[epoch]
+        size = ctypes.sizeof(core.Latency)
         keys, buckets = sums.latency_keys, sums.latencies
         for used in sums.used_latencies[: min(self.shared.buckets[epoch], core.LATENCY_INDEX)]:
             place = used % core.LATENCY_INDEX
@@ -77,7 +78,8 @@ class AgentResults(Results):
             if not slot.is_ready:
                 break
             yield core.Line.from_buffer_copy(slot.line)
-            slot.is_ready, state.line_tail = 0, position + 1
+            slot.is_ready = 0
+            state.line_tail = position + 1
 
 
 class Counters:
@@ -129,7 +131,8 @@ class Counters:
         if address in self._site_numbers:
             state.sites[self._site_numbers[address]].site = site
             return True
-        number, chain = len(self._site_numbers) + 1, home_of(address) % layout.SITE_CHAINS
+        number = len(self._site_numbers) + 1
+        chain = home_of(address) % layout.SITE_CHAINS
         if not self.region.reserve(Table.SITES, number + 1, stopped):
             return False
         state.sites[number] = layout.KnownSite(address, state.site_chains[chain], site)
@@ -172,9 +175,9 @@ class Counters:
 
     def relieve(self, thread: Thread) -> None:
         """The sums are crowded. Until they have been emptied, each call that ends waits for one slice of that work."""
-        state, sizes = self.state, self.region.sizes
+        state = self.state
         is_short_of_groups = state.sums[state.core.epoch & 1].group_count > state.most_groups
-        if not (is_short_of_groups and self.region.reserve(Table.GROUPS, sizes[Table.GROUPS] + 1, thread)):
+        if not (is_short_of_groups and self.region.reserve(Table.GROUPS, self.region.sizes[Table.GROUPS] + 1, thread)):
             self.collect_soon()
 
     def collect_soon(self) -> None:
@@ -191,9 +194,8 @@ class Counters:
             self._collection = None
 
     def abandon(self) -> None:
-        if self.results.records():
-            time.sleep(0.002)  # Short calls end meanwhile, so that none is both finished and unfinished.
-        self.results.abandon(None, time.monotonic_ns())
+        self.results.let_short_calls_end(None)
+        self.results.abandon(None)
         self.results.close_losses()
 
     def draining(self, is_last: bool) -> Steps:
@@ -215,9 +217,8 @@ class Counters:
 
     def _warn(self) -> None:
         if self.threads.is_overfull:
-            self._run.warnings.add(
-                Code.LOST, "some calls were lost: too many threads of one process were in use at once"
-            )
+            cause = "too many threads of one process were in use at once"
+            self._run.warnings.add(Code.LOST, f"some calls were lost: {cause}")
 
     def free(self) -> None:
         self._robust_list.let_go(self.region)

@@ -25,7 +25,8 @@ def check_code(thread: Thread) -> None:
 
 def check_limits(thread: Thread, will_lock: bool = False) -> None:
     """The agent must not take what the program was counting on. `will_lock` says that it is about to call mlockall."""
-    status, private = thread.status(), image().symbols["agent_size"]
+    status = thread.status()
+    private = image().symbols["agent_size"]
     size, data, locked = (int(status.get(key, "0").split()[0]) * 1024 for key in ("VmSize", "VmData", "VmLck"))
     footprint = private + region.FIRST_SIZE + _STUBS
     needed = size + _MARGIN * footprint

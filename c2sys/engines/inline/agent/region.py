@@ -1,25 +1,25 @@
 """The memory in which one agent counts, shared with the tracer and with nobody else."""
 
-import ctypes
 import fcntl
 import mmap
 import os
 import threading
 from contextlib import suppress
+from ctypes import addressof, c_uint64, sizeof
 from typing import NamedTuple
 
 from c2sys.base.words import WORD_MASK
 from c2sys.engines.core import layout as core
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.image import ANONYMOUS, WRITABLE, Agent, Unfit, run_or_undo, try_in
-from c2sys.engines.inline.agent.layout import Table
+from c2sys.engines.inline.agent.layout import KnownGoroutine, KnownSite, KnownThread, LineSlot, Table
 from c2sys.linux import libc
 from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE
 from c2sys.linux.procfs import Mapping
 from c2sys.tracee.inject import Injector, Syscall
 from c2sys.tracee.tasks import Thread
 
-_SIZE = ctypes.sizeof(layout.Region)
+_SIZE = sizeof(layout.Region)
 # The memfd takes its name from the agent's signature, which is the only text at hand in the target.
 _NAME_IN_MAPS = "/memfd:c2sys agent "
 _CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
@@ -35,7 +35,7 @@ def home_of(key: int) -> int:
 
 
 class _Extent(NamedTuple):
-    """Where a table lies in a region, and how many of its records the target gets at first."""
+    """Says where a table lies in a region, and how many of its records the target gets at first."""
 
     offset: int
     record_size: int
@@ -47,16 +47,12 @@ class _Extent(NamedTuple):
 
 
 _EXTENTS = {
-    Table.THREADS: _Extent(layout.Region.threads.offset, ctypes.sizeof(layout.KnownThread), layout.MOST_THREADS, 16),
-    Table.CALLS: _Extent(layout.Region.pool.offset, ctypes.sizeof(core.Call), core.POOL_SIZE, 64),
-    Table.GROUPS: _Extent(layout.Region.groups.offset, ctypes.sizeof(core.Call), 2 * layout.GROUP_INDEX, 128),
-    Table.GOROUTINES: _Extent(
-        layout.Region.goroutines.offset, ctypes.sizeof(layout.KnownGoroutine), layout.MOST_GOROUTINES, 4
-    ),
-    Table.SITES: _Extent(layout.Region.sites.offset, ctypes.sizeof(layout.KnownSite), layout.MOST_SITES, 512),
-    Table.LINES: _Extent(
-        layout.Region.lines.offset, ctypes.sizeof(layout.LineSlot), layout.MOST_LINES, layout.MOST_LINES
-    ),
+    Table.THREADS: _Extent(layout.Region.threads.offset, sizeof(KnownThread), layout.MOST_THREADS, 16),
+    Table.CALLS: _Extent(layout.Region.pool.offset, sizeof(core.Call), core.POOL_SIZE, 64),
+    Table.GROUPS: _Extent(layout.Region.groups.offset, sizeof(core.Call), 2 * layout.GROUP_INDEX, 128),
+    Table.GOROUTINES: _Extent(layout.Region.goroutines.offset, sizeof(KnownGoroutine), layout.MOST_GOROUTINES, 4),
+    Table.SITES: _Extent(layout.Region.sites.offset, sizeof(KnownSite), layout.MOST_SITES, 512),
+    Table.LINES: _Extent(layout.Region.lines.offset, sizeof(LineSlot), layout.MOST_LINES, layout.MOST_LINES),
 }
 # How much of a region a target has mapped at first.
 FIRST_SIZE = layout.Region.threads.offset + sum(extent.bytes_for(extent.first) for extent in _EXTENTS.values())
@@ -71,7 +67,7 @@ class Region:
         self.sizes = sizes
         # The page before it is the tracer's own, and holds the link of its robust futex.
         self.state = layout.Region.from_buffer(mmap.mmap(-1, PAGE_SIZE + _SIZE, ANONYMOUS), PAGE_SIZE)
-        self.link = ctypes.addressof(self.state) - PAGE_SIZE
+        self.link = addressof(self.state) - PAGE_SIZE
         libc.syscall("mmap", self.link + PAGE_SIZE, _SIZE, WRITABLE, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0)
         self._publish_sizes()
 
@@ -104,16 +100,16 @@ class RobustList:
 
     def __init__(self) -> None:
         # struct robust_list_head: the first link, the distance from a link to its futex, and a link in transit.
-        self._head = (ctypes.c_uint64 * 3)(0, PAGE_SIZE + layout.Region.tracer.offset, 0)
-        self._head[0] = ctypes.addressof(self._head)
-        self._links = [ctypes.addressof(self._head)]
+        self._head = (c_uint64 * 3)(0, PAGE_SIZE + layout.Region.tracer.offset, 0)
+        self._head[0] = addressof(self._head)
+        self._links = [addressof(self._head)]
 
     @property
     def is_full(self) -> bool:
         return len(self._links) >= _MOST_REGIONS
 
     def hold(self, region: Region) -> None:
-        libc.syscall("set_robust_list", self._head, ctypes.sizeof(self._head))
+        libc.syscall("set_robust_list", self._head, sizeof(self._head))
         _link(region.link, self._links[0])
         _link(self._links[-1], region.link)
         self._links.append(region.link)
@@ -127,7 +123,7 @@ class RobustList:
 
 
 def _link(source: int, target: int) -> None:
-    ctypes.c_uint64.from_address(source).value = target
+    c_uint64.from_address(source).value = target
 
 
 def unmapping_regions(mappings: list[Mapping]) -> list[Syscall]:
@@ -176,15 +172,11 @@ def _open_region(path: str, address_in_target: int, sizes: dict[Table, int]) -> 
 
 
 def _open_sealed(path: str) -> int:
-    """If the target could shrink the file, it could kill the tracer with SIGBUS; so could a file that is no memfd."""
-    try:
-        descriptor = (
-            os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
-            if os.readlink(path).startswith(_NAME_IN_MAPS)
-            else -1
-        )
-    except (PermissionError, FileNotFoundError):
-        descriptor = -1
+    """Open the target's memfd and fix its size. A file that can shrink could kill the tracer with SIGBUS."""
+    descriptor = -1
+    with suppress(PermissionError, FileNotFoundError):
+        if os.readlink(path).startswith(_NAME_IN_MAPS):
+            descriptor = os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
     try:
         fcntl.fcntl(descriptor, _ADD_SEALS, _NO_SHRINKING)
         os.ftruncate(descriptor, _SIZE)

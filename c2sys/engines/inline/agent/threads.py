@@ -20,10 +20,10 @@ class Threads:
 
     def __init__(self, region: Region, own_threads: tuple[int, ...]) -> None:
         self._region = region
-        self._state = state = region.state
+        self._state = region.state
         self._own_threads = own_threads
         # The agent may remember a version from an earlier attach. No tracer binds as often as the clock ticks.
-        state.bindings_version = monotonic_ns()
+        self._state.bindings_version = monotonic_ns()
         # Record 0 stands for every thread that has none.
         self._used = 1
         self._free: list[int] = []
@@ -118,7 +118,8 @@ class Threads:
 
     def _bind(self, key: int, value: int) -> None:
         """An entry is never emptied, since that would end other keys' searches early. Another key may take it over."""
-        bindings, place = self._state.bindings, self._places.get(key)
+        bindings = self._state.bindings
+        place = self._places.get(key)
         if place is None:
             nearby = ((home_of(key) + step) % layout.THREAD_INDEX for step in range(layout.SEARCHED))
             place = next((at for at in nearby if not self._values.get(bindings[at].key)), None)
@@ -126,7 +127,8 @@ class Threads:
                 return  # The agent asks each time.
             self._places.pop(bindings[place].key, None)
             self._values.pop(bindings[place].key, None)
-            bindings[place].key, self._places[key] = key, place
+            bindings[place].key = key
+            self._places[key] = place
         bindings[place].number = self._values[key] = value
         self._state.bindings_version += 1
 

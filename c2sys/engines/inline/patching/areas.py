@@ -70,9 +70,8 @@ class Areas:
     def load(self, mappings: list[Mapping]) -> None:
         """Take over the areas that the agent's directory lists, unless the program has put something in their place."""
         self._is_patched = bool(self._memory.word(self._directory + Directory.is_patched.offset))
-        self._listed_count = min(
-            self._memory.word(self._directory + Directory.area_count.offset) or 0, layout.MOST_AREAS
-        )
+        count = self._memory.word(self._directory + Directory.area_count.offset) or 0
+        self._listed_count = min(count, layout.MOST_AREAS)
         listed = self._memory.read(self._directory + Directory.areas.offset, 16 * self._listed_count)
         anonymous = [range(each.start, each.end + 1) for each in mappings if each.executable and not each.inode]
         for start, size in struct.iter_unpack("QQ", listed[: len(listed) // 16 * 16]):
@@ -80,7 +79,8 @@ class Areas:
                 self._load_area(start, self._memory.read(start, size // STUB_SIZE * STUB_SIZE))
 
     def _load_area(self, start: int, contents: bytes) -> None:
-        area, agents = range(start, start + len(contents)), memoryview(contents).cast("Q")[:: STUB_SIZE // 8]
+        area = range(start, start + len(contents))
+        agents = memoryview(contents).cast("Q")[:: STUB_SIZE // 8]
         if set(agents) <= {0, self.agent_entry}:
             slots = list(zip(area[::STUB_SIZE], agents, strict=True))
             used = [read_stub(slot, contents, slot - start) for slot, agent in slots if agent]
@@ -111,8 +111,8 @@ class Areas:
 
     def take_near(self, module: Module, patches: tuple[Patch, ...]) -> tuple[int, ...]:
         """A slot within reach for each patch, or none at all."""
-        bias, reach = module.bias, _within_reach(module, patches[0].address)
-        keys = [(bias + patch.address, crc32(patch.original)) for patch in patches] if self._reusable else []
+        reach = _within_reach(module, patches[0].address)
+        keys = [(module.bias + each.address, crc32(each.original)) for each in patches] if self._reusable else []
         old = {index: slot for index, key in enumerate(keys) if (slot := self._reusable.get(key, -1)) in reach}
         count = len(patches) - len(old)
         free = self.reserve(module, count, reach) if count else []
@@ -123,7 +123,7 @@ class Areas:
         for index, slot in old.items():
             del self._reusable[keys[index]]
             slots.insert(index, slot)
-        return tuple([slot - bias for slot in slots])
+        return tuple([slot - module.bias for slot in slots])
 
     def take_any(self, module: Module, count: int) -> tuple[int, ...]:
         """For breakpoints, whose stubs may be anywhere."""
@@ -144,7 +144,8 @@ class Areas:
     def reserve_all(self, needs: dict[Module, int]) -> None:
         """Map one area for each group of modules that lie near each other, with so many slots for each module."""
         groups: dict[Module, int] = {}
-        first, served = None, sorted(address for address, _ in self._reusable)
+        first = None
+        served = sorted(address for address, _ in self._reusable)
         for module in sorted(needs, key=lambda module: module.ranges[0]):
             if first is None or module.ranges[-1][1] - first.ranges[0][0] > cpu.instructions.jump_reach // 2:
                 first = module
@@ -194,7 +195,8 @@ def _size_for(count: int) -> int:
 
 def _within_reach(module: Module, address: int) -> range:
     """Where a stub reaches all of the module, for a displaced instruction's operand; in a huge one, at least this."""
-    reach, (low, high) = cpu.instructions.jump_reach, module.binary.elf.span
+    reach = cpu.instructions.jump_reach
+    low, high = module.binary.elf.span
     if high - low > reach * 3 // 4:
         low, high = address - reach // 2, address + reach // 2
     return range(max(module.bias + high - reach, _LOWEST_ADDRESS), module.bias + low + reach)
@@ -236,5 +238,4 @@ def _kept_free(thread: Thread, mappings: list[Mapping], uses_heap: bool) -> Iter
 
 
 def _without(gap: range, taken: range) -> list[range]:
-    parts = (range(gap.start, min(gap.stop, taken.start)), range(max(gap.start, taken.stop), gap.stop))
-    return [part for part in parts if part]
+    return [range(gap.start, min(gap.stop, taken.start)), range(max(gap.start, taken.stop), gap.stop)]

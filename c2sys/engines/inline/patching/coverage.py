@@ -56,9 +56,9 @@ class Coverage:
             return f"{min(module.name for module in self._doubtful)} has code that may be a syscall and takes no probe"
         if self._unknown:
             return "a process has code of its own making, such as JIT code"
-        return (
-            "c2sys was still reading a library that had just been loaded" if self.pending and self._wants_all else None
-        )
+        if self.pending and self._wants_all:
+            return "c2sys was still reading a library that had just been loaded"
+        return None
 
     @property
     def is_gap_lasting(self) -> bool:
@@ -69,7 +69,8 @@ class Coverage:
             if not self._patches.remove_leftovers(module, is_idle):
                 caveats.unprobed(self._warnings, None, f"the code of {module.name} in memory differs from its file")
         if self._space.has_functions and not self._wants_all:
-            self._wants_all, added = True, self._space.modules.modules
+            self._wants_all = True
+            added = self._space.modules.modules
         for module in added:
             self.has_begun = True
             if plan_of(module.binary).is_ready:
@@ -99,10 +100,9 @@ class Coverage:
     def probe_before(self, end: int) -> int | None:
         """The address of the probe before the syscall instruction that ends here, if it has one."""
         module = self._space.modules.at(end - 1)
-        before = plan_of(module.binary).syscall_ends.get(end - module.bias) if module else None
-        return (
-            module.bias + before if module and before is not None and self._patches.at(module.bias + before) else None
-        )
+        if module is None or (before := plan_of(module.binary).syscall_ends.get(end - module.bias)) is None:
+            return None
+        return module.bias + before if self._patches.at(module.bias + before) else None
 
     def look_for_unknown_code(self, is_new: bool) -> None:
         """Once, before the first call can begin. From then on the agent tells of new code.
@@ -139,4 +139,4 @@ class Coverage:
 def needed_patches(module: Module, has_functions: bool) -> tuple[Patch, ...]:
     plan = plan_of(module.binary)
     finish(plan.prepare())
-    return plan.for_syscalls if has_functions else plan.for_guards
+    return plan.for_syscalls if has_functions else plan.for_watched

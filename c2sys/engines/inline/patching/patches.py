@@ -47,16 +47,15 @@ class Patches:
         self._former: set[int] = set()
         # The islands that have been taken out while threads ran, and the address that each served.
         self.former_islands: dict[int, int] = {}
-        # Hops in padding that are still to be restored.
+        # Islands in padding that are still to be restored.
         self._paddings: list[tuple[Module, Placed]] = []
 
     def inherit(self, parent: "Patches") -> None:
         self.areas.inherit(parent.areas)
         self.stragglers.is_stub_needed = parent.stragglers.is_stub_needed
         for module, own in parent._modules.items():
-            self._modules[module] = _InModule(
-                own.by_address.copy(), own.by_slot.copy(), own.islands.copy(), own.inspected.copy()
-            )
+            tables = (own.by_address, own.by_slot, own.islands, own.inspected)
+            self._modules[module] = _InModule(*(table.copy() for table in tables))
         for address in parent._journaled:
             if found := self.at(address):
                 self._note_trap(*found)
@@ -79,7 +78,7 @@ class Patches:
             address -= module.bias
             for start in range(address, address - LONGEST_RUN, -1):
                 if placed := own.by_address.get(start):
-                    return (module, placed) if address < start + len(placed.patch.original) else None
+                    return (module, placed) if address < placed.patch.end else None
         return None
 
     def of_stub(self, pc: int) -> tuple[Module, Placed] | None:
@@ -122,7 +121,7 @@ class Patches:
 
     def is_rewritten(self, module: Module, address: int, patch: Patch) -> bool:
         """Whether the program has changed the code from this address to the end of a patch that is planned for it."""
-        size, start = patch.address + len(patch.original) - address, module.bias + address
+        start, size = module.bias + address, patch.end - address
         found, expected = self._memory.read(start, size), module.binary.elf.read(address, size)
         if found == expected or self.at(start):
             return False
@@ -140,7 +139,8 @@ class Patches:
                 own.inspected[placed.patch.address] = placed
         new = tuple(patch for patch in patches if patch.address not in own.by_address) if own.by_address else patches
         donors = [patch.donor for patch in new if patch.donor and patch.donor.address not in own.by_address]
-        with_donors, before = tuple(dict.fromkeys((*new, *donors))) if donors else new, len(own.by_address)
+        with_donors = tuple(dict.fromkeys((*new, *donors))) if donors else new
+        before = len(own.by_address)
         if new and may_jump and (slots := self.areas.take_near(module, with_donors)):
             self._write(module, stubs.render(with_donors, slots, has_site, False), has_site, is_idle)
         elif new and has_site and (slots := self.areas.take_any(module, len(new))):
@@ -166,19 +166,17 @@ class Patches:
 
     def _write_at_once(self, module: Module, rendering: Rendering) -> bool:
         """Only into code that is still as its file has it, as in a program that has just begun."""
-        memory, bias, stretches = self._memory, module.bias, rendering.stretches(module.binary.elf)
-        if any(memory.read(bias + each.address, len(each.old)) != each.old for each in stretches):
+        stretches = rendering.stretches(module.binary.elf)
+        if any(self._memory.read(module.bias + each.address, len(each.old)) != each.old for each in stretches):
             return False
-        return all(memory.write(bias + each.address, each.new) for each in stretches)
+        return all(self._memory.write(module.bias + each.address, each.new) for each in stretches)
 
     def _write_in_steps(self, module: Module, rendering: Rendering, is_idle: bool) -> None:
         """An island is written only into bytes that are as its padding has them, or as its donor has left them."""
         missed = self._replace(module, rendering.jumps, is_idle)
         missed += self._replace(module, rendering.unguarded, is_idle, rendering)
-        stranded = [
-            rendering.by_island[island].patch.address
-            for island in self._replace(module, rendering.islands, is_idle=True)
-        ]
+        missed_islands = self._replace(module, rendering.islands, is_idle=True)
+        stranded = [rendering.by_island[island].patch.address for island in missed_islands]
         pages = rendering.short_jumps
         if stranded:
             pages = by_page(change for page in pages for change in page if change.address not in stranded)
@@ -187,9 +185,8 @@ class Patches:
     def _write_stubs(self, module: Module, rendering: Rendering) -> bool:
         for first, template in rendering.stubs:
             code = bytearray(template)
-            memoryview(code).cast("Q")[:: STUB_SIZE // 8] = array("Q", [self.areas.agent_entry]) * (
-                len(code) // STUB_SIZE
-            )
+            agent_entries = array("Q", [self.areas.agent_entry]) * (len(code) // STUB_SIZE)
+            memoryview(code).cast("Q")[:: STUB_SIZE // 8] = agent_entries
             for placed in rendering.absolute:
                 offset, copy = placed.slot - first + COPY_OFFSET, placed.copy(module.bias)
                 if copy and 0 <= offset < len(code):
@@ -273,10 +270,8 @@ class Patches:
             self.areas.note_patched(False)
 
     def _restore_island(self, module: Module, placed: Placed) -> None:
-        patch = placed.patch
-        replace_instructions(
-            self._memory, [(Change(patch.island, placed.island_jump, patch.under_island),)], module.bias, True
-        )
+        undoing = Change(placed.patch.island, placed.island_jump, placed.patch.under_island)
+        replace_instructions(self._memory, [(undoing,)], module.bias, is_idle=True)
 
     def forget(self, module: Module | None = None) -> None:
         """Drop the patches of a module that is no longer mapped; or, for a process that has gone, the journal's."""
@@ -288,9 +283,5 @@ class Patches:
 
 
 def _undoing(placed: Placed) -> Change:
-    original = placed.patch.original
-    return Change(
-        placed.patch.address,
-        placed.written,
-        original[: len(cpu.trap)] if placed.method is Method.BREAKPOINT else original,
-    )
+    length = len(cpu.trap if placed.method is Method.BREAKPOINT else placed.patch.original)
+    return Change(placed.patch.address, placed.written, placed.patch.original[:length])

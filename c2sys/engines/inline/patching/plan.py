@@ -22,7 +22,7 @@ from c2sys.engines.inline.patching.scan import EXIT, UNKNOWN, Scan, Source, Sysc
 from c2sys.linux.memory import PAGE_SIZE
 from c2sys.lookup.functions import Function, has_text_relocations
 from c2sys.symbols.binary import Binary, per_binary
-from c2sys.tracee.jobs import finish
+from c2sys.tracee.jobs import Steps, finish
 
 _LONG = cpu.instructions.jump_length
 _SHORT = len(cpu.instructions.short_jump(0, 0) or b"") or _LONG
@@ -36,10 +36,8 @@ _MOST_STEPS = 16
 # No patch, with its island and its donor, reaches half as far.
 _NEAR = 1024
 # These syscalls decide whether the agent may make any of its own, and whether a child will have a tracer.
-_GUARDED = frozenset(
-    syscall_numbers.NUMBERS[name]
-    for name in ("prctl", "seccomp", "clone", "clone3", "setrlimit", "prlimit64", "mlockall")
-)
+_WATCHED_NAMES = ("prctl", "seccomp", "clone", "clone3", "setrlimit", "prlimit64", "mlockall")
+_WATCHED = frozenset(syscall_numbers.NUMBERS[name] for name in _WATCHED_NAMES)
 
 
 class Method(enum.IntEnum):
@@ -71,6 +69,10 @@ class Patch:
     after_distance: int = 0
     sources: tuple[Source, Source, Source] = (UNKNOWN, UNKNOWN, UNKNOWN)
 
+    @property
+    def end(self) -> int:
+        return self.address + len(self.original)
+
     def inside(self, bias: int) -> range:
         """The addresses of its instructions after the first."""
         return range(bias + self.address + 1, bias + self.address + self.starts[-1] + 1)
@@ -93,18 +95,18 @@ class Plan:
             self._taken.update(at + byte for at, *_ in binary.elf.relocations() for byte in range(8))
         # The patches for all its syscalls, and for those that must be seen even in a process with nothing to count.
         self.for_syscalls: tuple[Patch, ...] = ()
-        self.for_guards: tuple[Patch, ...] = ()
+        self.for_watched: tuple[Patch, ...] = ()
         # The end of each syscall instruction that has its probes, with the probe before it; and whether any lacks them.
         self.syscall_ends: dict[int, int] = {}
         self.is_doubtful = False
         self.is_ready = False
 
-    def prepare(self) -> Iterator[None]:
+    def prepare(self) -> Steps:
         """Plan the probes at its syscalls, which come before any other, a little at a time."""
         for _ in self._steps:  # `yield from` would close the steps, if its caller gave up.
             yield
 
-    def _plan_syscalls(self) -> Iterator[None]:
+    def _plan_syscalls(self) -> Steps:
         found = Scan([], [])
         yield from scan(self._binary, found)
         self._stackless = [range(site.end, site.stackless_exit + 1) for site in found.sites if site.stackless_exit]
@@ -115,9 +117,10 @@ class Plan:
             yield
             patches = self._plan_syscall(site)
             self.is_doubtful |= not patches
-            every |= {patch: every.get(patch) or site.number in (None, *_GUARDED) for patch in patches}
+            every |= {patch: every.get(patch) or site.number in (None, *_WATCHED) for patch in patches}
         self.is_doubtful |= bool(found.doubtful) or self._binary.elf.has_writable_code
-        self.for_syscalls, self.for_guards = tuple(every), tuple(patch for patch in every if every[patch])
+        self.for_syscalls = tuple(every)
+        self.for_watched = tuple(patch for patch in every if every[patch])
         self.is_ready = True
         log("%s: %d syscalls, %d doubtful", self._binary.path, len(found.sites), len(found.doubtful))
 
@@ -129,7 +132,8 @@ class Plan:
             return []
         patch = before[1]
         patch.flags |= layout.BEFORE_SYSCALL | layout.IS_32_BIT * site.is_32_bit
-        patch.before_distance, patch.sources = site.end - patch.address, site.befores[before[0]].sources
+        patch.before_distance = site.end - patch.address
+        patch.sources = site.befores[before[0]].sources
         if site.stackless_exit:
             patch.flags |= layout.UNMAPS_STACK
             return [patch]
@@ -166,9 +170,8 @@ class Plan:
         if address == listing.function.end > listing.function.start and listing.flows[first] == Flow.PADDING:
             return True
         last = first + listing.code_of(first).startswith(cpu.instructions.no_operation)
-        return listing.read(listing.starts[last], cpu.longest_instruction).startswith(
-            (cpu.trap, *cpu.instructions.faults)
-        )
+        code = listing.read(listing.starts[last], cpu.longest_instruction)
+        return code.startswith((cpu.trap, *cpu.instructions.faults))
 
     def _listing_at(self, address: int) -> Listing:
         """A thread is known to come here, so it is an instruction even where no function is known."""
@@ -188,14 +191,14 @@ class Plan:
                 return index, patch
         # A program that drops a page of its code should lose all of a patch, or none.
         for in_one_page in (True, False):
-            for way in self._ways:
+            for strategy in self._strategies:
                 for index, spot in usable:
-                    if patch := way(spot, in_one_page):
+                    if patch := strategy(spot, in_one_page):
                         return index, patch
         return self._breakpoint(usable or list(enumerate(spots[:1]))) if may_trap else None
 
     @cached_property
-    def _ways(self) -> list[Callable[[Spot, bool], Patch | None]]:
+    def _strategies(self) -> list[Callable[[Spot, bool], Patch | None]]:
         """Code that restartable sequences name by address must stay where it is."""
         if _SHORT == _LONG or self._binary.elf.section("__rseq_cs"):
             return [self._jump, self._island_in_padding]
@@ -260,13 +263,13 @@ class Plan:
         """A patch for the instructions from the spot to `last`, if their bytes are free and they can be moved."""
         if last is None:
             return None
-        listing, needed = spot.listing, (_LONG, _SHORT, len(cpu.trap))[method]
+        listing = spot.listing
+        needed = (_LONG, _SHORT, len(cpu.trap))[method]
         length = max(listing.starts[last + 1] - spot.address, needed)
         if length > listing.starts[last] + listing.spot(last).room - spot.address or length > LONGEST_RUN:
             return None
-        if not self._is_free(spot.address, length) or (
-            in_one_page and not _share_page(spot.address, spot.address + length - 1)
-        ):
+        is_in_page = _share_page(spot.address, spot.address + length - 1)
+        if not self._is_free(spot.address, length) or (in_one_page and not is_in_page):
             return None
         indexes = range(spot.at, last + 1)
         if not all(cpu.instructions.displace(listing.code_of(at), listing.starts[at]) for at in indexes):
@@ -288,7 +291,8 @@ class Plan:
         make_donor, shortest = (self._guarded_donor, _LONG) if is_guarded else (self._unguarded_donor, 1)
         for candidate in self._donor_candidates(spot, shortest):
             donor, island = make_donor(candidate, in_one_page) or (None, 0)
-            if donor and _reaches_island(patch, island, in_one_page) and _are_apart(donor, patch):
+            is_apart = donor and (donor.end <= patch.address or patch.end <= donor.address)
+            if donor and is_apart and _reaches_island(patch, island, in_one_page):
                 patch.island, patch.under_island = island, cpu.trap * _LONG
                 patch.donor = self._add(donor)
                 return self._add(patch)
@@ -310,7 +314,8 @@ class Plan:
 
     def _guarded_donor(self, spot: Spot, in_one_page: bool) -> tuple[Patch, int] | None:
         """Its own jump and the island each lie within one instruction, and leave the starts of all others for traps."""
-        listing, last, island = spot.listing, spot.at, spot.address + _LONG
+        listing, last = spot.listing, spot.at
+        island = spot.address + _LONG
         while listing.starts[last + 1] - island < _LONG:
             if not _may_go_on(listing, last, may_fault=True) or island - spot.address > LONGEST_RUN:
                 return None
@@ -331,7 +336,7 @@ class Plan:
 
     def _add(self, patch: Patch) -> Patch:
         self._patches[patch.address] = patch
-        self._taken.update(range(patch.address, patch.address + len(patch.original)))
+        self._taken.update(range(patch.address, patch.end))
         return patch
 
 
@@ -345,9 +350,8 @@ def patch_for(address: int, code: bytes) -> Patch | None:
     displaced = None if code.startswith((cpu.trap, cpu.uprobe_trap)) else cpu.instructions.displace(code, address)
     if displaced is None:
         return None
-    return Patch(
-        address, Method.JUMP if displaced.length >= _LONG else Method.BREAKPOINT, code[: displaced.length], (0,)
-    )
+    method = Method.JUMP if displaced.length >= _LONG else Method.BREAKPOINT
+    return Patch(address, method, code[: displaced.length], (0,))
 
 
 def _may_go_on(listing: Listing, index: int, may_fault: bool) -> bool:
@@ -359,12 +363,8 @@ def _may_go_on(listing: Listing, index: int, may_fault: bool) -> bool:
         return False
     # An exception may come in at what follows the no-ops that align it.
     is_aligned = listing.flows[index] == Flow.PADDING and listing.flows[index - 1] > Flow.BRANCH
-    following = index + 1
-    return (
-        not is_aligned
-        and cpu.instructions.may_join_run(listing.code_of(following), may_fault)
-        and not listing.is_jump_target(listing.starts[following])
-    )
+    may_join = not is_aligned and cpu.instructions.may_join_run(listing.code_of(index + 1), may_fault)
+    return may_join and not listing.is_jump_target(listing.starts[index + 1])
 
 
 def _is_on_the_way(index: int, spot: Spot) -> bool:
@@ -378,12 +378,6 @@ def _is_on_the_way(index: int, spot: Spot) -> bool:
 def _reaches_island(patch: Patch, island: int, in_one_page: bool) -> bool:
     is_in_page = _share_page(patch.address, island) and _share_page(patch.address, island + _LONG - 1)
     return cpu.instructions.short_jump(patch.address, island) is not None and (is_in_page or not in_one_page)
-
-
-def _are_apart(first: Patch, second: Patch) -> bool:
-    return (
-        first.address + len(first.original) <= second.address or second.address + len(second.original) <= first.address
-    )
 
 
 def _share_page(first: int, second: int) -> bool:

@@ -18,7 +18,7 @@ from c2sys.tracee.tasks import Space, Tasks, Thread
 _SEARCHED_BYTES, _MOST_STACKS = 1 << 17, 4
 
 
-class _Mark(NamedTuple):
+class _Caught(NamedTuple):
     """A thread cannot run before its next stop has been served, and may then stand in one of these runs."""
 
     resumed_at: int
@@ -41,7 +41,7 @@ class Stragglers:
         self._agent = agent
         # Says where an overwritten instruction has gone.
         self._moved_to = moved_to
-        self._marks: dict[Thread, _Mark] = {}
+        self._caught: dict[Thread, _Caught] = {}
         # For each sleeper, when it was resumed and what its handlers return to. A new handler would need a stop.
         self._searched: dict[Thread, tuple[int, list[_SavedPc]]] = {}
         # A signal handler may be running that will return into a stub.
@@ -50,16 +50,16 @@ class Stragglers:
     def catch(self, runs: list[range]) -> None:
         """Keep every thread that may get into one of these from going on until it has been looked at."""
         for thread in self._space.threads:
-            mark = self._marks.get(thread)
-            is_marked = mark is not None and mark.resumed_at == thread.resumed_at
+            caught = self._caught.get(thread)
+            is_caught = caught is not None and caught.resumed_at == thread.resumed_at
             sleep = procfs.blocked_syscall(thread.tid)
             if procfs.statistics(thread.tid)[:1] == [b"t"]:
                 self.redirect_handlers(procfs.stack_pointer(thread.tid), runs)
-            elif sleep and not is_marked and not self._has_handler_in(runs, thread):
+            elif sleep and not is_caught and not self._has_handler_in(runs, thread):
                 continue
             elif not thread.is_interrupted:
                 self._tasks.interrupt(thread)
-            self._marks[thread] = _Mark(thread.resumed_at, (mark.runs if mark and is_marked else []) + runs)
+            self._caught[thread] = _Caught(thread.resumed_at, (caught.runs if caught and is_caught else []) + runs)
 
     def _has_handler_in(self, runs: list[range], thread: Thread) -> bool:
         if runs and self._searched.get(thread, (None,))[0] != thread.resumed_at:
@@ -68,10 +68,10 @@ class Stragglers:
             self._searched[thread] = (thread.resumed_at, list(self._saved_pcs(sp)))
         return any(saved.pc in run for run in runs for saved in self._searched[thread][1])
 
-    def take_mark(self, thread: Thread) -> list[range] | None:
+    def take_runs(self, thread: Thread) -> list[range] | None:
         """At a stop: the runs that have been written since the thread last ran, or None if it was not caught."""
-        mark = self._marks.pop(thread, None)
-        return mark.runs if mark and mark.resumed_at == thread.resumed_at else None
+        caught = self._caught.pop(thread, None)
+        return caught.runs if caught and caught.resumed_at == thread.resumed_at else None
 
     def redirect_handlers(self, sp: int, runs: list[range]) -> None:
         """For a stopped thread: have none of its signal handlers return into these runs."""
@@ -97,5 +97,5 @@ class Stragglers:
             sp = outer & -8
 
     def forget(self, thread: Thread) -> None:
-        self._marks.pop(thread, None)
+        self._caught.pop(thread, None)
         self._searched.pop(thread, None)

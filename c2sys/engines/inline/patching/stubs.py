@@ -49,8 +49,10 @@ class Placed(NamedTuple):
 
     def copy(self, bias: int) -> Copy | None:
         """Its instructions as they stand in the stub, in a process that has this bias."""
-        patch, address = self.patch, bias + self.slot + COPY_OFFSET
-        code, exits = b"", dict[int, tuple[int, int]]()
+        patch = self.patch
+        address = bias + self.slot + COPY_OFFSET
+        code = b""
+        exits: dict[int, tuple[int, int]] = {}
         for start, end in pairwise([*patch.starts, len(patch.original)]):
             displaced = cpu.instructions.displace(patch.original[start:end], bias + patch.address + start)
             copy = displaced and displaced.copy_to(address + len(code))
@@ -129,7 +131,8 @@ def render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, a
 
 
 def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
-    every, stubs, absolute = [], {}, []
+    every, absolute = [], []
+    stubs = {}
     for patch, slot in zip(patches, slots, strict=True):
         placed = _placed_at(patch, slot, Method.BREAKPOINT if as_breakpoints else patch.method)
         if placed.written and (copy := placed.copy(_ANY_BIAS)):

@@ -1,1 +1,1 @@
-"""The slow path: what the tracer does on the rare occasions when a thread stops."""
+"""What the tracer does on the rare occasions when a thread stops."""

@@ -24,11 +24,11 @@ from c2sys.tracee.tasks import FOR_ENGINE, Thread
 class InlineHooks(StopHooks):
     """Serves the stops of one thread."""
 
-    def __init__(self, thread: Thread, probes: AgentSpace, parent: Thread | None) -> None:
-        super().__init__(thread, probes.run.tasks)
-        self._probes = probes
-        self._agent = probes.agent
-        self._visits = Visits(thread, probes.agent, probes.patches)
+    def __init__(self, thread: Thread, space: AgentSpace, parent: Thread | None) -> None:
+        super().__init__(thread, space.run.tasks)
+        self._space = space
+        self._agent = space.agent
+        self._visits = Visits(thread, space.agent, space.patches)
         self._rewinder = self._visits.rewinder
         self._parents_pointer = ptrace.thread_pointer(parent.tid) if parent and parent.space is thread.space else None
         self._known_upcalls: Upcalls | None = None
@@ -36,29 +36,25 @@ class InlineHooks(StopHooks):
     @property
     def _upcalls(self) -> Upcalls | None:
         """None while nothing is counted in the process."""
-        counters = self._probes.counters
+        counters = self._space.counters
         if counters is None or self.thread.space.is_leaving:
             return None
-        self._known_upcalls = self._known_upcalls or Upcalls(self, self._probes, counters)
+        self._known_upcalls = self._known_upcalls or Upcalls(self, self._space, counters)
         return self._known_upcalls
 
     def on_interrupt(self) -> None:
-        thread, probes = self.thread, self._probes
-        self._mend_if_caught()
-        if thread.space.is_leaving:
+        self._move_if_caught()
+        if self.thread.space.is_leaving:
             pass
-        elif probes.counters is None:
-            self._start_child()
+        elif self._space.counters is None:
+            try:
+                self._space.start_child(self.thread)
+            except Unfit as unfit:
+                self._space.retire(self, str(unfit))
         elif self._parents_pointer is not None:
-            self._introduce(probes.counters)
+            self._introduce(self._space.counters)
         self._parents_pointer = None
         self._go_on(may_retire=True)
-
-    def _start_child(self) -> None:
-        try:
-            self._probes.start_child(self.thread)
-        except Unfit as unfit:
-            self._probes.retire(self, str(unfit))
 
     def _introduce(self, counters: Counters) -> None:
         """Keep the agent from taking a new thread for another that has, or had, the same thread pointer."""
@@ -67,7 +63,7 @@ class InlineHooks(StopHooks):
             counters.threads.share(pointer, self.thread)
         else:
             counters.threads.pass_on(pointer, self.thread)
-        self._probes.make_room_for_threads(self.thread)
+        self._space.make_room_for_threads(self.thread)
 
     def _go_on(self, may_retire: bool) -> None:
         """Resume the thread. Only from some stops can it be made to unmap the agent, so it may have to stop again."""
@@ -76,9 +72,9 @@ class InlineHooks(StopHooks):
         if upcalls and (reason := upcalls.reason_to_retire):
             if not may_retire:
                 self.tasks.interrupt(self.thread)
-            elif self._probes.can_retire and not self._visits.awaits_hand_over:
+            elif self._space.can_retire and not self._visits.awaits_hand_over:
                 self.thread.syscall_stops &= ~FOR_ENGINE
-                self._probes.retire(self, reason)
+                self._space.retire(self, reason)
             else:
                 upcalls.reason_to_retire = None
         self.tasks.resume(self.thread)
@@ -88,15 +84,16 @@ class InlineHooks(StopHooks):
             is_needed = upcalls.slow_path.is_needed() or upcalls.awaited
             self.thread.syscall_stops = self.thread.syscall_stops & ~FOR_ENGINE | (FOR_ENGINE if is_needed else 0)
 
-    def _mend_if_caught(self, registers: Registers | None = None, has_trapped: bool = False) -> None:
+    def _move_if_caught(self, registers: Registers | None = None, has_trapped: bool = False) -> None:
         """If the code has been changed under the thread, send it where that code has gone."""
-        tid, patches = self.thread.tid, self._probes.patches
-        runs = self._probes.stragglers.take_mark(self.thread)
+        tid = self.thread.tid
+        patches = self._space.patches
+        runs = self._space.stragglers.take_runs(self.thread)
         if runs is None:
             return
         registers = registers or ptrace.registers(tid)
         pc = registers[cpu.pc]
-        self._probes.stragglers.redirect_handlers(registers[cpu.sp], runs)
+        self._space.stragglers.redirect_handlers(registers[cpu.sp], runs)
         if has_trapped or ptrace.awaits_signal(tid, (signal.SIGTRAP,)):  # After a trap, its pc is just past that.
             return
         if place := patches.moved_to(pc) if any(pc in run for run in runs) else patches.former_islands.get(pc):
@@ -104,21 +101,21 @@ class InlineHooks(StopHooks):
             ptrace.set_registers(tid, registers)
 
     def claim(self, number: int, registers: Registers) -> bool:
-        pc, agent = registers[cpu.pc], self._agent
+        pc = registers[cpu.pc]
         is_forced = number in (*FAULTS, signal.SIGTRAP, signal.SIGSYS) and ptrace.signal_is_from_kernel(self.thread.tid)
         has_trapped = is_forced and number == signal.SIGTRAP
-        self._mend_if_caught(registers, has_trapped)
+        self._move_if_caught(registers, has_trapped)
         if has_trapped:
             return self._on_trap(registers, pc - cpu.trap_advance)
-        if pc == agent.unblocked and self._answer(registers, number):
+        if pc == self._agent.unblocked and self._answer(registers, number):
             return True
         return is_forced and self._hide_fault(number, registers)
 
     def _on_trap(self, registers: Registers, address: int) -> bool:
         """A breakpoint stands in for a jump, guards a run, or stood for a moment while a jump was written."""
-        agent, patches = self._agent, self._probes.patches
-        if address == agent.trapped - len(cpu.trap):
-            self._go_to(registers, agent.trapped)
+        patches = self._space.patches
+        if address == self._agent.trapped - len(cpu.trap):
+            self._go_to(registers, self._agent.trapped)
             if not self._answer(registers, None):
                 self.tasks.resume(self.thread)
             return True
@@ -133,24 +130,23 @@ class InlineHooks(StopHooks):
         registers[cpu.pc] = pc
         cpu.clear_branch_state(registers)
         ptrace.set_registers(self.thread.tid, registers)
-        self._probes.run.sigtrap.after_trap(self.thread, 0)
+        self._space.run.sigtrap.after_trap(self.thread, 0)
 
     def _hide_fault(self, number: int, registers: Registers) -> bool:
         """A fault in the agent never reaches the program."""
-        pc, counters = registers[cpu.pc], self._probes.counters
+        pc = registers[cpu.pc]
         if pc in self._agent.loads:
             registers[cpu.pc] = self._agent.load_failed
             ptrace.set_registers(self.thread.tid, registers)
-        elif number == signal.SIGSYS and pc in self._agent.code and counters:
+        elif number == signal.SIGSYS and pc in self._agent.code and (counters := self._space.counters):
             counters.check_sandbox(self.thread, is_certain=True)
             registers[cpu.result] = -errno.ENOSYS & WORD_MASK
             ptrace.set_registers(self.thread.tid, registers)
         elif self._rewinder.working_workspace(registers):
-            self._probes.run.targets.give_up(
-                self.thread, "has overwritten the agent's memory, or forbidden reading the clock"
-            )
+            reason = "has overwritten the agent's memory, or forbidden reading the clock"
+            self._space.run.targets.give_up(self.thread, reason)
             self._visits.step_out(registers)
-        elif self._rewinder.is_on_way_in(pc):
+        elif self._rewinder.is_entering(pc):
             self._visits.lend_stack(registers)
         else:
             return False
@@ -159,7 +155,8 @@ class InlineHooks(StopHooks):
 
     def _answer(self, registers: Registers, number: int | None) -> bool:
         """`number` is the signal that the thread has stopped for, unless it has trapped."""
-        thread, address = self.thread, self._agent.workspace_at(registers[cpu.sp])
+        thread = self.thread
+        address = self._agent.workspace_at(registers[cpu.sp])
         workspace = self._agent.read_workspace(address or 0)
         if address is None or not workspace.reason or number not in (None, workspace.signal):
             return False
@@ -170,9 +167,9 @@ class InlineHooks(StopHooks):
             return True
         thread.space.memory.write(address + Workspace.reason.offset, bytes(4))
         if upcalls := self._upcalls:
-            self._probes.lend(thread)
+            self._space.lend(thread)
             upcalls.serve(workspace, address)
-            self._probes.cover_pending()
+            self._space.cover_pending()
         self._go_on(may_retire=True)
         return True
 
@@ -180,7 +177,7 @@ class InlineHooks(StopHooks):
         return pc in self._agent.code
 
     def on_syscall(self, info: SyscallInfo) -> None:
-        self._mend_if_caught()
+        self._move_if_caught()
         upcalls = self._upcalls
         if not upcalls or not self.thread.syscall_stops & FOR_ENGINE or info.pc in self._agent.code:
             self.tasks.resume(self.thread)
@@ -217,8 +214,7 @@ class InlineHooks(StopHooks):
         return number
 
     def _enter_handler(self, number: int, registers: Registers, was_at_probe: bool) -> None:
-        probes, pc = self._probes, registers[cpu.pc]
-        probes.stragglers.is_stub_needed |= pc in probes.patches.areas
+        self._space.stragglers.is_stub_needed |= registers[cpu.pc] in self._space.patches.areas
         if upcalls := self._upcalls:
             is_dispatched = number == signal.SIGSYS and ptrace.is_dispatch(self.thread.tid)
             upcalls.slow_path.enter_handler(registers, monotonic_ns(), was_at_probe, is_dispatched)
@@ -241,19 +237,16 @@ class InlineHooks(StopHooks):
         return self._visits.awaits_hand_over or bool(address and self._agent.read_workspace(address).reason)
 
     def is_in_engine_code(self, pc: int) -> bool:
-        return pc in self._agent.code or self._probes.patches.short_jump_through(pc) is not None
+        return pc in self._agent.code or self._space.patches.short_jump_through(pc) is not None
 
     def end(self) -> None:
-        thread, counters = self.thread, self._probes.counters
-        self._probes.stragglers.forget(thread)
+        thread = self.thread
+        counters = self._space.counters
+        self._space.stragglers.forget(thread)
         if counters is None:
             return
-        is_last = len(thread.process.threads) == 1
-        if not thread.space.is_leaving and (is_last or counters.threads.record_of(thread)):
-            pid = thread.process.pid if len(thread.space.processes) > 1 else None
-            for record in reversed(counters.results.records(pid)):
-                if is_last or (record.tid == thread.tid and not record.owner.goroutine):
-                    counters.results.finish(record, "exited", thread.stopped_at)
+        if not thread.space.is_leaving and (len(thread.process.threads) == 1 or counters.threads.record_of(thread)):
+            counters.results.finish_thread(thread, thread.process.pid if len(thread.space.processes) > 1 else None)
         counters.threads.end(thread)
         if counters.threads.has_many_ended:
             counters.collect_soon()

@@ -99,7 +99,8 @@ class SlowPath:
         record = self._counters.threads.record_of(self._thread)
         if record is None or not self._open_calls() or len(self._handlers) >= _MOST_HANDLERS:
             return
-        stack, syscall = record.stack, core.Syscall.from_buffer_copy(record.syscall)
+        stack = record.stack
+        syscall = core.Syscall.from_buffer_copy(record.syscall)
         if stack.depth and stack.handler_count < core.MOST_HANDLERS:
             stack.handlers[stack.handler_count] = signed(registers[cpu.sp])
             stack.handler_count += 1
@@ -140,7 +141,8 @@ class SlowPath:
 
     def on_entry(self, info: SyscallInfo) -> None:
         name = syscall_numbers.name_of(signed(info.value, 32), info.architecture == syscall_numbers.AUDIT_ARCH_I386)
-        record, attempts = self._counters.threads.record_of(self._thread), self.attempts
+        record = self._counters.threads.record_of(self._thread)
+        attempts = self.attempts
         attempts.current = attempts.last = None
         self._report_delay()
         if record and name == "rt_sigreturn":
@@ -180,11 +182,11 @@ class SlowPath:
 
     def _leave_handler(self, record: core.Thread, sp: int) -> None:
         """At a sigreturn, end a call of the handler itself, and put back the syscall that was set aside."""
-        stack, now = record.stack, self._thread.stopped_at
+        stack = record.stack
         while 0 < stack.depth <= core.MOST_FRAMES and _is_handler_frame(stack.frames[stack.depth - 1], stack, sp):
             stack.depth -= 1
             if call := self._call_of(stack.frames[stack.depth]):
-                self._counters.results.finish(call, "returned", now)
+                self._counters.results.finish(call, "returned", self._thread.stopped_at)
         handler = self._handlers.pop() if self._handlers else _Handler()
         # Handlers that are nested deeper than the core can note share its last level.
         level = handler.level - (not self._handlers or self._handlers[-1].level < handler.level)
@@ -198,7 +200,8 @@ class SlowPath:
         record = self._counters.threads.record_of(self._thread)
         if record and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
             self._amend(record.syscall, count=handler.is_uncounted, result=handler.result or 0, results=-1)
-            record.in_syscall, record.syscall.start = 1, self._thread.stopped_at
+            record.in_syscall = 1
+            record.syscall.start = self._thread.stopped_at
             self._restarted_at = record.syscall.start if handler.result is not None else 0
 
     def _call_of(self, frame: core.Frame) -> core.Call | None:

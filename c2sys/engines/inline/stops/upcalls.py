@@ -1,4 +1,4 @@
-"""Doing what the agent has called up the tracer for, and seeing to the syscalls that it has announced."""
+"""Serving the agent's upcalls, and seeing to the syscalls that it has announced."""
 
 import mmap
 import struct
@@ -34,12 +34,12 @@ _MAKING_CODE = ("mmap", "mprotect", "pkey_mprotect", "shmat")
 class Upcalls:
     """Serves one thread of a process that has counters. Each method finds it stopped."""
 
-    def __init__(self, hooks: StopHooks, probes: AgentSpace, counters: Counters) -> None:
+    def __init__(self, hooks: StopHooks, space: AgentSpace, counters: Counters) -> None:
         self._hooks = hooks
         self._thread = hooks.thread
-        self._probes = probes
+        self._space = space
         self._counters = counters
-        self.slow_path = SlowPath(hooks.thread, probes, counters)
+        self.slow_path = SlowPath(hooks.thread, space, counters)
         # The thread's next syscall may change what the agent can do or see: its name, and later its arguments.
         self.awaited: str | None = None
         self._arguments: tuple[int, ...] = ()
@@ -48,58 +48,58 @@ class Upcalls:
         self.reason_to_retire: str | None = None
 
     def serve(self, workspace: Workspace, address: int) -> None:
-        thread, counters = self._thread, self._counters
+        counters = self._counters
         match workspace.reason:
             case Reason.AT_SITE:
                 self._at_site(workspace)
             case Reason.IDENTIFY:
-                thread.space.memory.write(
-                    address + Workspace.answer.offset, struct.pack("Q", self._identify(workspace))
-                )
+                answer = struct.pack("Q", self._identify(workspace))
+                self._thread.space.memory.write(address + Workspace.answer.offset, answer)
             case Reason.COLLISION:
-                counters.threads.share(workspace.thread_pointer, thread)
-                cause = f"threads of {thread.process} share one thread pointer, and were taken for one for a while"
-                self._probes.run.warnings.add(Code.LOST, f"some counts may be wrong: {cause}; add --engine ptrace")
+                counters.threads.share(workspace.thread_pointer, self._thread)
+                process = self._thread.process
+                cause = f"threads of {process} share one thread pointer, and were taken for one for a while"
+                self._space.run.warnings.add(Code.LOST, f"some counts may be wrong: {cause}; add --engine ptrace")
             case Reason.AT_SYSCALL:
                 self._before_syscall(workspace)
             case Reason.NEW_CALLER:
                 self._at_new_caller(workspace)
             case Reason.WIDEN if (table := workspace.key & 0xFF) in counters.region.sizes:
-                counters.region.reserve(Table(table), (workspace.key >> 8) + 1, thread)
+                counters.region.reserve(Table(table), (workspace.key >> 8) + 1, self._thread)
             case Reason.SPILL:
                 self.slow_path.spill(counters.results.pool[workspace.key % core.POOL_SIZE])
             case Reason.FOLLOW:
                 self.slow_path.follow()
             case Reason.CROWDED:
-                counters.relieve(thread)
+                counters.relieve(self._thread)
 
     def _identify(self, workspace: Workspace) -> int:
-        thread, counters = self._thread, self._counters
+        counters = self._counters
         # A thread with no thread pointer yet may get one in the middle of a call.
         counters.state.identifies_all |= not workspace.thread_pointer
-        if len(thread.space.processes) > 1 and workspace.key and workspace.key == workspace.thread_pointer:
-            counters.threads.share(workspace.key, thread)  # One from before the attach may have this pointer too.
-        return counters.threads.identify(thread, {workspace.key, workspace.thread_pointer} - {0})
+        if len(self._thread.space.processes) > 1 and workspace.key and workspace.key == workspace.thread_pointer:
+            counters.threads.share(workspace.key, self._thread)  # One from before the attach may have this pointer too.
+        return counters.threads.identify(self._thread, {workspace.key, workspace.thread_pointer} - {0})
 
     def _at_new_caller(self, workspace: Workspace) -> None:
-        if not self._probes.probe_caller(workspace.key):
+        if not self._space.probe_caller(workspace.key):
             self.slow_path.take_over_syscall(workspace.registers[cpu.sp])
             reason = "a syscall returns to code that cannot take a probe"
             message = f"some calls are followed with ptrace, which adds to their times, since {reason}"
-            self._probes.run.warnings.add(Code.FALLBACK, message)
+            self._space.run.warnings.add(Code.FALLBACK, message)
 
     def _at_site(self, workspace: Workspace) -> None:
-        probes, upcall = self._probes, workspace.upcall
-        watch = probes.watch_at(upcall.address) if upcall.is_watch else None
+        upcall = workspace.upcall
+        watch = self._space.watch_at(upcall.address) if upcall.is_watch else None
         arguments = tuple(workspace.registers[index] for index in watch.arguments[:3]) if watch else None
-        probes.answer(self._hooks, upcall, arguments)
-        if upcall.new_return and probes.site(upcall.new_return).returning == Returning.SIGRETURN:
+        self._space.answer(self._hooks, upcall, arguments)
+        if upcall.new_return and self._space.site(upcall.new_return).returning == Returning.SIGRETURN:
             self.slow_path.expect_sigreturn()
 
     def _before_syscall(self, workspace: Workspace) -> None:
         name, first = syscall_numbers.name_of(workspace.key & 0xFFFFFFFF), workspace.key >> 32
         if name.startswith("clone"):
-            self._probes.run.targets.on_hit(self._thread, Hit(watches.CLONE, 0, (0, 0), 0, 0))
+            self._space.run.targets.on_hit(self._thread, Hit(watches.CLONE, 0, (0, 0), 0, 0))
         elif name == "mlockall":
             self._check_limits(will_lock=True)
         elif name not in _MAKING_CODE or not self._is_trusted(workspace):
@@ -107,15 +107,16 @@ class Upcalls:
             if name == "seccomp" or (name == "prctl" and first != libc.PR_SET_NAME):
                 self._may_enter_sandbox = True
                 self._counters.expect_sandbox(self._thread)
-                self._probes.make_room_for_sandbox()
+                self._space.make_room_for_sandbox()
 
     def _is_trusted(self, workspace: Workspace) -> bool:
         """Whether the syscall's wrapper has been called by one whose code needs no following."""
-        found = self._probes.patches.of_stub(workspace.answer)
+        found = self._space.patches.of_stub(workspace.answer)
         if found is None:
             return False
         module, placed = found
-        growth, space = _stack_growth(module, placed.patch.address), self._thread.space
+        growth = _stack_growth(module, placed.patch.address)
+        space = self._thread.space
         if cpu.link is None:
             caller = space.memory.word(workspace.registers[cpu.sp] + growth) or 0
         else:
@@ -139,26 +140,27 @@ class Upcalls:
             self._after_syscall(name, self._arguments, info.value)
 
     def _after_syscall(self, name: str, arguments: tuple[int, ...], result: int) -> None:
-        thread, counters = self._thread, self._counters
+        counters = self._counters
         if self._may_enter_sandbox:
             is_dispatch = name == "prctl" and arguments[0] & 0xFFFFFFFF == _PR_SET_SYSCALL_USER_DISPATCH
-            counters.check_sandbox(thread, is_dispatch)
+            counters.check_sandbox(self._thread, is_dispatch)
             self._may_enter_sandbox = False
         if is_error(result):
             return
         first = arguments[0] & 0xFFFFFFFF
-        if (name, first) == ("prctl", _PR_SET_TSC) or (name in _CONFINING and thread.status().get("Seccomp") == "1"):
+        is_tsc_setting = (name, first) == ("prctl", _PR_SET_TSC)
+        if is_tsc_setting or (name in _CONFINING and self._thread.status().get("Seccomp") == "1"):
             self._retire_if_possible("may no longer read the CPU's counter, from which the time is taken")
-        elif name == "prctl" and counters.threads.record_of(thread):
-            counters.threads.refresh_name(thread)
+        elif name == "prctl" and counters.threads.record_of(self._thread):
+            counters.threads.refresh_name(self._thread)
         elif name in ("setrlimit", "prlimit64"):
             self._check_limits(will_lock=False)
         elif name in _MAKING_CODE and arguments[2] & (_SHM_EXEC if name == "shmat" else mmap.PROT_EXEC):
-            self._probes.coverage.note_code(result if name in ("mmap", "shmat") else arguments[0])
-            self._probes.update_counters()
+            self._space.coverage.note_code(result if name in ("mmap", "shmat") else arguments[0])
+            self._space.update_counters()
         elif name == "personality" and first != _ONLY_ASKING and first & _READ_IMPLIES_EXEC:
-            self._probes.coverage.note_code(0)  # From now on, all that it maps is code.
-            self._probes.update_counters()
+            self._space.coverage.note_code(0)  # From now on, all that it maps is code.
+            self._space.update_counters()
 
     def _check_limits(self, will_lock: bool) -> None:
         try:
@@ -167,7 +169,7 @@ class Upcalls:
             self._retire_if_possible(str(unfit))
 
     def _retire_if_possible(self, reason: str) -> None:
-        self.reason_to_retire = reason if self._probes.can_retire else None
+        self.reason_to_retire = reason if self._space.can_retire else None
 
 
 def _stack_growth(module: Module, address: int) -> int:

@@ -58,18 +58,19 @@ class Rewinder:
 
     def working_workspace(self, registers: Registers) -> int | None:
         """The workspace of a thread that is in the middle of the agent's work."""
-        labels, pc = self._agent.labels, registers[cpu.pc]
-        is_on_the_way = labels.entry <= pc < labels.switched or labels.done <= pc < labels.end
-        return None if is_on_the_way else self._agent.workspace_at(registers[cpu.sp])
+        labels = self._agent.labels
+        pc = registers[cpu.pc]
+        is_in_transit = labels.entry <= pc < labels.switched or labels.done <= pc < labels.end
+        return None if is_in_transit else self._agent.workspace_at(registers[cpu.sp])
 
-    def is_on_way_in(self, pc: int) -> bool:
+    def is_entering(self, pc: int) -> bool:
         """Whether this code makes the agent's frame on the program's stack."""
         labels = self._agent.labels
         return labels.entry <= pc < labels.saved or (pc % STUB_SIZE < COPY_OFFSET and pc in self._patches.areas)
 
     def is_at_probe(self, pc: int) -> bool:
         """Whether a thread here has taken a jump, and has yet to run the instructions that it displaced."""
-        return self.is_on_way_in(pc) or pc in self._agent.code
+        return self.is_entering(pc) or pc in self._agent.code
 
     def step_out(self, registers: Registers, is_final: bool) -> list[int] | None:
         """Returns the workspaces that are to be released, or None if the registers are as they were.
@@ -86,10 +87,10 @@ class Rewinder:
             workspaces = (workspaces or []) + ([owned] if owned else [])
 
     def _step_out_once(self, registers: Registers, is_final: bool) -> bool:
-        pc, labels = registers[cpu.pc], self._agent.labels
+        pc = registers[cpu.pc]
         if pc in self._patches.areas:
             return self._leave_stub(registers, is_final)
-        if labels.entry <= pc < labels.end or self.working_workspace(registers):
+        if self._agent.labels.entry <= pc < self._agent.labels.end or self.working_workspace(registers):
             self._leave_agent(registers)
         elif (address := self._patches.short_jump_through(pc)) is not None:
             registers[cpu.pc] = address
@@ -116,21 +117,22 @@ class Rewinder:
         return True
 
     def _leave_agent(self, registers: Registers) -> None:
-        agent, memory = self._agent, self._memory
-        labels, pc, frame = agent.labels, registers[cpu.pc], registers[cpu.sp]
+        labels = self._agent.labels
+        pc, frame = registers[cpu.pc], registers[cpu.sp]
         address = self.working_workspace(registers)
         if address or labels.done <= pc < labels.leave:
             workspace = self._agent.read_workspace(address or registers[cpu.agent_workspace])
             for index in cpu.general_registers:
                 registers[index] = workspace.registers[index]
             frame, pc = workspace.owner, labels.leave
-        stub = cpu.instructions.undo_agent_entry(pc, frame, labels, registers, memory) & -STUB_SIZE
-        registers[cpu.pc] = stub + (memory.word(stub + layout.Stub.distance.offset) or 0) & WORD_MASK
+        stub = cpu.instructions.undo_agent_entry(pc, frame, labels, registers, self._memory) & -STUB_SIZE
+        registers[cpu.pc] = stub + (self._memory.word(stub + layout.Stub.distance.offset) or 0) & WORD_MASK
         cpu.forget_syscall(registers)
 
     def _owned_workspace(self, registers: Registers) -> int | None:
         """The workspace that a thread has taken and not yet given up, even on its way in or out."""
-        labels, pc, held = self._agent.labels, registers[cpu.pc], registers[cpu.agent_workspace]
+        labels = self._agent.labels
+        pc, held = registers[cpu.pc], registers[cpu.agent_workspace]
         if labels.done <= pc < labels.leave:
             return int(held)
         if labels.saved <= pc < labels.switched and held in self._agent.workspaces:
@@ -155,7 +157,7 @@ class Visits:
         self._memory = thread.space.memory
         self._held: _Held | None = None
         self._stackless: _Stackless | None = None
-        # The pc and sp of the last visit that both called up the tracer and was taken back for a signal.
+        # The pc and sp of the last visit that both made an upcall and was taken back for a signal.
         self._last_upcall_at: tuple[int, int] | None = None
 
     @property
@@ -179,7 +181,7 @@ class Visits:
     def hand_over(self, registers: Registers, has_upcall: bool) -> int:
         """The agent is done. Returns the signal that was kept back, which this stop can deliver, or 0.
 
-        After the handler the thread takes the jump again. If that visit always calls up the tracer, a fast timer would
+        After the handler the thread takes the jump again. If that visit always makes an upcall, a fast timer would
         send it back for ever. So the second time it gets the signal in the stub, past the probe.
         """
         held, stackless = self._held, self._stackless
@@ -196,22 +198,24 @@ class Visits:
 
     def step_out(self, registers: Registers, is_final: bool = False) -> None:
         """A signal that is still kept loses its siginfo, but only a thread that cannot run on comes here with one."""
-        held, thread = self._held, self._thread
+        held = self._held
         self._take_out(registers, is_final)
         if held:
             with suppress(ProcessLookupError):
-                libc.syscall("tgkill", thread.process.pid, thread.tid, held.number)
+                libc.syscall("tgkill", self._thread.process.pid, self._thread.tid, held.number)
 
     def _take_out(self, registers: Registers, is_final: bool) -> None:
         """The order leaves a thread that can go on, if the tracer is killed between the steps."""
-        tid, address = self._thread.tid, self.rewinder.working_workspace(registers)
+        tid = self._thread.tid
+        address = self.rewinder.working_workspace(registers)
         if self._held:
             ptrace.set_signal_mask(tid, self._held.mask)
         elif address and (mask := _mask_before_upcall(self._agent.read_workspace(address))) is not None:
             ptrace.set_signal_mask(tid, mask)
         workspaces: list[int] | None
         if self._stackless:
-            registers[:], workspaces = list(self._stackless.registers), [self._stackless.workspace]
+            registers[:] = list(self._stackless.registers)
+            workspaces = [self._stackless.workspace]
         else:
             workspaces = self.rewinder.step_out(registers, is_final)
         self._held = self._stackless = None
