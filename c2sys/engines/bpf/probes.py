@@ -107,7 +107,7 @@ class BpfProbes(CoreProbes):
         return failures
 
     def _has_lasting_trap(self, address: int) -> bool:
-        """Newer kernels turn the trap at a long no-op into a call."""
+        """Say whether a uprobe's trap stands here and will stay. Newer kernels turn one at a long no-op into a call."""
         module = self.space.modules.at(address)
         if module is None or self.space.memory.read(address, len(cpu.trap)) != cpu.uprobe_trap:
             return False
@@ -116,7 +116,7 @@ class BpfProbes(CoreProbes):
         return instruction.flow != Flow.PADDING or instruction.length == len(cpu.trap)
 
     def _obstacle(self, address: int) -> str | None:
-        """The kernel runs a probed instruction as the file has it."""
+        """Say why the address can take no uprobe, if so. The kernel runs a probed instruction as the file has it."""
         module = self.space.modules.at(address)
         if module is None or module.binary.is_copy or any(low <= address < high for low, high in module.remapped):
             return _NO_FILE
@@ -141,7 +141,7 @@ class BpfProbes(CoreProbes):
         return hooks
 
     def replace_anchor(self, process: Process, is_in_time: bool) -> None:
-        """The thread that the uprobes are tied to is ending, or has ended."""
+        """Tie the uprobes to another thread, since the one that they are tied to is ending, or has ended."""
         uprobes = self.uprobes[process]
         heir = next((tid for tid in process.threads if tid != uprobes.anchor and not procfs.is_dead(tid)), None)
         if heir is None or not uprobes.probed:
@@ -154,7 +154,7 @@ class BpfProbes(CoreProbes):
             self.run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}; leave out --engine")
 
     def check_anchors(self) -> None:
-        """A leader's end is not reported while other threads live."""
+        """Replace each anchor that has ended unseen. A leader's end is not reported while other threads live."""
         for process, uprobes in self.uprobes.items():
             if uprobes.anchor not in process.threads or procfs.has_exited_alone(uprobes.anchor):
                 self.replace_anchor(process, is_in_time=False)
@@ -177,14 +177,14 @@ class BpfProbes(CoreProbes):
             self.end_process(process)
 
     def end_process(self, process: Process) -> None:
-        """The table goes first: a probe that is not in it does nothing."""
+        """Take out the process's sites, and then its uprobes: a probe that is not in the table does nothing."""
         if uprobes := self.uprobes.pop(process, None):
             for address in self.sites:
                 self.results.sites.delete(SiteKey(process.pid, address))
             uprobes.forget()
 
     def remove_strays(self) -> None:
-        """A program that copies its code to huge pages copies our traps, which the kernel no longer knows."""
+        """Take out the traps that the kernel no longer knows, since the program has copied its code to huge pages."""
         memory = self.space.memory
         for mapping in procfs.mappings(self.space.live_thread()):
             module = self.space.modules.at(mapping.start) if mapping.executable else None
@@ -216,7 +216,7 @@ class BpfHooks(StopHooks):
         self._announces_exit = False
 
     def _ask_for_exit_stop(self) -> None:
-        """With it, the uprobes can move on before their anchor ends. New threads inherit it.
+        """Have the thread stop as it exits, so that the uprobes can move on in time. New threads inherit this.
 
         It is not asked for when a thread is seized: an exec would then wait for the tracer, and the tracer for it.
         """
@@ -267,7 +267,7 @@ class BpfHooks(StopHooks):
         self._amend(name, result, 1)
 
     def _amend(self, name: str, result: int, times: int) -> bool:
-        """The kernel has counted a result that the program will never see. Returns whether the thread is in a call."""
+        """Correct the kernel's count of a result that the program never sees. Say whether the thread is in a call."""
         records = [record for record in self._results.records(self.thread.process.pid) if record.tid == self.thread.tid]
         for record in records:
             row = record.rows[record.last_row]

@@ -34,7 +34,7 @@ def bpf(command: int, attributes: bytes) -> int:
 
 
 def link_many(program: int, path: str, offsets: list[int], pid: int) -> int:
-    """One link for any number of uprobes in a file; Linux 6.6 and later. With pid 0 it would reach every process."""
+    """Make one link for many uprobes in a file, from Linux 6.6 on. With pid 0 it would reach every process."""
     name = ctypes.create_string_buffer(os.fsencode(path))
     places = (ctypes.c_uint64 * len(offsets))(*offsets)
     details = (program, _UPROBE_MULTI, addressof(name), addressof(places), len(offsets), pid)
@@ -43,7 +43,7 @@ def link_many(program: int, path: str, offsets: list[int], pid: int) -> int:
 
 @dataclass
 class Map:
-    """A BPF map, with ctypes structures for its keys and values."""
+    """Reads and writes a BPF map, with ctypes structures for its keys and values."""
 
     descriptor: int
 
@@ -78,7 +78,7 @@ class Map:
 
 
 class RingBuffer:
-    """Read by hand: libbpf's reader does not return while the writer keeps up with it."""
+    """Reads a BPF ring buffer. libbpf's own reader does not return while the writer keeps up with it."""
 
     def __init__(self, ring: Map, size: int) -> None:
         self._size = size
@@ -99,7 +99,7 @@ class RingBuffer:
 
 
 class Program:
-    """Nothing is pinned, so all of it leaves the kernel when this process ends, however it ends."""
+    """Loads the program and its maps. Nothing is pinned, so all leaves the kernel however this process ends."""
 
     def __init__(self) -> None:
         if not (procfs.has_capability(_CAP_SYS_ADMIN) or all(map(procfs.has_capability, (_CAP_BPF, _CAP_PERFMON)))):
@@ -157,7 +157,7 @@ class Program:
 
     @cached_property
     def perf_probe(self) -> int:
-        """A program that was loaded for links cannot go on a perf event, so a second one is, with the same maps."""
+        """Return a probe program for perf events. One loaded for links will not do, so a second shares its maps."""
         if not self.has_multi_links:
             return self.probe
         opened = self._open()
@@ -171,7 +171,7 @@ class Program:
         return self._number("bpf_program__fd", self._program(self._load(opened), b"on_probe"))
 
     def _links_work(self) -> bool:
-        """A kernel that has these links, and filters them by process rather than by thread, refuses pid -1."""
+        """Say whether the kernel has links of many uprobes, and filters them by process. If so, it refuses pid -1."""
         failures = []
         for pid in (os.getpid(), 2**32 - 1):
             try:
@@ -196,7 +196,7 @@ class Program:
 
 @cache
 def start_loading() -> Callable[[], Program]:
-    """The kernel verifies the program while Python goes on importing. Call the result to wait for it."""
+    """Have the kernel verify the program while Python goes on importing. Call the result to wait for it."""
     outcome: list[Program | Exception] = []
 
     def load() -> None:

@@ -22,7 +22,7 @@ _CLOSERS, _LARGEST_BACKLOG = 48, 256
 
 
 class Closer:
-    """Closing a uprobe waits out an RCU grace period, so it is done aside, and many at once."""
+    """Closes uprobes in other threads, many at once, since each waits out an RCU grace period."""
 
     def __init__(self) -> None:
         room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, _LARGEST_BACKLOG)
@@ -30,7 +30,7 @@ class Closer:
         self._workers = 0
 
     def close(self, descriptors: Iterable[int]) -> None:
-        """This waits if too many are still open."""
+        """Queue these to be closed, and wait if too many are still open."""
         for descriptor in descriptors:
             if self._workers <= min(self._descriptors.unfinished_tasks, _CLOSERS - 1):
                 self._add_worker()
@@ -57,7 +57,7 @@ class Closer:
 
 
 class Uprobes:
-    """The kernel finds the process through one thread, the anchor, and drops the probes when that has ended."""
+    """Holds one process's uprobes. The kernel ties them to one thread, the anchor, and drops them when that ends."""
 
     def __init__(self, process: Process, program: Program, closer: Closer) -> None:
         self._process = process
@@ -68,7 +68,7 @@ class Uprobes:
         self._links: dict[Module, list[int]] = {}
 
     def attach(self, addresses: Iterable[int]) -> dict[int, str]:
-        """Returns, for each address that failed, why."""
+        """Probe these addresses. Return, for each that failed, why."""
         failures: dict[int, str] = {}
         by_module: dict[Module, list[int]] = {}
         for address in set(addresses) - self.probed:
@@ -79,7 +79,7 @@ class Uprobes:
         return failures
 
     def _attach_in(self, module: Module, addresses: list[int]) -> dict[int, str]:
-        """One instruction that the kernel will not probe fails a whole link, so the list is halved."""
+        """Probe addresses of one module. One that the kernel refuses fails a whole link, so the list is then halved."""
         try:
             if self._has_multi_links or len(addresses) == 1:
                 self._links.setdefault(module, []).append(self._link(module, addresses))
@@ -97,7 +97,7 @@ class Uprobes:
 
     @property
     def _has_multi_links(self) -> bool:
-        """Such a link takes only a leader. A perf event takes any thread."""
+        """Say whether one link can hold many uprobes. It takes only a leader, where a perf event takes any thread."""
         return self._program.has_multi_links and self.anchor == self._process.pid
 
     def _link(self, module: Module, addresses: list[int]) -> int:
@@ -117,7 +117,7 @@ class Uprobes:
         return event
 
     def move_anchor(self, tid: int) -> dict[int, str]:
-        """Until the old probes have gone, each hit runs the program twice, which changes nothing."""
+        """Tie the uprobes to another thread. Until the old ones go, a hit runs the program twice, which is harmless."""
         log("the uprobes of process %d move to thread %d", self._process.pid, tid)
         self.anchor = tid
         old, self._links = self._links, {}
@@ -128,7 +128,7 @@ class Uprobes:
             self._closer.close(descriptor for links in old.values() for descriptor in links)
 
     def forget(self, module: Module | None = None) -> None:
-        """Those of a module, or all."""
+        """Close the uprobes of a module, or all."""
         self.probed = {address for address in self.probed if module and address not in module}
         for each in [each for each in self._links if module in (None, each)]:
             self._closer.close(self._links.pop(each))

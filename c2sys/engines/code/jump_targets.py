@@ -22,7 +22,7 @@ _LONGEST_TABLE = 1 << 14
 
 
 def far_references(binary: Binary, address: int) -> Iterator[int]:
-    """The end of each stretch of bytes that reads as a long jump or a call to this address, or as taking it.
+    """Yield the end of each stretch of bytes that reads as a long jump or a call to this address, or as taking it.
 
     A compiler's cold part jumps back into its function. Functions in assembly jump into their neighbours, as mempcpy
     does into memmove, and have second entries that are called through pointers.
@@ -75,7 +75,7 @@ def _references_of(binary: Binary, chunk: int) -> References:
 
 @per_binary
 def listed_places(binary: Binary) -> frozenset[int]:
-    """No Python code runs for each, since a large program has 200,000."""
+    """Return each address of a symbol or a relocation. No Python runs for each, since a program may have 200,000."""
     places: set[int] = set()
     for elf in filter(None, {binary.elf, binary.debug}):
         for section in elf.sections:
@@ -88,12 +88,12 @@ def listed_places(binary: Binary) -> frozenset[int]:
 
 
 def _column(rows: bytes, index: int) -> memoryview:
-    """A symbol and a relocation are each three words."""
+    """Return one word of each row of a table. A symbol and a relocation are each three words."""
     return memoryview(rows)[: len(rows) // _SYMBOL_SIZE * _SYMBOL_SIZE].cast("Q")[index::3]
 
 
 def table_targets(binary: Binary, code: bytes, address: int, starts: set[int]) -> set[int]:
-    """Where in this code its indirect jumps may lead, if any address that it names is a jump table.
+    """Return where in this code its indirect jumps may lead, if any address that it names is a jump table.
 
     A table holds addresses, or distances from itself or from a label. It is read for as long as those lead to code:
     within this, to one of the `starts` of its instructions.

@@ -15,7 +15,8 @@ from c2sys.symbols.binary import Binary, per_binary
 
 # How far past a function's end its padding goes, and how far a short jump does.
 _PADDING, _BEYOND = 40, 160
-_LONGEST_SLIDE, _LARGEST_NEIGHBOUR = 10, 4096
+_LONGEST_SLIDE = 10
+_LARGEST_NEIGHBOUR = 4096
 _SMALL_FUNCTION, _LARGEST_FUNCTION = 2048, 1 << 20
 _LARGEST_SEARCHED = 1 << 16
 _MOST_RECENT = 32
@@ -26,7 +27,7 @@ _NAMELESS = 256
 
 
 class Spot(NamedTuple):
-    """An instruction that could become a jump. Its address is as nm prints it."""
+    """Stands for an instruction that could become a jump. Its address is as nm prints it."""
 
     listing: "Listing"
     # Its index in the listing.
@@ -41,7 +42,7 @@ class Spot(NamedTuple):
 
 
 class Listing:
-    """Decodes from the start of a function, since code sections hold data too and only a start is sure to be code.
+    """Decodes a function from its start, since code sections hold data too and only a start is sure to be code.
 
     An instruction is known by its index in `starts` and `flows`.
     """
@@ -57,7 +58,7 @@ class Listing:
         self._ends_flow = self.flows.translate(_ENDS_FLOW)
 
     def index_at(self, address: int) -> int | None:
-        """Of the instruction that starts exactly there."""
+        """Return the index of the instruction that starts exactly at this address, if any."""
         index = bisect_left(self.starts, address)
         return index if index < len(self.flows) and self.starts[index] == address else None
 
@@ -78,7 +79,7 @@ class Listing:
         return Spot(self, index, self.starts[index], room)
 
     def is_jump_target(self, address: int) -> bool:
-        """Whether control may get here other than from the instruction before, or by a return to just after that."""
+        """Say whether control may get here other than from the instruction before, or by a return from that."""
         if address in self._targets or address == self.function.end or address in self._hidden_targets:
             return True
         return self._is_entered_from_outside(address)
@@ -89,14 +90,14 @@ class Listing:
         return is_listed or any(_may_refer(self._binary, end, address) for end in ends)
 
     def refers_to(self, index: int, address: int) -> bool:
-        """Whether the instruction jumps to the address, calls it, or takes it."""
+        """Say whether the instruction jumps to the address, calls it, or takes it."""
         if index in self._aims:
             return self._aims[index] == address
         return address in cpu.instructions.far_references(self.code_of(index), self.starts[index]).targets
 
     @cached_property
     def _short_jumps_in(self) -> dict[int, list[int]]:
-        """By their targets, the ends of what may be short jumps in the code just before this, and just after."""
+        """Return, by their targets, the ends of what may be short jumps in the code just before and after this."""
         ends: dict[int, list[int]] = {}
         for start in (self.function.start - _SHORT_REACH, self.starts[-1]):
             for end, target in cpu.instructions.short_jumps(self._binary.elf.read(start, _SHORT_REACH), start):
@@ -105,7 +106,7 @@ class Listing:
 
     @cached_property
     def _hidden_targets(self) -> set[int]:
-        """Those of its jump tables, and of its cold part where that lies too far away to have been searched."""
+        """Return the targets of its jump tables, and of its cold part if that is too far away to have been searched."""
         binary = self._binary
         start, end = self.function.start, self.starts[-1]
         targets = set[int]()
@@ -124,7 +125,7 @@ class Listing:
         return self.flows.find(Flow.INDIRECT_JUMP, 0, self._own_count) >= 0
 
     def slide(self, index: int, kept: frozenset[int], stops_at_targets: bool) -> Iterator[tuple[int, int]]:
-        """This instruction and those that surely follow it, while the kept registers last: index and stack growth."""
+        """Yield the index and stack growth of this instruction and each that surely follows, while `kept` is intact."""
         growth = 0
         for at in range(index, min(index + _LONGEST_SLIDE, len(self.flows) - 1)):
             address = self.starts[at]
@@ -137,17 +138,17 @@ class Listing:
             growth += effect.stack_growth
 
     def indexes_near(self, address: int, reach: int) -> range:
-        """But for those of the next function, whose branches are not known here."""
+        """Return the instructions near an address, but none of the next function, whose branches are not known here."""
         first, last = (bisect_left(self.starts, end) for end in (address - reach, address + reach))
         return range(first, min(last, self._own_count, len(self.flows) - 1))
 
     @cached_property
     def _own_count(self) -> int:
-        """How many instructions are the function's. All are, if they were wanted for code that no function covers."""
+        """Count the function's own instructions. All count, if they were wanted for code that no function covers."""
         return bisect_left(self.starts, self.function.end) if self._is_within else len(self.flows)
 
     def paddings(self, address: int, reach: int) -> Iterator[range]:
-        """Each stretch near the address that never runs, and that no probe will need as room."""
+        """Yield each stretch near the address that never runs, and that no probe will need as room."""
         for index in self.indexes_near(address, reach):
             if self._ends_flow[index] and self.flows[index + 1] == Flow.PADDING:
                 padding = self._padding_after(index)
@@ -169,24 +170,24 @@ class Listing:
         return range(start, end if start == self.function.end or self._is_alignment(end) else start)
 
     def _is_filler(self, index: int) -> bool:
-        """What follows a function has no way in from the function itself, which `is_jump_target` must suppose."""
+        """Say whether this is a no-op that nothing jumps to. `is_jump_target` supposes a jump to a function's end."""
         address = self.starts[index]
         if self.flows[index] != Flow.PADDING or address in self._targets:
             return False
         return not (self._is_entered_from_outside if address == self.function.end else self.is_jump_target)(address)
 
     def _is_alignment(self, end: int) -> bool:
-        """Whether no-ops within a function are dead. A case of a switch, or a handler, may begin with some."""
+        """Say whether no-ops within a function are dead. A case of a switch, or a handler, may begin with some."""
         may_be_entered = self._has_indirect_jump or has_landing_pads(self._binary, self.function)
         return end % _SMALLEST_ALIGNMENT == 0 and self.is_jump_target(end) and not may_be_entered
 
     def is_reached(self, index: int) -> bool:
-        """Whether there is a way to the instruction from the start of the function."""
+        """Say whether there is a way to the instruction from the start of the function."""
         is_straight = self.starts[index] < self.function.end and self._ends_flow.find(1, 0, index) < 0
         return is_straight or bool(self._reached[index])
 
     def is_code(self, index: int) -> bool:
-        """Whether the instruction is surely no data. It may be in a hidden part, as of a switch, or in a cold one."""
+        """Say whether this is surely no data. It may be in a hidden part, as of a switch, or in a cold one."""
         if self.is_reached(index):
             return True
         if self.starts[index] >= self.function.end or not self.is_whole:
@@ -196,13 +197,13 @@ class Listing:
 
     @cached_property
     def is_whole(self) -> bool:
-        """Whether all of the function decodes, as one that a compiler made does. One in assembly may hold data."""
+        """Say whether all of the function decodes, as a compiler's does. One in assembly may hold data."""
         end = bisect_left(self.starts, self.function.end)
         return self.function.end in self.starts[end : end + 1] and Flow.INVALID not in self.flows[:end]
 
     @cached_property
     def _has_hidden_edges(self) -> bool:
-        """Whether a jump table, or the unwinder after a call, may lead to code that no branch does."""
+        """Say whether a jump table, or the unwinder after a call, may lead to code that no branch does."""
         return not {Flow.INDIRECT_JUMP, Flow.CALL}.isdisjoint(compress(self.flows, self._reached))
 
     @cached_property
@@ -210,7 +211,7 @@ class Listing:
         return self.reached_from(self.function.start)
 
     def reached_from(self, address: int) -> bytearray:
-        """1 for each instruction that there is a way to. Data decodes to branches too, so those must be reached."""
+        """Return 1 for each instruction that can be reached. Only reached branches count, as data decodes to some."""
         # 1 where a run must end: at a turn, or just before code that has been reached already.
         ends, reached = bytearray(self._ends_flow), bytearray(len(self.flows))
         last = bisect_left(self.starts, self.function.end) - 1
@@ -233,7 +234,7 @@ def _effect(instruction: bytes) -> Effect:
 
 
 def _may_refer(binary: Binary, end: int, address: int) -> bool:
-    """Whether the bytes before `end`, which read as a reference, may be one. Only a known function can deny it.
+    """Say whether the bytes before `end`, which read as a reference, may be one. Only a known function can deny it.
 
     So can the few instructions that follow one, which is where the C runtime's nameless functions stand.
     """
@@ -247,7 +248,7 @@ def _may_refer(binary: Binary, end: int, address: int) -> bool:
 
 
 def _listing_of(binary: Binary, function: Function) -> Listing:
-    """The binary keeps the last few. So that it is still closed when unused, it must be given as a weak proxy."""
+    """Return a function's listing. The binary keeps the last few, so pass a weak proxy, or it is never closed."""
     recent = _recent_listings(binary)
     if function not in recent:
         if len(recent) >= _MOST_RECENT:
@@ -262,7 +263,7 @@ def _recent_listings(binary: Binary) -> dict[Function, Listing]:
 
 
 def listing_around(binary: Binary, address: int) -> Listing | None:
-    """None unless decoding from the start of a known function arrives exactly at this address."""
+    """Return the listing of a known function whose decoding arrives exactly at this address, if there is one."""
     function = function_around(binary, address)
     if function is None or address - function.start > _LARGEST_FUNCTION:
         return None
@@ -275,7 +276,7 @@ def listing_around(binary: Binary, address: int) -> Listing | None:
 
 
 def listings_near(listing: Listing, binary: Binary, address: int) -> Iterator[Listing]:
-    """This listing, and then those of the functions that a short jump from the address may reach."""
+    """Yield this listing, and then those of the functions that a short jump from the address may reach."""
     yield listing
     own = listing.function
     for start, step in ((own.start - 1, -1), (own.end + 15, 16)):
@@ -286,7 +287,7 @@ def listings_near(listing: Listing, binary: Binary, address: int) -> Iterator[Li
 
 
 def sole_successors(binary: Binary, address: int) -> list[int]:
-    """The instructions that surely follow this one in its function, and that can be reached only through it."""
+    """Return the instructions that surely follow this one in its function, and can be reached only through it."""
     listing = listing_around(weakref.proxy(binary), address)
     steps = listing.slide(listing.index_at(address) or 0, frozenset(), stops_at_targets=True) if listing else ()
     return [listing.starts[index] for index, _ in steps if listing and address < listing.function.end][1:]

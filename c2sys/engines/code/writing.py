@@ -10,7 +10,7 @@ from c2sys.linux.memory import PAGE_SIZE, Memory
 
 
 class Change(NamedTuple):
-    """New bytes for an address at which the code begins with the old ones."""
+    """Gives new bytes for an address at which the code begins with the old ones."""
 
     address: int
     old: bytes
@@ -34,7 +34,7 @@ def replace_instructions(
     is_idle: bool = False,
     when_closed: Callable[[Page], None] = lambda page: None,
 ) -> list[int]:
-    """Returns the addresses, without the bias, at which the code was not as expected or could not be written.
+    """Make the changes. Return the addresses, less the bias, at which the code was unexpected or unwritable.
 
     As the kernel does it: a trap first, then the tail, then the head. A thread sees the old instruction, the new one,
     or the trap, which the caller must be ready for. `when_closed` is called once the traps keep threads from coming in.
@@ -56,7 +56,7 @@ def replace_instructions(
 
 @lru_cache(1024)
 def _steps(page: Page, found: bytes, is_idle: bool) -> tuple[list[list[tuple[int, bytes]]], list[int]]:
-    """The writes of each step, and the changes that cannot be made. Many processes get the very same ones."""
+    """Return the writes of each step, and the changes that cannot be made. Many processes get the very same ones."""
     start = page[0].address
     head = len(cpu.trap)
     code = bytearray(found)

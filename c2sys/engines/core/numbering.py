@@ -48,7 +48,7 @@ class Numbering:
 
     @cached_property
     def listed_syscalls(self) -> list[int]:
-        """Those that -e names, whether to count or to leave out."""
+        """Return the ids of the syscalls that -e names, whether to count or to leave out."""
         names = parse_selection(self._request.syscalls).names
         if not names:
             return []
@@ -57,7 +57,7 @@ class Numbering:
         return [identity for identity in dict.fromkeys(usual + unknown) if syscall_name(identity) in names]
 
     def function_numbers(self, entry: Entry) -> list[int]:
-        """Names for which a site has no room share its last number.
+        """Return the numbers of an entry's names. Names for which a site has no room share its last number.
 
         A name that another function carries too should have its own, so that a call nested in it is seen to be.
         """
@@ -76,7 +76,7 @@ class Numbering:
         return self._functions[names]
 
     def recipe_number(self, label: Label | None) -> int:
-        """That of its first value. Those of the others follow."""
+        """Return the number of the recipe for a label's first value. Those of its other values follow."""
         if label is None:
             return 0
         if label.recipes not in self._first_recipes:

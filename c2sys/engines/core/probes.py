@@ -22,7 +22,7 @@ from c2sys.tracee.tasks import Space, Thread
 
 
 class ProbeSpec(NamedTuple):
-    """An address that is to be probed. The probe may lie further on, if all that the core reads is still there."""
+    """Asks for a probe at an address. The probe may lie further on, if all that the core reads is still there."""
 
     address: int
     # The registers that must still have their values.
@@ -32,14 +32,14 @@ class ProbeSpec(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """Where the probe for a spec has gone, and how much the stack has grown by then."""
+    """Says where the probe for a spec has gone, and how much the stack has grown by then."""
 
     address: int
     stack_growth: int = 0
 
 
 class CoreProbes(Probes):
-    """The probes of one address space, for an engine that counts with the C core."""
+    """Keeps the sites of one address space, for an engine that counts with the C core."""
 
     # What the core is told of the address to which signal handlers return, which cannot take a probe.
     sigreturn_kind = Returning.KNOWN_SIGRETURN
@@ -62,15 +62,15 @@ class CoreProbes(Probes):
 
     @abstractmethod
     def choose(self, spec: ProbeSpec, module: Module) -> Placement:
-        """Where the probe will go."""
+        """Decide where the probe for a spec will go."""
 
     @abstractmethod
     def activate(self, addresses: list[int]) -> dict[int, str]:
-        """Publish these sites, and probe those that have no probe yet. Returns, for each that failed, why."""
+        """Publish these sites, and probe those that have no probe yet. Return, for each that failed, why."""
 
     @abstractmethod
     def publish(self, address: int) -> bool:
-        """Let the core see a site as it is now."""
+        """Let the core see a site as it is now. Return False if its table is full."""
 
     def wants(self, watch: Watch) -> bool:
         return not isinstance(watch, ContextSwitch)
@@ -147,7 +147,7 @@ class CoreProbes(Probes):
             del self.sites[address]
 
     def close_entries(self) -> None:
-        """The returns stay probed: a call whose return went unseen would be charged with what follows it."""
+        """Let no more calls begin. Returns stay probed, or a call would be charged with what follows its return."""
         for address, site in self.sites.items():
             if site.function_count:
                 site.function_count = 0
@@ -176,7 +176,7 @@ class CoreProbes(Probes):
         return self.space.watches.get(self._watched.get(probe, 0))
 
     def kept_at_arrival(self) -> frozenset[int]:
-        """The registers that the core reads where a call returns or a jump lands."""
+        """Return the registers that the core reads where a call returns or a jump lands."""
         recipes = [recipe for recipe in self.numbering.recipes if recipe.at_return]
         kept = [register for recipe in recipes for register in (recipe.register, recipe.length_register)]
         kept += [cpu.goroutine] if self.has_go else []

@@ -40,7 +40,7 @@ _CallCounts = Counter[tuple[int, str | None]]
 
 
 class _TracerRows(NamedTuple):
-    """The syscalls of an open call that the tracer has counted, or has taken over. They add to those in its record."""
+    """Holds the syscalls of an open call that the tracer has counted or taken over. They add to its record's."""
 
     record: layout.Call
     ticket: int
@@ -80,21 +80,21 @@ class Results(ABC):
 
     @abstractmethod
     def take_groups(self, epoch: int) -> Iterator[layout.Call | None]:
-        """Remove each group of an epoch that nobody uses. A None only marks a step of other work."""
+        """Remove and yield each group of an epoch that nobody uses. A None only marks a step of other work."""
 
     @abstractmethod
     def take_latencies(self, epoch: int) -> Iterator[tuple[int, layout.Latency]]:
-        """The same for its latency buckets, each with its series."""
+        """Remove and yield each latency bucket of an epoch that nobody uses, with its series."""
 
     @abstractmethod
     def take_lines(self) -> Iterator[layout.Line]:
-        """Remove the lines that have been written."""
+        """Remove and yield the lines that have been written."""
 
     def caller_of(self, record: layout.Call) -> Caller:
         return Caller(record.pid, record.tid, _name(record.thread_name), _name(record.command))
 
     def records(self, pid: int | None = None) -> list[layout.Call]:
-        """The open calls, of one process or of all, the oldest first. Those of a stopped thread may be changed."""
+        """Return the open calls of one process or of all, oldest first. Those of a stopped thread may be changed."""
         used = self._tickets[: min(self.shared.next_call + 1, self.pool_size)]
         found = (self.pool[index] for index in compress(range(len(used)), used))
         live = [each for each in found if each.ticket != _ABANDONED and each.stage != Stage.HANDED_OVER]
@@ -106,7 +106,7 @@ class Results(ABC):
         return names[record.function] if record.function < len(names) else ()
 
     def calls_of(self, record: layout.Call) -> list[Call]:
-        """One for each report entry that it counts for."""
+        """Return a call for each report entry that the record counts for."""
         calls = [Call(name, self.caller_of(record), record.start) for name in self.names_of(record)]
         for call in calls:
             call.label = self._numbering.label_text(record.label)
@@ -180,7 +180,7 @@ class Results(ABC):
         return calls
 
     def restart_clock(self, tid: int, ticket: int) -> None:
-        """The upcall at the start of a call is no part of it."""
+        """Start a call's latency anew, since the upcall at its start is no part of it."""
         if ticket:
             for record in self.records():
                 if (record.tid, record.ticket) == (tid, ticket):
@@ -203,7 +203,7 @@ class Results(ABC):
                         self._run.sink.add_unfinished(call.end(UNFINISHED, now))
 
     def close_losses(self) -> None:
-        """While probes are being taken out, a thread may meet one of a syscall's two. That loses nothing."""
+        """Stop counting losses. As probes are taken out, a thread may meet one of a syscall's two, and lose nothing."""
         self._final_losses = (self.shared.lost_calls, self.shared.lost_syscalls)
 
     def deliver_single_calls(self) -> None:
@@ -240,11 +240,11 @@ class Results(ABC):
 
     @property
     def is_behind(self) -> bool:
-        """Whether an epoch has been closed and not yet emptied."""
+        """Say whether an epoch has been closed and not yet emptied."""
         return self._closing is not None
 
     def collect(self) -> bool:
-        """Deliver the sums at once. Returns False if a thread is still adding to them, which is never waited for."""
+        """Deliver the sums at once. Return False if a thread is still adding to them, which is never waited for."""
         finish(self.collecting())
         return not self.is_behind
 
@@ -308,7 +308,7 @@ class Results(ABC):
         self._run.sink.add_latencies(name, _fitted(total, counts.total()))
 
     def _within_limit(self, call: Call, calls: int) -> int:
-        """Several instances of the core may together pass the limit of -n."""
+        """Cut a group down to the calls that -n still wants. Several instances of the core may together pass that."""
         left = self._run.sink.calls_left
         if left is None or calls <= left:
             return calls
@@ -349,7 +349,7 @@ def _add_rows(record: layout.Call, syscalls: dict[str, SyscallCount]) -> None:
 
 
 def _name_errors(total: SyscallCount, errors: int, failures: list[layout.Failure], calls: int) -> None:
-    """The calls of a group have all failed alike."""
+    """Count a row's errors by their errno. The calls of a group have all failed alike."""
     for failure in failures:
         if count := min(failure.count * calls, errors):
             name = errno_name(failure.kind & LARGEST_ERRNO)
@@ -364,7 +364,7 @@ def _bucket(row: layout.Latency) -> Histogram:
 
 
 def _fitted(latencies: Histogram, calls: int) -> Histogram:
-    """A thread that was killed while it added a call, or the limit of -n, leaves the two counts apart."""
+    """Scale latencies to so many calls. A thread killed as it added a call, or -n, leaves the two counts apart."""
     fitted = latencies.copy() if latencies.count <= calls else Histogram()
     for value, count in latencies.buckets.items() if latencies.count > calls else ():
         if share := count * calls // latencies.count:

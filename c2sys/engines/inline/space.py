@@ -96,7 +96,7 @@ class AgentSpace(CoreProbes):
         space.probes_in_place = self.patches.in_place
 
     def new_counters(self, injector: Injector, mappings: list[Mapping], clock: int) -> Counters:
-        """Raises Unfit."""
+        """Map a new region for the agent, and return its counters. Raises Unfit."""
         if self._shared.robust_list.is_full:
             raise Unfit("is one of too many at once")
         region = map_region(injector, self.agent, mappings, self.run.request.lines)
@@ -105,7 +105,7 @@ class AgentSpace(CoreProbes):
         return counters
 
     def start_child(self, thread: Thread) -> None:
-        """At the first stop of a forked child. Raises Unfit."""
+        """Give a forked child a region of its own, at its first stop. Raises Unfit."""
         mappings = procfs.mappings(thread.tid)
         clock = find_clock(mappings, self.space.memory)
         with injecting_or_unfit(thread) as injector:
@@ -134,7 +134,7 @@ class AgentSpace(CoreProbes):
             self._counted_as = engine
 
     def lend(self, thread: Thread) -> None:
-        """The thread is at a stop from which it can be made to run a syscall."""
+        """Note that the thread is at a stop from which it can be made to run a syscall."""
         self._lent = {other: since for other, since in self._lent.items() if other.resumed_at == since}
         self._lent[thread] = thread.resumed_at
 
@@ -148,11 +148,11 @@ class AgentSpace(CoreProbes):
 
     @property
     def _is_idle(self) -> bool:
-        """Whether no thread can be running."""
+        """Say whether no thread can be running."""
         return self.thread_count <= 1 and (self.counters is None or self._find_stopped() is not None)
 
     def make_room(self, needs: dict[Module, int]) -> None:
-        """An entry may need a donor."""
+        """Reserve stubs and sites for so many entries. Each gets two stubs, since it may need a donor."""
         has_functions = any(needs.values())
         self.patches.areas.reserve_all(
             {module: len(needed_patches(module, has_functions)) * 9 // 8 + 2 * count for module, count in needs.items()}
@@ -161,7 +161,7 @@ class AgentSpace(CoreProbes):
             self.counters.region.reserve(Table.SITES, sum(needs.values()) + _SPARE_SITES, self._find_stopped())
 
     def _make_room_at_start(self) -> None:
-        """For the program's own functions, and for the C library that its loader is about to map."""
+        """Reserve stubs for the program's own functions, and for the C library that its loader is about to map."""
         needs = Counter(module for module, _ in self.space.waiting)
         for module in self.space.modules.modules:
             count = 2 * needs[module] + len(needed_patches(module, self.space.has_functions))
@@ -173,7 +173,7 @@ class AgentSpace(CoreProbes):
             self.patches.areas.note_change()
 
     def make_room_for_sandbox(self) -> None:
-        """Nothing can be mapped once the process is in one."""
+        """Reserve spare stubs, since nothing can be mapped once the process is in a sandbox."""
         modules = self.space.modules.modules
         needs = {module: _SLOTS_IN_SANDBOX * (module.is_executable or is_loader(module)) for module in modules}
         self.patches.areas.reserve_all(needs)
@@ -182,7 +182,7 @@ class AgentSpace(CoreProbes):
         return watch not in _NEEDLESS and super().wants(watch)
 
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
-        """Syscalls go first, so that no call can begin before they are seen."""
+        """Probe the syscalls and then the entries, so that no call can begin before its syscalls are seen."""
         if self.counters is None:
             self._postponed.append((entries, watched, modules))
             return
@@ -235,7 +235,7 @@ class AgentSpace(CoreProbes):
                 self.stragglers.catch([])  # A thread that is in a call may meet no probe before the new code.
 
     def note_following(self) -> None:
-        """A call is being followed with ptrace."""
+        """Warn that a call is being followed with ptrace, and count the program as ptrace's if that will last."""
         if self._counted_as != PTRACE and (gap := self.coverage.gap):
             if self.coverage.is_gap_lasting:
                 self.count_as(PTRACE)
@@ -294,7 +294,7 @@ class AgentSpace(CoreProbes):
         return failures
 
     def _place(self, module: Module, patches: list[Patch]) -> set[int]:
-        """Returns the addresses of those that could be made neither as planned nor as breakpoints."""
+        """Make patches as planned, or else as breakpoints. Return the addresses of those that could be neither."""
         failed = self.patches.place(module, tuple(patches), True, self._is_idle)
         rest = tuple(patch for patch in patches if patch.address in failed)
         return self.patches.place(module, rest, True, self._is_idle, may_jump=False) if rest else set()

@@ -35,7 +35,7 @@ _GOROUTINES_IN_SANDBOX = 256
 
 
 class AgentResults(Results):
-    """The core's tables as a region holds them. Every index in it comes from the target, and is wrapped."""
+    """Reads the core's tables in a region. Every index in it comes from the target, and is wrapped."""
 
     def __init__(self, run: Run, numbering: Numbering, region: Region, threads: Threads) -> None:
         super().__init__(run, numbering, region.state.core, region.state.pool)
@@ -83,7 +83,7 @@ class AgentResults(Results):
 
 
 class Counters:
-    """All that the tracer does with a region."""
+    """Does all that the tracer does with a region: fills in its settings and sites, and empties its sums."""
 
     def __init__(self, region: Region, run: Run, numbering: Numbering, robust_list: RobustList) -> None:
         self.region = region
@@ -123,7 +123,7 @@ class Counters:
         state.listed_count = len(unusual)
 
     def publish(self, address: int, site: core.Site, stopped: Thread | None) -> bool:
-        """Returns False if the table is full, and cannot be widened with the help of the stopped thread."""
+        """Let the agent see a site. Return False if the table is full, and the stopped thread cannot widen it."""
         state = self.state
         for recipe in self._numbering.recipes[self._recipe_count : layout.MOST_RECIPES - 1]:
             self._recipe_count += 1
@@ -149,7 +149,7 @@ class Counters:
             self._trusted_count += 1
 
     def looking_for_sandbox(self, space: Space) -> Steps:
-        """The agent may make syscalls of its own only once it would notice the coming of a sandbox."""
+        """Look for a seccomp filter in each thread. The agent may make syscalls only once it would notice a new one."""
         for thread in list(space.threads):
             if thread.has_own_filter():
                 self._is_sandboxed = True
@@ -174,7 +174,7 @@ class Counters:
         self._allow_syscalls()
 
     def relieve(self, thread: Thread) -> None:
-        """The sums are crowded. Until they have been emptied, each call that ends waits for one slice of that work."""
+        """Make room in crowded sums. Until they are emptied, each call that ends waits for one slice of that work."""
         state = self.state
         is_short_of_groups = state.sums[state.core.epoch & 1].group_count > state.most_groups
         if not (is_short_of_groups and self.region.reserve(Table.GROUPS, self.region.sizes[Table.GROUPS] + 1, thread)):
@@ -199,7 +199,7 @@ class Counters:
         self.results.close_losses()
 
     def draining(self, is_last: bool) -> Steps:
-        """A thread that is adding a call may not get a CPU for long, so it is waited for only a moment."""
+        """Deliver the sums. A thread that is adding a call may not get a CPU for long, so wait for it only a moment."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         yield from self.results.collecting()
         while self.results.is_behind and time.monotonic() < deadline:
@@ -210,7 +210,7 @@ class Counters:
         self._warn()
 
     def closing(self) -> Steps:
-        """No thread will add to the sums again."""
+        """Deliver the last of the sums, to which no thread will add again."""
         if self.threads.has_records:
             yield from self.results.collecting(is_last=True)
         self._warn()
@@ -226,7 +226,7 @@ class Counters:
 
 
 def find_clock(mappings: list[Mapping], memory: Memory) -> int:
-    """Not during an injection, whose code stands where the vDSO has its section headers. Raises Unfit."""
+    """Find the vDSO's clock, or raise Unfit. Never call this in an injection, which overwrites its section headers."""
     for mapping in mappings:
         if mapping.path == "[vdso]" and (offset := _clock_in(memory.read(mapping.start, mapping.end - mapping.start))):
             return mapping.start + offset
@@ -244,6 +244,6 @@ def _clock_in(vdso: bytes) -> int | None:
 
 
 def _clock_offset(tid: int | str) -> int:
-    """A time namespace shifts CLOCK_MONOTONIC."""
+    """Return how far a task's time namespace shifts CLOCK_MONOTONIC."""
     words = procfs.read(f"/proc/{tid}/timens_offsets").split()
     return int(words[1]) * SECOND + int(words[2]) if words else 0

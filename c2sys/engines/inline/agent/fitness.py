@@ -1,4 +1,4 @@
-"""Whether a process can take the agent with no change to what it does. Each check raises Unfit."""
+"""Checking that a process can take the agent with no change to what it does. Each check raises Unfit."""
 
 import resource
 
@@ -24,7 +24,7 @@ def check_code(thread: Thread) -> None:
 
 
 def check_limits(thread: Thread, will_lock: bool = False) -> None:
-    """The agent must not take what the program was counting on. `will_lock` says that it is about to call mlockall."""
+    """Check that the agent takes no memory that the program counts on. It `will_lock` if mlockall comes next."""
     status = thread.status()
     private = image().symbols["agent_size"]
     size, data, locked = (int(status.get(key, "0").split()[0]) * 1024 for key in ("VmSize", "VmData", "VmLck"))

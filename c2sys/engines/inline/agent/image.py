@@ -33,11 +33,11 @@ WRITABLE = mmap.PROT_READ | mmap.PROT_WRITE
 
 
 class Unfit(Exception):
-    """A process cannot take the agent. The message completes a sentence that starts with its name."""
+    """Says that a process cannot take the agent. The message completes a sentence that starts with its name."""
 
 
 class Image(NamedTuple):
-    """The agent's code, and the offset of each of its symbols."""
+    """Holds the agent's code, and the offset of each of its symbols."""
 
     code: bytes
     symbols: dict[str, int]
@@ -55,7 +55,7 @@ def image() -> Image:
 
 
 class Agent:
-    """Where the parts of the agent lie in one address space. It stays after a detach, and a later attach finds it."""
+    """Knows where the agent's parts lie in one address space. It stays after a detach, and a later attach finds it."""
 
     def __init__(self, base: int, memory: Memory) -> None:
         at = {name: base + offset for name, offset in image().symbols.items() if name.startswith("agent_")}
@@ -77,7 +77,7 @@ class Agent:
         return agent
 
     def workspace_at(self, sp: int) -> int | None:
-        """The workspace whose stack this is, if any."""
+        """Return the workspace whose stack this is, if any."""
         return (sp & -(1 << layout.WORKSPACE_BITS)) + layout.WORKSPACE_OFFSET if sp in self.workspaces else None
 
     def read_workspace(self, address: int) -> layout.Workspace:
@@ -91,7 +91,7 @@ class Agent:
         self._memory.write(self.control + layout.Control.tracer.offset, struct.pack("Q", region or 0))
 
     def make_room_for(self, threads: int, stopped: Thread) -> bool:
-        """Map more workspaces, since a thread that finds them all taken spins. Returns whether any were mapped."""
+        """Map more workspaces, since a thread that finds them all taken spins. Say whether any were mapped."""
         size = min(2 * threads + layout.SPARE_WORKSPACES, _MOST_WORKSPACES) << layout.WORKSPACE_BITS
         if len(self.workspaces) >= size:
             return False
@@ -107,7 +107,7 @@ class Agent:
 
 
 def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
-    """The agent that an earlier attach, or a parent, has left."""
+    """Return the agent that an earlier attach, or a parent, has left."""
     size = image().symbols["control"]
     for mapping in mappings:
         if mapping.executable and not mapping.inode and mapping.end - mapping.start >= size:
@@ -119,7 +119,7 @@ def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
 
 
 def map_agent(injector: Injector, memory: Memory, mappings: list[Mapping]) -> Agent:
-    """Far below the libraries, where it is in nobody's way and can grow, and where its region can below it."""
+    """Map the agent far below the libraries, where it is in nobody's way, and both it and its region can grow."""
     top = next((each.start for each in mappings if each.path == "[vdso]"), 0)
     gaps = [range(below.end, above.start) for below, above in pairwise(mappings) if above.start <= top]
     gap = next((gap for gap in reversed(gaps) if len(gap) > _OUT_OF_THE_WAY), range(mappings[0].start))
@@ -148,7 +148,7 @@ def injecting_or_unfit(thread: Thread) -> Iterator[Injector]:
 
 
 def try_in(thread: Thread, *syscalls: Syscall) -> bool:
-    """Whether the stopped thread could be made to run them all."""
+    """Have a stopped thread run these syscalls, and say whether all of them succeeded."""
     try:
         with injecting(thread) as injector:
             return injector.call_all(syscalls).successes == len(syscalls)
@@ -157,7 +157,7 @@ def try_in(thread: Thread, *syscalls: Syscall) -> bool:
 
 
 def run_or_undo(injector: Injector, syscalls: list[Syscall], *optional: Syscall) -> int:
-    """Returns the last result. If one fails, what the others have mapped is unmapped, and this raises Unfit."""
+    """Run syscalls and return the last result. If one fails, unmap what the others have mapped, and raise Unfit."""
     successes, result = injector.call_all([*syscalls, *optional])
     if successes < len(syscalls):
         mapped = [each for each in syscalls[:successes] if each.name == "mmap"]

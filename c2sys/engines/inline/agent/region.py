@@ -59,7 +59,7 @@ FIRST_SIZE = layout.Region.threads.offset + sum(extent.bytes_for(extent.first) f
 
 
 class Region:
-    """The tracer's view of a region, which is all of it. It stays mapped for as long as anything refers to `state`."""
+    """Maps all of a region in the tracer. It stays mapped for as long as anything refers to `state`."""
 
     def __init__(self, descriptor: int, address_in_target: int, sizes: dict[Table, int]) -> None:
         self.address_in_target = address_in_target
@@ -87,7 +87,7 @@ class Region:
         return self.sizes[table] >= records
 
     def empty(self) -> None:
-        """Its pages go back to the kernel, though the target still has it mapped.
+        """Give the region's pages back to the kernel, though the target still has it mapped.
 
         The first stays, since a thread that is still in the agent may read the sizes there, and the clock's address.
         """
@@ -132,7 +132,7 @@ def unmapping_regions(mappings: list[Mapping]) -> list[Syscall]:
 
 
 def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_lines: bool) -> Region:
-    """In place of any that an earlier attach has left, or that a fork has copied before it could be kept from it."""
+    """Map a new region, in place of any that an earlier attach has left, or that a fork was in time to copy."""
     within = [each for each in mappings if agent.base - _SIZE < each.end and each.start < agent.base]
     if not all(each.path.startswith(_NAME_IN_MAPS) for each in within):
         raise Unfit("has mapped something where the agent would count")
@@ -151,7 +151,7 @@ def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_li
 
 
 def _mapping(region: Region, descriptor: int) -> list[Syscall]:
-    """The first table follows the part that does not grow."""
+    """Return the syscalls that map the start of each table. The first includes the part that does not grow."""
     steps = []
     for table, records in region.sizes.items():
         extent = _EXTENTS[table]

@@ -42,7 +42,7 @@ class Threads:
 
     @property
     def has_records(self) -> bool:
-        """Whether any thread has ever had one. Until then nothing can have been counted."""
+        """Say whether any thread has ever had one. Until then nothing can have been counted."""
         return self._used > 1
 
     def record_of(self, thread: Thread) -> core.Thread | None:
@@ -54,7 +54,7 @@ class Threads:
             self._state.threads[number].is_followed = is_followed
 
     def identify(self, thread: Thread, keys: set[int]) -> int:
-        """The number of the thread's record. The agent will find it under each key, as long as no other shares that."""
+        """Return the number of the thread's record, and bind to it each of the keys that no other thread shares."""
         if thread not in self._numbers:
             self._numbers[thread] = self._new_record(thread)
         self._keys.setdefault(thread, set()).update(keys)
@@ -80,12 +80,12 @@ class Threads:
         return number
 
     def share(self, pointer: int, borrower: Thread) -> None:
-        """Two threads have this thread pointer, so the agent must ask the kernel for their ids."""
+        """Have the agent ask the kernel for the ids of threads with this thread pointer, since two of them have it."""
         self._borrowers.setdefault(pointer, set()).add(borrower)
         self._bind(pointer, AMBIGUOUS)
 
     def pass_on(self, pointer: int, heir: Thread) -> None:
-        """A new thread has this pointer, which may still lead to another's record.
+        """Free a thread pointer for a new thread, since it may still lead to another's record.
 
         The kernel wakes a thread's joiner well before it tells the tracer of the death, and libc reuses the stack.
         """
@@ -117,7 +117,7 @@ class Threads:
                 self._bind(pointer, self._numbers[owners[0]] if owners else UNBOUND)
 
     def _bind(self, key: int, value: int) -> None:
-        """An entry is never emptied, since that would end other keys' searches early. Another key may take it over."""
+        """Point a key at a value. No entry is emptied, which would end other searches early, but one may be reused."""
         bindings = self._state.bindings
         place = self._places.get(key)
         if place is None:
@@ -151,7 +151,7 @@ class Threads:
         return len(self._ended) > _MANY_ENDED
 
     def forget_ended(self) -> None:
-        """An epoch has been emptied."""
+        """Drop the names of ended threads that no sum can still need, now that an epoch has been emptied."""
         living = {thread.tid for thread in self._numbers}
         for tid in set(self._ended_earlier) - living:
             self._callers.pop(tid, None)

@@ -35,7 +35,7 @@ _SHADOW = range(0x7FFF_0000, 0x1000_8000_0000)
 
 
 class _Wanted(NamedTuple):
-    """An area that is to be mapped."""
+    """Describes an area that is to be mapped."""
 
     module: Module
     reach: range
@@ -46,7 +46,7 @@ class Areas:
     """Hands out slots, each for a stub's header and its code. It gives them less the bias of their module."""
 
     def __init__(self, agent: Agent, memory: Memory, find_stopped: Callable[[], Thread | None]) -> None:
-        """`find_stopped` gives a thread that may be made to map memory, if there is one just then."""
+        """Start with no areas. `find_stopped` gives a thread that may be made to map memory, if there is one."""
         self._directory = agent.directory
         self._memory = memory
         self._find_stopped = find_stopped
@@ -94,12 +94,12 @@ class Areas:
             self._memory.write(self._directory + Directory.is_patched.offset, struct.pack("Q", is_patched))
 
     def note_change(self) -> None:
-        """After any change to the code or the mappings of the process."""
+        """Record that the code or the mappings of the process have changed, for `is_copied_to`."""
         self._version = monotonic_ns()
         self._memory.write(self._directory + Directory.version.offset, struct.pack("Q", self._version))
 
     def is_copied_to(self, child: Memory) -> bool:
-        """Whether a fork has copied every change so far. The kernel lets no write through /proc in while it copies."""
+        """Say whether a fork has copied every change. The kernel lets no write through /proc in while it copies."""
         return child.word(self._directory + Directory.version.offset) == self._version
 
     @property
@@ -110,7 +110,7 @@ class Areas:
         return any(address in area for area in self._free)
 
     def take_near(self, module: Module, patches: tuple[Patch, ...]) -> tuple[int, ...]:
-        """A slot within reach for each patch, or none at all."""
+        """Take a slot within a jump's reach for each patch, or none at all."""
         reach = _within_reach(module, patches[0].address)
         keys = [(module.bias + each.address, crc32(each.original)) for each in patches] if self._reusable else []
         old = {index: slot for index, key in enumerate(keys) if (slot := self._reusable.get(key, -1)) in reach}
@@ -126,12 +126,12 @@ class Areas:
         return tuple([slot - module.bias for slot in slots])
 
     def take_any(self, module: Module, count: int) -> tuple[int, ...]:
-        """For breakpoints, whose stubs may be anywhere."""
+        """Take slots for breakpoints, whose stubs may be anywhere."""
         free = self.reserve(module, count) or max(self._free.values(), key=len, default=[])
         return tuple(free.pop() - module.bias for _ in range(count)) if len(free) >= count else ()
 
     def reserve(self, module: Module, count: int, reach: range | None = None) -> list[int] | None:
-        """The free slots of an area near the module that has at least so many. It is mapped, if need be."""
+        """Return the free slots of an area near the module that has at least so many. Map one, if need be."""
         reach = reach or _within_reach(module, module.binary.elf.span[0])
         if self._near(reach, count) is None:
             self._map([_Wanted(module, reach, _size_for(count))])
@@ -157,13 +157,13 @@ class Areas:
         self._map([_Wanted(module, reaches[module], _size_for(groups[module])) for module in lacking])
 
     def give_back(self, slots: Iterable[int]) -> None:
-        """For slots that no thread can be in."""
+        """Free slots that no thread can be in."""
         for slot in slots:
             self._memory.write(slot, bytes(8))
             self._free[next(area for area in self._free if slot in area)].append(slot)
 
     def _map(self, wanted: list[_Wanted]) -> None:
-        """All in one go. Another thread may take a place first, so each has a second."""
+        """Map these areas in one injection. Another thread may take a place first, so each has a second."""
         thread = self._find_stopped()
         if thread is None or not wanted or self._listed_count + len(wanted) > layout.MOST_AREAS:
             return
@@ -194,7 +194,7 @@ def _size_for(count: int) -> int:
 
 
 def _within_reach(module: Module, address: int) -> range:
-    """Where a stub reaches all of the module, for a displaced instruction's operand; in a huge one, at least this."""
+    """Return where a stub reaches all the module, for displaced operands; or in a huge one, around this address."""
     reach = cpu.instructions.jump_reach
     low, high = module.binary.elf.span
     if high - low > reach * 3 // 4:
@@ -203,7 +203,7 @@ def _within_reach(module: Module, address: int) -> range:
 
 
 def _places(thread: Thread, mappings: list[Mapping], module: Module, reach: range, size: int) -> list[int]:
-    """The best two, since another thread may take one first.
+    """Return the best two addresses for an area, since another thread may take one first.
 
     Far below the module is nearly always free. Its stubs then have the same bytes in every process that maps it.
     """
@@ -223,7 +223,7 @@ def _places(thread: Thread, mappings: list[Mapping], module: Module, reach: rang
 
 
 def _kept_free(thread: Thread, mappings: list[Mapping], uses_heap: bool) -> Iterator[range]:
-    """Go may leave no room below its code, and has no use for the heap that brk makes."""
+    """Yield the ranges that no area may take. Go may leave no room below its code, and never uses the brk heap."""
     yield _SHADOW
     statistics = procfs.statistics(thread.tid)
     heap = int(statistics[44]) & -PAGE_SIZE if len(statistics) > 44 and uses_heap else 0

@@ -46,12 +46,12 @@ class Coverage:
 
     @property
     def watches_code(self) -> bool:
-        """Whether the tracer must hear of each syscall that makes memory executable."""
+        """Say whether the tracer must hear of each syscall that makes memory executable."""
         return self.has_looked and len(self._unknown) < _MOST_UNKNOWN
 
     @property
     def gap(self) -> str | None:
-        """Why calls must be followed with ptrace, if they must."""
+        """Say why calls must be followed with ptrace, if they must."""
         if self._doubtful and self._wants_all:
             return f"{min(module.name for module in self._doubtful)} has code that may be a syscall and takes no probe"
         if self._unknown:
@@ -81,7 +81,7 @@ class Coverage:
             self._unknown = {address for address in self._unknown if not any(address in each for each in added)}
 
     def cover_pending(self, is_idle: bool, may_map: bool) -> None:
-        """Those that have been searched by now. One whose stubs need more room waits until that can be mapped."""
+        """Probe the modules that have been searched by now. One whose stubs lack room waits for a mapping."""
         for module in [module for module in self.pending if plan_of(module.binary).is_ready]:
             count = 2 * len(needed_patches(module, self._wants_all))
             if may_map or not count or self._patches.areas.reserve(module, count) is not None:
@@ -98,24 +98,24 @@ class Coverage:
         self.pending.discard(module)
 
     def probe_before(self, end: int) -> int | None:
-        """The address of the probe before the syscall instruction that ends here, if it has one."""
+        """Return the address of the probe before the syscall instruction that ends here, if it has one."""
         module = self._space.modules.at(end - 1)
         if module is None or (before := plan_of(module.binary).syscall_ends.get(end - module.bias)) is None:
             return None
         return module.bias + before if self._patches.at(module.bias + before) else None
 
     def look_for_unknown_code(self, is_new: bool) -> None:
-        """Once, before the first call can begin. From then on the agent tells of new code.
+        """Look for code with no probes, once, before the first call can begin. From then on the agent tells of it.
 
         A program that `is_new` has not yet had the chance to rewrite its modules.
         """
         self.has_looked = True
-        modules, memory = self._space.modules.modules, self._space.memory
         scanned = set(self._space.modules.maps.mappings) if self._space.modules.maps else set()
         for mapping in procfs.mappings(self._space.live_thread()):
             if mapping.inode and not mapping.shared and mapping not in scanned:
                 continue  # The loader maps a library before it announces it.
-            if mapping.executable and not self._is_known(mapping) and not jit.is_trusted_code(mapping, modules, memory):
+            is_unknown = mapping.executable and not self._is_known(mapping)
+            if is_unknown and not jit.is_trusted_code(mapping, self._space.modules.modules, self._space.memory):
                 self._unknown.add(mapping.start)
         for mapping in () if is_new else smaps.once_writable_code(self._space.live_thread()):
             module = self._space.modules.at(mapping.start)
@@ -124,11 +124,11 @@ class Coverage:
                 self._unknown.add(mapping.start)
 
     def note_code(self, address: int) -> None:
-        """The process has made this memory executable. If that is a module's code, it may have rewritten that."""
+        """Note that the process has made this memory executable. If it is a module's, it may have been rewritten."""
         self._unknown.add(address)
 
     def _is_known(self, mapping: Mapping) -> bool:
-        """The kernel joins neighbouring mappings, so one may hold the agent and several areas."""
+        """Say whether a mapping is the kernel's, a module's or ours. The kernel may join the agent's and its areas."""
         if mapping.path in _KERNELS_OWN or self._space.modules.at(mapping.start):
             return True
         ours = [range(self._agent.base, self._agent.control), *self._patches.areas.ranges]

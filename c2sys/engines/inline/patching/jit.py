@@ -1,4 +1,4 @@
-"""Who may make code at run time without the calls of the process being followed with ptrace.
+"""Deciding who may make code at run time without the calls of the process being followed with ptrace.
 
 The dynamic loader announces what it maps. The compilers here emit no syscall instruction, and call the C library for
 all that they need of the kernel. That was checked in the sources of V8 10.2, HotSpot 17 and PCRE2 10.42.
@@ -19,12 +19,12 @@ _MOST_PCRE_BLOCKS = 1 << 14
 
 
 def is_trusted_maker(module: Module) -> bool:
-    """Whether the code that this module maps needs no following. A static program is its own loader, but not only."""
+    """Say whether code that this module maps needs no following. A static program is a loader, but not only that."""
     return (is_loader(module) and not module.is_executable) or _is_virtual_machine(module.binary) or _is_pcre(module)
 
 
 def is_trusted_code(mapping: Mapping, modules: list[Module], memory: Memory) -> bool:
-    """The same for a mapping that was made before the attach, so that nobody saw who made it."""
+    """Say whether a mapping from before the attach needs no following, though nobody saw who made it."""
     if mapping.inode or mapping.path == "[stack]":
         return False
     if any(_is_virtual_machine(module.binary) for module in modules):
@@ -42,9 +42,9 @@ def _is_pcre(module: Module) -> bool:
 
 
 def _holds_pcre_blocks(mapping: Mapping, memory: Memory) -> bool:
-    """Each block starts with its size and that of the block before. A last header, of size 1, ends each chunk.
+    """Say whether a mapping consists of chunks of PCRE2's allocator. The kernel joins neighbouring ones.
 
-    The kernel joins neighbouring chunks into one mapping.
+    Each block starts with its size and that of the block before. A last header, of size 1, ends each chunk.
     """
     end = mapping.end
     while end > mapping.start:

@@ -21,7 +21,7 @@ from c2sys.tracee.tasks import Space
 
 @dataclass(slots=True)
 class _InModule:
-    """The patches of one module. Addresses are as nm prints them."""
+    """Holds the patches of one module. Addresses are as nm prints them."""
 
     by_address: dict[int, Placed] = field(default_factory=dict)
     by_slot: dict[int, Placed] = field(default_factory=dict)
@@ -72,7 +72,7 @@ class Patches:
             yield from [(module.bias + address, placed.written) for address, placed in own.inspected.items()]
 
     def at(self, address: int) -> tuple[Module, Placed] | None:
-        """The patch that has taken this byte."""
+        """Return the patch that has taken this byte."""
         module = self._space.modules.at(address)
         if module and (own := self._modules.get(module)):
             address -= module.bias
@@ -88,14 +88,14 @@ class Patches:
         return None
 
     def in_program(self, pc: int) -> int:
-        """The address that a displaced instruction stands for. Any other stands for itself."""
+        """Return the address that a displaced instruction stands for. Any other stands for itself."""
         if found := self.of_stub(pc):
             copy = found[1].copy(found[0].bias)
             return copy.exits.get(pc % STUB_SIZE - COPY_OFFSET, (pc, 0))[0] if copy else pc
         return pc
 
     def short_jump_through(self, pc: int) -> int | None:
-        """The address of the short jump whose island stands here, if any."""
+        """Return the address of the short jump whose island stands here, if any."""
         module = self._space.modules.at(pc)
         placed = module and module in self._modules and self._modules[module].islands.get(pc - module.bias)
         if module and placed and self._memory.read(pc, len(placed.island_jump)) == placed.island_jump:
@@ -103,7 +103,7 @@ class Patches:
         return None
 
     def moved_to(self, address: int) -> int | None:
-        """Where a thread must go on that is to run an instruction which a breakpoint, or a run, has overwritten."""
+        """Return where to send a thread that is to run an instruction which a breakpoint, or a run, has overwritten."""
         found = None if self.is_removed else self.at(address)
         if found is None:
             return None
@@ -115,12 +115,12 @@ class Patches:
         return module.bias + placed.slot + COPY_OFFSET + min(offsets) if offsets else None
 
     def has_had_trap(self, address: int) -> bool:
-        """Whether one stood here for a moment, while a patch was written or taken out, and has gone."""
+        """Say whether a trap stood here for a moment, while a patch was written or taken out, and has gone."""
         is_ours = address in self._former or self.at(address) is not None
         return is_ours and self._memory.read(address, len(cpu.trap)) != cpu.trap
 
     def is_rewritten(self, module: Module, address: int, patch: Patch) -> bool:
-        """Whether the program has changed the code from this address to the end of a patch that is planned for it."""
+        """Say whether the program has changed the code from this address to the end of its planned patch."""
         start, size = module.bias + address, patch.end - address
         found, expected = self._memory.read(start, size), module.binary.elf.read(address, size)
         if found == expected or self.at(start):
@@ -131,7 +131,7 @@ class Patches:
     def place(
         self, module: Module, patches: tuple[Patch, ...], has_site: bool, is_idle: bool, may_jump: bool = True
     ) -> set[int]:
-        """Returns the addresses of those that could not be made. Only a site's patch becomes a breakpoint."""
+        """Make these patches, and return the addresses of those that failed. Only a site's can become a breakpoint."""
         own = self._modules.setdefault(module, _InModule())
         if has_site:
             for placed in [own.by_address[patch.address] for patch in patches if patch.address in own.by_address]:
@@ -165,14 +165,14 @@ class Patches:
         self.areas.note_change()
 
     def _write_at_once(self, module: Module, rendering: Rendering) -> bool:
-        """Only into code that is still as its file has it, as in a program that has just begun."""
+        """Write all in a few strokes, if the code is still as its file has it, as in a program that has just begun."""
         stretches = rendering.stretches(module.binary.elf)
         if any(self._memory.read(module.bias + each.address, len(each.old)) != each.old for each in stretches):
             return False
         return all(self._memory.write(module.bias + each.address, each.new) for each in stretches)
 
     def _write_in_steps(self, module: Module, rendering: Rendering, is_idle: bool) -> None:
-        """An island is written only into bytes that are as its padding has them, or as its donor has left them."""
+        """Write the jumps while threads run. An island goes only where the bytes are its padding's or its donor's."""
         missed = self._replace(module, rendering.jumps, is_idle)
         missed += self._replace(module, rendering.unguarded, is_idle, rendering)
         missed_islands = self._replace(module, rendering.islands, is_idle=True)
@@ -196,7 +196,7 @@ class Patches:
         return True
 
     def _replace(self, module: Module, pages: list[Page], is_idle: bool, new: Rendering | None = None) -> list[int]:
-        """No thread is left within a run that is `new`."""
+        """Make changes, and return the addresses at which that failed. Leave no thread within a run that is `new`."""
         if plan_of(module.binary).is_relocated:  # The loader may be writing to what lies between the changes.
             pages = [(change,) for page in pages for change in page]
         if new is None:
@@ -223,7 +223,7 @@ class Patches:
             self._journaled[address] = index
 
     def remove_leftovers(self, module: Module, is_idle: bool) -> bool:
-        """Take out the jumps that a killed tracer has left. Returns False if the module's file cannot undo them."""
+        """Take out the jumps that a killed tracer has left. Return False if the module's file cannot undo them."""
         found = list(stubs.still_in(self.areas.leftovers, module, self._memory))
         every = [placed for placed in found if placed]
         self._former.update(module.bias + placed.patch.address for placed in every)
@@ -243,7 +243,7 @@ class Patches:
         self.areas.note_change()
 
     def _take_out(self, module: Module, every: list[Placed], donors: list[Placed], is_idle: bool) -> list[Placed]:
-        """Returns the short jumps that are out. No thread is at an island afterwards, if there were any `donors`.
+        """Undo patches, and return the short jumps that are out. With any `donors`, no thread is left at an island.
 
         A short jump that the program has overwritten may have been saved, to be put back, so its island stays.
         """
@@ -263,7 +263,7 @@ class Patches:
         return short
 
     def restore_padding(self) -> None:
-        """Once no thread can be between a short jump and its island."""
+        """Take the islands out of the padding, once no thread can be between a short jump and its island."""
         while self._paddings:
             self._restore_island(*self._paddings.pop())
         if self.is_removed:

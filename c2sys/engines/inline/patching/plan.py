@@ -41,7 +41,7 @@ _WATCHED = frozenset(syscall_numbers.NUMBERS[name] for name in _WATCHED_NAMES)
 
 
 class Method(enum.IntEnum):
-    """How a patch leads to its stub."""
+    """Says how a patch leads to its stub."""
 
     JUMP = 0
     SHORT_JUMP = 1
@@ -50,7 +50,7 @@ class Method(enum.IntEnum):
 
 @dataclass(eq=False, slots=True)
 class Patch:
-    """Instructions that are to be replaced. Their stub calls the agent, runs them, and jumps back."""
+    """Describes instructions that are to be replaced. Their stub calls the agent, runs them, and jumps back."""
 
     address: int
     method: Method
@@ -74,12 +74,12 @@ class Patch:
         return self.address + len(self.original)
 
     def inside(self, bias: int) -> range:
-        """The addresses of its instructions after the first."""
+        """Return the addresses of its instructions after the first."""
         return range(bias + self.address + 1, bias + self.address + self.starts[-1] + 1)
 
 
 class Plan:
-    """The patches of one file, for every process that maps it. A process takes only those that it needs."""
+    """Decides the patches of one file, for every process that maps it. A process takes only those that it needs."""
 
     def __init__(self, binary: Binary) -> None:
         self._binary: Binary = weakref.proxy(binary)  # The binary keeps its plan.
@@ -125,7 +125,7 @@ class Plan:
         log("%s: %d syscalls, %d doubtful", self._binary.path, len(found.sites), len(found.doubtful))
 
     def _plan_syscall(self, site: SyscallSite) -> list[Patch]:
-        """Returns the patches that it needs, or none if it cannot have them."""
+        """Return the patches that a syscall needs, or none if it cannot have them."""
         after = self._first_of([each.spot for each in site.afters], layout.AFTER_SYSCALL, site.return_offset is None)
         before = self._first_of([each.spot for each in site.befores], layout.BEFORE_SYSCALL)
         if not before or not (after or site.stackless_exit or site.is_final or site.return_offset is not None):
@@ -147,7 +147,7 @@ class Plan:
         return [patch]
 
     def patch_for_spec(self, spec: ProbeSpec) -> tuple[Patch, int] | None:
-        """The patch that stands for an address, and how much the stack has grown by there."""
+        """Return the patch that stands for an address, and how much the stack has grown by there."""
         if spec not in self._by_spec:
             if not self.is_ready and self._is_near_syscall(spec.address):
                 finish(self.prepare())
@@ -159,12 +159,12 @@ class Plan:
         return self._by_spec[spec]
 
     def _is_near_syscall(self, address: int) -> bool:
-        """Whether a patch here might take bytes that a syscall's probes need."""
+        """Say whether a patch here might take bytes that a syscall's probes need."""
         code = self._binary.elf.read_file(max((self._binary.elf.offset_of(address) or 0) - _NEAR, 0), 2 * _NEAR)
         return any(each and each in code for each in (cpu.syscall_instruction, cpu.compat_syscall_instruction))
 
     def is_dead_end(self, address: int) -> bool:
-        """Whether only padding, or an instruction that faults, follows the call that would return here."""
+        """Say whether only padding, or an instruction that faults, follows the call that would return here."""
         listing = self._listing_at(address)
         first = listing.index_at(address) or 0
         if address == listing.function.end > listing.function.start and listing.flows[first] == Flow.PADDING:
@@ -174,11 +174,11 @@ class Plan:
         return code.startswith((cpu.trap, *cpu.instructions.faults))
 
     def _listing_at(self, address: int) -> Listing:
-        """A thread is known to come here, so it is an instruction even where no function is known."""
+        """Decode around an address that a thread is known to reach, which is code even where no function is known."""
         return listing_around(self._binary, address) or Listing(self._binary, Function(address, address), address)
 
     def _first_of(self, spots: Sequence[Spot], role: int, may_trap: bool = True) -> tuple[int, Patch] | None:
-        """The index of the spot that gets the probe. None lies beyond a probe that is there already: order matters."""
+        """Patch the best spot, and return its index and patch. Order matters, so none beyond a probe is taken."""
         usable: list[tuple[int, Spot]] = []
         for index, spot in enumerate(spots):
             if patch := self._patches.get(spot.address):
@@ -199,7 +199,7 @@ class Plan:
 
     @cached_property
     def _strategies(self) -> list[Callable[[Spot, bool], Patch | None]]:
-        """Code that restartable sequences name by address must stay where it is."""
+        """List the ways to patch a spot, the safest first. Code that restartable sequences name must stay in place."""
         if _SHORT == _LONG or self._binary.elf.section("__rseq_cs"):
             return [self._jump, self._island_in_padding]
         return [self._jump, self._island_in_padding, self._island_in_guarded_donor, self._run, self._short_run]
@@ -238,9 +238,10 @@ class Plan:
         return None
 
     def _may_be_unguarded(self, spot: Spot) -> bool:
-        """Go parks a goroutine at any instruction but in the check of its stack, with which a function begins.
+        """Say whether a run may start here with no traps at its later instructions.
 
-        Where a function's start is unknown, so are its jump tables.
+        Go parks a goroutine at any instruction but in the check of its stack, with which a function begins. Where a
+        function's start is unknown, so are its jump tables.
         """
         listing = spot.listing
         if self._binary.is_go(spot.address):
@@ -251,7 +252,7 @@ class Plan:
         return symbol is not None and symbol.address == spot.address
 
     def _run_from(self, spot: Spot, shortest: int) -> int | None:
-        """The index of the last instruction of a run that is at least so long."""
+        """Return the index of the last instruction of a run that is at least so long."""
         listing, last = spot.listing, spot.at
         while listing.starts[last] + listing.spot(last).room < spot.address + shortest:
             if not _may_go_on(listing, last, may_fault=False):
@@ -260,7 +261,7 @@ class Plan:
         return last
 
     def _cover(self, spot: Spot, last: int | None, method: Method, in_one_page: bool) -> Patch | None:
-        """A patch for the instructions from the spot to `last`, if their bytes are free and they can be moved."""
+        """Make a patch for the instructions from the spot to `last`, if their bytes are free and they can be moved."""
         if last is None:
             return None
         listing = spot.listing
@@ -299,7 +300,7 @@ class Plan:
         return None
 
     def _donor_candidates(self, spot: Spot, shortest: int) -> Iterator[Spot]:
-        """Instructions of at least this length: the nearest first, but the starts of functions last."""
+        """Yield instructions of at least this length: the nearest first, but the starts of functions last."""
         near = [
             (listing.starts[at] - listing.function.start < _MOCKED, abs(listing.starts[at] - spot.address), at, listing)
             for listing in listings_near(spot.listing, self._binary, spot.address)
@@ -313,7 +314,7 @@ class Plan:
                 yield each
 
     def _guarded_donor(self, spot: Spot, in_one_page: bool) -> tuple[Patch, int] | None:
-        """Its own jump and the island each lie within one instruction, and leave the starts of all others for traps."""
+        """Make a donor whose jump and island each lie within one instruction, leaving all other starts for traps."""
         listing, last = spot.listing, spot.at
         island = spot.address + _LONG
         while listing.starts[last + 1] - island < _LONG:
@@ -346,7 +347,7 @@ def plan_of(binary: Binary) -> Plan:
 
 
 def patch_for(address: int, code: bytes) -> Patch | None:
-    """For code that a program has rewritten, and of which no more is known than its first instruction."""
+    """Make a patch for code that a program has rewritten, and of which only the first instruction is known."""
     displaced = None if code.startswith((cpu.trap, cpu.uprobe_trap)) else cpu.instructions.displace(code, address)
     if displaced is None:
         return None
@@ -355,7 +356,7 @@ def patch_for(address: int, code: bytes) -> Patch | None:
 
 
 def _may_go_on(listing: Listing, index: int, may_fault: bool) -> bool:
-    """Whether the next instruction is reached only from this one, and may be displaced with it.
+    """Say whether the next instruction is reached only from this one, and may be displaced with it.
 
     The handler of a fault must see the true address, and can be let return there only if a trap stands there.
     """
@@ -368,7 +369,7 @@ def _may_go_on(listing: Listing, index: int, may_fault: bool) -> bool:
 
 
 def _is_on_the_way(index: int, spot: Spot) -> bool:
-    """Whether an instruction can be reached from one that is known to run, or falls through to it in a few steps."""
+    """Say whether an instruction is reached from one that is known to run, or falls through to it in a few steps."""
     listing = spot.listing
     if 0 < spot.at - index <= _MOST_STEPS and max(listing.flows[index : spot.at]) <= Flow.BRANCH:
         return True

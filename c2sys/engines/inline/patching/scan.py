@@ -35,21 +35,21 @@ _IN_PLACE = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.sys
 
 
 class Before(NamedTuple):
-    """A place from which the code runs straight to the syscall, and where its number and two arguments are there."""
+    """Is a place from which the code runs straight to the syscall, with where its number and two arguments are."""
 
     spot: Spot
     sources: tuple[Source, Source, Source]
 
 
 class After(NamedTuple):
-    """A place that the code reaches straight from the syscall, with the result still in its register."""
+    """Is a place that the code reaches straight from the syscall, with the result still in its register."""
 
     spot: Spot
     is_jump_target: bool
 
 
 class SyscallSite(NamedTuple):
-    """One syscall instruction. The places come nearest first, and end with the first that can hold a whole jump."""
+    """Describes a syscall instruction. Its places come nearest first, up to the first that can hold a whole jump."""
 
     end: int
     is_32_bit: bool
@@ -66,13 +66,13 @@ class SyscallSite(NamedTuple):
 
     @property
     def number(self) -> int | None:
-        """None unless the code always makes the same syscall here."""
+        """Return the syscall's number, if the code always makes the same one here."""
         constants = [before.sources[0][0] for before in self.befores if before.sources[0][1] == layout.IS_CONSTANT]
         return constants[0] if constants and not self.is_32_bit else None
 
 
 class Scan(NamedTuple):
-    """What a binary has."""
+    """Holds what has been found in a binary."""
 
     sites: list[SyscallSite]
     # Bytes that look like a syscall but may be data, and therefore must not be changed.
@@ -80,7 +80,7 @@ class Scan(NamedTuple):
 
 
 def scan(binary: Binary, found: Scan) -> Iterator[None]:
-    """Fill `found`, a little at a time."""
+    """Fill `found` with the binary's syscall instructions, a little at a time."""
     listing = None
     trusts_sweep = not is_described(binary)
     for address in (yield from _candidates(binary)):
@@ -101,7 +101,7 @@ def scan(binary: Binary, found: Scan) -> Iterator[None]:
 
 
 def _candidates(binary: Binary) -> Generator[None, None, list[int]]:
-    """But for the syscall that ends a signal handler, since unwinders know that code by its bytes."""
+    """Find all bytes that read as a syscall, but for a handler's sigreturn, which unwinders know by its bytes."""
     addresses, sigreturns = set[int](), set[int]()
     for start, code in code_pieces(binary):
         yield
@@ -175,7 +175,7 @@ def _decodes_up_to(listing: Listing, index: int) -> bool:
 
 
 def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
-    """Each instruction from which the syscall surely follows, with the sources of its values just before it."""
+    """Yield each instruction from which the syscall surely follows, with the sources of its values before it."""
     sources = list(_IN_PLACE)
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
         if listing.flows[at] > Flow.PADDING or listing.is_jump_target(listing.starts[at + 1]):
@@ -192,13 +192,13 @@ def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source
 
 
 def _places_before(listing: Listing, index: int, last: int) -> Iterator[Before]:
-    """Those that can take a probe, up to the instruction `last`."""
+    """Yield the places before a syscall that can take a probe, up to the instruction `last`."""
     places = (Before(listing.spot(at), sources) for at, sources in _walk_back(listing, index) if at <= last)
     return (place for place in places if not place.spot.is_landing_pad)
 
 
 def _befores(listing: Listing, index: int) -> Iterator[Before]:
-    """The last resort is the syscall itself."""
+    """Yield the places for the probe before a syscall. The last resort is the syscall itself."""
     for before in _places_before(listing, index, last=index):
         yield before
         if _has_room([before]):
@@ -224,7 +224,7 @@ def _afters(listing: Listing, index: int) -> Iterator[After]:
 
 
 def _is_plausible(listing: Listing, index: int) -> bool:
-    """Data seldom decodes to the loading of a syscall's number, and then that syscall."""
+    """Say whether the code before this syscall loads its number, as data seldom seems to."""
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
         if listing.flows[at] > Flow.PADDING:
             return False
@@ -247,7 +247,7 @@ def _is_in_function(binary: Binary, address: int) -> bool:
 
 
 def _may_be_code(binary: Binary, address: int) -> bool:
-    """For bytes that no known function leads up to: try each earlier byte as the start of an instruction."""
+    """Say whether bytes outside any known function may be a syscall, by decoding from each earlier byte."""
     from_before = binary.elf.read(address - 32, 32 + cpu.longest_instruction)
     for start in range(0, 32, len(cpu.trap)):
         effect = cpu.instructions.effect(from_before[start:], 0)

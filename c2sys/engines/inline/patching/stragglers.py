@@ -19,14 +19,14 @@ _SEARCHED_BYTES, _MOST_STACKS = 1 << 17, 4
 
 
 class _Caught(NamedTuple):
-    """A thread cannot run before its next stop has been served, and may then stand in one of these runs."""
+    """Says that a thread cannot run before its next stop has been served, and may then stand in one of these runs."""
 
     resumed_at: int
     runs: list[range]
 
 
 class _SavedPc(NamedTuple):
-    """Where a signal handler will return to, and where on the stack the kernel has put that."""
+    """Says where a signal handler will return to, and where on the stack the kernel has put that."""
 
     pc: int
     slot: int
@@ -69,19 +69,19 @@ class Stragglers:
         return any(saved.pc in run for run in runs for saved in self._searched[thread][1])
 
     def take_runs(self, thread: Thread) -> list[range] | None:
-        """At a stop: the runs that have been written since the thread last ran, or None if it was not caught."""
+        """Return, at a stop, the runs written since the thread last ran, or None if it was not caught."""
         caught = self._caught.pop(thread, None)
         return caught.runs if caught and caught.resumed_at == thread.resumed_at else None
 
     def redirect_handlers(self, sp: int, runs: list[range]) -> None:
-        """For a stopped thread: have none of its signal handlers return into these runs."""
+        """Have none of a stopped thread's signal handlers return into these runs."""
         for saved in self._saved_pcs(sp) if runs else ():
             if any(saved.pc in run for run in runs) and (place := self._moved_to(saved.pc)):
                 self._space.memory.write(saved.slot, struct.pack("Q", place))
                 self.is_stub_needed = True
 
     def _saved_pcs(self, sp: int) -> Iterator[_SavedPc]:
-        """The frame of a handler on an alternate stack leads to the stack that it has interrupted."""
+        """Yield where each running handler returns to. A frame on an alternate stack leads to the interrupted stack."""
         memory = self._space.memory
         workspace = self._agent.workspace_at(sp)
         sp = (self._agent.read_workspace(workspace).registers[cpu.sp] if workspace else sp) & -8

@@ -31,7 +31,7 @@ _SHORT = len(cpu.instructions.short_jump(0, 0) or b"")
 
 
 class Placed(NamedTuple):
-    """A patch that has been given a slot for its stub. It is a breakpoint if that is out of a jump's reach."""
+    """Is a patch that has been given a slot for its stub. It is a breakpoint if that is out of a jump's reach."""
 
     patch: Patch
     slot: int
@@ -44,11 +44,11 @@ class Placed(NamedTuple):
 
     @property
     def is_run(self) -> bool:
-        """Whether it has overwritten instructions after its first."""
+        """Say whether it has overwritten instructions after its first."""
         return len(self.patch.starts) > 1 and self.method is not Method.BREAKPOINT
 
     def copy(self, bias: int) -> Copy | None:
-        """Its instructions as they stand in the stub, in a process that has this bias."""
+        """Return its instructions as they stand in the stub, in a process that has this bias."""
         patch = self.patch
         address = bias + self.slot + COPY_OFFSET
         code = b""
@@ -66,7 +66,7 @@ class Placed(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Code with many patches in it, before and after."""
+    """Holds code with many patches in it, before and after."""
 
     address: int
     old: bytes
@@ -75,7 +75,7 @@ class Stretch(NamedTuple):
 
 @dataclass(eq=False)
 class Rendering:
-    """All that must be written for some patches. The stubs go first, and then the rest in this order."""
+    """Holds all that must be written for some patches. The stubs go first, and then the rest in this order."""
 
     by_address: dict[int, Placed]
     by_slot: dict[int, Placed]
@@ -99,12 +99,12 @@ class Rendering:
 
     @cached_property
     def samples(self) -> dict[int, Placed]:
-        """The breakpoints, and one patch of each page, by which it shows if the program drops that page."""
+        """Return the breakpoints, and one patch of each page, by which it shows if the program drops that page."""
         by_its_page = {address // PAGE_SIZE: placed for address, placed in self.by_address.items()}
         return {placed.patch.address: placed for placed in (*by_its_page.values(), *self.breakpoints)}
 
     def stretches(self, elf: ElfFile) -> list[Stretch]:
-        """All its changes in a few writes, for code that no thread can be running. No other page is written to."""
+        """Join its changes into a few writes, for code that no thread can be running. No other page is written to."""
         if self._stretches is None:
             groups: list[list[Change]] = []
             for change in sorted(chain(*self.jumps, *self.unguarded, *self.islands, *self.short_jumps)):
@@ -116,7 +116,7 @@ class Rendering:
 
 
 def _stretch(changes: list[Change], elf: ElfFile) -> Stretch:
-    """They are in order of address, so that an island comes after the donor that makes room for it."""
+    """Apply changes to the file's bytes. They are in order of address, so an island comes after its donor."""
     start, end = changes[0].address, max(change.address + len(change.new) for change in changes)
     old = elf.read(start, end - start)
     new = bytearray(old)
@@ -126,7 +126,7 @@ def _stretch(changes: list[Change], elf: ElfFile) -> Stretch:
 
 
 def render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
-    """Patches that cannot be moved to their slots are left out. Each process of a program gets the very same ones."""
+    """Make the bytes for patches, except any that cannot move to its slot. A program's processes share the result."""
     return (_render_sites if has_site else _render_syscalls)(patches, slots, has_site, as_breakpoints)
 
 
@@ -165,7 +165,7 @@ def _placed_at(patch: Patch, slot: int, method: Method) -> Placed:
 
 
 def _change_for(placed: Placed) -> Change:
-    """The rest of what a jump displaces is filled with traps."""
+    """Return the change that puts a patch in. The rest of what a jump displaces is filled with traps."""
     patch = placed.patch
     if placed.method is Method.BREAKPOINT:
         return Change(patch.address, patch.original, placed.written + patch.original[len(placed.written) :])
@@ -188,7 +188,7 @@ def _joined(stubs: dict[int, bytes]) -> list[tuple[int, bytes]]:
 
 
 class OldStub(NamedTuple):
-    """What a stub's header says of the patch that led to it."""
+    """Holds what the header of an earlier attach's stub says of the patch that led to it."""
 
     slot: int
     address: int
@@ -204,7 +204,7 @@ def read_stub(slot: int, area: bytes, offset: int) -> OldStub:
 
 
 def still_in(stubs: Iterable[OldStub], module: Module, memory: Memory) -> Iterable[Placed | None]:
-    """The patches that are still in this module, wholly or in part; and None for each that its file cannot undo.
+    """Yield the patches that are still in this module, wholly or in part, and None for each its file cannot undo.
 
     The library that a stub was for may have gone, and anything have taken its place. So a patch counts only where the
     module's file has the bytes that it replaced, and the memory has the very bytes that it wrote.

@@ -35,7 +35,7 @@ class InlineHooks(StopHooks):
 
     @property
     def _upcalls(self) -> Upcalls | None:
-        """None while nothing is counted in the process."""
+        """Return what serves the thread's upcalls, or None while nothing is counted in the process."""
         counters = self._space.counters
         if counters is None or self.thread.space.is_leaving:
             return None
@@ -85,7 +85,7 @@ class InlineHooks(StopHooks):
             self.thread.syscall_stops = self.thread.syscall_stops & ~FOR_ENGINE | (FOR_ENGINE if is_needed else 0)
 
     def _move_if_caught(self, registers: Registers | None = None, has_trapped: bool = False) -> None:
-        """If the code has been changed under the thread, send it where that code has gone."""
+        """Send the thread where its code has gone, if that has been changed under it."""
         tid = self.thread.tid
         patches = self._space.patches
         runs = self._space.stragglers.take_runs(self.thread)
@@ -112,7 +112,7 @@ class InlineHooks(StopHooks):
         return is_forced and self._hide_fault(number, registers)
 
     def _on_trap(self, registers: Registers, address: int) -> bool:
-        """A breakpoint stands in for a jump, guards a run, or stood for a moment while a jump was written."""
+        """Serve a trap of ours: an upcall, a breakpoint, a run's guard, or one that stood while a jump was written."""
         patches = self._space.patches
         if address == self._agent.trapped - len(cpu.trap):
             self._go_to(registers, self._agent.trapped)
@@ -126,14 +126,14 @@ class InlineHooks(StopHooks):
         return bool(place)
 
     def _go_to(self, registers: Registers, pc: int) -> None:
-        """After a trap."""
+        """Move a thread that has just trapped to `pc`, and restore its SIGTRAP action."""
         registers[cpu.pc] = pc
         cpu.clear_branch_state(registers)
         ptrace.set_registers(self.thread.tid, registers)
         self._space.run.sigtrap.after_trap(self.thread, 0)
 
     def _hide_fault(self, number: int, registers: Registers) -> bool:
-        """A fault in the agent never reaches the program."""
+        """Keep a fault in the agent from the program, and resume the thread. Return False for any other fault."""
         pc = registers[cpu.pc]
         if pc in self._agent.loads:
             registers[cpu.pc] = self._agent.load_failed
@@ -154,7 +154,7 @@ class InlineHooks(StopHooks):
         return True
 
     def _answer(self, registers: Registers, number: int | None) -> bool:
-        """`number` is the signal that the thread has stopped for, unless it has trapped."""
+        """Serve the thread's upcall, if it is making one. `number` is the signal of its stop, or None after a trap."""
         thread = self.thread
         address = self._agent.workspace_at(registers[cpu.sp])
         workspace = self._agent.read_workspace(address or 0)
@@ -221,7 +221,7 @@ class InlineHooks(StopHooks):
             self._update_interest()
 
     def on_fatal_signal(self, number: int, registers: Registers) -> None:
-        """No probe will see the result of a syscall that has raised the signal."""
+        """Step out, and count a syscall that has raised the signal, since no probe will see its result."""
         was_at_probe = self._rewinder.is_at_probe(registers[cpu.pc])
         self._visits.step_out(registers, is_final=True)
         self._enter_handler(number, registers, was_at_probe)
@@ -230,7 +230,7 @@ class InlineHooks(StopHooks):
         self._visits.step_out(ptrace.registers(self.thread.tid))
 
     def is_unfinished(self) -> bool:
-        """It keeps a signal, or is about to stop for one."""
+        """Say whether a signal is held back from the thread, or it is about to stop for one."""
         if self.thread.stop is Stop.GROUP:
             return False
         address = self._rewinder.working_workspace(ptrace.registers(self.thread.tid))

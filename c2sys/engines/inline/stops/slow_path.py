@@ -26,7 +26,7 @@ _MOST_HANDLERS = 64
 
 
 class _Handler(NamedTuple):
-    """A signal handler that is running."""
+    """Describes a signal handler that is running."""
 
     # The thread's last syscall. If the handler has broken it: the result that it has been charged with for now.
     syscall: core.Syscall | None = None
@@ -116,7 +116,7 @@ class SlowPath:
         self._handlers.append(handler)
 
     def _result_so_far(self, syscall: core.Syscall, registers: Registers, was_at_probe: bool) -> int | None:
-        """None if it is yet to begin. From its end to the probe after it, the result stays in its register."""
+        """Return the syscall's result, or None if it is yet to begin. It stays in its register up to the next probe."""
         pc = self._space.patches.in_program(registers[cpu.pc])
         if not (self._space.coverage.probe_before(syscall.pc) or syscall.pc) <= pc < syscall.pc:
             return signed(registers[cpu.result])
@@ -130,7 +130,7 @@ class SlowPath:
             self._counters.results.spill(call)
 
     def expect_sigreturn(self) -> None:
-        """A traced function is itself a handler, and the thread was in no call when its signal came."""
+        """Await the sigreturn of a traced function that is itself a handler, and whose signal came outside any call."""
         self._forget_left_handlers()
         if not self._handlers:
             self._handlers.append(_Handler())
@@ -196,7 +196,7 @@ class SlowPath:
         self._returning = handler if handler.result is not None or handler.is_uncounted else None
 
     def _go_on_with_syscall(self, handler: _Handler, pc: int) -> None:
-        """The probe after it will see its result, unless the handler has sent the thread elsewhere, as to cancel it."""
+        """Leave a syscall's result to the probe after it, unless the handler has sent the thread elsewhere."""
         record = self._counters.threads.record_of(self._thread)
         if record and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
             self._amend(record.syscall, count=handler.is_uncounted, result=handler.result or 0, results=-1)
@@ -233,5 +233,5 @@ class SlowPath:
 
 
 def _is_handler_frame(frame: core.Frame, stack: core.Stack, sp: int) -> bool:
-    """At a sigreturn, sp is just where the handler's return has left it."""
+    """Say whether the frame is the handler's own. At a sigreturn, sp is just where its return has left it."""
     return bool(frame.level == stack.handler_count and frame.position == sp)

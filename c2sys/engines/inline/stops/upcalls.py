@@ -103,14 +103,15 @@ class Upcalls:
         elif name == "mlockall":
             self._check_limits(will_lock=True)
         elif name not in _MAKING_CODE or not self._is_trusted(workspace):
-            self.awaited, self._arguments = name, ()
+            self.awaited = name
+            self._arguments = ()
             if name == "seccomp" or (name == "prctl" and first != libc.PR_SET_NAME):
                 self._may_enter_sandbox = True
                 self._counters.expect_sandbox(self._thread)
                 self._space.make_room_for_sandbox()
 
     def _is_trusted(self, workspace: Workspace) -> bool:
-        """Whether the syscall's wrapper has been called by one whose code needs no following."""
+        """Say whether the syscall's wrapper has been called by one whose code needs no following."""
         found = self._space.patches.of_stub(workspace.answer)
         if found is None:
             return False
@@ -173,6 +174,6 @@ class Upcalls:
 
 
 def _stack_growth(module: Module, address: int) -> int:
-    """From the start of a syscall's wrapper to here. If this is wrong, no trusted caller is found."""
+    """Return how far a syscall's wrapper has grown the stack by here. If this is wrong, no trusted caller is found."""
     listing = listing_around(module.binary, address)
     return sum(listing.effect(at).stack_growth or 0 for at in range(listing.index_at(address) or 0)) if listing else 0

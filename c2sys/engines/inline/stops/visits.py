@@ -1,7 +1,7 @@
 """Stepping into one thread's visits to the agent: taking it back out, holding a signal back, and lending a stack.
 
 A signal handler must find the program's own code and stack, and the core's records whole. So a signal that comes in
-the middle of a visit is kept until the agent is done. The agent is told of it, and raises it again if the tracer dies.
+the middle of a visit is held until the agent is done. The agent is told of it, and raises it again if the tracer dies.
 """
 
 import signal
@@ -23,14 +23,14 @@ from c2sys.linux.memory import Memory
 from c2sys.tracee.tasks import Thread
 
 FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
-# While one signal is kept back, the others wait in their queues. The kernel would reset a fault that is blocked.
+# While one signal is held back, the others wait in their queues. The kernel would reset a fault that is blocked.
 _HOLDING_MASK = WORD_MASK & ~sum(1 << number - 1 for number in (*FAULTS, signal.SIGTRAP, signal.SIGSYS))
 # In a workspace, in place of a signal mask.
 _NO_MASK = WORD_MASK
 
 
 class _Held(NamedTuple):
-    """A signal that is kept back, with its siginfo and the mask that the thread then had."""
+    """Is a signal that is held back, with its siginfo and the mask that the thread then had."""
 
     number: int
     details: bytes
@@ -38,7 +38,7 @@ class _Held(NamedTuple):
 
 
 class _Stackless(NamedTuple):
-    """A visit on a spare workspace, and the thread's registers at the probe."""
+    """Describes a visit on a spare workspace, with the thread's registers at the probe."""
 
     workspace: int
     registers: Registers
@@ -57,23 +57,23 @@ class Rewinder:
     _memory: Memory
 
     def working_workspace(self, registers: Registers) -> int | None:
-        """The workspace of a thread that is in the middle of the agent's work."""
+        """Return the workspace of a thread that is in the middle of the agent's work."""
         labels = self._agent.labels
         pc = registers[cpu.pc]
         is_in_transit = labels.entry <= pc < labels.switched or labels.done <= pc < labels.end
         return None if is_in_transit else self._agent.workspace_at(registers[cpu.sp])
 
     def is_entering(self, pc: int) -> bool:
-        """Whether this code makes the agent's frame on the program's stack."""
+        """Say whether this code makes the agent's frame on the program's stack."""
         labels = self._agent.labels
         return labels.entry <= pc < labels.saved or (pc % STUB_SIZE < COPY_OFFSET and pc in self._patches.areas)
 
     def is_at_probe(self, pc: int) -> bool:
-        """Whether a thread here has taken a jump, and has yet to run the instructions that it displaced."""
+        """Say whether a thread here has taken a jump, and has yet to run the instructions that it displaced."""
         return self.is_entering(pc) or pc in self._agent.code
 
     def step_out(self, registers: Registers, is_final: bool) -> list[int] | None:
-        """Returns the workspaces that are to be released, or None if the registers are as they were.
+        """Change the registers to the program's own. Return the workspaces to release, or None if unchanged.
 
         After `is_final` the thread may be unable to go on.
         """
@@ -99,12 +99,13 @@ class Rewinder:
         return True
 
     def _leave_stub(self, registers: Registers, is_final: bool) -> bool:
-        """A thread that has begun a run stays in the stub, unless a trap stands where it would have to go on."""
-        found, offset = self._patches.of_stub(registers[cpu.pc]), registers[cpu.pc] % STUB_SIZE
+        """Take a thread out of its stub. One that has begun a run stays, unless a trap stands where it would go on."""
+        found = self._patches.of_stub(registers[cpu.pc])
         if found is None:
             return False
         module, placed = found
         address = module.bias + placed.patch.address
+        offset = registers[cpu.pc] % STUB_SIZE
         if offset < COPY_OFFSET:
             cpu.instructions.undo_agent_call(offset - HEADER.size, registers, self._memory)
             registers[cpu.pc] = address
@@ -130,7 +131,7 @@ class Rewinder:
         cpu.forget_syscall(registers)
 
     def _owned_workspace(self, registers: Registers) -> int | None:
-        """The workspace that a thread has taken and not yet given up, even on its way in or out."""
+        """Return the workspace that a thread has taken and not yet given up, even on its way in or out."""
         labels = self._agent.labels
         pc, held = registers[cpu.pc], registers[cpu.agent_workspace]
         if labels.done <= pc < labels.leave:
@@ -140,14 +141,14 @@ class Rewinder:
         return None if pc in self._patches.areas else self.working_workspace(registers)
 
     def release(self, workspace: int) -> None:
-        """Only once its thread has been taken out of the agent, since the next may take it at once."""
+        """Free a workspace. Its thread must be out of the agent, since the next may take it at once."""
         self._memory.write(workspace + Workspace.mask.offset, struct.pack("Q", _NO_MASK))
         self._memory.write(workspace + Workspace.hold.offset, bytes(8))
         self._memory.write(workspace + Workspace.owner.offset, bytes(8))
 
 
 class Visits:
-    """Each method finds the thread stopped."""
+    """Sees one thread through the agent when a signal or a fault comes. Each method finds the thread stopped."""
 
     def __init__(self, thread: Thread, agent: Agent, patches: Patches) -> None:
         self._thread = thread
@@ -165,7 +166,7 @@ class Visits:
         return bool(self._held or self._stackless)
 
     def hold(self, number: int, address: int) -> int:
-        """Returns the signal to pass on: a second one, which goes back into its queue because it is now blocked."""
+        """Hold a signal back, and return 0. Return a second one, which is now blocked and so is queued again."""
         tid = self._thread.tid
         if self._held:
             ptrace.set_signal_mask(tid, ptrace.signal_mask(tid) | _HOLDING_MASK | 1 << number - 1)
@@ -179,7 +180,7 @@ class Visits:
         return 0
 
     def hand_over(self, registers: Registers, has_upcall: bool) -> int:
-        """The agent is done. Returns the signal that was kept back, which this stop can deliver, or 0.
+        """Take the thread out, as the agent is done. Return the held signal, which this stop can deliver, or 0.
 
         After the handler the thread takes the jump again. If that visit always makes an upcall, a fast timer would
         send it back for ever. So the second time it gets the signal in the stub, past the probe.
@@ -197,7 +198,7 @@ class Visits:
         return held.number if held else 0
 
     def step_out(self, registers: Registers, is_final: bool = False) -> None:
-        """A signal that is still kept loses its siginfo, but only a thread that cannot run on comes here with one."""
+        """Take the thread out. A held signal loses its siginfo, but only a thread that cannot run on has one."""
         held = self._held
         self._take_out(registers, is_final)
         if held:
@@ -205,7 +206,7 @@ class Visits:
                 libc.syscall("tgkill", self._thread.process.pid, self._thread.tid, held.number)
 
     def _take_out(self, registers: Registers, is_final: bool) -> None:
-        """The order leaves a thread that can go on, if the tracer is killed between the steps."""
+        """Restore the mask and the registers, and free the workspaces: in this order, in case the tracer is killed."""
         tid = self._thread.tid
         address = self.rewinder.working_workspace(registers)
         if self._held:
@@ -225,7 +226,7 @@ class Visits:
                 self.rewinder.release(workspace)
 
     def lend_stack(self, registers: Registers) -> None:
-        """The thread has faulted on its way into the agent, for lack of stack. With no workspace free, it retries."""
+        """Lend a stack to a thread that has run out of its own as it entered the agent. With none free, it retries."""
         self._take_out(registers, is_final=False)
         stub = self._stub_for(registers[cpu.pc])
         if stub is None or (address := self._free_spare()) is None:
@@ -250,5 +251,5 @@ class Visits:
 
 
 def _mask_before_upcall(workspace: Workspace) -> int | None:
-    """The thread's own mask, if the agent has blocked every signal for an upcall. A workspace starts as zeros."""
+    """Return the thread's own mask, if the agent has blocked every signal for an upcall. A workspace starts zeroed."""
     return int(workspace.mask) if workspace.mask != _NO_MASK and (workspace.reason or workspace.signal) else None
