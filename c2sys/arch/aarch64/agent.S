@@ -1,4 +1,4 @@
-/* The agent's way in and out on aarch64. It keeps every register and flag, and moves to a stack of its own.
+/* The agent's entry and exit on aarch64. It keeps every register and flag, and moves to a stack of its own.
  * `undo_agent_entry` in instructions.py takes a thread back out from any point, by the labels here.
  *
  * A stub has made a frame of 128 bytes that starts with x16 and x30. Then come x0, x1, x19, the way back and the flags.

@@ -1,4 +1,4 @@
-/* The agent's way in and out on x86-64. It keeps every register and flag, and moves to a stack of its own.
+/* The agent's entry and exit on x86-64. It keeps every register and flag, and moves to a stack of its own.
  * `undo_agent_entry` in instructions.py takes a thread back out from any point, by the labels here.
  *
  * A stub has lowered sp past the red zone, and called. The frame is rax, rbx, rcx and the flags.

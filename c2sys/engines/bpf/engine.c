@@ -11,7 +11,7 @@ const char source_digest[] SEC(".rodata.digest") = SOURCE_DIGEST;
 enum { SIGPIPE = 13, SIGCHLD = 17, SIGSTOP = 19, SIGURG = 23, SIGWINCH = 28, SIG_DFL = 0, SIG_IGN = 1 };
 enum { CLONE_VM = 0x100, CLONE_UNTRACED = 0x800000 };
 
-/* The id that the tracer knows the task by: the one in the tracer's pid namespace. */
+/* Returns the id that the tracer knows the task by: the one in the tracer's pid namespace. */
 LOCAL u32 id_for_tracer(struct pid *pid)
 {
     u32 deepest = BPF_CORE_READ(pid, level);
@@ -22,13 +22,13 @@ LOCAL u32 id_for_tracer(struct pid *pid)
     return 0;
 }
 
-/* Stands for one program in one process. */
+/* Returns a key that stands for one program in one process. */
 INLINE u64 process_of(struct task_struct *task)
 {
     return (u64)task->tgid << 32 | (u32)task->self_exec_id;
 }
 
-/* A thread's state is new, or is left from before an exec. */
+/* Set up a thread's state if it is new, or is left from before an exec. */
 INLINE void refresh(struct thread *thread, struct task_struct *task)
 {
     if (thread->goroutine.process == process_of(task)) return;
@@ -40,12 +40,12 @@ INLINE void refresh(struct thread *thread, struct task_struct *task)
     thread->span = (struct stack_span){};
 }
 
-/* Whether the thread would take the signal at once, and have no handler beyond the given one for it. */
+/* Returns whether the thread would take the signal at once, and have no handler beyond the given one for it. */
 #define IS_UNHANDLED(task, signal, handler) \
     (!((task)->blocked.sig[0] >> ((signal) - 1) & 1) && \
      (u64)BPF_CORE_READ(task, sighand, action[(signal) - 1].sa.sa_handler) - (handler) <= SIG_IGN - (handler))
 
-/* The tracer takes the signal, and the program never sees it. Should the tracer die first, it must do nothing. Of
+/* Choose the signal for an upcall. The program never sees it, but should the tracer die first, it must do nothing. Of
  * those that a program catches, a needless SIGURG is the most harmless. SIGSTOP would leave the process stopped. */
 INLINE u32 harmless_signal(struct task_struct *task)
 {
@@ -121,7 +121,7 @@ int on_signal(u64 *context)
     return 0;
 }
 
-/* The tracer never hears of such a child. Those that share memory are the kernel's workers, or a leak check. */
+/* Note a child that no tracer hears of. Those that share memory are the kernel's workers, or a leak check. */
 SEC("tp_btf/task_newtask")
 int on_new_task(u64 *context)
 {

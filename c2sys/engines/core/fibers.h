@@ -4,7 +4,7 @@
 
 enum { SWITCH_FRAME = 256 };
 
-/* Parked fibers share a table with goroutines, whose addresses are even. */
+/* Returns the key of a parked fiber. Those share a table with goroutines, whose addresses are even. */
 INLINE u64 fiber_key(s64 sp) { return sp | 1; }
 
 SEPARATE int end_frames(struct thread *thread, struct stack *stack, u32 kept, u32 outcome)
@@ -15,7 +15,7 @@ SEPARATE int end_frames(struct thread *thread, struct stack *stack, u32 kept, u3
     return 0;
 }
 
-/* Calls that have an owner outlive the thread that ran them last. */
+/* Move frames to another stack. Calls that have an owner outlive the thread that ran them last. */
 SEPARATE int move_frames(struct stack *to, struct stack *from, u64 owner)
 {
     if (!to || !from) return 0;
@@ -33,7 +33,7 @@ SEPARATE int move_frames(struct stack *to, struct stack *from, u64 owner)
     return 0;
 }
 
-/* A fiber that is still parked at this place has been thrown away, and its stack used again. */
+/* Park the frames of a fiber. One that is still parked at this place has been thrown away, and its stack used again. */
 INLINE void save_fiber(struct thread *thread, s64 sp)
 {
     struct stack *old = host_goroutine(thread, fiber_key(sp));
@@ -66,7 +66,7 @@ INLINE void park_fiber(struct thread *thread)
     }
 }
 
-/* `saved` and `target` are the sp of the fiber that is saved, and of the one that goes on. Either may be 0. */
+/* Switch from the fiber that is saved with the sp `saved` to the one that goes on with `target`. Either may be 0. */
 SEPARATE int switch_fiber(struct thread *thread, s64 sp, s64 saved, s64 target)
 {
     if (!thread || !thread->tid) return 0;

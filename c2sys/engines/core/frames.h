@@ -44,7 +44,7 @@ INLINE void widen_span(struct thread *thread, s64 sp, u32 function)
     span->checks++;
 }
 
-/* Its outermost frame has gone. */
+/* Clear the state of a stack whose outermost frame has gone. */
 INLINE void reset_stack(struct stack *stack)
 {
     stack->has_switched = stack->handler_count = 0;
@@ -69,7 +69,7 @@ SEPARATE int end_frame(struct thread *thread, struct stack *stack, u32 outcome, 
     return 0;
 }
 
-/* The depth that remains once a return to this address and position is done. */
+/* Returns the depth that remains once a return to this address and position is done. */
 SEPARATE int depth_after_return(struct stack *stack, s64 position, u64 address)
 {
     for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++)
@@ -83,7 +83,7 @@ INLINE bool is_comparable(struct stack *stack, struct frame *frame)
     return frame->level == stack->handler_count && !stack->has_switched;
 }
 
-/* The top frame has gone by means that no probe saw. Returns whether that has ended it. */
+/* End the top frame, which has gone by means that no probe saw. Returns 1. */
 INLINE int end_unseen(struct thread *thread, struct stack *stack, struct frame *frame, u32 returning)
 {
     bool is_expected = returning == UNSEEN || returning >= SIGRETURN;
@@ -125,7 +125,7 @@ SEPARATE int end_if_abandoned(struct thread *thread, s64 sp)
     return returning == NEVER ? 0 : end_unseen(thread, stack, frame, returning);
 }
 
-/* A jump downwards has left an alternate stack that lies higher, and so goes round the ends of memory. */
+/* Returns whether a jump passes this position. One downwards has left a higher alternate stack, and so wraps round. */
 INLINE bool is_spanned(s64 position, s64 start, s64 end)
 {
     return start <= end ? start <= position && position <= end : position >= start || position <= end;
@@ -173,7 +173,7 @@ SEPARATE int mark_spawned(struct stack *stack)
     return 0;
 }
 
-/* A record of the pool, by its index, or -1. The one that this depth used last is usually still free. */
+/* Take a record of the pool, and return its index or -1. The one that this depth used last is usually still free. */
 SEPARATE int claim_call(u32 index, u64 ticket)
 {
     for (int attempt = 0; attempt < 256; attempt++) {
@@ -192,7 +192,7 @@ SEPARATE int is_open(struct stack *stack, u32 function)
     return 0;
 }
 
-/* Returns the index of the new call, or -1. An entry nested in a call of the same name is part of that call. */
+/* Begin a call, and return its index or -1. An entry nested in a call of the same name is part of that call. */
 SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame *wanted)
 {
     if (!thread || !stack || !wanted || is_open(stack, wanted->function)) return -1;

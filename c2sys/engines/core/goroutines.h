@@ -7,7 +7,7 @@ enum { STACK_TOP_OFFSET = 8, MACHINE_OFFSET = 48 };
 /* A stack of frames, and where sp is on it. */
 struct place { struct stack *stack; s64 position; };
 
-/* The stack of the goroutine in the register, if that has open calls. */
+/* Returns the stack of the goroutine in the register, if that has open calls. */
 INLINE struct place go_place(struct thread *thread, u64 goroutine, u64 sp)
 {
     struct stack *stack = shared.has_go ? host_goroutine(thread, goroutine) : NULL;
@@ -40,13 +40,13 @@ SEPARATE int adopt_goroutine(struct thread *thread, u64 goroutine)
     return 1;
 }
 
-/* A new thread's sp is the very top of its stack, which may be the bottom of its parent's. */
+/* Returns whether sp is on the goroutine's stack. A new thread's is at the very top, maybe its parent's bottom. */
 INLINE bool runs_on(u64 goroutine, u64 sp)
 {
     return user_word(goroutine) < sp && sp < user_word(goroutine + STACK_TOP_OFFSET);
 }
 
-/* At a syscall. A goroutine may have moved to a thread that no probe has yet seen. */
+/* Find the goroutine that makes a syscall. It may have moved to a thread that no probe has yet seen. */
 RARE void find_goroutine(struct thread *thread, u64 offset, u64 in_register, u64 sp)
 {
     if (!thread->machine) {

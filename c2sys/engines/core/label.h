@@ -64,7 +64,7 @@ INLINE void read_values(struct label *label, u32 record, struct site *site, stru
     label->state = state;
 }
 
-/* `site` is the function's entry, or the address that it has returned to. */
+/* Reads a call's label. `site` is the function's entry, or the address that it has returned to. */
 LOCAL void read_label(u32 record, struct site *site, struct registers *registers, bool at_return)
 {
     struct call *call = host_call(record);

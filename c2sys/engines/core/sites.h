@@ -1,6 +1,6 @@
-/* What happens at a probed address: calls end, calls begin, and the tracer is called up if it has work to do.
+/* What happens at a probed address: calls end, calls begin, and an upcall is made if the tracer has work to do.
  *
- * No return address is ever rewritten. The first call that will return to an address calls up the tracer to probe it.
+ * No return address is ever rewritten. The first call that will return to an address makes an upcall to have it probed.
  */
 #pragma once
 #include "fibers.h"
@@ -87,7 +87,7 @@ INLINE bool is_landing(struct thread *thread, u64 address)
     return site && site->landing;
 }
 
-/* Whether the tracer must see this hit of a watch. A jump matters only until its destination has a probe. */
+/* Returns whether the tracer must see this hit of a watch. A jump matters only until its destination has a probe. */
 INLINE bool needs_tracer(struct thread *thread, struct site *site, struct registers *registers)
 {
     if (site->watch == NO_WATCH || site->watch == UPCALL) return site->watch;
@@ -111,7 +111,7 @@ INLINE bool needs_tracer(struct thread *thread, struct site *site, struct regist
     return !is_landing(thread, rotated ^ site->detail.jump.key) && !is_landing(thread, saved);
 }
 
-/* Returns whether the tracer must be called up, with what `upcall` then holds. */
+/* Returns whether an upcall is needed, with what `upcall` then holds. */
 INLINE bool at_site(struct thread *thread, struct site *site, struct registers *registers, struct upcall *upcall)
 {
     u64 goroutine = registers->values[GOROUTINE];

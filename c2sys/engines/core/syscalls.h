@@ -5,10 +5,10 @@
 
 enum { EINTR = 4 };
 
-/* `errors` is 1, 0, or -1 to take an error back. */
+/* What to add to a row. `errors` is 1, 0, or -1 to take an error back. */
 struct charge { u32 id, count, errors, error; u64 time, result; };
 
-/* An error that finds no room is still in its row's count. */
+/* Count an error by its errno. One that finds no room is still in its row's count. */
 SEPARATE int charge_failure(struct call *call, u32 kind, u32 count)
 {
     for (u32 index = 0; call && index < MOST_FAILURES; index++) {
@@ -89,7 +89,7 @@ INLINE struct syscall *last_interrupted(struct thread *thread, u64 pc, u64 sp)
     return thread->interrupted_count && last->pc == pc && last->sp == sp ? last : NULL;
 }
 
-/* Go's scheduler starts threads from its own stack, and those do no work for the goroutine that it has interrupted. */
+/* Mark the open calls as having spawned, unless Go's scheduler, on its own stack, starts a thread for itself. */
 RARE void note_clone(struct thread *thread, u64 sp)
 {
     u64 goroutine = thread->goroutine.goroutine;
@@ -97,7 +97,7 @@ RARE void note_clone(struct thread *thread, u64 sp)
     if (goroutine && runs_on(goroutine, sp)) mark_spawned(host_goroutine(thread, goroutine));
 }
 
-/* `pc` is the instruction after the syscall. */
+/* Count a syscall that begins. `pc` is the instruction after it. */
 INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
 {
     struct syscall *last = last_interrupted(thread, pc, sp);
@@ -121,7 +121,7 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
     thread->syscall.start = host_quick_now();
 }
 
-/* A failure, or a sigreturn. After that, `pc` and `sp` are those of the code that the signal interrupted. */
+/* End a failed syscall, or a sigreturn. After that, `pc` and `sp` are those of the code that the signal interrupted. */
 RARE void end_without_result(struct thread *thread, s64 result, u64 time, u64 pc, u64 sp)
 {
     if (thread->syscall.id == SYS_SIGRETURN) {

@@ -13,7 +13,7 @@ INLINE u64 mix(u64 hash, u64 value)
     return hash ^ hash >> 29;
 }
 
-/* HdrHistogram's bucket, as in histogram.py. */
+/* Returns HdrHistogram's bucket, as in histogram.py. */
 SEPARATE int bucket_shift(u64 value)
 {
     int shift = 0;
@@ -31,7 +31,7 @@ INLINE void raise_to(u64 *place, u64 value)
     }
 }
 
-/* A group belongs to one thread, so this needs no atomic steps. */
+/* Add a call's rows to its group. That belongs to one thread, so this needs no atomic steps. */
 SEPARATE int add_rows(struct call *sum, struct call *call)
 {
     if (!sum || !call) return 0;
@@ -44,7 +44,7 @@ SEPARATE int add_rows(struct call *sum, struct call *call)
     return 0;
 }
 
-/* Calls with the same thread, outcome, label, syscalls and failures are one group.
+/* Add a call to its group: the calls with the same thread, outcome, label, syscalls and failures.
  * The call comes as its index: Linux 6.1 does not let a pointer argument be copied into a map. */
 SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch, u64 syscalls)
 {
@@ -79,7 +79,7 @@ SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch, u64 syscalls)
     return 1;
 }
 
-/* Half of the buckets are kept for the functions' own series, which take what a label's has no room for. */
+/* Find a latency's bucket. Half are kept for the functions' own series, which take what a label's has no room for. */
 INLINE struct latency *find_bucket(struct call *call, u64 elapsed, u32 epoch)
 {
     u32 shift = bucket_shift(elapsed) & 63, shard = call->tid % SHARDS;
@@ -118,7 +118,7 @@ INLINE void send_line(struct call *call, u64 syscalls, u64 elapsed)
     host_submit_line(line);
 }
 
-/* Returns whether the call has been handed over instead. Its record then stays in the pool until the tracer frees it. */
+/* Sum a call. Returns whether it has been handed over instead, and so stays in the pool until the tracer frees it. */
 SEPARATE int tally(u32 record, u64 now)
 {
     struct call *call = host_call(record);

@@ -21,7 +21,7 @@ INLINE bool may_bring_calls(struct site *site)
     return site && (site->function_count || site->watch == UCONTEXT || site->watch == FCONTEXT);
 }
 
-/* A thread is known by its thread pointer, or by its id if another has the same one, as a vfork child does. */
+/* Returns a thread's number. It is known by its thread pointer, or by its id if it shares that, as after vfork. */
 LOCAL u64 identify(struct workspace *workspace, struct stub *stub)
 {
     u64 key = workspace->thread_pointer, version = __atomic_load_n(&region.bindings_version, __ATOMIC_ACQUIRE);
@@ -41,7 +41,7 @@ LOCAL u64 identify(struct workspace *workspace, struct stub *stub)
     return ((volatile struct workspace *)workspace)->answer;
 }
 
-/* A thread nearly always gets the workspace that it had last. Thread 0 stands for all that have no calls. */
+/* Returns the thread's record, which its workspace nearly always remembers. 0 stands for all that have no calls. */
 INLINE struct known_thread *find_thread(struct workspace *workspace, struct stub *stub)
 {
     struct binding *last = &workspace->last;
@@ -64,7 +64,7 @@ __attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZ
     [SYS_SETRLIMIT] = 1, [SYS_PRLIMIT] = 1, [SYS_MLOCKALL] = 1, [SYS_PERSONALITY] = 1,
 };
 
-/* The tracer lists the places from which code is mapped that needs no following, as by the loader. */
+/* Returns whether the tracer has listed this caller as one whose new code needs no following, as the loader is. */
 INLINE bool is_trusted(struct stub *stub, struct registers *registers)
 {
     for (struct index_entry *each = region.trusted_callers; each < region.trusted_callers + TRUSTED_CALLERS && each->key; each++)
@@ -72,8 +72,8 @@ INLINE bool is_trusted(struct stub *stub, struct registers *registers)
     return false;
 }
 
-/* Whether the syscall may bring code that has no probes, a seccomp filter, a new name, a child with no tracer, or a
- * limit on memory. */
+/* Returns whether the syscall may bring code that has no probes, a seccomp filter, a new name, a child with no tracer,
+ * or a limit on memory. */
 RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 number)
 {
     u64 value;
@@ -98,7 +98,7 @@ RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 nu
     return number == SYS_SECCOMP || number == SYS_SETRLIMIT || number == SYS_MLOCKALL;
 }
 
-/* The tracer is told the syscall's number, its first argument if that is known, and the stub. */
+/* Tell the tracer the syscall's number, its first argument if that is known, and the stub. */
 RARE void announce_syscall(struct workspace *workspace, struct stub *stub, u32 number)
 {
     u64 first;
@@ -113,7 +113,7 @@ INLINE bool ends_syscall(struct thread *thread, u64 address)
     return site && site->ends_syscall;
 }
 
-/* The first time that the wrapper will return to an address, the tracer must probe that. If it cannot, the result is
+/* Have the tracer probe the address to which the wrapper will return, if that is new. If it cannot, the result is
  * false, and the tracer counts the syscall itself. What follows the call of an exit may be no code. */
 LOCAL bool prepare_caller(struct workspace *workspace, struct thread *thread, u32 number, u64 return_slot)
 {
@@ -123,7 +123,7 @@ LOCAL bool prepare_caller(struct workspace *workspace, struct thread *thread, u3
     return ends_syscall(thread, address);
 }
 
-/* After a signal, a thread may take the same jump again. */
+/* Returns whether this syscall is counted already. After a signal, a thread may take the same jump again. */
 INLINE bool has_begun_syscall(struct stub *stub, struct thread *thread)
 {
     return thread->in_syscall && thread->syscall.pc == probed_address(stub) + stub->before_distance;
@@ -188,8 +188,8 @@ LOCAL void serve_site(struct workspace *workspace, struct stub *stub, struct thr
         make_upcall(workspace, CROWDED, 0);
 }
 
-/* To be counted for too long only makes a stripe slower. So a thread leaves its stripe at its next syscall outside a call,
- * and calls that follow one another pay for no atomic step here. */
+/* Count the thread in its stripe while it is in a call. To be counted for too long only makes a stripe slower, so it
+ * leaves at its next syscall outside a call, and calls that follow one another pay for no atomic step here. */
 INLINE void update_stripe(struct known_thread *known, u64 thread_pointer, bool is_syscall)
 {
     bool is_open = known->thread.stack.depth || known->thread.in_syscall;
@@ -210,7 +210,7 @@ INLINE void put_off_calls(struct stack *stack, u64 time, u64 now)
     }
 }
 
-/* The time of an upcall is in no call's latency, and in no syscall's time. */
+/* Keep the time of upcalls out of each call's latency, and out of the syscall's time. */
 RARE void leave_out_stops(struct workspace *workspace, struct thread *thread)
 {
     u64 now = host_now(), goroutine = workspace->registers.values[GOROUTINE];
@@ -240,7 +240,7 @@ void agent_main(struct workspace *workspace, u64 return_address)
     known->is_busy = 0;
 }
 
-/* The tracer has filled in a spare workspace for a thread whose stack had no room for the way in, and takes it back. */
+/* Serve a thread whose stack had no room to enter the agent, on a spare workspace that the tracer lends. */
 void agent_serve_without_stack(struct workspace *workspace, u64 stub)
 {
     agent_main(workspace, stub);

@@ -83,7 +83,7 @@ RARE bool widen(enum table table)
 
 INLINE u64 host_thread_pointer(void) { return own_workspace()->thread_pointer; }
 
-/* The vDSO reads the CPU's counter wherever the kernel itself trusts it. */
+/* Ask the vDSO for the time. It reads the CPU's counter wherever the kernel itself trusts it. */
 INLINE u64 host_now(void)
 {
     struct { s64 seconds, nanoseconds; } time;
@@ -91,7 +91,7 @@ INLINE u64 host_now(void)
     return time.seconds * 1000000000 + time.nanoseconds - region.clock_offset;
 }
 
-/* The counter's rate is learned from two anchors in a row, unless the thread was held up as it read one. */
+/* Read the clock and the counter together. Two anchors in a row give the rate, unless the thread was held up. */
 RARE u64 renew_anchor(struct anchor *anchor, u64 ticks)
 {
     u64 time = host_now(), doubt = read_counter() - ticks, span = time - anchor->time, elapsed = ticks - anchor->ticks;
@@ -107,7 +107,7 @@ RARE u64 renew_anchor(struct anchor *anchor, u64 ticks)
     return time;
 }
 
-/* The vDSO waits for earlier instructions, which makes it ten times as dear as the counter alone. */
+/* Take the time from the counter alone. The vDSO waits for earlier instructions, which makes it ten times as dear. */
 INLINE u64 host_quick_now(void)
 {
     if (!region.has_counter) return host_now();
@@ -116,8 +116,8 @@ INLINE u64 host_quick_now(void)
     return elapsed < anchor->valid ? anchor->time + (elapsed * anchor->scale >> 32) : renew_anchor(anchor, ticks);
 }
 
-/* The tracer would hide a fault, but the kernel first resets SIGSEGV in a thread that blocks it. So the kernel is
- * asked, with a syscall that reads its argument and then always fails. */
+/* Ask the kernel whether an address can be read, with a syscall that reads its argument and then always fails.
+ * The tracer would hide a fault, but the kernel first resets SIGSEGV in a thread that blocks it. */
 static bool is_readable(u64 address)
 {
     if (address < PAGE) return false;
@@ -163,7 +163,7 @@ INLINE bool host_is_listed(u32 id)
 
 INLINE u32 home_of(u64 key) { return key * THREAD_POINTER_MIX >> 40; }
 
-/* In a table that only the tracer writes. 0 if the key is not there. */
+/* Returns a key's number in a table that only the tracer writes, or 0 if the key is not there. */
 INLINE u64 look_up(volatile struct index_entry *index, u32 size, u64 key)
 {
     for (u32 at = home_of(key), tries = 0; tries < SEARCHED && index[at % size].key; at++, tries++)
@@ -171,7 +171,7 @@ INLINE u64 look_up(volatile struct index_entry *index, u32 size, u64 key)
     return 0;
 }
 
-/* A chain leads from newer sites to older ones. */
+/* Find the site at an address. A chain leads from newer sites to older ones. */
 INLINE struct site *host_site(struct thread *thread, u64 address)
 {
     u32 number = __atomic_load_n(&region.site_chains[home_of(address) % SITE_CHAINS], __ATOMIC_ACQUIRE);
@@ -180,10 +180,10 @@ INLINE struct site *host_site(struct thread *thread, u64 address)
     return NULL;
 }
 
-/* A vfork child runs as its parent's goroutine, in the same region, but is in none of its calls. */
+/* Mix the pid in: a vfork child runs as its parent's goroutine, in the same region, but is in none of its calls. */
 INLINE u64 goroutine_key(struct thread *thread, u64 goroutine) { return goroutine + thread->pid * THREAD_POINTER_MIX; }
 
-/* Only the thread that runs a goroutine adds or drops it, and it stays within a window, so no gap can hide it. */
+/* Returns the window of the index in which a goroutine stays, so no gap hides it. Only its thread adds or drops it. */
 INLINE struct index_entry *goroutine_window(u64 goroutine)
 {
     return &region.goroutine_index[home_of(goroutine) % (MOST_GOROUTINES - GOROUTINE_WINDOW)];
@@ -203,7 +203,7 @@ LOCAL struct stack *host_goroutine(struct thread *thread, u64 goroutine)
     return entry ? &region.goroutines[entry->number % MOST_GOROUTINES].stack : NULL;
 }
 
-/* The index of a free stack of frames, or -1. The one that this entry had last is usually still free. */
+/* Take a free stack of frames, and return its index or -1. The one this entry had last is usually free. */
 static int claim_goroutine(u64 index)
 {
     for (int attempt = 0; attempt < 256 || (widen(GOROUTINES) && !(attempt = 0)); attempt++) {
@@ -237,7 +237,7 @@ static void host_drop_goroutine(struct thread *thread, u64 goroutine)
 INLINE u64 host_go_offset(u64 process) { return region.go_offset; }
 INLINE void host_set_go_offset(u64 process, u64 offset) { region.go_offset = offset; }
 
-/* The place of a key in a table of sums, or -1. A new key is added, and listed in `used`, if `count` is given.
+/* Returns the place of a key in a table of sums, or -1. A new key is added, and listed in `used`, if `count` is given.
  * Where it stands in that list is then put into `rank`. */
 INLINE int place_of(u64 *keys, u32 size, u64 key, u32 home, u32 *used, u64 *count, u32 *rank)
 {
@@ -255,7 +255,7 @@ INLINE int place_of(u64 *keys, u32 size, u64 key, u32 home, u32 *used, u64 *coun
 
 INLINE u64 group_hash(struct group_key *key) { return (key->hash + key->function * THREAD_POINTER_MIX) ?: 1; }
 
-/* The groups of the two epochs alternate, in the order in which they came. */
+/* Find a group by its rank. Those of the two epochs alternate, in the order in which they came. */
 INLINE struct call *group_ranked(u32 rank, u32 epoch)
 {
     u64 index = 2ULL * rank + (epoch & 1);
@@ -287,7 +287,7 @@ static bool host_add_group(struct group_key *key, struct call *call)
     return true;
 }
 
-/* Neighbouring buckets are neighbours in memory, and threads of different shards keep off each other's. */
+/* Find a bucket. Neighbouring ones are neighbours in memory, and threads of different shards keep off each other's. */
 INLINE struct latency *host_latency(struct latency_key *key, u32 shard, bool may_add)
 {
     struct sums *sums = &region.sums[key->epoch & 1];

@@ -18,7 +18,7 @@ INLINE u64 handler_of(u32 signal)
     return action.handler;
 }
 
-/* posix_spawn starts every program with this signal ignored, so none can mind that. */
+/* Have the reserved signal ignored. posix_spawn starts every program that way, so none can mind that. */
 INLINE bool ignore_reserved_signal(void)
 {
     struct action ignoring = {SIG_IGN}, old = {};
@@ -27,7 +27,7 @@ INLINE bool ignore_reserved_signal(void)
     return old.handler <= SIG_IGN;
 }
 
-/* One that the process ignores. One that is pending will not do, since the two would be merged. */
+/* Returns a signal that the process ignores. One that is pending will not do, since the two would be merged. */
 static u32 harmless_signal(void)
 {
     static const u8 ignored_by_default[] = {SIGWINCH, SIGURG, SIGCHLD};
@@ -45,7 +45,7 @@ static u32 harmless_signal(void)
     return reserved == SIG_IGN || (reserved == SIG_DFL && ignore_reserved_signal()) ? SIGRESERVED : SIGURG;
 }
 
-/* The signal is let in only once it is pending, so that it comes before one that was sent to the whole process.
+/* Stop for a harmless signal. It is let in only once pending, so that it comes before one sent to the whole process.
  * SIGSYS stays unblocked: it tells the tracer of a sandbox, and the kernel would reset its action otherwise. */
 INLINE void stop_by_signal(volatile struct workspace *workspace)
 {
@@ -61,14 +61,14 @@ INLINE void stop_by_signal(volatile struct workspace *workspace)
     workspace->mask = NO_MASK;
 }
 
-/* A tracer that is letting go has turned the agent off, and only waits to hand over a signal. */
+/* Returns whether a tracer would answer. One that is letting go has turned the agent off, and only hands over. */
 INLINE bool has_tracer(u32 reason)
 {
     return (*(u32 *volatile *)&control.tracer || reason == HAND_OVER) && *(volatile u32 *)&region.tracer & TRACER_ID_MASK;
 }
 
-/* The tracer clears the reason. A trap is fatal with no tracer, so it is only for a process whose sandbox might
- * forbid the syscalls. */
+/* Stop for the tracer, which clears the reason. A trap is fatal with no tracer, so it is only for a process whose
+ * sandbox might forbid the syscalls. */
 static __attribute__((noinline, cold)) void make_upcall(volatile struct workspace *workspace, u32 reason, u64 key)
 {
     if (!has_tracer(reason)) return;
@@ -82,7 +82,7 @@ static __attribute__((noinline, cold)) void make_upcall(volatile struct workspac
     workspace->stopped += host_now() - start;
 }
 
-/* The tracer has kept a signal back. It takes the thread out of the agent from here, unless it has died. */
+/* Let the tracer take the thread out and deliver the signal that it holds. If it has died, raise the signal again. */
 void agent_hand_over(struct workspace *workspace)
 {
     make_upcall(workspace, HAND_OVER, 0);
