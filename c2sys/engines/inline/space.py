@@ -21,8 +21,6 @@ from c2sys.engines.inline.patching.areas import Areas
 from c2sys.engines.inline.patching.coverage import Coverage, needed_patches
 from c2sys.engines.inline.patching.patches import Patches
 from c2sys.engines.inline.patching.plan import Patch, patch_for, plan_of
-from c2sys.engines.inline.patching.rewinding import Rewinder
-from c2sys.engines.inline.patching.stragglers import Stragglers
 from c2sys.engines.interface import Run
 from c2sys.linux import procfs
 from c2sys.linux.procfs import Mapping
@@ -74,16 +72,16 @@ class AgentSpace(CoreProbes):
 
     signals = (signal.SIGTRAP,)
     uses_traps = True
+    sigreturn_kind = Returning.SIGRETURN
 
     def __init__(self, space: Space, shared: Shared, agent: Agent) -> None:
         super().__init__(space, shared.run, shared.numbering)
         self._shared = shared
         self.agent = agent
         self.counters: Counters | None = None
-        self.stragglers = Stragglers(space, self.run.tasks, self._programs_sp, self._moved_to)
-        self.patches = Patches(space, Areas(agent, space.memory, self._find_stopped), self.run.journal, self.stragglers)
+        self.patches = Patches(space, self.run, agent, Areas(agent, space.memory, self._find_stopped))
+        self.stragglers = self.patches.stragglers
         self.coverage = Coverage(space, self.run.warnings, agent, self.patches)
-        self.rewinder = Rewinder(agent, self.patches, space.memory)
         # The engine under whose name the report counts this program. A forked child is no program of its own.
         self._counted_as: str | None = None
         # The program has just begun, and none of its own code has run.
@@ -91,13 +89,14 @@ class AgentSpace(CoreProbes):
         self._is_planning = False
         # Threads that may be made to map memory, as long as they were last resumed at this time.
         self._lent: dict[Thread, int] = {}
-        # The patch for each point that has been chosen. None where no thread can get to.
+        # The patch for each probe that has been chosen. None where no thread can get to.
         self._chosen: dict[int, Patch | None] = {}
         self._postponed: list[tuple[dict[int, Entry], dict[int, Watch], list[Module]]] = []
-        shared.spaces[space], space.probes_in_place = self, self.patches.in_place
+        shared.spaces[space] = self
+        space.probes_in_place = self.patches.in_place
 
     def new_counters(self, injector: Injector, mappings: list[Mapping], clock: int) -> Counters:
-        """Raises Unfit."""
+        """Map a new region for the agent, and return its counters. Raises Unfit."""
         if self._shared.robust_list.is_full:
             raise Unfit("is one of too many at once")
         region = map_region(injector, self.agent, mappings, self.run.request.lines)
@@ -106,7 +105,7 @@ class AgentSpace(CoreProbes):
         return counters
 
     def start_child(self, thread: Thread) -> None:
-        """At the first stop of a forked child. Raises Unfit."""
+        """Give a forked child a region of its own, at its first stop. Raises Unfit."""
         mappings = procfs.mappings(thread.tid)
         clock = find_clock(mappings, self.space.memory)
         with injecting_or_unfit(thread) as injector:
@@ -121,17 +120,10 @@ class AgentSpace(CoreProbes):
         counters.region.reserve(Table.SITES, len(self.sites) + 1, thread)
         for address in self.sites:
             self.publish(address)
-        self._follow_modules(counters, may_have_missed_sandbox=self.coverage.has_begun)
-        self.agent.switch(self.space.memory, counters.region.address_in_target)
+        self._note_modules(counters, may_have_missed_sandbox=self.coverage.has_begun)
+        self.agent.switch(counters.region.address_in_target)
         while self._postponed:
             self.install(*self._postponed.pop(0))
-
-    def _programs_sp(self, sp: int) -> int:
-        workspace = self.agent.workspace_at(sp)
-        return int(self.rewinder.read_workspace(workspace).registers[cpu.sp]) if workspace else sp
-
-    def _moved_to(self, address: int) -> int | None:
-        return self.patches.moved_to(address)
 
     def count_as(self, engine: str) -> None:
         if engine != self._counted_as:
@@ -142,15 +134,13 @@ class AgentSpace(CoreProbes):
             self._counted_as = engine
 
     def lend(self, thread: Thread) -> None:
-        """The thread is at a stop from which it can be made to run a syscall."""
+        """Note that the thread is at a stop from which it can be made to run a syscall."""
         self._lent = {other: since for other, since in self._lent.items() if other.resumed_at == since}
         self._lent[thread] = thread.resumed_at
 
     def _find_stopped(self) -> Thread | None:
-        lent = self._lent.items()
-        return next(
-            (thread for thread, since in lent if thread.resumed_at == since and thread.life is not Life.GONE), None
-        )
+        stopped = (thread for thread, since in self._lent.items() if thread.resumed_at == since)
+        return next((thread for thread in stopped if thread.life is not Life.GONE), None)
 
     @property
     def thread_count(self) -> int:
@@ -158,11 +148,11 @@ class AgentSpace(CoreProbes):
 
     @property
     def _is_idle(self) -> bool:
-        """Whether no thread can be running."""
+        """Say whether no thread can be running."""
         return self.thread_count <= 1 and (self.counters is None or self._find_stopped() is not None)
 
     def make_room(self, needs: dict[Module, int]) -> None:
-        """An entry may need a donor."""
+        """Reserve stubs and sites for so many entries. Each gets two stubs, since it may need a donor."""
         has_functions = any(needs.values())
         self.patches.areas.reserve_all(
             {module: len(needed_patches(module, has_functions)) * 9 // 8 + 2 * count for module, count in needs.items()}
@@ -171,7 +161,7 @@ class AgentSpace(CoreProbes):
             self.counters.region.reserve(Table.SITES, sum(needs.values()) + _SPARE_SITES, self._find_stopped())
 
     def _make_room_at_start(self) -> None:
-        """For the program's own functions, and for the C library that its loader is about to map."""
+        """Reserve stubs for the program's own functions, and for the C library that its loader is about to map."""
         needs = Counter(module for module, _ in self.space.waiting)
         for module in self.space.modules.modules:
             count = 2 * needs[module] + len(needed_patches(module, self.space.has_functions))
@@ -183,26 +173,21 @@ class AgentSpace(CoreProbes):
             self.patches.areas.note_change()
 
     def make_room_for_sandbox(self) -> None:
-        """Nothing can be mapped once the process is in one."""
-        self.patches.areas.reserve_all(
-            {
-                module: _SLOTS_IN_SANDBOX * (module.is_executable or is_loader(module))
-                for module in self.space.modules.modules
-            }
-        )
+        """Reserve spare stubs, since nothing can be mapped once the process is in a sandbox."""
+        modules = self.space.modules.modules
+        needs = {module: _SLOTS_IN_SANDBOX * (module.is_executable or is_loader(module)) for module in modules}
+        self.patches.areas.reserve_all(needs)
 
     def wants(self, watch: Watch) -> bool:
         return watch not in _NEEDLESS and super().wants(watch)
 
-    def on_sigreturn_address(self) -> Returning:
-        return Returning.SIGRETURN
-
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
-        """Syscalls go first, so that no call can begin before they are seen."""
+        """Probe the syscalls and then the entries, so that no call can begin before its syscalls are seen."""
         if self.counters is None:
             self._postponed.append((entries, watched, modules))
             return
-        is_first, is_running = not self.coverage.has_begun, self._find_stopped() is None
+        is_first = not self.coverage.has_begun
+        is_running = self._find_stopped() is None
         if is_first and not is_running:
             self._make_room_at_start()
         self.coverage.cover(modules, self._is_idle)
@@ -210,10 +195,10 @@ class AgentSpace(CoreProbes):
             self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
             self.coverage.look_for_unknown_code(self.is_new)
         self.is_new &= is_first and awaits_libraries(self.space)
-        self._follow_modules(self.counters, may_have_missed_sandbox=bool(modules) and (is_first or is_running))
+        self._note_modules(self.counters, may_have_missed_sandbox=bool(modules) and (is_first or is_running))
         super().install(entries, watched, [])
 
-    def _follow_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
+    def _note_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
         counters.state.is_go = any(module.binary.go for module in self.space.modules.modules)
         if may_have_missed_sandbox:
             self.run.tasks.jobs.start(counters.looking_for_sandbox(self.space))
@@ -236,7 +221,7 @@ class AgentSpace(CoreProbes):
         if self.counters and (count := len(self.coverage.pending)) and not self.space.is_loading:
             self.coverage.cover_pending(self._is_idle, may_map=self._find_stopped() is not None)
             if len(self.coverage.pending) < count:
-                self._follow_modules(self.counters, may_have_missed_sandbox=True)
+                self._note_modules(self.counters, may_have_missed_sandbox=True)
 
     def update_counters(self) -> None:
         if counters := self.counters:
@@ -250,16 +235,16 @@ class AgentSpace(CoreProbes):
                 self.stragglers.catch([])  # A thread that is in a call may meet no probe before the new code.
 
     def note_following(self) -> None:
-        """A call is being followed with ptrace."""
+        """Warn that a call is being followed with ptrace, and count the program as ptrace's if that will last."""
         if self._counted_as != PTRACE and (gap := self.coverage.gap):
             if self.coverage.is_gap_lasting:
                 self.count_as(PTRACE)
-            self.run.warnings.add(
-                Code.FALLBACK, f"calls are followed with ptrace, which adds to their times, since {gap}"
-            )
+            message = f"calls are followed with ptrace, which adds to their times, since {gap}"
+            self.run.warnings.add(Code.FALLBACK, message)
 
     def choose(self, spec: ProbeSpec, module: Module) -> Placement:
-        plan, address = plan_of(module.binary), spec.address - module.bias
+        plan = plan_of(module.binary)
+        address = spec.address - module.bias
         if not spec.is_start and plan.is_dead_end(address):
             self._chosen.setdefault(spec.address, None)
             return Placement(spec.address)
@@ -275,34 +260,30 @@ class AgentSpace(CoreProbes):
     def probe_caller(self, address: int) -> bool:
         """Probe the address to which a syscall's wrapper returns, since the wrapper has no room for a jump."""
         module = self.space.modules.at(address)
-        if (
-            not module
-            or is_sigreturn(self.space.memory, address)
-            or is_past_function(module.binary, address - module.bias)
-        ):
+        if not module or is_sigreturn(self.space.memory, address):
             return False
-        point = self.choose(ProbeSpec(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module)
-        site = self.site(point.address)
-        if self.activate([point.address]):
+        if is_past_function(module.binary, address - module.bias):
+            return False
+        probe = self.choose(ProbeSpec(address, self.kept_at_arrival() | {cpu.result}, is_start=False), module).address
+        site = self.site(probe)
+        if self.activate([probe]):
             return False
         # Other threads rely on the probe as soon as they see this. The agent asks for it under the address itself.
         site.ends_syscall = self.site(address).ends_syscall = 1
-        return self._publish(point.address) and self._publish(address)
+        return self.publish(probe) and self.publish(address)
 
-    def publish(self, address: int) -> None:
-        self._publish(address)
-
-    def _publish(self, address: int) -> bool:
-        return not self.counters or self.counters.tables.publish(address, self.sites[address], self._find_stopped())
+    def publish(self, address: int) -> bool:
+        return not self.counters or self.counters.publish(address, self.sites[address], self._find_stopped())
 
     def activate(self, addresses: list[int]) -> dict[int, str]:
         self.update_counters()
-        failures, wanted = {}, dict[Module, list[Patch]]()
+        failures = {}
+        wanted: dict[Module, list[Patch]] = {}
         for address in addresses:
             module = self.space.modules.at(address)
             if module is None or address not in self._chosen:
                 failures[address] = "an instruction can take neither a jump nor a breakpoint; add --engine ptrace"
-            elif not self._publish(address):
+            elif not self.publish(address):
                 failures[address] = "the agent's table of probes is full"
             elif patch := self._chosen[address]:
                 wanted.setdefault(module, []).append(patch)
@@ -313,7 +294,7 @@ class AgentSpace(CoreProbes):
         return failures
 
     def _place(self, module: Module, patches: list[Patch]) -> set[int]:
-        """Returns the addresses of those that could be made neither as planned nor as breakpoints."""
+        """Make patches as planned, or else as breakpoints. Return the addresses of those that could be neither."""
         failed = self.patches.place(module, tuple(patches), True, self._is_idle)
         rest = tuple(patch for patch in patches if patch.address in failed)
         return self.patches.place(module, rest, True, self._is_idle, may_jump=False) if rest else set()
@@ -334,7 +315,7 @@ class AgentSpace(CoreProbes):
                 self.counters.abandon()
         finally:
             self.patches.remove(next(filter(is_loader, self.space.modules.modules), None), self._is_idle)
-            self.agent.switch(self.space.memory, None)
+            self.agent.switch(None)
 
     def clean_up(self) -> None:
         self.patches.restore_padding()

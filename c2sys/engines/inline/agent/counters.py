@@ -1,23 +1,26 @@
 """One agent's region while it is in use: its settings, its threads and its results."""
 
+import ctypes
 import time
+from collections.abc import Iterator
 from functools import lru_cache
 
 from c2sys.arch import cpu
 from c2sys.base.units import SECOND
 from c2sys.base.words import WORD_MASK
-from c2sys.engines.core.numbering import Numbering
+from c2sys.engines.core import layout as core
+from c2sys.engines.core.numbering import LISTED_NUMBERS, Numbering, packed_recipe
+from c2sys.engines.core.results import Results
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.image import Unfit
 from c2sys.engines.inline.agent.layout import Table
-from c2sys.engines.inline.agent.region import Region, RobustList
-from c2sys.engines.inline.agent.results import AgentResults
-from c2sys.engines.inline.agent.tables import AgentTables
+from c2sys.engines.inline.agent.region import Region, RobustList, home_of
 from c2sys.engines.inline.agent.threads import Threads
 from c2sys.engines.interface import Run
 from c2sys.linux import procfs
 from c2sys.linux.memory import Memory
 from c2sys.linux.procfs import Mapping
+from c2sys.records import Caller
 from c2sys.report.warnings import Code
 from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.tables import elf_tables
@@ -31,8 +34,56 @@ _SIZES_IN_SANDBOX = {Table.THREADS: 256, Table.CALLS: 1024, Table.GROUPS: 1024, 
 _GOROUTINES_IN_SANDBOX = 256
 
 
+class AgentResults(Results):
+    """Reads the core's tables in a region. Every index in it comes from the target, and is wrapped."""
+
+    def __init__(self, run: Run, numbering: Numbering, region: Region, threads: Threads) -> None:
+        super().__init__(run, numbering, region.state.core, region.state.pool)
+        self._state = region.state
+        self._sizes = region.sizes
+        self._threads = threads
+
+    @property
+    def pool_size(self) -> int:
+        return self._sizes[Table.CALLS]
+
+    def caller_of(self, record: core.Call) -> Caller:
+        return self._threads.caller(record.tid)
+
+    def take_groups(self, epoch: int) -> Iterator[core.Call | None]:
+        sums, groups = self._state.sums[epoch], self._state.groups
+        yield from self._threads.refresh_names()
+        for rank, place in enumerate(sums.used_groups[: min(sums.group_count, layout.GROUP_INDEX)]):
+            sums.group_keys[place % layout.GROUP_INDEX] = 0
+            if 2 * rank + epoch < self._sizes[Table.GROUPS]:
+                yield groups[2 * rank + epoch]
+                groups[2 * rank + epoch].calls = 0
+        sums.group_count = 0
+        self._threads.forget_ended()
+
+    def take_latencies(self, epoch: int) -> Iterator[tuple[int, core.Latency]]:
+        sums = self._state.sums[epoch]
+        size = ctypes.sizeof(core.Latency)
+        keys, buckets = sums.latency_keys, sums.latencies
+        for used in sums.used_latencies[: min(self.shared.buckets[epoch], core.LATENCY_INDEX)]:
+            place = used % core.LATENCY_INDEX
+            yield keys[place] >> layout.SERIES_SHIFT, core.Latency.from_buffer_copy(buckets, place * size)
+            ctypes.memset(ctypes.addressof(buckets) + place * size, 0, size)
+            keys[place] = 0
+
+    def take_lines(self) -> Iterator[core.Line]:
+        state = self._state
+        for position in range(state.line_tail, state.line_tail + self._sizes.get(Table.LINES, 0)):
+            slot = state.lines[position % layout.MOST_LINES]
+            if not slot.is_ready:
+                break
+            yield core.Line.from_buffer_copy(slot.line)
+            slot.is_ready = 0
+            state.line_tail = position + 1
+
+
 class Counters:
-    """All that the tracer does with a region."""
+    """Does all that the tracer does with a region: fills in its settings and sites, and empties its sums."""
 
     def __init__(self, region: Region, run: Run, numbering: Numbering, robust_list: RobustList) -> None:
         self.region = region
@@ -40,7 +91,11 @@ class Counters:
         self._run = run
         self._robust_list = robust_list
         self.threads = Threads(region, run.request.own_threads)
-        self.tables = AgentTables(region, numbering)
+        self._numbering = numbering
+        # The number of each address's site. Site 0 ends a chain.
+        self._site_numbers: dict[int, int] = {}
+        self._recipe_count = 0
+        self._list_syscalls()
         self.results = AgentResults(run, numbering, region, self.threads)
         # Whether a syscall of the agent's might be forbidden. None until every thread has been looked at.
         self._is_sandboxed: bool | None = None
@@ -55,6 +110,36 @@ class Counters:
         self.state.has_counter = procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name
         self.state.clock_offset = _clock_offset(tid) - _clock_offset("self") & WORD_MASK
 
+    def _list_syscalls(self) -> None:
+        state = self.state
+        unusual = []
+        for identity in self._numbering.listed_syscalls:
+            if identity & ~core.COMPAT_FLAG < LISTED_NUMBERS:
+                state.is_listed[identity % LISTED_NUMBERS + LISTED_NUMBERS * (identity >= core.COMPAT_FLAG)] = 1
+            else:
+                unusual.append(identity)
+        del unusual[layout.MOST_LISTED :]
+        state.listed[: len(unusual)] = unusual
+        state.listed_count = len(unusual)
+
+    def publish(self, address: int, site: core.Site, stopped: Thread | None) -> bool:
+        """Let the agent see a site. Return False if the table is full, and the stopped thread cannot widen it."""
+        state = self.state
+        for recipe in self._numbering.recipes[self._recipe_count : layout.MOST_RECIPES - 1]:
+            self._recipe_count += 1
+            state.recipes[self._recipe_count] = packed_recipe(recipe)
+        if address in self._site_numbers:
+            state.sites[self._site_numbers[address]].site = site
+            return True
+        number = len(self._site_numbers) + 1
+        chain = home_of(address) % layout.SITE_CHAINS
+        if not self.region.reserve(Table.SITES, number + 1, stopped):
+            return False
+        state.sites[number] = layout.KnownSite(address, state.site_chains[chain], site)
+        # The head of the chain goes last, so that no thread finds the site before it is whole.
+        state.site_chains[chain] = self._site_numbers[address] = number
+        return True
+
     def trust(self, key: int, growth: int) -> None:
         """Have the agent no longer tell of the code that one caller maps. See `is_trusted` in agent.c."""
         if self._trusted_count < layout.TRUSTED_CALLERS:
@@ -64,7 +149,7 @@ class Counters:
             self._trusted_count += 1
 
     def looking_for_sandbox(self, space: Space) -> Steps:
-        """The agent may make syscalls of its own only once it would notice the coming of a sandbox."""
+        """Look for a seccomp filter in each thread. The agent may make syscalls only once it would notice a new one."""
         for thread in list(space.threads):
             if thread.has_own_filter():
                 self._is_sandboxed = True
@@ -89,10 +174,10 @@ class Counters:
         self._allow_syscalls()
 
     def relieve(self, thread: Thread) -> None:
-        """The sums are crowded. Until they have been emptied, each call that ends waits for one slice of that work."""
-        state, sizes = self.state, self.region.sizes
+        """Make room in crowded sums. Until they are emptied, each call that ends waits for one slice of that work."""
+        state = self.state
         is_short_of_groups = state.sums[state.core.epoch & 1].group_count > state.most_groups
-        if not (is_short_of_groups and self.region.reserve(Table.GROUPS, sizes[Table.GROUPS] + 1, thread)):
+        if not (is_short_of_groups and self.region.reserve(Table.GROUPS, self.region.sizes[Table.GROUPS] + 1, thread)):
             self.collect_soon()
 
     def collect_soon(self) -> None:
@@ -109,13 +194,12 @@ class Counters:
             self._collection = None
 
     def abandon(self) -> None:
-        if self.results.records():
-            time.sleep(0.002)  # Short calls end meanwhile, so that none is both finished and unfinished.
-        self.results.abandon(None, time.monotonic_ns())
+        self.results.let_short_calls_end(None)
+        self.results.abandon(None)
         self.results.close_losses()
 
     def draining(self, is_last: bool) -> Steps:
-        """A thread that is adding a call may not get a CPU for long, so it is waited for only a moment."""
+        """Deliver the sums. A thread that is adding a call may not get a CPU for long, so wait for it only a moment."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         yield from self.results.collecting()
         while self.results.is_behind and time.monotonic() < deadline:
@@ -126,16 +210,15 @@ class Counters:
         self._warn()
 
     def closing(self) -> Steps:
-        """No thread will add to the sums again."""
+        """Deliver the last of the sums, to which no thread will add again."""
         if self.threads.has_records:
             yield from self.results.collecting(is_last=True)
         self._warn()
 
     def _warn(self) -> None:
         if self.threads.is_overfull:
-            self._run.warnings.add(
-                Code.LOST, "some calls were lost: too many threads of one process were in use at once"
-            )
+            cause = "too many threads of one process were in use at once"
+            self._run.warnings.add(Code.LOST, f"some calls were lost: {cause}")
 
     def free(self) -> None:
         self._robust_list.let_go(self.region)
@@ -143,7 +226,7 @@ class Counters:
 
 
 def find_clock(mappings: list[Mapping], memory: Memory) -> int:
-    """Not during an injection, whose code stands where the vDSO has its section headers. Raises Unfit."""
+    """Find the vDSO's clock, or raise Unfit. Never call this in an injection, which overwrites its section headers."""
     for mapping in mappings:
         if mapping.path == "[vdso]" and (offset := _clock_in(memory.read(mapping.start, mapping.end - mapping.start))):
             return mapping.start + offset
@@ -161,6 +244,6 @@ def _clock_in(vdso: bytes) -> int | None:
 
 
 def _clock_offset(tid: int | str) -> int:
-    """A time namespace shifts CLOCK_MONOTONIC."""
+    """Return how far a task's time namespace shifts CLOCK_MONOTONIC."""
     words = procfs.read(f"/proc/{tid}/timens_offsets").split()
     return int(words[1]) * SECOND + int(words[2]) if words else 0

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from time import monotonic_ns
 from typing import NamedTuple
+from zlib import crc32
 
 from c2sys.arch import cpu
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.image import RUNNABLE, Agent, mapping_at
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Directory
-from c2sys.engines.inline.patching.leftovers import OldStub, read_stub
 from c2sys.engines.inline.patching.plan import Patch
-from c2sys.engines.inline.patching.stubs import checksum
+from c2sys.engines.inline.patching.stubs import OldStub, read_stub
 from c2sys.linux import procfs
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
@@ -35,7 +35,7 @@ _SHADOW = range(0x7FFF_0000, 0x1000_8000_0000)
 
 
 class _Wanted(NamedTuple):
-    """An area that is to be mapped."""
+    """Describes an area that is to be mapped."""
 
     module: Module
     reach: range
@@ -46,7 +46,7 @@ class Areas:
     """Hands out slots, each for a stub's header and its code. It gives them less the bias of their module."""
 
     def __init__(self, agent: Agent, memory: Memory, find_stopped: Callable[[], Thread | None]) -> None:
-        """`find_stopped` gives a thread that may be made to map memory, if there is one just then."""
+        """Start with no areas. `find_stopped` gives a thread that may be made to map memory, if there is one."""
         self._directory = agent.directory
         self._memory = memory
         self._find_stopped = find_stopped
@@ -70,9 +70,8 @@ class Areas:
     def load(self, mappings: list[Mapping]) -> None:
         """Take over the areas that the agent's directory lists, unless the program has put something in their place."""
         self._is_patched = bool(self._memory.word(self._directory + Directory.is_patched.offset))
-        self._listed_count = min(
-            self._memory.word(self._directory + Directory.area_count.offset) or 0, layout.MOST_AREAS
-        )
+        count = self._memory.word(self._directory + Directory.area_count.offset) or 0
+        self._listed_count = min(count, layout.MOST_AREAS)
         listed = self._memory.read(self._directory + Directory.areas.offset, 16 * self._listed_count)
         anonymous = [range(each.start, each.end + 1) for each in mappings if each.executable and not each.inode]
         for start, size in struct.iter_unpack("QQ", listed[: len(listed) // 16 * 16]):
@@ -80,7 +79,8 @@ class Areas:
                 self._load_area(start, self._memory.read(start, size // STUB_SIZE * STUB_SIZE))
 
     def _load_area(self, start: int, contents: bytes) -> None:
-        area, agents = range(start, start + len(contents)), memoryview(contents).cast("Q")[:: STUB_SIZE // 8]
+        area = range(start, start + len(contents))
+        agents = memoryview(contents).cast("Q")[:: STUB_SIZE // 8]
         if set(agents) <= {0, self.agent_entry}:
             slots = list(zip(area[::STUB_SIZE], agents, strict=True))
             used = [read_stub(slot, contents, slot - start) for slot, agent in slots if agent]
@@ -94,12 +94,12 @@ class Areas:
             self._memory.write(self._directory + Directory.is_patched.offset, struct.pack("Q", is_patched))
 
     def note_change(self) -> None:
-        """After any change to the code or the mappings of the process."""
+        """Record that the code or the mappings of the process have changed, for `is_copied_to`."""
         self._version = monotonic_ns()
         self._memory.write(self._directory + Directory.version.offset, struct.pack("Q", self._version))
 
     def is_copied_to(self, child: Memory) -> bool:
-        """Whether a fork has copied every change so far. The kernel lets no write through /proc in while it copies."""
+        """Say whether a fork has copied every change. The kernel lets no write through /proc in while it copies."""
         return child.word(self._directory + Directory.version.offset) == self._version
 
     @property
@@ -110,9 +110,9 @@ class Areas:
         return any(address in area for area in self._free)
 
     def take_near(self, module: Module, patches: tuple[Patch, ...]) -> tuple[int, ...]:
-        """A slot within reach for each patch, or none at all."""
-        bias, reach = module.bias, _within_reach(module, patches[0].address)
-        keys = [(bias + patch.address, checksum(patch.original)) for patch in patches] if self._reusable else []
+        """Take a slot within a jump's reach for each patch, or none at all."""
+        reach = _within_reach(module, patches[0].address)
+        keys = [(module.bias + each.address, crc32(each.original)) for each in patches] if self._reusable else []
         old = {index: slot for index, key in enumerate(keys) if (slot := self._reusable.get(key, -1)) in reach}
         count = len(patches) - len(old)
         free = self.reserve(module, count, reach) if count else []
@@ -123,15 +123,15 @@ class Areas:
         for index, slot in old.items():
             del self._reusable[keys[index]]
             slots.insert(index, slot)
-        return tuple([slot - bias for slot in slots])
+        return tuple([slot - module.bias for slot in slots])
 
     def take_any(self, module: Module, count: int) -> tuple[int, ...]:
-        """For breakpoints, whose stubs may be anywhere."""
+        """Take slots for breakpoints, whose stubs may be anywhere."""
         free = self.reserve(module, count) or max(self._free.values(), key=len, default=[])
         return tuple(free.pop() - module.bias for _ in range(count)) if len(free) >= count else ()
 
     def reserve(self, module: Module, count: int, reach: range | None = None) -> list[int] | None:
-        """The free slots of an area near the module that has at least so many. It is mapped, if need be."""
+        """Return the free slots of an area near the module that has at least so many. Map one, if need be."""
         reach = reach or _within_reach(module, module.binary.elf.span[0])
         if self._near(reach, count) is None:
             self._map([_Wanted(module, reach, _size_for(count))])
@@ -144,7 +144,8 @@ class Areas:
     def reserve_all(self, needs: dict[Module, int]) -> None:
         """Map one area for each group of modules that lie near each other, with so many slots for each module."""
         groups: dict[Module, int] = {}
-        first, served = None, sorted(address for address, _ in self._reusable)
+        first = None
+        served = sorted(address for address, _ in self._reusable)
         for module in sorted(needs, key=lambda module: module.ranges[0]):
             if first is None or module.ranges[-1][1] - first.ranges[0][0] > cpu.instructions.jump_reach // 2:
                 first = module
@@ -156,13 +157,13 @@ class Areas:
         self._map([_Wanted(module, reaches[module], _size_for(groups[module])) for module in lacking])
 
     def give_back(self, slots: Iterable[int]) -> None:
-        """For slots that no thread can be in."""
+        """Free slots that no thread can be in."""
         for slot in slots:
             self._memory.write(slot, bytes(8))
             self._free[next(area for area in self._free if slot in area)].append(slot)
 
     def _map(self, wanted: list[_Wanted]) -> None:
-        """All in one go. Another thread may take a place first, so each has a second."""
+        """Map these areas in one injection. Another thread may take a place first, so each has a second."""
         thread = self._find_stopped()
         if thread is None or not wanted or self._listed_count + len(wanted) > layout.MOST_AREAS:
             return
@@ -193,15 +194,16 @@ def _size_for(count: int) -> int:
 
 
 def _within_reach(module: Module, address: int) -> range:
-    """Where a stub reaches all of the module, for a displaced instruction's operand; in a huge one, at least this."""
-    reach, (low, high) = cpu.instructions.jump_reach, module.binary.elf.span
+    """Return where a stub reaches all the module, for displaced operands; or in a huge one, around this address."""
+    reach = cpu.instructions.jump_reach
+    low, high = module.binary.elf.span
     if high - low > reach * 3 // 4:
         low, high = address - reach // 2, address + reach // 2
     return range(max(module.bias + high - reach, _LOWEST_ADDRESS), module.bias + low + reach)
 
 
 def _places(thread: Thread, mappings: list[Mapping], module: Module, reach: range, size: int) -> list[int]:
-    """The best two, since another thread may take one first.
+    """Return the best two addresses for an area, since another thread may take one first.
 
     Far below the module is nearly always free. Its stubs then have the same bytes in every process that maps it.
     """
@@ -221,7 +223,7 @@ def _places(thread: Thread, mappings: list[Mapping], module: Module, reach: rang
 
 
 def _kept_free(thread: Thread, mappings: list[Mapping], uses_heap: bool) -> Iterator[range]:
-    """Go may leave no room below its code, and has no use for the heap that brk makes."""
+    """Yield the ranges that no area may take. Go may leave no room below its code, and never uses the brk heap."""
     yield _SHADOW
     statistics = procfs.statistics(thread.tid)
     heap = int(statistics[44]) & -PAGE_SIZE if len(statistics) > 44 and uses_heap else 0
@@ -236,5 +238,4 @@ def _kept_free(thread: Thread, mappings: list[Mapping], uses_heap: bool) -> Iter
 
 
 def _without(gap: range, taken: range) -> list[range]:
-    parts = (range(gap.start, min(gap.stop, taken.start)), range(max(gap.start, taken.stop), gap.stop))
-    return [part for part in parts if part]
+    return [range(gap.start, min(gap.stop, taken.start)), range(max(gap.start, taken.stop), gap.stop)]

@@ -7,20 +7,21 @@ from functools import partial
 
 from c2sys.arch import cpu
 from c2sys.engines.code.writing import Change, Page, by_page, replace_instructions
+from c2sys.engines.inline.agent.image import Agent
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Stub
-from c2sys.engines.inline.patching import leftovers, stubs
+from c2sys.engines.inline.patching import stubs
 from c2sys.engines.inline.patching.areas import Areas
 from c2sys.engines.inline.patching.plan import LONGEST_RUN, Method, Patch, plan_of
 from c2sys.engines.inline.patching.stragglers import Stragglers
 from c2sys.engines.inline.patching.stubs import COPY_OFFSET, Placed, Rendering
-from c2sys.protocol.journal import Journal
+from c2sys.engines.interface import Run
 from c2sys.symbols.modules import Module
 from c2sys.tracee.tasks import Space
 
 
 @dataclass(slots=True)
 class _InModule:
-    """The patches of one module. Addresses are as nm prints them."""
+    """Holds the patches of one module. Addresses are as nm prints them."""
 
     by_address: dict[int, Placed] = field(default_factory=dict)
     by_slot: dict[int, Placed] = field(default_factory=dict)
@@ -33,12 +34,12 @@ class _InModule:
 class Patches:
     """Puts planned patches into the code of one address space, and says what stands at an address."""
 
-    def __init__(self, space: Space, areas: Areas, journal: Journal, stragglers: Stragglers) -> None:
+    def __init__(self, space: Space, run: Run, agent: Agent, areas: Areas) -> None:
         self._space = space
         self._memory = space.memory
         self.areas = areas
-        self._journal = journal
-        self._stragglers = stragglers
+        self._journal = run.journal
+        self.stragglers = Stragglers(space, run.tasks, agent, self.moved_to)
         self._modules: dict[Module, _InModule] = {}
         self._journaled: dict[int, int] = {}
         self.is_removed = False
@@ -46,15 +47,15 @@ class Patches:
         self._former: set[int] = set()
         # The islands that have been taken out while threads ran, and the address that each served.
         self.former_islands: dict[int, int] = {}
-        # Hops in padding that are still to be restored.
+        # Islands in padding that are still to be restored.
         self._paddings: list[tuple[Module, Placed]] = []
 
     def inherit(self, parent: "Patches") -> None:
         self.areas.inherit(parent.areas)
+        self.stragglers.is_stub_needed = parent.stragglers.is_stub_needed
         for module, own in parent._modules.items():
-            self._modules[module] = _InModule(
-                own.by_address.copy(), own.by_slot.copy(), own.islands.copy(), own.inspected.copy()
-            )
+            tables = (own.by_address, own.by_slot, own.islands, own.inspected)
+            self._modules[module] = _InModule(*(table.copy() for table in tables))
         for address in parent._journaled:
             if found := self.at(address):
                 self._note_trap(*found)
@@ -71,13 +72,13 @@ class Patches:
             yield from [(module.bias + address, placed.written) for address, placed in own.inspected.items()]
 
     def at(self, address: int) -> tuple[Module, Placed] | None:
-        """The patch that has taken this byte."""
+        """Return the patch that has taken this byte."""
         module = self._space.modules.at(address)
         if module and (own := self._modules.get(module)):
             address -= module.bias
             for start in range(address, address - LONGEST_RUN, -1):
                 if placed := own.by_address.get(start):
-                    return (module, placed) if address < start + len(placed.patch.original) else None
+                    return (module, placed) if address < placed.patch.end else None
         return None
 
     def of_stub(self, pc: int) -> tuple[Module, Placed] | None:
@@ -86,8 +87,15 @@ class Patches:
                 return module, placed
         return None
 
+    def in_program(self, pc: int) -> int:
+        """Return the address that a displaced instruction stands for. Any other stands for itself."""
+        if found := self.of_stub(pc):
+            copy = found[1].copy(found[0].bias)
+            return copy.exits.get(pc % STUB_SIZE - COPY_OFFSET, (pc, 0))[0] if copy else pc
+        return pc
+
     def short_jump_through(self, pc: int) -> int | None:
-        """The address of the short jump whose island stands here, if any."""
+        """Return the address of the short jump whose island stands here, if any."""
         module = self._space.modules.at(pc)
         placed = module and module in self._modules and self._modules[module].islands.get(pc - module.bias)
         if module and placed and self._memory.read(pc, len(placed.island_jump)) == placed.island_jump:
@@ -95,7 +103,7 @@ class Patches:
         return None
 
     def moved_to(self, address: int) -> int | None:
-        """Where a thread must go on that is to run an instruction which a breakpoint, or a run, has overwritten."""
+        """Return where to send a thread that is to run an instruction which a breakpoint, or a run, has overwritten."""
         found = None if self.is_removed else self.at(address)
         if found is None:
             return None
@@ -107,13 +115,13 @@ class Patches:
         return module.bias + placed.slot + COPY_OFFSET + min(offsets) if offsets else None
 
     def has_had_trap(self, address: int) -> bool:
-        """Whether one stood here for a moment, while a patch was written or taken out, and has gone."""
+        """Say whether a trap stood here for a moment, while a patch was written or taken out, and has gone."""
         is_ours = address in self._former or self.at(address) is not None
         return is_ours and self._memory.read(address, len(cpu.trap)) != cpu.trap
 
     def is_rewritten(self, module: Module, address: int, patch: Patch) -> bool:
-        """Whether the program has changed the code from this address to the end of a patch that is planned for it."""
-        size, start = patch.address + len(patch.original) - address, module.bias + address
+        """Say whether the program has changed the code from this address to the end of its planned patch."""
+        start, size = module.bias + address, patch.end - address
         found, expected = self._memory.read(start, size), module.binary.elf.read(address, size)
         if found == expected or self.at(start):
             return False
@@ -123,7 +131,7 @@ class Patches:
     def place(
         self, module: Module, patches: tuple[Patch, ...], has_site: bool, is_idle: bool, may_jump: bool = True
     ) -> set[int]:
-        """Returns the addresses of those that could not be made. Only a site's patch becomes a breakpoint."""
+        """Make these patches, and return the addresses of those that failed. Only a site's can become a breakpoint."""
         own = self._modules.setdefault(module, _InModule())
         if has_site:
             for placed in [own.by_address[patch.address] for patch in patches if patch.address in own.by_address]:
@@ -131,7 +139,8 @@ class Patches:
                 own.inspected[placed.patch.address] = placed
         new = tuple(patch for patch in patches if patch.address not in own.by_address) if own.by_address else patches
         donors = [patch.donor for patch in new if patch.donor and patch.donor.address not in own.by_address]
-        with_donors, before = tuple(dict.fromkeys((*new, *donors))) if donors else new, len(own.by_address)
+        with_donors = tuple(dict.fromkeys((*new, *donors))) if donors else new
+        before = len(own.by_address)
         if new and may_jump and (slots := self.areas.take_near(module, with_donors)):
             self._write(module, stubs.render(with_donors, slots, has_site, False), has_site, is_idle)
         elif new and has_site and (slots := self.areas.take_any(module, len(new))):
@@ -156,20 +165,18 @@ class Patches:
         self.areas.note_change()
 
     def _write_at_once(self, module: Module, rendering: Rendering) -> bool:
-        """Only into code that is still as its file has it, as in a program that has just begun."""
-        memory, bias, stretches = self._memory, module.bias, rendering.stretches(module.binary.elf)
-        if any(memory.read(bias + each.address, len(each.old)) != each.old for each in stretches):
+        """Write all in a few strokes, if the code is still as its file has it, as in a program that has just begun."""
+        stretches = rendering.stretches(module.binary.elf)
+        if any(self._memory.read(module.bias + each.address, len(each.old)) != each.old for each in stretches):
             return False
-        return all(memory.write(bias + each.address, each.new) for each in stretches)
+        return all(self._memory.write(module.bias + each.address, each.new) for each in stretches)
 
     def _write_in_steps(self, module: Module, rendering: Rendering, is_idle: bool) -> None:
-        """An island is written only into bytes that are as its padding has them, or as its donor has left them."""
+        """Write the jumps while threads run. An island goes only where the bytes are its padding's or its donor's."""
         missed = self._replace(module, rendering.jumps, is_idle)
         missed += self._replace(module, rendering.unguarded, is_idle, rendering)
-        stranded = [
-            rendering.by_island[island].patch.address
-            for island in self._replace(module, rendering.islands, is_idle=True)
-        ]
+        missed_islands = self._replace(module, rendering.islands, is_idle=True)
+        stranded = [rendering.by_island[island].patch.address for island in missed_islands]
         pages = rendering.short_jumps
         if stranded:
             pages = by_page(change for page in pages for change in page if change.address not in stranded)
@@ -178,9 +185,8 @@ class Patches:
     def _write_stubs(self, module: Module, rendering: Rendering) -> bool:
         for first, template in rendering.stubs:
             code = bytearray(template)
-            memoryview(code).cast("Q")[:: STUB_SIZE // 8] = array("Q", [self.areas.agent_entry]) * (
-                len(code) // STUB_SIZE
-            )
+            agent_entries = array("Q", [self.areas.agent_entry]) * (len(code) // STUB_SIZE)
+            memoryview(code).cast("Q")[:: STUB_SIZE // 8] = agent_entries
             for placed in rendering.absolute:
                 offset, copy = placed.slot - first + COPY_OFFSET, placed.copy(module.bias)
                 if copy and 0 <= offset < len(code):
@@ -190,7 +196,7 @@ class Patches:
         return True
 
     def _replace(self, module: Module, pages: list[Page], is_idle: bool, new: Rendering | None = None) -> list[int]:
-        """No thread is left within a run that is `new`."""
+        """Make changes, and return the addresses at which that failed. Leave no thread within a run that is `new`."""
         if plan_of(module.binary).is_relocated:  # The loader may be writing to what lies between the changes.
             pages = [(change,) for page in pages for change in page]
         if new is None:
@@ -200,7 +206,7 @@ class Patches:
     def _clear_runs(self, module: Module, new: Rendering, page: Page) -> None:
         every = [new.by_address[change.address] for change in page]
         if runs := [each.patch.inside(module.bias) for each in every if each.is_run and not each.patch.is_guarded]:
-            self._stragglers.catch(runs)
+            self.stragglers.catch(runs)
 
     def _drop(self, module: Module, addresses: Iterable[int]) -> None:
         own = self._modules[module]
@@ -217,8 +223,8 @@ class Patches:
             self._journaled[address] = index
 
     def remove_leftovers(self, module: Module, is_idle: bool) -> bool:
-        """Take out the jumps that a killed tracer has left. Returns False if the module's file cannot undo them."""
-        found = list(leftovers.still_in(self.areas.leftovers, module, self._memory))
+        """Take out the jumps that a killed tracer has left. Return False if the module's file cannot undo them."""
+        found = list(stubs.still_in(self.areas.leftovers, module, self._memory))
         every = [placed for placed in found if placed]
         self._former.update(module.bias + placed.patch.address for placed in every)
         for placed in self._take_out(module, every, every, is_idle):
@@ -237,7 +243,7 @@ class Patches:
         self.areas.note_change()
 
     def _take_out(self, module: Module, every: list[Placed], donors: list[Placed], is_idle: bool) -> list[Placed]:
-        """Returns the short jumps that are out. No thread is at an island afterwards, if there were any `donors`.
+        """Undo patches, and return the short jumps that are out. With any `donors`, no thread is left at an island.
 
         A short jump that the program has overwritten may have been saved, to be put back, so its island stays.
         """
@@ -252,22 +258,20 @@ class Patches:
         if donors:
             self.former_islands |= {module.bias + each.patch.island: module.bias + each.patch.address for each in short}
             if short and not is_idle:
-                self._stragglers.catch([])
+                self.stragglers.catch([])
         self._replace(module, by_page(map(_undoing, last.values())), is_idle)
         return short
 
     def restore_padding(self) -> None:
-        """Once no thread can be between a short jump and its island."""
+        """Take the islands out of the padding, once no thread can be between a short jump and its island."""
         while self._paddings:
             self._restore_island(*self._paddings.pop())
         if self.is_removed:
             self.areas.note_patched(False)
 
     def _restore_island(self, module: Module, placed: Placed) -> None:
-        patch = placed.patch
-        replace_instructions(
-            self._memory, [(Change(patch.island, placed.island_jump, patch.under_island),)], module.bias, True
-        )
+        undoing = Change(placed.patch.island, placed.island_jump, placed.patch.under_island)
+        replace_instructions(self._memory, [(undoing,)], module.bias, is_idle=True)
 
     def forget(self, module: Module | None = None) -> None:
         """Drop the patches of a module that is no longer mapped; or, for a process that has gone, the journal's."""
@@ -279,9 +283,5 @@ class Patches:
 
 
 def _undoing(placed: Placed) -> Change:
-    original = placed.patch.original
-    return Change(
-        placed.patch.address,
-        placed.written,
-        original[: len(cpu.trap)] if placed.method is Method.BREAKPOINT else original,
-    )
+    length = len(cpu.trap if placed.method is Method.BREAKPOINT else placed.patch.original)
+    return Change(placed.patch.address, placed.written, placed.patch.original[:length])

@@ -18,12 +18,11 @@ from c2sys.base.debug import log
 from c2sys.engines.code.listing import Listing, Spot, listing_around, listings_near
 from c2sys.engines.core.probes import ProbeSpec
 from c2sys.engines.inline.agent import layout
-from c2sys.engines.inline.patching import last_steps
-from c2sys.engines.inline.patching.scan import UNKNOWN, Scan, Source, SyscallSite, scan
+from c2sys.engines.inline.patching.scan import EXIT, UNKNOWN, Scan, Source, SyscallSite, scan
 from c2sys.linux.memory import PAGE_SIZE
 from c2sys.lookup.functions import Function, has_text_relocations
 from c2sys.symbols.binary import Binary, per_binary
-from c2sys.tracee.jobs import finish
+from c2sys.tracee.jobs import Steps, finish
 
 _LONG = cpu.instructions.jump_length
 _SHORT = len(cpu.instructions.short_jump(0, 0) or b"") or _LONG
@@ -37,14 +36,12 @@ _MOST_STEPS = 16
 # No patch, with its island and its donor, reaches half as far.
 _NEAR = 1024
 # These syscalls decide whether the agent may make any of its own, and whether a child will have a tracer.
-_GUARDED = frozenset(
-    syscall_numbers.NUMBERS[name]
-    for name in ("prctl", "seccomp", "clone", "clone3", "setrlimit", "prlimit64", "mlockall")
-)
+_WATCHED_NAMES = ("prctl", "seccomp", "clone", "clone3", "setrlimit", "prlimit64", "mlockall")
+_WATCHED = frozenset(syscall_numbers.NUMBERS[name] for name in _WATCHED_NAMES)
 
 
 class Method(enum.IntEnum):
-    """How a patch leads to its stub."""
+    """Says how a patch leads to its stub."""
 
     JUMP = 0
     SHORT_JUMP = 1
@@ -53,7 +50,7 @@ class Method(enum.IntEnum):
 
 @dataclass(eq=False, slots=True)
 class Patch:
-    """Instructions that are to be replaced. Their stub calls the agent, runs them, and jumps back."""
+    """Describes instructions that are to be replaced. Their stub calls the agent, runs them, and jumps back."""
 
     address: int
     method: Method
@@ -72,13 +69,17 @@ class Patch:
     after_distance: int = 0
     sources: tuple[Source, Source, Source] = (UNKNOWN, UNKNOWN, UNKNOWN)
 
+    @property
+    def end(self) -> int:
+        return self.address + len(self.original)
+
     def inside(self, bias: int) -> range:
-        """The addresses of its instructions after the first."""
+        """Return the addresses of its instructions after the first."""
         return range(bias + self.address + 1, bias + self.address + self.starts[-1] + 1)
 
 
 class Plan:
-    """The patches of one file, for every process that maps it. A process takes only those that it needs."""
+    """Decides the patches of one file, for every process that maps it. A process takes only those that it needs."""
 
     def __init__(self, binary: Binary) -> None:
         self._binary: Binary = weakref.proxy(binary)  # The binary keeps its plan.
@@ -94,43 +95,45 @@ class Plan:
             self._taken.update(at + byte for at, *_ in binary.elf.relocations() for byte in range(8))
         # The patches for all its syscalls, and for those that must be seen even in a process with nothing to count.
         self.for_syscalls: tuple[Patch, ...] = ()
-        self.for_guards: tuple[Patch, ...] = ()
+        self.for_watched: tuple[Patch, ...] = ()
         # The end of each syscall instruction that has its probes, with the probe before it; and whether any lacks them.
         self.syscall_ends: dict[int, int] = {}
         self.is_doubtful = False
         self.is_ready = False
 
-    def prepare(self) -> Iterator[None]:
+    def prepare(self) -> Steps:
         """Plan the probes at its syscalls, which come before any other, a little at a time."""
         for _ in self._steps:  # `yield from` would close the steps, if its caller gave up.
             yield
 
-    def _plan_syscalls(self) -> Iterator[None]:
+    def _plan_syscalls(self) -> Steps:
         found = Scan([], [])
         yield from scan(self._binary, found)
         self._stackless = [range(site.end, site.stackless_exit + 1) for site in found.sites if site.stackless_exit]
-        exits = [site for site in found.sites if site.number == last_steps.EXIT]
+        exits = [site for site in found.sites if site.number == EXIT]
         self._stackless += [range(site.end - _LAST_STEPS, site.end) for site in exits]
         every: dict[Patch, bool] = {}
         for site in sorted(found.sites, key=lambda site: not site.is_easy):
             yield
             patches = self._plan_syscall(site)
             self.is_doubtful |= not patches
-            every |= {patch: every.get(patch) or site.number in (None, *_GUARDED) for patch in patches}
+            every |= {patch: every.get(patch) or site.number in (None, *_WATCHED) for patch in patches}
         self.is_doubtful |= bool(found.doubtful) or self._binary.elf.has_writable_code
-        self.for_syscalls, self.for_guards = tuple(every), tuple(patch for patch in every if every[patch])
+        self.for_syscalls = tuple(every)
+        self.for_watched = tuple(patch for patch in every if every[patch])
         self.is_ready = True
         log("%s: %d syscalls, %d doubtful", self._binary.path, len(found.sites), len(found.doubtful))
 
     def _plan_syscall(self, site: SyscallSite) -> list[Patch]:
-        """Returns the patches that it needs, or none if it cannot have them."""
+        """Return the patches that a syscall needs, or none if it cannot have them."""
         after = self._first_of([each.spot for each in site.afters], layout.AFTER_SYSCALL, site.return_offset is None)
         before = self._first_of([each.spot for each in site.befores], layout.BEFORE_SYSCALL)
         if not before or not (after or site.stackless_exit or site.is_final or site.return_offset is not None):
             return []
         patch = before[1]
         patch.flags |= layout.BEFORE_SYSCALL | layout.IS_32_BIT * site.is_32_bit
-        patch.before_distance, patch.sources = site.end - patch.address, site.befores[before[0]].sources
+        patch.before_distance = site.end - patch.address
+        patch.sources = site.befores[before[0]].sources
         if site.stackless_exit:
             patch.flags |= layout.UNMAPS_STACK
             return [patch]
@@ -144,7 +147,7 @@ class Plan:
         return [patch]
 
     def patch_for_spec(self, spec: ProbeSpec) -> tuple[Patch, int] | None:
-        """The patch that stands for an address, and how much the stack has grown by there."""
+        """Return the patch that stands for an address, and how much the stack has grown by there."""
         if spec not in self._by_spec:
             if not self.is_ready and self._is_near_syscall(spec.address):
                 finish(self.prepare())
@@ -156,27 +159,26 @@ class Plan:
         return self._by_spec[spec]
 
     def _is_near_syscall(self, address: int) -> bool:
-        """Whether a patch here might take bytes that a syscall's probes need."""
+        """Say whether a patch here might take bytes that a syscall's probes need."""
         code = self._binary.elf.read_file(max((self._binary.elf.offset_of(address) or 0) - _NEAR, 0), 2 * _NEAR)
         return any(each and each in code for each in (cpu.syscall_instruction, cpu.compat_syscall_instruction))
 
     def is_dead_end(self, address: int) -> bool:
-        """Whether only padding, or an instruction that faults, follows the call that would return here."""
+        """Say whether only padding, or an instruction that faults, follows the call that would return here."""
         listing = self._listing_at(address)
         first = listing.index_at(address) or 0
         if address == listing.function.end > listing.function.start and listing.flows[first] == Flow.PADDING:
             return True
         last = first + listing.code_of(first).startswith(cpu.instructions.no_operation)
-        return listing.read(listing.starts[last], cpu.longest_instruction).startswith(
-            (cpu.trap, *cpu.instructions.faults)
-        )
+        code = listing.read(listing.starts[last], cpu.longest_instruction)
+        return code.startswith((cpu.trap, *cpu.instructions.faults))
 
     def _listing_at(self, address: int) -> Listing:
-        """A thread is known to come here, so it is an instruction even where no function is known."""
+        """Decode around an address that a thread is known to reach, which is code even where no function is known."""
         return listing_around(self._binary, address) or Listing(self._binary, Function(address, address), address)
 
     def _first_of(self, spots: Sequence[Spot], role: int, may_trap: bool = True) -> tuple[int, Patch] | None:
-        """The index of the spot that gets the probe. None lies beyond a probe that is there already: order matters."""
+        """Patch the best spot, and return its index and patch. Order matters, so none beyond a probe is taken."""
         usable: list[tuple[int, Spot]] = []
         for index, spot in enumerate(spots):
             if patch := self._patches.get(spot.address):
@@ -189,15 +191,15 @@ class Plan:
                 return index, patch
         # A program that drops a page of its code should lose all of a patch, or none.
         for in_one_page in (True, False):
-            for way in self._ways:
+            for strategy in self._strategies:
                 for index, spot in usable:
-                    if patch := way(spot, in_one_page):
+                    if patch := strategy(spot, in_one_page):
                         return index, patch
         return self._breakpoint(usable or list(enumerate(spots[:1]))) if may_trap else None
 
     @cached_property
-    def _ways(self) -> list[Callable[[Spot, bool], Patch | None]]:
-        """Code that restartable sequences name by address must stay where it is."""
+    def _strategies(self) -> list[Callable[[Spot, bool], Patch | None]]:
+        """List the ways to patch a spot, the safest first. Code that restartable sequences name must stay in place."""
         if _SHORT == _LONG or self._binary.elf.section("__rseq_cs"):
             return [self._jump, self._island_in_padding]
         return [self._jump, self._island_in_padding, self._island_in_guarded_donor, self._run, self._short_run]
@@ -236,9 +238,10 @@ class Plan:
         return None
 
     def _may_be_unguarded(self, spot: Spot) -> bool:
-        """Go parks a goroutine at any instruction but in the check of its stack, with which a function begins.
+        """Say whether a run may start here with no traps at its later instructions.
 
-        Where a function's start is unknown, so are its jump tables.
+        Go parks a goroutine at any instruction but in the check of its stack, with which a function begins. Where a
+        function's start is unknown, so are its jump tables.
         """
         listing = spot.listing
         if self._binary.is_go(spot.address):
@@ -249,7 +252,7 @@ class Plan:
         return symbol is not None and symbol.address == spot.address
 
     def _run_from(self, spot: Spot, shortest: int) -> int | None:
-        """The index of the last instruction of a run that is at least so long."""
+        """Return the index of the last instruction of a run that is at least so long."""
         listing, last = spot.listing, spot.at
         while listing.starts[last] + listing.spot(last).room < spot.address + shortest:
             if not _may_go_on(listing, last, may_fault=False):
@@ -258,16 +261,16 @@ class Plan:
         return last
 
     def _cover(self, spot: Spot, last: int | None, method: Method, in_one_page: bool) -> Patch | None:
-        """A patch for the instructions from the spot to `last`, if their bytes are free and they can be moved."""
+        """Make a patch for the instructions from the spot to `last`, if their bytes are free and they can be moved."""
         if last is None:
             return None
-        listing, needed = spot.listing, (_LONG, _SHORT, len(cpu.trap))[method]
+        listing = spot.listing
+        needed = (_LONG, _SHORT, len(cpu.trap))[method]
         length = max(listing.starts[last + 1] - spot.address, needed)
         if length > listing.starts[last] + listing.spot(last).room - spot.address or length > LONGEST_RUN:
             return None
-        if not self._is_free(spot.address, length) or (
-            in_one_page and not _share_page(spot.address, spot.address + length - 1)
-        ):
+        is_in_page = _share_page(spot.address, spot.address + length - 1)
+        if not self._is_free(spot.address, length) or (in_one_page and not is_in_page):
             return None
         indexes = range(spot.at, last + 1)
         if not all(cpu.instructions.displace(listing.code_of(at), listing.starts[at]) for at in indexes):
@@ -289,14 +292,15 @@ class Plan:
         make_donor, shortest = (self._guarded_donor, _LONG) if is_guarded else (self._unguarded_donor, 1)
         for candidate in self._donor_candidates(spot, shortest):
             donor, island = make_donor(candidate, in_one_page) or (None, 0)
-            if donor and _reaches_island(patch, island, in_one_page) and _are_apart(donor, patch):
+            is_apart = donor and (donor.end <= patch.address or patch.end <= donor.address)
+            if donor and is_apart and _reaches_island(patch, island, in_one_page):
                 patch.island, patch.under_island = island, cpu.trap * _LONG
                 patch.donor = self._add(donor)
                 return self._add(patch)
         return None
 
     def _donor_candidates(self, spot: Spot, shortest: int) -> Iterator[Spot]:
-        """Instructions of at least this length: the nearest first, but the starts of functions last."""
+        """Yield instructions of at least this length: the nearest first, but the starts of functions last."""
         near = [
             (listing.starts[at] - listing.function.start < _MOCKED, abs(listing.starts[at] - spot.address), at, listing)
             for listing in listings_near(spot.listing, self._binary, spot.address)
@@ -310,8 +314,9 @@ class Plan:
                 yield each
 
     def _guarded_donor(self, spot: Spot, in_one_page: bool) -> tuple[Patch, int] | None:
-        """Its own jump and the island each lie within one instruction, and leave the starts of all others for traps."""
-        listing, last, island = spot.listing, spot.at, spot.address + _LONG
+        """Make a donor whose jump and island each lie within one instruction, leaving all other starts for traps."""
+        listing, last = spot.listing, spot.at
+        island = spot.address + _LONG
         while listing.starts[last + 1] - island < _LONG:
             if not _may_go_on(listing, last, may_fault=True) or island - spot.address > LONGEST_RUN:
                 return None
@@ -332,7 +337,7 @@ class Plan:
 
     def _add(self, patch: Patch) -> Patch:
         self._patches[patch.address] = patch
-        self._taken.update(range(patch.address, patch.address + len(patch.original)))
+        self._taken.update(range(patch.address, patch.end))
         return patch
 
 
@@ -342,17 +347,16 @@ def plan_of(binary: Binary) -> Plan:
 
 
 def patch_for(address: int, code: bytes) -> Patch | None:
-    """For code that a program has rewritten, and of which no more is known than its first instruction."""
+    """Make a patch for code that a program has rewritten, and of which only the first instruction is known."""
     displaced = None if code.startswith((cpu.trap, cpu.uprobe_trap)) else cpu.instructions.displace(code, address)
     if displaced is None:
         return None
-    return Patch(
-        address, Method.JUMP if displaced.length >= _LONG else Method.BREAKPOINT, code[: displaced.length], (0,)
-    )
+    method = Method.JUMP if displaced.length >= _LONG else Method.BREAKPOINT
+    return Patch(address, method, code[: displaced.length], (0,))
 
 
 def _may_go_on(listing: Listing, index: int, may_fault: bool) -> bool:
-    """Whether the next instruction is reached only from this one, and may be displaced with it.
+    """Say whether the next instruction is reached only from this one, and may be displaced with it.
 
     The handler of a fault must see the true address, and can be let return there only if a trap stands there.
     """
@@ -360,16 +364,12 @@ def _may_go_on(listing: Listing, index: int, may_fault: bool) -> bool:
         return False
     # An exception may come in at what follows the no-ops that align it.
     is_aligned = listing.flows[index] == Flow.PADDING and listing.flows[index - 1] > Flow.BRANCH
-    following = index + 1
-    return (
-        not is_aligned
-        and cpu.instructions.may_join_run(listing.code_of(following), may_fault)
-        and not listing.is_jump_target(listing.starts[following])
-    )
+    may_join = not is_aligned and cpu.instructions.may_join_run(listing.code_of(index + 1), may_fault)
+    return may_join and not listing.is_jump_target(listing.starts[index + 1])
 
 
 def _is_on_the_way(index: int, spot: Spot) -> bool:
-    """Whether an instruction can be reached from one that is known to run, or falls through to it in a few steps."""
+    """Say whether an instruction is reached from one that is known to run, or falls through to it in a few steps."""
     listing = spot.listing
     if 0 < spot.at - index <= _MOST_STEPS and max(listing.flows[index : spot.at]) <= Flow.BRANCH:
         return True
@@ -379,12 +379,6 @@ def _is_on_the_way(index: int, spot: Spot) -> bool:
 def _reaches_island(patch: Patch, island: int, in_one_page: bool) -> bool:
     is_in_page = _share_page(patch.address, island) and _share_page(patch.address, island + _LONG - 1)
     return cpu.instructions.short_jump(patch.address, island) is not None and (is_in_page or not in_one_page)
-
-
-def _are_apart(first: Patch, second: Patch) -> bool:
-    return (
-        first.address + len(first.original) <= second.address or second.address + len(second.original) <= first.address
-    )
 
 
 def _share_page(first: int, second: int) -> bool:

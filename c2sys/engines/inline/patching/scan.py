@@ -1,6 +1,9 @@
 """Finding a binary's syscall instructions, and the places before and after each at which a probe can see it.
 
 The instruction itself stays where it is if at all possible. A sleeping thread is then never in a stub.
+
+A stub needs a stack, so no probe may come after a thread has given up its own, just before it exits. musl unmaps the
+stack of a detached thread. Go stores a flag, upon which another thread may free it.
 """
 
 import re
@@ -12,39 +15,41 @@ from c2sys.arch.code import Flow
 from c2sys.engines.code import jump_targets
 from c2sys.engines.code.listing import Listing, Spot, listing_around
 from c2sys.engines.inline.agent import layout
-from c2sys.engines.inline.patching import last_steps
 from c2sys.lookup.functions import code_pieces, function_around, is_described
 from c2sys.symbols.binary import Binary, per_binary
 
-_LONGEST_WAY_BACK = 10
+_LONGEST_WAY_BACK, _LONGEST_WAY_ON = 10, 12
 _PLAUSIBLE_NUMBERS = 1024
 _LARGEST_FRAME = 1 << 32 - layout.RETURN_OFFSET_SHIFT
 _RESULT = frozenset({cpu.result})
+EXIT = syscall_numbers.NUMBERS["exit"]
 
 # As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
 Source = tuple[int, int]
 UNKNOWN: Source = (0, layout.IS_UNKNOWN)
 _SIGRETURN: Source = (syscall_numbers.NUMBERS["rt_sigreturn"], layout.IS_CONSTANT)
-_EXIT: Source = (last_steps.EXIT, layout.IS_CONSTANT)
-_MUNMAP: Source = (last_steps.MUNMAP, layout.IS_CONSTANT)
+_EXIT: Source = (EXIT, layout.IS_CONSTANT)
+_MUNMAP: Source = (syscall_numbers.NUMBERS["munmap"], layout.IS_CONSTANT)
+# The syscall's number, its first argument and its third, as they are at the instruction itself.
+_IN_PLACE = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
 
 
 class Before(NamedTuple):
-    """A place from which the code runs straight to the syscall, and where its number and two arguments are there."""
+    """Is a place from which the code runs straight to the syscall, with where its number and two arguments are."""
 
     spot: Spot
     sources: tuple[Source, Source, Source]
 
 
 class After(NamedTuple):
-    """A place that the code reaches straight from the syscall, with the result still in its register."""
+    """Is a place that the code reaches straight from the syscall, with the result still in its register."""
 
     spot: Spot
     is_jump_target: bool
 
 
 class SyscallSite(NamedTuple):
-    """One syscall instruction. The places come nearest first, and end with the first that can hold a whole jump."""
+    """Describes a syscall instruction. Its places come nearest first, up to the first that can hold a whole jump."""
 
     end: int
     is_32_bit: bool
@@ -61,13 +66,13 @@ class SyscallSite(NamedTuple):
 
     @property
     def number(self) -> int | None:
-        """None unless the code always makes the same syscall here."""
+        """Return the syscall's number, if the code always makes the same one here."""
         constants = [before.sources[0][0] for before in self.befores if before.sources[0][1] == layout.IS_CONSTANT]
         return constants[0] if constants and not self.is_32_bit else None
 
 
 class Scan(NamedTuple):
-    """What a binary has."""
+    """Holds what has been found in a binary."""
 
     sites: list[SyscallSite]
     # Bytes that look like a syscall but may be data, and therefore must not be changed.
@@ -75,8 +80,9 @@ class Scan(NamedTuple):
 
 
 def scan(binary: Binary, found: Scan) -> Iterator[None]:
-    """Fill `found`, a little at a time."""
-    listing, trusts_sweep = None, not is_described(binary)
+    """Fill `found` with the binary's syscall instructions, a little at a time."""
+    listing = None
+    trusts_sweep = not is_described(binary)
     for address in (yield from _candidates(binary)):
         yield
         if found.sites and found.sites[-1].stackless_exit == address:
@@ -85,7 +91,7 @@ def scan(binary: Binary, found: Scan) -> Iterator[None]:
             listing = listing_around(binary, address)
         index = listing.index_at(address) if listing else None
         if listing and index is not None and listing.flows[index] == Flow.SYSCALL:
-            if _may_be_copied(binary, address):
+            if any(address in section for section in _own_sections(binary)):
                 found.doubtful.append(address)
                 continue
             yield from () if found.sites else jump_targets.search_ahead(binary)
@@ -95,15 +101,14 @@ def scan(binary: Binary, found: Scan) -> Iterator[None]:
 
 
 def _candidates(binary: Binary) -> Generator[None, None, list[int]]:
-    """But for the syscall that ends a signal handler, since unwinders know that code by its bytes."""
+    """Find all bytes that read as a syscall, but for a handler's sigreturn, which unwinders know by its bytes."""
     addresses, sigreturns = set[int](), set[int]()
     for start, code in code_pieces(binary):
         yield
         for pattern in filter(None, (cpu.syscall_instruction, cpu.compat_syscall_instruction)):
             for match in re.finditer(re.escape(pattern), code):
-                (sigreturns if code.endswith(cpu.sigreturn_code, 0, match.end()) else addresses).add(
-                    start + match.start()
-                )
+                found = sigreturns if code.endswith(cpu.sigreturn_code, 0, match.end()) else addresses
+                found.add(start + match.start())
     return sorted(address for address in addresses - sigreturns if address % len(cpu.trap) == 0)
 
 
@@ -125,7 +130,7 @@ def _consider(listing: Listing, index: int, trusts_sweep: bool, found: Scan) -> 
 def _add_site(listing: Listing, index: int, is_32_bit: bool, befores: list[Before], found: Scan) -> None:
     numbers = [] if is_32_bit else [before.sources[0] for before in befores]
     end = listing.starts[index + 1]
-    if _MUNMAP in numbers and (last := last_steps.exit_after(listing, index)):
+    if _MUNMAP in numbers and (last := _exit_after(listing, index)):
         # The tracer follows both syscalls, and counts only those that are in their own place: not the last resort.
         found.sites.append(SyscallSite(end, False, befores[:-1], [], _has_room(befores[:-1]), listing.starts[last]))
         if any(map(listing.is_jump_target, listing.starts[index + 1 : last + 1])):
@@ -140,6 +145,15 @@ def _add_site(listing: Listing, index: int, is_32_bit: bool, befores: list[Befor
     is_easy = _has_room(befores) and _has_room(afters)
     offset = None if is_easy else _return_offset(listing, index, befores)
     found.sites.append(SyscallSite(end, is_32_bit, befores, afters, is_easy, return_offset=offset))
+
+
+def _exit_after(listing: Listing, munmap: int) -> int | None:
+    """Return the index of an exit that follows this munmap with no call or return between."""
+    following = listing.flows.find(Flow.SYSCALL, munmap + 1, munmap + _LONGEST_WAY_ON)
+    between = range(munmap + 1, following)
+    if any(listing.flows[at] not in (Flow.NEXT, Flow.PADDING, Flow.BRANCH) for at in between):
+        return None
+    return following if any(listing.effect(at).constant == EXIT for at in between) else None
 
 
 def _return_offset(listing: Listing, index: int, befores: list[Before]) -> int | None:
@@ -161,9 +175,8 @@ def _decodes_up_to(listing: Listing, index: int) -> bool:
 
 
 def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
-    """Each instruction from which the syscall surely follows, with the sources of its values just before it."""
-    registers = (cpu.syscall_number, cpu.syscall_arguments[0], cpu.syscall_arguments[2])
-    sources = [(0, register) for register in registers]
+    """Yield each instruction from which the syscall surely follows, with the sources of its values before it."""
+    sources = list(_IN_PLACE)
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
         if listing.flows[at] > Flow.PADDING or listing.is_jump_target(listing.starts[at + 1]):
             return
@@ -179,25 +192,24 @@ def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source
 
 
 def _places_before(listing: Listing, index: int, last: int) -> Iterator[Before]:
-    """Those that can take a probe, up to the instruction `last`."""
+    """Yield the places before a syscall that can take a probe, up to the instruction `last`."""
     places = (Before(listing.spot(at), sources) for at, sources in _walk_back(listing, index) if at <= last)
     return (place for place in places if not place.spot.is_landing_pad)
 
 
 def _befores(listing: Listing, index: int) -> Iterator[Before]:
-    """The last resort is the syscall itself."""
+    """Yield the places for the probe before a syscall. The last resort is the syscall itself."""
     for before in _places_before(listing, index, last=index):
         yield before
         if _has_room([before]):
             break
-    in_place = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
-    yield Before(listing.spot(index), in_place)
+    yield Before(listing.spot(index), _IN_PLACE)
 
 
 def _befores_exit(listing: Listing, index: int) -> list[Before]:
-    """Only those at which the thread surely still has its stack."""
+    """Return the places at which the thread surely still has its stack: up to the first that may touch memory."""
     first = min(at for at, _ in _walk_back(listing, index))
-    last = last_steps.last_with_stack(listing, range(first, index))
+    last = next((at for at in range(first, index) if listing.effect(at).stack_growth is None), index)
     return list(_befores(listing, index) if last == index else _places_before(listing, index, last))
 
 
@@ -212,7 +224,7 @@ def _afters(listing: Listing, index: int) -> Iterator[After]:
 
 
 def _is_plausible(listing: Listing, index: int) -> bool:
-    """Data seldom decodes to the loading of a syscall's number, and then that syscall."""
+    """Say whether the code before this syscall loads its number, as data seldom seems to."""
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
         if listing.flows[at] > Flow.PADDING:
             return False
@@ -222,13 +234,9 @@ def _is_plausible(listing: Listing, index: int) -> bool:
     return False
 
 
-def _may_be_copied(binary: Binary, address: int) -> bool:
-    """A program gives code a section of its own to find its bounds. A copy of a jump would lead nowhere."""
-    return any(address in span for span in _own_sections(binary))
-
-
 @per_binary
 def _own_sections(binary: Binary) -> list[range]:
+    """Return the sections that the program has named to find their bounds, and may copy. A copied jump goes astray."""
     named = [each for each in binary.elf.sections if each.name.isidentifier() and not each.name.startswith("__libc")]
     return [range(each.address, each.address + each.size) for each in named if each.address]
 
@@ -239,7 +247,7 @@ def _is_in_function(binary: Binary, address: int) -> bool:
 
 
 def _may_be_code(binary: Binary, address: int) -> bool:
-    """For bytes that no known function leads up to: try each earlier byte as the start of an instruction."""
+    """Say whether bytes outside any known function may be a syscall, by decoding from each earlier byte."""
     from_before = binary.elf.read(address - 32, 32 + cpu.longest_instruction)
     for start in range(0, 32, len(cpu.trap)):
         effect = cpu.instructions.effect(from_before[start:], 0)

@@ -1,20 +1,24 @@
-"""The bytes of patches and their stubs. Addresses are as nm prints them, so that many processes can share them."""
+"""Making the bytes of patches and their stubs, and recognising those that an earlier attach has left.
+
+They are made for addresses as nm prints them, so that many processes can share them.
+"""
 
 import struct
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
+from zlib import crc32
 
 from c2sys.arch import cpu
 from c2sys.arch.code import Copy
 from c2sys.engines.code.writing import Change, Page, by_page
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Stub
 from c2sys.engines.inline.patching.plan import Method, Patch
-from c2sys.linux.memory import PAGE_SIZE
+from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.modules import Module
 
 # As `struct stub`.
 HEADER = struct.Struct("=QqBBBb3I6II4x")
@@ -23,10 +27,11 @@ CALL = cpu.instructions.agent_call(HEADER.size, Stub.agent.offset)
 COPY_OFFSET = HEADER.size + len(CALL)
 # A stub may lie below address 0 of its file, so code is made as if the file were mapped here.
 _ANY_BIAS = 1 << 46
+_SHORT = len(cpu.instructions.short_jump(0, 0) or b"")
 
 
 class Placed(NamedTuple):
-    """A patch that has been given a slot for its stub. It is a breakpoint if that is out of a jump's reach."""
+    """Is a patch that has been given a slot for its stub. It is a breakpoint if that is out of a jump's reach."""
 
     patch: Patch
     slot: int
@@ -39,13 +44,15 @@ class Placed(NamedTuple):
 
     @property
     def is_run(self) -> bool:
-        """Whether it has overwritten instructions after its first."""
+        """Say whether it has overwritten instructions after its first."""
         return len(self.patch.starts) > 1 and self.method is not Method.BREAKPOINT
 
     def copy(self, bias: int) -> Copy | None:
-        """Its instructions as they stand in the stub, in a process that has this bias."""
-        patch, address = self.patch, bias + self.slot + COPY_OFFSET
-        code, exits = b"", dict[int, tuple[int, int]]()
+        """Return its instructions as they stand in the stub, in a process that has this bias."""
+        patch = self.patch
+        address = bias + self.slot + COPY_OFFSET
+        code = b""
+        exits: dict[int, tuple[int, int]] = {}
         for start, end in pairwise([*patch.starts, len(patch.original)]):
             displaced = cpu.instructions.displace(patch.original[start:end], bias + patch.address + start)
             copy = displaced and displaced.copy_to(address + len(code))
@@ -59,7 +66,7 @@ class Placed(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Code with many patches in it, before and after."""
+    """Holds code with many patches in it, before and after."""
 
     address: int
     old: bytes
@@ -68,7 +75,7 @@ class Stretch(NamedTuple):
 
 @dataclass(eq=False)
 class Rendering:
-    """All that must be written for some patches. The stubs go first, and then the rest in this order."""
+    """Holds all that must be written for some patches. The stubs go first, and then the rest in this order."""
 
     by_address: dict[int, Placed]
     by_slot: dict[int, Placed]
@@ -92,18 +99,15 @@ class Rendering:
 
     @cached_property
     def samples(self) -> dict[int, Placed]:
-        """The breakpoints, and one patch of each page, by which it shows if the program drops that page."""
+        """Return the breakpoints, and one patch of each page, by which it shows if the program drops that page."""
         by_its_page = {address // PAGE_SIZE: placed for address, placed in self.by_address.items()}
         return {placed.patch.address: placed for placed in (*by_its_page.values(), *self.breakpoints)}
 
     def stretches(self, elf: ElfFile) -> list[Stretch]:
-        """All its changes in a few writes, for code that no thread can be running. No other page is written to."""
+        """Join its changes into a few writes, for code that no thread can be running. No other page is written to."""
         if self._stretches is None:
-            changes = [
-                change for page in (*self.jumps, *self.unguarded, *self.islands, *self.short_jumps) for change in page
-            ]
             groups: list[list[Change]] = []
-            for change in sorted(changes):
+            for change in sorted(chain(*self.jumps, *self.unguarded, *self.islands, *self.short_jumps)):
                 if not groups or change.address // PAGE_SIZE > groups[-1][-1].address // PAGE_SIZE + 1:
                     groups.append([])
                 groups[-1].append(change)
@@ -112,7 +116,7 @@ class Rendering:
 
 
 def _stretch(changes: list[Change], elf: ElfFile) -> Stretch:
-    """They are in order of address, so that an island comes after the donor that makes room for it."""
+    """Apply changes to the file's bytes. They are in order of address, so an island comes after its donor."""
     start, end = changes[0].address, max(change.address + len(change.new) for change in changes)
     old = elf.read(start, end - start)
     new = bytearray(old)
@@ -122,14 +126,15 @@ def _stretch(changes: list[Change], elf: ElfFile) -> Stretch:
 
 
 def render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
-    """Patches that cannot be moved to their slots are left out. Each process of a program gets the very same ones."""
+    """Make the bytes for patches, except any that cannot move to its slot. A program's processes share the result."""
     return (_render_sites if has_site else _render_syscalls)(patches, slots, has_site, as_breakpoints)
 
 
 def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
-    every, stubs, absolute = [], {}, []
+    every, absolute = [], []
+    stubs = {}
     for patch, slot in zip(patches, slots, strict=True):
-        placed = placed_at(patch, slot, Method.BREAKPOINT if as_breakpoints else patch.method)
+        placed = _placed_at(patch, slot, Method.BREAKPOINT if as_breakpoints else patch.method)
         if placed.written and (copy := placed.copy(_ANY_BIAS)):
             every.append(placed)
             stubs[slot] = (_header(placed, has_site) + CALL + copy.code).ljust(STUB_SIZE, b"\0")
@@ -141,17 +146,17 @@ def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, 
         {each.slot: each for each in every},
         _joined(stubs),
         absolute,
-        by_page(change_for(each) for each in long if each.patch.is_guarded),
-        by_page(change_for(each) for each in long if not each.patch.is_guarded),
+        by_page(_change_for(each) for each in long if each.patch.is_guarded),
+        by_page(_change_for(each) for each in long if not each.patch.is_guarded),
         by_page(Change(each.patch.island, each.patch.under_island, each.island_jump) for each in short),
-        by_page(change_for(each) for each in every if each.method is not Method.JUMP),
+        by_page(_change_for(each) for each in every if each.method is not Method.JUMP),
     )
 
 
 _render_sites, _render_syscalls = lru_cache(128)(_render), lru_cache(32)(_render)
 
 
-def placed_at(patch: Patch, slot: int, method: Method) -> Placed:
+def _placed_at(patch: Patch, slot: int, method: Method) -> Placed:
     if method is Method.BREAKPOINT:
         return Placed(patch, slot, method, cpu.trap)
     if method is Method.JUMP:
@@ -159,8 +164,8 @@ def placed_at(patch: Patch, slot: int, method: Method) -> Placed:
     return Placed(patch, slot, method, cpu.instructions.short_jump(patch.address, patch.island) or b"")
 
 
-def change_for(placed: Placed) -> Change:
-    """The rest of what a jump displaces is filled with traps."""
+def _change_for(placed: Placed) -> Change:
+    """Return the change that puts a patch in. The rest of what a jump displaces is filled with traps."""
     patch = placed.patch
     if placed.method is Method.BREAKPOINT:
         return Change(patch.address, patch.original, placed.written + patch.original[len(placed.written) :])
@@ -173,14 +178,58 @@ def _header(placed: Placed, has_site: bool) -> bytes:
     island = patch.island - patch.address - len(placed.written) if placed.method is Method.SHORT_JUMP else 0
     identity = (patch.address - placed.slot, has_site, placed.method, len(patch.original), island)
     syscall = (patch.flags, patch.before_distance, patch.after_distance, *sum(patch.sources, ()))
-    return HEADER.pack(0, *identity, *syscall, checksum(patch.original))
-
-
-def checksum(original: bytes) -> int:
-    return zlib.crc32(original)
+    return HEADER.pack(0, *identity, *syscall, crc32(patch.original))
 
 
 def _joined(stubs: dict[int, bytes]) -> list[tuple[int, bytes]]:
     runs = groupby(enumerate(sorted(stubs)), lambda numbered: numbered[1] - numbered[0] * STUB_SIZE)
-    neighbours: Sequence[list[int]] = [[slot for _, slot in run] for _, run in runs]
+    neighbours = [[slot for _, slot in run] for _, run in runs]
     return [(slots[0], b"".join(stubs[slot] for slot in slots)) for slots in neighbours]
+
+
+class OldStub(NamedTuple):
+    """Holds what the header of an earlier attach's stub says of the patch that led to it."""
+
+    slot: int
+    address: int
+    method: int
+    length: int
+    island: int
+    checksum: int
+
+
+def read_stub(slot: int, area: bytes, offset: int) -> OldStub:
+    _, distance, _, method, length, island, *_, crc = HEADER.unpack_from(area, offset)
+    return OldStub(slot, slot + distance, method, length, slot + distance + _SHORT + island, crc)
+
+
+def still_in(stubs: Iterable[OldStub], module: Module, memory: Memory) -> Iterable[Placed | None]:
+    """Yield the patches that are still in this module, wholly or in part, and None for each its file cannot undo.
+
+    The library that a stub was for may have gone, and anything have taken its place. So a patch counts only where the
+    module's file has the bytes that it replaced, and the memory has the very bytes that it wrote.
+    """
+    for stub in stubs:
+        if stub.address not in module or stub.method >= len(Method):
+            continue
+        placed = _as_placed(stub, module)
+        original, found = placed.patch.original, memory.read(stub.address, stub.length)
+        has_island = placed.method is Method.SHORT_JUMP and memory.read(stub.island, 5) == placed.island_jump
+        is_whole = (has_island or placed.method is Method.JUMP) and found.startswith(placed.written)
+        # The tracer may have been killed, or the process forked, between the steps of a change.
+        has_known_tail = found[1:].startswith(placed.written[1:]) or found[1:] == original[1:]
+        if crc32(original) != stub.checksum:
+            yield from [None] if is_whole else []
+        elif is_whole or (found.startswith(cpu.trap) and has_known_tail and found != original):
+            yield placed._replace(written=found[: len(placed.written)])
+        elif has_island:
+            yield placed._replace(written=original)
+
+
+def _as_placed(stub: OldStub, module: Module) -> Placed:
+    address, slot, island = (each - module.bias for each in (stub.address, stub.slot, stub.island))
+    elf = module.binary.elf
+    patch = Patch(address, Method(stub.method), elf.read(address, stub.length), (0,))
+    if patch.method is Method.SHORT_JUMP:
+        patch.island, patch.under_island = island, elf.read(island, cpu.instructions.jump_length)
+    return _placed_at(patch, slot, patch.method)

@@ -26,7 +26,7 @@ _MOST_HANDLERS = 64
 
 
 class _Handler(NamedTuple):
-    """A signal handler that is running."""
+    """Describes a signal handler that is running."""
 
     # The thread's last syscall. If the handler has broken it: the result that it has been charged with for now.
     syscall: core.Syscall | None = None
@@ -99,7 +99,8 @@ class SlowPath:
         record = self._counters.threads.record_of(self._thread)
         if record is None or not self._open_calls() or len(self._handlers) >= _MOST_HANDLERS:
             return
-        stack, syscall = record.stack, core.Syscall.from_buffer_copy(record.syscall)
+        stack = record.stack
+        syscall = core.Syscall.from_buffer_copy(record.syscall)
         if stack.depth and stack.handler_count < core.MOST_HANDLERS:
             stack.handlers[stack.handler_count] = signed(registers[cpu.sp])
             stack.handler_count += 1
@@ -115,8 +116,8 @@ class SlowPath:
         self._handlers.append(handler)
 
     def _result_so_far(self, syscall: core.Syscall, registers: Registers, was_at_probe: bool) -> int | None:
-        """None if it is yet to begin. From its end to the probe after it, the result stays in its register."""
-        pc = self._space.rewinder.in_program(registers[cpu.pc])
+        """Return the syscall's result, or None if it is yet to begin. It stays in its register up to the next probe."""
+        pc = self._space.patches.in_program(registers[cpu.pc])
         if not (self._space.coverage.probe_before(syscall.pc) or syscall.pc) <= pc < syscall.pc:
             return signed(registers[cpu.result])
         # Only aarch64 rewinds a broken syscall before the stop.
@@ -129,7 +130,7 @@ class SlowPath:
             self._counters.results.spill(call)
 
     def expect_sigreturn(self) -> None:
-        """A traced function is itself a handler, and the thread was in no call when its signal came."""
+        """Await the sigreturn of a traced function that is itself a handler, and whose signal came outside any call."""
         self._forget_left_handlers()
         if not self._handlers:
             self._handlers.append(_Handler())
@@ -140,7 +141,8 @@ class SlowPath:
 
     def on_entry(self, info: SyscallInfo) -> None:
         name = syscall_numbers.name_of(signed(info.value, 32), info.architecture == syscall_numbers.AUDIT_ARCH_I386)
-        record, attempts = self._counters.threads.record_of(self._thread), self.attempts
+        record = self._counters.threads.record_of(self._thread)
+        attempts = self.attempts
         attempts.current = attempts.last = None
         self._report_delay()
         if record and name == "rt_sigreturn":
@@ -148,7 +150,7 @@ class SlowPath:
             self._leave_handler(record, info.sp)
             attempts.current = counted_syscall(name, info.pc, info.sp, self._tracers_parts(name))
         elif record and self._is_following:
-            end = self._space.rewinder.in_program(info.pc)
+            end = self._space.patches.in_program(info.pc)
             is_taken_over = not record.in_syscall and info.sp in self._taken_over
             if is_taken_over or self._space.coverage.probe_before(end) is None:
                 attempts.current = attempts.run_again(name, info.pc, info.sp)
@@ -180,11 +182,11 @@ class SlowPath:
 
     def _leave_handler(self, record: core.Thread, sp: int) -> None:
         """At a sigreturn, end a call of the handler itself, and put back the syscall that was set aside."""
-        stack, now = record.stack, self._thread.stopped_at
+        stack = record.stack
         while 0 < stack.depth <= core.MOST_FRAMES and _is_handler_frame(stack.frames[stack.depth - 1], stack, sp):
             stack.depth -= 1
             if call := self._call_of(stack.frames[stack.depth]):
-                self._counters.results.finish(call, "returned", now)
+                self._counters.results.finish(call, "returned", self._thread.stopped_at)
         handler = self._handlers.pop() if self._handlers else _Handler()
         # Handlers that are nested deeper than the core can note share its last level.
         level = handler.level - (not self._handlers or self._handlers[-1].level < handler.level)
@@ -194,11 +196,12 @@ class SlowPath:
         self._returning = handler if handler.result is not None or handler.is_uncounted else None
 
     def _go_on_with_syscall(self, handler: _Handler, pc: int) -> None:
-        """The probe after it will see its result, unless the handler has sent the thread elsewhere, as to cancel it."""
+        """Leave a syscall's result to the probe after it, unless the handler has sent the thread elsewhere."""
         record = self._counters.threads.record_of(self._thread)
         if record and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
             self._amend(record.syscall, count=handler.is_uncounted, result=handler.result or 0, results=-1)
-            record.in_syscall, record.syscall.start = 1, self._thread.stopped_at
+            record.in_syscall = 1
+            record.syscall.start = self._thread.stopped_at
             self._restarted_at = record.syscall.start if handler.result is not None else 0
 
     def _call_of(self, frame: core.Frame) -> core.Call | None:
@@ -230,5 +233,5 @@ class SlowPath:
 
 
 def _is_handler_frame(frame: core.Frame, stack: core.Stack, sp: int) -> bool:
-    """At a sigreturn, sp is just where the handler's return has left it."""
+    """Say whether the frame is the handler's own. At a sigreturn, sp is just where its return has left it."""
     return bool(frame.level == stack.handler_count and frame.position == sp)
