@@ -12,22 +12,6 @@ def stack_switch(warnings: Warnings, function: str | None) -> None:
     )
 
 
-def foreign_stack(warnings: Warnings, function: str) -> None:
-    warnings.add(*_foreign_stack(function))
-
-
-def withdraw_foreign_stack(warnings: Warnings, function: str) -> None:
-    warnings.given.pop(_foreign_stack(function), None)
-
-
-def _foreign_stack(function: str) -> tuple[Code, str, str]:
-    message = (
-        f"a call of {function} ran on a stack of the program's own making, whose switches c2sys cannot see, "
-        "so its counts may not be exact"
-    )
-    return Code.STACK_SWITCH, message, function
-
-
 def spawned(warnings: Warnings, function: str) -> None:
     warnings.add(
         Code.SPAWNED,

@@ -10,7 +10,7 @@ from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.cpython.builds import unread_advice
 from c2sys.symbols.modules import VDSO, Module, ModuleMap
 from c2sys.symbols.script_frame import JIT_ADVICE, UNNAMED_JIT, ScriptFrame
-from c2sys.symbols.scripts import SIGNAL_FRAME, MixedFrame
+from c2sys.symbols.scripts import SIGNAL_FRAME
 from c2sys.symbols.spec import Spec
 from c2sys.symbols.stripped import stripped_advice
 from c2sys.symbols.tables import Symbol
@@ -37,10 +37,6 @@ class FrameNamer:
         for frame in frames:
             stack = self.with_frame(stack, frame)
         return stack
-
-    def extend(self, modules: ModuleMap, stack: Stack, frame: MixedFrame) -> Stack:
-        """Return the stack with one more frame, which is a script's or an address."""
-        return self.with_frame(stack, self.frame_at(modules, frame) if isinstance(frame, int) else frame)
 
     def with_frame(self, stack: Stack, frame: Frame | ScriptFrame) -> Stack:
         longer = self._longer.get((stack, frame))

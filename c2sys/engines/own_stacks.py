@@ -2,12 +2,11 @@
 
 import struct
 
-from c2sys.engines import caveats
 from c2sys.engines.rules import NEARBY
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import Memory
 from c2sys.linux.procfs import Mapping
-from c2sys.report.warnings import Warnings
+from c2sys.report.warnings import Code, Warnings
 from c2sys.tracee.probing import StopHooks
 
 _LARGEST_GUARD = 1 << 16
@@ -28,13 +27,21 @@ class StackCheck:
         """The thread is stopped."""
         if not (self.has_fibers or _is_own_stack(hooks, sp) or _is_signal_stack(hooks.thread.space.memory, sp)):
             self._warned_of.add(function)
-            caveats.foreign_stack(self._warnings, function)
+            self._warnings.add(*_warning(function))
 
     def note_fibers(self) -> None:
         """After an attach, calls on a fiber can come before the first switch that is seen."""
         self.has_fibers = True
         while self._warned_of:
-            caveats.withdraw_foreign_stack(self._warnings, self._warned_of.pop())
+            self._warnings.given.pop(_warning(self._warned_of.pop()), None)
+
+
+def _warning(function: str) -> tuple[Code, str, str]:
+    message = (
+        f"a call of {function} ran on a stack of the program's own making, whose switches c2sys cannot see, "
+        "so its counts may not be exact"
+    )
+    return Code.STACK_SWITCH, message, function
 
 
 def _is_own_stack(hooks: StopHooks, sp: int) -> bool:

@@ -1,21 +1,195 @@
-"""The stack of a stopped thread as a record, with the frames of Python and of JITs, and seldom by walking it."""
+"""The stack of a stopped thread as a record, with the frames of Python and of JITs.
 
-from collections.abc import Hashable
-from functools import partial, reduce
+A thread is unwound at each of its syscalls, so that must be cheap. An earlier walk is reused while the words that it
+read are unchanged, and a new walk takes over the outer frames of the last one.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.engines.frames import FrameNamer
-from c2sys.engines.walks import StackWalker
+from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.records import EMPTY_STACK, Frame, Stack
 from c2sys.report.model import INCOMPLETE_STACK
-from c2sys.symbols.live_stack import WalkInputs
-from c2sys.symbols.scripts import NativeStack, Scripts, ThreadScripts
+from c2sys.symbols.live_stack import StackReader, WalkInputs
+from c2sys.symbols.modules import ModuleMap
+from c2sys.symbols.scripts import MixedFrame, NativeStack, Scripts, ThreadScripts, may_run_scripts
+from c2sys.symbols.unwind import StackFrame, Walk
 from c2sys.tracee.tasks import Space
 
 _MOST_PLACES, _WALKS_PER_PLACE = 20_000, 8
 _INCOMPLETE = Stack((Frame(INCOMPLETE_STACK),))
+_MOST_INPUTS = 256
+_NOWHERE = 1 << 64
+
+
+class _Reading(NamedTuple):
+    """A frame of a walk, the words that unwinding it read, and whether it needed a live register."""
+
+    frame: StackFrame
+    words: dict[int, int]
+    needs_register: bool
+
+
+class _Reader(StackReader):
+    """Tells which frame each word was read for."""
+
+    def __init__(self, registers: Registers, memory: Memory) -> None:
+        super().__init__(registers, memory)
+        self._words: dict[int, int] = {}
+        self._needs_register = self.reached_the_end = False
+
+    def readings(self, modules: ModuleMap) -> Iterator[_Reading]:
+        walk = Walk(_unwindable(self._registers[cpu.pc], modules), self._register, self._word)
+        for frame in walk.frames(modules):
+            self.reached_the_end = walk.reached_the_end
+            yield _Reading(frame, self._words, self._needs_register)
+            self._words, self._needs_register = {}, False
+
+    def _register(self, number: int) -> int:
+        self._needs_register = True
+        return super()._register(number)
+
+    def _word(self, address: int) -> int | None:
+        word = super()._word(address)
+        self._words[address] = word or 0
+        return word
+
+    def inputs_with(self, addresses: list[int], words: list[int]) -> WalkInputs | None:
+        if len(addresses) > _MOST_INPUTS:
+            return None
+        self._words_used.update(zip(addresses, words, strict=True))
+        return self.inputs()
+
+
+def _unwindable(pc: int, modules: ModuleMap) -> int:
+    """glibc ends the unwind data of clone just before its syscall, since that returns on two stacks."""
+    module, before = modules.at(pc), pc - len(cpu.syscall_instruction) - 1
+    if module is None or module.binary.frame_rules.rule(pc - module.bias, False):
+        return pc
+    return before if module.binary.frame_rules.rule(before - module.bias, False) else pc
+
+
+class _Step:
+    """A frame of the last walk, with what it and the frames further out depended on."""
+
+    __slots__ = ("frame", "highest", "is_junction", "lowest", "script_depth", "stacks", "words")
+
+    def __init__(self, reading: _Reading, outer: "_Step | None", sp: int) -> None:
+        self.frame = reading.frame
+        # A later walk that comes to this frame may take over the rest, if that needed nothing from further in.
+        self.is_junction: bool = outer is not None and 0 < sp <= outer.lowest
+        is_loose = reading.needs_register or self.frame.is_trampoline or any(address % 8 for address in reading.words)
+        self.lowest: int = 0 if is_loose else min([*reading.words, outer.lowest if outer else _NOWHERE])
+        self.highest: int = max([*reading.words, outer.highest if outer else 0])
+        self.words: int = len(reading.words) + (outer.words if outer else 0)
+        # The depth of the innermost frame, from here out, that may run scripts; or -1.
+        self.script_depth: int = outer.script_depth if outer else -1
+        # The stacks that end here, by their root.
+        self.stacks: dict[Hashable, Stack] = {}
+
+
+class StackWalker:
+    """One thread's stack as it was last walked, the outermost frame first."""
+
+    def __init__(self) -> None:
+        self._steps: list[_Step] = []
+        self._depths: dict[tuple[int, int], int] = {}
+        # Every word that the walk read, in the order of the frames.
+        self._addresses: list[int] = []
+        self._words: list[int] = []
+        # The end of the stack, its bytes when they were last read, and how many of the words held then.
+        self._checked = (0, b"", 0)
+        self._setting: tuple[ModuleMap, tuple[int, int] | None] | None = None
+        # Whether the outermost frame is the one with which the thread began.
+        self.is_whole = False
+
+    def follow(
+        self, registers: Registers, memory: Memory, modules: ModuleMap, last: tuple[int, int] | None = None
+    ) -> WalkInputs | None:
+        """Walk the stack to its end, or to the frame whose CFA and return address are `last`."""
+        if self._setting != (modules, last):
+            self._setting = (modules, last)
+            self._keep(0)
+        reader, fresh = _Reader(registers, memory), list[_Reading]()
+        unchanged: int | None = None
+        for reading in reader.readings(modules):
+            fresh.append(reading)
+            place = (reading.frame.cfa, reading.frame.return_address)
+            depth = self._depths.get(place, 0)
+            if depth and self._steps[depth].is_junction and self._steps[depth].frame == reading.frame:
+                unchanged = self._unchanged_words(depth, memory) if unchanged is None else unchanged
+                if unchanged >= self._steps[depth - 1].words:
+                    return self._join(depth, fresh, reader, modules)
+            if place == last:
+                break
+        self.is_whole = reader.reached_the_end
+        return self._join(0, fresh, reader, modules)
+
+    def _unchanged_words(self, depth: int, memory: Memory) -> int:
+        """How many of the words that the frames outside this one depended on, from the outermost in, still hold."""
+        outer = self._steps[depth - 1]
+        size = outer.highest + 8 - outer.lowest
+        raw = memory.read(outer.lowest, size) if 0 < size <= PAGE_SIZE * (depth + 4) else b""
+        if not raw or len(raw) < size:
+            return 0
+        highest, before, count = self._checked
+        shared = min(len(before), size)
+        if highest != outer.highest or raw[size - shared :] != before[len(before) - shared :]:
+            count = 0
+        stack, count = memoryview(raw).cast("Q"), min(count, outer.words)
+        while count < outer.words and stack[self._addresses[count] - outer.lowest >> 3] == self._words[count]:
+            count += 1
+        self._checked = (outer.highest, raw, count)
+        return count
+
+    def _keep(self, depth: int) -> None:
+        for step in self._steps[depth:]:
+            self._depths.pop((step.frame.cfa, step.frame.return_address), None)
+        del self._steps[depth:]
+        words = self._steps[-1].words if self._steps else 0
+        del self._addresses[words:], self._words[words:]
+        self._checked = (*self._checked[:2], min(self._checked[2], words))
+
+    def _join(self, depth: int, fresh: list[_Reading], reader: _Reader, modules: ModuleMap) -> WalkInputs | None:
+        self._keep(depth)
+        for index, reading in reversed(list(enumerate(fresh))):
+            self._depths[reading.frame.cfa, reading.frame.return_address] = len(self._steps)
+            sp = fresh[index - 1].frame.cfa if index else 0
+            self._steps.append(_Step(reading, self._steps[-1] if self._steps else None, sp))
+            if may_run_scripts(reading.frame, modules):
+                self._steps[-1].script_depth = len(self._steps) - 1
+            self._addresses += reading.words
+            self._words += reading.words.values()
+        return reader.inputs_with(self._addresses, self._words)
+
+    def depth_of(self, cfa: int, return_address: int) -> int | None:
+        return self._depths.get((cfa, return_address))
+
+    def address(self, depth: int) -> int:
+        """Where the frame is in the code; 0 for the one that the kernel makes for a signal handler."""
+        frame = self._steps[depth].frame
+        return 0 if frame.is_trampoline else frame.address
+
+    def scripted_stack(self, start: int, is_cut_short: bool = False) -> NativeStack | None:
+        """The frames from this depth in, if any of them may run scripts."""
+        if self._setting is None or self._steps[-1].script_depth < start:
+            return None
+        return NativeStack([step.frame for step in self._steps[start:]], self._setting[0], is_cut_short)
+
+    def stack(self, root: Stack, start: int, extend: Callable[[Stack, int], Stack]) -> Stack:
+        """Extend `root` by the address of each frame from this depth in. Each frame keeps its result."""
+        steps, key = self._steps, (root, start)
+        depth = len(steps)
+        while depth > start and key not in steps[depth - 1].stacks:
+            depth -= 1
+        stack = steps[depth - 1].stacks[key] if depth > start else root
+        for inner in range(depth, len(steps)):
+            stack = steps[inner].stacks[key] = extend(stack, self.address(inner))
+        return stack
 
 
 class ScriptedStack(NamedTuple):
@@ -53,6 +227,11 @@ class SpaceStacks:
                 self._walks.clear()
             self._walks[key] = [(inputs, found), *self._walks.get(key, ())[: _WALKS_PER_PLACE - 1]]
 
+    def extend(self, stack: Stack, frame: MixedFrame) -> Stack:
+        """Return the stack with one more frame, which is a script's or an address."""
+        named = self.namer.frame_at(self.space.modules, frame) if isinstance(frame, int) else frame
+        return self.namer.with_frame(stack, named)
+
     def forget(self) -> None:
         """Drop the walks, since modules have come or gone."""
         self._walks.clear()
@@ -86,11 +265,10 @@ class ThreadStacks:
         """Return the walker's frames from depth `start` in, after `root`, which stands for the first `in_root`."""
         if native := walker.scripted_stack(start, is_cut_short):
             return ScriptedStack(root, native, in_root)
-        return walker.stack(root, start + in_root, partial(self.known.namer.extend, self.known.space.modules))
+        return walker.stack(root, start + in_root, self.known.extend)
 
     def finish(self, walked: Walked) -> Stack:
         """Read the frames of the scripts that are running now, if the walk went through any."""
         if isinstance(walked, Stack):
             return walked
-        extend = partial(self.known.namer.extend, self.known.space.modules)
-        return reduce(extend, self._scripts.frames(walked.native)[walked.in_root :], walked.root)
+        return reduce(self.known.extend, self._scripts.frames(walked.native)[walked.in_root :], walked.root)

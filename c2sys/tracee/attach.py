@@ -1,8 +1,9 @@
 """Taking hold of running processes, which may fork, exec, load libraries or end at any moment of it."""
 
+import errno
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from time import monotonic_ns, sleep
@@ -11,7 +12,7 @@ from c2sys.base.debug import log
 from c2sys.base.resources import raise_if_shortage
 from c2sys.base.units import SECOND
 from c2sys.errors import AttachError
-from c2sys.linux import procfs, ptrace
+from c2sys.linux import libc, procfs, ptrace
 from c2sys.linux.memory import Memory
 from c2sys.lookup.search import Search
 from c2sys.report.warnings import Code, Warnings
@@ -22,13 +23,15 @@ from c2sys.tracee.jobs import TURN, Steps, advance
 from c2sys.tracee.libraries import is_permanent
 from c2sys.tracee.progress import Progress, asleep_at
 from c2sys.tracee.refusals import foreign_program, refusal
-from c2sys.tracee.sharers import memory_sharers
 from c2sys.tracee.tasks import Life, Space, Thread
 from c2sys.tracee.waiting import Waiter
 
 _STUCK_AFTER = 10 * SECOND
 _MOST_LOOKS = 20
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_PREVIEWS = 0.002, 0.02
+_KCMP_VM = 1
+# Among a thread's statistics: where its code and its stack start. Only its forks have the same ones.
+_LAYOUT = slice(23, 26)
 
 
 def open_memory(pid: int) -> Memory:
@@ -133,9 +136,8 @@ class Attacher:
             self._begin(waiting[0])
 
     def _begin(self, space: Space) -> None:
-        if self._family.instrumenter.needs_stopped_thread or (
-            self._family.instrumenter.uses_traps and self._targets.sigtrap.must_learn_first(space)
-        ):
+        engine = self._family.instrumenter
+        if engine.needs_stopped_thread or (engine.uses_traps and self._targets.sigtrap.must_learn_first(space)):
             places = self._targets.libraries.places_to_probe(space)
             lures = [address for module in places if is_permanent(module) for address in places[module]]
             self._targets.borrower.ask(space, partial(self._instrument, space, places), lures)
@@ -185,7 +187,7 @@ class Attacher:
         tried: set[int] = set()
         while fresh := [tid for tid in _all_threads(pid) if tid not in tried and tid not in self._tasks.threads]:
             tried.update(fresh)
-            with closing(self._waiter.reap_meanwhile()):
+            with self._waiter.reaping():
                 for tid in fresh:
                     if _seize_thread(pid, tid):
                         self._add(pid, tid, shared)
@@ -232,12 +234,11 @@ class Attacher:
 
     def _see_out_of_clone(self, threads: list[Thread]) -> bool:
         """Returns whether to go on. A fork that is still copying memory keeps probes out of it until it is done."""
-        start, waiting = monotonic_ns(), {thread: Progress(thread) for thread in threads}
-        while waiting := {
-            thread: progress for thread, progress in waiting.items() if _may_be_cloning(thread, progress)
-        }:
+        start = monotonic_ns()
+        progress = {thread: Progress(thread) for thread in threads}
+        while threads := [thread for thread in threads if _may_be_cloning(thread, progress[thread])]:
             if monotonic_ns() > start + _STUCK_AFTER:
-                raise _stuck(next(iter(waiting)).process.pid)
+                raise _stuck(threads[0].process.pid)
             if not self._serve():
                 return False
         return self._serve()
@@ -263,6 +264,7 @@ def _seize_thread(pid: int, tid: int) -> bool:
     for tries_left in reversed(range(_MOST_LOOKS)):
         try:
             ptrace.seize(tid)
+            break
         except ptrace.Vanished:
             return False
         except OSError:
@@ -272,11 +274,38 @@ def _seize_thread(pid: int, tid: int) -> bool:
             # The try may have met a leader that an exec has since replaced.
             if not tries_left:
                 raise refusal(pid, tid) from None
-        else:
-            break
     return True
 
 
 def _while_traced(space: Space, steps: Steps) -> Steps:
     while space.is_traced and not advance(steps):
         yield
+
+
+def memory_sharers(tids: list[int]) -> Iterator[tuple[int, int]]:
+    """Each process that shares the memory of one of these threads, with that thread. Their own are among them."""
+    layouts: dict[tuple[bytes, ...], list[int]] = {}
+    for tid in tids:
+        layout = tuple(procfs.statistics(tid)[_LAYOUT])
+        # One that is ending has no memory, and kcmp would find it equal to every zombie and kernel thread.
+        if any(map(int, layout)):
+            layouts.setdefault(layout, []).append(tid)
+    if not layouts:
+        return
+    for pid in procfs.processes():
+        candidates = layouts.get(tuple(procfs.statistics(pid)[_LAYOUT]), [])
+        if owner := next((tid for tid in candidates if tid == pid or _have_one_memory(pid, tid)), 0):
+            yield pid, owner
+
+
+def _have_one_memory(first: int, second: int) -> bool:
+    try:
+        return libc.syscall("kcmp", first, second, _KCMP_VM, 0, 0) == 0
+    except OSError as error:
+        if error.errno == errno.ESRCH:
+            return False
+    # Containers often forbid kcmp. A fork inherits no page of code, so its sums differ from its parent's.
+    sums = [procfs.read(f"/proc/{tid}/smaps_rollup") for tid in (first, second)]
+    fields = [procfs.status(tid) for tid in (first, second)]
+    are_kin = any(child.get("PPid") == parent.get("Tgid") for child, parent in (fields, fields[::-1]))
+    return are_kin and bool(sums[0]) and sums[0] == sums[1]

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 from time import monotonic_ns
 
 from c2sys.arch import cpu, syscall_numbers
@@ -58,8 +59,7 @@ class Borrower:
                 self._find_thread(space, loan, now)
 
     def _find_thread(self, space: Space, loan: _Loan, now: int) -> None:
-        threads = [thread for thread, _ in zip(space.threads, range(_MOST_SEARCHED), strict=False)]
-        loan.asked = max(threads, key=_harmlessness)
+        loan.asked = max(islice(space.threads, _MOST_SEARCHED), key=_harmlessness)
         if _harmlessness(loan.asked) > 0 or now > loan.since + _INTERRUPT_AFTER:
             log("interrupting thread %d, to borrow it", loan.asked.tid)
             self._tasks.interrupt(loan.asked)
@@ -78,8 +78,7 @@ class Borrower:
                 space.memory.write(address, cpu.trap)
 
     def cancel(self, space: Space) -> None:
-        loan = self.loans.pop(space, None)
-        if loan:
+        if loan := self.loans.pop(space, None):
             for address, (original, index) in loan.traps.items():
                 restore(space.memory, address, original)
                 self._journal.remove(index)
@@ -119,7 +118,7 @@ def _harmlessness(thread: Thread) -> int:
     name = syscall_numbers.name_of(syscall.number)
     if name in FORKING or procfs.statistics(thread.tid)[:1] == [b"D"]:
         return -1
-    call = waits.Invocation(thread.process.pid, thread.tid, thread.space.memory, syscall.arguments)
     if name in _RESUMED:
         return 2
+    call = waits.Invocation(thread.process.pid, thread.tid, thread.space.memory, syscall.arguments)
     return int(name in waits.FAILING and not transfers.may_be_half_done(name, call))

@@ -12,6 +12,7 @@ from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.stops import Stop
+from c2sys.report.warnings import Code, Warnings
 from c2sys.tracee.family import Family
 from c2sys.tracee.inspection import Inspector
 from c2sys.tracee.progress import Progress, asleep_at
@@ -39,8 +40,9 @@ class _Departure:
 class Detacher:
     """Takes threads from `Life.LEAVING` to `Life.GONE`."""
 
-    def __init__(self, tasks: Tasks, family: Family, restarts: Restarts, inspector: Inspector) -> None:
-        self._tasks, self._family, self._restarts, self._inspector = tasks, family, restarts, inspector
+    def __init__(self, tasks: Tasks, family: Family, restarts: Restarts, warnings: Warnings) -> None:
+        self._tasks, self._family, self._restarts, self._warnings = tasks, family, restarts, warnings
+        self.inspector = Inspector(warnings)
         self._departing: dict[Thread, _Departure] = {}
         # Each thread that is held, and the space that it waits to see free.
         self._waiting: dict[Thread, Space] = {}
@@ -65,18 +67,15 @@ class Detacher:
     def let_go(self, space: Space) -> None:
         log("letting go of %s", [process.pid for process in space.processes])
         try:
-            self._inspector.before_detach(space)
+            self.inspector.before_detach(space)
         finally:
-            self._remove_probes(space)
-
-    def _remove_probes(self, space: Space) -> None:
-        space.is_leaving = True
-        for thread in space.threads:
-            if thread.life is Life.TRACED:
-                thread.life = Life.LEAVING
-                self._expect(thread)
-            thread.syscall_stops &= FOR_RESTART
-        self._family.probes[space].remove()
+            space.is_leaving = True
+            for thread in space.threads:
+                if thread.life is Life.TRACED:
+                    thread.life = Life.LEAVING
+                    self._expect(thread)
+                thread.syscall_stops &= FOR_RESTART
+            self._family.probes[space].remove()
 
     def hold_until_free(self, thread: Thread, space: Space) -> None:
         """Keep a stopped thread from going on until no other thread of the space is traced."""
@@ -86,6 +85,15 @@ class Detacher:
         for other in space.threads:
             if other.life is Life.LEAVING:
                 self._expect(other).is_urgent = True
+
+    def give_up(self, thread: Thread, reason: str, held: Thread | None = None) -> None:
+        """Let go of a thread's space early, with a warning. `held` does not go on until that is free."""
+        if not thread.space.is_leaving:
+            self._warnings.add(Code.RELEASED, f"c2sys let go of {thread.process} early: it {reason}")
+        if held:
+            self.hold_until_free(held, thread.space)
+        else:
+            self.let_go(thread.space)
 
     def await_stop(self, thread: Thread) -> None:
         """A thread that has been interrupted needs its tracer until it has stopped, even if it was clear before."""
@@ -127,19 +135,21 @@ class Detacher:
             pass
         elif (pc := asleep_at(thread)) is not None:
             if not self._family.hooks[thread.tid].is_in_engine_code(pc):
-                return not self._awaits_probe_signal(thread) and not self._is_stopped(thread)
+                return self._has_no_stop_pending(thread)
             self._tasks.interrupt(thread)
         elif departure.progress.has_run():
             if not departure.stops_at_syscalls or thread.syscall_start:
-                return not self._awaits_probe_signal(thread) and not self._is_stopped(thread)
+                return self._has_no_stop_pending(thread)
             self._tasks.interrupt(thread)  # It is known to be outside any syscall.
         elif thread.stop is Stop.GROUP:
             self._tasks.interrupt(thread)
         return False
 
-    def _is_stopped(self, thread: Thread) -> bool:
-        """A thread at a stop that has yet to be served looks asleep."""
-        return thread.stop is not Stop.GROUP and procfs.statistics(thread.tid)[:1] == [b"t"]
+    def _has_no_stop_pending(self, thread: Thread) -> bool:
+        """Say whether it neither has a trap on its way nor waits at a stop, where it would look asleep."""
+        if self._awaits_probe_signal(thread):
+            return False
+        return thread.stop is Stop.GROUP or procfs.statistics(thread.tid)[:1] != [b"t"]
 
     def _awaits_probe_signal(self, thread: Thread) -> bool:
         return ptrace.awaits_signal(thread.tid, self._family.probes[thread.space].signals)

@@ -23,11 +23,10 @@ from c2sys.runtimes.interface import Hit
 from c2sys.tracee.borrowing import Borrower
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
-from c2sys.tracee.hazards import Hazards
-from c2sys.tracee.inspection import Inspector, expect_exit
+from c2sys.tracee.hazards import Hazards, untraceable
+from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.jobs import Steps, advance, finish
 from c2sys.tracee.libraries import Libraries, awaits_libraries
-from c2sys.tracee.privileges import untraceable
 from c2sys.tracee.refusals import foreign_program
 from c2sys.tracee.reserve import Reserve
 from c2sys.tracee.restarts import EINTR, Restarts
@@ -51,12 +50,12 @@ class Dispatcher:
         self.sigtrap = SigtrapGuard(warnings)
         self.family = Family(tasks, self.sigtrap, warnings, are_descendants=request.is_command)
         self.restarts = Restarts(tasks, self.family.hooks, warnings)
-        self._inspector = Inspector(warnings)
-        self.detacher = Detacher(tasks, self.family, self.restarts, self._inspector)
+        self.detacher = Detacher(tasks, self.family, self.restarts, warnings)
+        self._inspector = self.detacher.inspector
         self.libraries = Libraries(self.family, entries, request, warnings)
         self.borrower = Borrower(tasks, self.sigtrap, journal)
         self.reserve = Reserve()
-        self._hazards = Hazards(tasks, self.detacher, warnings)
+        self._hazards = Hazards(tasks, self.detacher)
         self._starvation = StarvationWatch()
         self._follow = request.follow
         self._has_snapshots = request.interval_ns is not None
@@ -95,11 +94,7 @@ class Dispatcher:
         self.detacher.let_all_go()
 
     def give_up(self, thread: Thread, reason: str, holds: bool = False) -> None:
-        self._hazards.warn(thread, reason)
-        if holds:
-            self.detacher.hold_until_free(thread, thread.space)
-        else:
-            self.detacher.let_go(thread.space)
+        self.detacher.give_up(thread, reason, thread if holds else None)
 
     def begin_anew(self, thread: Thread) -> None:
         thread.space.forget_probes()
@@ -181,16 +176,17 @@ class Dispatcher:
         if not thread.space.is_loading:
             self._inspector.glance(thread.space)  # A library may be about to go.
         if self.libraries.is_change_over(thread.space, hit):
-            self._hold_for(thread, self._catch_up(thread))
+            self._catch_up(thread)
             if thread.tid == self._command:
                 self.on_command_ready(thread)
 
-    def _catch_up(self, thread: Thread) -> Steps:
+    def _probe_new_modules(self, thread: Thread) -> Steps:
         yield from self.libraries.catch_up(thread)
         expect_exit(thread)
 
-    def _hold_for(self, thread: Thread, steps: Steps) -> None:
-        """Keep a thread from going on until this work is done, but no other thread."""
+    def _catch_up(self, thread: Thread) -> None:
+        """Probe the modules that are new. That keeps this thread from going on, but no other."""
+        steps = self._probe_new_modules(thread)
         if len(self.tasks.threads) == 1 or thread.life is not Life.TRACED:
             finish(steps)
         elif not advance(steps, _USUAL_SLICES):
@@ -211,18 +207,15 @@ class Dispatcher:
         else:
             thread.is_interrupted = False  # At the entry, its effect was still to come.
         if not self.family.hooks[thread.tid].makes_own_syscall(info.pc):
-            self._watch_syscall(thread, info, is_entry)
+            if thread.syscall_stops & FOR_RESTART or (info.value == EINTR and not is_entry):
+                self.restarts.on_syscall(thread, info)
+            if thread.syscall_stops & FOR_HAZARD:
+                self._hazards.on_syscall(thread, info)
+            if thread.syscall_stops & FOR_STARVATION:
+                self._starvation.on_syscall(thread, info)
         if not is_entry:
             thread.syscall_start = 0
         self.family.hooks[thread.tid].on_syscall(info)
-
-    def _watch_syscall(self, thread: Thread, info: SyscallInfo, is_entry: bool) -> None:
-        if thread.syscall_stops & FOR_RESTART or (info.value == EINTR and not is_entry):
-            self.restarts.on_syscall(thread, info)
-        if thread.syscall_stops & FOR_HAZARD:
-            self._hazards.on_syscall(thread, info)
-        if thread.syscall_stops & FOR_STARVATION:
-            self._starvation.on_syscall(thread, info)
 
     def on_signal(self, thread: Thread, number: int, registers: Registers) -> None:
         """The thread has stopped for a signal that is none of the engine's."""
@@ -300,9 +293,7 @@ class Dispatcher:
     def _admit(self, thread: Thread) -> bool:
         """Let a new thread go again, unless it is to be traced. Returns whether it is."""
         space = thread.space
-        is_wanted = not (space.is_leaving or self.detacher.is_final) and any(
-            each.is_counted for each in space.processes
-        )
+        is_wanted = space.is_counted and not self.detacher.is_final
         if is_wanted and len(space.processes) == len(thread.process.threads) == 1 and self.reserve.is_low():
             message = "c2sys let go of some child processes: it has too few descriptors for them; raise ulimit -n"
             self.warnings.add(Code.RELEASED, message)
@@ -327,7 +318,7 @@ class Dispatcher:
     def _begin(self, thread: Thread) -> None:
         """Give probes to the space of a stopped thread, whose loader is idle."""
         self.family.instrument(thread.space, thread)
-        self._hold_for(thread, self._catch_up(thread))
+        self._catch_up(thread)
 
     def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
         self.family.newcomers.pop(tid, None)
@@ -372,7 +363,9 @@ class Dispatcher:
             self.restarts.forget(thread)
         if len(old.space.processes) == 1:
             self.borrower.cancel(old.space)
-        self.family.end_process(old, now)
+        for thread in list(old.threads.values()):
+            thread.stopped_at = now
+            self.family.end_thread(thread)
         return is_wanted
 
     def _leave_alone(self, pid: int, problem: str, is_command: bool) -> None:

@@ -151,11 +151,6 @@ class Family:
                 del self.probes[space]
                 space.memory.close()
 
-    def end_process(self, process: Process, now: int) -> None:
-        for thread in list(process.threads.values()):
-            thread.stopped_at = now
-            self.end_thread(thread)
-
 
 def clone_flags(name: str, arguments: Sequence[int], memory: Memory) -> int:
     """The flags of one of the `FORKING` syscalls."""

@@ -34,7 +34,7 @@ class Inspector:
     def glance(self, space: Space) -> None:
         """Look for lost probes, unless that has lately been done in any space."""
         start = monotonic_ns()
-        if start >= self._next_glance and _is_counted(space):
+        if start >= self._next_glance and _counts_calls(space):
             self._look_for_lost_probes(space)
             self._next_glance = monotonic_ns() + _REST * (monotonic_ns() - start)
 
@@ -52,11 +52,10 @@ class Inspector:
 
     def before_detach(self, space: Space) -> None:
         self._inspect(space)
-        traps = [probe for probe in space.probes_in_place() if probe[1] in _TRAPS] if _is_counted(space) else []
+        traps = [probe for probe in space.probes_in_place() if probe[1] in _TRAPS] if _counts_calls(space) else []
         for address, module in _in_modules(space, _missing(space.memory, traps)):
-            if space.memory.read(address, len(cpu.trap)) != module.binary.elf.read(
-                address - module.bias, len(cpu.trap)
-            ):
+            found = space.memory.read(address, len(cpu.trap))
+            if found != module.binary.elf.read(address - module.bias, len(cpu.trap)):
                 self._warnings.add(
                     Code.SIGTRAP,
                     f"{space.processes[0]} has written over a breakpoint in {module.name}; if it saved those bytes and "
@@ -64,7 +63,7 @@ class Inspector:
                 )
 
     def _inspect(self, space: Space) -> None:
-        if _is_counted(space):
+        if _counts_calls(space):
             self._look_for_lost_probes(space)
             self._look_for_writable_code(space)
 
@@ -90,15 +89,15 @@ class Inspector:
 def expect_exit(thread: Thread, has_functions: bool = False) -> None:
     """See to it that one thread of a space stops as it ends, the leader if it can. This one must be stopped."""
     space = thread.space
-    exit_watcher = space.exit_watcher
-    is_better = exit_watcher is None or (exit_watcher is not thread and thread.tid == space.processes[0].pid)
-    if is_better and (has_functions or _is_counted(space)):
+    watcher = space.exit_watcher
+    is_better = watcher is None or (watcher is not thread and thread.tid == space.processes[0].pid)
+    if is_better and (has_functions or _counts_calls(space)):
         space.exit_watcher = thread
         thread.set_options(ptrace.OPTIONS | ptrace.TRACE_EXIT)
 
 
-def _is_counted(space: Space) -> bool:
-    return bool(space.entries) and not space.is_leaving and any(process.is_counted for process in space.processes)
+def _counts_calls(space: Space) -> bool:
+    return bool(space.entries) and space.is_counted
 
 
 @per_binary
@@ -109,16 +108,15 @@ def _has_constant_code(binary: Binary) -> bool:
 
 def _ways_to(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
     """A probe that has slid is reached only while the start of its function is as the file has it."""
-    ways, places = {}, sorted(probes)
+    code = {}
+    places = sorted(probes)
     for address in space.entries.keys() - probes.keys():
-        module, index = space.entries[address].module, bisect_left(places, address)
-        if (
-            index < len(places)
-            and places[index] - address < _LONGEST_SLIDE
-            and not has_text_relocations(module.binary.elf)
-        ):
-            ways[address] = module.binary.elf.read(address - module.bias, places[index] - address)
-    return ways
+        module = space.entries[address].module
+        index = bisect_left(places, address)
+        slide = places[index] - address if index < len(places) else _LONGEST_SLIDE
+        if slide < _LONGEST_SLIDE and not has_text_relocations(module.binary.elf):
+            code[address] = module.binary.elf.read(address - module.bias, slide)
+    return code
 
 
 def _in_modules(space: Space, addresses: Iterable[int]) -> Iterator[tuple[int, Module]]:

@@ -96,9 +96,9 @@ class Libraries:
         deadline = inf if all(map(is_permanent, known)) else thread.stopped_at + _LONGEST_PREPARATION
         yield from self._prepare([each for each in modules.modules if each not in known], modules.modules, deadline)
         space.is_loading = False
-        self._install(
-            space, modules if space.modules is before else self.files.scan(thread.tid, space.memory, space.modules)
-        )
+        if space.modules is not before:
+            modules = self.files.scan(thread.tid, space.memory, space.modules)
+        self._install(space, modules)
         yield from self._probe_waiting(space)
 
     def is_change_over(self, space: Space, hit: Hit) -> bool:
@@ -178,9 +178,7 @@ class Libraries:
                 if probes.wants(watches.RAW_CLONE):
                     found |= {module.bias + at: watches.RAW_CLONE for at in watches.raw_clones_in(module.binary)}
                 found |= {module.bias + at: watch for at, watch in watches.watches_in(module.binary).items()}
-        return {
-            address: watch for address, watch in found.items() if probes.wants(watch) and self._matters(watch, space)
-        }
+        return {at: watch for at, watch in found.items() if probes.wants(watch) and self._matters(watch, space)}
 
     def _matters(self, watch: Watch, space: Space) -> bool:
         if watch is watches.EXIT:  # Only a leak check makes it of any interest.

@@ -6,18 +6,20 @@ watched until it has the result that it would have had. If a handler runs after 
 """
 
 import errno
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.base.words import WORD_MASK, signed
-from c2sys.linux import ptrace
+from c2sys.linux import procfs, ptrace
 from c2sys.linux.ptrace import SyscallInfo
+from c2sys.linux.stops import Stop
 from c2sys.report.warnings import Code, Warnings
 from c2sys.syscalls import transfers, waits
 from c2sys.syscalls.waits import Invocation
-from c2sys.tracee.first_argument import first_argument, has_left_handler
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_RESTART, Life, Tasks, Thread
 
@@ -49,6 +51,12 @@ class _Rerun:
     # The kernel is about to run restart_syscall, which must be turned back into this one.
     awaits_restart: bool = False
     blind_retries: int = 0
+
+    def has_expired(self, now: int) -> bool:
+        return self.deadline is not None and now >= self.deadline
+
+    def may_retry(self, result: int) -> bool:
+        return result in RESTARTING or (result == EINTR and self.blind_retries < _MOST_BLIND_RETRIES)
 
 
 class Restarts:
@@ -111,7 +119,7 @@ class Restarts:
             thread.syscall_stops |= FOR_RESTART  # One that was about to be let go has had that turned off.
             rerun.blind_retries = 0
             rerun.awaits_restart = rerun.name in waits.CONTINUED
-            if rerun.is_rewound and self._has_expired(thread, rerun):
+            if rerun.is_rewound and rerun.has_expired(thread.stopped_at):
                 self._settle(thread, rerun, registers, rerun.expired_result)
 
     def on_due_stop(self, thread: Thread, registers: Registers, runs_handler: bool = False) -> None:
@@ -136,7 +144,7 @@ class Restarts:
         memory = thread.space.memory
         if (number := cpu.restarting_syscall(registers, memory)) is not None:
             self._follow_restart(thread, syscall_numbers.name_of(number), registers)
-        elif (number := cpu.left_syscall(registers, memory)) is not None and not has_left_handler(thread):
+        elif (number := cpu.left_syscall(registers, memory)) is not None and not _has_left_handler(thread):
             name, result = syscall_numbers.name_of(number), signed(registers[cpu.result])
             if result == EINTR and name in waits.FAILING:
                 self._run_again(thread, name, registers)
@@ -151,19 +159,17 @@ class Restarts:
             self._watch(thread, _Rerun(name, call, 0, awaits_restart=True), waits.CONTINUED[name](call))
 
     def _run_again(self, thread: Thread, name: str, registers: Registers) -> None:
-        first = first_argument(thread, name, registers)
+        first = _first_argument(thread, name, registers)
         if first is None:
-            hidden = "this kernel hides what is needed to run it again"
-            self._warnings.add(
-                Code.INTERRUPTED, f"tracing made {name} fail with EINTR in {thread.process}, and {hidden}"
-            )
+            failure = f"tracing made {name} fail with EINTR in {thread.process}"
+            self._warnings.add(Code.INTERRUPTED, f"{failure}, and this kernel hides what is needed to run it again")
             return
         rerun = _Rerun(name, _invocation(thread, registers, first), registers[cpu.pc])
         self._watch(thread, rerun, waits.FAILING[name](rerun.call))
         self._rewind(thread, rerun, registers, list(rerun.call.arguments))
 
     def _carry_on(self, thread: Thread, name: str, registers: Registers, done: int) -> None:
-        first = first_argument(thread, name, registers)
+        first = _first_argument(thread, name, registers)
         if first is None:
             return
         rerun = _Rerun(name, _invocation(thread, registers, first), registers[cpu.pc], done=done)
@@ -190,7 +196,7 @@ class Restarts:
         elif name != rerun.name:
             self.forget(thread)
         rerun.is_rewound = rerun.awaits_restart = False
-        if self._has_expired(thread, rerun) and thread in self._reruns:
+        if rerun.has_expired(thread.stopped_at) and thread in self._reruns:
             self._tasks.interrupt(thread)
 
     def _on_exit(self, thread: Thread, rerun: _Rerun, result: int) -> None:
@@ -198,9 +204,9 @@ class Restarts:
         rerun.pc = registers[cpu.pc]
         if rerun.done:
             self._on_piece(thread, rerun, registers, result)
-        elif result in RESTARTING and not self._has_expired(thread, rerun):
+        elif result in RESTARTING and not rerun.has_expired(thread.stopped_at):
             rerun.awaits_restart = rerun.name in waits.CONTINUED
-        elif result in RESTARTING or (result == EINTR and rerun.blind_retries < _MOST_BLIND_RETRIES):
+        elif rerun.may_retry(result):
             self._rewind(thread, rerun, registers, list(rerun.call.arguments))
         elif (rerun.name, result) in waits.SECOND_RESULTS:
             self._hooks[thread.tid].syscall_rewound(rerun.name, result)
@@ -212,9 +218,7 @@ class Restarts:
         if result > 0:
             rerun.done += result
             self._renew(thread, rerun)
-        may_go_on = (
-            result > 0 or result in RESTARTING or (result == EINTR and rerun.blind_retries < _MOST_BLIND_RETRIES)
-        )
+        may_go_on = result > 0 or rerun.may_retry(result)
         rest = transfers.remainder(rerun.name, rerun.call, rerun.done, _scratch(registers)) if may_go_on else None
         if rest:
             self._rewind(thread, rerun, registers, rest)
@@ -222,12 +226,9 @@ class Restarts:
             self._hooks[thread.tid].syscall_rewound(rerun.name, result)
             self._settle(thread, rerun, registers, 0)
 
-    def _has_expired(self, thread: Thread, rerun: _Rerun) -> bool:
-        return rerun.deadline is not None and thread.stopped_at >= rerun.deadline
-
     def _rewind(self, thread: Thread, rerun: _Rerun, registers: Registers, arguments: list[int]) -> None:
         self._hooks[thread.tid].syscall_rewound(rerun.name, signed(registers[cpu.result]))
-        if self._has_expired(thread, rerun):
+        if rerun.has_expired(thread.stopped_at):
             self._settle(thread, rerun, registers, rerun.expired_result)
             return
         rerun.is_rewound, rerun.blind_retries = True, rerun.blind_retries + 1
@@ -260,3 +261,41 @@ def _set_arguments(registers: Registers, arguments: list[int]) -> None:
 def _scratch(registers: Registers) -> int:
     """Stack that only a signal handler could use, and a handler ends the transfer first."""
     return int(registers[cpu.sp] - _RED_ZONE - transfers.SCRATCH_SIZE) & ~15
+
+
+def _has_left_handler(thread: Thread) -> bool:
+    """sigreturn restores the registers of the syscall that the handler broke, whose EINTR is due."""
+    is_ambiguous = cpu.syscall_register_set is not None and thread.stop is Stop.SYSCALL
+    return is_ambiguous and procfs.blocked_syscall(thread.tid) is None
+
+
+def _first_argument(thread: Thread, name: str, registers: Registers) -> int | None:
+    if cpu.syscall_register_set is None:
+        return int(registers[cpu.syscall_arguments[0]])
+    earlier, thread.slept_in = thread.slept_in, None
+    syscall = procfs.blocked_syscall(thread.tid) or _revived(thread.tid, cpu.syscall_register_set, registers)
+    if syscall and syscall.arguments[0] != registers[cpu.result]:
+        return syscall.arguments[0]
+    if earlier and (earlier.number, earlier.pc, *earlier.arguments[1:]) == tuple(
+        registers[index] for index in (cpu.syscall_number, cpu.pc, *cpu.syscall_arguments[1:])
+    ):
+        return earlier.arguments[0]
+    return _only_poller(thread.tid) if name.startswith("epoll_") else None
+
+
+def _revived(tid: int, register_set: int, registers: Registers) -> procfs.BlockedSyscall | None:
+    """/proc shows the original only while a syscall is set. Newer kernels overwrite it when one is."""
+    ptrace.set_syscall(tid, register_set, registers[cpu.syscall_number])
+    syscall = procfs.blocked_syscall(tid)
+    ptrace.set_syscall(tid, register_set, -1)
+    return syscall
+
+
+def _only_poller(tid: int) -> int | None:
+    pollers = []
+    with suppress(OSError):
+        for entry in os.listdir(f"/proc/{tid}/fd"):
+            with suppress(FileNotFoundError):
+                if os.readlink(f"/proc/{tid}/fd/{entry}") == "anon_inode:[eventpoll]":
+                    pollers.append(int(entry))
+    return pollers[0] if len(pollers) == 1 else None

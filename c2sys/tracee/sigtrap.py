@@ -113,10 +113,9 @@ class SigtrapGuard:
         if not (mask or self._masks[thread] or disposition.handler != _DEFAULT):
             return pending
         was_blocked, was_reset = self.seems_blocked(thread, mask), disposition.handler == _IGNORE
-        if disposition.handler not in (_DEFAULT, _IGNORE) and (
-            mask or was_blocked or disposition.has_run or disposition.handler is None
-        ):
-            # Here the kernel leaves evidence.
+        is_caught = disposition.handler not in (_DEFAULT, _IGNORE)
+        if is_caught and (mask or was_blocked or disposition.has_run or disposition.handler is None):
+            # A handler that the kernel has reset is missing from /proc, so here there is no need to guess.
             was_blocked = was_reset = not procfs.has_signal(procfs.status(thread.tid), "SigCgt", signal.SIGTRAP)
         if was_reset:
             disposition.last_reset_by = thread
@@ -175,10 +174,8 @@ class SigtrapGuard:
             return disposition.masks_left > 0
         if first == signal.SIGTRAP and new is not None:
             flags = memory.word(hit.arguments[1] + _FLAGS_OFFSET, 4) if hit.watch is watches.SIGACTION else 0
-            disposition.handler, disposition.is_one_shot = (
-                new,
-                bool((flags or 0) & _RESET_AFTER_USE) and new > _IGNORE,
-            )
+            disposition.handler = new
+            disposition.is_one_shot = bool((flags or 0) & _RESET_AFTER_USE) and new > _IGNORE
         return True
 
 

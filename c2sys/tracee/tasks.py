@@ -83,6 +83,11 @@ class Space:
         return bool(self.processes) and not self.is_leaving
 
     @property
+    def is_counted(self) -> bool:
+        """Say whether the calls of any of its processes are counted."""
+        return not self.is_leaving and any(process.is_counted for process in self.processes)
+
+    @property
     def has_functions(self) -> bool:
         """Whether any function is traced in it, or is about to be."""
         return bool(self.entries or self.waiting)

@@ -4,7 +4,8 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic_ns
 
 from c2sys.base.units import MICROSECOND, SECOND
@@ -25,26 +26,6 @@ _PEEK = os.WSTOPPED | os.WEXITED | os.WNOWAIT | _POLL
 # A trap may be the tracer's own, and a fault comes again by itself.
 _PROGRAMS_OWN = signal.valid_signals() - {signal.SIGTRAP, signal.SIGSEGV, signal.SIGBUS} | {32, 33}
 _MOST_PEEKS = 16
-
-
-class Reaper:
-    """A second thread that takes wait's reports while the tracing thread may be blocked in PTRACE_SEIZE.
-
-    That request waits for an exec to finish, and the exec waits until the threads that it killed have been reaped.
-    """
-
-    def __init__(self, collect: Callable[[], object]) -> None:
-        self._is_done = threading.Event()
-        self._thread = threading.Thread(target=self._work, args=(collect,))
-        self._thread.start()
-
-    def _work(self, collect: Callable[[], object]) -> None:
-        while not self._is_done.wait(_REAPING_SECONDS):
-            collect()
-
-    def close(self) -> None:
-        self._is_done.set()
-        self._thread.join()
 
 
 class Waiter:
@@ -79,10 +60,26 @@ class Waiter:
         self._last_tid, self._streak = tid, 0
         return tid, status, False
 
-    def reap_meanwhile(self) -> Reaper:
+    @contextmanager
+    def reaping(self) -> Iterator[None]:
+        """Have a second thread take wait's reports, while the tracing thread may be blocked in PTRACE_SEIZE.
+
+        That request waits for an exec to finish, and the exec waits until the threads that it killed have been reaped.
+        """
         for tid, _ in self._ready:
             ptrace.forget_stop(tid)
-        return Reaper(lambda: self._sweep(0, may_peek=False))
+        is_done = threading.Event()
+        reaper = threading.Thread(target=self._reap_until, args=(is_done,))
+        reaper.start()
+        try:
+            yield
+        finally:
+            is_done.set()
+            reaper.join()
+
+    def _reap_until(self, is_done: threading.Event) -> None:
+        while not is_done.wait(_REAPING_SECONDS):
+            self._sweep(0, may_peek=False)
 
     def has_stop(self) -> bool:
         return bool(self._ready) or self._sweep(0)

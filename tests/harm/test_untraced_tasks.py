@@ -5,7 +5,7 @@ import os
 import pytest
 from support import ask, code_of, eventually, per_call, status_field, warnings
 
-from c2sys.tracee.sharers import memory_sharers
+from c2sys.tracee.attach import memory_sharers
 
 
 @pytest.mark.parametrize(

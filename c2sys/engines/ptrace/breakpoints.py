@@ -43,10 +43,7 @@ class Breakpoints:
         self._is_withdrawn = False
         # Sites that are due to change once the loader can no longer be unmapping them.
         self._postponed: set[Site] = set()
-        space.probes_in_place = self._traps
-
-    def _traps(self) -> list[tuple[int, bytes]]:
-        return [(address, cpu.trap) for address, site in self.sites.items() if site.is_armed]
+        space.probes_in_place = lambda: [(at, cpu.trap) for at, site in self.sites.items() if site.is_armed]
 
     def forked(self, space: Space, is_exact: bool) -> "Breakpoints":
         child = Breakpoints(space, self._journal)
@@ -83,9 +80,10 @@ class Breakpoints:
             site.is_armed = False
         return site.is_armed
 
-    def remove_returned(self, site: Site) -> None:
-        """A program that has saved a trap with the code around it may put it back after the site was disarmed."""
-        restore(self._memory, site.address, site.original)
+    def set_watch(self, address: int, watch: Watch | None) -> None:
+        site = self.site(address)
+        site.watch = watch
+        self.update(site)
 
     def _update_when_safe(self, site: Site) -> None:
         """A watch on jumps cannot wait: a call would miss its end. It lies in libc or the unwinder, which stay."""

@@ -5,8 +5,7 @@ from functools import lru_cache
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.engines.ptrace.space import CallStack, OpenFrame, SpaceState
-from c2sys.engines.stacks import SpaceStacks, ThreadStacks, Walked
-from c2sys.engines.walks import StackWalker
+from c2sys.engines.stacks import SpaceStacks, StackWalker, ThreadStacks, Walked
 from c2sys.lookup.entries import Entry
 from c2sys.python.launching import PREFIX
 from c2sys.records import EMPTY_STACK, Call, Frame, Stack

@@ -7,6 +7,7 @@ from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.engines import caveats
 from c2sys.engines.code.writing import is_sigreturn
+from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.delays import CpuWaits
 from c2sys.engines.ptrace.space import CallStack, OpenFrame, PendingJump, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
@@ -19,7 +20,7 @@ from c2sys.linux import procfs
 from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow, Window
 from c2sys.records import Call
-from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, ThreadView
+from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, Spawn, ThreadView
 from c2sys.tracee.tasks import FOR_ENGINE
 
 _MOST_PENDING_JUMPS = 64
@@ -50,6 +51,22 @@ class Calls:
         self.beginning: tuple[CallStack, OpenFrame] | None = None
         # Ended at this stop, and to be delivered once the thread is running again.
         self.ended: list[tuple[OpenFrame, str, int, int]] = []
+        # A context that is being made: the breakpoint at which it will be known, and the calls that it will count for.
+        self._spawning: tuple[Site, list[Call]] | None = None
+
+    def inherit(self, parent: "Calls | None") -> None:
+        """Have a new thread count for the calls that started it. One with no parent was seized, or has called exec."""
+        pid = self._thread.process.pid
+        is_leader = self._thread.tid == pid
+        calls = parent.stack.calls if parent else self._spawned.calls_of_process(pid)
+        # Go's scheduler starts threads when it likes, and those do no work for the goroutine that it has interrupted.
+        if parent and is_leader and parent.context_stack:
+            calls = calls + parent.context_stack.calls
+        if calls:
+            self._spawned.add_child(calls, self.stack, self.on_fewer_calls)
+            self.on_fewer_calls(self.stack)
+        if is_leader:
+            self._spawned.note_process(pid, self.stack.calls)
 
     def enter(self, registers: Registers, entry: Entry, address: int) -> None:
         """The thread is at the first instruction of a traced function."""
@@ -138,18 +155,20 @@ class Calls:
         for call in frame.calls:
             call.start, call.caller = start, caller
 
-    def arrive(self, registers: Registers, address: int) -> None:
+    def arrive(self, registers: Registers, site: Site) -> None:
         """The thread is at a place that some call returns to, or that some jump lands on."""
         state = self._state
+        if self._spawning and self._spawning[0] is site:
+            self._finish_spawn(*self._spawning, int(registers[cpu.result]))
         if self._new_place:
             state.stack_check.check(self._hooks, *self._new_place)
             self._new_place = None
         if self.stack.frames:
-            self._arrive_on(self.stack, registers, registers[_SP], address)
+            self._arrive_on(self.stack, registers, registers[_SP], site.address)
         contexts = state.contexts and self._own_contexts()
         if contexts and (stack := state.context_stacks.get(contexts.at_breakpoint(registers))):
             self._switch_to(stack)
-            self._arrive_on(stack, registers, registers[_SP] - state.stack_top(stack), address)
+            self._arrive_on(stack, registers, registers[_SP] - state.stack_top(stack), site.address)
 
     def _arrive_on(self, stack: CallStack, registers: Registers, position: int, address: int) -> None:
         if stack.jumps and (jump := stack.jumps.pop(address, None)):
@@ -175,6 +194,30 @@ class Calls:
                 self._expect_landing(stack, watch, hit, registers[_SP])
         if not (state.open_frames or self._spawned):
             state.watch_frames(False)
+
+    def on_spawn(self, watch: Spawn, hit: Hit) -> None:
+        """Await the context that the thread is about to make, if it may count for a call."""
+        state = self._state
+        _, parent, place = hit.arguments
+        stack = state.context_stacks.get(parent)
+        module = state.space.modules.at(hit.address)
+        is_programs = module is not None and place > module.bias + watch.end_of_runtime(module.binary)
+        calls = stack.calls if stack and is_programs else []
+        # The new context may take the place of one that has ended, and that counted for a call.
+        is_needed = self._spawned.is_wanted and (calls or self._spawned)
+        if is_needed and (site := state.breakpoints.hold(hit.return_address)):
+            self._spawning = (site, calls)
+        else:
+            self._spawned.warn(calls)
+
+    def _finish_spawn(self, site: Site, calls: list[Call], context: int) -> None:
+        self._spawning = None
+        self._state.breakpoints.drop_hold(site)
+        if ended := self._state.context_stacks.pop(context, None):
+            self._spawned.remove_child(ended)
+        if calls:
+            stack = self._state.context_stacks[context] = CallStack(context=context)
+            self._spawned.add_child(calls, stack, self.on_fewer_calls)
 
     def _view(self) -> ThreadView:
         return ThreadView(self._thread.tid, self._memory, self._state.space.modules)
@@ -243,7 +286,7 @@ class Calls:
             self._end(stack, "returned" if frame.ends_unseen else "unwound")
 
     def _end(self, stack: CallStack, outcome: str, registers: Registers | None = None) -> None:
-        frame, thread, state = stack.frames.pop(), self._thread, self._state
+        frame = stack.frames.pop()
         label = frame.entry.label
         if label and label.at_return:
             if registers and outcome == "returned" and not frame.ends_unseen:
@@ -254,14 +297,15 @@ class Calls:
             for call in frame.calls:
                 self._spawned.end(call)
         stack.saved_depth = min(stack.saved_depth, len(stack.frames))
-        state.open_frames -= 1
+        self._state.open_frames -= 1
         if frame.site:
-            state.breakpoints.drop_hold(frame.site)
+            self._state.breakpoints.drop_hold(frame.site)
         self.note_end(stack, frame, outcome)
-        if self._request.flow:
-            self._run.sink.add_event(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
         if not stack.frames:
-            self._retire(stack)
+            stack.reset()
+            while stack.jumps:
+                self._state.breakpoints.drop_hold(stack.jumps.popitem()[1].site)
+            self.on_fewer_calls(stack)
 
     def note_end(self, stack: CallStack, frame: OpenFrame, outcome: str) -> None:
         """Settle what a frame has left under way, and keep it to be delivered once the thread runs again."""
@@ -269,12 +313,8 @@ class Calls:
         runner = stack.runner or self._thread
         delay = runner.held + runner.trips + stack.delay_offset - frame.delay_before
         self.ended.append((frame, outcome, self._thread.stopped_at, delay))
-
-    def _retire(self, stack: CallStack) -> None:
-        stack.reset()
-        while stack.jumps:
-            self._state.breakpoints.drop_hold(stack.jumps.popitem()[1].site)
-        self.on_fewer_calls(stack)
+        if self._request.flow:
+            self._run.sink.add_event(flow_end(self._thread.tid, stack, frame, outcome, self._thread.stopped_at))
 
     def on_fewer_calls(self, stack: CallStack) -> None:
         """Syscalls stop a thread only while they count for some call."""

@@ -45,15 +45,16 @@ class _Room(NamedTuple):
 class Copies:
     """Hands out the padding of one address space."""
 
-    def __init__(self, memory: Memory, originals: dict[int, _Room] | None = None) -> None:
+    def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._originals = dict(originals or {})
+        self._originals: dict[int, _Room] = {}
         self.by_site: dict[int, Placed] = {}
         self._reserved: set[int] = set()
         self._free: dict[Module | None, list[int]] = {}
 
     def forked(self, memory: Memory) -> "Copies":
-        child = Copies(memory, self._originals)
+        child = Copies(memory)
+        child._originals = dict(self._originals)
         child._reserved = set(self._reserved)
         return child
 

@@ -48,9 +48,7 @@ class EverySyscall:
             self.execs[request.pids[0]] = Syscall("execve", 0, 0, record=record)
 
     def probes_for(self, space: Space, stopped: Thread | None) -> Probes:
-        probes = SyscallStops(self, SpaceStacks(space, self.namer), stopped)
-        probes.is_stale = stopped is None  # An attach finds only some of the modules if the loader is busy.
-        return probes
+        return SyscallStops(self, SpaceStacks(space, self.namer), stopped)
 
 
 class SyscallStops(NoProbes):
@@ -61,8 +59,8 @@ class SyscallStops(NoProbes):
         self.shared = shared
         self.stacks = stacks
         self._stopped = stopped
-        # Code may have been mapped since its modules were found, or during a pause of the throttle.
-        self.is_stale = False
+        # Its list of modules may lack some: code has been mapped since, or an attach has met a busy loader.
+        self.is_stale = stopped is None
         self._pauses_seen = 0
         # It may use ptrace itself, which must not be missed during a pause.
         self.needs_watching = False
@@ -115,9 +113,6 @@ class EverySyscallHooks(SyscallHooks):
         self._first_argument = 0
         self._is_mapping_code = False
 
-    def _is_wanted(self, name: str) -> bool:
-        return (self.selection is None or name in self.selection) and (not self._throttle or self._throttle.is_open)
-
     def on_syscall_entry(self, name: str, pc: int, sp: int) -> None:
         syscall = self.attempts.current = self.attempts.run_again(name, pc, sp) or self._begin(name, pc, sp)
         self.tasks.resume(self.thread)
@@ -129,7 +124,7 @@ class EverySyscallHooks(SyscallHooks):
             name = syscall_numbers.name_of(thread.slept_in.number)
         thread.slept_in = None
         syscall = Syscall(name, pc, sp)
-        if self._is_wanted(name):
+        if (self.selection is None or name in self.selection) and (not self._throttle or self._throttle.is_open):
             self._space.refresh_modules(thread)
             if not self.names.uses:
                 self.names.current()

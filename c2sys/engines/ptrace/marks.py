@@ -6,7 +6,7 @@ A mark is text: "c2sys:", its kind, and words after tabs. A call's marks name it
 from c2sys.base.text import decode
 from c2sys.engines import caveats
 from c2sys.engines.interface import Run
-from c2sys.engines.ptrace.calls import Calls, flow_end
+from c2sys.engines.ptrace.calls import Calls
 from c2sys.engines.ptrace.space import OpenFrame
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.lookup.entries import Entry
@@ -83,13 +83,11 @@ class Marks:
 
     def _end_last(self, outcome: str) -> str:
         (name, _), frame = self.frames.popitem()
-        thread, stack = self._thread, self._calls.stack
+        stack = self._calls.stack
         for call in frame.calls:
             del stack.marked[call]
             self._spawned.end(call)
         self.count_for(frame.calls, False)
         stack.marked_depth -= 1
         self._calls.note_end(stack, frame, outcome)
-        if self._run.request.flow:
-            self._run.sink.add_event(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
         return name

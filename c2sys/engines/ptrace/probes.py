@@ -2,10 +2,12 @@
 
 import signal
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from time import monotonic_ns
 from weakref import WeakKeyDictionary
 
 from c2sys.arch import cpu
+from c2sys.arch.code import COPY_SIZE, Copy, Flow
 from c2sys.base.debug import log
 from c2sys.engines import caveats
 from c2sys.engines.code.writing import Change, replace_instructions
@@ -15,13 +17,13 @@ from c2sys.engines.ptrace.breakpoints import Breakpoints
 from c2sys.engines.ptrace.calls import flow_end
 from c2sys.engines.ptrace.copies import Copies
 from c2sys.engines.ptrace.delays import RoundTrips
-from c2sys.engines.ptrace.gate import place_gate
-from c2sys.engines.ptrace.space import CallStack, SpaceState
+from c2sys.engines.ptrace.space import CallStack, Gate, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.stops import CallHooks, Shared
 from c2sys.engines.ptrace.throttle import CallThrottle
 from c2sys.lookup import watches
 from c2sys.lookup.entries import Entry
+from c2sys.lookup.functions import has_text_relocations
 from c2sys.protocol.journal import restore
 from c2sys.protocol.messages import UNFINISHED
 from c2sys.records import Call, Needs
@@ -32,6 +34,8 @@ from c2sys.symbols.modules import Module
 from c2sys.tracee.libraries import is_permanent
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Life, Process, Space, Thread
+
+_GATE_SEARCH_BYTES = 128
 
 
 class AllBreakpoints:
@@ -115,9 +119,7 @@ class PtraceProbes(Probes):
             if watch is watches.SYSCALL:
                 self._place_gate(address, watch)
             elif self._has_expected_code(address):
-                site = self.state.breakpoints.site(address)
-                site.watch = watch
-                self.state.breakpoints.update(site)
+                self.state.breakpoints.set_watch(address, watch)
         for address, entry in entries.items():
             self._place_entry(address, entry)
         log("breakpoints: %d entries and %d watches", len(entries), len(watched))
@@ -145,20 +147,32 @@ class PtraceProbes(Probes):
         if memory.read(address, 1):  # Otherwise the process has ended.
             caveats.unprobed(self._run.warnings, entry.names[0], reason)
 
+    def _make_gate(self, function: int, watch: Watch) -> Gate | None:
+        """Write a gate's stub. Return None if the function has no instruction that will do, or there is no room."""
+        modules = self.state.space.modules
+        module = modules.at(function)
+        if module is None or has_text_relocations(module.binary.elf):
+            return None
+        code = module.binary.elf.read(function - module.bias, _GATE_SEARCH_BYTES)
+        if (found := _find_gate_place(code)) is None:
+            return None
+        offset, length, register = found
+        address = function + offset
+        original = code[offset : offset + length]
+        test, trap_offset = cpu.instructions.gate(register, watch.only_if_first)
+        stub = self.state.copies.reserve(address, partial(_build_stub, test, original, address), modules)
+        jump = stub and cpu.instructions.jump(address, stub.address)
+        return Gate(address, original[: len(jump)], jump, stub, stub.address + trap_offset) if stub and jump else None
+
     def _place_gate(self, function: int, watch: Watch) -> None:
-        state, space = self.state, self.state.space
-        module = space.modules.at(function)
-        gate = module and place_gate(function, module, watch.only_if_first, space.memory, state.copies, space.modules)
-        if gate:
-            state.gates.append(gate)
-            replace_instructions(space.memory, [(Change(gate.address, gate.original, gate.jump),)])
+        if gate := self._make_gate(function, watch):
+            self.state.gates.append(gate)
+            replace_instructions(self.state.space.memory, [(Change(gate.address, gate.original, gate.jump),)])
         else:
             log("syscall() at %#x cannot take a gate", function)
 
     def unwatch(self, address: int) -> None:
-        site = self.state.breakpoints.site(address)
-        site.watch = None
-        self.state.breakpoints.update(site)
+        self.state.breakpoints.set_watch(address, None)
 
     def forget(self, module: Module) -> None:
         state = self.state
@@ -175,7 +189,7 @@ class PtraceProbes(Probes):
                 self._abandon_calls(monotonic_ns())
         finally:
             for gate in self.state.gates:
-                gate.remove(self.state.space.memory)
+                replace_instructions(self.state.space.memory, [(Change(gate.address, gate.jump, gate.original),)])
             self.state.breakpoints.withdraw()
 
     def _abandon_calls(self, now: int) -> None:
@@ -216,7 +230,7 @@ class PtraceProbes(Probes):
         if len(self._hooks) > 2 * len(thread.process.threads) + 2 * len(thread.space.processes):
             self._hooks = {known: hooks for known, hooks in self._hooks.items() if known.life is not Life.GONE}
         hooks = self._hooks[thread] = self.hooks_class(thread, self.state, self._everywhere.shared)
-        hooks.births.begin(parents_probes._hooks[parent].births if parent and parents_probes else None)
+        hooks.calls.inherit(parents_probes._hooks[parent].calls if parent and parents_probes else None)
         return hooks
 
     def end_process(self, process: Process) -> None:
@@ -224,3 +238,29 @@ class PtraceProbes(Probes):
             del self._everywhere.spaces[process.space]
             self._everywhere.remember_sites(self.state)
             self.state.breakpoints.forget()
+
+
+@lru_cache(8)
+def _find_gate_place(code: bytes) -> tuple[int, int, int] | None:
+    """The last instruction before the syscall that can hold a jump, and a register that has the number there."""
+    holders, found = [cpu.arguments[0]], None
+    for instruction in cpu.instructions.decode(code, 0):
+        if instruction.flow > Flow.PADDING or not holders:
+            return found if instruction.flow == Flow.SYSCALL else None
+        rest = code[instruction.address :]
+        is_long = instruction.length >= cpu.instructions.jump_length and not cpu.instructions.is_landing_pad(rest)
+        if is_long and instruction.address:
+            found = (instruction.address, instruction.length, holders[-1])
+        effect = cpu.instructions.effect(rest, instruction.address)
+        copied = list(effect.written) if effect.source in holders else []
+        holders = [register for register in holders if register not in effect.written] + copied
+    return None
+
+
+def _build_stub(test: bytes, original: bytes, site: int, address: int) -> Copy | None:
+    displaced = cpu.instructions.displace(original, site)
+    copy = displaced and displaced.copy_to(address + len(test))
+    if not copy or len(test) + len(copy.code) > COPY_SIZE:
+        return None
+    exits = dict.fromkeys(range(len(test)), (site, 0)) | {len(test) + at: place for at, place in copy.exits.items()}
+    return Copy(test + copy.code, exits)

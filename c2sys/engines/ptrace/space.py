@@ -8,7 +8,6 @@ from c2sys.engines import rules
 from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.copies import Copies, Placed
-from c2sys.engines.ptrace.gate import Gate
 from c2sys.lookup.entries import Entry
 from c2sys.records import Call
 from c2sys.runtimes.interface import Contexts, FiberSwitch, Landing, Watch
@@ -32,6 +31,19 @@ class OpenFrame(rules.TracedFrame):
     waits_before: tuple[int, int, int] | None = None
     # The values of its label, so far.
     values: Sequence[str] = ()
+
+
+class Gate(NamedTuple):
+    """Is a breakpoint with a condition, on libc's syscall(): only a clone stops the thread, and a futex costs nothing.
+
+    One instruction of the function becomes a jump to a stub, which tests the syscall's number before it traps.
+    """
+
+    address: int
+    original: bytes
+    jump: bytes
+    stub: Placed
+    trap: int
 
 
 class PendingJump(NamedTuple):

@@ -1,32 +1,40 @@
 """What the ptrace engine does when a thread stops: at a breakpoint, at a syscall, or for a signal."""
 
+import mmap
 from signal import SIGTRAP
 from typing import NamedTuple
 
 from c2sys.arch import cpu
+from c2sys.arch.code import Displaced
 from c2sys.arch.interface import Registers
+from c2sys.engines import caveats
 from c2sys.engines.attempts import SIGRETURNS, Syscall, counted_syscall
 from c2sys.engines.interface import Run
-from c2sys.engines.ptrace.births import Births
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.calls import Calls
+from c2sys.engines.ptrace.copies import Builder, Placed
 from c2sys.engines.ptrace.delays import RoundTrips
 from c2sys.engines.ptrace.marks import Marks, read_mark
 from c2sys.engines.ptrace.space import SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
-from c2sys.engines.ptrace.stepping import step_past
 from c2sys.engines.ptrace.syscalls import SyscallHooks
 from c2sys.engines.ptrace.throttle import CallThrottle
-from c2sys.linux import ptrace
+from c2sys.linux import procfs, ptrace
+from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.linux.stops import Stop
 from c2sys.lookup import watches
+from c2sys.protocol.journal import restore
+from c2sys.report.warnings import Warnings
 from c2sys.runtimes.interface import Hit, Spawn, Watch
+from c2sys.tracee.inject import Forbidden, injecting
+from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.tasks import FOR_ENGINE, Life, Thread
 
 _PC, _TRAP_ADVANCE, _TRAP = cpu.pc, cpu.trap_advance, int(SIGTRAP)
 # After these, the thread's stack may be gone or overwritten, so they are counted before it is resumed.
 _DESTRUCTIVE = frozenset({"exit", "exit_group", "execve", "execveat", "vfork", "clone", "clone3", "munmap"})
+_LOWEST_ADDRESS = 1 << 20
 
 
 class Shared(NamedTuple):
@@ -48,7 +56,6 @@ class CallHooks(SyscallHooks):
         self._spawned = shared.spawned
         self.calls = Calls(self, state, shared.spawned, shared.throttle)
         self.marks = Marks(thread, self.calls, shared.run, shared.spawned)
-        self.births = Births(thread, state, self.calls, shared.spawned)
         self._needs_records = bool(shared.run.sink.needs)
         self._paths = None
         if state.stacks:
@@ -127,7 +134,7 @@ class CallHooks(SyscallHooks):
             if not state.space.is_leaving:
                 self._at_site(registers, site)
             if not state.space.is_leaving:
-                step_past(thread, state, registers, site, self.run.warnings)
+                _step_past(thread, state, registers, site, self.run.warnings)
         finally:
             # Even after a fault of ours, the thread is never left in the middle of an instruction.
             if pending and thread in state.placed and not ptrace.signal_mask(thread.tid) >> pending - 1 & 1:
@@ -164,9 +171,7 @@ class CallHooks(SyscallHooks):
 
     def _at_site(self, registers: Registers, site: Site) -> None:
         if site.holds:
-            if self.births.expected:
-                self.births.arrive(registers, site)
-            self.calls.arrive(registers, site.address)
+            self.calls.arrive(registers, site)
         elif not (site.entry or site.watch):
             site.is_busy = site.is_busy or self._state.breakpoints.are_entries_wanted
             self._state.breakpoints.update(site)
@@ -179,7 +184,7 @@ class CallHooks(SyscallHooks):
         state, arguments = self._state, tuple(registers[index] for index in watch.arguments[:3])
         hit = Hit(watch, address, arguments, registers[cpu.result], cpu.return_address(registers, state.space.memory))
         if isinstance(watch, Spawn):
-            self.births.on_hit(watch, hit)
+            self.calls.on_spawn(watch, hit)
         if watch in state.frame_watches:
             self.calls.on_hit(registers, hit)
         elif watch is watches.MARK:
@@ -251,3 +256,60 @@ class CallHooks(SyscallHooks):
             for stack in [*state.context_stacks.values(), *state.parked.values()]:
                 calls.end_all(stack)
         calls.deliver()
+
+
+def _step_past(thread: Thread, state: SpaceState, registers: Registers, site: Site, warnings: Warnings) -> None:
+    """The registers come with the pc at the site, and are left ready to be written back."""
+    if state.space.exit_watcher is None:
+        expect_exit(thread)
+    if not site.is_armed and site.original != cpu.trap:
+        # A program that has saved a trap with the code around it may put it back after the site was disarmed.
+        restore(state.space.memory, site.address, site.original)
+        return
+    displaced = site.displaced or _decode(thread, state, site)
+    if displaced and displaced.emulate:
+        displaced.emulate(registers, state.space.memory)
+    elif displaced and (placed := state.copies.find(site.address) or _place(thread, state, site, displaced.copy_to)):
+        state.placed[thread], registers[cpu.pc] = placed, placed.address
+    else:
+        site.is_unusable = True
+        state.breakpoints.update(site)
+        reason = "there is no room to run it elsewhere" if displaced else "it cannot be run elsewhere"
+        message = f"the instruction at {site.address:#x} was left without a breakpoint, since {reason}"
+        caveats.unprobed(warnings, site.entry.names[0] if site.entry else None, message)
+        return
+    cpu.clear_branch_state(registers)
+
+
+def _decode(thread: Thread, state: SpaceState, site: Site) -> Displaced | None:
+    displaced = cpu.instructions.displace(state.breakpoints.original_code(site.address), site.address)
+    # A moved call does not reach the shadow stack, and its return would then be fatal.
+    if displaced and displaced.is_call and procfs.has_shadow_stack(thread.status()):
+        return None
+    site.displaced = displaced
+    return displaced
+
+
+def _place(thread: Thread, state: SpaceState, site: Site, build: Builder) -> Placed | None:
+    copies, modules = state.copies, state.space.modules
+    placed = copies.place(site.address, build, modules, (each.address for each in state.placed.values()))
+    if placed is None and (page := _map_page_near(thread, site.address)):
+        copies.add_page(page)
+        placed = copies.place(site.address, build, modules, [each.address for each in copies.by_site.values()])
+    return placed
+
+
+def _map_page_near(thread: Thread, address: int) -> int | None:
+    """Just below a mapping, where neither the heap nor the stack will want to grow."""
+    mappings = [mapping for mapping in procfs.mappings(thread.tid) if mapping.start <= address]
+    ends = [_LOWEST_ADDRESS, *(mapping.end for mapping in mappings)]
+    gaps = [mapping.start - PAGE_SIZE for end, mapping in zip(ends, mappings, strict=False) if mapping.start > end]
+    if not gaps:
+        return None
+    try:
+        with injecting(thread) as injector:
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_FIXED_NOREPLACE
+            page = injector.call("mmap", gaps[-1], PAGE_SIZE, mmap.PROT_READ | mmap.PROT_EXEC, flags, -1, 0)
+    except Forbidden:
+        return None
+    return page if page > 0 else None
