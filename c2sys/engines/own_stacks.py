@@ -47,7 +47,8 @@ def _warning(function: str) -> tuple[Code, str, str]:
 def _is_own_stack(hooks: StopHooks, sp: int) -> bool:
     """A thread library puts its record of a thread, which the thread pointer leads to, at the top of its stack."""
     thread = hooks.thread
-    pointer, is_leader = ptrace.thread_pointer(thread.tid), thread.tid == thread.process.pid
+    pointer = ptrace.thread_pointer(thread.tid)
+    is_leader = thread.tid == thread.process.pid
     if 0 <= hooks.birth_sp - sp < NEARBY or (not is_leader and 0 < pointer - sp < NEARBY):
         return True
     mappings = procfs.mappings(thread.tid)

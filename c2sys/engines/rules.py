@@ -15,7 +15,8 @@ ANOTHER_STACK = 1 << 30
 # How many nested signal handlers, and interrupted syscalls, are remembered.
 MOST_HANDLERS = MOST_INTERRUPTED = 8
 # Two places that are this near are taken to be on one stack. Only so many others are looked into for a thread.
-NEARBY, MOST_STACK_CHECKS = 1 << 16, 32
+NEARBY = 1 << 16
+MOST_STACK_CHECKS = 32
 # More than a function that switches fibers ever lowers sp.
 SWITCH_FRAME = 256
 
@@ -121,7 +122,8 @@ class FrameStack(Generic[AnyFrame]):
             return sum(frame.position <= end + cpu.call_push for frame in self.frames)
         while self.handlers and _is_spanned(self.handlers[-1], start, end):
             start = self.handlers.pop()
-        count, level = 0, len(self.handlers)
+        count = 0
+        level = len(self.handlers)
         for frame in reversed(self.frames):
             if frame.level < level or (frame.level == level and not _is_passed(frame.position, start, end)):
                 break
@@ -145,7 +147,8 @@ class StackSpan:
         """Returns whether the place is new, and is to be looked into."""
         if self.low - NEARBY <= sp <= self.high + NEARBY or self.checks >= MOST_STACK_CHECKS:
             return False
-        self.low, self.high, self.checks = min(self.low or sp, sp), max(self.high, sp), self.checks + 1
+        self.low, self.high = min(self.low or sp, sp), max(self.high, sp)
+        self.checks += 1
         return True
 
 

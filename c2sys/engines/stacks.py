@@ -67,7 +67,8 @@ class _Reader(StackReader):
 
 def _unwindable(pc: int, modules: ModuleMap) -> int:
     """glibc ends the unwind data of clone just before its syscall, since that returns on two stacks."""
-    module, before = modules.at(pc), pc - len(cpu.syscall_instruction) - 1
+    module = modules.at(pc)
+    before = pc - len(cpu.syscall_instruction) - 1
     if module is None or module.binary.frame_rules.rule(pc - module.bias, False):
         return pc
     return before if module.binary.frame_rules.rule(before - module.bias, False) else pc
@@ -114,7 +115,8 @@ class StackWalker:
         if self._setting != (modules, last):
             self._setting = (modules, last)
             self._keep(0)
-        reader, fresh = _Reader(registers, memory), list[_Reading]()
+        reader = _Reader(registers, memory)
+        fresh = list[_Reading]()
         unchanged: int | None = None
         for reading in reader.readings(modules):
             fresh.append(reading)
@@ -140,7 +142,8 @@ class StackWalker:
         shared = min(len(before), size)
         if highest != outer.highest or raw[size - shared :] != before[len(before) - shared :]:
             count = 0
-        stack, count = memoryview(raw).cast("Q"), min(count, outer.words)
+        stack = memoryview(raw).cast("Q")
+        count = min(count, outer.words)
         while count < outer.words and stack[self._addresses[count] - outer.lowest >> 3] == self._words[count]:
             count += 1
         self._checked = (outer.highest, raw, count)
@@ -182,7 +185,8 @@ class StackWalker:
 
     def stack(self, root: Stack, start: int, extend: Callable[[Stack, int], Stack]) -> Stack:
         """Extend `root` by the address of each frame from this depth in. Each frame keeps its result."""
-        steps, key = self._steps, (root, start)
+        steps = self._steps
+        key = (root, start)
         depth = len(steps)
         while depth > start and key not in steps[depth - 1].stacks:
             depth -= 1
@@ -247,7 +251,8 @@ class ThreadStacks:
 
     def whole(self, registers: Registers, root: Stack | None = None) -> Stack:
         """Return every frame, after those of `root`. With none, a stack that cannot be followed to its end says so."""
-        known, key = self.known, (registers[cpu.pc], registers[cpu.sp], root)
+        known = self.known
+        key = (registers[cpu.pc], registers[cpu.sp], root)
         found = known.recall(key, registers)
         if found is None:
             inputs = self._walker.follow(registers, known.space.memory, known.space.modules)

@@ -46,7 +46,8 @@ def open_memory(pid: int) -> Memory:
 
 def _steady_thread(pid: int) -> tuple[int, Memory]:
     """In the middle of an exec, a process briefly shows no live thread or no mappings, and a thread changes its id."""
-    looks, deadline = 0, monotonic_ns() + _STUCK_AFTER
+    looks = 0
+    deadline = monotonic_ns() + _STUCK_AFTER
     while looks < _MOST_LOOKS and monotonic_ns() < deadline:
         tid = procfs.live_thread(pid)
         try:
@@ -103,7 +104,8 @@ class Attacher:
 
     def _refuse_missing(self, pids: list[int], asked: tuple[int, ...], search: Search) -> None:
         """Raise if a FUNC is nowhere. A look at a process in exec or in its loader misses some, so two must agree."""
-        problems, last = self._targets.libraries.files.problems, None
+        problems = self._targets.libraries.files.problems
+        last = None
         for _ in range(_MOST_LOOKS):
             seen = [self._preview(pid, is_needed=pid in asked) for pid in pids]
             if all(map(search.may_yet_appear, search.missing())):
@@ -127,7 +129,8 @@ class Attacher:
 
     def _begin_next(self) -> None:
         """Begin on one more space. If many threads were stopped at once, the last would wait for all the others."""
-        borrower, now = self._targets.borrower, monotonic_ns()
+        borrower = self._targets.borrower
+        now = monotonic_ns()
         for space, loan in borrower.loans.items():
             if now > loan.since + _STUCK_AFTER and space.processes:
                 raise _stuck(space.processes[0].pid)
@@ -226,7 +229,8 @@ class Attacher:
         spaces = [space for space in self._tasks.spaces if not self._family.is_instrumented(space)]
         owners = {space.live_thread(): space for space in spaces}
         for pid, owner in memory_sharers(list(owners)):
-            known, space = self._tasks.processes.get(pid), owners[owner]
+            known = self._tasks.processes.get(pid)
+            space = owners[owner]
             if known is None or known.space is space:
                 self.seize(pid, space)
             elif space.processes and known.space in spaces:

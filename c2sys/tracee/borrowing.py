@@ -19,7 +19,8 @@ from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Space, Tasks, Thread
 
 _LURE_AFTER, _INTERRUPT_AFTER = 10 * MILLISECOND, SECOND // 2
-_MOST_LURES, _MOST_SEARCHED = 64, 64
+_MOST_LURES = 64
+_MOST_SEARCHED = 64
 # Sleeps that the kernel takes up again just where they were.
 _RESUMED = frozenset(
     {"wait4", "waitid", "pause", "rt_sigsuspend", "ppoll", "pselect6", "select", "restart_syscall", *waits.CONTINUED}
@@ -42,7 +43,9 @@ class Borrower:
     """Prefers a thread that sleeps with nothing half done, then one that reaches a traced function, then any."""
 
     def __init__(self, tasks: Tasks, sigtrap: SigtrapGuard, journal: Journal) -> None:
-        self._tasks, self._sigtrap, self._journal = tasks, sigtrap, journal
+        self._tasks = tasks
+        self._sigtrap = sigtrap
+        self._journal = journal
         self.loans: dict[Space, _Loan] = {}
         # A thread may have hit one of these just before it was removed.
         self._old_lures: dict[Space, set[int]] = {}

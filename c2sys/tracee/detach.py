@@ -41,7 +41,10 @@ class Detacher:
     """Takes threads from `Life.LEAVING` to `Life.GONE`."""
 
     def __init__(self, tasks: Tasks, family: Family, restarts: Restarts, warnings: Warnings) -> None:
-        self._tasks, self._family, self._restarts, self._warnings = tasks, family, restarts, warnings
+        self._tasks = tasks
+        self._family = family
+        self._restarts = restarts
+        self._warnings = warnings
         self.inspector = Inspector(warnings)
         self._departing: dict[Thread, _Departure] = {}
         # Each thread that is held, and the space that it waits to see free.
@@ -81,7 +84,8 @@ class Detacher:
         """Keep a stopped thread from going on until no other thread of the space is traced."""
         self.let_go(space)
         self._departing.pop(thread, None)
-        thread.life, self._waiting[thread] = Life.HELD, space
+        thread.life = Life.HELD
+        self._waiting[thread] = space
         for other in space.threads:
             if other.life is Life.LEAVING:
                 self._expect(other).is_urgent = True

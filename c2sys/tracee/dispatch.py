@@ -222,7 +222,8 @@ class Dispatcher:
         self.tasks.needs_attention = True
         if self.borrower.claim(thread, number, registers):
             return
-        fields, uses_traps = procfs.status(thread.tid), self.family.probes[thread.space].uses_traps
+        fields = procfs.status(thread.tid)
+        uses_traps = self.family.probes[thread.space].uses_traps
         is_caught = procfs.has_signal(fields, "SigCgt", number)
         is_ignored = procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught)
         is_fatal = not (is_caught or is_ignored or number in _STOPPING)

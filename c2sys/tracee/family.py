@@ -161,7 +161,8 @@ def clone_flags(name: str, arguments: Sequence[int], memory: Memory) -> int:
 
 def _read_clone(parent: Thread) -> tuple[int, int]:
     """The flags of the clone that a thread has stopped in, and the sp that the child starts with."""
-    registers, memory = ptrace.registers(parent.tid), parent.space.memory
+    registers = ptrace.registers(parent.tid)
+    memory = parent.space.memory
     name = syscall_numbers.name_of(cpu.left_syscall(registers, memory) or 0)
     arguments = [registers[index] for index in cpu.syscall_arguments[:2]]
     sp = arguments[1] if name == "clone" else 0

@@ -27,7 +27,8 @@ class Hazards:
     """Sees to the watches on ptrace, prctl, clone and the leak check."""
 
     def __init__(self, tasks: Tasks, detacher: Detacher) -> None:
-        self._tasks, self._detacher = tasks, detacher
+        self._tasks = tasks
+        self._detacher = detacher
         # Threads that will start a leak check, and whether that is the one at exit.
         self._checking: dict[int, bool] = {}
 
@@ -93,7 +94,8 @@ def _was_denied_privilege(tid: int) -> bool:
         return False
     if not is_privileged or procfs.has_capability(procfs.CAP_SYS_PTRACE):
         return False
-    fields, details = procfs.status(tid), os.stat(path)
+    fields = procfs.status(tid)
+    details = os.stat(path)
     gains_nothing = (
         (not mode & stat.S_ISUID or str(details.st_uid) == fields["Uid"].split()[1])
         and (not mode & stat.S_ISGID or str(details.st_gid) == fields["Gid"].split()[1])

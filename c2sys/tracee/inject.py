@@ -100,19 +100,21 @@ class Injector:
 
     def _code_for(self, syscalls: Sequence[Syscall]) -> bytes:
         """As many as there is room for."""
-        instructions, code = cpu.instructions, b""
+        code = b""
         for count, syscall in enumerate(syscalls, 1):
             longer = code + _load(_PROGRESS, count) + _code_of(syscall)
-            longer += instructions.keep_result(_RESULT, self._ending - self._start - len(longer))
-            if self._start + len(longer) + instructions.jump_length > self._room.stop:
+            longer += cpu.instructions.keep_result(_RESULT, self._ending - self._start - len(longer))
+            if self._start + len(longer) + cpu.instructions.jump_length > self._room.stop:
                 break
             code = longer
         if not code:
             raise Forbidden("has no room in its vDSO")
-        return code + instructions.far_jump(self._start + len(code), self._ending)
+        return code + cpu.instructions.far_jump(self._start + len(code), self._ending)
 
     def _run(self, code: bytes) -> None:
-        tid, registers, mask = self.thread.tid, _copy_of(self._saved), ALL_BUT_SIGSYS
+        tid = self.thread.tid
+        registers = _copy_of(self._saved)
+        mask = ALL_BUT_SIGSYS
         self.thread.space.memory.write(self._start, code)
         registers[cpu.pc] = self._start
         cpu.forget_syscall(registers)

@@ -25,7 +25,8 @@ from c2sys.tracee.jobs import Steps, finish
 from c2sys.tracee.tasks import Space, Thread
 
 # In struct r_debug. From its second version on, each of dlmopen's namespaces has one, in a list.
-_STATE_OFFSET, _NEXT_OFFSET, _MOST_NAMESPACES = 24, 40, 16
+_STATE_OFFSET, _NEXT_OFFSET = 24, 40
+_MOST_NAMESPACES = 16
 _ENTRIES_AT_ONCE = 48
 _LONGEST_PREPARATION = 40 * MILLISECOND
 
@@ -90,8 +91,10 @@ class Libraries:
 
     def catch_up(self, thread: Thread) -> Steps:
         """The same a little at a time, while this thread is kept stopped at its exec or in the loader."""
-        space, before = thread.space, thread.space.modules
-        modules, known = self.files.scan(thread.tid, space.memory, before), set(before.modules)
+        space = thread.space
+        before = thread.space.modules
+        modules = self.files.scan(thread.tid, space.memory, before)
+        known = set(before.modules)
         # A program that has yet to begin can wait. One that is running leaves the engine to do the rest later.
         deadline = inf if all(map(is_permanent, known)) else thread.stopped_at + _LONGEST_PREPARATION
         yield from self._prepare([each for each in modules.modules if each not in known], modules.modules, deadline)
@@ -103,7 +106,8 @@ class Libraries:
 
     def is_change_over(self, space: Space, hit: Hit) -> bool:
         """The loader announces both the start and the end of a change. The space is loading until `catch_up`."""
-        loader, space.is_loading = space.modules.at(hit.address), True
+        loader = space.modules.at(hit.address)
+        space.is_loading = True
         return loader is None or not _is_loading(loader, space.memory)
 
     def on_resolver(self, thread: Thread, hit: Hit) -> None:
@@ -172,7 +176,8 @@ class Libraries:
                 module.binary.prepare_unwinding()
 
     def _watches(self, space: Space, added: list[Module]) -> dict[int, Watch]:
-        probes, found = self._family.probes[space], dict[int, Watch]()
+        probes = self._family.probes[space]
+        found = dict[int, Watch]()
         for module in added:
             if module.path != VDSO:
                 if probes.wants(watches.RAW_CLONE):

@@ -19,7 +19,8 @@ class StopHooks:
     """
 
     def __init__(self, thread: Thread, tasks: Tasks) -> None:
-        self.thread, self.tasks = thread, tasks
+        self.thread = thread
+        self.tasks = tasks
         # While this is set, the thread's interrupts are the engine's own, and break no syscall.
         self.is_being_timed = False
         # Where its stack began, if the tracer saw its birth.

@@ -63,7 +63,9 @@ class Restarts:
     """Keeps the syscalls of traced threads from noticing their stops."""
 
     def __init__(self, tasks: Tasks, hooks: Mapping[int, StopHooks], warnings: Warnings) -> None:
-        self._tasks, self._hooks, self._warnings = tasks, hooks, warnings
+        self._tasks = tasks
+        self._hooks = hooks
+        self._warnings = warnings
         self._reruns: dict[Thread, _Rerun] = {}
         self.deadlines: dict[Thread, int] = {}
         # Threads whose EINTR is the program's due, with how many syscalls may pass before it has surely seen it.
@@ -98,7 +100,8 @@ class Restarts:
         return expired
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
-        rerun, is_entry = self._reruns.get(thread), info.phase == ptrace.SYSCALL_ENTRY
+        rerun = self._reruns.get(thread)
+        is_entry = info.phase == ptrace.SYSCALL_ENTRY
         if thread in self._due:
             if is_entry:
                 self._count_down(thread, syscall_numbers.name_of(info.value))
@@ -184,7 +187,8 @@ class Restarts:
         thread.syscall_stops |= FOR_RESTART
         if timeout:
             rerun.deadline = self.deadlines[thread] = (thread.syscall_start or thread.stopped_at) + timeout.length
-            rerun.expired_result, rerun.renewal = timeout.result, timeout.length * timeout.is_renewed
+            rerun.expired_result = timeout.result
+            rerun.renewal = timeout.length * timeout.is_renewed
 
     def _renew(self, thread: Thread, rerun: _Rerun) -> None:
         if rerun.renewal:
@@ -231,7 +235,8 @@ class Restarts:
         if rerun.has_expired(thread.stopped_at):
             self._settle(thread, rerun, registers, rerun.expired_result)
             return
-        rerun.is_rewound, rerun.blind_retries = True, rerun.blind_retries + 1
+        rerun.is_rewound = True
+        rerun.blind_retries += 1
         _set_arguments(registers, arguments)
         registers[cpu.syscall_number] = syscall_numbers.NUMBERS[rerun.name]
         registers[cpu.pc] = rerun.pc - len(cpu.syscall_instruction)

@@ -109,10 +109,12 @@ class SigtrapGuard:
 
     def after_trap(self, thread: Thread, pending: int) -> int:
         """`pending` is a SIGTRAP of the program's own, or 0. Returns it if it is still to be passed on."""
-        mask, disposition = ptrace.signal_mask(thread.tid), self._dispositions[thread.process]
+        mask = ptrace.signal_mask(thread.tid)
+        disposition = self._dispositions[thread.process]
         if not (mask or self._masks[thread] or disposition.handler != _DEFAULT):
             return pending
-        was_blocked, was_reset = self.seems_blocked(thread, mask), disposition.handler == _IGNORE
+        was_blocked = self.seems_blocked(thread, mask)
+        was_reset = disposition.handler == _IGNORE
         is_caught = disposition.handler not in (_DEFAULT, _IGNORE)
         if is_caught and (mask or was_blocked or disposition.has_run or disposition.handler is None):
             # A handler that the kernel has reset is missing from /proc, so here there is no need to guess.
@@ -141,7 +143,8 @@ class SigtrapGuard:
 
     def may_lose_handler(self, thread: Thread) -> bool:
         """Whether another thread's trap may reset the handler just as this one's own SIGTRAP is delivered."""
-        disposition, threads = self._dispositions[thread.process], thread.process.threads
+        disposition = self._dispositions[thread.process]
+        threads = thread.process.threads
         if disposition.handler in (_DEFAULT, _IGNORE) or len(threads) == 1:
             return False
         other = disposition.last_reset_by
@@ -160,7 +163,8 @@ class SigtrapGuard:
 
     def on_hit(self, thread: Thread, hit: Hit) -> bool:
         """Whether the function is still worth watching."""
-        disposition, memory = self._dispositions[thread.process], thread.space.memory
+        disposition = self._dispositions[thread.process]
+        memory = thread.space.memory
         first, new = signed(hit.arguments[0], 32), memory.word(hit.arguments[1])
         if hit.watch is watches.SIGMASK:
             before = self._masks[thread] = ptrace.signal_mask(thread.tid)

@@ -66,7 +66,8 @@ class StarvationWatch:
         suspicion = self._suspicions.get(thread)
         if suspicion and suspicion.late_handlers >= _FOLLOWED_HANDLERS:
             return True
-        streak, now = self._extend_streak(thread, number, registers, status), thread.stopped_at
+        streak = self._extend_streak(thread, number, registers, status)
+        now = thread.stopped_at
         if not streak.is_long(now):
             return False
         del self._streaks[thread][number]
@@ -79,7 +80,8 @@ class StarvationWatch:
         return streak.has_outrun_stops(is_at_syscall)
 
     def _extend_streak(self, thread: Thread, number: int, registers: Registers, status: dict[str, str]) -> _Streak:
-        values, streaks = registers[:], self._streaks.setdefault(thread, {})
+        values = registers[:]
+        streaks = self._streaks.setdefault(thread, {})
         streak = streaks.get(number)
         if streak is None or streak.registers != values:
             streak = streaks[number] = _Streak(values, thread.stopped_at, thread.delay)

@@ -216,13 +216,15 @@ class Tasks:
         """Let a thread that was held go on as it would have."""
         signal = self._held_signals.pop(thread, None)
         if thread.life is Life.HELD:
-            thread.life, thread.stopped_at = Life.LEAVING if thread.space.is_leaving else Life.TRACED, monotonic_ns()
+            thread.life = Life.LEAVING if thread.space.is_leaving else Life.TRACED
+            thread.stopped_at = monotonic_ns()
             if signal is not None:
                 with suppress(ptrace.Vanished):
                     self.resume(thread, signal)
 
     def interrupt(self, thread: Thread) -> None:
         """Make a thread stop. This breaks a syscall as a signal would, so the caller must know that it may."""
-        thread.is_interrupted, thread.slept_in = True, procfs.blocked_syscall(thread.tid)
+        thread.is_interrupted = True
+        thread.slept_in = procfs.blocked_syscall(thread.tid)
         with suppress(ptrace.Vanished):
             request(ptrace.INTERRUPT, thread.tid)

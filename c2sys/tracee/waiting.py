@@ -137,7 +137,8 @@ class Waiter:
         self._unspun += 1
         if not self._may_spin or (self._credit <= 0 and self._unspun < _RETRY_EVERY):
             return False
-        self._unspun, end = 0, monotonic_ns() + _SPIN
+        self._unspun = 0
+        end = monotonic_ns() + _SPIN
         while monotonic_ns() < end:
             if self._poll(tracees):
                 self._credit = min(self._credit + 1, _MOST_CREDIT)

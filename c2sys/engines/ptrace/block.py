@@ -75,9 +75,9 @@ class BlockHooks(CallHooks):
 
     def _resume_counting(self) -> None:
         """The pause is a delay that tracing has caused."""
-        thread, paused = self.thread, list(self.calls.stack.marked)
+        paused = list(self.calls.stack.marked)
         if paused:
-            thread.held += max(thread.stopped_at - thread.delay - self._paused_at, 0)
+            self.thread.held += max(self.thread.stopped_at - self.thread.delay - self._paused_at, 0)
         self.marks.count_for(paused, True)
 
 

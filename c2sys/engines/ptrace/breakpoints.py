@@ -35,7 +35,9 @@ class Breakpoints:
     """Puts traps in and takes them out, as the uses of each site require."""
 
     def __init__(self, space: Space, journal: Journal) -> None:
-        self._space, self._memory, self._journal = space, space.memory, journal
+        self._space = space
+        self._memory = space.memory
+        self._journal = journal
         self._pid = space.processes[0].pid
         self.sites: dict[int, Site] = {}
         self.are_entries_wanted = True
@@ -47,7 +49,8 @@ class Breakpoints:
 
     def forked(self, space: Space, is_exact: bool) -> "Breakpoints":
         child = Breakpoints(space, self._journal)
-        child.are_entries_wanted, child._paused = self.are_entries_wanted, set(self._paused)
+        child.are_entries_wanted = self.are_entries_wanted
+        child._paused = set(self._paused)
         for address, site in self.sites.items():
             found = cpu.trap if site.is_armed else site.original
             if not is_exact:

@@ -44,7 +44,8 @@ class CallPaths(ThreadStacks):
 
     def _walk(self, registers: Registers, stack: CallStack) -> list[Walked]:
         """Return the path from each of the stack's open frames."""
-        space, frames = self._state.space, stack.frames
+        space = self._state.space
+        frames = stack.frames
         if not frames:
             return []
         key = (registers[cpu.pc], registers[cpu.sp], frames[-1].position, *[id(each.entry) for each in frames])
@@ -58,7 +59,9 @@ class CallPaths(ThreadStacks):
         return found
 
     def _walked_from(self, frame: OpenFrame, top: int) -> Walked:
-        walker, namer, title = self._call_walker, self.known.namer, frame.entry.title
+        walker = self._call_walker
+        namer = self.known.namer
+        title = frame.entry.title
         depth = walker.depth_of(frame.position + top, frame.return_address)
         start = self._past_lost_frames() if depth is None else depth
         first = namer.frame_at(self._state.space.modules, walker.address(start))

@@ -70,13 +70,16 @@ class Calls:
 
     def enter(self, registers: Registers, entry: Entry, address: int) -> None:
         """The thread is at the first instruction of a traced function."""
-        stack, position, fingerprint = self.stack, registers[_SP] + _CALL_PUSH, 0
+        stack = self.stack
+        position = registers[_SP] + _CALL_PUSH
+        fingerprint = 0
         if entry.contexts:
             stack = self._stack_at_entry(registers, entry)
             position -= self._state.stack_top(stack)
         else:
             fingerprint = hash(_callee_saved(registers))
-        return_address, now = cpu.return_address(registers, self._memory), self._thread.stopped_at
+        return_address = cpu.return_address(registers, self._memory)
+        now = self._thread.stopped_at
         frame = OpenFrame(address, position, return_address, fingerprint, entry=entry, calls=[], start=now)
         names = entry.names
         if stack.frames:
@@ -87,7 +90,8 @@ class Calls:
                 return
         if names and self._throttle and not self._throttle.admit(partial(_is_nested, self._state, registers, entry)):
             return
-        frame.calls, frame.level = [Call(name, self.names.last, now) for name in names], len(stack.handlers)
+        frame.calls = [Call(name, self.names.last, now) for name in names]
+        frame.level = len(stack.handlers)
         if self._request.label is not None:
             frame.values = entry.label.read_at_entry(registers, self._memory) if entry.label else [UNAVAILABLE]
             if not (entry.label and entry.label.at_return):
@@ -144,7 +148,8 @@ class Calls:
     def start_clock(self, is_being_timed: bool) -> None:
         """The thread has been resumed into the function. If it is being timed, it will be again."""
         assert self.beginning is not None
-        (stack, frame), thread = self.beginning, self._thread
+        stack, frame = self.beginning
+        thread = self._thread
         frame.start = start = max(frame.start, thread.resumed_at)
         frame.delay_before = thread.held + thread.trips + stack.delay_offset - thread.trip
         if is_being_timed and self.names.uses:
@@ -181,19 +186,19 @@ class Calls:
 
     def on_hit(self, registers: Registers, hit: Hit) -> None:
         """The thread is at one of a runtime's watches."""
-        state, watch = self._state, hit.watch
+        watch = hit.watch
         if isinstance(watch, FiberSwitch):
             self._switch_fiber(registers[_SP], *watch.ends(self._view(), hit, registers[_SP]))
         elif isinstance(watch, ContextSwitch):
-            context = state.contexts.at_switch(self._thread.tid, registers, hit) if state.contexts else 0
-            self._switch_to(state.context_stacks.get(context))
+            context = self._state.contexts.at_switch(self._thread.tid, registers, hit) if self._state.contexts else 0
+            self._switch_to(self._state.context_stacks.get(context))
             self._update_interest()
         elif isinstance(watch, Jump):
             stack = self.stack if watch.landing is Landing.NATIVE else self.context_stack
             if stack and stack.frames:
                 self._expect_landing(stack, watch, hit, registers[_SP])
-        if not (state.open_frames or self._spawned):
-            state.watch_frames(False)
+        if not (self._state.open_frames or self._spawned):
+            self._state.watch_frames(False)
 
     def on_spawn(self, watch: Spawn, hit: Hit) -> None:
         """Await the context that the thread is about to make, if it may count for a call."""
@@ -226,9 +231,9 @@ class Calls:
         caveats.stack_switch(self._run.warnings, stack.frames[0].entry.names[0])
 
     def _switch_fiber(self, sp: int, saved: int, target: int) -> None:
-        stack, parked = self.stack, self._state.parked
+        stack = self.stack
         if saved:
-            if thrown_away := parked.pop(saved, None):
+            if thrown_away := self._state.parked.pop(saved, None):
                 self.end_all(thrown_away)
             stack.save(saved)
         if not target:
@@ -239,8 +244,8 @@ class Calls:
         for _ in range(stack.left_by_switch()):
             self._end(stack, "unwound")
         if stack.frames:
-            parked[stack.saved_sp] = stack.park()
-        if resumed := parked.pop(target, None):
+            self._state.parked[stack.saved_sp] = stack.park()
+        if resumed := self._state.parked.pop(target, None):
             stack.take_up(resumed, self._thread)
         self._update_interest()
 
@@ -254,7 +259,8 @@ class Calls:
     def check_frames(self, sp: int) -> None:
         """At a syscall: notice frames that have gone by means that no watch has seen."""
         stack = self.stack
-        had_switched, count = stack.has_switched, stack.abandoned_at(sp, self._memory.word)
+        had_switched = stack.has_switched
+        count = stack.abandoned_at(sp, self._memory.word)
         if stack.has_switched and not had_switched:
             self._warn_of_switch(stack)
         if count:

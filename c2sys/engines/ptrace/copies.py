@@ -73,7 +73,8 @@ class Copies:
 
         It is best in the site's own module: a program that drops the code of that then drops the way in too.
         """
-        own, taken = modules.at(site), [each.address for each in self.by_site.values()]
+        own = modules.at(site)
+        taken = [each.address for each in self.by_site.values()]
         placed = self.place(site, build, ModuleMap([own] if own else []), taken)
         placed = placed or self.place(site, build, modules, taken)
         if placed:
@@ -115,7 +116,8 @@ class Copies:
         return address not in self._reserved and (address in self._originals or self._is_as_in_file(module, address))
 
     def _is_as_in_file(self, module: Module, address: int) -> bool:
-        elf, found = module.binary.elf, self._memory.read(address, COPY_SIZE)
+        elf = module.binary.elf
+        found = self._memory.read(address, COPY_SIZE)
         segment = max(
             (each for each in elf.segments if each.is_code and each.address <= address - module.bias),
             key=lambda each: each.address,

@@ -69,7 +69,8 @@ class CpuWaits:
     """Corrects the estimate of a call's delay by what the scheduler has recorded."""
 
     def __init__(self, thread: Thread) -> None:
-        self._thread, self._calls_left = thread, _WATCHED_CALLS
+        self._thread = thread
+        self._calls_left = _WATCHED_CALLS
 
     def at_start(self) -> Reading | None:
         if not self._calls_left:
@@ -82,7 +83,8 @@ class CpuWaits:
         delay = max(delay, 0)
         if latency - delay < _SUSPICIOUS:
             return delay
-        self._calls_left, after = _WATCHED_CALLS, self._read()
+        self._calls_left = _WATCHED_CALLS
+        after = self._read()
         if before is None:
             return None
         if after is None:

@@ -136,15 +136,15 @@ class EverySyscallHooks(SyscallHooks):
         return syscall
 
     def _take_note(self, syscall: Syscall, arguments: tuple[int, ...]) -> None:
-        thread, targets = self.thread, self.run.targets
+        thread = self.thread
         if syscall.name == "mmap":
             self._is_mapping_code = bool(arguments[2] & mmap.PROT_EXEC and not arguments[3] & mmap.MAP_ANONYMOUS)
         elif syscall.name == "ptrace":
             thread.syscall_start = 0  # No signal can break this syscall, so the thread may be detached as it enters.
-            targets.on_hit(thread, Hit(watches.PTRACE, syscall.pc, arguments[:3], 0, 0))
+            self.run.targets.on_hit(thread, Hit(watches.PTRACE, syscall.pc, arguments[:3], 0, 0))
         elif clone_flags(syscall.name, arguments, thread.space.memory) & CLONE_UNTRACED:
             reason = "makes a child that no tracer may follow (CLONE_UNTRACED), as a leak check does"
-            targets.give_up(thread, reason, holds=True)
+            self.run.targets.give_up(thread, reason, holds=True)
 
     def on_syscall_exit(self, syscall: Syscall | None, info: SyscallInfo) -> None:
         thread = self.thread

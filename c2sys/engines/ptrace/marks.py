@@ -16,7 +16,8 @@ from c2sys.symbols.modules import Module
 from c2sys.symbols.tables import Kind, Symbol
 from c2sys.tracee.tasks import Thread
 
-_START, _LONGEST_MARK = b"c2sys:", 8192
+_START = b"c2sys:"
+_LONGEST_MARK = 8192
 
 
 def read_mark(thread: Thread, address: int) -> tuple[str, list[str]]:
@@ -34,7 +35,10 @@ class Marks:
     """The marked calls of one thread. Their frames are the interpreter's, and have no place on the native stack."""
 
     def __init__(self, thread: Thread, calls: Calls, run: Run, spawned: Spawned) -> None:
-        self._thread, self._calls, self._run, self._spawned = thread, calls, run, spawned
+        self._thread = thread
+        self._calls = calls
+        self._run = run
+        self._spawned = spawned
         # By entry and token, the outermost first.
         self.frames: dict[tuple[str, str], OpenFrame] = {}
 
@@ -48,15 +52,15 @@ class Marks:
             self._run.marked.note(kind, words)
 
     def begin(self, name: str, token: str, module: Module, outer_frames: tuple[str, ...] = ()) -> None:
-        thread, stack = self._thread, self._calls.stack
+        stack = self._calls.stack
         if (name, token) in self.frames:
             return
         is_nested = any(call.function == name for call in stack.marked)
-        calls = [] if is_nested else [Call(name, self._calls.names.last, thread.stopped_at)]
+        calls = [] if is_nested else [Call(name, self._calls.names.last, self._thread.stopped_at)]
         entry = Entry((name,), module, Symbol(name, 0, 0, Kind.FUNCTION), name, None, None)
         if self._run.request.flow:
-            self._run.sink.add_event(Flow(thread.tid, stack.depth, name))
-        frame = self.frames[name, token] = OpenFrame(0, 0, 0, entry=entry, calls=calls, start=thread.stopped_at)
+            self._run.sink.add_event(Flow(self._thread.tid, stack.depth, name))
+        frame = self.frames[name, token] = OpenFrame(0, 0, 0, entry=entry, calls=calls, start=self._thread.stopped_at)
         stack.marked_depth += 1
         stack.marked |= dict.fromkeys(calls, outer_frames)
         self._calls.beginning = (stack, frame)

@@ -58,8 +58,8 @@ class AllBreakpoints:
     def probes_for(self, space: Space, stopped: Thread | None) -> Probes:
         run = self.shared.run
         frame_watches = frozenset(watch for runtime in runtimes() for watch in runtime.watches)
-        breakpoints, copies = Breakpoints(space, run.journal), Copies(space.memory)
-        state = SpaceState(space, breakpoints, copies, frame_watches, StackCheck(run.warnings))
+        breakpoints = Breakpoints(space, run.journal)
+        state = SpaceState(space, breakpoints, Copies(space.memory), frame_watches, StackCheck(run.warnings))
         state.watch_frames(False)
         state.breakpoints.want_entries(self.throttle is None or self.throttle.is_open)
         return self.add(state)
@@ -126,16 +126,16 @@ class PtraceProbes(Probes):
 
     def _has_expected_code(self, address: int) -> bool:
         """The program itself may have patched its code. In a library, other bytes may mean that it has gone."""
-        module, memory = self.state.space.modules.at(address), self.state.space.memory
+        module = self.state.space.modules.at(address)
         if address in self.state.breakpoints.sites:
             return True
-        found = memory.read(address, len(cpu.trap))
+        found = self.state.space.memory.read(address, len(cpu.trap))
         if module is None or found == module.binary.elf.read(address - module.bias, len(cpu.trap)):
             return module is not None
         return found != cpu.trap and is_permanent(module)
 
     def _place_entry(self, address: int, entry: Entry) -> None:
-        breakpoints, memory = self.state.breakpoints, self.state.space.memory
+        breakpoints = self.state.breakpoints
         if not self._has_expected_code(address):
             reason = "another tool has a probe at its entry, or the program has changed it; stop that tool"
         else:
@@ -144,17 +144,17 @@ class PtraceProbes(Probes):
             if breakpoints.update(site) or not breakpoints.are_entries_wanted:
                 return
             reason = f"the code of {entry.module.name} cannot be written"
-        if memory.read(address, 1):  # Otherwise the process has ended.
+        if self.state.space.memory.read(address, 1):  # Otherwise the process has ended.
             caveats.unprobed(self._run.warnings, entry.names[0], reason)
 
     def _make_gate(self, function: int, watch: Watch) -> Gate | None:
         """Write a gate's stub. Return None if the function has no instruction that will do, or there is no room."""
         modules = self.state.space.modules
         module = modules.at(function)
-        if module is None or has_text_relocations(module.binary.elf):
+        if module is None:
             return None
         code = module.binary.elf.read(function - module.bias, _GATE_SEARCH_BYTES)
-        if (found := _find_gate_place(code)) is None:
+        if has_text_relocations(module.binary.elf) or (found := _find_gate_place(code)) is None:
             return None
         offset, length, register = found
         address = function + offset
@@ -183,9 +183,9 @@ class PtraceProbes(Probes):
             state.stacks.forget()
 
     def remove(self) -> None:
-        was_removed, self._is_removed = self._is_removed, True
         try:
-            if not was_removed:
+            if not self._is_removed:
+                self._is_removed = True
                 self._abandon_calls(monotonic_ns())
         finally:
             for gate in self.state.gates:
@@ -243,7 +243,8 @@ class PtraceProbes(Probes):
 @lru_cache(8)
 def _find_gate_place(code: bytes) -> tuple[int, int, int] | None:
     """The last instruction before the syscall that can hold a jump, and a register that has the number there."""
-    holders, found = [cpu.arguments[0]], None
+    holders = [cpu.arguments[0]]
+    found = None
     for instruction in cpu.instructions.decode(code, 0):
         if instruction.flow > Flow.PADDING or not holders:
             return found if instruction.flow == Flow.SYSCALL else None

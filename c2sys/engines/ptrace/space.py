@@ -142,7 +142,8 @@ class SpaceState:
 
     def watch_frames(self, are_watched: bool) -> None:
         """The first switch of fibers is seen even outside a call, since it explains the stacks that calls begin on."""
-        self.are_frames_watched, watches = are_watched, self.frame_watches
+        self.are_frames_watched = are_watched
+        watches = self.frame_watches
         if not self.stack_check.has_fibers:
             watches = frozenset(each for each in watches if not (isinstance(each, FiberSwitch) and each.switches))
         self.breakpoints.pause(watches, not are_watched)

@@ -12,7 +12,8 @@ class Spawned:
     """Knows which stacks count for the calls of others, in every process."""
 
     def __init__(self, run: Run) -> None:
-        self.is_wanted, self._warnings = run.request.spawned, run.warnings
+        self.is_wanted = run.request.spawned
+        self._warnings = run.warnings
         # For each open call that has started any, the stacks that count for it, each with what to do when they cease.
         self._children: dict[Call, dict[CallStack, Callable[[CallStack], None]]] = {}
         # What each process counts for, which an exec does not change.

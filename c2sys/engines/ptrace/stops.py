@@ -181,7 +181,8 @@ class CallHooks(SyscallHooks):
             self._at_watch(registers, site.watch, site.address)
 
     def _at_watch(self, registers: Registers, watch: Watch, address: int) -> None:
-        state, arguments = self._state, tuple(registers[index] for index in watch.arguments[:3])
+        state = self._state
+        arguments = tuple(registers[index] for index in watch.arguments[:3])
         hit = Hit(watch, address, arguments, registers[cpu.result], cpu.return_address(registers, state.space.memory))
         if isinstance(watch, Spawn):
             self.calls.on_spawn(watch, hit)
@@ -270,7 +271,8 @@ def _step_past(thread: Thread, state: SpaceState, registers: Registers, site: Si
     if displaced and displaced.emulate:
         displaced.emulate(registers, state.space.memory)
     elif displaced and (placed := state.copies.find(site.address) or _place(thread, state, site, displaced.copy_to)):
-        state.placed[thread], registers[cpu.pc] = placed, placed.address
+        state.placed[thread] = placed
+        registers[cpu.pc] = placed.address
     else:
         site.is_unusable = True
         state.breakpoints.update(site)
