@@ -31,7 +31,7 @@ class Selector(Engine):
         self._in_use: list[Engine] = [self._inline]
         # Why the inline engine has given up a space that is about to be instrumented again.
         self._given_up: dict[Space, str] = {}
-        # A warning for each space on the ptrace engine, which is due only once a function is traced there.
+        # A warning for each space on the ptrace engine, which is given only once a function is traced there.
         self._warnings: dict[Space, str] = {}
 
     @property

@@ -26,7 +26,7 @@ _MOST_INPUTS = 256
 _NOWHERE = 1 << 64
 
 
-class _Reading(NamedTuple):
+class _UnwoundFrame(NamedTuple):
     """A frame of a walk, the words that unwinding it read, and whether it needed a live register."""
 
     frame: StackFrame
@@ -42,11 +42,11 @@ class _Reader(StackReader):
         self._words: dict[int, int] = {}
         self._needs_register = self.reached_the_end = False
 
-    def readings(self, modules: ModuleMap) -> Iterator[_Reading]:
+    def unwind(self, modules: ModuleMap) -> Iterator[_UnwoundFrame]:
         walk = Walk(_unwindable(self._registers[cpu.pc], modules), self._register, self._word)
         for frame in walk.frames(modules):
             self.reached_the_end = walk.reached_the_end
-            yield _Reading(frame, self._words, self._needs_register)
+            yield _UnwoundFrame(frame, self._words, self._needs_register)
             self._words, self._needs_register = {}, False
 
     def _register(self, number: int) -> int:
@@ -79,14 +79,14 @@ class _Step:
 
     __slots__ = ("frame", "highest", "is_junction", "lowest", "script_depth", "stacks", "words")
 
-    def __init__(self, reading: _Reading, outer: "_Step | None", sp: int) -> None:
-        self.frame = reading.frame
+    def __init__(self, unwound: _UnwoundFrame, outer: "_Step | None", sp: int) -> None:
+        self.frame = unwound.frame
         # A later walk that comes to this frame may take over the rest, if that needed nothing from further in.
         self.is_junction: bool = outer is not None and 0 < sp <= outer.lowest
-        is_loose = reading.needs_register or self.frame.is_trampoline or any(address % 8 for address in reading.words)
-        self.lowest: int = 0 if is_loose else min([*reading.words, outer.lowest if outer else _NOWHERE])
-        self.highest: int = max([*reading.words, outer.highest if outer else 0])
-        self.words: int = len(reading.words) + (outer.words if outer else 0)
+        is_loose = unwound.needs_register or self.frame.is_trampoline or any(address % 8 for address in unwound.words)
+        self.lowest: int = 0 if is_loose else min([*unwound.words, outer.lowest if outer else _NOWHERE])
+        self.highest: int = max([*unwound.words, outer.highest if outer else 0])
+        self.words: int = len(unwound.words) + (outer.words if outer else 0)
         # The depth of the innermost frame, from here out, that may run scripts; or -1.
         self.script_depth: int = outer.script_depth if outer else -1
         # The stacks that end here, by their root.
@@ -116,13 +116,13 @@ class StackWalker:
             self._setting = (modules, last)
             self._keep(0)
         reader = _Reader(registers, memory)
-        fresh = list[_Reading]()
+        fresh = list[_UnwoundFrame]()
         unchanged: int | None = None
-        for reading in reader.readings(modules):
-            fresh.append(reading)
-            place = (reading.frame.cfa, reading.frame.return_address)
+        for unwound in reader.unwind(modules):
+            fresh.append(unwound)
+            place = (unwound.frame.cfa, unwound.frame.return_address)
             depth = self._depths.get(place, 0)
-            if depth and self._steps[depth].is_junction and self._steps[depth].frame == reading.frame:
+            if depth and self._steps[depth].is_junction and self._steps[depth].frame == unwound.frame:
                 unchanged = self._unchanged_words(depth, memory) if unchanged is None else unchanged
                 if unchanged >= self._steps[depth - 1].words:
                     return self._join(depth, fresh, reader, modules)
@@ -157,16 +157,16 @@ class StackWalker:
         del self._addresses[words:], self._words[words:]
         self._checked = (*self._checked[:2], min(self._checked[2], words))
 
-    def _join(self, depth: int, fresh: list[_Reading], reader: _Reader, modules: ModuleMap) -> WalkInputs | None:
+    def _join(self, depth: int, fresh: list[_UnwoundFrame], reader: _Reader, modules: ModuleMap) -> WalkInputs | None:
         self._keep(depth)
-        for index, reading in reversed(list(enumerate(fresh))):
-            self._depths[reading.frame.cfa, reading.frame.return_address] = len(self._steps)
+        for index, unwound in reversed(list(enumerate(fresh))):
+            self._depths[unwound.frame.cfa, unwound.frame.return_address] = len(self._steps)
             sp = fresh[index - 1].frame.cfa if index else 0
-            self._steps.append(_Step(reading, self._steps[-1] if self._steps else None, sp))
-            if may_run_scripts(reading.frame, modules):
+            self._steps.append(_Step(unwound, self._steps[-1] if self._steps else None, sp))
+            if may_run_scripts(unwound.frame, modules):
                 self._steps[-1].script_depth = len(self._steps) - 1
-            self._addresses += reading.words
-            self._words += reading.words.values()
+            self._addresses += unwound.words
+            self._words += unwound.words.values()
         return reader.inputs_with(self._addresses, self._words)
 
     def depth_of(self, cfa: int, return_address: int) -> int | None:

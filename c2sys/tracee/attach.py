@@ -97,7 +97,7 @@ class Attacher:
         pids = _choose_targets(asked, children, self._targets.warnings)
         self._refuse_missing(pids, asked, search)
         goes_on = self._seize_all(pids)
-        while goes_on and (self._tasks.jobs or self._bare_spaces()):
+        while goes_on and (self._tasks.jobs or self._unprobed_spaces()):
             if not self._tasks.jobs:
                 self._begin_next()
             goes_on = self._serve()
@@ -124,26 +124,26 @@ class Attacher:
                 raise
         return None
 
-    def _bare_spaces(self) -> list[Space]:
+    def _unprobed_spaces(self) -> list[Space]:
         return [space for space in self._tasks.spaces if not (space.is_leaving or self._family.is_instrumented(space))]
 
     def _begin_next(self) -> None:
         """Begin on one more space. If many threads were stopped at once, the last would wait for all the others."""
         borrower = self._targets.borrower
         now = monotonic_ns()
-        for space, loan in borrower.loans.items():
-            if now > loan.since + _STUCK_AFTER and space.processes:
+        for space, request in borrower.requests.items():
+            if now > request.since + _STUCK_AFTER and space.processes:
                 raise _stuck(space.processes[0].pid)
-        waiting = [space for space in self._bare_spaces() if space not in borrower.loans]
-        if waiting and all(now > loan.since + TURN for loan in borrower.loans.values()):
+        waiting = [space for space in self._unprobed_spaces() if space not in borrower.requests]
+        if waiting and all(now > request.since + TURN for request in borrower.requests.values()):
             self._begin(waiting[0])
 
     def _begin(self, space: Space) -> None:
         engine = self._family.instrumenter
         if engine.needs_stopped_thread or (engine.uses_traps and self._targets.sigtrap.must_learn_first(space)):
             places = self._targets.libraries.places_to_probe(space)
-            lures = [address for module in places if is_permanent(module) for address in places[module]]
-            self._targets.borrower.ask(space, partial(self._instrument, space, places), lures)
+            entries = [address for module in places if is_permanent(module) for address in places[module]]
+            self._targets.borrower.ask(space, partial(self._instrument, space, places), entries)
             self._targets.borrower.tick(monotonic_ns())
         else:
             self._instrument(space, {}, None)
@@ -173,7 +173,7 @@ class Attacher:
             if all(thread.resumed_at for thread in fresh) and not any(map(self._is_missing, pids)):
                 break
             settled.update(fresh)
-            if not self._see_out_of_clone(fresh):
+            if not self._wait_out_clones(fresh):
                 return False
         for space in self._tasks.spaces:
             if tid := space.live_thread():
@@ -236,7 +236,7 @@ class Attacher:
             elif space.processes and known.space in spaces:
                 self._family.move_process(known, space)
 
-    def _see_out_of_clone(self, threads: list[Thread]) -> bool:
+    def _wait_out_clones(self, threads: list[Thread]) -> bool:
         """Returns whether to go on. A fork that is still copying memory keeps probes out of it until it is done."""
         start = monotonic_ns()
         progress = {thread: Progress(thread) for thread in threads}

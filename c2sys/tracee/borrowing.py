@@ -18,8 +18,8 @@ from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Space, Tasks, Thread
 
-_LURE_AFTER, _INTERRUPT_AFTER = 10 * MILLISECOND, SECOND // 2
-_MOST_LURES = 64
+_TRAP_AFTER, _INTERRUPT_AFTER = 10 * MILLISECOND, SECOND // 2
+_MOST_TRAPS = 64
 _MOST_SEARCHED = 64
 # Sleeps that the kernel takes up again just where they were.
 _RESUMED = frozenset(
@@ -28,14 +28,14 @@ _RESUMED = frozenset(
 
 
 @dataclass
-class _Loan:
+class _Request:
     """The wish for a stopped thread in one space."""
 
     use: Callable[[Thread], None]
-    lures: list[int]
+    entries: list[int]
     since: int = field(default_factory=monotonic_ns)
-    asked: Thread | None = None
-    # For each trap that has been put at a lure: the bytes that it replaced, and its index in the journal.
+    interrupted: Thread | None = None
+    # For each trap that has been put at an entry: the bytes that it replaced, and its index in the journal.
     traps: dict[int, tuple[bytes, int]] = field(default_factory=dict)
 
 
@@ -46,62 +46,62 @@ class Borrower:
         self._tasks = tasks
         self._sigtrap = sigtrap
         self._journal = journal
-        self.loans: dict[Space, _Loan] = {}
+        self.requests: dict[Space, _Request] = {}
         # A thread may have hit one of these just before it was removed.
-        self._old_lures: dict[Space, set[int]] = {}
+        self._ever_trapped: dict[Space, set[int]] = {}
 
-    def ask(self, space: Space, use: Callable[[Thread], None], lures: list[int]) -> None:
-        """`lures` are starts of functions, in code that cannot be unloaded."""
-        self.loans[space] = _Loan(use, lures[:_MOST_LURES])
+    def ask(self, space: Space, use: Callable[[Thread], None], entries: list[int]) -> None:
+        """`entries` are starts of functions, in code that cannot be unloaded."""
+        self.requests[space] = _Request(use, entries[:_MOST_TRAPS])
 
     def tick(self, now: int) -> None:
-        for space, loan in list(self.loans.items()):
+        for space, request in list(self.requests.items()):
             if not space.processes or space.is_leaving:
                 self.cancel(space)
-            elif loan.asked is None or loan.asked.tid not in self._tasks.threads:
-                self._find_thread(space, loan, now)
+            elif request.interrupted is None or request.interrupted.tid not in self._tasks.threads:
+                self._find_thread(space, request, now)
 
-    def _find_thread(self, space: Space, loan: _Loan, now: int) -> None:
-        loan.asked = max(islice(space.threads, _MOST_SEARCHED), key=_harmlessness)
-        if _harmlessness(loan.asked) > 0 or now > loan.since + _INTERRUPT_AFTER:
-            log("interrupting thread %d, to borrow it", loan.asked.tid)
-            self._tasks.interrupt(loan.asked)
+    def _find_thread(self, space: Space, request: _Request, now: int) -> None:
+        request.interrupted = max(islice(space.threads, _MOST_SEARCHED), key=_interrupt_safety)
+        if _interrupt_safety(request.interrupted) > 0 or now > request.since + _INTERRUPT_AFTER:
+            log("interrupting thread %d, to borrow it", request.interrupted.tid)
+            self._tasks.interrupt(request.interrupted)
             return
-        loan.asked = None
-        if now > loan.since + _LURE_AFTER and not loan.traps and self._sigtrap.is_trap_harmless(space):
-            self._lay_traps(space, loan)
+        request.interrupted = None
+        if now > request.since + _TRAP_AFTER and not request.traps and self._sigtrap.is_trap_harmless(space):
+            self._insert_traps(space, request)
 
-    def _lay_traps(self, space: Space, loan: _Loan) -> None:
-        for address in loan.lures:
+    def _insert_traps(self, space: Space, request: _Request) -> None:
+        for address in request.entries:
             original = space.memory.read(address, len(cpu.trap))
             index = self._journal.add(space.processes[0].pid, address, original) if original != cpu.trap else None
             if index is not None:
-                loan.traps[address] = (original, index)
-                self._old_lures.setdefault(space, set()).add(address)
+                request.traps[address] = (original, index)
+                self._ever_trapped.setdefault(space, set()).add(address)
                 space.memory.write(address, cpu.trap)
 
     def cancel(self, space: Space) -> None:
-        if loan := self.loans.pop(space, None):
-            for address, (original, index) in loan.traps.items():
+        if request := self.requests.pop(space, None):
+            for address, (original, index) in request.traps.items():
                 restore(space.memory, address, original)
                 self._journal.remove(index)
 
     def on_fork(self, parent: Space, child: Space) -> None:
-        if loan := self.loans.get(parent):
-            for address, (original, _) in loan.traps.items():
+        if request := self.requests.get(parent):
+            for address, (original, _) in request.traps.items():
                 restore(child.memory, address, original)
 
     def offer(self, thread: Thread) -> None:
         """The thread is at a stop from which it can be made to run a syscall."""
-        if loan := self.loans.get(thread.space):
+        if request := self.requests.get(thread.space):
             self.cancel(thread.space)
-            loan.use(thread)
+            request.use(thread)
             expect_exit(thread)
 
     def claim(self, thread: Thread, number: int, registers: Registers) -> bool:
         """If the signal comes from a lure, use the thread, resume it and return True."""
         address = registers[cpu.pc] - cpu.trap_advance
-        if number != signal.SIGTRAP or address not in self._old_lures.get(thread.space, ()):
+        if number != signal.SIGTRAP or address not in self._ever_trapped.get(thread.space, ()):
             return False
         if not ptrace.signal_is_from_kernel(thread.tid):
             return False
@@ -113,7 +113,7 @@ class Borrower:
         return True
 
 
-def _harmlessness(thread: Thread) -> int:
+def _interrupt_safety(thread: Thread) -> int:
     """Above 0 if an interrupt would leave no mark: 2 if the kernel sees to that, 1 if `Restarts` must."""
     syscall = procfs.blocked_syscall(thread.tid)
     if syscall is None:

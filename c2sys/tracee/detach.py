@@ -26,7 +26,7 @@ _THREADS_PER_TICK = 24
 
 
 @dataclass(slots=True)
-class _Departure:
+class _PendingDetach:
     """A thread that may still have a trap on its way, or be in the engine's code."""
 
     since: int
@@ -46,15 +46,15 @@ class Detacher:
         self._restarts = restarts
         self._warnings = warnings
         self.inspector = Inspector(warnings)
-        self._departing: dict[Thread, _Departure] = {}
+        self._pending: dict[Thread, _PendingDetach] = {}
         # Each thread that is held, and the space that it waits to see free.
         self._waiting: dict[Thread, Space] = {}
         self.is_final = False
-        tasks.see_off = self._at_stop
+        tasks.resume_leaving = self._at_stop
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._departing or self._waiting)
+        return bool(self._pending or self._waiting)
 
     def let_all_go(self) -> None:
         self.is_final = True
@@ -83,7 +83,7 @@ class Detacher:
     def hold_until_free(self, thread: Thread, space: Space) -> None:
         """Keep a stopped thread from going on until no other thread of the space is traced."""
         self.let_go(space)
-        self._departing.pop(thread, None)
+        self._pending.pop(thread, None)
         thread.life = Life.HELD
         self._waiting[thread] = space
         for other in space.threads:
@@ -101,38 +101,38 @@ class Detacher:
 
     def await_stop(self, thread: Thread) -> None:
         """A thread that has been interrupted needs its tracer until it has stopped, even if it was clear before."""
-        if thread.life is Life.LEAVING and thread not in self._departing:
+        if thread.life is Life.LEAVING and thread not in self._pending:
             self._expect(thread)
 
-    def _expect(self, thread: Thread) -> _Departure:
+    def _expect(self, thread: Thread) -> _PendingDetach:
         """Start to watch the thread afresh."""
-        is_urgent = thread in self._departing and self._departing[thread].is_urgent
-        self._departing[thread] = _Departure(monotonic_ns(), Progress(thread), bool(thread.syscall_stops), is_urgent)
-        return self._departing[thread]
+        is_urgent = thread in self._pending and self._pending[thread].is_urgent
+        self._pending[thread] = _PendingDetach(monotonic_ns(), Progress(thread), bool(thread.syscall_stops), is_urgent)
+        return self._pending[thread]
 
     def tick(self, now: int) -> None:
         # A few at a time and in turn, so that a thread that has stopped need not wait for a thousand others.
-        for thread, departure in list(islice(self._departing.items(), _THREADS_PER_TICK)):
-            del self._departing[thread]
-            if thread.life is Life.GONE or self._is_clear(thread, departure, now):
+        for thread, pending in list(islice(self._pending.items(), _THREADS_PER_TICK)):
+            del self._pending[thread]
+            if thread.life is Life.GONE or self._is_clear(thread, pending, now):
                 self._clean_up_after(thread)
             else:
-                self._departing[thread] = departure
+                self._pending[thread] = pending
         for thread, space in list(self._waiting.items()):
-            if not any(other.space is space for other in self._departing):
+            if not any(other.space is space for other in self._pending):
                 del self._waiting[thread]
                 if thread.space.is_leaving:
                     self._expect(thread).is_urgent = True
                 self._tasks.release_hold(thread)
 
-    def _is_clear(self, thread: Thread, departure: _Departure, now: int) -> bool:
+    def _is_clear(self, thread: Thread, pending: _PendingDetach, now: int) -> bool:
         """Whether it could do without a tracer from now on. If only a stop will tell, it is interrupted."""
         if procfs.is_dead(thread.tid):
             return True
         if thread.is_interrupted:
             return False
-        is_overdue = now > departure.since + _PATIENCE
-        if departure.is_urgent or is_overdue:
+        is_overdue = now > pending.since + _PATIENCE
+        if pending.is_urgent or is_overdue:
             self._restarts.give_up(thread)
             self._tasks.interrupt(thread)
         elif self._restarts.is_unfinished(thread):
@@ -141,8 +141,8 @@ class Detacher:
             if not self._family.hooks[thread.tid].is_in_engine_code(pc):
                 return self._has_no_stop_pending(thread)
             self._tasks.interrupt(thread)
-        elif departure.progress.has_run():
-            if not departure.stops_at_syscalls or thread.syscall_start:
+        elif pending.progress.has_run():
+            if not pending.stops_at_syscalls or thread.syscall_start:
                 return self._has_no_stop_pending(thread)
             self._tasks.interrupt(thread)  # It is known to be outside any syscall.
         elif thread.stop is Stop.GROUP:
@@ -159,13 +159,13 @@ class Detacher:
         return ptrace.awaits_signal(thread.tid, self._family.probes[thread.space].signals)
 
     def _clean_up_after(self, thread: Thread) -> None:
-        others = [*self._departing, *self._waiting]
+        others = [*self._pending, *self._waiting]
         if thread.space.processes and not any(other.space is thread.space for other in others):
             self._family.probes[thread.space].clean_up()
 
     def _at_stop(self, thread: Thread, signal: int) -> None:
         if self._restarts.is_unfinished(thread) or self._family.hooks[thread.tid].is_unfinished():
-            self._departing.setdefault(thread, _Departure(monotonic_ns(), Progress(thread), True))
+            self._pending.setdefault(thread, _PendingDetach(monotonic_ns(), Progress(thread), True))
             self._tasks.run(thread, signal)
         elif thread.stop is Stop.SYSCALL and thread.syscall_start and not self._must_stop_again(thread):
             # PTRACE_DETACH marks a signal as pending, which would break the syscall that it is entering.
@@ -173,7 +173,7 @@ class Detacher:
             self._expect(thread)
             self._tasks.run(thread)
         elif thread.stop is Stop.SYSCALL and thread.syscall_start:
-            # An interrupt marks one too, but makes the thread stop afterwards, to be mended.
+            # An interrupt marks one too, but makes the thread stop afterwards, for the syscall to be repaired.
             self._expect(thread)
             self._tasks.interrupt(thread)
             ptrace.request(ptrace.SYSCALL if thread.syscall_stops & FOR_RESTART else ptrace.CONT, thread.tid)
@@ -185,11 +185,11 @@ class Detacher:
             self._detach(thread, signal)
 
     def _must_stop_again(self, thread: Thread) -> bool:
-        return thread.is_interrupted or (thread in self._departing and self._departing[thread].is_urgent)
+        return thread.is_interrupted or (thread in self._pending and self._pending[thread].is_urgent)
 
     def _detach(self, thread: Thread, signal: int) -> None:
         self._family.hooks[thread.tid].step_out()
-        self._departing.pop(thread, None)
+        self._pending.pop(thread, None)
         self._clean_up_after(thread)
         ptrace.request(ptrace.DETACH, thread.tid, 0, signal)
         log("detached thread %d", thread.tid)

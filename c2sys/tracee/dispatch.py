@@ -36,7 +36,7 @@ from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Life, Sp
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-# The work at an exec or for a new library is nearly always done in so many.
+# The work at an exec or for a new library is nearly always done within this many slices.
 _USUAL_SLICES = 4
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS)
 
@@ -74,7 +74,7 @@ class Dispatcher:
     def deadline(self) -> int | None:
         """When `tick` is next needed."""
         times = [*self.restarts.deadlines.values(), self.family.deadline]
-        times += [self._next_poll] if self.detacher.is_busy or self.borrower.loans else []
+        times += [self._next_poll] if self.detacher.is_busy or self.borrower.requests else []
         return min((time for time in times if time is not None), default=None)
 
     def tick(self, now: int) -> None:
@@ -86,10 +86,10 @@ class Dispatcher:
         self.borrower.tick(now)
         self.detacher.tick(now)
         if self._has_snapshots:
-            self._inspector.glance_at_next(self.tasks.spaces)
+            self._inspector.spot_check_next(self.tasks.spaces)
 
     def let_all_go(self) -> None:
-        for space in list(self.borrower.loans):
+        for space in list(self.borrower.requests):
             self.borrower.cancel(space)
         self.detacher.let_all_go()
 
@@ -174,7 +174,7 @@ class Dispatcher:
 
     def _on_loader(self, thread: Thread, hit: Hit) -> None:
         if not thread.space.is_loading:
-            self._inspector.glance(thread.space)  # A library may be about to go.
+            self._inspector.spot_check(thread.space)  # A library may be about to go.
         if self.libraries.is_change_over(thread.space, hit):
             self._catch_up(thread)
             if thread.tid == self._command:
@@ -233,9 +233,9 @@ class Dispatcher:
                 return
             is_fatal, is_ignored = False, True  # It gets only the signals that it has a handler for.
         if is_ignored:
-            self.restarts.on_needless_stop(thread, registers)
+            self.restarts.on_spurious_stop(thread, registers)
         else:
-            self.restarts.on_due_stop(thread, registers, is_caught)
+            self.restarts.on_genuine_stop(thread, registers, is_caught)
         if uses_traps and is_caught and not self.sigtrap.before_handler(thread, number):
             self.tasks.resume(thread)
             return
@@ -269,9 +269,9 @@ class Dispatcher:
 
     def _on_interrupt(self, thread: Thread) -> None:
         if thread.stop is Stop.GROUP:
-            self.restarts.on_due_stop(thread, ptrace.registers(thread.tid))
+            self.restarts.on_genuine_stop(thread, ptrace.registers(thread.tid))
         elif not self.family.hooks[thread.tid].is_being_timed:
-            self.restarts.on_needless_stop(thread, ptrace.registers(thread.tid))
+            self.restarts.on_spurious_stop(thread, ptrace.registers(thread.tid))
         if not thread.resumed_at and self.family.probes[thread.space].uses_traps and not thread.space.is_leaving:
             self.sigtrap.learn_handler(thread)  # libc blocks every signal while a thread starts.
         self.borrower.offer(thread)
@@ -288,7 +288,7 @@ class Dispatcher:
             is_stale = len(parent.process.threads) > 1 or not child.space.modules.modules or child.space.waiting
             if self._admit(child) and is_copy and is_stale and self.family.is_instrumented(child.space):
                 self.libraries.update(child.space, child.tid)
-            self._greet(child, parent.stopped_at)
+            self._serve_first_stop(child, parent.stopped_at)
         self.tasks.resume(parent)
 
     def _admit(self, thread: Thread) -> bool:
@@ -303,10 +303,10 @@ class Dispatcher:
             self.detacher.let_go(space)
         return is_wanted
 
-    def _greet(self, thread: Thread, now: int) -> None:
-        if newcomer := self.family.newcomers.pop(thread.tid, None):
+    def _serve_first_stop(self, thread: Thread, now: int) -> None:
+        if first_stop := self.family.newcomers.pop(thread.tid, None):
             with suppress(ptrace.Vanished):
-                self.handle(thread.tid, newcomer[0], now)
+                self.handle(thread.tid, first_stop[0], now)
 
     def _adopt(self, orphan: Thread, now: int) -> None:
         space = orphan.space
@@ -314,7 +314,7 @@ class Dispatcher:
             self.family.instrumenter.scrub(space, self.libraries.files.scan(orphan.tid, space.memory).modules)
         if self._admit(orphan) and not self.family.is_instrumented(space):
             self.borrower.ask(space, self._begin, [])
-        self._greet(orphan, now)
+        self._serve_first_stop(orphan, now)
 
     def _begin(self, thread: Thread) -> None:
         """Give probes to the space of a stopped thread, whose loader is idle."""

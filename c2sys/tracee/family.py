@@ -34,7 +34,7 @@ class Family:
         self._no_probes = NoProbes(tasks)
         self.probes: dict[Space, Probes] = {}
         self.hooks: dict[int, StopHooks] = {}
-        # A child's first stop can be reported before its parent's, which says what it is: its status, and when.
+        # The status and time of each child's first stop that has come before its parent's, which says what it is.
         self.newcomers: dict[int, tuple[int, int]] = {}
 
     @property

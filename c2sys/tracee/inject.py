@@ -66,19 +66,19 @@ class Injector:
         self._signal = _harmless_signal(fields)
         # The two masks come first, then the code that ends every run, and then the syscalls of each.
         self._ending = self._room.start + 16
-        code = struct.pack("2Q", ALL_BUT_SIGSYS & ~(1 << self._signal - 1), self._mask) + self._way_to_stop(fields)
+        code = struct.pack("2Q", ALL_BUT_SIGSYS & ~(1 << self._signal - 1), self._mask) + self._code_to_stop(fields)
         self._stop_pc = self._room.start + len(code)
-        code += self._way_back(self._stop_pc)
+        code += self._code_to_restore(self._stop_pc)
         self._start = self._room.start + len(code)
         if self._start > self._room.stop or not thread.space.memory.write(self._room.start, code):
             raise Forbidden("has code that cannot be written")
 
-    def _way_to_stop(self, fields: dict[str, str]) -> bytes:
+    def _code_to_stop(self, fields: dict[str, str]) -> bytes:
         """The signal is let in only once it is pending, so that it comes before one that was sent to the process."""
         ids = (procfs.own_id(fields, "NStgid"), procfs.own_id(fields, "NSpid"))
         return _code_of(Syscall("tgkill", (*ids, self._signal))) + _code_to_set_mask(self._room.start)
 
-    def _way_back(self, address: int) -> bytes:
+    def _code_to_restore(self, address: int) -> bytes:
         registers = _copy_of(self._saved)
         cpu.rewind_for_restart(registers, syscall_numbers.NUMBERS["restart_syscall"])
         code = _code_to_set_mask(self._room.start + 8)

@@ -20,7 +20,7 @@ from c2sys.tracee.tasks import Space, Thread
 
 _LONGEST_SLIDE = 96
 _TRAPS = (cpu.trap, cpu.uprobe_trap)
-# After a glance, the tracer rests from them for this many times as long as it took.
+# After a spot check, the tracer rests from them for this many times as long as it took.
 _REST = 200
 
 
@@ -29,20 +29,20 @@ class Inspector:
 
     def __init__(self, warnings: Warnings) -> None:
         self._warnings = warnings
-        self._next_glance = self._turn = 0
+        self._next_check = self._turn = 0
 
-    def glance(self, space: Space) -> None:
+    def spot_check(self, space: Space) -> None:
         """Look for lost probes, unless that has lately been done in any space."""
         start = monotonic_ns()
-        if start >= self._next_glance and _counts_calls(space):
+        if start >= self._next_check and _counts_calls(space):
             self._look_for_lost_probes(space)
-            self._next_glance = monotonic_ns() + _REST * (monotonic_ns() - start)
+            self._next_check = monotonic_ns() + _REST * (monotonic_ns() - start)
 
-    def glance_at_next(self, spaces: list[Space]) -> None:
+    def spot_check_next(self, spaces: list[Space]) -> None:
         """One at a time and in turn, so that no thread waits for a thousand."""
-        if spaces and monotonic_ns() >= self._next_glance:
+        if spaces and monotonic_ns() >= self._next_check:
             self._turn += 1
-            self.glance(spaces[self._turn % len(spaces)])
+            self.spot_check(spaces[self._turn % len(spaces)])
 
     def on_exit(self, thread: Thread) -> None:
         """The thread is about to end, and its memory may go with it."""
@@ -69,7 +69,7 @@ class Inspector:
 
     def _look_for_lost_probes(self, space: Space) -> None:
         probes = dict(space.probes_in_place())
-        missing = _missing(space.memory, (probes | _ways_to(probes, space)).items())
+        missing = _missing(space.memory, (probes | _code_before_slid_probes(probes, space)).items())
         for _, module in _in_modules(space, space.lost_probes | missing):
             self._warn(f"a probe in {module.name} has gone, since the program dropped or rewrote that code")
 
@@ -106,7 +106,7 @@ def _has_constant_code(binary: Binary) -> bool:
     return not binary.elf.has_writable_code and not has_text_relocations(binary.elf)
 
 
-def _ways_to(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
+def _code_before_slid_probes(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
     """A probe that has slid is reached only while the start of its function is as the file has it."""
     code = {}
     places = sorted(probes)

@@ -1,4 +1,4 @@
-"""Undoing what a needless wake-up does to a syscall.
+"""Undoing what a spurious wake-up does to a syscall.
 
 A traced thread is woken by signals that it ignores, and by PTRACE_INTERRUPT. `syscalls/waits.py` and
 `syscalls/transfers.py` list what that breaks. Such a syscall is run again, or given what is left of its work, and
@@ -68,8 +68,8 @@ class Restarts:
         self._warnings = warnings
         self._reruns: dict[Thread, _Rerun] = {}
         self.deadlines: dict[Thread, int] = {}
-        # Threads whose EINTR is the program's due, with how many syscalls may pass before it has surely seen it.
-        self._due: dict[Thread, int] = {}
+        # Threads whose EINTR would have come untraced too, with how many syscalls may pass before they surely see it.
+        self._genuine_eintr: dict[Thread, int] = {}
 
     def is_unfinished(self, thread: Thread) -> bool:
         """Whether the program would notice if the thread lost its tracer now."""
@@ -82,7 +82,7 @@ class Restarts:
             rerun.deadline = rerun.renewal = 0
 
     def forget(self, thread: Thread) -> None:
-        for table in (self._reruns, self.deadlines, self._due):
+        for table in (self._reruns, self.deadlines, self._genuine_eintr):
             table.pop(thread, None)
         thread.syscall_stops &= ~FOR_RESTART
 
@@ -91,7 +91,7 @@ class Restarts:
 
         Returns the threads that have been interrupted for that.
         """
-        for thread in [thread for thread in (*self._reruns, *self._due) if thread.life is Life.GONE]:
+        for thread in [thread for thread in (*self._reruns, *self._genuine_eintr) if thread.life is Life.GONE]:
             self.forget(thread)
         expired = [thread for thread, deadline in self.deadlines.items() if now >= deadline]
         for thread in expired:
@@ -102,22 +102,22 @@ class Restarts:
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
         rerun = self._reruns.get(thread)
         is_entry = info.phase == ptrace.SYSCALL_ENTRY
-        if thread in self._due:
+        if thread in self._genuine_eintr:
             if is_entry:
                 self._count_down(thread, syscall_numbers.name_of(info.value))
         elif rerun is None:
             if not is_entry:
-                self._mend(thread, ptrace.registers(thread.tid))
+                self._repair(thread, ptrace.registers(thread.tid))
         elif is_entry:
             self._on_entry(thread, rerun, syscall_numbers.name_of(info.value))
         elif not rerun.awaits_restart:
             self._on_exit(thread, rerun, info.value)
 
-    def on_needless_stop(self, thread: Thread, registers: Registers) -> None:
+    def on_spurious_stop(self, thread: Thread, registers: Registers) -> None:
         """The thread has stopped for an ignored signal or an interrupt."""
         rerun = self._reruns.get(thread)
-        if rerun is None and thread not in self._due:
-            self._mend(thread, registers)
+        if rerun is None and thread not in self._genuine_eintr:
+            self._repair(thread, registers)
         elif rerun:
             thread.syscall_stops |= FOR_RESTART  # One that was about to be let go has had that turned off.
             rerun.blind_retries = 0
@@ -125,7 +125,7 @@ class Restarts:
             if rerun.is_rewound and rerun.has_expired(thread.stopped_at):
                 self._settle(thread, rerun, registers, rerun.expired_result)
 
-    def on_due_stop(self, thread: Thread, registers: Registers, runs_handler: bool = False) -> None:
+    def on_genuine_stop(self, thread: Thread, registers: Registers, runs_handler: bool = False) -> None:
         """A handler or a stop signal breaks these syscalls untraced, too."""
         rerun = self._reruns.get(thread)
         if rerun and rerun.is_rewound:
@@ -134,16 +134,16 @@ class Restarts:
         # After a handler, only aarch64 gives no sign that the result in the registers is an old one.
         is_ambiguous = not runs_handler or cpu.syscall_register_set is not None
         if is_ambiguous and (registers[cpu.result] == EINTR & WORD_MASK or rerun):
-            self._due[thread] = _MOST_HANDLER_SYSCALLS if runs_handler else 0
+            self._genuine_eintr[thread] = _MOST_HANDLER_SYSCALLS if runs_handler else 0
             thread.syscall_stops |= FOR_RESTART
 
     def _count_down(self, thread: Thread, name: str) -> None:
-        left = self._due[thread]
-        self._due[thread] = 0 if name == "rt_sigreturn" and left else left - 1
-        if self._due[thread] < 0:
+        left = self._genuine_eintr[thread]
+        self._genuine_eintr[thread] = 0 if name == "rt_sigreturn" and left else left - 1
+        if self._genuine_eintr[thread] < 0:
             self.forget(thread)
 
-    def _mend(self, thread: Thread, registers: Registers) -> None:
+    def _repair(self, thread: Thread, registers: Registers) -> None:
         memory = thread.space.memory
         if (number := cpu.restarting_syscall(registers, memory)) is not None:
             self._follow_restart(thread, syscall_numbers.name_of(number), registers)
@@ -152,7 +152,7 @@ class Restarts:
             if result == EINTR and name in waits.FAILING:
                 self._run_again(thread, name, registers)
             elif result > 0 and name in transfers.TRANSFERS:
-                self._carry_on(thread, name, registers, result)
+                self._continue_transfer(thread, name, registers, result)
 
     def _follow_restart(self, thread: Thread, name: str, registers: Registers) -> None:
         call = _invocation(thread, registers, registers[cpu.syscall_arguments[0]])
@@ -171,7 +171,7 @@ class Restarts:
         self._watch(thread, rerun, waits.FAILING[name](rerun.call))
         self._rewind(thread, rerun, registers, list(rerun.call.arguments))
 
-    def _carry_on(self, thread: Thread, name: str, registers: Registers, done: int) -> None:
+    def _continue_transfer(self, thread: Thread, name: str, registers: Registers, done: int) -> None:
         first = _first_argument(thread, name, registers)
         if first is None:
             return
@@ -278,17 +278,17 @@ def _first_argument(thread: Thread, name: str, registers: Registers) -> int | No
     if cpu.syscall_register_set is None:
         return int(registers[cpu.syscall_arguments[0]])
     earlier, thread.slept_in = thread.slept_in, None
-    syscall = procfs.blocked_syscall(thread.tid) or _revived(thread.tid, cpu.syscall_register_set, registers)
+    syscall = procfs.blocked_syscall(thread.tid) or _syscall_while_set(thread.tid, cpu.syscall_register_set, registers)
     if syscall and syscall.arguments[0] != registers[cpu.result]:
         return syscall.arguments[0]
     if earlier and (earlier.number, earlier.pc, *earlier.arguments[1:]) == tuple(
         registers[index] for index in (cpu.syscall_number, cpu.pc, *cpu.syscall_arguments[1:])
     ):
         return earlier.arguments[0]
-    return _only_poller(thread.tid) if name.startswith("epoll_") else None
+    return _only_epoll_descriptor(thread.tid) if name.startswith("epoll_") else None
 
 
-def _revived(tid: int, register_set: int, registers: Registers) -> procfs.BlockedSyscall | None:
+def _syscall_while_set(tid: int, register_set: int, registers: Registers) -> procfs.BlockedSyscall | None:
     """/proc shows the original only while a syscall is set. Newer kernels overwrite it when one is."""
     ptrace.set_syscall(tid, register_set, registers[cpu.syscall_number])
     syscall = procfs.blocked_syscall(tid)
@@ -296,7 +296,7 @@ def _revived(tid: int, register_set: int, registers: Registers) -> procfs.Blocke
     return syscall
 
 
-def _only_poller(tid: int) -> int | None:
+def _only_epoll_descriptor(tid: int) -> int | None:
     pollers = []
     with suppress(OSError):
         for entry in os.listdir(f"/proc/{tid}/fd"):

@@ -176,8 +176,8 @@ class Tasks:
         self.quick_trip = self.slow_trip = 0
         self.total_delay = 0
         self.jobs = Jobs()
-        # Takes a thread that is leaving in place of `resume`.
-        self.see_off: Callable[[Thread, int], None] = self.run
+        # What `resume` does with a thread that is leaving. `Detacher` sets it.
+        self.resume_leaving: Callable[[Thread, int], None] = self.run
         # A trap has led to more than counting, so the tracer must look at its deadlines again.
         self.needs_attention = False
         self._held_signals: dict[Thread, int] = {}
@@ -194,7 +194,7 @@ class Tasks:
             self._held_signals[thread] = signal
             ptrace.forget_stop(thread.tid)
         elif thread.life is Life.LEAVING:
-            self.see_off(thread, signal)
+            self.resume_leaving(thread, signal)
 
     def run(self, thread: Thread, signal: int = 0) -> None:
         # Read the clock first: the thread may take this CPU as soon as it is resumed.

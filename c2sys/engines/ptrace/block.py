@@ -32,8 +32,8 @@ class BlockHooks(CallHooks):
     def on_interrupt(self) -> None:
         if self.thread.tid == self.run.request.thread and not self.thread.resumed_at:
             self.thread.syscall_stops |= FOR_MARKS
-            self._timings_left = self._round_trips.take_due()
-            self._go_on()
+            self._timings_left = self._round_trips.take_batch()
+            self._resume()
         else:
             super().on_interrupt()
 
@@ -70,7 +70,7 @@ class BlockHooks(CallHooks):
             self._paused_at = thread.stopped_at - thread.delay
         thread.syscall_stops &= ~FOR_MARKS
         thread.syscall_stops |= FOR_MARKS if self.marks.frames and not thread.syscall_stops & FOR_ENGINE else 0
-        self._go_on()
+        self._resume()
         self.calls.deliver()
 
     def _resume_counting(self) -> None:

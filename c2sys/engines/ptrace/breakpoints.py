@@ -26,7 +26,7 @@ class Site:
     # How many open calls and pending jumps expect a thread here.
     holds: int = 0
     # It has fired for nothing, so it is now removed as soon as nobody expects it.
-    is_busy: bool = False
+    has_fired_needlessly: bool = False
     is_unusable: bool = False
     displaced: Displaced | None = None
 
@@ -43,7 +43,7 @@ class Breakpoints:
         self.are_entries_wanted = True
         self._paused: set[Watch] = set()
         self._is_withdrawn = False
-        # Sites that are due to change once the loader can no longer be unmapping them.
+        # Sites that are to change once the loader can no longer be unmapping them.
         self._postponed: set[Site] = set()
         space.probes_in_place = lambda: [(at, cpu.trap) for at, site in self.sites.items() if site.is_armed]
 
@@ -115,7 +115,7 @@ class Breakpoints:
     def drop_hold(self, site: Site) -> None:
         """The trap usually stays, which spares two writes for each call."""
         site.holds -= 1
-        if site.is_busy and not site.holds and self.sites.get(site.address) is site:
+        if site.has_fired_needlessly and not site.holds and self.sites.get(site.address) is site:
             self.update(site)
 
     def pause(self, chosen: frozenset[Watch], is_paused: bool) -> None:

@@ -246,7 +246,7 @@ class Calls:
         if stack.frames:
             self._state.parked[stack.saved_sp] = stack.park()
         if resumed := self._state.parked.pop(target, None):
-            stack.take_up(resumed, self._thread)
+            stack.unpark(resumed, self._thread)
         self._update_interest()
 
     def _expect_landing(self, stack: CallStack, watch: Jump, hit: Hit, sp: int) -> None:

@@ -47,14 +47,14 @@ class Copies:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._originals: dict[int, _Room] = {}
+        self._rooms: dict[int, _Room] = {}
         self.by_site: dict[int, Placed] = {}
         self._reserved: set[int] = set()
         self._free: dict[Module | None, list[int]] = {}
 
     def forked(self, memory: Memory) -> "Copies":
         child = Copies(memory)
-        child._originals = dict(self._originals)
+        child._rooms = dict(self._rooms)
         child._reserved = set(self._reserved)
         return child
 
@@ -113,7 +113,7 @@ class Copies:
 
     def _is_unused(self, module: Module, address: int) -> bool:
         """A tracer that was killed may have left a gate's stub here, and the jump to it."""
-        return address not in self._reserved and (address in self._originals or self._is_as_in_file(module, address))
+        return address not in self._reserved and (address in self._rooms or self._is_as_in_file(module, address))
 
     def _is_as_in_file(self, module: Module, address: int) -> bool:
         elf = module.binary.elf
@@ -129,8 +129,8 @@ class Copies:
         copy = build(address)
         if copy is None:
             return None
-        known = self._originals.get(address)
-        self._originals[address] = _Room(known.original if known else self._memory.read(address, COPY_SIZE), copy.code)
+        known = self._rooms.get(address)
+        self._rooms[address] = _Room(known.original if known else self._memory.read(address, COPY_SIZE), copy.code)
         if not self._memory.write(address, copy.code):
             return None
         self.by_site[site] = Placed(address, copy)
@@ -138,7 +138,7 @@ class Copies:
 
     def forget(self, module: Module) -> None:
         self._free.pop(module, None)
-        self._originals = {address: data for address, data in self._originals.items() if address not in module}
+        self._rooms = {address: data for address, data in self._rooms.items() if address not in module}
         for site, placed in list(self.by_site.items()):
             if placed.address in module:
                 del self.by_site[site]
@@ -146,8 +146,8 @@ class Copies:
                 self.by_site[-placed.address] = self.by_site.pop(site)  # No site's; the first to be used again.
 
     def restore(self) -> None:
-        while self._originals:
-            address, room = self._originals.popitem()
+        while self._rooms:
+            address, room = self._rooms.popitem()
             # The library may have gone a moment ago, and something else be mapped in its place.
             if self._memory.read(address, len(room.written)) == room.written:
                 self._memory.write(address, room.original)

@@ -38,7 +38,7 @@ class RoundTrips:
         self._is_quick: dict[Thread, bool] = {}
         self.stops = _FIRST_BATCHES * _STOPS_PER_BATCH
 
-    def take_due(self) -> int:
+    def take_batch(self) -> int:
         """How many timings to make now."""
         if self.stops < _STOPS_PER_BATCH:
             return 0

@@ -99,10 +99,10 @@ class PtraceProbes(Probes):
     uses_traps = True
     hooks_class = CallHooks
 
-    def __init__(self, state: SpaceState, everywhere: AllBreakpoints) -> None:
+    def __init__(self, state: SpaceState, owner: AllBreakpoints) -> None:
         self.state = state
-        self._everywhere = everywhere
-        self._run = everywhere.shared.run
+        self._owner = owner
+        self._run = owner.shared.run
         self._hooks: dict[Thread, CallHooks] = {}
         self._is_removed = False
 
@@ -221,22 +221,22 @@ class PtraceProbes(Probes):
             for gate in state.gates:
                 if space.memory.read(gate.address, len(cpu.trap)) == cpu.trap:
                     space.memory.write(gate.address, gate.original)
-        return self._everywhere.add(state)
+        return self._owner.add(state)
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
-        parents_probes = parent and self._everywhere.spaces.get(parent.space)
+        parents_probes = parent and self._owner.spaces.get(parent.space)
         if parent and parents_probes and parent in parents_probes.state.placed:
             self.state.placed[thread] = parents_probes.state.placed[parent]
         if len(self._hooks) > 2 * len(thread.process.threads) + 2 * len(thread.space.processes):
             self._hooks = {known: hooks for known, hooks in self._hooks.items() if known.life is not Life.GONE}
-        hooks = self._hooks[thread] = self.hooks_class(thread, self.state, self._everywhere.shared)
+        hooks = self._hooks[thread] = self.hooks_class(thread, self.state, self._owner.shared)
         hooks.calls.inherit(parents_probes._hooks[parent].calls if parent and parents_probes else None)
         return hooks
 
     def end_process(self, process: Process) -> None:
         if process.space.processes == [process]:
-            del self._everywhere.spaces[process.space]
-            self._everywhere.remember_sites(self.state)
+            del self._owner.spaces[process.space]
+            self._owner.remember_sites(self.state)
             self.state.breakpoints.forget()
 
 

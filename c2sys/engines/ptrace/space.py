@@ -97,7 +97,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
         self.reset()
         return parked
 
-    def take_up(self, parked: "CallStack", thread: Thread) -> None:
+    def unpark(self, parked: "CallStack", thread: Thread) -> None:
         """Go on with the frames of a fiber that was parked."""
         parked.run_on(thread)
         self.resume(parked.calls)

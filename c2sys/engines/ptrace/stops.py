@@ -142,8 +142,8 @@ class CallHooks(SyscallHooks):
             ptrace.set_registers(thread.tid, registers)
         self._round_trips.stops += 1
         if self.calls.beginning and not pending:
-            self._timings_left = self._round_trips.take_due()
-        self._go_on(pending)
+            self._timings_left = self._round_trips.take_batch()
+        self._resume(pending)
         if self.calls.ended:
             self.calls.deliver()
         return True
@@ -173,7 +173,7 @@ class CallHooks(SyscallHooks):
         if site.holds:
             self.calls.arrive(registers, site)
         elif not (site.entry or site.watch):
-            site.is_busy = site.is_busy or self._state.breakpoints.are_entries_wanted
+            site.has_fired_needlessly = site.has_fired_needlessly or self._state.breakpoints.are_entries_wanted
             self._state.breakpoints.update(site)
         if site.entry and site.is_armed and self.is_counted:
             self.calls.enter(registers, site.entry, site.address)
@@ -196,7 +196,7 @@ class CallHooks(SyscallHooks):
         elif watch is watches.LOADER and not state.space.is_loading:
             state.breakpoints.catch_up()
 
-    def _go_on(self, pending: int = 0) -> None:
+    def _resume(self, pending: int = 0) -> None:
         thread = self.thread
         if self._timings_left and (thread.life is not Life.TRACED or thread.stop is Stop.GROUP):
             self._timings_left = 0
@@ -217,7 +217,7 @@ class CallHooks(SyscallHooks):
             self._round_trips.note(self.thread)
         elif not self.thread.resumed_at:
             self.step_out()  # Its parent may have run the clone instruction from a copy.
-        self._go_on()
+        self._resume()
         if not self._timings_left:
             self._round_trips.estimate()
 

@@ -28,9 +28,9 @@ _LONGEST_TRIP = 300 * MICROSECOND
 class Throttle(ABC):
     """Keeps the stops within a share of the time. Time that passes earns credit, and each stop spends some."""
 
-    # The credit stays within these bounds. A pause ends when it is back at `_due`, or at half of that.
+    # The credit stays within these bounds. A pause ends when it is back at `_credit_to_reopen`, or half of that.
     _least_credit, _most_credit = -inf, inf
-    _due = 0
+    _credit_to_reopen = 0
 
     def __init__(self, percent: float, run: Run, credit: float) -> None:
         self._tasks = run.tasks
@@ -54,13 +54,13 @@ class Throttle(ABC):
     def _pause(self, now: int) -> None:
         self.is_open = False
         self._paused_at = now
-        self.deadline = now + int((self._due - self._credit) / self._share)
+        self.deadline = now + int((self._credit_to_reopen - self._credit) / self._share)
         self._tasks.needs_attention = True
 
     def _open_if_paid(self, now: int) -> bool:
         self._settle(now)
-        self.is_open = self._credit >= self._due / 2
-        self.deadline = None if self.is_open else now + int((self._due - self._credit) / self._share)
+        self.is_open = self._credit >= self._credit_to_reopen / 2
+        self.deadline = None if self.is_open else now + int((self._credit_to_reopen - self._credit) / self._share)
         self._paused_for += now - self._paused_at if self.is_open else 0
         return self.is_open
 
@@ -137,7 +137,7 @@ class SyscallThrottle(Throttle):
 
     # The debt has a limit, since reading a module for the first time would take seconds to pay for.
     _least_credit, _most_credit = -4 * _SYSCALL_BURST_COST, 2 * _SYSCALL_BURST_COST
-    _due = _SYSCALL_BURST_COST
+    _credit_to_reopen = _SYSCALL_BURST_COST
 
     def __init__(self, percent: float, run: Run) -> None:
         super().__init__(percent, run, _SYSCALL_BURST_COST)
