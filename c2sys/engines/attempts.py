@@ -76,7 +76,7 @@ class Attempts:
         self.interrupted: list[Syscall] = []
 
     def run_again(self, name: str, pc: int, sp: int) -> Syscall | None:
-        """At an entry, return the interrupted syscall of which this is another attempt, if it is one."""
+        """Return the interrupted syscall of which this entry is another attempt, if it is one."""
         last = self.interrupted[-1] if self.interrupted else None
         if not (last and last.pc == pc and last.sp == sp and name in (last.name, "restart_syscall")):
             return None

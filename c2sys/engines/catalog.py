@@ -15,7 +15,7 @@ SURVEY = "survey"
 
 
 class Capabilities(NamedTuple):
-    """What an engine declares about itself, so that no other code needs to know its name."""
+    """Holds what an engine declares about itself, so that no other code needs to know its name."""
 
     # Its place in lists.
     rank: int
@@ -43,7 +43,7 @@ NEEDS_STOPS = {
 
 @cache
 def engines() -> dict[str, Capabilities]:
-    """Every engine by its name, in order of rank."""
+    """Return every engine by its name, in order of rank."""
     folder = os.path.dirname(__file__)
     names = [name for name in os.listdir(folder) if os.path.exists(f"{folder}/{name}/engine.py")]
     found = {name: import_module(f"c2sys.engines.{name}").CAPABILITIES for name in names}
@@ -51,10 +51,10 @@ def engines() -> dict[str, Capabilities]:
 
 
 def choices() -> list[str]:
-    """What --engine takes, the default first."""
+    """Return what --engine takes, the default first."""
     return [AUTO, *engines()]
 
 
 def may_stop_threads(choice: str) -> bool:
-    """Whether some calls may be counted with a stop at each syscall."""
+    """Say whether some calls may be counted with a stop at each syscall."""
     return choice == AUTO or engines()[choice].stops_threads

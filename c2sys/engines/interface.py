@@ -18,7 +18,7 @@ from c2sys.tracee.tasks import Tasks
 
 
 class Recording(Sink):
-    """Is where an engine sends its records, and says which records are wanted."""
+    """Takes an engine's records, and says which records are wanted."""
 
     needs: Needs
     # With -n, how many more calls are wanted.
@@ -59,7 +59,7 @@ class Engine(Instrumenter):
 
     @abstractmethod
     def drain(self) -> Steps:
-        """Deliver every call that has ended, and every warning that is due."""
+        """Deliver every call that has ended, and every warning that is waiting."""
 
     @property
     def deadline(self) -> int | None:

@@ -15,7 +15,7 @@ _SEARCHED_BYTES, _LARGEST_SIGNAL_STACK = 1 << 17, 1 << 30
 
 
 class StackCheck:
-    """Looks into the places of one address space that `StackSpan` has found new, and warns of foreign ones."""
+    """Warns of calls on foreign stacks in one address space. It is asked only where a `StackSpan` has widened."""
 
     def __init__(self, warnings: Warnings, has_fibers: bool = False) -> None:
         self._warnings = warnings
@@ -24,13 +24,13 @@ class StackCheck:
         self._warned_of: set[str] = set()
 
     def check(self, hooks: StopHooks, sp: int, function: str) -> None:
-        """The thread is stopped."""
+        """Warn if a stopped thread's sp is on neither its own stack nor a signal stack."""
         if not (self.has_fibers or _is_own_stack(hooks, sp) or _is_signal_stack(hooks.thread.space.memory, sp)):
             self._warned_of.add(function)
             self._warnings.add(*_warning(function))
 
     def note_fibers(self) -> None:
-        """After an attach, calls on a fiber can come before the first switch that is seen."""
+        """Note that the program has fibers, and withdraw the warnings given before the first switch was seen."""
         self.has_fibers = True
         while self._warned_of:
             self._warnings.given.pop(_warning(self._warned_of.pop()), None)
@@ -45,7 +45,7 @@ def _warning(function: str) -> tuple[Code, str, str]:
 
 
 def _is_own_stack(hooks: StopHooks, sp: int) -> bool:
-    """A thread library puts its record of a thread, which the thread pointer leads to, at the top of its stack."""
+    """Say whether sp is on the thread's own stack. A thread library points the thread pointer at the top of that."""
     thread = hooks.thread
     pointer = ptrace.thread_pointer(thread.tid)
     is_leader = thread.tid == thread.process.pid
@@ -63,7 +63,7 @@ def _is_own_stack(hooks: StopHooks, sp: int) -> bool:
 
 
 def _is_main_stack(mappings: list[Mapping]) -> bool:
-    """Of the first of these. mprotect and mlock split the stack, and only one of the parts keeps its name."""
+    """Say whether the first mapping is of the main stack. mprotect and mlock split that, and one part has its name."""
     end = mappings[0].start
     for mapping in mappings:
         if mapping.start != end or mapping.path:
@@ -77,7 +77,7 @@ def _is_guard(below: Mapping, stack: Mapping) -> bool:
 
 
 def _is_signal_stack(memory: Memory, sp: int) -> bool:
-    """The kernel's frame, at the top of an alternate stack, holds a stack_t that describes that very stack."""
+    """Say whether sp is on an alternate stack: the kernel's frame at its top has a stack_t that describes it."""
     sp &= -8
     raw = memory.read(sp, _SEARCHED_BYTES)
     words = struct.unpack_from(f"{len(raw) // 8}Q", raw)

@@ -23,7 +23,7 @@ SWITCH_FRAME = 256
 
 @dataclass(eq=False, slots=True)
 class TracedFrame:
-    """The frame of a traced function."""
+    """Describes the frame of a traced function."""
 
     # Where the function starts.
     function: int
@@ -45,7 +45,7 @@ AnyFrame = TypeVar("AnyFrame", bound=TracedFrame)
 
 @dataclass(eq=False, slots=True)
 class FrameStack(Generic[AnyFrame]):
-    """The open frames of a thread or a context, the outermost first."""
+    """Holds the open frames of a thread or a context, the outermost first."""
 
     frames: list[AnyFrame] = field(default_factory=list)
     # For each signal handler that has begun since the outermost frame did, sp when its signal came.
@@ -64,7 +64,7 @@ class FrameStack(Generic[AnyFrame]):
         del self.handlers[-1:]
 
     def reset(self) -> None:
-        """The outermost frame has ended."""
+        """Forget the handlers and the switch of stacks, now that the outermost frame has ended."""
         self.handlers.clear()
         self.has_switched = False
 
@@ -72,11 +72,11 @@ class FrameStack(Generic[AnyFrame]):
         self.saved_sp, self.saved_depth = sp, len(self.frames)
 
     def left_by_switch(self) -> int:
-        """The thread goes on with another fiber. Nothing can come back to the frames that have not been saved."""
+        """Count the frames that a switch to another fiber ends: nothing can come back to those not saved."""
         return len(self.frames) - self.saved_depth
 
     def is_lost_by_switch(self, sp: int, target: int) -> bool:
-        """Whether it is made from a signal handler, or goes to an earlier state of this fiber than the last saved."""
+        """Say whether a switch cannot be followed: it leaves a handler, or goes back past this fiber's last save."""
         if not self.saved_depth:
             return False
         is_just_saved = abs(self.saved_sp - sp) < SWITCH_FRAME and self.saved_depth == len(self.frames)
@@ -84,14 +84,14 @@ class FrameStack(Generic[AnyFrame]):
         return is_earlier or bool(self.handlers)
 
     def ended_by_return(self, position: int, address: int) -> int:
-        """The outermost frame that returns to here ends, and all within it. Tail calls share its position."""
+        """Count the outermost frame that returns to here, and all within it. Tail calls share its position."""
         for index, frame in enumerate(self.frames):
             if frame.position == position and frame.return_address == address:
                 return len(self.frames) - index
         return 0
 
     def abandoned_before(self, new: TracedFrame) -> int:
-        """At an entry: frames that lie no higher than the new one have gone, unless it is their tail call."""
+        """Count the frames that an entry shows gone: those no higher than the new one, unless it is their tail call."""
         count = 0
         for frame in reversed(self.frames):
             if not self.is_comparable(frame) or frame.position > new.position or _is_tail_call(frame, new):
@@ -100,7 +100,7 @@ class FrameStack(Generic[AnyFrame]):
         return count
 
     def abandoned_at(self, sp: int, read_word: Callable[[int], int | None]) -> int:
-        """At a syscall: frames have gone if sp is above them, or their return address has been overwritten."""
+        """Count the frames that a syscall shows gone: sp is above them, or their return address is overwritten."""
         count = 0
         for frame in reversed(self.frames):
             is_comparable = self.is_comparable(frame)
@@ -115,7 +115,7 @@ class FrameStack(Generic[AnyFrame]):
         return count
 
     def left_by_jump(self, landing: Landing, start: int, end: int) -> int:
-        """A jump that began with sp at `start` has landed with sp at `end`. It may have left handlers too."""
+        """Count the frames that a jump from sp `start` to sp `end` has left, and drop the handlers that it has left."""
         if landing is Landing.ENDED:
             return len(self.frames)
         if landing is Landing.RECOVERED:
@@ -131,20 +131,20 @@ class FrameStack(Generic[AnyFrame]):
         return count
 
     def is_comparable(self, frame: TracedFrame) -> bool:
-        """Whether the thread is surely still on the stack that holds this frame."""
+        """Say whether the thread is surely still on the stack that holds this frame."""
         return frame.level == len(self.handlers) and not self.has_switched
 
 
 @dataclass(slots=True)
 class StackSpan:
-    """The span of the places where a thread has been seen in calls. One far outside it may be on another stack."""
+    """Spans the values of sp that a thread has had in calls. One far outside them may be on another stack."""
 
     low: int = 0
     high: int = 0
     checks: int = 0
 
     def widen(self, sp: int) -> bool:
-        """Returns whether the place is new, and is to be looked into."""
+        """Take in this sp, and say whether it is so far from the others that its stack must be checked."""
         if self.low - NEARBY <= sp <= self.high + NEARBY or self.checks >= MOST_STACK_CHECKS:
             return False
         self.low, self.high = min(self.low or sp, sp), max(self.high, sp)
@@ -153,14 +153,14 @@ class StackSpan:
 
 
 def _is_tail_call(frame: TracedFrame, new: TracedFrame) -> bool:
-    """A function that jumps to its own start has restored its caller's registers; a new call may find others."""
+    """Say whether `new` is a tail call of `frame`. A jump to its own start has the caller's registers restored."""
     if frame.position != new.position or frame.return_address != new.return_address or frame.ends_unseen:
         return False
     return frame.function != new.function or frame.fingerprint == new.fingerprint
 
 
 def _is_spanned(position: int, start: int, end: int) -> bool:
-    """A jump downwards has left an alternate stack that lies higher, and so goes round the ends of memory."""
+    """Say whether a jump has passed this position. One down from an alternate stack goes round the ends of memory."""
     return start <= position <= end if start <= end else position >= start or position <= end
 
 

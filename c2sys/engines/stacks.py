@@ -27,7 +27,7 @@ _NOWHERE = 1 << 64
 
 
 class _UnwoundFrame(NamedTuple):
-    """A frame of a walk, the words that unwinding it read, and whether it needed a live register."""
+    """Holds a frame of a walk, the words that unwinding it read, and whether it needed a live register."""
 
     frame: StackFrame
     words: dict[int, int]
@@ -35,7 +35,7 @@ class _UnwoundFrame(NamedTuple):
 
 
 class _Reader(StackReader):
-    """Tells which frame each word was read for."""
+    """Unwinds a stack, and tells which frame each word was read for."""
 
     def __init__(self, registers: Registers, memory: Memory) -> None:
         super().__init__(registers, memory)
@@ -66,7 +66,7 @@ class _Reader(StackReader):
 
 
 def _unwindable(pc: int, modules: ModuleMap) -> int:
-    """glibc ends the unwind data of clone just before its syscall, since that returns on two stacks."""
+    """Return a pc with unwind data. glibc ends that of clone before its syscall, which returns on two stacks."""
     module = modules.at(pc)
     before = pc - len(cpu.syscall_instruction) - 1
     if module is None or module.binary.frame_rules.rule(pc - module.bias, False):
@@ -75,7 +75,7 @@ def _unwindable(pc: int, modules: ModuleMap) -> int:
 
 
 class _Step:
-    """A frame of the last walk, with what it and the frames further out depended on."""
+    """Holds a frame of the last walk, with what it and the frames further out depended on."""
 
     __slots__ = ("frame", "highest", "is_junction", "lowest", "script_depth", "stacks", "words")
 
@@ -94,7 +94,7 @@ class _Step:
 
 
 class StackWalker:
-    """One thread's stack as it was last walked, the outermost frame first."""
+    """Walks one thread's stack, and keeps the frames for the next walk, the outermost first."""
 
     def __init__(self) -> None:
         self._steps: list[_Step] = []
@@ -132,7 +132,7 @@ class StackWalker:
         return self._join(0, fresh, reader, modules)
 
     def _unchanged_words(self, depth: int, memory: Memory) -> int:
-        """How many of the words that the frames outside this one depended on, from the outermost in, still hold."""
+        """Count the words that the frames outside this one depended on, from the outermost in, that still hold."""
         outer = self._steps[depth - 1]
         size = outer.highest + 8 - outer.lowest
         raw = memory.read(outer.lowest, size) if 0 < size <= PAGE_SIZE * (depth + 4) else b""
@@ -173,12 +173,12 @@ class StackWalker:
         return self._depths.get((cfa, return_address))
 
     def address(self, depth: int) -> int:
-        """Where the frame is in the code; 0 for the one that the kernel makes for a signal handler."""
+        """Return where a frame is in the code, or 0 for the one that the kernel makes for a signal handler."""
         frame = self._steps[depth].frame
         return 0 if frame.is_trampoline else frame.address
 
     def scripted_stack(self, start: int, is_cut_short: bool = False) -> NativeStack | None:
-        """The frames from this depth in, if any of them may run scripts."""
+        """Return the frames from this depth in, if any of them may run scripts."""
         if self._setting is None or self._steps[-1].script_depth < start:
             return None
         return NativeStack([step.frame for step in self._steps[start:]], self._setting[0], is_cut_short)
@@ -197,7 +197,7 @@ class StackWalker:
 
 
 class ScriptedStack(NamedTuple):
-    """A walk through an interpreter or a JIT's code, whose frames can change while the native stack stays the same."""
+    """Holds a walk through an interpreter or JIT code, whose frames can change while the native ones stay."""
 
     root: Stack
     native: NativeStack

@@ -35,7 +35,7 @@ _LAYOUT = slice(23, 26)
 
 
 def open_memory(pid: int) -> Memory:
-    """Tests the same permission as ptrace, and touches nothing."""
+    """Open the memory of a process that can be traced, or raise. That takes the same permission as ptrace."""
     tid, memory = _steady_thread(pid)
     problem = foreign_program(tid)
     if problem or procfs.status(tid).get("TracerPid", "0") not in ("0", str(threading.get_native_id())):
@@ -45,7 +45,7 @@ def open_memory(pid: int) -> Memory:
 
 
 def _steady_thread(pid: int) -> tuple[int, Memory]:
-    """In the middle of an exec, a process briefly shows no live thread or no mappings, and a thread changes its id."""
+    """Find a live thread and open its memory. Mid-exec, a process briefly shows no live thread or no mappings."""
     looks = 0
     deadline = monotonic_ns() + _STUCK_AFTER
     while looks < _MOST_LOOKS and monotonic_ns() < deadline:
@@ -61,12 +61,12 @@ def _steady_thread(pid: int) -> tuple[int, Memory]:
 
 
 def _is_in_transit(pid: int, tid: int) -> bool:
-    """Whether the thread is ending, and the process has not. On a busy machine that may last for long."""
+    """Say whether the thread is ending, and the process has not. On a busy machine that may last for long."""
     return procfs.is_ending(tid) and not all(map(procfs.is_dead, procfs.threads(pid)))
 
 
 def _choose_targets(pids: tuple[int, ...], children: bool, warnings: Warnings) -> list[int]:
-    """The processes to attach to. A thread's id stands for its process."""
+    """Return the processes to attach to. A thread's id stands for its process."""
     targets = list(dict.fromkeys(int(procfs.status(pid).get("Tgid", pid)) for pid in pids))
     for pid in targets:
         open_memory(pid).close()
@@ -85,7 +85,7 @@ class Attacher:
     """Seizes every thread that runs in the targets' memory without stopping any, and then has each space probed."""
 
     def __init__(self, targets: Dispatcher, waiter: Waiter, serve: Callable[[], bool]) -> None:
-        """`serve` handles stops for a moment, and says whether to go on."""
+        """Keep what an attach needs. `serve` handles stops for a moment, and says whether to go on."""
         self._targets = targets
         self._tasks = targets.tasks
         self._family = targets.family
@@ -93,7 +93,7 @@ class Attacher:
         self._serve = serve
 
     def attach(self, asked: tuple[int, ...], children: bool, search: Search) -> None:
-        """Return when the probes are in place, but for those that wait for a loader to finish a change."""
+        """Attach to these processes, and return once the probes are in, but for those that wait for a busy loader."""
         pids = _choose_targets(asked, children, self._targets.warnings)
         self._refuse_missing(pids, asked, search)
         goes_on = self._seize_all(pids)
@@ -128,7 +128,7 @@ class Attacher:
         return [space for space in self._tasks.spaces if not (space.is_leaving or self._family.is_instrumented(space))]
 
     def _begin_next(self) -> None:
-        """Begin on one more space. If many threads were stopped at once, the last would wait for all the others."""
+        """Start to probe one more space. If many threads were stopped at once, the last would wait for the rest."""
         borrower = self._targets.borrower
         now = monotonic_ns()
         for space, request in borrower.requests.items():
@@ -181,7 +181,7 @@ class Attacher:
         return True
 
     def seize(self, pid: int, shared: Space | None = None) -> None:
-        """Threads may be born while this goes on, so it repeats until it finds no new one."""
+        """Seize every thread of a process. More may be born meanwhile, so repeat until no new one is found."""
         known = self._tasks.processes.get(pid)
         if known and self._family.is_instrumented(known.space):
             # It has called exec since, so every thread is ours. One now stops as it ends: another exec would wait
@@ -197,7 +197,7 @@ class Attacher:
         self._drop_vanished(pid)
 
     def seize_one(self, pid: int, tid: int) -> Thread:
-        """Only where nothing will be probed can the other threads be left untraced."""
+        """Seize a single thread. The others can be left untraced only where nothing will be probed."""
         try:
             ptrace.seize(tid)
         except OSError:
@@ -218,7 +218,7 @@ class Attacher:
             self._family.refresh_memory(process.space, tid)
 
     def _drop_vanished(self, pid: int) -> None:
-        """A thread that calls exec takes the leader's id, and if it was not seized in time, nothing is reported."""
+        """Forget the threads that an exec has ended. If its caller was not seized in time, nothing is reported."""
         if process := self._tasks.processes.get(pid):
             listed = set(procfs.threads(pid)) - {pid}
             for thread in [each for tid, each in process.threads.items() if tid not in listed]:
@@ -226,6 +226,7 @@ class Attacher:
                     self._family.end_thread(thread)
 
     def _seize_sharers(self) -> None:
+        """Seize the other processes that run in a target's memory, such as a vfork child. They would hit its probes."""
         spaces = [space for space in self._tasks.spaces if not self._family.is_instrumented(space)]
         owners = {space.live_thread(): space for space in spaces}
         for pid, owner in memory_sharers(list(owners)):
@@ -237,7 +238,7 @@ class Attacher:
                 self._family.move_process(known, space)
 
     def _wait_out_clones(self, threads: list[Thread]) -> bool:
-        """Returns whether to go on. A fork that is still copying memory keeps probes out of it until it is done."""
+        """Serve stops while a fork may be copying memory, which must get no probe meanwhile. Say whether to go on."""
         start = monotonic_ns()
         progress = {thread: Progress(thread) for thread in threads}
         while threads := [thread for thread in threads if _may_be_cloning(thread, progress[thread])]:
@@ -260,7 +261,7 @@ def _may_be_cloning(thread: Thread, progress: Progress) -> bool:
 
 
 def _all_threads(pid: int) -> list[int]:
-    """A listing stops short, or skips a thread, if the one before that ends just then."""
+    """List the threads twice over: a listing stops short, or skips one, if the one before that ends just then."""
     return list(dict.fromkeys(procfs.threads(pid) + procfs.threads(pid)))
 
 
@@ -287,7 +288,7 @@ def _while_traced(space: Space, steps: Steps) -> Steps:
 
 
 def memory_sharers(tids: list[int]) -> Iterator[tuple[int, int]]:
-    """Each process that shares the memory of one of these threads, with that thread. Their own are among them."""
+    """Yield each process that shares the memory of one of these threads, its own included, with that thread."""
     layouts: dict[tuple[bytes, ...], list[int]] = {}
     for tid in tids:
         layout = tuple(procfs.statistics(tid)[_LAYOUT])

@@ -29,7 +29,7 @@ _RESUMED = frozenset(
 
 @dataclass
 class _Request:
-    """The wish for a stopped thread in one space."""
+    """Holds a request for a stopped thread in one space, until one has stopped."""
 
     use: Callable[[Thread], None]
     entries: list[int]
@@ -40,7 +40,7 @@ class _Request:
 
 
 class Borrower:
-    """Prefers a thread that sleeps with nothing half done, then one that reaches a traced function, then any."""
+    """Stops a thread: best one that sleeps with nothing half done, next one at a traced function, else any."""
 
     def __init__(self, tasks: Tasks, sigtrap: SigtrapGuard, journal: Journal) -> None:
         self._tasks = tasks
@@ -51,7 +51,7 @@ class Borrower:
         self._ever_trapped: dict[Space, set[int]] = {}
 
     def ask(self, space: Space, use: Callable[[Thread], None], entries: list[int]) -> None:
-        """`entries` are starts of functions, in code that cannot be unloaded."""
+        """Have `use` called with a stopped thread. Traps may catch one at `entries`, whose code cannot be unloaded."""
         self.requests[space] = _Request(use, entries[:_MOST_TRAPS])
 
     def tick(self, now: int) -> None:
@@ -92,14 +92,14 @@ class Borrower:
                 restore(child.memory, address, original)
 
     def offer(self, thread: Thread) -> None:
-        """The thread is at a stop from which it can be made to run a syscall."""
+        """Serve the request of a thread's space, if it has one. The thread is at a stop where it can run a syscall."""
         if request := self.requests.get(thread.space):
             self.cancel(thread.space)
             request.use(thread)
             expect_exit(thread)
 
     def claim(self, thread: Thread, number: int, registers: Registers) -> bool:
-        """If the signal comes from a lure, use the thread, resume it and return True."""
+        """Use and resume a thread whose signal comes from one of these traps, and say whether it does."""
         address = registers[cpu.pc] - cpu.trap_advance
         if number != signal.SIGTRAP or address not in self._ever_trapped.get(thread.space, ()):
             return False
@@ -114,7 +114,7 @@ class Borrower:
 
 
 def _interrupt_safety(thread: Thread) -> int:
-    """Above 0 if an interrupt would leave no mark: 2 if the kernel sees to that, 1 if `Restarts` must."""
+    """Rate an interrupt: above 0 if it leaves no mark, 2 if the kernel sees to that, and 1 if `Restarts` must."""
     syscall = procfs.blocked_syscall(thread.tid)
     if syscall is None:
         return -1 if procfs.is_dead(thread.tid) else 2 * (procfs.statistics(thread.tid)[:1] == [b"t"])

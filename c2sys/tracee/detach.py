@@ -27,7 +27,7 @@ _THREADS_PER_TICK = 24
 
 @dataclass(slots=True)
 class _PendingDetach:
-    """A thread that may still have a trap on its way, or be in the engine's code."""
+    """Follows a thread that may still have a trap on its way, or be in the engine's code."""
 
     since: int
     progress: Progress
@@ -100,7 +100,7 @@ class Detacher:
             self.let_go(thread.space)
 
     def await_stop(self, thread: Thread) -> None:
-        """A thread that has been interrupted needs its tracer until it has stopped, even if it was clear before."""
+        """Keep tracing a thread that has been interrupted until it has stopped, even if it was clear before."""
         if thread.life is Life.LEAVING and thread not in self._pending:
             self._expect(thread)
 
@@ -126,7 +126,7 @@ class Detacher:
                 self._tasks.release_hold(thread)
 
     def _is_clear(self, thread: Thread, pending: _PendingDetach, now: int) -> bool:
-        """Whether it could do without a tracer from now on. If only a stop will tell, it is interrupted."""
+        """Say whether a thread could do without a tracer from now on. If only a stop will tell, interrupt it."""
         if procfs.is_dead(thread.tid):
             return True
         if thread.is_interrupted:

@@ -72,7 +72,7 @@ class Dispatcher:
 
     @property
     def deadline(self) -> int | None:
-        """When `tick` is next needed."""
+        """Say when `tick` is next needed."""
         times = [*self.restarts.deadlines.values(), self.family.deadline]
         times += [self._next_poll] if self.detacher.is_busy or self.borrower.requests else []
         return min((time for time in times if time is not None), default=None)
@@ -145,7 +145,7 @@ class Dispatcher:
             self._on_interrupt(thread)
 
     def rescue(self, tid: int) -> None:
-        """After a fault in the tracer, a thread that it left stopped would never be heard of again."""
+        """Let go of all after a fault in the tracer, and resume this thread, which would otherwise stay stopped."""
         self.reserve.spend()
         with suppress(Exception):
             self.let_all_go()
@@ -218,7 +218,7 @@ class Dispatcher:
         self.family.hooks[thread.tid].on_syscall(info)
 
     def on_signal(self, thread: Thread, number: int, registers: Registers) -> None:
-        """The thread has stopped for a signal that is none of the engine's."""
+        """Pass on a signal that is none of the engine's, and undo what its stop has disturbed."""
         self.tasks.needs_attention = True
         if self.borrower.claim(thread, number, registers):
             return
@@ -256,7 +256,7 @@ class Dispatcher:
         self.tasks.resume(thread, number)
 
     def _let_init_crash(self, thread: Thread, number: int, registers: Registers) -> None:
-        """The kernel spares the first process of a PID namespace a crash while it is traced, so it must crash again."""
+        """Detach the first process of a PID namespace to crash again, since the kernel spares it while traced."""
         self.family.hooks[thread.tid].on_fatal_signal(number, registers)
         registers = ptrace.registers(thread.tid)
         if number == signal.SIGSYS:
@@ -292,7 +292,7 @@ class Dispatcher:
         self.tasks.resume(parent)
 
     def _admit(self, thread: Thread) -> bool:
-        """Let a new thread go again, unless it is to be traced. Returns whether it is."""
+        """Say whether a new thread is to be traced, and let it go if not."""
         space = thread.space
         is_wanted = space.is_counted and not self.detacher.is_final
         if is_wanted and len(space.processes) == len(thread.process.threads) == 1 and self.reserve.is_low():
@@ -333,7 +333,7 @@ class Dispatcher:
                 self.on_command_ready(None)
 
     def _on_exec(self, pid: int, now: int) -> None:
-        """Every other thread has gone, and the one that called exec has taken the leader's id."""
+        """Start afresh on a new program. The caller of exec has the leader's id, and every other thread has gone."""
         log("process %d has called exec", pid)
         is_wanted = self._end_old_program(pid, now) and not self.detacher.is_final
         is_first = pid == self._command and not self._has_command_begun
@@ -355,7 +355,7 @@ class Dispatcher:
         self.tasks.resume(thread)
 
     def _end_old_program(self, pid: int, now: int) -> bool:
-        """Returns whether the process was being counted."""
+        """Forget a process and its threads, and say whether it was being counted."""
         old = self.tasks.processes.get(pid)
         if old is None:
             return False

@@ -26,7 +26,7 @@ class Family:
     instrumenter: Instrumenter
 
     def __init__(self, tasks: Tasks, sigtrap: SigtrapGuard, warnings: Warnings, are_descendants: bool) -> None:
-        """`are_descendants` says whether c2sys has started the first of them."""
+        """Start with no threads. `are_descendants` says whether c2sys has started the first target."""
         self._tasks = tasks
         self._sigtrap = sigtrap
         self._warnings = warnings
@@ -45,7 +45,7 @@ class Family:
         return self.probes[space] is not self._no_probes
 
     def refresh_memory(self, space: Space, tid: int) -> None:
-        """During an attach, an exec by a thread that was not yet seized is reported to nobody."""
+        """Reopen the memory of a space with no probes yet: an exec by a thread not yet seized is not reported."""
         if not self.is_instrumented(space):
             try:
                 space.memory.reopen(tid)
@@ -71,7 +71,7 @@ class Family:
         return thread
 
     def move_process(self, process: Process, space: Space) -> None:
-        """It has turned out to run in the same memory as another process. Neither has probes yet."""
+        """Move a process to another's space, whose memory it has turned out to share. Neither has probes yet."""
         process.space.processes.remove(process)
         if not process.space.processes:
             del self.probes[process.space]
@@ -82,7 +82,7 @@ class Family:
             thread.space = space
 
     def add_child(self, parent: Thread, follow: bool) -> Thread | None:
-        """At the parent's stop. Returns None if the child has already gone."""
+        """Add the child that a stopped parent has just made. Return None if it has already gone."""
         tid = ptrace.event_message(parent.tid)
         if tid in self._tasks.threads or not ptrace.is_ours(tid):
             return None
@@ -116,7 +116,7 @@ class Family:
         return Memory(None)
 
     def adopt_orphans(self, now: int) -> list[Thread]:
-        """A parent that is killed in the middle of fork never reports its child."""
+        """Add the children that no parent has reported for long, as one killed in the middle of fork never does."""
         orphans = []
         for tid in [tid for tid, (_, since) in self.newcomers.items() if now >= since + _ORPHAN_PATIENCE]:
             pid = int(procfs.status(tid).get("Tgid", tid))
@@ -153,14 +153,14 @@ class Family:
 
 
 def clone_flags(name: str, arguments: Sequence[int], memory: Memory) -> int:
-    """The flags of one of the `FORKING` syscalls."""
+    """Return the flags of one of the `FORKING` syscalls."""
     if name == "clone3":
         return memory.word(arguments[0]) or 0
     return arguments[0] if name == "clone" else CLONE_VM if name == "vfork" else 0
 
 
 def _read_clone(parent: Thread) -> tuple[int, int]:
-    """The flags of the clone that a thread has stopped in, and the sp that the child starts with."""
+    """Return the flags of the clone that a thread has stopped in, and the sp that the child starts with."""
     registers = ptrace.registers(parent.tid)
     memory = parent.space.memory
     name = syscall_numbers.name_of(cpu.left_syscall(registers, memory) or 0)

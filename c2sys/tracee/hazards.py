@@ -24,7 +24,7 @@ _TRACEME, _ATTACH = 0, 16
 
 
 class Hazards:
-    """Sees to the watches on ptrace, prctl, clone and the leak check."""
+    """Serves the watches on ptrace, prctl, clone and the leak check, and lets go of a process that needs that."""
 
     def __init__(self, tasks: Tasks, detacher: Detacher) -> None:
         self._tasks = tasks
@@ -50,7 +50,7 @@ class Hazards:
             self._detacher.give_up(self._tasks.threads[second], reason, held=thread)
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
-        """A child made with CLONE_UNTRACED would have the probes, and no tracer. A leak check makes one to attach."""
+        """Let go before a CLONE_UNTRACED, such as a leak check's: the child would have the probes, and no tracer."""
         if info.phase != ptrace.SYSCALL_ENTRY:
             return
         if thread.tid not in self._checking:
@@ -69,7 +69,7 @@ class Hazards:
 
 
 def untraceable(tid: int) -> str | None:
-    """At an exec: why the new program must go on without a tracer. It is made ready for that."""
+    """Say why a program that has just been executed must go on untraced, if it must, and make it ready for that."""
     if problem := foreign_program(tid):
         return problem
     try:
@@ -105,7 +105,7 @@ def _was_denied_privilege(tid: int) -> bool:
 
 
 def _exec_again(tid: int, memory: Memory) -> bool:
-    """The privilege is granted at exec, so the program's first act, once detached, is to exec itself."""
+    """Make the program's first act, once detached, an exec of itself, since only an exec grants the privilege."""
     name = procfs.auxiliary_vector(tid).get(procfs.AT_EXECFN, 0)
     path = memory.string(name, 4096) or b""
     base = "root" if path.startswith(b"/") else "cwd"

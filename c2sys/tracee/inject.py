@@ -32,18 +32,18 @@ _VDSO_HEAD = struct.Struct("=4s36xQ10xHH2x32xQ")
 
 
 class Forbidden(Exception):
-    """The thread cannot be made to run a syscall. The message completes a sentence that starts with its name."""
+    """Says that a thread cannot be made to run a syscall. The message ends a sentence that starts with its name."""
 
 
 class Syscall(NamedTuple):
-    """A syscall to inject."""
+    """Describes a syscall to inject."""
 
     name: str
     arguments: tuple[int, ...]
 
 
 class Outcome(NamedTuple):
-    """How many of the syscalls succeeded, and the result of the last one that ran."""
+    """Says how many of the syscalls succeeded, and the result of the last one that ran."""
 
     successes: int
     result: int
@@ -74,7 +74,7 @@ class Injector:
             raise Forbidden("has code that cannot be written")
 
     def _code_to_stop(self, fields: dict[str, str]) -> bytes:
-        """The signal is let in only once it is pending, so that it comes before one that was sent to the process."""
+        """Return code that signals its thread, and only then unblocks that, to precede one sent to the process."""
         ids = (procfs.own_id(fields, "NStgid"), procfs.own_id(fields, "NSpid"))
         return _code_of(Syscall("tgkill", (*ids, self._signal))) + _code_to_set_mask(self._room.start)
 
@@ -89,7 +89,7 @@ class Injector:
         return self.call_all([Syscall(name, arguments)]).result
 
     def call_all(self, syscalls: Sequence[Syscall]) -> Outcome:
-        """Run them until one fails. On a busy machine each stop takes milliseconds, so they share one."""
+        """Run syscalls until one fails. On a busy machine each stop takes milliseconds, so they share one."""
         done = result = 0
         while done < len(syscalls) and result >= 0:
             self._run(self._code_for(syscalls[done:]))
@@ -99,7 +99,7 @@ class Injector:
         return Outcome(done - (result < 0), result)
 
     def _code_for(self, syscalls: Sequence[Syscall]) -> bytes:
-        """As many as there is room for."""
+        """Return the code for as many of the syscalls as there is room for."""
         code = b""
         for count, syscall in enumerate(syscalls, 1):
             longer = code + _load(_PROGRESS, count) + _code_of(syscall)
@@ -140,7 +140,7 @@ class Injector:
         return stop, number
 
     def finish(self) -> None:
-        """A thread that was taking part in a group stop must be seen to do so again."""
+        """Put the thread and the vDSO back. A thread that was in a group stop must be seen to join it again."""
         tid = self.thread.tid
         if self._is_in_group_stop:
             ptrace.request(ptrace.INTERRUPT, tid)
@@ -153,7 +153,7 @@ class Injector:
 
 @contextmanager
 def injecting(thread: Thread, pending: int = 0) -> Iterator[Injector]:
-    """At a signal, interrupt or exec stop. `pending` is the program's own signal, and goes back into its queue."""
+    """Run syscalls in a thread at a signal, interrupt or exec stop. Its `pending` signal goes back into its queue."""
     if ptrace.has_dispatch(thread.tid):
         raise Forbidden("has its syscalls dispatched to a handler of its own")
     with _unfiltered(thread):
@@ -166,7 +166,7 @@ def injecting(thread: Thread, pending: int = 0) -> Iterator[Injector]:
 
 @contextmanager
 def _unfiltered(thread: Thread) -> Iterator[None]:
-    """A filter that c2sys is under too, such as a container's, allows what c2sys itself does."""
+    """Suspend the thread's own seccomp filter. One that c2sys is under too, as in a container, allows enough."""
     if not thread.has_own_filter():
         yield
         return
@@ -182,7 +182,7 @@ def _unfiltered(thread: Thread) -> Iterator[None]:
 
 
 def _room_in_vdso(thread: Thread) -> range:
-    """What follows the loaded part: its section headers, which only a debugger reads, and the rest of their page."""
+    """Return the unused end of the vDSO: its section headers, which only debuggers read, and the rest of the page."""
     start = procfs.auxiliary_vector(thread.tid).get(procfs.AT_SYSINFO_EHDR, 0)
     head = thread.space.memory.read(start, _VDSO_HEAD.size).ljust(_VDSO_HEAD.size, b"\0")
     magic, sections, section_size, section_count, loaded = _VDSO_HEAD.unpack(head)
@@ -193,7 +193,10 @@ def _room_in_vdso(thread: Thread) -> range:
 
 
 def _harmless_signal(fields: dict[str, str]) -> int:
-    """A process that catches them all, as Go's do, expects a needless SIGCHLD, and sends none to a thread."""
+    """Choose a signal that the process will not notice.
+
+    A process that catches them all, as Go's do, expects a needless SIGCHLD, and sends none to a thread.
+    """
     ignored: list[int] = [number for number in _IGNORED_BY_DEFAULT if not procfs.has_signal(fields, "SigCgt", number)]
     ignored += [signal.SIGPIPE] if procfs.has_signal(fields, "SigIgn", signal.SIGPIPE) else []
     queued, room = map(int, fields.get("SigQ", "0/0").split("/"))

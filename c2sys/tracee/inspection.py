@@ -39,13 +39,13 @@ class Inspector:
             self._next_check = monotonic_ns() + _REST * (monotonic_ns() - start)
 
     def spot_check_next(self, spaces: list[Space]) -> None:
-        """One at a time and in turn, so that no thread waits for a thousand."""
+        """Check one space at a time and in turn, so that no thread waits for a thousand."""
         if spaces and monotonic_ns() >= self._next_check:
             self._turn += 1
             self.spot_check(spaces[self._turn % len(spaces)])
 
     def on_exit(self, thread: Thread) -> None:
-        """The thread is about to end, and its memory may go with it."""
+        """Take a last look if this is the space's exit watcher. It is about to end, and the memory may go with it."""
         if thread.space.exit_watcher is thread:
             thread.space.exit_watcher = None
             self._inspect(thread.space)
@@ -74,7 +74,7 @@ class Inspector:
             self._warn(f"a probe in {module.name} has gone, since the program dropped or rewrote that code")
 
     def _look_for_writable_code(self, space: Space) -> None:
-        """A mocking library overwrites an entry, and may have put the probe back by now."""
+        """Warn of traced code made writable: a mocking library overwrites an entry, and may have restored it."""
         entries = sorted(at for at, entry in space.entries.items() if _has_constant_code(entry.module.binary))
         for mapping in smaps.once_writable(space.live_thread(), entries):
             module = space.modules.at(mapping.start)
@@ -102,12 +102,12 @@ def _counts_calls(space: Space) -> bool:
 
 @per_binary
 def _has_constant_code(binary: Binary) -> bool:
-    """Whether neither the linker nor the loader makes it writable."""
+    """Say whether neither the linker nor the loader makes its code writable."""
     return not binary.elf.has_writable_code and not has_text_relocations(binary.elf)
 
 
 def _code_before_slid_probes(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
-    """A probe that has slid is reached only while the start of its function is as the file has it."""
+    """Return the file's code from each entry to its slid probe, which is reached only while that is unchanged."""
     code = {}
     places = sorted(probes)
     for address in space.entries.keys() - probes.keys():
@@ -120,7 +120,7 @@ def _code_before_slid_probes(probes: dict[int, bytes], space: Space) -> dict[int
 
 
 def _in_modules(space: Space, addresses: Iterable[int]) -> Iterator[tuple[int, Module]]:
-    """While the loader is at work, a library may have gone already."""
+    """Pair each address with its module, but for a library that a busy loader may have unmapped already."""
     for address in addresses:
         module = space.modules.at(address)
         if module and (is_permanent(module) or not space.is_loading):
@@ -128,7 +128,7 @@ def _in_modules(space: Space, addresses: Iterable[int]) -> Iterator[tuple[int, M
 
 
 def _missing(memory: Memory, probes: Iterable[tuple[int, bytes]]) -> set[int]:
-    """What cannot be read is not missing: it has been unmapped, or the process has ended."""
+    """Return the addresses that lack their bytes. Not those that cannot be read: they have been unmapped."""
     missing: set[int] = set()
     for _, group in groupby(sorted(probes), lambda probe: probe[0] // PAGE_SIZE):
         within = list(group)

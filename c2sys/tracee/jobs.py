@@ -18,7 +18,7 @@ TURN = 10 * MILLISECOND
 
 
 def advance(steps: Steps, slices: int = 1) -> bool:
-    """Work for a moment. Returns whether that was the end."""
+    """Work for a moment, and say whether that was the end."""
     end = monotonic_ns() + slices * SLICE
     return not any(monotonic_ns() >= end for _ in steps)
 
@@ -30,7 +30,7 @@ def finish(steps: Steps) -> None:
 
 
 class Jobs:
-    """The work that is waiting. The tracer takes turns between it and the stops."""
+    """Queues the work that is waiting. The tracer takes turns between it and the stops."""
 
     def __init__(self) -> None:
         self._waiting: deque[Steps] = deque()
@@ -42,7 +42,7 @@ class Jobs:
         self._waiting.append(steps)
 
     def start(self, steps: Steps) -> None:
-        """The first slice is done now, and is often all there is."""
+        """Do the first slice of a job now, and queue the rest if there is any."""
         if not advance(steps):
             self.add(steps)
 

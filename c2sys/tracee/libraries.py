@@ -47,7 +47,7 @@ class Libraries:
         self._resolving: dict[Thread, tuple[int, int]] = {}
 
     def preview(self, pid: int, memory: Memory) -> list[tuple[str, int]]:
-        """Do the slow work and find the faults before a process is touched. Returns what is mapped, and where."""
+        """Do the slow work and find the faults before a process is touched. Return what is mapped, and where."""
         modules = self.files.scan(procfs.live_thread(pid), memory).modules
         self.previewed.update(module.binary for module in modules)
         finish(self._prepare(modules, modules))
@@ -64,7 +64,7 @@ class Libraries:
         yield from takewhile(lambda _: monotonic_ns() < deadline, self._family.instrumenter.prepare(added, probed))
 
     def places_to_probe(self, space: Space) -> dict[Module, list[int]]:
-        """Where traced functions start, in each module of a space that has no probes yet."""
+        """Return where traced functions start, in each module of a space that has no probes yet."""
         modules = self.files.scan(space.live_thread(), space.memory).modules
         return {
             module: [module.bias + match.symbol.address for match in self._entries.matches(module, modules)]
@@ -90,7 +90,7 @@ class Libraries:
         finish(self._probe_waiting(space))
 
     def catch_up(self, thread: Thread) -> Steps:
-        """The same a little at a time, while this thread is kept stopped at its exec or in the loader."""
+        """Catch up with the mappings a little at a time, while this thread is held at its exec or in the loader."""
         space = thread.space
         before = thread.space.modules
         modules = self.files.scan(thread.tid, space.memory, before)
@@ -105,7 +105,7 @@ class Libraries:
         yield from self._probe_waiting(space)
 
     def is_change_over(self, space: Space, hit: Hit) -> bool:
-        """The loader announces both the start and the end of a change. The space is loading until `catch_up`."""
+        """Say whether the loader announces a change's end, not its start. The space is loading until `catch_up`."""
         loader = space.modules.at(hit.address)
         space.is_loading = True
         return loader is None or not _is_loading(loader, space.memory)
@@ -203,7 +203,7 @@ class Libraries:
                 space.waiting.append((module, match))
 
     def _add_entries(self, space: Space, matches: list[tuple[Module, Match]]) -> dict[int, Entry]:
-        """Returns those that are new, or have a new name."""
+        """Make entries of these matches, and return those that are new or have a new name."""
         entries = {}
         for module, match in matches:
             address = module.bias + match.symbol.address
@@ -221,12 +221,12 @@ def _add_implementation(space: Space, address: int, match: Match) -> None:
 
 
 def is_permanent(module: Module) -> bool:
-    """Whether it is one of those that are never unloaded: the program, its loader, and the vDSO."""
+    """Say whether a module is one of those that are never unloaded: the program, its loader, and the vDSO."""
     return module.is_executable or module.path == VDSO or is_loader(module)
 
 
 def awaits_libraries(space: Space) -> bool:
-    """Just after exec: whether a loader will say when the program's libraries are in place."""
+    """Say, just after an exec, whether a loader will announce that the program's libraries are in place."""
     return any(not module.is_executable and is_loader(module) for module in space.modules.modules)
 
 

@@ -13,7 +13,7 @@ from c2sys.tracee.tasks import Process, Space, Tasks, Thread
 
 
 class StopHooks:
-    """An engine's part in the stops of one thread. As it stands, it does nothing.
+    """Takes an engine's part in the stops of one thread. This base class does nothing.
 
     Each method finds the thread stopped and leaves it so, unless it says otherwise.
     """
@@ -27,55 +27,55 @@ class StopHooks:
         self.birth_sp = 0
 
     def claim(self, number: int, registers: Registers) -> bool:
-        """If the signal comes from one of the engine's probes, deal with it, resume the thread and return True."""
+        """Serve a signal that comes from one of the engine's probes, resume the thread, and say whether it did."""
         return False
 
     def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
-        """The program is about to get a signal of its own. Returns the one to deliver now, or 0."""
+        """Prepare for a signal of the program's own. Return the one to deliver now, or 0."""
         return number
 
     def on_fatal_signal(self, number: int, registers: Registers) -> None:
-        """The process is about to die of a signal. Its core must show the program's own code."""
+        """Prepare for the process to die of a signal. Its core must show the program's own code."""
         self.step_out()
 
     def makes_own_syscall(self, pc: int) -> bool:
-        """Whether a syscall from here is the engine's, and none of the program's."""
+        """Say whether a syscall from here is the engine's, and none of the program's."""
         return False
 
     def on_syscall(self, info: SyscallInfo) -> None:
-        """The thread enters or leaves a syscall. This resumes it."""
+        """Serve the entry to a syscall or the exit from it, and resume the thread."""
         self.tasks.resume(self.thread)
 
     def on_interrupt(self) -> None:
-        """The thread has been interrupted, is new, or takes part in a group stop. This resumes it."""
+        """Resume a thread that has been interrupted, is new, or takes part in a group stop."""
         self.tasks.resume(self.thread)
 
     def on_exit(self) -> None:
-        """The thread is about to end. Only an engine that has asked the kernel for this stop hears of it."""
+        """Take note that the thread is about to end. Only an engine that has asked for this stop hears of it."""
 
     def syscall_rewound(self, name: str, result: int) -> None:
-        """The syscall that has just given this result will run again, and must count once."""
+        """Expect the syscall that has just given this result to run again. It must count once."""
 
     def syscall_settled(self, name: str, result: int) -> None:
-        """A syscall that was to run again has been given this result instead."""
+        """Count this result for a syscall that was to run again, and now will not."""
 
     def step_out(self) -> None:
         """Put the thread back in the program's own code, so that it can go on without the engine."""
 
     def is_unfinished(self) -> bool:
-        """Whether the thread must run on a little, and stop again, before it can be detached."""
+        """Say whether the thread must run on a little, and stop again, before it can be detached."""
         return False
 
     def is_in_engine_code(self, pc: int) -> bool:
-        """Whether a thread that sleeps here is in code that `Probes.clean_up` would take from under it."""
+        """Say whether a thread that sleeps here is in code that `Probes.clean_up` would take from under it."""
         return False
 
     def end(self) -> None:
-        """The thread has ended or been detached. Unless its space is leaving, its open calls have exited."""
+        """Forget a thread that has ended or been detached. Unless its space is leaving, its open calls have exited."""
 
 
 class Probes(ABC):
-    """The probes of one address space. Its threads may be running during any of these methods."""
+    """Keeps the probes of one address space. Its threads may be running during any of these methods."""
 
     # The signals with which a thread announces that it has reached a probe.
     signals: tuple[int, ...] = ()
@@ -84,14 +84,14 @@ class Probes(ABC):
 
     @abstractmethod
     def wants(self, watch: Watch) -> bool:
-        """Whether this engine needs that function watched."""
+        """Say whether this engine needs that function watched."""
 
     @abstractmethod
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
         """Probe these addresses too. `modules` are those that have been mapped since the last time."""
 
     def make_room(self, needs: dict[Module, int]) -> None:
-        """At an attach, while a thread is still stopped: so many places in these modules are about to be probed."""
+        """Prepare to probe so many places in these modules, at an attach, while a thread is still stopped."""
 
     @abstractmethod
     def unwatch(self, address: int) -> None:
@@ -99,28 +99,28 @@ class Probes(ABC):
 
     @abstractmethod
     def forget(self, module: Module) -> None:
-        """The module has been unmapped, so none of its addresses may be written again."""
+        """Drop the probes of a module that has been unmapped. None of its addresses may be written again."""
 
     @abstractmethod
     def remove(self) -> None:
         """Take every probe out, the loader's last, and report the calls that are still open as unfinished."""
 
     def clean_up(self) -> None:
-        """After `remove`, once no thread can be in the engine's code."""
+        """Take out the engine's own code. This follows `remove`, once no thread can be in that code."""
 
     @abstractmethod
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> "Probes":
-        """The probes of a child that has just been given a copy of this space.
+        """Return the probes of a child that has just been given a copy of this space.
 
         Unless `is_exact`, probes may have come and gone while it was being copied.
         """
 
     @abstractmethod
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
-        """A thread now runs in this space."""
+        """Return the hooks for a thread that now runs in this space."""
 
     def end_process(self, process: Process) -> None:
-        """A process has no traced thread left. It is still in the space's list."""
+        """Forget a process that has no traced thread left. It is still in the space's list."""
 
 
 class Instrumenter(ABC):
@@ -133,7 +133,7 @@ class Instrumenter(ABC):
 
     @abstractmethod
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
-        """Nothing is probed until `Probes.install`."""
+        """Return the probes for a space. Nothing is probed until `Probes.install`."""
 
     def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
         """Do the slow work that `Probes.install` will need for these modules. Some have functions to be `probed`.
@@ -166,7 +166,7 @@ class Targets(Protocol):
 
 
 class NoProbes(Probes):
-    """Stands in while a process is being attached to."""
+    """Stands in for an engine's probes while a process is being attached to."""
 
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks

@@ -13,7 +13,7 @@ _ENOUGH = 2 * MILLISECOND
 
 
 def asleep_at(thread: Thread) -> int | None:
-    """Where a thread sleeps, if in a syscall that is not copying its memory. It then has no trap on its way."""
+    """Return the pc of a thread asleep in a syscall that is not copying its memory. It has no trap on its way."""
     syscall = procfs.blocked_syscall(thread.tid)
     if syscall is None:
         return None
@@ -31,7 +31,7 @@ class Progress:
         self._counted_from: int | None = None
 
     def has_run(self) -> bool:
-        """Whether it has surely run for some milliseconds. The first increase may be for time before the start."""
+        """Say whether it has surely run for some milliseconds. The first increase may be for earlier time."""
         time = procfs.cpu_time(self._tid)
         if self._counted_from is None and self._last is not None and time > self._last:
             self._counted_from = time

@@ -15,7 +15,7 @@ def refusal(pid: int, tid: int) -> AttachError:
 
 
 def foreign_program(tid: int) -> str | None:
-    """What is wrong with a process that is not 64-bit code for this CPU."""
+    """Say what is wrong with a process, if it is not 64-bit code for this CPU."""
     try:
         with open(f"/proc/{tid}/exe", "rb") as file:
             head = file.read(20)

@@ -19,7 +19,7 @@ class Reserve:
         self._kept = [os.open(os.devnull, os.O_RDONLY) for _ in range(_KEPT)]
 
     def is_low(self) -> bool:
-        """The kernel always hands out the lowest free number, so that number says how many are left at least."""
+        """Say whether few descriptors may be left. The kernel hands out the lowest free number, which tells that."""
         if not self._kept:
             return True
         lowest = os.dup(self._kept[0])
@@ -32,7 +32,7 @@ class Reserve:
 
 
 def ran_out_of(error: BaseException) -> str | None:
-    """What there is no more of, if that is what the error says."""
+    """Name the resource that has run out, if that is what the error says."""
     if isinstance(error, MemoryError):
         return "memory"
     if isinstance(error, OSError) and error.errno in SHORTAGES:

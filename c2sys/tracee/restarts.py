@@ -34,7 +34,7 @@ _RED_ZONE = 128
 
 @dataclass(slots=True)
 class _Rerun:
-    """A syscall that was woken for nothing, until it has its final result."""
+    """Follows a syscall that was woken for nothing, until it has its final result."""
 
     name: str
     call: Invocation
@@ -72,7 +72,7 @@ class Restarts:
         self._genuine_eintr: dict[Thread, int] = {}
 
     def is_unfinished(self, thread: Thread) -> bool:
-        """Whether the program would notice if the thread lost its tracer now."""
+        """Say whether the program would notice if the thread lost its tracer now."""
         rerun = self._reruns.get(thread)
         return rerun is not None and bool(rerun.done or rerun.awaits_restart)
 
@@ -87,9 +87,9 @@ class Restarts:
         thread.syscall_stops &= ~FOR_RESTART
 
     def tick(self, now: int) -> list[Thread]:
-        """A wait that runs again has its whole timeout again, so it is cut short when the first one is up.
+        """Interrupt the waits whose first timeout is up, and return their threads.
 
-        Returns the threads that have been interrupted for that.
+        A wait that runs again has its whole timeout again, so it must be cut short.
         """
         for thread in [thread for thread in (*self._reruns, *self._genuine_eintr) if thread.life is Life.GONE]:
             self.forget(thread)
@@ -114,7 +114,7 @@ class Restarts:
             self._on_exit(thread, rerun, info.value)
 
     def on_spurious_stop(self, thread: Thread, registers: Registers) -> None:
-        """The thread has stopped for an ignored signal or an interrupt."""
+        """Repair the syscall that an ignored signal or an interrupt has broken, if there is one."""
         rerun = self._reruns.get(thread)
         if rerun is None and thread not in self._genuine_eintr:
             self._repair(thread, registers)
@@ -126,7 +126,7 @@ class Restarts:
                 self._settle(thread, rerun, registers, rerun.expired_result)
 
     def on_genuine_stop(self, thread: Thread, registers: Registers, runs_handler: bool = False) -> None:
-        """A handler or a stop signal breaks these syscalls untraced, too."""
+        """Leave the thread's syscall broken, since a handler or a stop signal breaks it untraced too."""
         rerun = self._reruns.get(thread)
         if rerun and rerun.is_rewound:
             self._settle(thread, rerun, registers, EINTR)
@@ -243,7 +243,7 @@ class Restarts:
         ptrace.set_registers(thread.tid, registers)
 
     def _settle(self, thread: Thread, rerun: _Rerun, registers: Registers, result: int) -> None:
-        """A transfer that has done anything reports that, whatever ended it."""
+        """Give a syscall its final result. A transfer that has done anything reports that, whatever ended it."""
         result = rerun.done or result
         _set_arguments(registers, list(rerun.call.arguments))
         registers[cpu.pc], registers[cpu.result] = rerun.pc, result & WORD_MASK
@@ -264,17 +264,18 @@ def _set_arguments(registers: Registers, arguments: list[int]) -> None:
 
 
 def _scratch(registers: Registers) -> int:
-    """Stack that only a signal handler could use, and a handler ends the transfer first."""
+    """Return the address of stack that only a signal handler could use. A handler ends the transfer first."""
     return int(registers[cpu.sp] - _RED_ZONE - transfers.SCRATCH_SIZE) & ~15
 
 
 def _has_left_handler(thread: Thread) -> bool:
-    """sigreturn restores the registers of the syscall that the handler broke, whose EINTR is due."""
+    """Say whether the thread is leaving sigreturn, whose registers show the genuine EINTR of an earlier syscall."""
     is_ambiguous = cpu.syscall_register_set is not None and thread.stop is Stop.SYSCALL
     return is_ambiguous and procfs.blocked_syscall(thread.tid) is None
 
 
 def _first_argument(thread: Thread, name: str, registers: Registers) -> int | None:
+    """Find the first argument of a syscall that has just ended. On aarch64, the result has taken its register."""
     if cpu.syscall_register_set is None:
         return int(registers[cpu.syscall_arguments[0]])
     earlier, thread.slept_in = thread.slept_in, None
@@ -289,7 +290,7 @@ def _first_argument(thread: Thread, name: str, registers: Registers) -> int | No
 
 
 def _syscall_while_set(tid: int, register_set: int, registers: Registers) -> procfs.BlockedSyscall | None:
-    """/proc shows the original only while a syscall is set. Newer kernels overwrite it when one is."""
+    """Set the syscall for a moment, since only then does /proc show its first argument. Newer kernels lose it."""
     ptrace.set_syscall(tid, register_set, registers[cpu.syscall_number])
     syscall = procfs.blocked_syscall(tid)
     ptrace.set_syscall(tid, register_set, -1)

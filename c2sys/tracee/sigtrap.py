@@ -36,7 +36,7 @@ _COMPARED = ~_bits(signal.SIGTRAP, signal.SIGKILL, signal.SIGSTOP, 32, 33, 34)
 
 @dataclass(slots=True)
 class _Disposition:
-    """What a process does with SIGTRAP."""
+    """Records what a process does with SIGTRAP."""
 
     handler: int | None  # None: there is one, at an address not yet known.
     is_one_shot: bool = False
@@ -72,17 +72,17 @@ class SigtrapGuard:
             self._dispositions.pop(thread.process, None)
 
     def is_trap_harmless(self, space: Space) -> bool:
-        """Whether no thread is known to block or ignore SIGTRAP."""
+        """Say whether no thread is known to block or ignore SIGTRAP."""
         is_ignored = any(self._dispositions[process].handler == _IGNORE for process in space.processes)
         return not is_ignored and not any(self._masks[thread] & _TRAP for thread in space.threads)
 
     def must_learn_first(self, space: Space) -> bool:
-        """Whether the very first trap could reset a handler whose address is not yet known."""
+        """Say whether the very first trap could reset a handler whose address is not yet known."""
         is_unknown = any(self._dispositions[process].handler is None for process in space.processes)
         return is_unknown and not self.is_trap_harmless(space)
 
     def learn_handler(self, thread: Thread, pending: int = 0) -> int:
-        """Read the handler's address, if it is not known. Returns `pending` if that is still to be passed on."""
+        """Read the handler's address, if it is not known. Return `pending` if that is still to be passed on."""
         disposition = self._dispositions[thread.process]
         if disposition.handler is not None:
             return pending
@@ -94,7 +94,7 @@ class SigtrapGuard:
         return 0
 
     def before_handler(self, thread: Thread, number: int) -> int:
-        """A handler may run with SIGTRAP blocked. Returns the signal, unless it has gone back into its queue."""
+        """Learn SIGTRAP's handler before any handler blocks it. Return the signal, or 0 if it was queued again."""
         if self._dispositions[thread.process].handler is not None:
             return number
         # Borrowing the thread would end a mask that only lasts for one wait, as ppoll's does.
@@ -108,7 +108,7 @@ class SigtrapGuard:
         return mask & _SIBLINGS == _SIBLINGS or (bool(known & _TRAP) and not known & ~mask & _COMPARED)
 
     def after_trap(self, thread: Thread, pending: int) -> int:
-        """`pending` is a SIGTRAP of the program's own, or 0. Returns it if it is still to be passed on."""
+        """Restore the mask and action that a trap has reset. Return `pending`, the program's SIGTRAP, if still owed."""
         mask = ptrace.signal_mask(thread.tid)
         disposition = self._dispositions[thread.process]
         if not (mask or self._masks[thread] or disposition.handler != _DEFAULT):
@@ -142,7 +142,7 @@ class SigtrapGuard:
         return 0
 
     def may_lose_handler(self, thread: Thread) -> bool:
-        """Whether another thread's trap may reset the handler just as this one's own SIGTRAP is delivered."""
+        """Say whether another thread's trap may reset the handler just as this one's own SIGTRAP is delivered."""
         disposition = self._dispositions[thread.process]
         threads = thread.process.threads
         if disposition.handler in (_DEFAULT, _IGNORE) or len(threads) == 1:
@@ -152,7 +152,7 @@ class SigtrapGuard:
         return not is_caught or (other is not None and other is not thread and other.tid in threads)
 
     def on_program_trap(self, thread: Thread) -> int:
-        """The program's own SIGTRAP has come. Returns the signal to deliver."""
+        """Take note of a SIGTRAP of the program's own, and return the signal to deliver."""
         disposition = self._dispositions[thread.process]
         disposition.has_run = True
         if disposition.is_one_shot:
@@ -162,7 +162,7 @@ class SigtrapGuard:
         return 0 if is_ignored else signal.SIGTRAP
 
     def on_hit(self, thread: Thread, hit: Hit) -> bool:
-        """Whether the function is still worth watching."""
+        """Note what a call of sigaction or sigprocmask sets, and say whether the function is still worth watching."""
         disposition = self._dispositions[thread.process]
         memory = thread.space.memory
         first, new = signed(hit.arguments[0], 32), memory.word(hit.arguments[1])

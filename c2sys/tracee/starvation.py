@@ -23,7 +23,7 @@ _LONGEST_TIME, _FEWEST_SIGNALS, _FOLLOWED_HANDLERS = 2 * SECOND, 10, 5
 
 @dataclass(slots=True)
 class _Streak:
-    """Signals of one number in a row that found a thread with the very same registers."""
+    """Counts the signals of one number in a row that found a thread with the very same registers."""
 
     registers: list[int]
     start: int
@@ -38,7 +38,7 @@ class _Streak:
         return self.signals >= _MOST_SIGNALS or (self.signals >= _FEWEST_SIGNALS and now - self.start > _LONGEST_TIME)
 
     def has_outrun_stops(self, is_at_syscall: bool) -> bool:
-        """An idle thread is woken from the same syscall each time, so there the registers prove little."""
+        """Say whether signals come faster than their stops. An idle thread's registers at a syscall prove little."""
         return self.overtaken > (0.9 if is_at_syscall else 0.25) * self.signals
 
     def is_mostly_stopped(self, thread: Thread, is_at_syscall: bool) -> bool:
@@ -47,7 +47,7 @@ class _Streak:
 
 @dataclass(slots=True)
 class _Suspicion:
-    """A thread may be starved, or merely stop often. It is starved if each handler ends with the next signal due."""
+    """Follows a thread that may merely stop often. It is starved if each handler ends with the signal pending."""
 
     number: int
     # A handler may never return, so the thread is followed no longer than this.
@@ -92,7 +92,7 @@ class StarvationWatch:
         return streak
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
-        """For a thread that is under suspicion."""
+        """Clear a thread of suspicion once a handler ends with no signal pending, or the time is up."""
         suspicion = self._suspicions[thread]
         is_cleared = thread.stopped_at > suspicion.deadline
         if info.phase == ptrace.SYSCALL_ENTRY and syscall_numbers.name_of(info.value) == "rt_sigreturn":
@@ -108,7 +108,7 @@ def _is_pending(status: dict[str, str], number: int) -> bool:
 
 
 def _is_from_timer(thread: Thread, number: int) -> bool:
-    """Signals that a program sends may be its very work, and come to an end."""
+    """Say whether a timer has sent the signal. Those that a program sends may be its very work, and come to an end."""
     if number == signal.SIGALRM and ptrace.signal_is_from_kernel(thread.tid):
         return True
     return ptrace.signal_is_from_posix_timer(thread.tid)

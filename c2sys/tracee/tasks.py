@@ -24,7 +24,7 @@ FOR_ENGINE, FOR_RESTART, FOR_HAZARD, FOR_MARKS, FOR_STARVATION = 1, 2, 4, 8, 16
 
 
 class Life(enum.Enum):
-    """Where a thread is on its way from attach to detach."""
+    """Says where a thread is on its way from attach to detach."""
 
     # It is resumed after each stop.
     TRACED = enum.auto()
@@ -42,7 +42,7 @@ _GROUP_STOP, _TRACED = Stop.GROUP, Life.TRACED
 
 @dataclass(eq=False, slots=True)
 class Space:
-    """An address space, and what is to be probed in it. A vfork child shares its parent's."""
+    """Holds an address space, and what is to be probed in it. A vfork child shares its parent's."""
 
     memory: Memory
     modules: ModuleMap = field(default_factory=lambda: ModuleMap([]))
@@ -89,7 +89,7 @@ class Space:
 
     @property
     def has_functions(self) -> bool:
-        """Whether any function is traced in it, or is about to be."""
+        """Say whether any function is traced in it, or is about to be."""
         return bool(self.entries or self.waiting)
 
     @property
@@ -97,13 +97,13 @@ class Space:
         return (thread for process in self.processes for thread in process.threads.values())
 
     def live_thread(self) -> int:
-        """A traced thread through which to look at it, or 0. A leader that has exited shows nothing."""
+        """Return a traced thread through which to look at it, or 0. A leader that has exited shows nothing."""
         return next((thread.tid for thread in self.threads if not procfs.is_ending(thread.tid)), 0)
 
 
 @dataclass(eq=False, slots=True)
 class Process:
-    """A thread group."""
+    """Holds the traced threads of one thread group."""
 
     pid: int
     space: Space
@@ -119,7 +119,7 @@ class Process:
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Thread:
-    """A traced thread, with what is known of its last stop. Times are CLOCK_MONOTONIC."""
+    """Holds what is known of a traced thread and its last stop. Times are CLOCK_MONOTONIC."""
 
     tid: int
     process: Process
@@ -145,28 +145,28 @@ class Thread:
     _status: tuple[int, dict[str, str]] | None = None
 
     def set_options(self, options: int) -> None:
-        """For a thread that is stopped."""
+        """Set the ptrace options of a thread that is stopped."""
         ptrace.set_options(self.tid, options)
         self.options = options
 
     def status(self) -> dict[str, str]:
-        """Its file of that name in /proc, which is read only once in a stop."""
+        """Return the fields of its /proc/TID/status, which is read only once in a stop."""
         if self._status is None or self._status[0] != self.stopped_at or self.stopped_at <= self.resumed_at:
             self._status = (self.stopped_at, procfs.status(self.tid))
         return self._status[1]
 
     def has_own_filter(self) -> bool:
-        """Whether it may be under a seccomp filter that c2sys is not under."""
+        """Say whether it may be under a seccomp filter that c2sys is not under."""
         return seccomp.has_own_filter(self.tid, self.status(), self.process.is_descendant)
 
     @property
     def delay(self) -> int:
-        """The estimated time for which stops have kept it from running."""
+        """Estimate the time for which stops have kept it from running."""
         return self.held + self.trips
 
 
 class Tasks:
-    """Everything that is traced."""
+    """Holds every thread and process that is traced, and resumes the threads."""
 
     def __init__(self) -> None:
         self.threads: dict[int, Thread] = {}

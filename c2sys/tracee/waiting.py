@@ -29,7 +29,7 @@ _MOST_PEEKS = 16
 
 
 class Waiter:
-    """The only caller of wait for the tracer's main loop."""
+    """Takes the reports of wait for the tracer's main loop, which has no other caller of it."""
 
     def __init__(self) -> None:
         self.has_tracees = True
@@ -46,9 +46,9 @@ class Waiter:
         self._last_tid = self._streak = self._next_sweep = 0
 
     def next_stop(self, tracees: int, deadline: Callable[[], int | None]) -> tuple[int, int, bool] | None:
-        """A thread, its status, and whether it stopped again before the tracer was done with its last stop.
+        """Wait for a stop, and return None if the deadline or a message comes first.
 
-        None if the deadline or a message came first.
+        Return the thread, its status, and whether it stopped again before the tracer was done with its last stop.
         """
         was_waiting = bool(self._ready) or (self._sweep(tracees) if tracees < _CROWD else self._poll(tracees))
         if not (was_waiting or self._spin(tracees) or self._sleep(tracees, deadline())):
@@ -117,9 +117,9 @@ class Waiter:
         return bool(self._ready)
 
     def _take_until_signal(self) -> bool:
-        """Once wait has taken a signal's stop, the kernel drops the signal if the tracer dies. So it is only peeked at.
+        """Take the stops up to a signal's, and only peek at that: once it is taken, the signal dies with the tracer.
 
-        That hides the stops behind it. Returns False when it is their turn.
+        That hides the stops behind it. Return False when it is their turn.
         """
         while found := os.waitid(os.P_ALL, 0, _PEEK):
             if found.si_code == os.CLD_TRAPPED and found.si_status in _PROGRAMS_OWN:
@@ -133,7 +133,7 @@ class Waiter:
         return True
 
     def _spin(self, tracees: int) -> bool:
-        """Only while it pays: it fails if stops are rare, or if the thread needs this very CPU."""
+        """Poll for a stop, but only while that pays: it fails if stops are rare, or the thread needs this very CPU."""
         self._unspun += 1
         if not self._may_spin or (self._credit <= 0 and self._unspun < _RETRY_EVERY):
             return False

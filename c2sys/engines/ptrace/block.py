@@ -48,7 +48,7 @@ class BlockHooks(CallHooks):
         super().on_syscall(info)
 
     def _follow_libraries(self, maps_code: bool) -> None:
-        """The loader is not watched, so its syscalls must tell of a library that a call path may lead through."""
+        """Look for new libraries after a syscall that has mapped code, since the loader is not watched."""
         if self._has_mapped_code:
             self.run.targets.on_hit(self.thread, Hit(watches.LOADER, 0, (), 0, 0))
         self._has_mapped_code = maps_code and self._paths is not None
@@ -74,7 +74,7 @@ class BlockHooks(CallHooks):
         self.calls.deliver()
 
     def _resume_counting(self) -> None:
-        """The pause is a delay that tracing has caused."""
+        """Count for the paused blocks again, and take the pause for a delay that tracing has caused."""
         paused = list(self.calls.stack.marked)
         if paused:
             self.thread.held += max(self.thread.stopped_at - self.thread.delay - self._paused_at, 0)

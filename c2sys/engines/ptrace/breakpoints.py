@@ -15,7 +15,7 @@ from c2sys.tracee.tasks import Space
 
 @dataclass(eq=False, slots=True)
 class Site:
-    """An address that has, or has had, a breakpoint. It is kept afterwards: a thread may have hit it just before."""
+    """Stands for an address with a breakpoint. It outlives that, since a thread may have hit it just before."""
 
     address: int
     original: bytes
@@ -71,7 +71,7 @@ class Breakpoints:
         return self.sites[address]
 
     def update(self, site: Site) -> bool:
-        """For a site whose module cannot be going away. Returns whether the trap is in."""
+        """Put a site's trap in or take it out, and say whether it is in. Its module must not be going away."""
         is_watched = site.watch is not None and site.watch not in self._paused
         is_wanted = site.holds or is_watched or (site.entry and self.are_entries_wanted)
         if is_wanted and not site.is_unusable and not self._is_withdrawn:
@@ -89,7 +89,10 @@ class Breakpoints:
         self.update(site)
 
     def _update_when_safe(self, site: Site) -> None:
-        """A watch on jumps cannot wait: a call would miss its end. It lies in libc or the unwinder, which stay."""
+        """Update a site, but an entry in a library only once the loader is idle.
+
+        A watch on jumps cannot wait: a call would miss its end. It lies in libc or the unwinder, which stay.
+        """
         module = self._space.modules.at(site.address) if self._space.is_loading else None
         if module and not is_permanent(module) and site.entry:
             self._postponed.add(site)
@@ -97,14 +100,14 @@ class Breakpoints:
             self.update(site)
 
     def catch_up(self) -> None:
-        """The loader is idle again."""
+        """Update the sites that have waited for the loader to be idle."""
         while self._postponed:
             site = self._postponed.pop()
             if self.sites.get(site.address) is site:
                 self.update(site)
 
     def hold(self, address: int) -> Site | None:
-        """Expect a thread at this address. Returns None if it cannot take a breakpoint."""
+        """Expect a thread at this address. Return None if it cannot take a breakpoint."""
         site = self.sites.get(address) or self.site(address)
         site.holds += 1
         if site.is_armed or self.update(site):
@@ -113,7 +116,7 @@ class Breakpoints:
         return None
 
     def drop_hold(self, site: Site) -> None:
-        """The trap usually stays, which spares two writes for each call."""
+        """Expect one thread fewer at a site. The trap usually stays, which spares two writes for each call."""
         site.holds -= 1
         if site.has_fired_needlessly and not site.holds and self.sites.get(site.address) is site:
             self.update(site)
@@ -137,7 +140,7 @@ class Breakpoints:
         return bytes(code)
 
     def withdraw(self) -> None:
-        """While the loader's trap is in, no library can begin to go away."""
+        """Take every trap out for good. The loader's is last: while it is in, no library can begin to go away."""
         self._is_withdrawn = True
         for site in sorted(self.sites.values(), key=lambda site: site.watch is watches.LOADER):
             self.update(site)

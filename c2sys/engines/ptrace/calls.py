@@ -69,7 +69,7 @@ class Calls:
             self._spawned.note_process(pid, self.stack.calls)
 
     def enter(self, registers: Registers, entry: Entry, address: int) -> None:
-        """The thread is at the first instruction of a traced function."""
+        """Open a frame for a thread that is at the first instruction of a traced function."""
         stack = self.stack
         position = registers[_SP] + _CALL_PUSH
         fingerprint = 0
@@ -109,7 +109,7 @@ class Calls:
         return (state.context_stacks.get(context) or CallStack(context=context)) if context else self.stack
 
     def _own_contexts(self) -> Contexts | None:
-        """A vfork child runs as its parent's goroutine, but is in none of its calls."""
+        """Return the space's contexts. A vfork child runs as its parent's goroutine, but is in none of its calls."""
         return self._state.contexts if self._thread.process is self._state.space.processes[0] else None
 
     def _push(self, stack: CallStack, frame: OpenFrame) -> None:
@@ -141,12 +141,12 @@ class Calls:
                 caveats.unknown_return(self._run.warnings, frame.entry.names[0])
 
     def end_handler(self, pc: int, sp: int) -> None:
-        """At a sigreturn: a traced function that is itself the handler has returned."""
+        """End, at a sigreturn, the call of a traced function that is itself the handler."""
         for _ in range(self.stack.ended_by_return(sp, pc - len(cpu.sigreturn_code))):
             self._end(self.stack, "returned" if self.stack.frames[-1].position == sp else "unwound")
 
     def start_clock(self, is_being_timed: bool) -> None:
-        """The thread has been resumed into the function. If it is being timed, it will be again."""
+        """Start the new frame's clock, as the thread is resumed. If it is being timed, this will be done again."""
         assert self.beginning is not None
         stack, frame = self.beginning
         thread = self._thread
@@ -161,7 +161,7 @@ class Calls:
             call.start, call.caller = start, caller
 
     def arrive(self, registers: Registers, site: Site) -> None:
-        """The thread is at a place that some call returns to, or that some jump lands on."""
+        """End the frames that the thread has left by coming here, where a call returns or a jump lands."""
         state = self._state
         if self._spawning and self._spawning[0] is site:
             self._finish_spawn(*self._spawning, int(registers[cpu.result]))
@@ -185,7 +185,7 @@ class Calls:
             self._end(stack, "returned" if frame.position == position or frame.ends_unseen else "unwound", registers)
 
     def on_hit(self, registers: Registers, hit: Hit) -> None:
-        """The thread is at one of a runtime's watches."""
+        """Follow the jump, or the switch of fibers or contexts, that one of a runtime's watches has caught."""
         watch = hit.watch
         if isinstance(watch, FiberSwitch):
             self._switch_fiber(registers[_SP], *watch.ends(self._view(), hit, registers[_SP]))
@@ -257,7 +257,7 @@ class Calls:
                 stack.jumps[address] = PendingJump(site, watch.landing, sp)
 
     def check_frames(self, sp: int) -> None:
-        """At a syscall: notice frames that have gone by means that no watch has seen."""
+        """End, at a syscall, the frames that have gone by means that no watch has seen."""
         stack = self.stack
         had_switched = stack.has_switched
         count = stack.abandoned_at(sp, self._memory.word)
@@ -269,7 +269,7 @@ class Calls:
             self._new_place = (sp, stack.frames[-1].entry.names[0])  # The thread is running again by now.
 
     def running_context(self) -> CallStack | None:
-        """At a syscall: the context that makes it, if that has open calls."""
+        """Return the context that makes the present syscall, if that has open calls."""
         state = self._state
         if not (state.context_stacks and state.contexts):
             self.context_stack = None
@@ -323,7 +323,7 @@ class Calls:
             self._run.sink.add_event(flow_end(self._thread.tid, stack, frame, outcome, self._thread.stopped_at))
 
     def on_fewer_calls(self, stack: CallStack) -> None:
-        """Syscalls stop a thread only while they count for some call."""
+        """Drop a context that has no call left, and have the thread stop at syscalls only if they count for one."""
         if stack.context and not (stack.calls or stack.frames):
             self._state.context_stacks.pop(stack.context, None)
             if self.context_stack is stack:
@@ -347,7 +347,7 @@ class Calls:
             stack.run_on(self._thread)
 
     def _update_interest(self) -> None:
-        """Only a thread that is in a call stops at syscalls."""
+        """Have the thread stop at syscalls if it is in a call, and otherwise not."""
         thread = self._thread
         interest = FOR_ENGINE if self.stack.frames or self.stack.calls or self.context_stack else 0
         if interest != thread.syscall_stops & FOR_ENGINE:
@@ -357,7 +357,7 @@ class Calls:
 
 
 def flow_end(tid: int, stack: CallStack, frame: OpenFrame, outcome: str, now: int) -> Flow:
-    """The event for a frame that has just been taken off the stack."""
+    """Return the event for a frame that has just been taken off the stack."""
     label = frame.calls[0].label if frame.calls else None
     return Flow(tid, stack.depth, frame.entry.title, outcome, now - frame.start, stack.context, label)
 
@@ -368,7 +368,7 @@ def _label(frame: OpenFrame) -> None:
 
 
 def _is_same_frame(stack: CallStack, new: OpenFrame) -> bool:
-    """A loop to the first instruction, a stack that has grown, or a jump into a clone is no new frame."""
+    """Say whether an entry is no new frame: a loop to the start, a stack that has grown, or a jump into a clone."""
     for frame in reversed(stack.frames):
         if frame.position != new.position:
             break

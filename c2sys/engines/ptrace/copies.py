@@ -21,7 +21,7 @@ Builder = Callable[[int], Copy | None]
 
 
 class Placed(NamedTuple):
-    """A copy, and where it has been written."""
+    """Holds a copy, and where it has been written."""
 
     address: int
     copy: Copy
@@ -36,7 +36,7 @@ class Placed(NamedTuple):
 
 
 class _Room(NamedTuple):
-    """The bytes that a piece of padding had, and has now."""
+    """Holds the bytes that a piece of padding had, and has now."""
 
     original: bytes
     written: bytes
@@ -59,7 +59,7 @@ class Copies:
         return child
 
     def find(self, site: int) -> Placed | None:
-        """A site's copy, which is written again if the program has dropped its page, as with MADV_DONTNEED."""
+        """Return a site's copy. Write it again if the program has dropped its page, as with MADV_DONTNEED."""
         placed = self.by_site.get(site)
         if placed and placed.address ^ site >= PAGE_SIZE:
             code = placed.copy.code
@@ -69,7 +69,7 @@ class Copies:
         return placed
 
     def reserve(self, site: int, build: Builder, modules: ModuleMap) -> Placed | None:
-        """Room that threads enter without a stop, and that is therefore never used again.
+        """Write code that threads enter without a stop, in room that is therefore never used again.
 
         It is best in the site's own module: a program that drops the code of that then drops the way in too.
         """
@@ -83,7 +83,7 @@ class Copies:
         return placed
 
     def place(self, site: int, build: Builder, modules: ModuleMap, occupied: Iterable[int]) -> Placed | None:
-        """Free room, in code that stays if there is any; else the oldest copy that no thread may still be in."""
+        """Write a copy in free room, best in code that stays, or else over the oldest one that no thread may be in."""
         for rooms in self._free_rooms(site, modules):
             if rooms and (placed := self._write(site, rooms[-1], build)):
                 rooms.pop()
@@ -100,7 +100,7 @@ class Copies:
         self._free.setdefault(None, []).extend(range(address, address + PAGE_SIZE, COPY_SIZE))
 
     def _free_rooms(self, site: int, modules: ModuleMap) -> Iterator[list[int]]:
-        """Only the last of each list has been checked."""
+        """Yield each host's list of free room, the best first. Only the last room of a list is known to be unused."""
         hosts = [module for module in modules.modules if _may_host(module, site)]
         for module in sorted(hosts, key=lambda module: (not is_permanent(module), abs(module.ranges[0][0] - site))):
             if module not in self._free:
@@ -112,7 +112,7 @@ class Copies:
         yield self._free.get(None, [])
 
     def _is_unused(self, module: Module, address: int) -> bool:
-        """A tracer that was killed may have left a gate's stub here, and the jump to it."""
+        """Say whether room is free. A tracer that was killed may have left a gate's stub here, and the jump to it."""
         return address not in self._reserved and (address in self._rooms or self._is_as_in_file(module, address))
 
     def _is_as_in_file(self, module: Module, address: int) -> bool:

@@ -39,7 +39,7 @@ class RoundTrips:
         self.stops = _FIRST_BATCHES * _STOPS_PER_BATCH
 
     def take_batch(self) -> int:
-        """How many timings to make now."""
+        """Return how many timings to make now."""
         if self.stops < _STOPS_PER_BATCH:
             return 0
         self.stops = min(self.stops - _STOPS_PER_BATCH, _FIRST_BATCHES * _STOPS_PER_BATCH)
@@ -59,7 +59,7 @@ class RoundTrips:
 
 
 def _typical(samples: deque[int]) -> int:
-    """A mean, since a call's delay is a sum of stops; without the outliers that a preemption makes."""
+    """Return the mean, since a call's delay is a sum of stops, without the outliers that a preemption makes."""
     ceiling = 3 * sorted(samples)[(len(samples) - 1) // 2]
     kept = [sample for sample in samples if sample <= ceiling]
     return sum(kept) // len(kept)
@@ -79,7 +79,7 @@ class CpuWaits:
         return self._read()
 
     def corrected(self, before: Reading | None, latency: int, delay: int) -> int | None:
-        """The delay that tracing added to a call, or None if that cannot be known."""
+        """Return the delay that tracing added to a call, or None if that cannot be known."""
         delay = max(delay, 0)
         if latency - delay < _SUSPICIOUS:
             return delay

@@ -21,7 +21,7 @@ _LONGEST_MARK = 8192
 
 
 def read_mark(thread: Thread, address: int) -> tuple[str, list[str]]:
-    """The kind and the words of the mark at this address. Any other text has no kind."""
+    """Return the kind and the words of the mark at this address. Any other text has no kind."""
     memory = thread.space.memory
     text = memory.string(address, 256) or b""
     if not text.startswith(_START):
@@ -32,7 +32,7 @@ def read_mark(thread: Thread, address: int) -> tuple[str, list[str]]:
 
 
 class Marks:
-    """The marked calls of one thread. Their frames are the interpreter's, and have no place on the native stack."""
+    """Keeps the marked calls of one thread. Their frames are the interpreter's, not on the native stack."""
 
     def __init__(self, thread: Thread, calls: Calls, run: Run, spawned: Spawned) -> None:
         self._thread = thread
@@ -43,7 +43,7 @@ class Marks:
         self.frames: dict[tuple[str, str], OpenFrame] = {}
 
     def on_mark(self, kind: str, words: list[str], module: Module) -> None:
-        """From the hook, by way of a function in this module."""
+        """Act on a mark that the Python hook has passed to a function in this module."""
         if kind == "begin" and len(words) == 2 and words[0] in self._run.marked.locations:
             self.begin(words[0], words[1], module)
         elif kind in ("returned", "unwound") and len(words) == 2:
@@ -74,7 +74,7 @@ class Marks:
         self._calls.on_fewer_calls(stack)
 
     def end(self, name: str, token: str, outcome: str) -> None:
-        """A call that began before a fork, or before the hook could see it, has an end and no frame."""
+        """End a marked call. One that began before a fork, or before the hook could see it, has no frame to end."""
         if (name, token) not in self.frames:
             return
         while next(reversed(self.frames)) != (name, token):

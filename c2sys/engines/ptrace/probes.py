@@ -125,7 +125,7 @@ class PtraceProbes(Probes):
         log("breakpoints: %d entries and %d watches", len(entries), len(watched))
 
     def _has_expected_code(self, address: int) -> bool:
-        """The program itself may have patched its code. In a library, other bytes may mean that it has gone."""
+        """Say whether a trap may go here. A program may patch itself, but in a library other bytes may mean it left."""
         module = self.state.space.modules.at(address)
         if address in self.state.breakpoints.sites:
             return True
@@ -242,7 +242,7 @@ class PtraceProbes(Probes):
 
 @lru_cache(8)
 def _find_gate_place(code: bytes) -> tuple[int, int, int] | None:
-    """The last instruction before the syscall that can hold a jump, and a register that has the number there."""
+    """Find the last instruction before the syscall that can hold a jump, and a register that has the number there."""
     holders = [cpu.arguments[0]]
     found = None
     for instruction in cpu.instructions.decode(code, 0):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # For start-up time.
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class OpenFrame(rules.TracedFrame):
-    """A traced function's frame. It has no calls if it is nested in a call of the same function."""
+    """Holds a traced function's frame. It has no calls if it is nested in a call of the same function."""
 
     entry: Entry
     calls: list[Call]
@@ -34,7 +34,7 @@ class OpenFrame(rules.TracedFrame):
 
 
 class Gate(NamedTuple):
-    """Is a breakpoint with a condition, on libc's syscall(): only a clone stops the thread, and a futex costs nothing.
+    """Traps libc's syscall() on a condition: only a clone stops the thread, and a futex costs nothing.
 
     One instruction of the function becomes a jump to a stub, which tests the syscall's number before it traps.
     """
@@ -47,7 +47,7 @@ class Gate(NamedTuple):
 
 
 class PendingJump(NamedTuple):
-    """A longjmp, an exception or a panic that is on its way to a breakpoint."""
+    """Stands for a longjmp, an exception or a panic that is on its way to a breakpoint."""
 
     site: Site
     landing: Landing
@@ -56,7 +56,7 @@ class PendingJump(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class CallStack(rules.FrameStack[OpenFrame]):
-    """The open calls of a thread, or of a context."""
+    """Holds the open calls of a thread, or of a context."""
 
     context: int = 0
     # The calls that its syscalls count for just now: those of its frames, marked ones, and with --spawned those that
@@ -73,7 +73,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
 
     @property
     def depth(self) -> int:
-        """How far a flow trace is indented."""
+        """Say how far a flow trace is indented."""
         return len(self.frames) + self.marked_depth
 
     @property
@@ -109,7 +109,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
             frame.level = 0
 
     def run_on(self, thread: Thread) -> None:
-        """A context's delay goes on from where its last thread left it."""
+        """Note which thread runs the context now. Its delay goes on from where the last one left it."""
         if self.runner is not thread:
             self.delay_offset += (self.runner.delay if self.runner else 0) - thread.delay
             self.runner = thread
@@ -117,7 +117,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
 
 @dataclass(eq=False, slots=True)
 class SpaceState:
-    """The engine's view of an address space."""
+    """Holds the ptrace engine's breakpoints, copies and contexts in one address space."""
 
     space: Space
     breakpoints: Breakpoints
@@ -141,7 +141,10 @@ class SpaceState:
         return self.contexts.stack_top(stack.context) if stack.context and self.contexts else 0
 
     def watch_frames(self, are_watched: bool) -> None:
-        """The first switch of fibers is seen even outside a call, since it explains the stacks that calls begin on."""
+        """Put the watches on jumps and switches in, or take them out.
+
+        The first switch of fibers is seen even outside a call, since it explains the stacks that calls begin on.
+        """
         self.are_frames_watched = are_watched
         watches = self.frame_watches
         if not self.stack_check.has_fibers:

@@ -20,11 +20,11 @@ class Spawned:
         self._by_process: dict[int, list[Call]] = {}
 
     def __bool__(self) -> bool:
-        """Whether anything counts for the call of another just now."""
+        """Say whether anything counts for the call of another just now."""
         return bool(self._children)
 
     def add_child(self, calls: list[Call], child: CallStack, on_end: Callable[[CallStack], None]) -> None:
-        """A new thread or goroutine has been started during these calls."""
+        """Have a new thread or goroutine count for the calls that started it, or warn that it does not."""
         if not self.is_wanted:
             self.warn(calls)
             return
@@ -45,7 +45,7 @@ class Spawned:
         return [call for call in self._by_process.get(pid, ()) if call in self._children]
 
     def remove_child(self, child: CallStack) -> None:
-        """Its thread or goroutine has gone."""
+        """Stop counting for the stack of a thread or goroutine that has gone."""
         child.suspend([call for call in child.calls if self._children.get(call, {}).pop(child, None)])
 
     def end(self, call: Call) -> None:

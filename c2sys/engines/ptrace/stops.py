@@ -149,14 +149,14 @@ class CallHooks(SyscallHooks):
         return True
 
     def _hides_trap(self, site: Site) -> bool:
-        """A trap is merged into a SIGTRAP that the program already has pending."""
+        """Say whether a trap may have been merged into a SIGTRAP that the program already had pending."""
         if self.run.sigtrap.seems_blocked(self.thread, ptrace.signal_mask(self.thread.tid)):
             return site.is_armed
         displaced = cpu.instructions.displace(self._state.breakpoints.original_code(site.address), site.address)
         return displaced is not None and 0 < _TRAP_ADVANCE < displaced.length
 
     def _claim_gate(self, registers: Registers) -> bool:
-        """The trap is a gate's own, or the one that stands for a moment while its jump is written."""
+        """Serve a gate's own trap, or the one that stands while its jump is written, and say whether it was either."""
         address = registers[_PC] - _TRAP_ADVANCE
         gate = next((gate for gate in self._state.gates if address in (gate.trap, gate.address)), None)
         if gate is None or not ptrace.signal_is_from_kernel(self.thread.tid):
@@ -260,7 +260,7 @@ class CallHooks(SyscallHooks):
 
 
 def _step_past(thread: Thread, state: SpaceState, registers: Registers, site: Site, warnings: Warnings) -> None:
-    """The registers come with the pc at the site, and are left ready to be written back."""
+    """Change registers whose pc is at a breakpoint so as to get past it. It stays in for the other threads."""
     if state.space.exit_watcher is None:
         expect_exit(thread)
     if not site.is_armed and site.original != cpu.trap:
@@ -302,7 +302,7 @@ def _place(thread: Thread, state: SpaceState, site: Site, build: Builder) -> Pla
 
 
 def _map_page_near(thread: Thread, address: int) -> int | None:
-    """Just below a mapping, where neither the heap nor the stack will want to grow."""
+    """Map a page for copies just below a mapping, where neither the heap nor the stack will want to grow."""
     mappings = [mapping for mapping in procfs.mappings(thread.tid) if mapping.start <= address]
     ends = [_LOWEST_ADDRESS, *(mapping.end for mapping in mappings)]
     gaps = [mapping.start - PAGE_SIZE for end, mapping in zip(ends, mappings, strict=False) if mapping.start > end]

@@ -73,7 +73,7 @@ class Throttle(ABC):
 
     @abstractmethod
     def tick(self, now: int) -> None:
-        """Do what is due, now that the deadline has come."""
+        """Reopen if the pause is paid for. This is called once the deadline has come."""
 
     @abstractmethod
     def _sample(self) -> str:
