@@ -17,11 +17,11 @@ from c2sys.linux.memory import Memory
 from c2sys.lookup.search import Search
 from c2sys.report.warnings import Code, Warnings
 from c2sys.symbols.modules import Module
+from c2sys.tracee.detach import Progress, asleep_at
 from c2sys.tracee.dispatch import Dispatcher
 from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.jobs import TURN, Steps, advance
 from c2sys.tracee.libraries import is_permanent
-from c2sys.tracee.progress import Progress, asleep_at
 from c2sys.tracee.refusals import foreign_program, refusal
 from c2sys.tracee.tasks import Life, Space, Thread
 from c2sys.tracee.waiting import Waiter

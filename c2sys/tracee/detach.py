@@ -1,21 +1,21 @@
 """Letting go of an address space: the probes come out first, and then no thread may have a trap on its way.
 
-A thread is detached at its next stop. One that makes none is not interrupted: the end of the tracing thread
-frees it without waking it, once it has been seen asleep or has run for a while.
+A thread is detached at its next stop. One that makes none is not interrupted, which would break a syscall as a signal
+does: the end of the tracing thread frees it without waking it, once it has been seen asleep or has run for a while.
 """
 
 from dataclasses import dataclass
 from itertools import islice
 from time import monotonic_ns
 
+from c2sys.arch import syscall_numbers
 from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.stops import Stop
 from c2sys.report.warnings import Code, Warnings
-from c2sys.tracee.family import Family
+from c2sys.tracee.family import CLONE_VM, FORKING, Family, clone_flags
 from c2sys.tracee.inspection import Inspector
-from c2sys.tracee.progress import Progress, asleep_at
 from c2sys.tracee.restarts import Restarts
 from c2sys.tracee.tasks import FOR_RESTART, Life, Space, Tasks, Thread
 
@@ -23,6 +23,34 @@ POLL_PERIOD = MILLISECOND // 2
 # After this, a thread that has neither slept nor run is interrupted, and a long transfer is cut short.
 _PATIENCE = 3 * SECOND
 _THREADS_PER_TICK = 24
+_ENOUGH_CPU_TIME = 2 * MILLISECOND
+
+
+def asleep_at(thread: Thread) -> int | None:
+    """Return the pc of a thread asleep in a syscall that is not copying its memory. It has no trap on its way."""
+    syscall = procfs.blocked_syscall(thread.tid)
+    if syscall is None:
+        return None
+    name = syscall_numbers.name_of(syscall.number)
+    is_copying = name in FORKING and not clone_flags(name, syscall.arguments, thread.space.memory) & CLONE_VM
+    return None if is_copying else syscall.pc
+
+
+class Progress:
+    """Tells by its CPU time, without a stop, that a thread has got past what it was doing when first asked."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._tid = thread.tid
+        self._last: int | None = None
+        self._counted_from: int | None = None
+
+    def has_run(self) -> bool:
+        """Say whether it has surely run for some milliseconds. The first increase may be for earlier time."""
+        time = procfs.cpu_time(self._tid)
+        if self._counted_from is None and self._last is not None and time > self._last:
+            self._counted_from = time
+        self._last = time
+        return self._counted_from is not None and time >= self._counted_from + _ENOUGH_CPU_TIME
 
 
 @dataclass(slots=True)

@@ -23,7 +23,7 @@ from c2sys.runtimes.interface import Hit
 from c2sys.tracee.borrowing import Borrower
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
-from c2sys.tracee.hazards import Hazards, untraceable
+from c2sys.tracee.hazards import Hazards, StarvationWatch, untraceable
 from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.jobs import Steps, advance, finish
 from c2sys.tracee.libraries import Libraries, awaits_libraries
@@ -31,7 +31,6 @@ from c2sys.tracee.refusals import foreign_program
 from c2sys.tracee.reserve import Reserve
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
-from c2sys.tracee.starvation import StarvationWatch
 from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Life, Space, Tasks, Thread
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
