@@ -2,12 +2,11 @@
 
 import struct
 
-from c2sys.engines import caveats
 from c2sys.engines.rules import NEARBY
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import Memory
 from c2sys.linux.procfs import Mapping
-from c2sys.report.warnings import Warnings
+from c2sys.report.warnings import Code, Warnings
 from c2sys.tracee.probing import StopHooks
 
 _LARGEST_GUARD = 1 << 16
@@ -16,7 +15,7 @@ _SEARCHED_BYTES, _LARGEST_SIGNAL_STACK = 1 << 17, 1 << 30
 
 
 class StackCheck:
-    """Looks into the places of one address space that `StackSpan` has found new, and warns of foreign ones."""
+    """Warns of calls on foreign stacks in one address space. It is asked only where a `StackSpan` has widened."""
 
     def __init__(self, warnings: Warnings, has_fibers: bool = False) -> None:
         self._warnings = warnings
@@ -25,22 +24,31 @@ class StackCheck:
         self._warned_of: set[str] = set()
 
     def check(self, hooks: StopHooks, sp: int, function: str) -> None:
-        """The thread is stopped."""
+        """Warn if a stopped thread's sp is on neither its own stack nor a signal stack."""
         if not (self.has_fibers or _is_own_stack(hooks, sp) or _is_signal_stack(hooks.thread.space.memory, sp)):
             self._warned_of.add(function)
-            caveats.foreign_stack(self._warnings, function)
+            self._warnings.add(*_warning(function))
 
     def note_fibers(self) -> None:
-        """After an attach, calls on a fiber can come before the first switch that is seen."""
+        """Note that the program has fibers, and withdraw the warnings given before the first switch was seen."""
         self.has_fibers = True
         while self._warned_of:
-            caveats.withdraw_foreign_stack(self._warnings, self._warned_of.pop())
+            self._warnings.given.pop(_warning(self._warned_of.pop()), None)
+
+
+def _warning(function: str) -> tuple[Code, str, str]:
+    message = (
+        f"a call of {function} ran on a stack of the program's own making, whose switches c2sys cannot see, "
+        "so its counts may not be exact"
+    )
+    return Code.STACK_SWITCH, message, function
 
 
 def _is_own_stack(hooks: StopHooks, sp: int) -> bool:
-    """A thread library puts its record of a thread, which the thread pointer leads to, at the top of its stack."""
+    """Say whether sp is on the thread's own stack. A thread library points the thread pointer at the top of that."""
     thread = hooks.thread
-    pointer, is_leader = ptrace.thread_pointer(thread.tid), thread.tid == thread.process.pid
+    pointer = ptrace.thread_pointer(thread.tid)
+    is_leader = thread.tid == thread.process.pid
     if 0 <= hooks.birth_sp - sp < NEARBY or (not is_leader and 0 < pointer - sp < NEARBY):
         return True
     mappings = procfs.mappings(thread.tid)
@@ -55,7 +63,7 @@ def _is_own_stack(hooks: StopHooks, sp: int) -> bool:
 
 
 def _is_main_stack(mappings: list[Mapping]) -> bool:
-    """Of the first of these. mprotect and mlock split the stack, and only one of the parts keeps its name."""
+    """Say whether the first mapping is of the main stack. mprotect and mlock split that, and one part has its name."""
     end = mappings[0].start
     for mapping in mappings:
         if mapping.start != end or mapping.path:
@@ -69,7 +77,7 @@ def _is_guard(below: Mapping, stack: Mapping) -> bool:
 
 
 def _is_signal_stack(memory: Memory, sp: int) -> bool:
-    """The kernel's frame, at the top of an alternate stack, holds a stack_t that describes that very stack."""
+    """Say whether sp is on an alternate stack: the kernel's frame at its top has a stack_t that describes it."""
     sp &= -8
     raw = memory.read(sp, _SEARCHED_BYTES)
     words = struct.unpack_from(f"{len(raw) // 8}Q", raw)

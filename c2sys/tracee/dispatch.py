@@ -23,21 +23,19 @@ from c2sys.runtimes.interface import Hit
 from c2sys.tracee.borrowing import Borrower
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
-from c2sys.tracee.hazards import Hazards
-from c2sys.tracee.inspection import Inspector, expect_exit
+from c2sys.tracee.hazards import Hazards, StarvationWatch, untraceable
+from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.jobs import Steps, advance, finish
 from c2sys.tracee.libraries import Libraries, awaits_libraries
-from c2sys.tracee.privileges import untraceable
 from c2sys.tracee.refusals import foreign_program
 from c2sys.tracee.reserve import Reserve
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
-from c2sys.tracee.starvation import StarvationWatch
 from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Life, Space, Tasks, Thread
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-# The work at an exec or for a new library is nearly always done in so many.
+# The work at an exec or for a new library is nearly always done within this many slices.
 _USUAL_SLICES = 4
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS)
 
@@ -51,12 +49,12 @@ class Dispatcher:
         self.sigtrap = SigtrapGuard(warnings)
         self.family = Family(tasks, self.sigtrap, warnings, are_descendants=request.is_command)
         self.restarts = Restarts(tasks, self.family.hooks, warnings)
-        self._inspector = Inspector(warnings)
-        self.detacher = Detacher(tasks, self.family, self.restarts, self._inspector)
+        self.detacher = Detacher(tasks, self.family, self.restarts, warnings)
+        self._inspector = self.detacher.inspector
         self.libraries = Libraries(self.family, entries, request, warnings)
         self.borrower = Borrower(tasks, self.sigtrap, journal)
         self.reserve = Reserve()
-        self._hazards = Hazards(tasks, self.detacher, warnings)
+        self._hazards = Hazards(tasks, self.detacher)
         self._starvation = StarvationWatch()
         self._follow = request.follow
         self._has_snapshots = request.interval_ns is not None
@@ -73,9 +71,9 @@ class Dispatcher:
 
     @property
     def deadline(self) -> int | None:
-        """When `tick` is next needed."""
+        """Say when `tick` is next needed."""
         times = [*self.restarts.deadlines.values(), self.family.deadline]
-        times += [self._next_poll] if self.detacher.is_busy or self.borrower.loans else []
+        times += [self._next_poll] if self.detacher.is_busy or self.borrower.requests else []
         return min((time for time in times if time is not None), default=None)
 
     def tick(self, now: int) -> None:
@@ -87,19 +85,15 @@ class Dispatcher:
         self.borrower.tick(now)
         self.detacher.tick(now)
         if self._has_snapshots:
-            self._inspector.glance_at_next(self.tasks.spaces)
+            self._inspector.spot_check_next(self.tasks.spaces)
 
     def let_all_go(self) -> None:
-        for space in list(self.borrower.loans):
+        for space in list(self.borrower.requests):
             self.borrower.cancel(space)
         self.detacher.let_all_go()
 
     def give_up(self, thread: Thread, reason: str, holds: bool = False) -> None:
-        self._hazards.warn(thread, reason)
-        if holds:
-            self.detacher.hold_until_free(thread, thread.space)
-        else:
-            self.detacher.let_go(thread.space)
+        self.detacher.give_up(thread, reason, thread if holds else None)
 
     def begin_anew(self, thread: Thread) -> None:
         thread.space.forget_probes()
@@ -150,7 +144,7 @@ class Dispatcher:
             self._on_interrupt(thread)
 
     def rescue(self, tid: int) -> None:
-        """After a fault in the tracer, a thread that it left stopped would never be heard of again."""
+        """Let go of all after a fault in the tracer, and resume this thread, which would otherwise stay stopped."""
         self.reserve.spend()
         with suppress(Exception):
             self.let_all_go()
@@ -179,18 +173,19 @@ class Dispatcher:
 
     def _on_loader(self, thread: Thread, hit: Hit) -> None:
         if not thread.space.is_loading:
-            self._inspector.glance(thread.space)  # A library may be about to go.
+            self._inspector.spot_check(thread.space)  # A library may be about to go.
         if self.libraries.is_change_over(thread.space, hit):
-            self._hold_for(thread, self._catch_up(thread))
+            self._catch_up(thread)
             if thread.tid == self._command:
                 self.on_command_ready(thread)
 
-    def _catch_up(self, thread: Thread) -> Steps:
+    def _probe_new_modules(self, thread: Thread) -> Steps:
         yield from self.libraries.catch_up(thread)
         expect_exit(thread)
 
-    def _hold_for(self, thread: Thread, steps: Steps) -> None:
-        """Keep a thread from going on until this work is done, but no other thread."""
+    def _catch_up(self, thread: Thread) -> None:
+        """Probe the modules that are new. That keeps this thread from going on, but no other."""
+        steps = self._probe_new_modules(thread)
         if len(self.tasks.threads) == 1 or thread.life is not Life.TRACED:
             finish(steps)
         elif not advance(steps, _USUAL_SLICES):
@@ -211,25 +206,23 @@ class Dispatcher:
         else:
             thread.is_interrupted = False  # At the entry, its effect was still to come.
         if not self.family.hooks[thread.tid].makes_own_syscall(info.pc):
-            self._watch_syscall(thread, info, is_entry)
+            if thread.syscall_stops & FOR_RESTART or (info.value == EINTR and not is_entry):
+                self.restarts.on_syscall(thread, info)
+            if thread.syscall_stops & FOR_HAZARD:
+                self._hazards.on_syscall(thread, info)
+            if thread.syscall_stops & FOR_STARVATION:
+                self._starvation.on_syscall(thread, info)
         if not is_entry:
             thread.syscall_start = 0
         self.family.hooks[thread.tid].on_syscall(info)
 
-    def _watch_syscall(self, thread: Thread, info: SyscallInfo, is_entry: bool) -> None:
-        if thread.syscall_stops & FOR_RESTART or (info.value == EINTR and not is_entry):
-            self.restarts.on_syscall(thread, info)
-        if thread.syscall_stops & FOR_HAZARD:
-            self._hazards.on_syscall(thread, info)
-        if thread.syscall_stops & FOR_STARVATION:
-            self._starvation.on_syscall(thread, info)
-
     def on_signal(self, thread: Thread, number: int, registers: Registers) -> None:
-        """The thread has stopped for a signal that is none of the engine's."""
+        """Pass on a signal that is none of the engine's, and undo what its stop has disturbed."""
         self.tasks.needs_attention = True
         if self.borrower.claim(thread, number, registers):
             return
-        fields, uses_traps = procfs.status(thread.tid), self.family.probes[thread.space].uses_traps
+        fields = procfs.status(thread.tid)
+        uses_traps = self.family.probes[thread.space].uses_traps
         is_caught = procfs.has_signal(fields, "SigCgt", number)
         is_ignored = procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught)
         is_fatal = not (is_caught or is_ignored or number in _STOPPING)
@@ -239,9 +232,9 @@ class Dispatcher:
                 return
             is_fatal, is_ignored = False, True  # It gets only the signals that it has a handler for.
         if is_ignored:
-            self.restarts.on_needless_stop(thread, registers)
+            self.restarts.on_spurious_stop(thread, registers)
         else:
-            self.restarts.on_due_stop(thread, registers, is_caught)
+            self.restarts.on_genuine_stop(thread, registers, is_caught)
         if uses_traps and is_caught and not self.sigtrap.before_handler(thread, number):
             self.tasks.resume(thread)
             return
@@ -262,7 +255,7 @@ class Dispatcher:
         self.tasks.resume(thread, number)
 
     def _let_init_crash(self, thread: Thread, number: int, registers: Registers) -> None:
-        """The kernel spares the first process of a PID namespace a crash while it is traced, so it must crash again."""
+        """Detach the first process of a PID namespace to crash again, since the kernel spares it while traced."""
         self.family.hooks[thread.tid].on_fatal_signal(number, registers)
         registers = ptrace.registers(thread.tid)
         if number == signal.SIGSYS:
@@ -275,9 +268,9 @@ class Dispatcher:
 
     def _on_interrupt(self, thread: Thread) -> None:
         if thread.stop is Stop.GROUP:
-            self.restarts.on_due_stop(thread, ptrace.registers(thread.tid))
+            self.restarts.on_genuine_stop(thread, ptrace.registers(thread.tid))
         elif not self.family.hooks[thread.tid].is_being_timed:
-            self.restarts.on_needless_stop(thread, ptrace.registers(thread.tid))
+            self.restarts.on_spurious_stop(thread, ptrace.registers(thread.tid))
         if not thread.resumed_at and self.family.probes[thread.space].uses_traps and not thread.space.is_leaving:
             self.sigtrap.learn_handler(thread)  # libc blocks every signal while a thread starts.
         self.borrower.offer(thread)
@@ -294,15 +287,13 @@ class Dispatcher:
             is_stale = len(parent.process.threads) > 1 or not child.space.modules.modules or child.space.waiting
             if self._admit(child) and is_copy and is_stale and self.family.is_instrumented(child.space):
                 self.libraries.update(child.space, child.tid)
-            self._greet(child, parent.stopped_at)
+            self._serve_first_stop(child, parent.stopped_at)
         self.tasks.resume(parent)
 
     def _admit(self, thread: Thread) -> bool:
-        """Let a new thread go again, unless it is to be traced. Returns whether it is."""
+        """Say whether a new thread is to be traced, and let it go if not."""
         space = thread.space
-        is_wanted = not (space.is_leaving or self.detacher.is_final) and any(
-            each.is_counted for each in space.processes
-        )
+        is_wanted = space.is_counted and not self.detacher.is_final
         if is_wanted and len(space.processes) == len(thread.process.threads) == 1 and self.reserve.is_low():
             message = "c2sys let go of some child processes: it has too few descriptors for them; raise ulimit -n"
             self.warnings.add(Code.RELEASED, message)
@@ -311,10 +302,10 @@ class Dispatcher:
             self.detacher.let_go(space)
         return is_wanted
 
-    def _greet(self, thread: Thread, now: int) -> None:
-        if newcomer := self.family.newcomers.pop(thread.tid, None):
+    def _serve_first_stop(self, thread: Thread, now: int) -> None:
+        if first_stop := self.family.newcomers.pop(thread.tid, None):
             with suppress(ptrace.Vanished):
-                self.handle(thread.tid, newcomer[0], now)
+                self.handle(thread.tid, first_stop[0], now)
 
     def _adopt(self, orphan: Thread, now: int) -> None:
         space = orphan.space
@@ -322,12 +313,12 @@ class Dispatcher:
             self.family.instrumenter.scrub(space, self.libraries.files.scan(orphan.tid, space.memory).modules)
         if self._admit(orphan) and not self.family.is_instrumented(space):
             self.borrower.ask(space, self._begin, [])
-        self._greet(orphan, now)
+        self._serve_first_stop(orphan, now)
 
     def _begin(self, thread: Thread) -> None:
         """Give probes to the space of a stopped thread, whose loader is idle."""
         self.family.instrument(thread.space, thread)
-        self._hold_for(thread, self._catch_up(thread))
+        self._catch_up(thread)
 
     def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
         self.family.newcomers.pop(tid, None)
@@ -341,7 +332,7 @@ class Dispatcher:
                 self.on_command_ready(None)
 
     def _on_exec(self, pid: int, now: int) -> None:
-        """Every other thread has gone, and the one that called exec has taken the leader's id."""
+        """Start afresh on a new program. The caller of exec has the leader's id, and every other thread has gone."""
         log("process %d has called exec", pid)
         is_wanted = self._end_old_program(pid, now) and not self.detacher.is_final
         is_first = pid == self._command and not self._has_command_begun
@@ -363,7 +354,7 @@ class Dispatcher:
         self.tasks.resume(thread)
 
     def _end_old_program(self, pid: int, now: int) -> bool:
-        """Returns whether the process was being counted."""
+        """Forget a process and its threads, and say whether it was being counted."""
         old = self.tasks.processes.get(pid)
         if old is None:
             return False
@@ -372,7 +363,9 @@ class Dispatcher:
             self.restarts.forget(thread)
         if len(old.space.processes) == 1:
             self.borrower.cancel(old.space)
-        self.family.end_process(old, now)
+        for thread in list(old.threads.values()):
+            thread.stopped_at = now
+            self.family.end_thread(thread)
         return is_wanted
 
     def _leave_alone(self, pid: int, problem: str, is_command: bool) -> None:

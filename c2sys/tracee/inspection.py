@@ -20,7 +20,7 @@ from c2sys.tracee.tasks import Space, Thread
 
 _LONGEST_SLIDE = 96
 _TRAPS = (cpu.trap, cpu.uprobe_trap)
-# After a glance, the tracer rests from them for this many times as long as it took.
+# After a spot check, the tracer rests from them for this many times as long as it took.
 _REST = 200
 
 
@@ -29,34 +29,33 @@ class Inspector:
 
     def __init__(self, warnings: Warnings) -> None:
         self._warnings = warnings
-        self._next_glance = self._turn = 0
+        self._next_check = self._turn = 0
 
-    def glance(self, space: Space) -> None:
+    def spot_check(self, space: Space) -> None:
         """Look for lost probes, unless that has lately been done in any space."""
         start = monotonic_ns()
-        if start >= self._next_glance and _is_counted(space):
+        if start >= self._next_check and _counts_calls(space):
             self._look_for_lost_probes(space)
-            self._next_glance = monotonic_ns() + _REST * (monotonic_ns() - start)
+            self._next_check = monotonic_ns() + _REST * (monotonic_ns() - start)
 
-    def glance_at_next(self, spaces: list[Space]) -> None:
-        """One at a time and in turn, so that no thread waits for a thousand."""
-        if spaces and monotonic_ns() >= self._next_glance:
+    def spot_check_next(self, spaces: list[Space]) -> None:
+        """Check one space at a time and in turn, so that no thread waits for a thousand."""
+        if spaces and monotonic_ns() >= self._next_check:
             self._turn += 1
-            self.glance(spaces[self._turn % len(spaces)])
+            self.spot_check(spaces[self._turn % len(spaces)])
 
     def on_exit(self, thread: Thread) -> None:
-        """The thread is about to end, and its memory may go with it."""
+        """Take a last look if this is the space's exit watcher. It is about to end, and the memory may go with it."""
         if thread.space.exit_watcher is thread:
             thread.space.exit_watcher = None
             self._inspect(thread.space)
 
     def before_detach(self, space: Space) -> None:
         self._inspect(space)
-        traps = [probe for probe in space.probes_in_place() if probe[1] in _TRAPS] if _is_counted(space) else []
+        traps = [probe for probe in space.probes_in_place() if probe[1] in _TRAPS] if _counts_calls(space) else []
         for address, module in _in_modules(space, _missing(space.memory, traps)):
-            if space.memory.read(address, len(cpu.trap)) != module.binary.elf.read(
-                address - module.bias, len(cpu.trap)
-            ):
+            found = space.memory.read(address, len(cpu.trap))
+            if found != module.binary.elf.read(address - module.bias, len(cpu.trap)):
                 self._warnings.add(
                     Code.SIGTRAP,
                     f"{space.processes[0]} has written over a breakpoint in {module.name}; if it saved those bytes and "
@@ -64,18 +63,18 @@ class Inspector:
                 )
 
     def _inspect(self, space: Space) -> None:
-        if _is_counted(space):
+        if _counts_calls(space):
             self._look_for_lost_probes(space)
             self._look_for_writable_code(space)
 
     def _look_for_lost_probes(self, space: Space) -> None:
         probes = dict(space.probes_in_place())
-        missing = _missing(space.memory, (probes | _ways_to(probes, space)).items())
+        missing = _missing(space.memory, (probes | _code_before_slid_probes(probes, space)).items())
         for _, module in _in_modules(space, space.lost_probes | missing):
             self._warn(f"a probe in {module.name} has gone, since the program dropped or rewrote that code")
 
     def _look_for_writable_code(self, space: Space) -> None:
-        """A mocking library overwrites an entry, and may have put the probe back by now."""
+        """Warn of traced code made writable: a mocking library overwrites an entry, and may have restored it."""
         entries = sorted(at for at, entry in space.entries.items() if _has_constant_code(entry.module.binary))
         for mapping in smaps.once_writable(space.live_thread(), entries):
             module = space.modules.at(mapping.start)
@@ -90,39 +89,38 @@ class Inspector:
 def expect_exit(thread: Thread, has_functions: bool = False) -> None:
     """See to it that one thread of a space stops as it ends, the leader if it can. This one must be stopped."""
     space = thread.space
-    exit_watcher = space.exit_watcher
-    is_better = exit_watcher is None or (exit_watcher is not thread and thread.tid == space.processes[0].pid)
-    if is_better and (has_functions or _is_counted(space)):
+    watcher = space.exit_watcher
+    is_better = watcher is None or (watcher is not thread and thread.tid == space.processes[0].pid)
+    if is_better and (has_functions or _counts_calls(space)):
         space.exit_watcher = thread
         thread.set_options(ptrace.OPTIONS | ptrace.TRACE_EXIT)
 
 
-def _is_counted(space: Space) -> bool:
-    return bool(space.entries) and not space.is_leaving and any(process.is_counted for process in space.processes)
+def _counts_calls(space: Space) -> bool:
+    return bool(space.entries) and space.is_counted
 
 
 @per_binary
 def _has_constant_code(binary: Binary) -> bool:
-    """Whether neither the linker nor the loader makes it writable."""
+    """Say whether neither the linker nor the loader makes its code writable."""
     return not binary.elf.has_writable_code and not has_text_relocations(binary.elf)
 
 
-def _ways_to(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
-    """A probe that has slid is reached only while the start of its function is as the file has it."""
-    ways, places = {}, sorted(probes)
+def _code_before_slid_probes(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
+    """Return the file's code from each entry to its slid probe, which is reached only while that is unchanged."""
+    code = {}
+    places = sorted(probes)
     for address in space.entries.keys() - probes.keys():
-        module, index = space.entries[address].module, bisect_left(places, address)
-        if (
-            index < len(places)
-            and places[index] - address < _LONGEST_SLIDE
-            and not has_text_relocations(module.binary.elf)
-        ):
-            ways[address] = module.binary.elf.read(address - module.bias, places[index] - address)
-    return ways
+        module = space.entries[address].module
+        index = bisect_left(places, address)
+        slide = places[index] - address if index < len(places) else _LONGEST_SLIDE
+        if slide < _LONGEST_SLIDE and not has_text_relocations(module.binary.elf):
+            code[address] = module.binary.elf.read(address - module.bias, slide)
+    return code
 
 
 def _in_modules(space: Space, addresses: Iterable[int]) -> Iterator[tuple[int, Module]]:
-    """While the loader is at work, a library may have gone already."""
+    """Pair each address with its module, but for a library that a busy loader may have unmapped already."""
     for address in addresses:
         module = space.modules.at(address)
         if module and (is_permanent(module) or not space.is_loading):
@@ -130,7 +128,7 @@ def _in_modules(space: Space, addresses: Iterable[int]) -> Iterator[tuple[int, M
 
 
 def _missing(memory: Memory, probes: Iterable[tuple[int, bytes]]) -> set[int]:
-    """What cannot be read is not missing: it has been unmapped, or the process has ended."""
+    """Return the addresses that lack their bytes. Not those that cannot be read: they have been unmapped."""
     missing: set[int] = set()
     for _, group in groupby(sorted(probes), lambda probe: probe[0] // PAGE_SIZE):
         within = list(group)

@@ -25,7 +25,8 @@ from c2sys.tracee.jobs import Steps, finish
 from c2sys.tracee.tasks import Space, Thread
 
 # In struct r_debug. From its second version on, each of dlmopen's namespaces has one, in a list.
-_STATE_OFFSET, _NEXT_OFFSET, _MOST_NAMESPACES = 24, 40, 16
+_STATE_OFFSET, _NEXT_OFFSET = 24, 40
+_MOST_NAMESPACES = 16
 _ENTRIES_AT_ONCE = 48
 _LONGEST_PREPARATION = 40 * MILLISECOND
 
@@ -46,7 +47,7 @@ class Libraries:
         self._resolving: dict[Thread, tuple[int, int]] = {}
 
     def preview(self, pid: int, memory: Memory) -> list[tuple[str, int]]:
-        """Do the slow work and find the faults before a process is touched. Returns what is mapped, and where."""
+        """Do the slow work and find the faults before a process is touched. Return what is mapped, and where."""
         modules = self.files.scan(procfs.live_thread(pid), memory).modules
         self.previewed.update(module.binary for module in modules)
         finish(self._prepare(modules, modules))
@@ -63,7 +64,7 @@ class Libraries:
         yield from takewhile(lambda _: monotonic_ns() < deadline, self._family.instrumenter.prepare(added, probed))
 
     def places_to_probe(self, space: Space) -> dict[Module, list[int]]:
-        """Where traced functions start, in each module of a space that has no probes yet."""
+        """Return where traced functions start, in each module of a space that has no probes yet."""
         modules = self.files.scan(space.live_thread(), space.memory).modules
         return {
             module: [module.bias + match.symbol.address for match in self._entries.matches(module, modules)]
@@ -89,21 +90,24 @@ class Libraries:
         finish(self._probe_waiting(space))
 
     def catch_up(self, thread: Thread) -> Steps:
-        """The same a little at a time, while this thread is kept stopped at its exec or in the loader."""
-        space, before = thread.space, thread.space.modules
-        modules, known = self.files.scan(thread.tid, space.memory, before), set(before.modules)
+        """Catch up with the mappings a little at a time, while this thread is held at its exec or in the loader."""
+        space = thread.space
+        before = thread.space.modules
+        modules = self.files.scan(thread.tid, space.memory, before)
+        known = set(before.modules)
         # A program that has yet to begin can wait. One that is running leaves the engine to do the rest later.
         deadline = inf if all(map(is_permanent, known)) else thread.stopped_at + _LONGEST_PREPARATION
         yield from self._prepare([each for each in modules.modules if each not in known], modules.modules, deadline)
         space.is_loading = False
-        self._install(
-            space, modules if space.modules is before else self.files.scan(thread.tid, space.memory, space.modules)
-        )
+        if space.modules is not before:
+            modules = self.files.scan(thread.tid, space.memory, space.modules)
+        self._install(space, modules)
         yield from self._probe_waiting(space)
 
     def is_change_over(self, space: Space, hit: Hit) -> bool:
-        """The loader announces both the start and the end of a change. The space is loading until `catch_up`."""
-        loader, space.is_loading = space.modules.at(hit.address), True
+        """Say whether the loader announces a change's end, not its start. The space is loading until `catch_up`."""
+        loader = space.modules.at(hit.address)
+        space.is_loading = True
         return loader is None or not _is_loading(loader, space.memory)
 
     def on_resolver(self, thread: Thread, hit: Hit) -> None:
@@ -172,15 +176,14 @@ class Libraries:
                 module.binary.prepare_unwinding()
 
     def _watches(self, space: Space, added: list[Module]) -> dict[int, Watch]:
-        probes, found = self._family.probes[space], dict[int, Watch]()
+        probes = self._family.probes[space]
+        found = dict[int, Watch]()
         for module in added:
             if module.path != VDSO:
                 if probes.wants(watches.RAW_CLONE):
                     found |= {module.bias + at: watches.RAW_CLONE for at in watches.raw_clones_in(module.binary)}
                 found |= {module.bias + at: watch for at, watch in watches.watches_in(module.binary).items()}
-        return {
-            address: watch for address, watch in found.items() if probes.wants(watch) and self._matters(watch, space)
-        }
+        return {at: watch for at, watch in found.items() if probes.wants(watch) and self._matters(watch, space)}
 
     def _matters(self, watch: Watch, space: Space) -> bool:
         if watch is watches.EXIT:  # Only a leak check makes it of any interest.
@@ -200,7 +203,7 @@ class Libraries:
                 space.waiting.append((module, match))
 
     def _add_entries(self, space: Space, matches: list[tuple[Module, Match]]) -> dict[int, Entry]:
-        """Returns those that are new, or have a new name."""
+        """Make entries of these matches, and return those that are new or have a new name."""
         entries = {}
         for module, match in matches:
             address = module.bias + match.symbol.address
@@ -218,12 +221,12 @@ def _add_implementation(space: Space, address: int, match: Match) -> None:
 
 
 def is_permanent(module: Module) -> bool:
-    """Whether it is one of those that are never unloaded: the program, its loader, and the vDSO."""
+    """Say whether a module is one of those that are never unloaded: the program, its loader, and the vDSO."""
     return module.is_executable or module.path == VDSO or is_loader(module)
 
 
 def awaits_libraries(space: Space) -> bool:
-    """Just after exec: whether a loader will say when the program's libraries are in place."""
+    """Say, just after an exec, whether a loader will announce that the program's libraries are in place."""
     return any(not module.is_executable and is_loader(module) for module in space.modules.modules)
 
 

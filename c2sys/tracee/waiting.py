@@ -4,7 +4,8 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic_ns
 
 from c2sys.base.units import MICROSECOND, SECOND
@@ -27,28 +28,8 @@ _PROGRAMS_OWN = signal.valid_signals() - {signal.SIGTRAP, signal.SIGSEGV, signal
 _MOST_PEEKS = 16
 
 
-class Reaper:
-    """A second thread that takes wait's reports while the tracing thread may be blocked in PTRACE_SEIZE.
-
-    That request waits for an exec to finish, and the exec waits until the threads that it killed have been reaped.
-    """
-
-    def __init__(self, collect: Callable[[], object]) -> None:
-        self._is_done = threading.Event()
-        self._thread = threading.Thread(target=self._work, args=(collect,))
-        self._thread.start()
-
-    def _work(self, collect: Callable[[], object]) -> None:
-        while not self._is_done.wait(_REAPING_SECONDS):
-            collect()
-
-    def close(self) -> None:
-        self._is_done.set()
-        self._thread.join()
-
-
 class Waiter:
-    """The only caller of wait for the tracer's main loop."""
+    """Takes the reports of wait for the tracer's main loop, which has no other caller of it."""
 
     def __init__(self) -> None:
         self.has_tracees = True
@@ -65,9 +46,9 @@ class Waiter:
         self._last_tid = self._streak = self._next_sweep = 0
 
     def next_stop(self, tracees: int, deadline: Callable[[], int | None]) -> tuple[int, int, bool] | None:
-        """A thread, its status, and whether it stopped again before the tracer was done with its last stop.
+        """Wait for a stop, and return None if the deadline or a message comes first.
 
-        None if the deadline or a message came first.
+        Return the thread, its status, and whether it stopped again before the tracer was done with its last stop.
         """
         was_waiting = bool(self._ready) or (self._sweep(tracees) if tracees < _CROWD else self._poll(tracees))
         if not (was_waiting or self._spin(tracees) or self._sleep(tracees, deadline())):
@@ -79,10 +60,26 @@ class Waiter:
         self._last_tid, self._streak = tid, 0
         return tid, status, False
 
-    def reap_meanwhile(self) -> Reaper:
+    @contextmanager
+    def reaping(self) -> Iterator[None]:
+        """Have a second thread take wait's reports, while the tracing thread may be blocked in PTRACE_SEIZE.
+
+        That request waits for an exec to finish, and the exec waits until the threads that it killed have been reaped.
+        """
         for tid, _ in self._ready:
             ptrace.forget_stop(tid)
-        return Reaper(lambda: self._sweep(0, may_peek=False))
+        is_done = threading.Event()
+        reaper = threading.Thread(target=self._reap_until, args=(is_done,))
+        reaper.start()
+        try:
+            yield
+        finally:
+            is_done.set()
+            reaper.join()
+
+    def _reap_until(self, is_done: threading.Event) -> None:
+        while not is_done.wait(_REAPING_SECONDS):
+            self._sweep(0, may_peek=False)
 
     def has_stop(self) -> bool:
         return bool(self._ready) or self._sweep(0)
@@ -120,9 +117,9 @@ class Waiter:
         return bool(self._ready)
 
     def _take_until_signal(self) -> bool:
-        """Once wait has taken a signal's stop, the kernel drops the signal if the tracer dies. So it is only peeked at.
+        """Take the stops up to a signal's, and only peek at that: once it is taken, the signal dies with the tracer.
 
-        That hides the stops behind it. Returns False when it is their turn.
+        That hides the stops behind it. Return False when it is their turn.
         """
         while found := os.waitid(os.P_ALL, 0, _PEEK):
             if found.si_code == os.CLD_TRAPPED and found.si_status in _PROGRAMS_OWN:
@@ -136,11 +133,12 @@ class Waiter:
         return True
 
     def _spin(self, tracees: int) -> bool:
-        """Only while it pays: it fails if stops are rare, or if the thread needs this very CPU."""
+        """Poll for a stop, but only while that pays: it fails if stops are rare, or the thread needs this very CPU."""
         self._unspun += 1
         if not self._may_spin or (self._credit <= 0 and self._unspun < _RETRY_EVERY):
             return False
-        self._unspun, end = 0, monotonic_ns() + _SPIN
+        self._unspun = 0
+        end = monotonic_ns() + _SPIN
         while monotonic_ns() < end:
             if self._poll(tracees):
                 self._credit = min(self._credit + 1, _MOST_CREDIT)

@@ -32,8 +32,8 @@ class BlockHooks(CallHooks):
     def on_interrupt(self) -> None:
         if self.thread.tid == self.run.request.thread and not self.thread.resumed_at:
             self.thread.syscall_stops |= FOR_MARKS
-            self._timings_left = self._round_trips.take_due()
-            self._go_on()
+            self._timings_left = self._round_trips.take_batch()
+            self._resume()
         else:
             super().on_interrupt()
 
@@ -48,7 +48,7 @@ class BlockHooks(CallHooks):
         super().on_syscall(info)
 
     def _follow_libraries(self, maps_code: bool) -> None:
-        """The loader is not watched, so its syscalls must tell of a library that a call path may lead through."""
+        """Look for new libraries after a syscall that has mapped code, since the loader is not watched."""
         if self._has_mapped_code:
             self.run.targets.on_hit(self.thread, Hit(watches.LOADER, 0, (), 0, 0))
         self._has_mapped_code = maps_code and self._paths is not None
@@ -70,14 +70,14 @@ class BlockHooks(CallHooks):
             self._paused_at = thread.stopped_at - thread.delay
         thread.syscall_stops &= ~FOR_MARKS
         thread.syscall_stops |= FOR_MARKS if self.marks.frames and not thread.syscall_stops & FOR_ENGINE else 0
-        self._go_on()
+        self._resume()
         self.calls.deliver()
 
     def _resume_counting(self) -> None:
-        """The pause is a delay that tracing has caused."""
-        thread, paused = self.thread, list(self.calls.stack.marked)
+        """Count for the paused blocks again, and take the pause for a delay that tracing has caused."""
+        paused = list(self.calls.stack.marked)
         if paused:
-            thread.held += max(thread.stopped_at - thread.delay - self._paused_at, 0)
+            self.thread.held += max(self.thread.stopped_at - self.thread.delay - self._paused_at, 0)
         self.marks.count_for(paused, True)
 
 

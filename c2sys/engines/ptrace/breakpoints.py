@@ -15,7 +15,7 @@ from c2sys.tracee.tasks import Space
 
 @dataclass(eq=False, slots=True)
 class Site:
-    """An address that has, or has had, a breakpoint. It is kept afterwards: a thread may have hit it just before."""
+    """Stands for an address with a breakpoint. It outlives that, since a thread may have hit it just before."""
 
     address: int
     original: bytes
@@ -26,7 +26,7 @@ class Site:
     # How many open calls and pending jumps expect a thread here.
     holds: int = 0
     # It has fired for nothing, so it is now removed as soon as nobody expects it.
-    is_busy: bool = False
+    has_fired_needlessly: bool = False
     is_unusable: bool = False
     displaced: Displaced | None = None
 
@@ -35,22 +35,22 @@ class Breakpoints:
     """Puts traps in and takes them out, as the uses of each site require."""
 
     def __init__(self, space: Space, journal: Journal) -> None:
-        self._space, self._memory, self._journal = space, space.memory, journal
+        self._space = space
+        self._memory = space.memory
+        self._journal = journal
         self._pid = space.processes[0].pid
         self.sites: dict[int, Site] = {}
         self.are_entries_wanted = True
         self._paused: set[Watch] = set()
         self._is_withdrawn = False
-        # Sites that are due to change once the loader can no longer be unmapping them.
+        # Sites that are to change once the loader can no longer be unmapping them.
         self._postponed: set[Site] = set()
-        space.probes_in_place = self._traps
-
-    def _traps(self) -> list[tuple[int, bytes]]:
-        return [(address, cpu.trap) for address, site in self.sites.items() if site.is_armed]
+        space.probes_in_place = lambda: [(at, cpu.trap) for at, site in self.sites.items() if site.is_armed]
 
     def forked(self, space: Space, is_exact: bool) -> "Breakpoints":
         child = Breakpoints(space, self._journal)
-        child.are_entries_wanted, child._paused = self.are_entries_wanted, set(self._paused)
+        child.are_entries_wanted = self.are_entries_wanted
+        child._paused = set(self._paused)
         for address, site in self.sites.items():
             found = cpu.trap if site.is_armed else site.original
             if not is_exact:
@@ -71,7 +71,7 @@ class Breakpoints:
         return self.sites[address]
 
     def update(self, site: Site) -> bool:
-        """For a site whose module cannot be going away. Returns whether the trap is in."""
+        """Put a site's trap in or take it out, and say whether it is in. Its module must not be going away."""
         is_watched = site.watch is not None and site.watch not in self._paused
         is_wanted = site.holds or is_watched or (site.entry and self.are_entries_wanted)
         if is_wanted and not site.is_unusable and not self._is_withdrawn:
@@ -83,12 +83,16 @@ class Breakpoints:
             site.is_armed = False
         return site.is_armed
 
-    def remove_returned(self, site: Site) -> None:
-        """A program that has saved a trap with the code around it may put it back after the site was disarmed."""
-        restore(self._memory, site.address, site.original)
+    def set_watch(self, address: int, watch: Watch | None) -> None:
+        site = self.site(address)
+        site.watch = watch
+        self.update(site)
 
     def _update_when_safe(self, site: Site) -> None:
-        """A watch on jumps cannot wait: a call would miss its end. It lies in libc or the unwinder, which stay."""
+        """Update a site, but an entry in a library only once the loader is idle.
+
+        A watch on jumps cannot wait: a call would miss its end. It lies in libc or the unwinder, which stay.
+        """
         module = self._space.modules.at(site.address) if self._space.is_loading else None
         if module and not is_permanent(module) and site.entry:
             self._postponed.add(site)
@@ -96,14 +100,14 @@ class Breakpoints:
             self.update(site)
 
     def catch_up(self) -> None:
-        """The loader is idle again."""
+        """Update the sites that have waited for the loader to be idle."""
         while self._postponed:
             site = self._postponed.pop()
             if self.sites.get(site.address) is site:
                 self.update(site)
 
     def hold(self, address: int) -> Site | None:
-        """Expect a thread at this address. Returns None if it cannot take a breakpoint."""
+        """Expect a thread at this address. Return None if it cannot take a breakpoint."""
         site = self.sites.get(address) or self.site(address)
         site.holds += 1
         if site.is_armed or self.update(site):
@@ -112,9 +116,9 @@ class Breakpoints:
         return None
 
     def drop_hold(self, site: Site) -> None:
-        """The trap usually stays, which spares two writes for each call."""
+        """Expect one thread fewer at a site. The trap usually stays, which spares two writes for each call."""
         site.holds -= 1
-        if site.is_busy and not site.holds and self.sites.get(site.address) is site:
+        if site.has_fired_needlessly and not site.holds and self.sites.get(site.address) is site:
             self.update(site)
 
     def pause(self, chosen: frozenset[Watch], is_paused: bool) -> None:
@@ -136,7 +140,7 @@ class Breakpoints:
         return bytes(code)
 
     def withdraw(self) -> None:
-        """While the loader's trap is in, no library can begin to go away."""
+        """Take every trap out for good. The loader's is last: while it is in, no library can begin to go away."""
         self._is_withdrawn = True
         for site in sorted(self.sites.values(), key=lambda site: site.watch is watches.LOADER):
             self.update(site)

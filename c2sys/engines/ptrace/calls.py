@@ -7,6 +7,7 @@ from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.engines import caveats
 from c2sys.engines.code.writing import is_sigreturn
+from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.delays import CpuWaits
 from c2sys.engines.ptrace.space import CallStack, OpenFrame, PendingJump, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
@@ -19,7 +20,7 @@ from c2sys.linux import procfs
 from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow, Window
 from c2sys.records import Call
-from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, ThreadView
+from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, Spawn, ThreadView
 from c2sys.tracee.tasks import FOR_ENGINE
 
 _MOST_PENDING_JUMPS = 64
@@ -50,16 +51,35 @@ class Calls:
         self.beginning: tuple[CallStack, OpenFrame] | None = None
         # Ended at this stop, and to be delivered once the thread is running again.
         self.ended: list[tuple[OpenFrame, str, int, int]] = []
+        # A context that is being made: the breakpoint at which it will be known, and the calls that it will count for.
+        self._spawning: tuple[Site, list[Call]] | None = None
+
+    def inherit(self, parent: "Calls | None") -> None:
+        """Have a new thread count for the calls that started it. One with no parent was seized, or has called exec."""
+        pid = self._thread.process.pid
+        is_leader = self._thread.tid == pid
+        calls = parent.stack.calls if parent else self._spawned.calls_of_process(pid)
+        # Go's scheduler starts threads when it likes, and those do no work for the goroutine that it has interrupted.
+        if parent and is_leader and parent.context_stack:
+            calls = calls + parent.context_stack.calls
+        if calls:
+            self._spawned.add_child(calls, self.stack, self.on_fewer_calls)
+            self.on_fewer_calls(self.stack)
+        if is_leader:
+            self._spawned.note_process(pid, self.stack.calls)
 
     def enter(self, registers: Registers, entry: Entry, address: int) -> None:
-        """The thread is at the first instruction of a traced function."""
-        stack, position, fingerprint = self.stack, registers[_SP] + _CALL_PUSH, 0
+        """Open a frame for a thread that is at the first instruction of a traced function."""
+        stack = self.stack
+        position = registers[_SP] + _CALL_PUSH
+        fingerprint = 0
         if entry.contexts:
             stack = self._stack_at_entry(registers, entry)
             position -= self._state.stack_top(stack)
         else:
             fingerprint = hash(_callee_saved(registers))
-        return_address, now = cpu.return_address(registers, self._memory), self._thread.stopped_at
+        return_address = cpu.return_address(registers, self._memory)
+        now = self._thread.stopped_at
         frame = OpenFrame(address, position, return_address, fingerprint, entry=entry, calls=[], start=now)
         names = entry.names
         if stack.frames:
@@ -70,7 +90,8 @@ class Calls:
                 return
         if names and self._throttle and not self._throttle.admit(partial(_is_nested, self._state, registers, entry)):
             return
-        frame.calls, frame.level = [Call(name, self.names.last, now) for name in names], len(stack.handlers)
+        frame.calls = [Call(name, self.names.last, now) for name in names]
+        frame.level = len(stack.handlers)
         if self._request.label is not None:
             frame.values = entry.label.read_at_entry(registers, self._memory) if entry.label else [UNAVAILABLE]
             if not (entry.label and entry.label.at_return):
@@ -88,7 +109,7 @@ class Calls:
         return (state.context_stacks.get(context) or CallStack(context=context)) if context else self.stack
 
     def _own_contexts(self) -> Contexts | None:
-        """A vfork child runs as its parent's goroutine, but is in none of its calls."""
+        """Return the space's contexts. A vfork child runs as its parent's goroutine, but is in none of its calls."""
         return self._state.contexts if self._thread.process is self._state.space.processes[0] else None
 
     def _push(self, stack: CallStack, frame: OpenFrame) -> None:
@@ -120,14 +141,15 @@ class Calls:
                 caveats.unknown_return(self._run.warnings, frame.entry.names[0])
 
     def end_handler(self, pc: int, sp: int) -> None:
-        """At a sigreturn: a traced function that is itself the handler has returned."""
+        """End, at a sigreturn, the call of a traced function that is itself the handler."""
         for _ in range(self.stack.ended_by_return(sp, pc - len(cpu.sigreturn_code))):
             self._end(self.stack, "returned" if self.stack.frames[-1].position == sp else "unwound")
 
     def start_clock(self, is_being_timed: bool) -> None:
-        """The thread has been resumed into the function. If it is being timed, it will be again."""
+        """Start the new frame's clock, as the thread is resumed. If it is being timed, this will be done again."""
         assert self.beginning is not None
-        (stack, frame), thread = self.beginning, self._thread
+        stack, frame = self.beginning
+        thread = self._thread
         frame.start = start = max(frame.start, thread.resumed_at)
         frame.delay_before = thread.held + thread.trips + stack.delay_offset - thread.trip
         if is_being_timed and self.names.uses:
@@ -138,18 +160,20 @@ class Calls:
         for call in frame.calls:
             call.start, call.caller = start, caller
 
-    def arrive(self, registers: Registers, address: int) -> None:
-        """The thread is at a place that some call returns to, or that some jump lands on."""
+    def arrive(self, registers: Registers, site: Site) -> None:
+        """End the frames that the thread has left by coming here, where a call returns or a jump lands."""
         state = self._state
+        if self._spawning and self._spawning[0] is site:
+            self._finish_spawn(*self._spawning, int(registers[cpu.result]))
         if self._new_place:
             state.stack_check.check(self._hooks, *self._new_place)
             self._new_place = None
         if self.stack.frames:
-            self._arrive_on(self.stack, registers, registers[_SP], address)
+            self._arrive_on(self.stack, registers, registers[_SP], site.address)
         contexts = state.contexts and self._own_contexts()
         if contexts and (stack := state.context_stacks.get(contexts.at_breakpoint(registers))):
             self._switch_to(stack)
-            self._arrive_on(stack, registers, registers[_SP] - state.stack_top(stack), address)
+            self._arrive_on(stack, registers, registers[_SP] - state.stack_top(stack), site.address)
 
     def _arrive_on(self, stack: CallStack, registers: Registers, position: int, address: int) -> None:
         if stack.jumps and (jump := stack.jumps.pop(address, None)):
@@ -161,20 +185,44 @@ class Calls:
             self._end(stack, "returned" if frame.position == position or frame.ends_unseen else "unwound", registers)
 
     def on_hit(self, registers: Registers, hit: Hit) -> None:
-        """The thread is at one of a runtime's watches."""
-        state, watch = self._state, hit.watch
+        """Follow the jump, or the switch of fibers or contexts, that one of a runtime's watches has caught."""
+        watch = hit.watch
         if isinstance(watch, FiberSwitch):
             self._switch_fiber(registers[_SP], *watch.ends(self._view(), hit, registers[_SP]))
         elif isinstance(watch, ContextSwitch):
-            context = state.contexts.at_switch(self._thread.tid, registers, hit) if state.contexts else 0
-            self._switch_to(state.context_stacks.get(context))
+            context = self._state.contexts.at_switch(self._thread.tid, registers, hit) if self._state.contexts else 0
+            self._switch_to(self._state.context_stacks.get(context))
             self._update_interest()
         elif isinstance(watch, Jump):
             stack = self.stack if watch.landing is Landing.NATIVE else self.context_stack
             if stack and stack.frames:
                 self._expect_landing(stack, watch, hit, registers[_SP])
-        if not (state.open_frames or self._spawned):
-            state.watch_frames(False)
+        if not (self._state.open_frames or self._spawned):
+            self._state.watch_frames(False)
+
+    def on_spawn(self, watch: Spawn, hit: Hit) -> None:
+        """Await the context that the thread is about to make, if it may count for a call."""
+        state = self._state
+        _, parent, place = hit.arguments
+        stack = state.context_stacks.get(parent)
+        module = state.space.modules.at(hit.address)
+        is_programs = module is not None and place > module.bias + watch.end_of_runtime(module.binary)
+        calls = stack.calls if stack and is_programs else []
+        # The new context may take the place of one that has ended, and that counted for a call.
+        is_needed = self._spawned.is_wanted and (calls or self._spawned)
+        if is_needed and (site := state.breakpoints.hold(hit.return_address)):
+            self._spawning = (site, calls)
+        else:
+            self._spawned.warn(calls)
+
+    def _finish_spawn(self, site: Site, calls: list[Call], context: int) -> None:
+        self._spawning = None
+        self._state.breakpoints.drop_hold(site)
+        if ended := self._state.context_stacks.pop(context, None):
+            self._spawned.remove_child(ended)
+        if calls:
+            stack = self._state.context_stacks[context] = CallStack(context=context)
+            self._spawned.add_child(calls, stack, self.on_fewer_calls)
 
     def _view(self) -> ThreadView:
         return ThreadView(self._thread.tid, self._memory, self._state.space.modules)
@@ -183,9 +231,9 @@ class Calls:
         caveats.stack_switch(self._run.warnings, stack.frames[0].entry.names[0])
 
     def _switch_fiber(self, sp: int, saved: int, target: int) -> None:
-        stack, parked = self.stack, self._state.parked
+        stack = self.stack
         if saved:
-            if thrown_away := parked.pop(saved, None):
+            if thrown_away := self._state.parked.pop(saved, None):
                 self.end_all(thrown_away)
             stack.save(saved)
         if not target:
@@ -196,9 +244,9 @@ class Calls:
         for _ in range(stack.left_by_switch()):
             self._end(stack, "unwound")
         if stack.frames:
-            parked[stack.saved_sp] = stack.park()
-        if resumed := parked.pop(target, None):
-            stack.take_up(resumed, self._thread)
+            self._state.parked[stack.saved_sp] = stack.park()
+        if resumed := self._state.parked.pop(target, None):
+            stack.unpark(resumed, self._thread)
         self._update_interest()
 
     def _expect_landing(self, stack: CallStack, watch: Jump, hit: Hit, sp: int) -> None:
@@ -209,9 +257,10 @@ class Calls:
                 stack.jumps[address] = PendingJump(site, watch.landing, sp)
 
     def check_frames(self, sp: int) -> None:
-        """At a syscall: notice frames that have gone by means that no watch has seen."""
+        """End, at a syscall, the frames that have gone by means that no watch has seen."""
         stack = self.stack
-        had_switched, count = stack.has_switched, stack.abandoned_at(sp, self._memory.word)
+        had_switched = stack.has_switched
+        count = stack.abandoned_at(sp, self._memory.word)
         if stack.has_switched and not had_switched:
             self._warn_of_switch(stack)
         if count:
@@ -220,7 +269,7 @@ class Calls:
             self._new_place = (sp, stack.frames[-1].entry.names[0])  # The thread is running again by now.
 
     def running_context(self) -> CallStack | None:
-        """At a syscall: the context that makes it, if that has open calls."""
+        """Return the context that makes the present syscall, if that has open calls."""
         state = self._state
         if not (state.context_stacks and state.contexts):
             self.context_stack = None
@@ -243,7 +292,7 @@ class Calls:
             self._end(stack, "returned" if frame.ends_unseen else "unwound")
 
     def _end(self, stack: CallStack, outcome: str, registers: Registers | None = None) -> None:
-        frame, thread, state = stack.frames.pop(), self._thread, self._state
+        frame = stack.frames.pop()
         label = frame.entry.label
         if label and label.at_return:
             if registers and outcome == "returned" and not frame.ends_unseen:
@@ -254,14 +303,15 @@ class Calls:
             for call in frame.calls:
                 self._spawned.end(call)
         stack.saved_depth = min(stack.saved_depth, len(stack.frames))
-        state.open_frames -= 1
+        self._state.open_frames -= 1
         if frame.site:
-            state.breakpoints.drop_hold(frame.site)
+            self._state.breakpoints.drop_hold(frame.site)
         self.note_end(stack, frame, outcome)
-        if self._request.flow:
-            self._run.sink.add_event(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
         if not stack.frames:
-            self._retire(stack)
+            stack.reset()
+            while stack.jumps:
+                self._state.breakpoints.drop_hold(stack.jumps.popitem()[1].site)
+            self.on_fewer_calls(stack)
 
     def note_end(self, stack: CallStack, frame: OpenFrame, outcome: str) -> None:
         """Settle what a frame has left under way, and keep it to be delivered once the thread runs again."""
@@ -269,15 +319,11 @@ class Calls:
         runner = stack.runner or self._thread
         delay = runner.held + runner.trips + stack.delay_offset - frame.delay_before
         self.ended.append((frame, outcome, self._thread.stopped_at, delay))
-
-    def _retire(self, stack: CallStack) -> None:
-        stack.reset()
-        while stack.jumps:
-            self._state.breakpoints.drop_hold(stack.jumps.popitem()[1].site)
-        self.on_fewer_calls(stack)
+        if self._request.flow:
+            self._run.sink.add_event(flow_end(self._thread.tid, stack, frame, outcome, self._thread.stopped_at))
 
     def on_fewer_calls(self, stack: CallStack) -> None:
-        """Syscalls stop a thread only while they count for some call."""
+        """Drop a context that has no call left, and have the thread stop at syscalls only if they count for one."""
         if stack.context and not (stack.calls or stack.frames):
             self._state.context_stacks.pop(stack.context, None)
             if self.context_stack is stack:
@@ -301,7 +347,7 @@ class Calls:
             stack.run_on(self._thread)
 
     def _update_interest(self) -> None:
-        """Only a thread that is in a call stops at syscalls."""
+        """Have the thread stop at syscalls if it is in a call, and otherwise not."""
         thread = self._thread
         interest = FOR_ENGINE if self.stack.frames or self.stack.calls or self.context_stack else 0
         if interest != thread.syscall_stops & FOR_ENGINE:
@@ -311,7 +357,7 @@ class Calls:
 
 
 def flow_end(tid: int, stack: CallStack, frame: OpenFrame, outcome: str, now: int) -> Flow:
-    """The event for a frame that has just been taken off the stack."""
+    """Return the event for a frame that has just been taken off the stack."""
     label = frame.calls[0].label if frame.calls else None
     return Flow(tid, stack.depth, frame.entry.title, outcome, now - frame.start, stack.context, label)
 
@@ -322,7 +368,7 @@ def _label(frame: OpenFrame) -> None:
 
 
 def _is_same_frame(stack: CallStack, new: OpenFrame) -> bool:
-    """A loop to the first instruction, a stack that has grown, or a jump into a clone is no new frame."""
+    """Say whether an entry is no new frame: a loop to the start, a stack that has grown, or a jump into a clone."""
     for frame in reversed(stack.frames):
         if frame.position != new.position:
             break

@@ -21,7 +21,7 @@ Builder = Callable[[int], Copy | None]
 
 
 class Placed(NamedTuple):
-    """A copy, and where it has been written."""
+    """Holds a copy, and where it has been written."""
 
     address: int
     copy: Copy
@@ -36,7 +36,7 @@ class Placed(NamedTuple):
 
 
 class _Room(NamedTuple):
-    """The bytes that a piece of padding had, and has now."""
+    """Holds the bytes that a piece of padding had, and has now."""
 
     original: bytes
     written: bytes
@@ -45,20 +45,21 @@ class _Room(NamedTuple):
 class Copies:
     """Hands out the padding of one address space."""
 
-    def __init__(self, memory: Memory, originals: dict[int, _Room] | None = None) -> None:
+    def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._originals = dict(originals or {})
+        self._rooms: dict[int, _Room] = {}
         self.by_site: dict[int, Placed] = {}
         self._reserved: set[int] = set()
         self._free: dict[Module | None, list[int]] = {}
 
     def forked(self, memory: Memory) -> "Copies":
-        child = Copies(memory, self._originals)
+        child = Copies(memory)
+        child._rooms = dict(self._rooms)
         child._reserved = set(self._reserved)
         return child
 
     def find(self, site: int) -> Placed | None:
-        """A site's copy, which is written again if the program has dropped its page, as with MADV_DONTNEED."""
+        """Return a site's copy. Write it again if the program has dropped its page, as with MADV_DONTNEED."""
         placed = self.by_site.get(site)
         if placed and placed.address ^ site >= PAGE_SIZE:
             code = placed.copy.code
@@ -68,11 +69,12 @@ class Copies:
         return placed
 
     def reserve(self, site: int, build: Builder, modules: ModuleMap) -> Placed | None:
-        """Room that threads enter without a stop, and that is therefore never used again.
+        """Write code that threads enter without a stop, in room that is therefore never used again.
 
         It is best in the site's own module: a program that drops the code of that then drops the way in too.
         """
-        own, taken = modules.at(site), [each.address for each in self.by_site.values()]
+        own = modules.at(site)
+        taken = [each.address for each in self.by_site.values()]
         placed = self.place(site, build, ModuleMap([own] if own else []), taken)
         placed = placed or self.place(site, build, modules, taken)
         if placed:
@@ -81,7 +83,7 @@ class Copies:
         return placed
 
     def place(self, site: int, build: Builder, modules: ModuleMap, occupied: Iterable[int]) -> Placed | None:
-        """Free room, in code that stays if there is any; else the oldest copy that no thread may still be in."""
+        """Write a copy in free room, best in code that stays, or else over the oldest one that no thread may be in."""
         for rooms in self._free_rooms(site, modules):
             if rooms and (placed := self._write(site, rooms[-1], build)):
                 rooms.pop()
@@ -98,7 +100,7 @@ class Copies:
         self._free.setdefault(None, []).extend(range(address, address + PAGE_SIZE, COPY_SIZE))
 
     def _free_rooms(self, site: int, modules: ModuleMap) -> Iterator[list[int]]:
-        """Only the last of each list has been checked."""
+        """Yield each host's list of free room, the best first. Only the last room of a list is known to be unused."""
         hosts = [module for module in modules.modules if _may_host(module, site)]
         for module in sorted(hosts, key=lambda module: (not is_permanent(module), abs(module.ranges[0][0] - site))):
             if module not in self._free:
@@ -110,11 +112,12 @@ class Copies:
         yield self._free.get(None, [])
 
     def _is_unused(self, module: Module, address: int) -> bool:
-        """A tracer that was killed may have left a gate's stub here, and the jump to it."""
-        return address not in self._reserved and (address in self._originals or self._is_as_in_file(module, address))
+        """Say whether room is free. A tracer that was killed may have left a gate's stub here, and the jump to it."""
+        return address not in self._reserved and (address in self._rooms or self._is_as_in_file(module, address))
 
     def _is_as_in_file(self, module: Module, address: int) -> bool:
-        elf, found = module.binary.elf, self._memory.read(address, COPY_SIZE)
+        elf = module.binary.elf
+        found = self._memory.read(address, COPY_SIZE)
         segment = max(
             (each for each in elf.segments if each.is_code and each.address <= address - module.bias),
             key=lambda each: each.address,
@@ -126,8 +129,8 @@ class Copies:
         copy = build(address)
         if copy is None:
             return None
-        known = self._originals.get(address)
-        self._originals[address] = _Room(known.original if known else self._memory.read(address, COPY_SIZE), copy.code)
+        known = self._rooms.get(address)
+        self._rooms[address] = _Room(known.original if known else self._memory.read(address, COPY_SIZE), copy.code)
         if not self._memory.write(address, copy.code):
             return None
         self.by_site[site] = Placed(address, copy)
@@ -135,7 +138,7 @@ class Copies:
 
     def forget(self, module: Module) -> None:
         self._free.pop(module, None)
-        self._originals = {address: data for address, data in self._originals.items() if address not in module}
+        self._rooms = {address: data for address, data in self._rooms.items() if address not in module}
         for site, placed in list(self.by_site.items()):
             if placed.address in module:
                 del self.by_site[site]
@@ -143,8 +146,8 @@ class Copies:
                 self.by_site[-placed.address] = self.by_site.pop(site)  # No site's; the first to be used again.
 
     def restore(self) -> None:
-        while self._originals:
-            address, room = self._originals.popitem()
+        while self._rooms:
+            address, room = self._rooms.popitem()
             # The library may have gone a moment ago, and something else be mapped in its place.
             if self._memory.read(address, len(room.written)) == room.written:
                 self._memory.write(address, room.original)

@@ -38,8 +38,8 @@ class RoundTrips:
         self._is_quick: dict[Thread, bool] = {}
         self.stops = _FIRST_BATCHES * _STOPS_PER_BATCH
 
-    def take_due(self) -> int:
-        """How many timings to make now."""
+    def take_batch(self) -> int:
+        """Return how many timings to make now."""
         if self.stops < _STOPS_PER_BATCH:
             return 0
         self.stops = min(self.stops - _STOPS_PER_BATCH, _FIRST_BATCHES * _STOPS_PER_BATCH)
@@ -59,7 +59,7 @@ class RoundTrips:
 
 
 def _typical(samples: deque[int]) -> int:
-    """A mean, since a call's delay is a sum of stops; without the outliers that a preemption makes."""
+    """Return the mean, since a call's delay is a sum of stops, without the outliers that a preemption makes."""
     ceiling = 3 * sorted(samples)[(len(samples) - 1) // 2]
     kept = [sample for sample in samples if sample <= ceiling]
     return sum(kept) // len(kept)
@@ -69,7 +69,8 @@ class CpuWaits:
     """Corrects the estimate of a call's delay by what the scheduler has recorded."""
 
     def __init__(self, thread: Thread) -> None:
-        self._thread, self._calls_left = thread, _WATCHED_CALLS
+        self._thread = thread
+        self._calls_left = _WATCHED_CALLS
 
     def at_start(self) -> Reading | None:
         if not self._calls_left:
@@ -78,11 +79,12 @@ class CpuWaits:
         return self._read()
 
     def corrected(self, before: Reading | None, latency: int, delay: int) -> int | None:
-        """The delay that tracing added to a call, or None if that cannot be known."""
+        """Return the delay that tracing added to a call, or None if that cannot be known."""
         delay = max(delay, 0)
         if latency - delay < _SUSPICIOUS:
             return delay
-        self._calls_left, after = _WATCHED_CALLS, self._read()
+        self._calls_left = _WATCHED_CALLS
+        after = self._read()
         if before is None:
             return None
         if after is None:

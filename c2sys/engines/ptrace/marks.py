@@ -6,7 +6,7 @@ A mark is text: "c2sys:", its kind, and words after tabs. A call's marks name it
 from c2sys.base.text import decode
 from c2sys.engines import caveats
 from c2sys.engines.interface import Run
-from c2sys.engines.ptrace.calls import Calls, flow_end
+from c2sys.engines.ptrace.calls import Calls
 from c2sys.engines.ptrace.space import OpenFrame
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.lookup.entries import Entry
@@ -16,11 +16,12 @@ from c2sys.symbols.modules import Module
 from c2sys.symbols.tables import Kind, Symbol
 from c2sys.tracee.tasks import Thread
 
-_START, _LONGEST_MARK = b"c2sys:", 8192
+_START = b"c2sys:"
+_LONGEST_MARK = 8192
 
 
 def read_mark(thread: Thread, address: int) -> tuple[str, list[str]]:
-    """The kind and the words of the mark at this address. Any other text has no kind."""
+    """Return the kind and the words of the mark at this address. Any other text has no kind."""
     memory = thread.space.memory
     text = memory.string(address, 256) or b""
     if not text.startswith(_START):
@@ -31,15 +32,18 @@ def read_mark(thread: Thread, address: int) -> tuple[str, list[str]]:
 
 
 class Marks:
-    """The marked calls of one thread. Their frames are the interpreter's, and have no place on the native stack."""
+    """Keeps the marked calls of one thread. Their frames are the interpreter's, not on the native stack."""
 
     def __init__(self, thread: Thread, calls: Calls, run: Run, spawned: Spawned) -> None:
-        self._thread, self._calls, self._run, self._spawned = thread, calls, run, spawned
+        self._thread = thread
+        self._calls = calls
+        self._run = run
+        self._spawned = spawned
         # By entry and token, the outermost first.
         self.frames: dict[tuple[str, str], OpenFrame] = {}
 
     def on_mark(self, kind: str, words: list[str], module: Module) -> None:
-        """From the hook, by way of a function in this module."""
+        """Act on a mark that the Python hook has passed to a function in this module."""
         if kind == "begin" and len(words) == 2 and words[0] in self._run.marked.locations:
             self.begin(words[0], words[1], module)
         elif kind in ("returned", "unwound") and len(words) == 2:
@@ -48,15 +52,15 @@ class Marks:
             self._run.marked.note(kind, words)
 
     def begin(self, name: str, token: str, module: Module, outer_frames: tuple[str, ...] = ()) -> None:
-        thread, stack = self._thread, self._calls.stack
+        stack = self._calls.stack
         if (name, token) in self.frames:
             return
         is_nested = any(call.function == name for call in stack.marked)
-        calls = [] if is_nested else [Call(name, self._calls.names.last, thread.stopped_at)]
+        calls = [] if is_nested else [Call(name, self._calls.names.last, self._thread.stopped_at)]
         entry = Entry((name,), module, Symbol(name, 0, 0, Kind.FUNCTION), name, None, None)
         if self._run.request.flow:
-            self._run.sink.add_event(Flow(thread.tid, stack.depth, name))
-        frame = self.frames[name, token] = OpenFrame(0, 0, 0, entry=entry, calls=calls, start=thread.stopped_at)
+            self._run.sink.add_event(Flow(self._thread.tid, stack.depth, name))
+        frame = self.frames[name, token] = OpenFrame(0, 0, 0, entry=entry, calls=calls, start=self._thread.stopped_at)
         stack.marked_depth += 1
         stack.marked |= dict.fromkeys(calls, outer_frames)
         self._calls.beginning = (stack, frame)
@@ -70,7 +74,7 @@ class Marks:
         self._calls.on_fewer_calls(stack)
 
     def end(self, name: str, token: str, outcome: str) -> None:
-        """A call that began before a fork, or before the hook could see it, has an end and no frame."""
+        """End a marked call. One that began before a fork, or before the hook could see it, has no frame to end."""
         if (name, token) not in self.frames:
             return
         while next(reversed(self.frames)) != (name, token):
@@ -83,13 +87,11 @@ class Marks:
 
     def _end_last(self, outcome: str) -> str:
         (name, _), frame = self.frames.popitem()
-        thread, stack = self._thread, self._calls.stack
+        stack = self._calls.stack
         for call in frame.calls:
             del stack.marked[call]
             self._spawned.end(call)
         self.count_for(frame.calls, False)
         stack.marked_depth -= 1
         self._calls.note_end(stack, frame, outcome)
-        if self._run.request.flow:
-            self._run.sink.add_event(flow_end(thread.tid, stack, frame, outcome, thread.stopped_at))
         return name

@@ -8,7 +8,6 @@ from c2sys.engines import rules
 from c2sys.engines.own_stacks import StackCheck
 from c2sys.engines.ptrace.breakpoints import Breakpoints, Site
 from c2sys.engines.ptrace.copies import Copies, Placed
-from c2sys.engines.ptrace.gate import Gate
 from c2sys.lookup.entries import Entry
 from c2sys.records import Call
 from c2sys.runtimes.interface import Contexts, FiberSwitch, Landing, Watch
@@ -20,7 +19,7 @@ if TYPE_CHECKING:  # For start-up time.
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class OpenFrame(rules.TracedFrame):
-    """A traced function's frame. It has no calls if it is nested in a call of the same function."""
+    """Holds a traced function's frame. It has no calls if it is nested in a call of the same function."""
 
     entry: Entry
     calls: list[Call]
@@ -34,8 +33,21 @@ class OpenFrame(rules.TracedFrame):
     values: Sequence[str] = ()
 
 
+class Gate(NamedTuple):
+    """Traps libc's syscall() on a condition: only a clone stops the thread, and a futex costs nothing.
+
+    One instruction of the function becomes a jump to a stub, which tests the syscall's number before it traps.
+    """
+
+    address: int
+    original: bytes
+    jump: bytes
+    stub: Placed
+    trap: int
+
+
 class PendingJump(NamedTuple):
-    """A longjmp, an exception or a panic that is on its way to a breakpoint."""
+    """Stands for a longjmp, an exception or a panic that is on its way to a breakpoint."""
 
     site: Site
     landing: Landing
@@ -44,7 +56,7 @@ class PendingJump(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class CallStack(rules.FrameStack[OpenFrame]):
-    """The open calls of a thread, or of a context."""
+    """Holds the open calls of a thread, or of a context."""
 
     context: int = 0
     # The calls that its syscalls count for just now: those of its frames, marked ones, and with --spawned those that
@@ -61,7 +73,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
 
     @property
     def depth(self) -> int:
-        """How far a flow trace is indented."""
+        """Say how far a flow trace is indented."""
         return len(self.frames) + self.marked_depth
 
     @property
@@ -85,7 +97,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
         self.reset()
         return parked
 
-    def take_up(self, parked: "CallStack", thread: Thread) -> None:
+    def unpark(self, parked: "CallStack", thread: Thread) -> None:
         """Go on with the frames of a fiber that was parked."""
         parked.run_on(thread)
         self.resume(parked.calls)
@@ -97,7 +109,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
             frame.level = 0
 
     def run_on(self, thread: Thread) -> None:
-        """A context's delay goes on from where its last thread left it."""
+        """Note which thread runs the context now. Its delay goes on from where the last one left it."""
         if self.runner is not thread:
             self.delay_offset += (self.runner.delay if self.runner else 0) - thread.delay
             self.runner = thread
@@ -105,7 +117,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
 
 @dataclass(eq=False, slots=True)
 class SpaceState:
-    """The engine's view of an address space."""
+    """Holds the ptrace engine's breakpoints, copies and contexts in one address space."""
 
     space: Space
     breakpoints: Breakpoints
@@ -129,8 +141,12 @@ class SpaceState:
         return self.contexts.stack_top(stack.context) if stack.context and self.contexts else 0
 
     def watch_frames(self, are_watched: bool) -> None:
-        """The first switch of fibers is seen even outside a call, since it explains the stacks that calls begin on."""
-        self.are_frames_watched, watches = are_watched, self.frame_watches
+        """Put the watches on jumps and switches in, or take them out.
+
+        The first switch of fibers is seen even outside a call, since it explains the stacks that calls begin on.
+        """
+        self.are_frames_watched = are_watched
+        watches = self.frame_watches
         if not self.stack_check.has_fibers:
             watches = frozenset(each for each in watches if not (isinstance(each, FiberSwitch) and each.switches))
         self.breakpoints.pause(watches, not are_watched)

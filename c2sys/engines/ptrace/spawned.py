@@ -12,18 +12,19 @@ class Spawned:
     """Knows which stacks count for the calls of others, in every process."""
 
     def __init__(self, run: Run) -> None:
-        self.is_wanted, self._warnings = run.request.spawned, run.warnings
+        self.is_wanted = run.request.spawned
+        self._warnings = run.warnings
         # For each open call that has started any, the stacks that count for it, each with what to do when they cease.
         self._children: dict[Call, dict[CallStack, Callable[[CallStack], None]]] = {}
         # What each process counts for, which an exec does not change.
         self._by_process: dict[int, list[Call]] = {}
 
     def __bool__(self) -> bool:
-        """Whether anything counts for the call of another just now."""
+        """Say whether anything counts for the call of another just now."""
         return bool(self._children)
 
     def add_child(self, calls: list[Call], child: CallStack, on_end: Callable[[CallStack], None]) -> None:
-        """A new thread or goroutine has been started during these calls."""
+        """Have a new thread or goroutine count for the calls that started it, or warn that it does not."""
         if not self.is_wanted:
             self.warn(calls)
             return
@@ -44,7 +45,7 @@ class Spawned:
         return [call for call in self._by_process.get(pid, ()) if call in self._children]
 
     def remove_child(self, child: CallStack) -> None:
-        """Its thread or goroutine has gone."""
+        """Stop counting for the stack of a thread or goroutine that has gone."""
         child.suspend([call for call in child.calls if self._children.get(call, {}).pop(child, None)])
 
     def end(self, call: Call) -> None:
