@@ -67,7 +67,7 @@ class Dispatcher:
     @property
     def has_targets(self) -> bool:
         is_any_traced = any(not process.space.is_leaving for process in self.tasks.processes.values())
-        return (is_any_traced or self.detacher.is_busy or bool(self.family.newcomers)) and not self.has_command_ended
+        return (is_any_traced or self.detacher.is_busy or bool(self.family.early_stops)) and not self.has_command_ended
 
     @property
     def deadline(self) -> int | None:
@@ -113,10 +113,10 @@ class Dispatcher:
         elif stop is Stop.EXEC:
             self._on_exec(tid, now)
         elif thread is None and stop is Stop.EXIT:  # It was killed at birth, and its parent may never report it.
-            self.family.newcomers.pop(tid, None)
+            self.family.early_stops.pop(tid, None)
             ptrace.request(ptrace.CONT, tid)
         elif thread is None:
-            self.family.newcomers[tid] = (status, now)
+            self.family.early_stops[tid] = (status, now)
         else:
             thread.stop, thread.stopped_at = stop, now
             self._on_stop(thread, stop, number)
@@ -303,7 +303,7 @@ class Dispatcher:
         return is_wanted
 
     def _serve_first_stop(self, thread: Thread, now: int) -> None:
-        if first_stop := self.family.newcomers.pop(thread.tid, None):
+        if first_stop := self.family.early_stops.pop(thread.tid, None):
             with suppress(ptrace.Vanished):
                 self.handle(thread.tid, first_stop[0], now)
 
@@ -321,7 +321,7 @@ class Dispatcher:
         self._catch_up(thread)
 
     def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
-        self.family.newcomers.pop(tid, None)
+        self.family.early_stops.pop(tid, None)
         if thread:
             thread.stopped_at = now
             self.restarts.forget(thread)

@@ -35,11 +35,11 @@ class Family:
         self.probes: dict[Space, Probes] = {}
         self.hooks: dict[int, StopHooks] = {}
         # The status and time of each child's first stop that has come before its parent's, which says what it is.
-        self.newcomers: dict[int, tuple[int, int]] = {}
+        self.early_stops: dict[int, tuple[int, int]] = {}
 
     @property
     def deadline(self) -> int | None:
-        return min((since + _ORPHAN_PATIENCE for _, since in self.newcomers.values()), default=None)
+        return min((since + _ORPHAN_PATIENCE for _, since in self.early_stops.values()), default=None)
 
     def is_instrumented(self, space: Space) -> bool:
         return self.probes[space] is not self._no_probes
@@ -118,7 +118,7 @@ class Family:
     def adopt_orphans(self, now: int) -> list[Thread]:
         """Add the children that no parent has reported for long, as one killed in the middle of fork never does."""
         orphans = []
-        for tid in [tid for tid, (_, since) in self.newcomers.items() if now >= since + _ORPHAN_PATIENCE]:
+        for tid in [tid for tid, (_, since) in self.early_stops.items() if now >= since + _ORPHAN_PATIENCE]:
             pid = int(procfs.status(tid).get("Tgid", tid))
             process = self._tasks.processes.get(pid) or self.add_process(pid, Space(self._open_memory(tid)))
             orphans.append(self.add_thread(tid, process))

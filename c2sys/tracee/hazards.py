@@ -39,13 +39,13 @@ class Hazards:
         self._tasks = tasks
         self._detacher = detacher
         # Threads that will start a leak check, and whether that is the one at exit.
-        self._checking: dict[int, bool] = {}
+        self._checking: WeakKeyDictionary[Thread, bool] = WeakKeyDictionary()
 
     def on_hit(self, thread: Thread, hit: Hit) -> None:
         watch = hit.watch
         first, second = (signed(argument, 32) for argument in hit.arguments[:2])
         if watch in (watches.EXIT, watches.LEAK_CHECK):
-            self._checking.setdefault(thread.tid, watch is watches.EXIT)
+            self._checking.setdefault(thread, watch is watches.EXIT)
             thread.syscall_stops |= FOR_HAZARD
         elif watch in (watches.CLONE, watches.SYSCALL, watches.RAW_CLONE):
             thread.syscall_stops |= FOR_HAZARD
@@ -62,13 +62,13 @@ class Hazards:
         """Let go before a CLONE_UNTRACED, such as a leak check's: the child would have the probes, and no tracer."""
         if info.phase != ptrace.SYSCALL_ENTRY:
             return
-        if thread.tid not in self._checking:
+        if thread not in self._checking:
             thread.syscall_stops &= ~FOR_HAZARD
         name = syscall_numbers.name_of(info.value)
         if name not in FORKING:
             return
         if clone_flags(name, ptrace.syscall_arguments(thread.tid), thread.space.memory) & CLONE_UNTRACED:
-            is_at_exit = self._checking.pop(thread.tid, None)
+            is_at_exit = self._checking.pop(thread, None)
             if is_at_exit is None:
                 self._detacher.give_up(thread, "makes a child that no tracer may follow (CLONE_UNTRACED)", held=thread)
             elif is_at_exit:
@@ -97,20 +97,23 @@ def untraceable(tid: int) -> str | None:
 def _was_denied_privilege(tid: int) -> bool:
     path = f"/proc/{tid}/exe"
     try:
-        mode = os.stat(path).st_mode
+        details = os.stat(path)
+        mode = details.st_mode
         is_privileged = bool(mode & (stat.S_ISUID | stat.S_ISGID)) or "security.capability" in os.listxattr(path)
+        is_privileged = is_privileged and not os.statvfs(path).f_flag & os.ST_NOSUID
     except OSError:
         return False
     if not is_privileged or procfs.has_capability(procfs.CAP_SYS_PTRACE):
         return False
     fields = procfs.status(tid)
-    details = os.stat(path)
+    if not fields:
+        raise ptrace.Vanished
     gains_nothing = (
         (not mode & stat.S_ISUID or str(details.st_uid) == fields["Uid"].split()[1])
         and (not mode & stat.S_ISGID or str(details.st_gid) == fields["Gid"].split()[1])
         and mode & (stat.S_ISUID | stat.S_ISGID)
     )
-    return not gains_nothing and fields.get("NoNewPrivs") != "1" and not os.statvfs(path).f_flag & os.ST_NOSUID
+    return not gains_nothing and fields.get("NoNewPrivs") != "1"
 
 
 def _exec_again(tid: int, memory: Memory) -> bool:

@@ -203,7 +203,7 @@ class Supervisor:
         targets, waiter = self._targets, self._waiter
         next_poll = 0
         while waiter.has_stop() or (
-            waiter.has_tracees and (targets.detacher.is_busy or targets.family.newcomers or self._tasks.jobs)
+            waiter.has_tracees and (targets.detacher.is_busy or targets.family.early_stops or self._tasks.jobs)
         ):
             now = monotonic_ns()
             if now > deadline:
