@@ -148,10 +148,11 @@ class Sink:
     def add_calls(self, calls: Call) -> None:
         """Take calls that have ended. Each call is in exactly one of these records."""
 
-    def add_whole_call(self, call: Call) -> None:
-        """Take a single call with its start and its latency, which `add_calls` gets too, perhaps as part of a sum.
+    def add_single_call(self, call: Call) -> None:
+        """Take one call with its start and its latency, to show it. It is counted by `add_calls`, perhaps in a sum.
 
-        An engine that sums sends only the calls that get a line, each with all its syscalls in one nameless row.
+        The ptrace engine sends every call here. The others send only those that get a line, and may give just their
+        `syscall_count`, in a row with no name.
         """
 
     def add_unfinished(self, call: Call) -> None:

@@ -41,7 +41,7 @@ class Live(Analysis):
                 if len(shown := self._open.setdefault(call, [])) < MOST_SHOWN:
                     shown.append(event)
 
-    def add_whole_call(self, call: Call) -> None:
+    def add_single_call(self, call: Call) -> None:
         shown = self._open.pop(call, []) if self.request.verbose else []
         if self.request.timeline or self.request.shows(call.syscall_count, call.latency or 0):
             self.events.append(_event(call, shown))

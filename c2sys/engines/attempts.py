@@ -1,6 +1,6 @@
 """Counting a thread's syscalls from its stops, so that one which the kernel or c2sys runs again counts once.
 
-Every engine counts with this whenever it stops a thread at its syscalls.
+The ptrace engine counts every syscall with this, and the inline engine those that have no probes.
 """
 
 import errno
@@ -19,7 +19,7 @@ SIGRETURNS = ("rt_sigreturn", "sigreturn")
 
 
 @dataclass(eq=False, slots=True)
-class Syscall:
+class OpenSyscall:
     """Follows one syscall from its first attempt to its final result."""
 
     name: str
@@ -34,27 +34,29 @@ class Syscall:
     # When its present attempt began, and the time of the earlier ones.
     running_since: int = 0
     elapsed: int = 0
+    # For a survey, which tells by this descriptor whether a slow syscall was waiting for a peer.
+    first_argument: int = 0
     # A signal handler has broken it, and has not returned.
     is_under_handler: bool = False
 
 
-def counted_syscall(name: str, pc: int, sp: int, calls: Sequence[Call]) -> Syscall:
+def counted_syscall(name: str, pc: int, sp: int, calls: Sequence[Call]) -> OpenSyscall:
     """Count a new syscall for these calls. It belongs to them from its entry, even if it never returns."""
     rows = []
     for call in calls:
         row = call.syscalls.get(name) or call.syscalls.setdefault(name, SyscallCount())
         row.count += 1
         rows.append(row)
-    return Syscall(name, pc, sp, calls, rows)
+    return OpenSyscall(name, pc, sp, calls, rows)
 
 
-def amend(calls: Sequence[Call], name: str, count: int, result: int, results: int, time_ns: int = 0) -> None:
-    """Correct what the core has counted of a syscall: add to its count, and add this result or take it back."""
+def amend(calls: Sequence[Call], name: str, count: int, result: int, sign: int, time_ns: int = 0) -> None:
+    """Correct what the core has of a syscall: add to its count, and add its result, or with -1 take that back."""
     rows = [call.syscalls.setdefault(name, SyscallCount()) for call in calls]
     for row in rows:
         row.count += count
         row.time_ns += time_ns
-    _add_result(rows, name, -errno.EINTR if result in RESTARTING else result, results)
+    _add_result(rows, name, -errno.EINTR if result in RESTARTING else result, sign)
 
 
 def _add_result(rows: Sequence[SyscallCount], name: str, result: int, count: int = 1) -> None:
@@ -70,12 +72,12 @@ class Attempts:
         self._thread = thread
         self._sink = sink
         # The syscall that the thread is in, and the one before, unless it may have made others unseen since.
-        self.current: Syscall | None = None
-        self.last: Syscall | None = None
+        self.current: OpenSyscall | None = None
+        self.last: OpenSyscall | None = None
         # Those that have been broken and may run again, the outermost first.
-        self.interrupted: list[Syscall] = []
+        self.interrupted: list[OpenSyscall] = []
 
-    def run_again(self, name: str, pc: int, sp: int) -> Syscall | None:
+    def run_again(self, name: str, pc: int, sp: int) -> OpenSyscall | None:
         """Return the interrupted syscall of which this entry is another attempt, if it is one."""
         last = self.interrupted[-1] if self.interrupted else None
         if not (last and last.pc == pc and last.sp == sp and name in (last.name, "restart_syscall")):
@@ -86,7 +88,7 @@ class Attempts:
             return None
         return last
 
-    def end_attempt(self, syscall: Syscall, info: SyscallInfo) -> None:
+    def end_attempt(self, syscall: OpenSyscall, info: SyscallInfo) -> None:
         """Settle the syscall that the thread is leaving, unless the kernel may run it again."""
         self.current, self.last = None, syscall
         syscall.elapsed += self._thread.stopped_at - syscall.running_since
@@ -147,12 +149,12 @@ class Attempts:
         while self.interrupted:
             self._settle(self.interrupted.pop(), -errno.EINTR)
 
-    def _keep_for_restart(self, syscall: Syscall) -> None:
+    def _keep_for_restart(self, syscall: OpenSyscall) -> None:
         self.interrupted.append(syscall)
         if len(self.interrupted) > MOST_INTERRUPTED:
             self._settle(self.interrupted.pop(0), -errno.EINTR)
 
-    def _settle(self, syscall: Syscall, result: int | None) -> None:
+    def _settle(self, syscall: OpenSyscall, result: int | None) -> None:
         """Count how the syscall ended. The result is None if it never returned."""
         for row in syscall.rows:
             row.time_ns += syscall.elapsed
@@ -163,7 +165,7 @@ class Attempts:
                 call.unsettled.discard(record)
             self._send(record, 1, syscall.elapsed, result)
 
-    def _take_back(self, syscall: Syscall, result: int) -> None:
+    def _take_back(self, syscall: OpenSyscall, result: int) -> None:
         """Undo what `_settle` has counted, but for the time."""
         syscall.elapsed = 0
         _add_result(syscall.rows, syscall.name, result, -1)

@@ -30,7 +30,7 @@ class FrameNamer:
     def __init__(self, by_function: bool) -> None:
         self._by_function = by_function
         self._longer: dict[tuple[Stack, Frame | ScriptFrame], Stack] = {}
-        self._by_place: dict[tuple[Binary, int], Frame] = {}
+        self._by_place: dict[tuple[str, Binary, int], Frame] = {}
 
     def stack_of(self, *frames: Frame) -> Stack:
         stack = EMPTY_STACK
@@ -56,9 +56,10 @@ class FrameNamer:
         if self._by_function:
             return _function_frame(module, address - module.bias)
         place = (module.binary, address - module.bias)
-        if place not in self._by_place:
-            self._by_place[place] = Frame(module.frame_name(address), place, None, _caveats(*place))
-        return self._by_place[place]
+        key = (module.name, *place)  # One file may be run under several names, which its unnamed frames go by.
+        if key not in self._by_place:
+            self._by_place[key] = Frame(module.frame_name(address), place, None, _caveats(*place))
+        return self._by_place[key]
 
 
 def _extended(stack: Stack, frame: Frame) -> Stack:

@@ -63,7 +63,7 @@ class Selector(Engine):
         self._warnings[space] = f"{name} was traced by the ptrace engine, which adds to its times: it {reason}"
         return self._ptrace.probes_for(space)
 
-    def hand_over(self, thread: Thread, reason: str) -> None:
+    def switch_engine(self, thread: Thread, reason: str) -> None:
         self._given_up[thread.space] = reason
         self.run.targets.begin_anew(thread)
 

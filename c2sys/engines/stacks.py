@@ -1,7 +1,8 @@
 """The stack of a stopped thread as a record, with the frames of Python and of JITs.
 
 A thread is unwound at each of its syscalls, so that must be cheap. An earlier walk is reused while the words that it
-read are unchanged, and a new walk takes over the outer frames of the last one.
+read are unchanged, and a new walk keeps the outer frames of the last one. A *script* is code that lies in no binary:
+Python's, or what a JIT has made.
 """
 
 from collections.abc import Callable, Hashable, Iterator
@@ -77,16 +78,20 @@ def _unwindable(pc: int, modules: ModuleMap) -> int:
 class _Step:
     """Holds a frame of the last walk, with what it and the frames further out depended on."""
 
-    __slots__ = ("frame", "highest", "is_junction", "lowest", "script_depth", "stacks", "words")
+    __slots__ = ("frame", "highest", "lowest", "may_end_walk", "script_depth", "stacks", "word_count")
 
     def __init__(self, unwound: _UnwoundFrame, outer: "_Step | None", sp: int) -> None:
         self.frame = unwound.frame
-        # A later walk that comes to this frame may take over the rest, if that needed nothing from further in.
-        self.is_junction: bool = outer is not None and 0 < sp <= outer.lowest
-        is_loose = unwound.needs_register or self.frame.is_trampoline or any(address % 8 for address in unwound.words)
-        self.lowest: int = 0 if is_loose else min([*unwound.words, outer.lowest if outer else _NOWHERE])
+        # Whether a later walk may end here and keep the outer frames, as they needed nothing from further in.
+        self.may_end_walk: bool = outer is not None and 0 < sp <= outer.lowest
+        is_unchecked = (
+            unwound.needs_register or self.frame.is_trampoline or any(address % 8 for address in unwound.words)
+        )
+        # Where the words lie that it and the outer frames have read, and how many they are. The lowest is 0 if one of
+        # those frames cannot be checked by its words alone.
+        self.lowest: int = 0 if is_unchecked else min([*unwound.words, outer.lowest if outer else _NOWHERE])
         self.highest: int = max([*unwound.words, outer.highest if outer else 0])
-        self.words: int = len(unwound.words) + (outer.words if outer else 0)
+        self.word_count: int = len(unwound.words) + (outer.word_count if outer else 0)
         # The depth of the innermost frame, from here out, that may run scripts; or -1.
         self.script_depth: int = outer.script_depth if outer else -1
         # The stacks that end here, by their root.
@@ -104,6 +109,7 @@ class StackWalker:
         self._words: list[int] = []
         # The end of the stack, its bytes when they were last read, and how many of the words held then.
         self._checked = (0, b"", 0)
+        # The modules and the last frame with which the steps were found. With others, they are of no use.
         self._setting: tuple[ModuleMap, tuple[int, int] | None] | None = None
         # Whether the outermost frame is the one with which the thread began.
         self.is_whole = False
@@ -122,9 +128,9 @@ class StackWalker:
             fresh.append(unwound)
             place = (unwound.frame.cfa, unwound.frame.return_address)
             depth = self._depths.get(place, 0)
-            if depth and self._steps[depth].is_junction and self._steps[depth].frame == unwound.frame:
+            if depth and self._steps[depth].may_end_walk and self._steps[depth].frame == unwound.frame:
                 unchanged = self._unchanged_words(depth, memory) if unchanged is None else unchanged
-                if unchanged >= self._steps[depth - 1].words:
+                if unchanged >= self._steps[depth - 1].word_count:
                     return self._join(depth, fresh, reader, modules)
             if place == last:
                 break
@@ -143,8 +149,8 @@ class StackWalker:
         if highest != outer.highest or raw[size - shared :] != before[len(before) - shared :]:
             count = 0
         stack = memoryview(raw).cast("Q")
-        count = min(count, outer.words)
-        while count < outer.words and stack[self._addresses[count] - outer.lowest >> 3] == self._words[count]:
+        count = min(count, outer.word_count)
+        while count < outer.word_count and stack[self._addresses[count] - outer.lowest >> 3] == self._words[count]:
             count += 1
         self._checked = (outer.highest, raw, count)
         return count
@@ -153,7 +159,7 @@ class StackWalker:
         for step in self._steps[depth:]:
             self._depths.pop((step.frame.cfa, step.frame.return_address), None)
         del self._steps[depth:]
-        words = self._steps[-1].words if self._steps else 0
+        words = self._steps[-1].word_count if self._steps else 0
         del self._addresses[words:], self._words[words:]
         self._checked = (*self._checked[:2], min(self._checked[2], words))
 

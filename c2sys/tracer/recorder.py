@@ -31,7 +31,7 @@ class Recorder(Recording):
         self.analyses = [each(request, self._events) for each in analyses() if each.is_wanted(request)]
         self._of_syscalls = self._taking("add_syscalls")
         self._of_calls = self._taking("add_calls")
-        self._of_whole_calls = self._taking("add_whole_call")
+        self._of_single_calls = self._taking("add_single_call")
         self._batch: list[Call] = []
         self._called: dict[str, bool] = {}
         self.needs = reduce(or_, (analysis.needs for analysis in self.analyses), Needs.NOTHING)
@@ -57,8 +57,8 @@ class Recorder(Recording):
         calls.is_sent = True
         calls.label = calls.label and self._masked(calls.label)
         self._batch.append(calls)
-        for analysis in self._of_whole_calls if calls.latency is not None else ():
-            analysis.add_whole_call(calls)
+        for analysis in self._of_single_calls if calls.latency is not None else ():
+            analysis.add_single_call(calls)
         if len(self._batch) >= _BATCH or calls.latency is None:
             self._add_batch()
 
@@ -69,10 +69,10 @@ class Recorder(Recording):
                 analysis.add_calls(calls)
         self._batch.clear()
 
-    def add_whole_call(self, call: Call) -> None:
+    def add_single_call(self, call: Call) -> None:
         call.label = self._masked(call.label)
-        for analysis in self._of_whole_calls:
-            analysis.add_whole_call(call)
+        for analysis in self._of_single_calls:
+            analysis.add_single_call(call)
 
     def add_unfinished(self, call: Call) -> None:
         self._called.setdefault(call.function, False)

@@ -23,7 +23,10 @@ class Reporter:
     """Builds the interim reports and the final one. The front process adds the run to each."""
 
     def __init__(self, request: Request, recorder: Recorder, entries: Entries, warnings: Warnings) -> None:
-        self._request, self._recorder, self._entries, self._warnings = request, recorder, entries, warnings
+        self._request = request
+        self._recorder = recorder
+        self._entries = entries
+        self._warnings = warnings
 
     def report(self, running: Iterable[Call] = (), now: int = 0) -> Report:
         """Return the report so far. The calls that are still `running` are listed in it as unfinished."""

@@ -1,10 +1,13 @@
 """Records as the engines really send them."""
 
+import os
 import re
 import shutil
 
 import pytest
-from support import ROOT, per_call, totals, warnings, x86_only
+from support import NO_PRIVILEGES, ROOT, ask, per_call, totals, warnings, x86_only
+
+from c2sys.syscalls.blocking import SHORTEST_WAIT
 
 BUSIEST = '''
 """The most syscalls that any one call has made."""
@@ -93,6 +96,37 @@ def test_there_can_be_more_such_calls_than_the_agent_has_room_for(lab):
     lab.compile("signalled_calls.c")
     report = lab.trace("-q", "target", command=["./prog", "9001", "1"])
     assert (per_call(report["functions"][0]), warnings(report)) == ({4: 9001}, set())
+
+
+@pytest.mark.parametrize("quiet", [["-q"], []])
+def test_such_calls_give_their_room_back_where_there_can_be_no_more(lab, quiet):
+    lab.compile("signalled_crowd.c")
+    report = lab.trace(*quiet, "level_*", prefix=NO_PRIVILEGES)
+    assert ([each["calls"] for each in report["functions"]], warnings(report)) == ([361] * 12, set())
+
+
+def test_such_calls_have_the_name_that_another_thread_has_given_theirs(lab):
+    lab.compile("renamed_later.c")
+    server = lab.serve()
+    tracer = lab.attach(server.pid, "-q", "target")
+    assert ask(server, "") == "done"
+    assert [(each["name"], each["calls"]) for each in lab.finish(tracer)["functions"][0]["threads"]] == [("renamed", 2)]
+
+
+def test_a_wait_that_a_handler_breaks_is_a_wait_throughout(lab):
+    lab.compile("broken_wait.c")
+    read = lab.trace("-e", "read,getppid")["survey"]["syscalls"]["read"]
+    assert read["time_ns"] - read["wait_ns"] <= read["count"] * SHORTEST_WAIT < read["wait_ns"]
+
+
+def test_an_unnamed_frame_goes_by_the_name_that_its_program_was_run_as(lab):
+    lab.build("$CC -O2 -s -I$SRC $SRC/plain.c -o first")
+    os.link(lab.folder / "first", lab.folder / "second")
+    report = lab.trace("--tree", "-e", "getppid", "libc:__libc_start_main", command=["sh", "-c", "./first; ./second"])
+    rows = report["functions"][0]["stacks"]
+    programs = [{frame.partition("+")[0] for frame in row["frames"]} & {"first", "second"} for row in rows]
+    for name in ("first", "second"):
+        assert sum(row["count"] for row, names in zip(rows, programs, strict=True) if name in names) == 60
 
 
 @x86_only

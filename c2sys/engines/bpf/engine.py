@@ -14,7 +14,7 @@ from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.interface import Engine, Run
 from c2sys.linux import ptrace
 from c2sys.records import Call
-from c2sys.tracee.jobs import Steps
+from c2sys.tracee.jobs import Steps, finish
 from c2sys.tracee.probing import Probes
 from c2sys.tracee.tasks import Space, Thread
 
@@ -62,7 +62,7 @@ class BpfEngine(Engine):
         if now >= self._next_collection or self.run.request.count or self._results.is_crowded:
             self._next_collection = now + _COLLECT_PERIOD
             self._results.collect()
-        self._results.deliver_single_calls()
+        finish(self._results.sending_single_calls())
         self._next_poll = now + _POLL_PERIOD
 
     def drain(self) -> Steps:

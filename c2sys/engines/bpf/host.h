@@ -109,6 +109,7 @@ INLINE u64 host_thread_pointer(void) { return USER_THREAD_POINTER((struct task_s
 INLINE struct call *host_call(u32 index) { return bpf_map_lookup_elem(&pool, &index); }
 INLINE u32 host_pool_size(void) { return POOL_SIZE; }
 INLINE bool host_widen_pool(void) { return false; }
+INLINE u32 host_last_tries(void) { return 0; }
 INLINE void host_spill(struct call *call) { /* A program in the kernel cannot wait for the tracer. */ }
 INLINE struct recipe *host_recipe(u32 number) { return bpf_map_lookup_elem(&recipes, &number); }
 INLINE void *host_is_listed(u32 id) { return bpf_map_lookup_elem(&filter, &id); }

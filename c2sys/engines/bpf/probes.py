@@ -245,7 +245,7 @@ class BpfHooks(StopHooks):
         self._ask_for_exit_stop()
         if not thread.space.is_leaving:
             self._probes.answer(self, upcall)
-        self._results.restart_clock(thread.tid, upcall.ticket)
+        self._results.reset_start(thread.tid, upcall.ticket)
         self.tasks.resume(thread)
         return True
 
@@ -273,7 +273,7 @@ class BpfHooks(StopHooks):
             row = record.rows[record.last_row]
             is_charged = times > 0 or result >= 0 or row.errors > 0
             if record.row_count and row.id == syscall_numbers.NUMBERS[name] and is_charged:
-                amend([self._results.tracers_part(record)], name, count=times, result=result, results=times)
+                amend([self._results.tracers_part(record)], name, count=times, result=result, sign=times)
         return bool(records)
 
     def end(self) -> None:

@@ -2,7 +2,7 @@
 #pragma once
 #include "tally.h"
 
-enum { ANOTHER_STACK = 1 << 30, NEARBY = 1 << 16, MOST_STACK_CHECKS = 32 };
+enum { ANOTHER_STACK = 1 << 30, NEARBY = 1 << 16, MOST_STACK_CHECKS = 32, CLAIM_TRIES = 256 };
 
 INLINE struct frame *frame_at(struct stack *stack, u32 index)
 {
@@ -176,13 +176,22 @@ SEPARATE int mark_spawned(struct stack *stack)
 /* Take a record of the pool, and return its index or -1. The one that this depth used last is usually still free. */
 SEPARATE int claim_call(u32 index, u64 ticket)
 {
-    for (int attempt = 0; attempt < 256; attempt++) {
+    for (int attempt = 0; attempt < CLAIM_TRIES; attempt++) {
         /* A thread that has none yet would otherwise share record 0, and its cache lines, with all the others. */
         struct call *call = index ? host_call(index) : NULL;
         if (call && !call->ticket && !__sync_val_compare_and_swap(&call->ticket, 0, ticket)) return index;
         index = (__sync_fetch_and_add(&shared.next_call, 1) + 1) % host_pool_size();
     }
     return -1;
+}
+
+/* Where the pool cannot grow, the tracer may have freed some records instead, which can lie anywhere. */
+INLINE int claim_in_full_pool(u64 ticket)
+{
+    int index = -1;
+    while (index < 0 && host_widen_pool()) index = claim_call(host_pool_size() - 1, ticket);
+    for (u32 tried = 0; index < 0 && tried < host_last_tries(); tried += CLAIM_TRIES) index = claim_call(0, ticket);
+    return index;
 }
 
 SEPARATE int is_open(struct stack *stack, u32 function)
@@ -199,7 +208,7 @@ SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame
     if (!thread->tid || thread->tid == shared.own_threads[0] || thread->tid == shared.own_threads[1]) return -1;
     struct frame *frame = frame_at(stack, stack->depth);
     int index = stack->depth < MOST_FRAMES ? claim_call(frame->call, wanted->ticket) : -1;
-    while (index < 0 && stack->depth < MOST_FRAMES && host_widen_pool()) index = claim_call(host_pool_size() - 1, wanted->ticket);
+    if (index < 0 && stack->depth < MOST_FRAMES) index = claim_in_full_pool(wanted->ticket);
     struct call *call = host_call(index);
     if (!call) {
         __sync_fetch_and_add(&shared.lost_calls, 1);

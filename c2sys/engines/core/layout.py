@@ -75,7 +75,7 @@ class Stage(enum.IntEnum):
     RUNNING = 0
     ENDING = 1
     COUNTED = 2
-    HANDED_OVER = 3
+    LEFT_FOR_TRACER = 3
 
 
 class Call(Structure):

@@ -5,9 +5,8 @@ A target can write what its agent leaves here, so no number is used before it ha
 
 import os
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from ctypes import Array, addressof, c_uint64, sizeof
 from itertools import compress
 from time import monotonic_ns, sleep
@@ -35,12 +34,13 @@ from c2sys.tracee.tasks import Thread
 _ABANDONED = 1  # A ticket that no frame has, and that keeps the record from being used again.
 _MOST_CALLS = _MOST_SYSCALLS = 1 << 44
 _FEW = 8
+_NOBODY = Caller(0, 0, "", "")
 # For each series of latencies and its label, how many calls.
 _CallCounts = Counter[tuple[int, str | None]]
 
 
 class _TracerRows(NamedTuple):
-    """Holds the syscalls of an open call that the tracer has counted or taken over. They add to its record's."""
+    """Holds the syscalls of an open call that the tracer has counted, or has spilled. They add to its record's."""
 
     record: layout.Call
     ticket: int
@@ -50,10 +50,10 @@ class _TracerRows(NamedTuple):
 
 
 class Results(ABC):
-    """Reads one instance of the core's state, and sends it on as records. A subclass says where its tables are.
+    """Reads one instance of the core's state, and sends it to the analyses. A subclass says where its tables are.
 
-    The tracer changes no count of the core's. What it sees at a stop goes into rows of its own, and the core then
-    hands that call over whole when it ends, instead of adding it to a sum.
+    The tracer only takes the core's counts away, and adds nothing to them. What it sees at a stop goes into rows of its
+    own. The core then leaves that call in the pool when it ends, instead of adding it to a sum.
     """
 
     def __init__(self, run: Run, numbering: Numbering, shared: layout.Shared, pool: "Array[layout.Call]") -> None:
@@ -72,6 +72,8 @@ class Results(ABC):
         # By the address of an open call's record. Those that have ended are cleared out when there are so many.
         self._tracer_rows: dict[int, _TracerRows] = {}
         self._most_tracer_rows = _FEW
+        # Those that have been cleared out, each with a copy of its record, until they are sent.
+        self._ended: deque[_TracerRows] = deque()
         numbering.configure(shared)
 
     @property
@@ -93,62 +95,86 @@ class Results(ABC):
     def caller_of(self, record: layout.Call) -> Caller:
         return Caller(record.pid, record.tid, _name(record.thread_name), _name(record.command))
 
+    def refresh_names(self, tids: set[int]) -> Steps:
+        """Bring up to date what `caller_of` says of these threads."""
+        return iter(())
+
     def records(self, pid: int | None = None) -> list[layout.Call]:
         """Return the open calls of one process or of all, oldest first. Those of a stopped thread may be changed."""
         used = self._tickets[: min(self.shared.next_call + 1, self.pool_size)]
         found = (self.pool[index] for index in compress(range(len(used)), used))
-        live = [each for each in found if each.ticket != _ABANDONED and each.stage != Stage.HANDED_OVER]
-        live = [each for each in live if pid in (None, each.pid)]
-        return sorted(live, key=lambda each: each.start)
+        live = [each for each in found if each.ticket != _ABANDONED and each.stage != Stage.LEFT_FOR_TRACER]
+        return sorted([each for each in live if pid in (None, each.pid)], key=lambda each: each.start)
 
     def names_of(self, record: layout.Call | layout.Line) -> tuple[str, ...]:
         names = self._numbering.names
         return names[record.function] if record.function < len(names) else ()
 
-    def calls_of(self, record: layout.Call) -> list[Call]:
+    def calls_of(self, record: layout.Call, own: _TracerRows | None) -> list[Call]:
         """Return a call for each report entry that the record counts for."""
         calls = [Call(name, self.caller_of(record), record.start) for name in self.names_of(record)]
         for call in calls:
             call.label = self._numbering.label_text(record.label)
-            call.syscalls = self._syscalls_of(record)
+            call.syscalls = _syscalls_of(record, own)
             if record.has_spawned:
                 caveats.spawned(self._run.warnings, call.function)
         return calls
 
-    def _syscalls_of(self, record: layout.Call) -> dict[str, SyscallCount]:
-        own = self._own_rows(record)
-        syscalls = deepcopy(own.call.syscalls) if own else {}
-        _add_rows(record, syscalls)
-        for row in syscalls.values() if own else ():  # The tracer may have taken back what the core had no room for.
-            row.errnos = {error: count for error, count in row.errnos.items() if count > 0}
-            row.errors = max(row.errors, 0)
-        return {name: row for name, row in syscalls.items() if row.count > 0}
-
     def _own_rows(self, record: layout.Call) -> _TracerRows | None:
         own = self._tracer_rows.get(addressof(record))
-        return own if own and record.ticket in (own.ticket, _ABANDONED) else None
+        return own if own and record.has_tracer_rows and record.ticket in (own.ticket, _ABANDONED) else None
 
     def tracers_part(self, record: layout.Call, attempts: Attempts | None = None) -> Call:
         """Return the call into which the tracer counts for this record, whose thread is stopped."""
         own = self._own_rows(record)
         if own is None:
-            # With lines, they are cleared out at each tick, so that they come in order with the others.
-            if len(self._tracer_rows) > self._most_tracer_rows and not self.shared.wants_lines:
-                self.deliver_single_calls()
-            own = _TracerRows(record, record.ticket, Call("", self.caller_of(record), 0), set())
+            self._keep_up()
+            own = _TracerRows(record, record.ticket, Call("", _NOBODY, 0), set())
             self._tracer_rows[addressof(record)] = own
             record.has_tracer_rows = True
         if attempts:
             own.attempts.add(attempts)
         return own.call
 
+    def _keep_up(self) -> None:
+        """Send a call that has ended for each that begins, so that few pile up and no thread waits for long."""
+        if len(self._tracer_rows) > self._most_tracer_rows:
+            self.free_ended_calls()
+        if self._ended and not self.shared.wants_lines:  # Lines must come in order, so those wait for the next tick.
+            for call in self._next_ended():
+                self._run.sink.add_calls(call)
+
+    def free_ended_calls(self) -> None:
+        """Give the pool back the records of the calls that the core has left for the tracer."""
+        for address, own in list(self._tracer_rows.items()):
+            if own.record.stage == Stage.LEFT_FOR_TRACER and own.record.ticket == own.ticket:
+                self._ended.append(_TracerRows(layout.Call.from_buffer_copy(own.record), *own[1:]))
+                own.record.ticket = 0
+            if own.record.ticket not in (own.ticket, _ABANDONED):  # The core itself frees one past the limit of -n.
+                del self._tracer_rows[address]
+        self._most_tracer_rows = 2 * len(self._tracer_rows) + _FEW
+
+    def _next_ended(self) -> list[Call]:
+        own = self._ended.popleft()
+        outcome = OUTCOMES[own.record.outcome % len(OUTCOMES)]
+        return self._ended_calls(own.record, own, outcome, min(own.record.end, monotonic_ns()))
+
+    def _ended_calls(self, record: layout.Call, own: _TracerRows | None, outcome: str, end: int) -> list[Call]:
+        if own:
+            for attempts in own.attempts:
+                attempts.settle_within([own.call])
+        return [
+            call.end(outcome, end) for call in self.calls_of(record, own) if call.syscalls or not record.needs_syscall
+        ]
+
     def spill(self, record: layout.Call) -> None:
-        """Take over the rows of a call whose thread is stopped, so that it has room for more."""
+        """Move the rows of a call whose thread is stopped to the tracer, so that it has room for more."""
         _add_rows(record, self.tracers_part(record).syscalls)
         record.row_count = record.failure_count = 0
 
     def open_calls(self) -> Iterator[Call]:
-        return (call for record in self.records() if record.stage == Stage.RUNNING for call in self.calls_of(record))
+        for record in self.records():
+            yield from self.calls_of(record, self._own_rows(record)) if record.stage == Stage.RUNNING else ()
 
     def finish(self, record: layout.Call, outcome: str, now: int) -> None:
         """End a call for the core, whose thread is stopped or gone. The core never hears that a thread has ended."""
@@ -156,9 +182,12 @@ class Results(ABC):
             self.collect()
         if record.stage == Stage.ENDING and record.outcome < len(OUTCOMES):
             outcome = OUTCOMES[record.outcome]
-        for call in self._take(record, outcome, now):
-            self._run.sink.add_calls(call)
-            self.shared.call_limit -= self.shared.call_limit > 1
+        if record.stage != Stage.COUNTED:
+            for call in self._ended_calls(record, self._own_rows(record), outcome, now):
+                self._run.sink.add_calls(call)
+                self.shared.call_limit -= self.shared.call_limit > 1
+        record.stage = Stage.COUNTED
+        record.ticket = 0
 
     def finish_thread(self, thread: Thread, pid: int | None) -> None:
         """End the calls of a thread that has exited. Those of goroutines and parked fibers end with the last thread."""
@@ -167,19 +196,7 @@ class Results(ABC):
             if is_last or (record.tid == thread.tid and not record.owner.goroutine):
                 self.finish(record, "exited", thread.stopped_at)
 
-    def _take(self, record: layout.Call, outcome: str, end: int) -> list[Call]:
-        """Free the record of a call that has ended, and return the calls that it stands for."""
-        if own := self._own_rows(record):
-            for attempts in own.attempts:
-                attempts.settle_within([own.call])
-        calls = self.calls_of(record) if record.stage != Stage.COUNTED else []
-        calls = [call.end(outcome, end) for call in calls if call.syscalls or not record.needs_syscall]
-        self._tracer_rows.pop(addressof(record), None)
-        record.stage = Stage.COUNTED
-        record.ticket = 0
-        return calls
-
-    def restart_clock(self, tid: int, ticket: int) -> None:
+    def reset_start(self, tid: int, ticket: int) -> None:
         """Start a call's latency anew, since the upcall at its start is no part of it."""
         if ticket:
             for record in self.records():
@@ -199,32 +216,37 @@ class Results(ABC):
                 record.ticket = _ABANDONED
                 os.sched_yield()
                 if record.ticket == _ABANDONED and record.stage == Stage.RUNNING:
-                    for call in self.calls_of(record):
+                    for call in self.calls_of(record, self._own_rows(record)):
                         self._run.sink.add_unfinished(call.end(UNFINISHED, now))
 
     def close_losses(self) -> None:
         """Stop counting losses. As probes are taken out, a thread may meet one of a syscall's two, and lose nothing."""
         self._final_losses = (self.shared.lost_calls, self.shared.lost_syscalls)
 
-    def deliver_single_calls(self) -> None:
-        """Send the calls that the core has handed over, and its lines, in the order in which they ended."""
+    def sending_single_calls(self) -> Steps:
+        """Send the calls that the core has left for the tracer, and the lines."""
+        self.free_ended_calls()
+        yield from self.refresh_names({own.record.tid for own in self._ended})
+        while self._ended and not self.shared.wants_lines:
+            for call in self._next_ended():
+                self._run.sink.add_calls(call)
+            yield
+        self._send_lines()
+
+    def _send_lines(self) -> None:
+        """Send both kinds of call that get a line, in the order in which they ended."""
         sink = self._run.sink
         ended: list[tuple[Call, Callable[[Call], None]]] = []
-        for address, own in list(self._tracer_rows.items()):
-            record = own.record
-            if self._own_rows(record) is None:  # It came past the limit of -n.
-                del self._tracer_rows[address]
-            elif record.stage == Stage.HANDED_OVER:
-                calls = self._take(record, OUTCOMES[record.outcome % len(OUTCOMES)], min(record.end, monotonic_ns()))
-                ended += [(call, sink.add_calls) for call in calls]
-        self._most_tracer_rows = 2 * len(self._tracer_rows) + _FEW
+        self.free_ended_calls()
+        while self._ended:
+            ended += [(call, sink.add_calls) for call in self._next_ended()]
         is_mixed = bool(ended)
         for line in self.take_lines():
             caller = Caller(line.pid, line.tid, "", "")
             label = self._numbering.label_text(line.label)
             for name in self.names_of(line) if line.outcome < len(OUTCOMES) else ():
                 call = Call(name, caller, line.start, label, {"": SyscallCount(line.syscalls)})
-                ended.append((call.end(OUTCOMES[line.outcome], line.start + line.latency), sink.add_whole_call))
+                ended.append((call.end(OUTCOMES[line.outcome], line.start + line.latency), sink.add_single_call))
         if is_mixed:
             ended.sort(key=lambda each: each[0].start + (each[0].latency or 0))
         for call, send in ended:
@@ -256,10 +278,11 @@ class Results(ABC):
         shared = self.shared
         yield from self.finish_delivery(is_last)
         if self._closing is None and shared.groups[shared.epoch & 1] + is_last:
-            self._closing, shared.epoch = shared.epoch & 1, shared.epoch & 1 ^ 1
+            self._closing = shared.epoch & 1
+            shared.epoch = self._closing ^ 1
             os.sched_yield()  # The new epoch must be visible before the old one's users are counted.
         yield from self.finish_delivery(is_last)  # Another of these may have closed the epoch meanwhile.
-        self.deliver_single_calls()
+        yield from self.sending_single_calls()
         self._warn()
 
     def finish_delivery(self, is_last: bool = False) -> Steps:
@@ -278,7 +301,7 @@ class Results(ABC):
         for group in self.take_groups(epoch):
             yield
             if group and group.outcome < len(OUTCOMES) and 0 < group.calls < _MOST_CALLS:
-                for call in self.calls_of(group):
+                for call in self.calls_of(group, None):
                     if count := self._within_limit(call, group.calls):
                         calls.setdefault((group.function, call.function), Counter())[group.series, call.label] += count
                         call.outcome = OUTCOMES[group.outcome]
@@ -333,6 +356,18 @@ class Results(ABC):
 
 def _name(words: "Array[c_uint64]") -> str:
     return decode(bytes(words).partition(b"\0")[0])
+
+
+def _syscalls_of(record: layout.Call, own: _TracerRows | None) -> dict[str, SyscallCount]:
+    syscalls: dict[str, SyscallCount] = {}
+    _add_rows(record, syscalls)
+    for name, row in own.call.syscalls.items() if own else ():
+        total = syscalls.setdefault(name, SyscallCount())
+        total.absorb(row, row.count)
+        if total.errnos:  # The tracer may have taken back an error that the core had no room to name.
+            total.errnos = {error: count for error, count in total.errnos.items() if count > 0}
+            total.errors = max(total.errors, 0)
+    return {name: row for name, row in syscalls.items() if row.count > 0}
 
 
 def _add_rows(record: layout.Call, syscalls: dict[str, SyscallCount]) -> None:

@@ -20,6 +20,7 @@
  *   register_at(registers, index), host_thread_pointer()
  *   host_call(index), host_name_call(call)    a record of the pool; fills in its thread's names
  *   host_pool_size(), host_widen_pool()       how many records there are; makes that more, if it can
+ *   host_last_tries()                         how many of them to try once it cannot
  *   host_spill(call)                          has the tracer take over a call's rows, if it can, to make room
  *   host_site(), host_recipe(), host_is_listed()   the tables that the tracer fills
  *   host_goroutine(), host_add_goroutine(), host_drop_goroutine(), host_go_offset(), host_set_go_offset()
@@ -119,13 +120,13 @@ struct goroutine_key {
 };
 
 /* How far a call has got. A thread may be killed between any two. */
-enum stage { RUNNING, ENDING, COUNTED, HANDED_OVER };
+enum stage { RUNNING, ENDING, COUNTED, LEFT_FOR_TRACER };
 
 /* An open call. The same structure is a *group*: the sum of finished calls that were alike. */
 struct call {
     u64 ticket;                 /* Not 0 while the record is in use. A frame with another ticket is stale. */
     u64 start;                  /* When it began, plus the time for which the tracer has held it up. */
-    u64 end;                    /* When it ended, once it is HANDED_OVER. */
+    u64 end;                    /* When it ended, once it is LEFT_FOR_TRACER. */
     u64 calls;                  /* How many calls a group sums. */
     u64 series;                 /* In a group, the series that its latencies go to. */
     u32 function;               /* The tracer's number for the traced function. */
@@ -138,7 +139,7 @@ struct call {
     u32 has_spawned;            /* It has started a thread, a process or a goroutine. */
     u32 failure_count;          /* How many of `failures` are used. */
     u32 needs_syscall;          /* It counts as a call only if it makes one, as in `Entry`. */
-    u64 has_tracer_rows;        /* The tracer has some of its syscalls, so it is handed over whole, not summed. */
+    u64 has_tracer_rows;        /* The tracer has some of its syscalls, so it is left for that, not summed. */
     struct goroutine_key owner; /* Its goroutine, or its fiber while that is parked. */
     u64 thread_name[2];         /* The thread's name, where the host knows it. */
     u64 command[2];             /* The same for its process. */

@@ -118,7 +118,7 @@ INLINE void send_line(struct call *call, u64 syscalls, u64 elapsed)
     host_submit_line(line);
 }
 
-/* Sum a call. Returns whether it has been handed over instead, and so stays in the pool until the tracer frees it. */
+/* Sum a call. Returns whether it has been left in the pool instead, for the tracer to take. */
 SEPARATE int tally(u32 record, u64 now)
 {
     struct call *call = host_call(record);
@@ -126,7 +126,7 @@ SEPARATE int tally(u32 record, u64 now)
     if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
     if (call->has_tracer_rows) {
         call->end = now;
-        return __sync_val_compare_and_swap(&call->stage, ENDING, HANDED_OVER) == ENDING;
+        return __sync_val_compare_and_swap(&call->stage, ENDING, LEFT_FOR_TRACER) == ENDING;
     }
     u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;
     u64 hash = mix(mix(mix(call->outcome << 1 | call->has_spawned, call->command[0]), call->command[1]), call->thread_name[0]);

@@ -96,7 +96,7 @@ class InlineEngine(Engine):
             if self.run.request.count:
                 counters.results.collect()
             else:
-                counters.results.deliver_single_calls()
+                finish(counters.results.sending_single_calls())
 
     def drain(self) -> Steps:
         for space, inline in list(self._shared.spaces.items()):

@@ -47,7 +47,7 @@ class Fallback(Protocol):
     def fall_back(self, space: Space, reason: str) -> Probes:
         """Return another engine's probes for a space that has none."""
 
-    def hand_over(self, thread: Thread, reason: str) -> None:
+    def switch_engine(self, thread: Thread, reason: str) -> None:
         """Have another engine begin afresh in the space of a stopped thread, whose probes have been taken out."""
 
 
@@ -339,7 +339,7 @@ class AgentSpace(CoreProbes):
         if self.space.has_functions:
             self.count_as(PTRACE)
         self._close()
-        self._shared.fallback.hand_over(thread, reason)
+        self._shared.fallback.switch_engine(thread, reason)
 
     def report(self) -> None:
         """Give the warnings that are due."""

@@ -63,8 +63,8 @@ class Calls:
         if parent and is_leader and parent.context_stack:
             calls = calls + parent.context_stack.calls
         if calls:
-            self._spawned.add_child(calls, self.stack, self.on_fewer_calls)
-            self.on_fewer_calls(self.stack)
+            self._spawned.add_child(calls, self.stack, self.on_calls_changed)
+            self.on_calls_changed(self.stack)
         if is_leader:
             self._spawned.note_process(pid, self.stack.calls)
 
@@ -222,7 +222,7 @@ class Calls:
             self._spawned.remove_child(ended)
         if calls:
             stack = self._state.context_stacks[context] = CallStack(context=context)
-            self._spawned.add_child(calls, stack, self.on_fewer_calls)
+            self._spawned.add_child(calls, stack, self.on_calls_changed)
 
     def _view(self) -> ThreadView:
         return ThreadView(self._thread.tid, self._memory, self._state.space.modules)
@@ -311,7 +311,7 @@ class Calls:
             stack.reset()
             while stack.jumps:
                 self._state.breakpoints.drop_hold(stack.jumps.popitem()[1].site)
-            self.on_fewer_calls(stack)
+            self.on_calls_changed(stack)
 
     def note_end(self, stack: CallStack, frame: OpenFrame, outcome: str) -> None:
         """Settle what a frame has left under way, and keep it to be delivered once the thread runs again."""
@@ -322,7 +322,7 @@ class Calls:
         if self._request.flow:
             self._run.sink.add_event(flow_end(self._thread.tid, stack, frame, outcome, self._thread.stopped_at))
 
-    def on_fewer_calls(self, stack: CallStack) -> None:
+    def on_calls_changed(self, stack: CallStack) -> None:
         """Drop a context that has no call left, and have the thread stop at syscalls only if they count for one."""
         if stack.context and not (stack.calls or stack.frames):
             self._state.context_stacks.pop(stack.context, None)

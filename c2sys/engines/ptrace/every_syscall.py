@@ -6,7 +6,7 @@ With no breakpoints, the syscalls themselves must tell of new libraries, and of 
 import mmap
 
 from c2sys.arch import cpu, syscall_numbers
-from c2sys.engines.attempts import Syscall
+from c2sys.engines.attempts import OpenSyscall
 from c2sys.engines.frames import FrameNamer
 from c2sys.engines.interface import Run
 from c2sys.engines.ptrace.syscalls import SyscallHooks
@@ -41,11 +41,11 @@ class EverySyscall:
         self.namer = FrameNamer(by_function=True)
         self.throttle = None if request.overhead is None else SyscallThrottle(request.overhead, run)
         # By pid, each exec that an old program has begun, and that ends in a new one.
-        self.execs: dict[int, Syscall] = {}
+        self.execs: dict[int, OpenSyscall] = {}
         if request.is_command and "execve" in parse_selection(request.syscalls):
             # The stack of the exec that starts a command is c2sys's own.
             record = Syscalls("execve", Caller(0, 0, "", ""), stacks=[Stack((Frame("[exec]"),))])
-            self.execs[request.pids[0]] = Syscall("execve", 0, 0, record=record)
+            self.execs[request.pids[0]] = OpenSyscall("execve", 0, 0, record=record)
 
     def probes_for(self, space: Space, stopped: Thread | None) -> Probes:
         return SyscallStops(self, SpaceStacks(space, self.namer), stopped)
@@ -110,7 +110,6 @@ class EverySyscallHooks(SyscallHooks):
         self._space = space
         self._throttle = space.shared.throttle
         self._stacks = ThreadStacks(space.stacks)
-        self._first_argument = 0
         self._is_mapping_code = False
 
     def on_syscall_entry(self, name: str, pc: int, sp: int) -> None:
@@ -118,24 +117,24 @@ class EverySyscallHooks(SyscallHooks):
         self.tasks.resume(self.thread)
         syscall.running_since = self.thread.resumed_at
 
-    def _begin(self, name: str, pc: int, sp: int) -> Syscall:
+    def _begin(self, name: str, pc: int, sp: int) -> OpenSyscall:
         thread = self.thread
         if name == "restart_syscall" and thread.slept_in:  # The attach has broken a sleep.
             name = syscall_numbers.name_of(thread.slept_in.number)
         thread.slept_in = None
-        syscall = Syscall(name, pc, sp)
+        syscall = OpenSyscall(name, pc, sp)
         if (self.selection is None or name in self.selection) and (not self._throttle or self._throttle.is_open):
             self._space.refresh_modules(thread)
             if not self.names.uses:
                 self.names.current()
             registers = ptrace.registers(thread.tid)
-            self._first_argument = registers[cpu.syscall_arguments[0]]
+            syscall.first_argument = registers[cpu.syscall_arguments[0]]
             self.capture(syscall, [self._stacks.whole(registers)])
         if name in _NOTABLE:
             self._take_note(syscall, ptrace.syscall_arguments(thread.tid))
         return syscall
 
-    def _take_note(self, syscall: Syscall, arguments: tuple[int, ...]) -> None:
+    def _take_note(self, syscall: OpenSyscall, arguments: tuple[int, ...]) -> None:
         thread = self.thread
         if syscall.name == "mmap":
             self._is_mapping_code = bool(arguments[2] & mmap.PROT_EXEC and not arguments[3] & mmap.MAP_ANONYMOUS)
@@ -146,7 +145,7 @@ class EverySyscallHooks(SyscallHooks):
             reason = "makes a child that no tracer may follow (CLONE_UNTRACED), as a leak check does"
             self.run.targets.give_up(thread, reason, holds=True)
 
-    def on_syscall_exit(self, syscall: Syscall | None, info: SyscallInfo) -> None:
+    def on_syscall_exit(self, syscall: OpenSyscall | None, info: SyscallInfo) -> None:
         thread = self.thread
         if syscall is None:
             self.tasks.resume(thread)
@@ -158,7 +157,7 @@ class EverySyscallHooks(SyscallHooks):
         if record := syscall.record:
             self.capture_opened(record, info.value)
             if not record.is_wait and syscall.elapsed + thread.stopped_at - syscall.running_since > SHORTEST_WAIT:
-                record.is_wait = was_waiting(syscall.name, self._first_argument, thread.tid)
+                record.is_wait = was_waiting(syscall.name, syscall.first_argument, thread.tid)
         if self._throttle:
             self._throttle.charge(thread.stopped_at, thread.stopped_at - thread.resumed_at)
             if not (self._throttle.is_open or self._space.needs_watching or info.value in RESTARTING):

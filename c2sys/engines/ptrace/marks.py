@@ -71,7 +71,7 @@ class Marks:
         stack = self._calls.stack
         stack.suspend(calls)
         stack.resume(calls if are_counted else ())
-        self._calls.on_fewer_calls(stack)
+        self._calls.on_calls_changed(stack)
 
     def end(self, name: str, token: str, outcome: str) -> None:
         """End a marked call. One that began before a fork, or before the hook could see it, has no frame to end."""

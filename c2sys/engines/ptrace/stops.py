@@ -8,7 +8,7 @@ from c2sys.arch import cpu
 from c2sys.arch.code import Displaced
 from c2sys.arch.interface import Registers
 from c2sys.engines import caveats
-from c2sys.engines.attempts import SIGRETURNS, Syscall, counted_syscall
+from c2sys.engines.attempts import SIGRETURNS, OpenSyscall, counted_syscall
 from c2sys.engines.interface import Run
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.calls import Calls
@@ -86,7 +86,7 @@ class CallHooks(SyscallHooks):
         if calls.ended:
             calls.deliver()
 
-    def _begin(self, name: str, pc: int, sp: int) -> Syscall:
+    def _begin(self, name: str, pc: int, sp: int) -> OpenSyscall:
         attempts, stack = self.attempts, self.calls.stack
         if attempts.interrupted and (again := attempts.run_again(name, pc, sp)):
             return again
@@ -103,7 +103,7 @@ class CallHooks(SyscallHooks):
             self.capture(syscall, stacks or (), stack.depth, stack.context)
         return syscall
 
-    def on_syscall_exit(self, syscall: Syscall | None, info: SyscallInfo) -> None:
+    def on_syscall_exit(self, syscall: OpenSyscall | None, info: SyscallInfo) -> None:
         if syscall and syscall.record:
             self.capture_opened(syscall.record, info.value)
         self.tasks.resume(self.thread)

@@ -7,7 +7,7 @@ from c2sys.arch import syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.base.units import MILLISECOND
 from c2sys.base.words import signed
-from c2sys.engines.attempts import Attempts, Syscall
+from c2sys.engines.attempts import Attempts, OpenSyscall
 from c2sys.engines.interface import Run
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
@@ -69,10 +69,10 @@ class SyscallHooks(StopHooks, ABC):
         """Make this the current syscall, and resume the thread."""
 
     @abstractmethod
-    def on_syscall_exit(self, syscall: Syscall | None, info: SyscallInfo) -> None:
+    def on_syscall_exit(self, syscall: OpenSyscall | None, info: SyscallInfo) -> None:
         """Resume the thread, and end the attempt at its current syscall, if it has one."""
 
-    def capture(self, syscall: Syscall, stacks: Sequence[Stack], depth: int = 0, goroutine: int = 0) -> None:
+    def capture(self, syscall: OpenSyscall, stacks: Sequence[Stack], depth: int = 0, goroutine: int = 0) -> None:
         """Give a record to the syscall that the stopped thread is entering."""
         name, tid, memory = syscall.name, self.thread.tid, self.thread.space.memory
         syscall.record = record = Syscalls(name, self.names.last, syscall.calls, stacks)

@@ -28,6 +28,7 @@ static struct site caller = {.returning = PROBED, .returns_to = CALLER, .landing
 #define host_name_call(call) (void)0
 #define host_pool_size() CALLS
 #define host_widen_pool() false
+#define host_last_tries() 0
 #define host_site(thread, address) (&caller)
 #define host_recipe(number) NULL
 #define host_goroutine(thread, goroutine) NULL

@@ -50,6 +50,9 @@ class AgentResults(Results):
     def caller_of(self, record: core.Call) -> Caller:
         return self._threads.caller(record.tid)
 
+    def refresh_names(self, tids: set[int]) -> Steps:
+        return self._threads.refresh_names(tids) if tids else iter(())
+
     def take_groups(self, epoch: int) -> Iterator[core.Call | None]:
         sums, groups = self._state.sums[epoch], self._state.groups
         yield from self._threads.refresh_names()

@@ -148,6 +148,7 @@ INLINE u64 register_at(struct registers *registers, u32 index) { return index < 
 
 INLINE u32 host_pool_size(void) { return region.sizes[CALLS]; }
 INLINE bool host_widen_pool(void) { return widen(CALLS); }
+INLINE u32 host_last_tries(void) { return host_pool_size(); }
 INLINE struct call *host_call(u32 index) { return index < host_pool_size() ? &region.pool[index] : NULL; }
 RARE void host_spill(struct call *call) { make_upcall(own_workspace(), SPILL, call - region.pool); }
 INLINE struct recipe *host_recipe(u32 number) { return number && number < MOST_RECIPES ? &region.recipes[number] : NULL; }

@@ -140,8 +140,8 @@ class Threads:
         if name or thread.tid not in self._callers:
             self._callers[thread.tid] = Caller(pid, thread.tid, name, name if pid == thread.tid else procfs.name(pid))
 
-    def refresh_names(self) -> Iterator[None]:
-        for thread in list(self._numbers):
+    def refresh_names(self, tids: set[int] | None = None) -> Iterator[None]:
+        for thread in [each for each in self._numbers if tids is None or each.tid in tids]:
             yield
             if thread in self._numbers:
                 self.refresh_name(thread)

@@ -183,9 +183,9 @@ class InlineHooks(StopHooks):
             self.tasks.resume(self.thread)
             return
         if info.phase == ptrace.SYSCALL_ENTRY:
-            upcalls.on_entry(info)
+            upcalls.on_syscall_entry(info)
         else:
-            upcalls.on_exit(info)
+            upcalls.on_syscall_exit(info)
         self._go_on(may_retire=False)
 
     def syscall_rewound(self, name: str, result: int) -> None:

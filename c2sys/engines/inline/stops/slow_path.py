@@ -3,7 +3,13 @@
 Those are the sigreturn that ends a handler, whose code must stay as it is, and any syscall instruction that has no
 probe. They go into the tracer's own rows for each call. No probe runs as a signal handler begins or returns, either,
 so the tracer then does to the stopped thread's record what the kernel does to its registers: it sets the syscall
-under way aside, and later puts it back.
+under way aside, and later puts it back. For a read that has probes, and that a signal breaks:
+
+1. The probe before it has counted it.
+2. `enter_handler` sets it aside, and charges it with EINTR, which stands if the handler jumps out. If the read was yet
+   to begin, its count is taken back instead.
+3. The handler's own syscalls pass the probes, and `on_syscall_entry` counts its sigreturn.
+4. `_go_on_with_syscall` undoes step 2, and the probe after the read sees its true result.
 """
 
 import errno
@@ -58,6 +64,9 @@ class SlowPath:
         self._delay = 0
         # The sp of each syscall that has a probe before it, but that the agent has left to the tracer.
         self._taken_over: set[int] = set()
+        # Its open calls are needed several times in a stop. They were found at this stop, with this many frames.
+        self._found_calls: list[core.Call] = []
+        self._found_at = (0, 0)
 
     def is_needed(self) -> bool:
         """Say whether the thread must go on stopping at syscalls."""
@@ -139,7 +148,7 @@ class SlowPath:
         self._taken_over.add(sp)
         self.follow()
 
-    def on_entry(self, info: SyscallInfo) -> None:
+    def on_syscall_entry(self, info: SyscallInfo) -> None:
         name = syscall_numbers.name_of(signed(info.value, 32), info.architecture == syscall_numbers.AUDIT_ARCH_I386)
         record = self._counters.threads.record_of(self._thread)
         attempts = self.attempts
@@ -166,7 +175,7 @@ class SlowPath:
                 for name in self._counters.results.names_of(call):
                     self._space.run.sink.add_tracing_time(name, delay)
 
-    def on_exit(self, info: SyscallInfo) -> None:
+    def on_syscall_exit(self, info: SyscallInfo) -> None:
         if self._returning:
             self._go_on_with_syscall(self._returning, info.pc)
             self._returning = None
@@ -199,7 +208,7 @@ class SlowPath:
         """Leave a syscall's result to the probe after it, unless the handler has sent the thread elsewhere."""
         record = self._counters.threads.record_of(self._thread)
         if record and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
-            self._amend(record.syscall, count=handler.is_uncounted, result=handler.result or 0, results=-1)
+            self._amend(record.syscall, count=handler.is_uncounted, result=handler.result or 0, sign=-1)
             record.in_syscall = 1
             record.syscall.start = self._thread.stopped_at
             self._restarted_at = record.syscall.start if handler.result is not None else 0
@@ -212,6 +221,12 @@ class SlowPath:
         record = self._counters.threads.record_of(self._thread)
         if record is None:
             return []
+        if self._found_at != (self._thread.stopped_at, record.stack.depth):
+            self._found_at = (self._thread.stopped_at, record.stack.depth)
+            self._found_calls = self._find_calls(record)
+        return self._found_calls
+
+    def _find_calls(self, record: core.Thread) -> list[core.Call]:
         frames = record.stack.frames[: min(record.stack.depth, core.MOST_FRAMES)]
         calls = [call for call in map(self._call_of, frames) if call]
         if record.machine and (offset := self._counters.state.go_offset):
@@ -225,11 +240,9 @@ class SlowPath:
         calls = self._open_calls() if syscall in self._selection else []
         return [self._counters.results.tracers_part(call, self.attempts) for call in calls]
 
-    def _amend(
-        self, syscall: core.Syscall, count: int = 0, result: int = 0, results: int = 1, time_ns: int = 0
-    ) -> None:
+    def _amend(self, syscall: core.Syscall, count: int = 0, result: int = 0, sign: int = 1, time_ns: int = 0) -> None:
         name = syscall_name(syscall.id)
-        amend(self._tracers_parts(name), name, count, result, results, time_ns)
+        amend(self._tracers_parts(name), name, count, result, sign, time_ns)
 
 
 def _is_handler_frame(frame: core.Frame, stack: core.Stack, sp: int) -> bool:

@@ -65,6 +65,7 @@ class Upcalls:
             case Reason.NEW_CALLER:
                 self._at_new_caller(workspace)
             case Reason.WIDEN if (table := workspace.key & 0xFF) in counters.region.sizes:
+                counters.results.free_ended_calls()
                 counters.region.reserve(Table(table), (workspace.key >> 8) + 1, self._thread)
             case Reason.SPILL:
                 self.slow_path.spill(counters.results.pool[workspace.key % core.POOL_SIZE])
@@ -97,7 +98,8 @@ class Upcalls:
             self.slow_path.expect_sigreturn()
 
     def _before_syscall(self, workspace: Workspace) -> None:
-        name, first = syscall_numbers.name_of(workspace.key & 0xFFFFFFFF), workspace.key >> 32
+        name = syscall_numbers.name_of(workspace.key & 0xFFFFFFFF)
+        first = workspace.key >> 32
         if name.startswith("clone"):
             self._space.run.targets.on_hit(self._thread, Hit(watches.CLONE, 0, (0, 0), 0, 0))
         elif name == "mlockall":
@@ -129,13 +131,13 @@ class Upcalls:
         self._counters.trust(workspace.answer + caller & WORD_MASK, growth)
         return True
 
-    def on_entry(self, info: SyscallInfo) -> None:
-        self.slow_path.on_entry(info)
+    def on_syscall_entry(self, info: SyscallInfo) -> None:
+        self.slow_path.on_syscall_entry(info)
         if self.awaited == syscall_numbers.name_of(info.value):
             self._arguments = ptrace.syscall_arguments(self._thread.tid)
 
-    def on_exit(self, info: SyscallInfo) -> None:
-        self.slow_path.on_exit(info)
+    def on_syscall_exit(self, info: SyscallInfo) -> None:
+        self.slow_path.on_syscall_exit(info)
         if self.awaited and self._arguments:
             name, self.awaited = self.awaited, None
             self._after_syscall(name, self._arguments, info.value)
