@@ -5,7 +5,7 @@ sends the sum of many that were alike. Times are nanoseconds of CLOCK_MONOTONIC.
 """
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -132,11 +132,12 @@ class Syscalls:
     # The time was spent waiting for something else to happen. Only a survey tells.
     is_wait: bool = False
 
-    def paths(self) -> Iterator[tuple[Call | None, Stack]]:
-        """Yield each call that is still open with its stack, or for a survey None with the whole stack."""
-        if not self.calls:
-            return iter([(None, self.stacks[0])])
-        return (path for path in zip(self.calls, self.stacks, strict=True) if not path[0].is_sent)
+    def paths(self) -> list[tuple[Call | None, Stack]]:
+        """Return each call that is still open with its stack, or for a survey None with the whole stack."""
+        if len(self.stacks) == 1:  # As nearly always.
+            call = self.calls[0] if self.calls else None
+            return [] if call and call.is_sent else [(call, self.stacks[0])]
+        return [(call, stack) for call, stack in zip(self.calls, self.stacks, strict=True) if not call.is_sent]
 
 
 class Sink:

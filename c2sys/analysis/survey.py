@@ -5,11 +5,12 @@ from collections import defaultdict
 from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
-from c2sys.records import Needs, Stack, Syscalls
+from c2sys.records import Caller, Needs, Stack, Syscalls
 from c2sys.report.model import Caveat, Report
 from c2sys.report.sums import Cost
 from c2sys.report.survey import SurveyTally
 from c2sys.report.warnings import Code
+from c2sys.syscalls.results import MOVES_BYTES
 
 _MOST_PENDING = 500
 # A stripped module is warned of if one of its functions causes this share of the syscalls.
@@ -28,6 +29,7 @@ class Survey(Analysis):
         self._tally = SurveyTally()
         # Syscalls from one stack are summed here first, since in the tally each touches a row for every frame.
         self._pending: dict[tuple[Stack, str], Cost] = defaultdict(Cost)
+        self._by_caller: dict[Caller, int] = defaultdict(int)
         # What to say of each stripped module, by its path, and why stacks lack the frames of scripts.
         self._stripped: dict[str, Caveat] = {}
         self._about_scripts: dict[Caveat, None] = {}
@@ -37,16 +39,19 @@ class Survey(Analysis):
         return request.mode is Mode.SURVEY
 
     def add_syscalls(self, syscalls: Syscalls) -> None:
-        name, count, caller = syscalls.name, syscalls.count, syscalls.caller
-        wait_ns = syscalls.time_ns * syscalls.is_wait
+        name, count, time_ns = syscalls.name, syscalls.count, syscalls.time_ns
+        wait_ns = time_ns * syscalls.is_wait
         row = self._tally.syscalls.row(name)
         row.count += count
-        row.time_ns += syscalls.time_ns
+        row.time_ns += time_ns
         row.wait_ns += wait_ns
-        row.add_results(name, count, syscalls.error, syscalls.result or 0)
-        self._tally.add_caller((0, caller.pid, caller.tid), caller.thread_name, caller.command, 0, count)
-        self._pending[syscalls.stacks[0], name].add(count, syscalls.time_ns, wait_ns)
-        if len(self._pending) > _MOST_PENDING:
+        if syscalls.error:
+            row.add_result(name, -syscalls.error, count)
+        elif name in MOVES_BYTES:
+            row.bytes += syscalls.result or 0
+        self._pending[syscalls.stacks[0], name].add(count, time_ns, wait_ns)
+        self._by_caller[syscalls.caller] += count
+        if len(self._pending) + len(self._by_caller) > _MOST_PENDING:
             self._add_pending()
 
     def _add_pending(self) -> None:
@@ -58,7 +63,10 @@ class Survey(Analysis):
                     self._about_scripts[caveat] = None
                 elif frame.function and len(self._stripped) < _MOST_STRIPPED_KEPT:
                     self._stripped[frame.function.module] = caveat
+        for (pid, tid, thread_name, command, _), count in self._by_caller.items():
+            self._tally.add_caller((0, pid, tid), thread_name, command, 0, count)
         self._pending.clear()
+        self._by_caller.clear()
 
     def add_to(self, report: Report) -> None:
         self._add_pending()

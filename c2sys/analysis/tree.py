@@ -16,6 +16,7 @@ from c2sys.symbols.script_frame import ScriptFrame
 
 _MOST_LOOKED_UP = 50_000
 _MOST_PENDING = 500
+_Costs = Costs[tuple[Stack, str]]
 
 
 class Tree(Analysis):
@@ -27,9 +28,11 @@ class Tree(Analysis):
         super().__init__(request, events)
         self._tables: dict[str | None, Stacks] = defaultdict(Stacks)
         # A call's syscalls are in no total until it has ended, and then they are added all at once.
-        self._open: WeakKeyDictionary[Call, Costs[tuple[Stack, str]]] = WeakKeyDictionary()
+        self._open: WeakKeyDictionary[Call, _Costs] = WeakKeyDictionary()
+        # A survey's wait too, since a stack is a quicker key than its names.
+        self._of_survey = _new_costs()
         # Each function, stack and syscall whose source lines are wanted.
-        self._seen: set[tuple[str | None, Stack, str]] = set()
+        self._seen: set[tuple[str, Stack, str]] = set()
         self._caveats: set[Caveat] = set()
 
     @staticmethod
@@ -37,25 +40,34 @@ class Tree(Analysis):
         return request.tree or request.mode is Mode.SURVEY
 
     def add_syscalls(self, syscalls: Syscalls) -> None:
-        name, time_ns = syscalls.name, syscalls.time_ns
         for call, stack in syscalls.paths():
-            if call:
-                costs = self._open.get(call) or self._open.setdefault(call, Costs(CAPS["stacks"], Cost))
-                costs.add((stack, name), syscalls.count, time_ns)
-            else:
-                self._tables[None].add((stack.names, name), syscalls.count, time_ns, time_ns * syscalls.is_wait)
-                self._seen.add((None, stack, name))
-                if len(self._seen) >= _MOST_PENDING:
-                    self.look_up_sources()
+            costs = (self._open.get(call) or self._open.setdefault(call, _new_costs())) if call else self._of_survey
+            costs.row((stack, syscalls.name)).add(syscalls.count, syscalls.time_ns, syscalls.time_ns * syscalls.is_wait)
+        if len(self._of_survey.rows) > _MOST_PENDING:
+            self._add_survey()
 
     def add_calls(self, calls: Call) -> None:
         if costs := self._open.pop(calls, None):
-            table = self._tables[calls.function]
-            table.has_dropped |= costs.has_dropped
-            for key, cost in costs.items():
-                table.add(key and (key[0].names, key[1]), cost.count, cost.time_ns)
-                if key and len(self._seen) < _MOST_LOOKED_UP:
-                    self._seen.add((calls.function, *key))
+            self._add(calls.function, costs)
+            if len(self._seen) < _MOST_LOOKED_UP:
+                self._seen.update([(calls.function, stack, syscall) for stack, syscall in costs.rows])
+
+    def _add(self, function: str | None, costs: _Costs) -> None:
+        table = self._tables[function]
+        table.has_dropped |= costs.has_dropped
+        for key, cost in costs.items():
+            table.row(key and (key[0].names, key[1])).absorb(cost)
+
+    def _add_survey(self) -> None:
+        """Add what is pending, with its lines. Only Python's frames have any in a survey, and those are at hand."""
+        costs, self._of_survey = self._of_survey, _new_costs()
+        self._add(None, costs)
+        for stack, syscall in costs.rows:
+            self._add_sources(None, stack, syscall)
+
+    def _add_sources(self, function: str | None, stack: Stack, syscall: str) -> None:
+        if any(frame.place for frame in stack.frames):
+            self._tables[function].add_sources((stack.names, syscall), _sources(stack))
 
     def forget(self, function: str) -> None:
         self._tables.pop(function, None)
@@ -63,22 +75,22 @@ class Tree(Analysis):
 
     def look_up_sources(self) -> None:
         for function, stack, syscall in self._seen:
-            if any(frame.place for frame in stack.frames):
-                self._tables[function].add_sources((stack.names, syscall), _sources(stack))
-        if self.request.mode is Mode.SURVEY:  # Its own analysis chooses the caveats that matter.
-            self._seen.clear()
+            self._add_sources(function, stack, syscall)
         for stack in {stack for _, stack, _ in self._seen}:
             # The traced function is meant to be a native frame, even if it is the interpreter's loop.
             self._caveats.update(each for each in stack.frames[0].caveats if each.code == Code.STRIPPED)
             self._caveats.update(each for frame in stack.frames[1:] for each in frame.caveats)
 
     def add_to(self, report: Report) -> None:
-        if report.survey:
-            self.look_up_sources()  # Only its Python frames have any, and those are at hand.
+        self._add_survey()
         for function, title, entry in report.entries():
             entry.stacks = self._tables[function].finish()
             report.warnings += self._tables[function].caveats(title, "stacks", function)
         report.warnings += sorted(self._caveats, key=lambda caveat: (caveat.code, caveat.message))
+
+
+def _new_costs() -> _Costs:
+    return Costs(CAPS["stacks"], Cost)
 
 
 def _sources(stack: Stack) -> list[list[str]]:

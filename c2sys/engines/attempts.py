@@ -52,17 +52,11 @@ def counted_syscall(name: str, pc: int, sp: int, calls: Sequence[Call]) -> OpenS
 
 def amend(calls: Sequence[Call], name: str, count: int, result: int, sign: int, time_ns: int = 0) -> None:
     """Correct what the core has of a syscall: add to its count, and add its result, or with -1 take that back."""
-    rows = [call.syscalls.setdefault(name, SyscallCount()) for call in calls]
-    for row in rows:
+    for call in calls:
+        row = call.syscalls.setdefault(name, SyscallCount())
         row.count += count
         row.time_ns += time_ns
-    _add_result(rows, name, -errno.EINTR if result in RESTARTING else result, sign)
-
-
-def _add_result(rows: Sequence[SyscallCount], name: str, result: int, count: int = 1) -> None:
-    """Note in each row what a syscall has returned. With a count of -1, take that back."""
-    for row in rows:
-        row.add_results(name, count, -result if -LARGEST_ERRNO <= result < 0 else 0, count * result)
+        row.add_result(name, -errno.EINTR if result in RESTARTING else result, sign)
 
 
 class Attempts:
@@ -135,7 +129,7 @@ class Attempts:
     def settle_within(self, calls: Sequence[Call]) -> None:
         """Settle the syscalls of calls that end while those are under way: the thread has gone, or has jumped out."""
         self.last = None
-        for syscall in self.interrupted.copy() if self.interrupted else ():
+        for syscall in self.interrupted.copy():
             if any(call in syscall.calls for call in calls):
                 self.interrupted.remove(syscall)
                 self._settle(syscall, -errno.EINTR)
@@ -158,8 +152,8 @@ class Attempts:
         """Count how the syscall ended. The result is None if it never returned."""
         for row in syscall.rows:
             row.time_ns += syscall.elapsed
-        if result:
-            _add_result(syscall.rows, syscall.name, result)
+            if result:
+                row.add_result(syscall.name, result)
         if record := syscall.record:
             for call in syscall.calls:
                 call.unsettled.discard(record)
@@ -168,7 +162,8 @@ class Attempts:
     def _take_back(self, syscall: OpenSyscall, result: int) -> None:
         """Undo what `_settle` has counted, but for the time."""
         syscall.elapsed = 0
-        _add_result(syscall.rows, syscall.name, result, -1)
+        for row in syscall.rows:
+            row.add_result(syscall.name, result, -1)
         if record := syscall.record:
             record.invocation = None  # Its line has been shown.
             self._send(record, -1, 0, result)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from c2sys.report.model import CommandRow, StackRow, SyscallTotal, ThreadRow
 from c2sys.report.table import CAPS, ROOM, Key, Table
-from c2sys.syscalls.results import MOVES_BYTES, MOVES_UNKNOWN_BYTES, errno_name
+from c2sys.syscalls.results import LARGEST_ERRNO, MOVES_BYTES, MOVES_UNKNOWN_BYTES, errno_name
 
 SOURCES_PER_FRAME = 8
 # In place of the name of an error that an engine had no room to tell apart.
@@ -40,13 +40,13 @@ class SyscallCount:
         self.bytes = self.wait_ns = 0
         self.errnos: dict[str, int] = {}
 
-    def add_results(self, name: str, count: int, error: int, results: int) -> None:
-        """Note that so many syscalls of this name failed with this errno, or else what their results add up to."""
-        if error:
+    def add_result(self, name: str, result: int, count: int = 1) -> None:
+        """Note that so many syscalls of this name have returned this. With a count of -1, take that back."""
+        if -LARGEST_ERRNO <= result < 0:
             self.errors += count
-            add_counts(self.errnos, {errno_name(error): count})
+            add_counts(self.errnos, {errno_name(-result): count})
         elif name in MOVES_BYTES:
-            self.bytes += results
+            self.bytes += result * count
 
     def absorb(self, other: "SyscallCount | SyscallTotal", count: int) -> None:
         self.count += count
