@@ -223,6 +223,7 @@ class SpaceStacks:
         self.namer = namer
         self.scripts = Scripts(space.memory, space.live_thread)
         self._walks: dict[Hashable, list[tuple[WalkInputs, list[Walked]]]] = dict(parent._walks) if parent else {}
+        self._longer: dict[tuple[Stack, MixedFrame], Stack] = {}
 
     def recall(self, key: Hashable, registers: Registers) -> list[Walked] | None:
         """Return what an earlier walk from this place found, if walking again would read the same."""
@@ -239,12 +240,18 @@ class SpaceStacks:
 
     def extend(self, stack: Stack, frame: MixedFrame) -> Stack:
         """Return the stack with one more frame, which is a script's or an address."""
-        named = self.namer.frame_at(self.space.modules, frame) if isinstance(frame, int) else frame
-        return self.namer.with_frame(stack, named)
+        longer = self._longer.get((stack, frame))
+        if longer is None:
+            if len(self._longer) > _MOST_PLACES:
+                self._longer.clear()
+            named = self.namer.frame_at(self.space.modules, frame) if isinstance(frame, int) else frame
+            longer = self._longer[stack, frame] = self.namer.with_frame(stack, named)
+        return longer
 
     def forget(self) -> None:
         """Drop the walks, since modules have come or gone."""
         self._walks.clear()
+        self._longer.clear()
 
 
 class ThreadStacks:

@@ -221,7 +221,7 @@ class Dispatcher:
         self.tasks.needs_attention = True
         if self.borrower.claim(thread, number, registers):
             return
-        fields = procfs.status(thread.tid)
+        fields = procfs.signal_status(thread.tid)
         uses_traps = self.family.probes[thread.space].uses_traps
         is_caught = procfs.has_signal(fields, "SigCgt", number)
         is_ignored = procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught)

@@ -33,7 +33,7 @@ from c2sys.tracee.tasks import Thread
 
 _ABANDONED = 1  # A ticket that no frame has, and that keeps the record from being used again.
 _MOST_CALLS = _MOST_SYSCALLS = 1 << 44
-_FEW = 8
+_FEW = 24
 _NOBODY = Caller(0, 0, "", "")
 # For each series of latencies and its label, how many calls.
 _CallCounts = Counter[tuple[int, str | None]]
@@ -137,10 +137,11 @@ class Results(ABC):
         return own.call
 
     def _keep_up(self) -> None:
-        """Send a call that has ended for each that begins, so that few pile up and no thread waits for long."""
+        """Send some of the calls that have ended, so that few pile up and no thread waits for long."""
         if len(self._tracer_rows) > self._most_tracer_rows:
             self.free_ended_calls()
-        if self._ended and not self.shared.wants_lines:  # Lines must come in order, so those wait for the next tick.
+        # Lines must come in order, so those wait for the next tick.
+        for _ in range(0 if self.shared.wants_lines else min(len(self._ended), _FEW)):
             for call in self._next_ended():
                 self._run.sink.add_calls(call)
 
@@ -371,7 +372,6 @@ def _syscalls_of(record: layout.Call, own: _TracerRows | None) -> dict[str, Sysc
 
 
 def _add_rows(record: layout.Call, syscalls: dict[str, SyscallCount]) -> None:
-    failures = record.failures[: min(record.failure_count, layout.MOST_FAILURES)]
     for index, row in enumerate(record.rows[: min(record.row_count, layout.MOST_ROWS)]):
         name, count = syscall_name(row.id), min(row.count, _MOST_SYSCALLS)
         errors = min(row.errors, count * record.calls)
@@ -380,7 +380,9 @@ def _add_rows(record: layout.Call, syscalls: dict[str, SyscallCount]) -> None:
         total.errors += errors
         total.time_ns += min(row.time, LARGEST_VALUE)
         total.bytes += min(row.results, LARGEST_VALUE) if name in MOVES_BYTES else 0
-        _name_errors(total, errors, [each for each in failures if each.kind >> 16 == index], record.calls)
+        if errors:
+            failures = record.failures[: min(record.failure_count, layout.MOST_FAILURES)]
+            _name_errors(total, errors, [each for each in failures if each.kind >> 16 == index], record.calls)
 
 
 def _name_errors(total: SyscallCount, errors: int, failures: list[layout.Failure], calls: int) -> None:
