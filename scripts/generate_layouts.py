@@ -87,8 +87,11 @@ def _python(die: DIE, own: set[str]) -> str:
         runs = groupby(_members(die, own), lambda member: member[0])
         groups = [f'({kind}, "{names}")' for kind, run in runs for names in wrap(" ".join(name for _, name in run), 90)]
         return f"class {_class_name(die)}({_RECORDS[die.tag]}):\n    _fields_ = fields({', '.join(groups)})\n"
-    values = [f"{_name(each)} = {_value(each, 'const_value')}\n" for each in die.iter_children()]
-    return f"class {_class_name(die)}(enum.IntEnum):\n    {'    '.join(values)}" if _name(die) else "".join(values)
+    values = {_name(each): _value(each, "const_value") for each in die.iter_children()}
+    if not _name(die):
+        return "".join(f"{name} = {value}\n" for name, value in values.items())
+    assert list(values.values()) == list(range(len(values))), "a named enum must count from 0"
+    return f'{_class_name(die)} = enum.IntEnum("{_class_name(die)}", "{" ".join(values)}", start=0)\n'
 
 
 def layout(header: str) -> str:

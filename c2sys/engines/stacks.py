@@ -15,10 +15,9 @@ from c2sys.engines.frames import FrameNamer
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.records import EMPTY_STACK, Frame, Stack
 from c2sys.report.model import INCOMPLETE_STACK
-from c2sys.symbols.live_stack import StackReader, WalkInputs
 from c2sys.symbols.modules import ModuleMap
 from c2sys.symbols.scripts import MixedFrame, NativeStack, Scripts, ThreadScripts, may_run_scripts
-from c2sys.symbols.unwind import StackFrame, Walk
+from c2sys.symbols.unwind import StackFrame, StackReader, Walk, WalkInputs
 from c2sys.tracee.tasks import Space
 
 _MOST_PLACES, _WALKS_PER_PLACE = 20_000, 8

@@ -6,8 +6,7 @@ from c2sys.arch import cpu
 from c2sys.arch.code import GLOBALS
 from c2sys.arch.passing import WORD, Piece
 from c2sys.errors import UsageError
-from c2sys.labels.label import Label, share_room
-from c2sys.labels.recipe import Form, Recipe
+from c2sys.labels.recipe import Form, Label, Recipe, share_room
 from c2sys.labels.syntax import DEREFERENCE, Expression, NoSuchParameter
 from c2sys.labels.variables import Variable, find_variable
 from c2sys.symbols import names

@@ -199,3 +199,30 @@ def setting(key: str) -> int | None:
     """A numeric sysctl, such as kernel.yama.ptrace_scope."""
     raw = read("/proc/sys/" + key.replace(".", "/"))
     return int(raw) if raw else None
+
+
+def _filter_count_in(fields: dict[str, str]) -> int | None:
+    """Return the number of seccomp filters, or None in strict mode and before Linux 5.9, which does not count them."""
+    if fields.get("Seccomp", "0") == "0":
+        return 0
+    return int(fields.get("Seccomp_filters", 0)) or None
+
+
+def _filter_count(pid: int) -> int | None:
+    return _filter_count_in(status(pid))
+
+
+def has_own_filter(tid: int, fields: dict[str, str], is_descendant: bool) -> bool:
+    """Say whether the thread may be under a seccomp filter that this process is not.
+
+    Filters are only ever added, so as many as ours are the same ones if both have inherited them: the thread from
+    c2sys, or both from the first process of their container. Without that, equal numbers mean nothing.
+    """
+    count = _filter_count_in(fields)
+    if count == 0:
+        return False
+    if count is None or count != _filter_count(os.getpid()):
+        return True
+    if is_descendant or has_thread(os.getppid(), tid):
+        return False
+    return not (count == _filter_count(1) and descends_from_init(tid) and descends_from_init(os.getpid()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from c2sys.base.debug import log
 from c2sys.errors import UsageError
-from c2sys.labels.label import Label
+from c2sys.labels.recipe import Label
 from c2sys.labels.syntax import parse_label
 from c2sys.lookup.marked import Marked
 from c2sys.lookup.search import Match, Search

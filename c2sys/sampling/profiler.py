@@ -7,8 +7,10 @@ import time
 from bisect import bisect_right
 from collections import Counter, deque
 from contextlib import suppress
+from functools import cache, cached_property
 from operator import attrgetter
 
+from c2sys.base.text import decode
 from c2sys.base.threads import start_thread
 from c2sys.base.units import MICROSECOND, MILLISECOND, counted
 from c2sys.linux import libc, procfs
@@ -22,7 +24,6 @@ from c2sys.sampling.perf import Sampler, paranoia_advice
 from c2sys.sampling.processes import Processes
 from c2sys.sampling.python_stacks import Pythons, PythonSample, PythonStacks
 from c2sys.sampling.records import Lost, Mapped, Record, Sample
-from c2sys.sampling.text_symbols import KernelSymbols
 from c2sys.symbols.debuginfod import fetching_library
 from c2sys.symbols.modules import Library
 
@@ -36,6 +37,47 @@ _TRACING_FRAMES = ("ptrace", "exc_int3", "syscall_trace_e", "brk_handler", "do_d
 # struct sched_attr: its size, the policy, flags, niceness, priority, and the slice.
 _SCHED_ATTR = struct.Struct("IIQiIQ16x")
 _SHORTEST_SLICE = 100 * MICROSECOND
+KERNEL = "kernel"
+# kallsyms gives no sizes. No function is this long, so such an address lies in a gap.
+_LONGEST_KERNEL_FUNCTION = 1 << 17
+_TEXT_ENDS = (b"_etext", b"_einittext")
+
+
+class KernelSymbols:
+    """Names the kernel's addresses from /proc/kallsyms, which is read on first use."""
+
+    def __init__(self, listing: bytes | None = None) -> None:
+        self._listing = listing
+        self.lookup = cache(self._find)
+
+    @cached_property
+    def _table(self) -> tuple[list[int], dict[int, list[bytes]]]:
+        rows: dict[int, list[bytes]] = {}
+        for row in map(bytes.split, (self._listing or procfs.read("/proc/kallsyms")).splitlines()):
+            address = int(row[0], 16)
+            if address and (address not in rows or _rank(row) < _rank(rows[address])):
+                rows[address] = row
+        return sorted(rows), rows
+
+    @property
+    def are_hidden(self) -> bool:
+        return not self._table[0]
+
+    def _find(self, address: int) -> tuple[str, str | None]:
+        """Return the module and the function."""
+        starts, rows = self._table
+        index = bisect_right(starts, address) - 1
+        if index < 0 or address - starts[index] > _LONGEST_KERNEL_FUNCTION:
+            return KERNEL, None
+        _, kind, name, *module = rows[starts[index]]
+        if kind not in b"tTwW" or name in _TEXT_ENDS:
+            return KERNEL, None
+        return decode(module[0].strip(b"[]")) if module else KERNEL, decode(name)
+
+
+def _rank(row: list[bytes]) -> tuple[bool, bool, int, int]:
+    """Among aliases, the one that perf would show."""
+    return row[1] in b"wW", row[1].islower(), len(row[2]) - len(row[2].lstrip(b"_")), -len(row[2])
 
 
 class Profiler:

@@ -1,4 +1,4 @@
-"""Every syscall whose wait a needless wake-up disturbs, and how long it waits at most.
+"""The syscalls that wait: which of them a needless wake-up disturbs, and how long those wait at most.
 
 A traced thread is woken by signals that it ignores, and by PTRACE_INTERRUPT. Waits that are not listed here are
 restarted by the kernel, and have no timeout, an absolute one, or one that the kernel keeps up to date.
@@ -20,12 +20,25 @@ from c2sys.base.units import MICROSECOND, MILLISECOND, SECOND
 from c2sys.base.words import signed
 from c2sys.linux import libc
 from c2sys.linux.memory import Memory
+from c2sys.syscalls.files import descriptor_path
+from c2sys.syscalls.results import COPIES, READS, WRITES
 
 _LONGEST_SECONDS = 1 << 30
 _URING_EXTENDED, _URING_ABSOLUTE, _URING_REGISTERED = 1 << 3, 1 << 5, 1 << 6
 _FUTEX_WAIT, _FUTEX_COMMAND = 0, 0x7F
 _TIMER_ABSOLUTE = 1
 _WALL_CLOCKS = (0, 1, 7, 11)  # CLOCK_REALTIME, MONOTONIC, BOOTTIME and TAI
+# A syscall that is back sooner than this found what it wanted at once.
+SHORTEST_WAIT = 200 * MICROSECOND
+
+_WAIT_ALWAYS = frozenset(
+    """accept accept4 clock_nanosleep connect epoll_pwait epoll_pwait2 epoll_wait flock futex futex_wait futex_waitv
+    io_getevents io_pgetevents io_uring_enter mq_timedreceive mq_timedsend msgrcv msgsnd nanosleep pause poll ppoll
+    pselect6 recvmmsg restart_syscall rt_sigsuspend rt_sigtimedwait sched_yield select semop semtimedop sendmmsg vfork
+    wait4 waitid""".split()  # noqa: SIM905
+)
+_WAIT_FOR_A_PEER = READS | WRITES | COPIES
+_PEERS = ("socket:", "pipe:", "anon_inode:", "/dev/pts/", "/dev/ptmx", "/dev/tty")
 
 
 class Invocation(NamedTuple):
@@ -210,3 +223,10 @@ CONTINUED: dict[str, Finder] = {
 }
 # When a connect is made again, its timeout finds the first attempt still under way.
 SECOND_RESULTS = {(name, -errno.EALREADY): -errno.EINPROGRESS for name in ("connect", "sendto", "sendmsg", "sendmmsg")}
+
+
+def was_waiting(name: str, first_argument: int, tid: int) -> bool:
+    """Whether a slow syscall, which the thread is just leaving, was a wait. Reading a disk or syncing it is work."""
+    return name in _WAIT_ALWAYS or (
+        name in _WAIT_FOR_A_PEER and descriptor_path(tid, first_argument).startswith(_PEERS)
+    )

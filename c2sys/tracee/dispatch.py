@@ -8,6 +8,7 @@ from contextlib import suppress
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.base.debug import log
+from c2sys.base.resources import Reserve
 from c2sys.base.text import from_system
 from c2sys.errors import AttachError
 from c2sys.linux import procfs, ptrace
@@ -28,7 +29,6 @@ from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.jobs import Steps, advance, finish
 from c2sys.tracee.libraries import Libraries, awaits_libraries
 from c2sys.tracee.refusals import foreign_program
-from c2sys.tracee.reserve import Reserve
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Life, Space, Tasks, Thread

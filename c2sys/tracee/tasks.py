@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from time import monotonic_ns
 
 from c2sys.base.units import MICROSECOND
-from c2sys.linux import procfs, ptrace, seccomp
+from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import Memory
 from c2sys.linux.ptrace import CONT, LISTEN, SYSCALL, request
 from c2sys.linux.stops import Stop
@@ -157,7 +157,7 @@ class Thread:
 
     def has_own_filter(self) -> bool:
         """Say whether it may be under a seccomp filter that c2sys is not under."""
-        return seccomp.has_own_filter(self.tid, self.status(), self.process.is_descendant)
+        return procfs.has_own_filter(self.tid, self.status(), self.process.is_descendant)
 
     @property
     def delay(self) -> int:

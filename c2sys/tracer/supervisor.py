@@ -8,6 +8,7 @@ from functools import partial
 from time import monotonic_ns
 
 from c2sys.base.debug import log, log_fault
+from c2sys.base.resources import ran_out_of
 from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.engines.interface import Engine, Run
 from c2sys.errors import Error
@@ -23,7 +24,6 @@ from c2sys.tracee.attach import Attacher, open_memory
 from c2sys.tracee.detach import POLL_PERIOD
 from c2sys.tracee.dispatch import Dispatcher
 from c2sys.tracee.jobs import SLICE, TURN, Steps
-from c2sys.tracee.reserve import ran_out_of
 from c2sys.tracee.tasks import Life, Thread
 from c2sys.tracee.waiting import Waiter
 from c2sys.tracer.loop import StopLoop

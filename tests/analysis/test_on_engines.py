@@ -7,7 +7,7 @@ import shutil
 import pytest
 from support import NO_PRIVILEGES, ROOT, ask, per_call, totals, warnings, x86_only
 
-from c2sys.syscalls.blocking import SHORTEST_WAIT
+from c2sys.syscalls.waits import SHORTEST_WAIT
 
 BUSIEST = '''
 """The most syscalls that any one call has made."""

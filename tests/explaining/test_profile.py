@@ -9,7 +9,7 @@ import pytest
 from support import NO_PRIVILEGES, PROGRAMS, ask, assert_refused, warnings
 
 from c2sys.linux import procfs
-from c2sys.sampling.text_symbols import KernelSymbols
+from c2sys.sampling.profiler import KernelSymbols
 
 
 def may_sample(lab, prefix=()):

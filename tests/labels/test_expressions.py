@@ -7,8 +7,7 @@ from support import MACHINE, assert_refused
 
 from c2sys.engines.core import layout
 from c2sys.errors import UsageError
-from c2sys.labels.label import LABEL_SIZE, share_room
-from c2sys.labels.recipe import Form, Recipe
+from c2sys.labels.recipe import LABEL_SIZE, Form, Recipe, share_room
 from c2sys.labels.syntax import MOST_VALUES, parse_label
 
 CLANG = f"clang --target={MACHINE}-linux-gnu -w"

@@ -33,17 +33,9 @@ RECOVERED = 2
 ENDED = 3
 C_STRING = 5
 COUNTED_STRING = 6
-
-
-class LabelState(enum.IntEnum):
-    UNAVAILABLE = 0
-    NUMBER = 1
-    TEXT = 2
-    UNREADABLE = 3
-    NULL_POINTER = 4
-    NOT_RETURNED = 5
-    LEFT_OUT = 6
-    COMPLETE = 7
+LabelState = enum.IntEnum(
+    "LabelState", "UNAVAILABLE NUMBER TEXT UNREADABLE NULL_POINTER NOT_RETURNED LEFT_OUT COMPLETE", start=0
+)
 
 
 class Label(Structure):
@@ -71,11 +63,7 @@ class GoroutineKey(Structure):
     _fields_ = fields((c_uint64, "process goroutine"))
 
 
-class Stage(enum.IntEnum):
-    RUNNING = 0
-    ENDING = 1
-    COUNTED = 2
-    LEFT_FOR_TRACER = 3
+Stage = enum.IntEnum("Stage", "RUNNING ENDING COUNTED LEFT_FOR_TRACER", start=0)
 
 
 class Call(Structure):
@@ -128,15 +116,9 @@ class Thread(Structure):
     )
 
 
-class WatchKind(enum.IntEnum):
-    NO_WATCH = 0
-    UPCALL = 1
-    UPCALL_IF = 2
-    JUMP_TO_ADDRESS = 3
-    JUMP_TO_BUFFER = 4
-    UCONTEXT = 5
-    FCONTEXT = 6
-    SPAWN = 7
+WatchKind = enum.IntEnum(
+    "WatchKind", "NO_WATCH UPCALL UPCALL_IF JUMP_TO_ADDRESS JUMP_TO_BUFFER UCONTEXT FCONTEXT SPAWN", start=0
+)
 
 
 class Condition(Structure):
@@ -159,13 +141,7 @@ class WatchDetail(Union):
     _fields_ = fields((Condition, "condition"), (Jump, "jump"), (FiberSwitch, "fiber_switch"), (Spawn, "spawn"))
 
 
-class Returning(enum.IntEnum):
-    NOT_ASKED = 0
-    PROBED = 1
-    UNSEEN = 2
-    NEVER = 3
-    SIGRETURN = 4
-    KNOWN_SIGRETURN = 5
+Returning = enum.IntEnum("Returning", "NOT_ASKED PROBED UNSEEN NEVER SIGRETURN KNOWN_SIGRETURN", start=0)
 
 
 class Site(Structure):

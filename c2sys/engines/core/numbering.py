@@ -8,8 +8,7 @@ from c2sys.base.words import signed
 from c2sys.engines.core import layout
 from c2sys.engines.core.layout import LabelState
 from c2sys.labels import recipe as labels
-from c2sys.labels.label import Label, joined
-from c2sys.labels.recipe import Form, Recipe
+from c2sys.labels.recipe import Form, Label, Recipe, joined
 from c2sys.labels.syntax import parse_label
 from c2sys.lookup.entries import Entry
 from c2sys.protocol.request import Request

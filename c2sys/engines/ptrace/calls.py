@@ -14,8 +14,7 @@ from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.syscalls import SyscallHooks
 from c2sys.engines.ptrace.throttle import CallThrottle
 from c2sys.engines.rules import StackSpan
-from c2sys.labels.label import joined
-from c2sys.labels.recipe import UNAVAILABLE
+from c2sys.labels.recipe import UNAVAILABLE, joined
 from c2sys.linux import procfs
 from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow, Window
@@ -379,7 +378,7 @@ def _is_same_frame(stack: CallStack, new: OpenFrame) -> bool:
 
 def _is_nested(state: SpaceState, registers: Registers, entry: Entry) -> bool:
     """Say whether a thread at an entry has a function of the same name further out on its stack."""
-    from c2sys.symbols.live_stack import StackReader  # Here, for start-up time.
+    from c2sys.symbols.unwind import StackReader  # Here, for start-up time.
 
     steps = StackReader(registers, state.space.memory).frames(state.space.modules)
     next(steps)

@@ -21,8 +21,8 @@ from c2sys.records import Caller, Frame, Stack, Syscalls
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
-from c2sys.syscalls.blocking import SHORTEST_WAIT, was_waiting
 from c2sys.syscalls.selection import parse_selection
+from c2sys.syscalls.waits import SHORTEST_WAIT, was_waiting
 from c2sys.tracee.family import CLONE_UNTRACED, clone_flags
 from c2sys.tracee.probing import NoProbes, Probes, StopHooks
 from c2sys.tracee.restarts import RESTARTING

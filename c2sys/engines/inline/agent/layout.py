@@ -40,29 +40,10 @@ IS_UNKNOWN = 255
 UNBOUND = 0
 NOBODY = 8192
 AMBIGUOUS = 8193
-
-
-class Reason(enum.IntEnum):
-    NO_REASON = 0
-    AT_SITE = 1
-    IDENTIFY = 2
-    COLLISION = 3
-    AT_SYSCALL = 4
-    CROWDED = 5
-    HAND_OVER = 6
-    NEW_CALLER = 7
-    WIDEN = 8
-    SPILL = 9
-    FOLLOW = 10
-
-
-class Table(enum.IntEnum):
-    THREADS = 0
-    CALLS = 1
-    GROUPS = 2
-    GOROUTINES = 3
-    SITES = 4
-    LINES = 5
+Reason = enum.IntEnum(
+    "Reason", "NO_REASON AT_SITE IDENTIFY COLLISION AT_SYSCALL CROWDED HAND_OVER NEW_CALLER WIDEN SPILL FOLLOW", start=0
+)
+Table = enum.IntEnum("Table", "THREADS CALLS GROUPS GOROUTINES SITES LINES", start=0)
 
 
 class Source(Structure):
