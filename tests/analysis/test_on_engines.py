@@ -115,8 +115,10 @@ def test_such_calls_have_the_name_that_another_thread_has_given_theirs(lab):
 
 def test_a_wait_that_a_handler_breaks_is_a_wait_throughout(lab):
     lab.compile("broken_wait.c")
-    read = lab.trace("-e", "read,getppid")["survey"]["syscalls"]["read"]
-    assert read["time_ns"] - read["wait_ns"] <= read["count"] * SHORTEST_WAIT < read["wait_ns"]
+    stacks = lab.trace("-e", "read,getppid")["survey"]["stacks"]
+    (reads,) = [row for row in stacks if row["syscall"] == "read" and "main" in row["frames"]]
+    assert reads["count"] == 15
+    assert reads["time_ns"] - reads["wait_ns"] <= 15 * SHORTEST_WAIT < reads["wait_ns"]
 
 
 def test_an_unnamed_frame_goes_by_the_name_that_its_program_was_run_as(lab):
