@@ -222,6 +222,7 @@ class SpaceStacks:
         self.namer = namer
         self.scripts = Scripts(space.memory, space.live_thread)
         self._walks: dict[Hashable, list[tuple[WalkInputs, list[Walked]]]] = dict(parent._walks) if parent else {}
+        # The namer's own cache goes by named frames. This one saves naming an address, which holds only in this space.
         self._longer: dict[tuple[Stack, MixedFrame], Stack] = {}
 
     def recall(self, key: Hashable, registers: Registers) -> list[Walked] | None:

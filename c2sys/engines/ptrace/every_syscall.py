@@ -66,6 +66,9 @@ class SyscallStops(NoProbes):
         self.needs_watching = False
 
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
+        self._on_modules_changed()
+
+    def _on_modules_changed(self) -> None:
         self.stacks.forget()
         if self.shared.throttle:
             self.needs_watching = any(_may_trace(module.binary) for module in self.stacks.space.modules.modules)
@@ -78,7 +81,7 @@ class SyscallStops(NoProbes):
             before = thread.space.modules.modules
             self.shared.run.targets.find_modules(thread)
             if thread.space.modules.modules != before:
-                self.install({}, {}, [])
+                self._on_modules_changed()
 
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
         child = SyscallStops(self.shared, SpaceStacks(space, self.shared.namer, self.stacks), None)

@@ -51,16 +51,19 @@ class Throttle(ABC):
         self._settled_at = now
         self._charged = self._tasks.total_delay
 
+    def _time_to_pay(self) -> int:
+        return int((self._credit_to_reopen - self._credit) / self._share)
+
     def _pause(self, now: int) -> None:
         self.is_open = False
         self._paused_at = now
-        self.deadline = now + int((self._credit_to_reopen - self._credit) / self._share)
+        self.deadline = now + self._time_to_pay()
         self._tasks.needs_attention = True
 
     def _open_if_paid(self, now: int) -> bool:
         self._settle(now)
         self.is_open = self._credit >= self._credit_to_reopen / 2
-        self.deadline = None if self.is_open else now + int((self._credit_to_reopen - self._credit) / self._share)
+        self.deadline = None if self.is_open else now + self._time_to_pay()
         self._paused_for += now - self._paused_at if self.is_open else 0
         return self.is_open
 
