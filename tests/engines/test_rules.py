@@ -154,9 +154,12 @@ class PythonRules:
 
 
 @pytest.fixture(scope="module", params=["Python", "C"])
-def rules(request, tmp_path_factory):
-    if request.param == "Python":
-        return PythonRules()
+def rules(request):
+    return PythonRules() if request.param == "Python" else request.getfixturevalue("core")
+
+
+@pytest.fixture(scope="module")
+def core(tmp_path_factory):
     need("gcc")
     host, library = ROOT / "tests/programs/core_host", tmp_path_factory.mktemp("core") / "rules.so"
     folders = [f"-I{folder}" for folder in (host, ROOT / "c2sys/engines/core", ROOT / "c2sys/arch" / cpu.name)]
@@ -167,6 +170,17 @@ def rules(request, tmp_path_factory):
     for function in (core.on_entry, core.on_return, core.on_signal, core.on_syscall):
         function.argtypes = [ctypes.c_int64]
     return core
+
+
+def test_a_call_that_begins_while_the_probes_are_taken_out_is_not_counted(core):
+    core.start()
+    core.on_entry(TOP)
+    core.on_return(TOP)
+    assert core.calls_counted() == 1
+    core.close_core()
+    core.on_entry(TOP)
+    core.on_return(TOP)
+    assert (core.calls_counted(), core.depth()) == (1, 0)
 
 
 class Thread:

@@ -61,7 +61,7 @@ SEPARATE int end_frame(struct thread *thread, struct stack *stack, u32 outcome, 
         reset_stack(stack);
         thread->interrupted_count = 0;
     }
-    if (!call) return 0;
+    if (!call || shared.is_closed) return 0;
     call->outcome = outcome;
     call->tid = thread->tid;
     call->stage = ENDING;

@@ -186,12 +186,12 @@ class Shard(Structure):
 class Shared(Structure):
     _fields_ = fields(
         (c_uint64, "pid_namespace has_go has_filter is_filter_negated has_label wants_lines min_syscalls"),
-        (c_uint64, "min_latency call_limit"),
+        (c_uint64, "min_latency call_limit is_closed"),
         (c_uint64 * 2, "own_threads"),
         (c_uint64, "epoch"),
         (c_uint64 * 2, "groups group_syscalls buckets"),
         (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function tracer"),
         (c_uint64, "untraced_children"),
-        (c_uint64 * 6, "padding"),
+        (c_uint64 * 5, "padding"),
         (Shard * 8, "shards"),
     )

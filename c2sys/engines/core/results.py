@@ -63,8 +63,6 @@ class Results(ABC):
         self.pool = pool
         self._tickets: Sequence[int] = memoryview(pool).cast("B").cast("Q")[:: sizeof(layout.Call) // 8]
         self._dropped = 0
-        # The calls and syscalls that had been lost when counting ended.
-        self._final_losses: tuple[int, int] | None = None
         # The epoch that is waiting for its last user to be done.
         self._closing: int | None = None
         # The rest of the work of emptying it, once that has begun.
@@ -220,9 +218,13 @@ class Results(ABC):
                     for call in self.calls_of(record, self._own_rows(record)):
                         self._run.sink.add_unfinished(call.end(UNFINISHED, now))
 
-    def close_losses(self) -> None:
-        """Stop counting losses. As probes are taken out, a thread may meet one of a syscall's two, and lose nothing."""
-        self._final_losses = (self.shared.lost_calls, self.shared.lost_syscalls)
+    def close(self) -> None:
+        """Count no more calls or losses, since threads meet only some of the probes while those are taken out.
+
+        A thread that was preempted in the probe at an entry may yet begin a call, which `abandon` has not seen.
+        """
+        self._warn()
+        self.shared.is_closed = True
 
     def sending_single_calls(self) -> Steps:
         """Send the calls that the core has left for the tracer, and the lines."""
@@ -343,12 +345,14 @@ class Results(ABC):
 
     def _warn(self) -> None:
         shared = self.shared
+        if shared.is_closed:
+            return
         if 0 < shared.switched_function <= len(self._numbering.names):
             caveats.stack_switch(self._run.warnings, self._numbering.names[shared.switched_function - 1][0])
         if shared.untraced_children:
             cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
             self._run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}")
-        calls, syscalls = self._final_losses or (shared.lost_calls, shared.lost_syscalls)
+        calls, syscalls = shared.lost_calls, shared.lost_syscalls
         if calls or syscalls:
             lost = f"at least {counted(calls, 'call')} and {counted(syscalls, 'syscall')} were lost"
             rest = f"{lost}; trace fewer functions, or add --engine ptrace"

@@ -327,6 +327,7 @@ struct shared {
     u64 min_syscalls;
     u64 min_latency;
     u64 call_limit;        /* One more than the calls that -n wants, or 0. */
+    u64 is_closed;         /* Probes are being taken out, so a call that ends may have missed syscalls. */
     u64 own_threads[2];    /* Threads that work for c2sys, whose calls are not counted. */
     u64 epoch;             /* The one to add to. */
     u64 groups[2];         /* For each epoch, how many groups it has... */
@@ -340,6 +341,6 @@ struct shared {
     u64 switched_function; /* One more than a function whose frame has gone in a way that no probe saw, or 0. */
     u64 tracer;            /* For bpf: the tracer's pid. */
     u64 untraced_children; /* For bpf: a target has made a child with CLONE_UNTRACED. */
-    u64 padding[6];
+    u64 padding[5];
     struct shard shards[SHARDS];
 };

@@ -314,6 +314,7 @@ class AgentSpace(CoreProbes):
                 self.close_entries()
                 self.counters.abandon()
         finally:
+            # The agent stays on and the loader goes last, so that no library is unloaded under these writes.
             self.patches.remove(next(filter(is_loader, self.space.modules.modules), None), self._is_idle)
             self.agent.switch(None)
 

@@ -9,8 +9,13 @@ static struct stack *const stack = &thread.stack;
 void start(void)
 {
     thread = (struct thread){.pid = 1, .tid = 1};
+    shared = (struct shared){};
     memset(pool, 0, sizeof pool);
 }
+
+void close_core(void) { shared.is_closed = 1; }
+/* This host has no room for sums, so each call that is added to them counts as lost. */
+int calls_counted(void) { return shared.lost_calls; }
 
 int depth(void) { return stack->depth; }
 bool has_switched(void) { return stack->has_switched; }

@@ -199,7 +199,7 @@ class Counters:
     def abandon(self) -> None:
         self.results.let_short_calls_end(None)
         self.results.abandon(None)
-        self.results.close_losses()
+        self.results.close()
 
     def draining(self, is_last: bool) -> Steps:
         """Deliver the sums. A thread that is adding a call may not get a CPU for long, so wait for it only a moment."""
