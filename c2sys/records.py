@@ -104,9 +104,10 @@ class Invocation(NamedTuple):
 
     arguments: tuple[Argument, ...]
     start: int
-    # How many traced frames were open around it, and in which goroutine, if any.
+    # How many traced frames were open around it.
     depth: int
-    goroutine: int
+    # It has been sent before, for another of the calls that it counts for.
+    is_repeat: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -117,6 +118,7 @@ class Syscalls:
     """
 
     name: str
+    # A sum has only the pid. In a survey, `Sink.add_share` then says whose they were.
     caller: Caller
     # The open calls that it counts for, and the stack from each down to it. A survey has no calls, and one stack.
     calls: Sequence[Call] = ()
@@ -131,9 +133,13 @@ class Syscalls:
     result: int | None = None
     # The time was spent waiting for something else to happen. Only a survey tells.
     is_wait: bool = False
+    # In place of `calls`: they are summed over calls of this function that have ended, and have one stack.
+    function: str | None = None
+    # In such a sum, each of those calls has looked its file up three times or more.
+    is_repeated: bool = False
 
     def paths(self) -> list[tuple[Call | None, Stack]]:
-        """Return each call that is still open with its stack, or for a survey None with the whole stack."""
+        """Return each call that is still open with its stack, or None with the stack of a sum or of a survey."""
         if len(self.stacks) == 1:  # As nearly always.
             call = self.calls[0] if self.calls else None
             return [] if call and call.is_sent else [(call, self.stacks[0])]
@@ -145,6 +151,9 @@ class Sink:
 
     def add_syscalls(self, syscalls: Syscalls) -> None:
         """Take syscalls that have ended, before their calls. They come only for `Needs`, and the record is reused."""
+
+    def add_share(self, caller: Caller, count: int) -> None:
+        """Take how many of a survey's syscalls one thread has made, of those that came as sums."""
 
     def add_calls(self, calls: Call) -> None:
         """Take calls that have ended. Each call is in exactly one of these records."""

@@ -29,12 +29,12 @@ class Live(Analysis):
     def add_syscalls(self, syscalls: Syscalls) -> None:
         if syscalls.invocation is None:
             return
-        arguments, start, depth, goroutine = syscalls.invocation
+        arguments, start, depth, is_repeat = syscalls.invocation
         caller, result = syscalls.caller, -syscalls.error or syscalls.result
         event = SyscallEnded(
-            caller.pid, caller.tid, depth, syscalls.name, arguments, result, start, syscalls.time_ns, goroutine
+            caller.pid, caller.tid, depth, syscalls.name, arguments, result, start, syscalls.time_ns, caller.goroutine
         )
-        if self._sends_syscalls_at_once:
+        if self._sends_syscalls_at_once and not is_repeat:
             self.events.append(event)
         if self.request.verbose and (syscalls.error or not self.request.failed_only):
             for call in syscalls.calls:

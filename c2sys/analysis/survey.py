@@ -50,7 +50,11 @@ class Survey(Analysis):
         elif name in MOVES_BYTES:
             row.bytes += syscalls.result or 0
         self._pending[syscalls.stacks[0], name].add(count, time_ns, wait_ns)
-        self._by_caller[syscalls.caller] += count
+        self.add_share(syscalls.caller, count)
+
+    def add_share(self, caller: Caller, count: int) -> None:
+        if caller.tid:
+            self._by_caller[caller] += count
         if len(self._pending) + len(self._by_caller) > _MOST_PENDING:
             self._add_pending()
 

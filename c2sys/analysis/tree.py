@@ -7,7 +7,7 @@ from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
 from c2sys.records import Call, Frame, Needs, Stack, Syscalls
-from c2sys.report.model import Caveat, Report
+from c2sys.report.model import Caveat, Report, StackRow
 from c2sys.report.sums import Cost, Costs, Stacks
 from c2sys.report.table import CAPS
 from c2sys.report.warnings import Code
@@ -29,8 +29,8 @@ class Tree(Analysis):
         self._tables: dict[str | None, Stacks] = defaultdict(Stacks)
         # A call's syscalls are in no total until it has ended, and then they are added all at once.
         self._open: WeakKeyDictionary[Call, _Costs] = WeakKeyDictionary()
-        # A survey's wait too, since a stack is a quicker key than its names.
-        self._of_survey = _new_costs()
+        # A survey's wait too, and sums, since a stack is a quicker key than its names.
+        self._pending: dict[str | None, _Costs] = defaultdict(_new_costs)
         # Each function, stack and syscall whose source lines are wanted.
         self._seen: set[tuple[str, Stack, str]] = set()
         self._caveats: set[Caveat] = set()
@@ -41,29 +41,34 @@ class Tree(Analysis):
 
     def add_syscalls(self, syscalls: Syscalls) -> None:
         for call, stack in syscalls.paths():
-            costs = (self._open.get(call) or self._open.setdefault(call, _new_costs())) if call else self._of_survey
-            costs.row((stack, syscalls.name)).add(syscalls.count, syscalls.time_ns, syscalls.time_ns * syscalls.is_wait)
-        if len(self._of_survey.rows) > _MOST_PENDING:
-            self._add_survey()
+            if call:
+                costs = self._open.get(call) or self._open.setdefault(call, _new_costs())
+            else:
+                costs = self._pending[syscalls.function]
+            key = (stack, syscalls.name) if stack.frames else None
+            costs.row(key).add(syscalls.count, syscalls.time_ns, syscalls.time_ns * syscalls.is_wait)
+            if not call and len(costs.rows) > _MOST_PENDING:
+                self._add_pending()
 
     def add_calls(self, calls: Call) -> None:
         if costs := self._open.pop(calls, None):
             self._add(calls.function, costs)
-            if len(self._seen) < _MOST_LOOKED_UP:
-                self._seen.update([(calls.function, stack, syscall) for stack, syscall in costs.rows])
 
     def _add(self, function: str | None, costs: _Costs) -> None:
+        """Add costs, with their lines. Only Python's frames have any in a survey, and those are at hand."""
         table = self._tables[function]
         table.has_dropped |= costs.has_dropped
         for key, cost in costs.items():
             table.row(key and (key[0].names, key[1])).absorb(cost)
-
-    def _add_survey(self) -> None:
-        """Add what is pending, with its lines. Only Python's frames have any in a survey, and those are at hand."""
-        costs, self._of_survey = self._of_survey, _new_costs()
-        self._add(None, costs)
         for stack, syscall in costs.rows:
-            self._add_sources(None, stack, syscall)
+            if function is None:
+                self._add_sources(None, stack, syscall)
+            elif len(self._seen) < _MOST_LOOKED_UP:
+                self._seen.add((function, stack, syscall))
+
+    def _add_pending(self) -> None:
+        while self._pending:
+            self._add(*self._pending.popitem())
 
     def _add_sources(self, function: str | None, stack: Stack, syscall: str) -> None:
         if any(frame.place for frame in stack.frames):
@@ -74,6 +79,7 @@ class Tree(Analysis):
         self._seen = {each for each in self._seen if each[0] != function}
 
     def look_up_sources(self) -> None:
+        self._add_pending()
         for function, stack, syscall in self._seen:
             self._add_sources(function, stack, syscall)
         for stack in {stack for _, stack, _ in self._seen}:
@@ -82,11 +88,19 @@ class Tree(Analysis):
             self._caveats.update(each for frame in stack.frames[1:] for each in frame.caveats)
 
     def add_to(self, report: Report) -> None:
-        self._add_survey()
+        self._add_pending()
         for function, title, entry in report.entries():
-            entry.stacks = self._tables[function].finish()
+            entry.stacks = _made_whole(self._tables[function].finish(), entry.syscall_count)
             report.warnings += self._tables[function].caveats(title, "stacks", function)
         report.warnings += sorted(self._caveats, key=lambda caveat: (caveat.code, caveat.message))
+
+
+def _made_whole(rows: list[StackRow], total: int) -> list[StackRow]:
+    """Put in the last row the syscalls that have no stack, as when a thread was killed while it noted one."""
+    if (missing := total - sum(row.count for row in rows)) > 0:
+        rows += [] if rows and rows[-1].other else [StackRow(None, None, 0, 0, other=True)]
+        rows[-1].count += missing
+    return rows
 
 
 def _new_costs() -> _Costs:

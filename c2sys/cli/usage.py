@@ -137,6 +137,7 @@ def _targets() -> list[click.Option]:
         _option("-d --duration", "TIME", "stop after 10, 1.5s, 200ms or 2m"),
         _option("-n --count", "N", "stop after N finished calls", type=int),
         _option("-e --syscalls", "SET", "count only read,write or %net or !futex", multiple=True),
+        _option("-P --path", "GLOB", "count only syscalls on files that match", multiple=True),
         _option("-l --list listing", None, "list the functions that match; trace nothing"),
         _option("--engine", "ENGINE", _engine_summary(), default=AUTO),
         _option("--overhead", "PERCENT", "trace a sample of calls, at about this cost"),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from c2sys.arch import cpu
+from c2sys.engines.capture import Capture
 from c2sys.lookup.marked import Marked
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.request import Request
@@ -40,6 +41,7 @@ class Run(NamedTuple):
     tasks: Tasks
     sigtrap: SigtrapGuard
     targets: Targets
+    capture: Capture
 
 
 class Engine(Instrumenter):

@@ -147,6 +147,7 @@ def _mains_in(frames: list[str], own: set[str]) -> list[str]:
 def next_command(function: SurveyFunction, run: Run, command: Sequence[str]) -> str:
     """Return a line for a shell that traces the function: in `command`, or if that is empty in the run's processes."""
     options = ["-q", "--files", *(["-e", run.options.syscalls] if run.options.syscalls else [])]
+    options += [word for glob in run.options.paths or () for word in ("-P", glob)]
     options += ["--debuginfod"] if run.options.debuginfod else []
     options += [] if run.options.overhead is None else ["--overhead", f"{run.options.overhead:g}"]
     func = _as_argument(function)

@@ -1,6 +1,6 @@
 """The tables that the text and the page both show, as cells. A short one sums its light rows into one."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -165,17 +165,26 @@ def _summed_labels(rows: list[LabelRow]) -> LabelRow:
 
 
 def files(rows: list[FileRow], most: int) -> Listing:
-    named = [row for row in rows if row.path is not None]
-    rest = [*named[most:], *(row for row in rows if row.path is None)]
-    summed = FileSums()
-    for row in rest:
-        summed.absorb(row)
-    cells = [_file(row.path or "", row) for row in named[:most]] + ([_file(OTHER, summed)] if rest else [])
+    """List the files, with the sockets of one listener, or else of one peer, as one."""
+    sums: dict[str, FileSums] = defaultdict(FileSums)
+    rest = FileSums()
+    for row in rows:
+        (rest if row.path is None else sums[_file_title(row)]).absorb(row)
+    named = sorted(sums.items(), key=lambda item: item[1].weight, reverse=True)
+    for _, each in named[most:]:
+        rest.absorb(each)
+    cells = [_file(*item) for item in named[:most]] + ([_file(OTHER, rest)] if rest.syscalls else [])
     header = ("file", "syscalls", "read", "written", "time", "which")
     return without_empty_columns(Listing("By file", header, cells, (0, 5), len(named[most:])))
 
 
-def _file(name: str, row: FileRow | FileSums) -> tuple[object, ...]:
+def _file_title(row: FileRow) -> str:
+    if row.listener:
+        return f"sockets at {row.listener}"
+    return f"sockets to {row.endpoint}" if row.endpoint else row.path or ""
+
+
+def _file(name: str, row: FileSums) -> tuple[object, ...]:
     moved = (format_bytes(amount) if amount else "" for amount in (row.bytes_read, row.bytes_written))
     which = syscall_list(row.syscalls, 3) + (f"; failed: {_errors(row.errnos)}" if row.errnos else "")
     return name, sum(row.syscalls.values()), *moved, format_duration(row.time_ns), which

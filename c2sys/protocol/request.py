@@ -34,6 +34,8 @@ class Request:
     duration_ns: int | None = None
     count: int | None = None
     syscalls: str | None = None
+    # The globs of -P.
+    paths: tuple[str, ...] = ()
     label: str | None = None
     label_mask: str | None = None
     spawned: bool = False

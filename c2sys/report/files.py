@@ -121,12 +121,14 @@ def _finding(kind: str | None, suspect: Suspect) -> Finding:
 class FileSums:
     """What was done to one file."""
 
-    __slots__ = ("bytes_read", "bytes_written", "errnos", "syscalls", "time_ns")
+    __slots__ = ("bytes_read", "bytes_written", "endpoint", "errnos", "listener", "syscalls", "time_ns")
 
     def __init__(self) -> None:
         self.syscalls: dict[str, int] = {}
         self.errnos: dict[str, int] = {}
         self.bytes_read = self.bytes_written = self.time_ns = 0
+        self.endpoint: str | None = None
+        self.listener: str | None = None
 
     @property
     def weight(self) -> tuple[int, int]:
@@ -138,6 +140,11 @@ class FileSums:
         self.bytes_read += other.bytes_read
         self.bytes_written += other.bytes_written
         self.time_ns += other.time_ns
+        self.learn_ends(other.endpoint, other.listener)
+
+    def learn_ends(self, endpoint: str | None, listener: str | None) -> None:
+        """A socket has neither until it is connected, or listens."""
+        self.endpoint, self.listener = endpoint or self.endpoint, listener or self.listener
 
 
 class FileTally:
@@ -170,6 +177,8 @@ class FileTally:
                 row.bytes_written,
                 row.time_ns,
                 other=path is None,
+                endpoint=path and row.endpoint,
+                listener=path and row.listener,
             )
             for path, row in self.files.ranked()
         ]

@@ -33,8 +33,10 @@ class RunOptions:
     spawned: bool | None = None
     debuginfod: bool | None = None
     children: bool | None = None
-    # The options that made threads stop at each syscall. None where they stop whatever the options, as in a survey.
+    # The options that made threads stop at each syscall. None where they stop whatever the options, as for a block.
     stops_for: list[str] | None = None
+    # The globs of -P.
+    paths: list[str] | None = None
 
 
 @dataclass
@@ -179,6 +181,9 @@ class FileRow:
     bytes_written: int
     time_ns: int
     other: bool = _omitted(False)
+    # For a socket: the address at its other end, and its own if it listens there or was accepted there.
+    endpoint: str | None = None
+    listener: str | None = None
 
 
 @dataclass

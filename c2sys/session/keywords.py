@@ -40,6 +40,9 @@ def make_options(functions: tuple[str, ...], pid: int | Iterable[int], keywords:
 def _plain(name: str, value: Any) -> Any:
     if name == "command":
         return _listed(value, _PATH, 'command takes a program and its arguments; try command=["./program"]')
+    if name == "path":
+        globs = _listed([value] if isinstance(value, _PATH) else value, _PATH, 'path takes globs; try path="*.log"')
+        return list(map(os.fspath, globs))
     if name == "max":
         budgets = [value] if isinstance(value, str | int) else value
         return _listed(budgets, (str, int), 'max takes budgets; try max=7, or max=[7, "fsync=0"]')

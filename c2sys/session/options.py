@@ -25,7 +25,7 @@ SHORTEST_INTERVAL = 10 * MILLISECOND
 LARGEST_PID = 1 << 22
 _ABOUT_LINES = ("flow", "verbose", "failed_only", "timeline")
 _ABOUT_CALLS = ("count", "label", "spawned", "baseline", "max")
-_ABOUT_SYSCALLS = ("syscalls", "tree", "files", "overhead")
+_ABOUT_SYSCALLS = ("syscalls", "path", "tree", "files", "overhead")
 
 
 @dataclass
@@ -43,6 +43,7 @@ class Options:
     duration: str | float | None = None
     count: int | None = None
     syscalls: str | None = None
+    path: Sequence[str] = ()
     label: str | None = None
     label_mask: str | None = None
     # Each --label that a later one has replaced.
@@ -130,7 +131,7 @@ class Options:
 
     def _refused_by(self, engine: Capabilities) -> list[str]:
         """Return the options given that the engine cannot honour. With --profile, --folded shows the samples."""
-        given = [name for name in engine.refusals if getattr(self, name, None) not in (None, False)]
+        given = [name for name in engine.refusals if getattr(self, name, None) not in (None, False, (), [])]
         return [name for name in given if not (name == "folded" and self.profile)]
 
     def _has_tree(self) -> bool:
@@ -159,6 +160,7 @@ class Options:
             follow=self.follow,
             count=self.count,
             syscalls=self.syscalls,
+            paths=self._globs(),
             label=self.label,
             label_mask=self.label_mask,
             spawned=self.spawned,
@@ -178,6 +180,12 @@ class Options:
             timeline=self.timeline is not None,
             windows=self.profile,
         )
+
+    def _globs(self) -> tuple[str, ...]:
+        """Return each glob of -P also without its links, since a descriptor's path has none."""
+        _require(all(self.path), "-P needs a path or a glob; try -P '*.log'")
+        anchored = [os.path.join(self.cwd or "", glob) for glob in self.path if glob.startswith(("/", "./", "../"))]
+        return tuple(dict.fromkeys([*self.path, *map(os.path.abspath, anchored), *map(os.path.realpath, anchored)]))
 
     def _interval(self) -> int | None:
         interval = None if self.interval is None else parse_duration(self.interval)

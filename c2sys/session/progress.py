@@ -81,6 +81,7 @@ class RunRecord:
             options=RunOptions(
                 functions=functions,
                 syscalls=options.syscalls,
+                paths=[from_system(glob) for glob in options.path] or None,
                 label=options.label and from_system(options.label),
                 follow=options.follow,
                 overhead=options.overhead,

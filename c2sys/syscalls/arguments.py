@@ -4,12 +4,13 @@ import enum
 import os
 import re
 import socket
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from c2sys.base.text import from_system
 from c2sys.base.words import signed
 from c2sys.linux.memory import Memory
+from c2sys.syscalls.files import descriptor_path
 
 
 class Type(enum.Enum):
@@ -72,6 +73,8 @@ class InternetAddress(NamedTuple):
 
 
 Argument = Number | Constant | Descriptor | Text | Data | InternetAddress
+# What an argument leads to: a descriptor's path, or memory. None if it leads nowhere.
+Content = str | bytes | None
 
 _LONGEST_PATH, _LONGEST_DATA = 256, 32
 _INT_MASK, _MODE_MASK = 0xFFFFFFFF, 0o177777
@@ -114,17 +117,41 @@ def prepare() -> None:
     _signature("read")
 
 
-def capture(name: str, arguments: tuple[int, ...], tid: int, memory: Memory) -> tuple[Argument, ...]:
+@cache
+def contents_wanted(name: str) -> str:
+    """Return a letter for each argument, which says what it leads to. The agent reads these too.
+
+    d is a descriptor, and s a string. b is data and a is a socket's address, each with its size after it.
+    """
+    letters = ["d" if kind is Type.DESCRIPTOR else "s" if kind.value in "sD" else "-" for kind in _signature(name)]
+    if name in (*_WRITERS, "connect", "bind"):
+        letters[1] = "b" if name in _WRITERS else "a"
+    return "".join(letters)
+
+
+def capture(name: str, values: Sequence[int], tid: int, memory: Memory) -> tuple[Argument, ...]:
     """Read what the registers of a thread that is entering this syscall mean and point to."""
-    found = [_read(kind, value, tid, memory) for kind, value in zip(_signature(name), arguments, strict=False)]
-    if name in _WRITERS:
-        data = memory.read(arguments[1], min(arguments[2], _LONGEST_DATA))
-        if data or not arguments[2]:
-            found[1] = Data(data, arguments[2] > len(data))
-    elif name in ("open", "openat") and not _creates(arguments[len(found) - 2]):
+    wanted = enumerate(contents_wanted(name))
+    return decoded(name, values, [_content(letter, values[index:], tid, memory) for index, letter in wanted])
+
+
+def _content(letter: str, values: Sequence[int], tid: int, memory: Memory) -> Content:
+    if letter in "ba":
+        return memory.read(values[0], min(values[1], _LONGEST_DATA) if letter == "b" else values[1] & 0xFF)
+    if letter == "d":
+        return descriptor_path(tid, values[0])
+    return memory.string(values[0], _LONGEST_PATH) if letter == "s" else None
+
+
+def decoded(name: str, values: Sequence[int], contents: Sequence[Content]) -> tuple[Argument, ...]:
+    found = [_argument(*each) for each in zip(_signature(name), values, contents, strict=False)]
+    second = contents[1] if len(contents) > 1 and isinstance(contents[1], bytes) else b""
+    if name in _WRITERS and (second or not values[2]):
+        found[1] = Data(second, values[2] > len(second))
+    elif name in ("open", "openat") and not _creates(values[len(found) - 2]):
         found.pop()  # The mode is whatever the register held.
     elif name in ("connect", "bind"):
-        found[1] = _socket_address(memory.read(arguments[1], arguments[2] & 0xFF)) or found[1]
+        found[1] = _socket_address(second) or found[1]
     return tuple(found)
 
 
@@ -157,14 +184,13 @@ def _guess_type(declared: str, argument: str, syscall: str) -> Type:
     return Type.LONG if re.search(r"long|size_t|off|64", declared) else Type.INT
 
 
-def _read(kind: Type, value: int, tid: int, memory: Memory) -> Argument:
+def _argument(kind: Type, value: int, content: Content) -> Argument:
     match kind:
         case Type.DESCRIPTOR:
-            return _descriptor(tid, signed(value, 32))
+            return Descriptor(signed(value, 32), content if content and isinstance(content, str) else None)
         case Type.STRING | Type.DATA:
-            text = memory.string(value, _LONGEST_PATH)
             record = Text if kind is Type.STRING else Data
-            return Number(value, 16) if text is None else record(text, len(text) == _LONGEST_PATH)
+            return record(content, len(content) == _LONGEST_PATH) if isinstance(content, bytes) else Number(value, 16)
         case Type.INT:
             return Number(signed(value, 32), 10)
         case Type.LONG:
@@ -177,13 +203,6 @@ def _read(kind: Type, value: int, tid: int, memory: Memory) -> Argument:
             return Number(value & _INT_MASK, 16)
         case _:
             return Constant(value & _INT_MASK, kind)
-
-
-def _descriptor(tid: int, number: int) -> Descriptor:
-    try:
-        return Descriptor(number, from_system(os.readlink(f"/proc/{tid}/fd/{number}")) if number >= 0 else None)
-    except OSError:
-        return Descriptor(number, None)
 
 
 def _socket_address(raw: bytes) -> Argument | None:

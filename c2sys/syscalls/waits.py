@@ -20,7 +20,6 @@ from c2sys.base.units import MICROSECOND, MILLISECOND, SECOND
 from c2sys.base.words import signed
 from c2sys.linux import libc
 from c2sys.linux.memory import Memory
-from c2sys.syscalls.files import descriptor_path
 from c2sys.syscalls.results import COPIES, READS, WRITES
 
 _LONGEST_SECONDS = 1 << 30
@@ -37,7 +36,7 @@ _WAIT_ALWAYS = frozenset(
     pselect6 recvmmsg restart_syscall rt_sigsuspend rt_sigtimedwait sched_yield select semop semtimedop sendmmsg vfork
     wait4 waitid""".split()  # noqa: SIM905
 )
-_WAIT_FOR_A_PEER = READS | WRITES | COPIES
+WAIT_FOR_A_PEER = READS | WRITES | COPIES
 _PEERS = ("socket:", "pipe:", "anon_inode:", "/dev/pts/", "/dev/ptmx", "/dev/tty")
 
 
@@ -225,8 +224,6 @@ CONTINUED: dict[str, Finder] = {
 SECOND_RESULTS = {(name, -errno.EALREADY): -errno.EINPROGRESS for name in ("connect", "sendto", "sendmsg", "sendmmsg")}
 
 
-def was_waiting(name: str, first_argument: int, tid: int) -> bool:
-    """Whether a slow syscall, which the thread is just leaving, was a wait. Reading a disk or syncing it is work."""
-    return name in _WAIT_ALWAYS or (
-        name in _WAIT_FOR_A_PEER and descriptor_path(tid, first_argument).startswith(_PEERS)
-    )
+def is_wait(name: str, path: str) -> bool:
+    """Whether a slow syscall, whose first argument is this file, was a wait. Reading a disk or syncing it is work."""
+    return name in _WAIT_ALWAYS or (name in WAIT_FOR_A_PEER and path.startswith(_PEERS))

@@ -8,7 +8,7 @@ from c2sys.analysis.interface import Analysis, analyses
 from c2sys.engines.interface import Recording
 from c2sys.protocol.messages import Event, Flow, Window
 from c2sys.protocol.request import Request
-from c2sys.records import Call, Needs, Sink, Syscalls
+from c2sys.records import Call, Caller, Needs, Sink, Syscalls
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Report
 from c2sys.report.warnings import Code, Warnings
@@ -45,6 +45,10 @@ class Recorder(Recording):
     def add_syscalls(self, syscalls: Syscalls) -> None:
         for analysis in self._of_syscalls:
             analysis.add_syscalls(syscalls)
+
+    def add_share(self, caller: Caller, count: int) -> None:
+        for analysis in self.analyses:
+            analysis.add_share(caller, count)
 
     def add_calls(self, calls: Call) -> None:
         if self.calls_left is not None:

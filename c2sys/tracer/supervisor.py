@@ -10,6 +10,7 @@ from time import monotonic_ns
 from c2sys.base.debug import log, log_fault
 from c2sys.base.resources import ran_out_of
 from c2sys.base.units import MILLISECOND, SECOND
+from c2sys.engines.capture import Capture
 from c2sys.engines.interface import Engine, Run
 from c2sys.errors import Error
 from c2sys.linux import procfs, ptrace
@@ -51,7 +52,8 @@ class Supervisor:
         self._tasks = targets.tasks
         self._recorder = Recorder(request, warnings)
         self._reporter = Reporter(request, self._recorder, entries, warnings)
-        run = Run(request, self._recorder, warnings, journal, entries.marked, targets.tasks, targets.sigtrap, targets)
+        sink, capture = self._recorder, Capture(request, self._recorder.needs)
+        run = Run(request, sink, warnings, journal, entries.marked, targets.tasks, targets.sigtrap, targets, capture)
         self.engine = targets.family.instrumenter = engine(run)
         self._outbox = Outbox(channel, request, self._recorder, targets.tasks)
         self._waiter = Waiter()

@@ -19,7 +19,7 @@ from c2sys.report.model import Caveat, FunctionId
 from c2sys.report.sums import SyscallCount
 from c2sys.report.warnings import Warnings
 from c2sys.symbols.script_frame import ScriptFrame
-from c2sys.syscalls.files import Access, Role
+from c2sys.syscalls.files import Access, File, Role
 from c2sys.tracer.recorder import Recorder
 
 CALLER = Caller(7, 8, "worker", "prog")
@@ -91,7 +91,7 @@ def test_a_sum_of_calls_gives_the_same_entry_as_each_of_them():
     assert (summed.report()["f"].calls, summed.report()["f"].syscall_count) == (7, 21)
 
 
-FILES = [[], [Access("/a", Role.READ)], [Access("/b", Role.WRITTEN)], [Access("/c", Role.LOOKED_UP)]]
+FILES = [[], [Access(File("/a"), Role.READ)], [Access(File("/b"), Role.WRITTEN)], [Access(File("/c"), Role.LOOKED_UP)]]
 ALIKE = st.tuples(
     st.sampled_from(["read", "write"]),
     st.lists(st.sampled_from("abc"), min_size=1, max_size=3),

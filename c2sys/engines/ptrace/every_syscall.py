@@ -22,7 +22,6 @@ from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
 from c2sys.syscalls.selection import parse_selection
-from c2sys.syscalls.waits import SHORTEST_WAIT, was_waiting
 from c2sys.tracee.family import CLONE_UNTRACED, clone_flags
 from c2sys.tracee.probing import NoProbes, Probes, StopHooks
 from c2sys.tracee.restarts import RESTARTING
@@ -42,7 +41,7 @@ class EverySyscall:
         self.throttle = None if request.overhead is None else SyscallThrottle(request.overhead, run)
         # By pid, each exec that an old program has begun, and that ends in a new one.
         self.execs: dict[int, OpenSyscall] = {}
-        if request.is_command and "execve" in parse_selection(request.syscalls):
+        if request.is_command and not request.paths and "execve" in parse_selection(request.syscalls):
             # The stack of the exec that starts a command is c2sys's own.
             record = Syscalls("execve", Caller(0, 0, "", ""), stacks=[Stack((Frame("[exec]"),))])
             self.execs[request.pids[0]] = OpenSyscall("execve", 0, 0, record=record)
@@ -126,13 +125,13 @@ class EverySyscallHooks(SyscallHooks):
             name = syscall_numbers.name_of(thread.slept_in.number)
         thread.slept_in = None
         syscall = OpenSyscall(name, pc, sp)
-        if (self.selection is None or name in self.selection) and (not self._throttle or self._throttle.is_open):
+        if (not self._throttle or self._throttle.is_open) and self.capture.is_counted(name, thread):
             self._space.refresh_modules(thread)
             if not self.names.uses:
                 self.names.current()
             registers = ptrace.registers(thread.tid)
             syscall.first_argument = registers[cpu.syscall_arguments[0]]
-            self.capture(syscall, [self._stacks.whole(registers)])
+            self.capture.begin(syscall, thread, self.names.last, [self._stacks.whole(registers)])
         if name in _NOTABLE:
             self._take_note(syscall, ptrace.syscall_arguments(thread.tid))
         return syscall
@@ -157,16 +156,13 @@ class EverySyscallHooks(SyscallHooks):
             syscall.running_since = thread.resumed_at
         self._space.is_stale |= self._is_mapping_code
         self._is_mapping_code = False
-        if record := syscall.record:
-            self.capture_opened(record, info.value)
-            if not record.is_wait and syscall.elapsed + thread.stopped_at - syscall.running_since > SHORTEST_WAIT:
-                record.is_wait = was_waiting(syscall.name, syscall.first_argument, thread.tid)
+        self.capture.end(syscall, thread, info.value)
         if self._throttle:
             self._throttle.charge(thread.stopped_at, thread.stopped_at - thread.resumed_at)
             if not (self._throttle.is_open or self._space.needs_watching or info.value in RESTARTING):
                 self._throttle.set_free(thread)
         self.tasks.resume(thread)
-        if record:
+        if record := syscall.record:
             record.caller = self.names.current(may_have_changed=syscall.name == "prctl")
         self.attempts.end_attempt(syscall, info)
         if not thread.syscall_stops & FOR_ENGINE:

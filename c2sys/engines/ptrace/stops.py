@@ -56,7 +56,7 @@ class CallHooks(SyscallHooks):
         self._spawned = shared.spawned
         self.calls = Calls(self, state, shared.spawned, shared.throttle)
         self.marks = Marks(thread, self.calls, shared.run, shared.spawned)
-        self._needs_records = bool(shared.run.sink.needs)
+        self._needs_records = bool(shared.run.sink.needs or shared.run.request.paths)
         self._paths = None
         if state.stacks:
             from c2sys.engines.ptrace.call_paths import CallPaths  # Here, for start-up time.
@@ -96,16 +96,18 @@ class CallHooks(SyscallHooks):
         calls = stack.calls
         if self.calls.context_stack and (context_stack := self.calls.running_context()):
             stack, calls = context_stack, context_stack.calls + calls
-        syscall = counted_syscall(name, pc, sp, calls if self.selection is None or name in self.selection else ())
+        is_counted = self.capture.counts_all or self.capture.is_counted(name, self.thread)
+        syscall = counted_syscall(name, pc, sp, calls if is_counted else ())
         if self._needs_records and syscall.calls:
             paths = self._paths
             stacks = paths and paths.to_syscall(calls, {stack, self.calls.stack}, ptrace.registers(self.thread.tid))
-            self.capture(syscall, stacks or (), stack.depth, stack.context)
+            caller = self.names.last._replace(goroutine=stack.context) if stack.context else self.names.last
+            self.capture.begin(syscall, self.thread, caller, stacks or (), stack.depth)
         return syscall
 
     def on_syscall_exit(self, syscall: OpenSyscall | None, info: SyscallInfo) -> None:
         if syscall and syscall.record:
-            self.capture_opened(syscall.record, info.value)
+            self.capture.end(syscall, self.thread, info.value)
         self.tasks.resume(self.thread)
         if syscall:
             self.attempts.end_attempt(syscall, info)

@@ -1,7 +1,6 @@
 """What the ptrace engine does at a syscall, whether it traces calls or every syscall."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
 from c2sys.arch import syscall_numbers
 from c2sys.arch.interface import Registers
@@ -9,11 +8,9 @@ from c2sys.base.units import MILLISECOND
 from c2sys.base.words import signed
 from c2sys.engines.attempts import Attempts, OpenSyscall
 from c2sys.engines.interface import Run
-from c2sys.linux import procfs, ptrace
+from c2sys.linux import procfs
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
-from c2sys.records import Caller, Invocation, Needs, Stack, Syscalls
-from c2sys.syscalls import arguments, files
-from c2sys.syscalls.selection import parse_selection
+from c2sys.records import Caller
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Thread
 
@@ -48,10 +45,7 @@ class SyscallHooks(StopHooks, ABC):
         self.attempts = Attempts(thread, run.sink)
         self.names = CallerNames(thread)
         self.is_counted = thread.process.is_counted and thread.tid not in run.request.own_threads
-        # The syscalls that -e selects, or None for all.
-        self.selection = None if run.request.syscalls is None else parse_selection(run.request.syscalls)
-        self._needs_files = Needs.FILES in run.sink.needs
-        self._needs_arguments = Needs.ARGUMENTS in run.sink.needs
+        self.capture = run.capture
 
     def on_syscall(self, info: SyscallInfo) -> None:
         if not self.thread.syscall_stops & FOR_ENGINE:
@@ -71,23 +65,6 @@ class SyscallHooks(StopHooks, ABC):
     @abstractmethod
     def on_syscall_exit(self, syscall: OpenSyscall | None, info: SyscallInfo) -> None:
         """Resume the thread, and end the attempt at its current syscall, if it has one."""
-
-    def capture(self, syscall: OpenSyscall, stacks: Sequence[Stack], depth: int = 0, goroutine: int = 0) -> None:
-        """Give a record to the syscall that the stopped thread is entering."""
-        name, tid, memory = syscall.name, self.thread.tid, self.thread.space.memory
-        syscall.record = record = Syscalls(name, self.names.last, syscall.calls, stacks)
-        if self._needs_files and files.is_about_files(name):
-            record.files = files.accesses(name, ptrace.syscall_arguments(tid), tid, memory)
-        if self._needs_arguments:
-            captured = arguments.capture(name, ptrace.syscall_arguments(tid), tid, memory)
-            record.invocation = Invocation(captured, self.thread.stopped_at, depth, goroutine)
-        for call in syscall.calls:
-            call.unsettled.add(record)
-
-    def capture_opened(self, record: Syscalls, result: int) -> None:
-        """Note which file an open has opened, before the thread can close it."""
-        if record.files and record.name in files.OPENS and result >= 0:
-            record.files = [record.files[0]._replace(opened=files.descriptor_path(self.thread.tid, result))]
 
     def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
         if runs_handler:

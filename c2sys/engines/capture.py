@@ -1,0 +1,64 @@
+"""Reading what the analyses need of a syscall, while its thread is stopped at it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from c2sys.engines.attempts import OpenSyscall
+from c2sys.linux import ptrace
+from c2sys.protocol.request import Request
+from c2sys.records import Caller, Invocation, Needs, Stack, Syscalls
+from c2sys.syscalls import arguments, files
+from c2sys.syscalls.files import Access, Files, PathFilter
+from c2sys.syscalls.selection import parse_selection
+from c2sys.syscalls.sockets import Sockets
+from c2sys.syscalls.waits import SHORTEST_WAIT, is_wait
+from c2sys.tracee.tasks import Thread
+
+
+class Capture:
+    """Makes the records of single syscalls, for the ptrace engine and for what the agent cannot see."""
+
+    def __init__(self, request: Request, needs: Needs) -> None:
+        self._selection = parse_selection(request.syscalls)
+        self.path_filter = PathFilter(request.paths) if request.paths else None
+        self.counts_all = request.syscalls is None and self.path_filter is None
+        self._needs_files = Needs.FILES in needs
+        self._needs_arguments = Needs.ARGUMENTS in needs
+        self.sockets = Sockets()
+
+    def is_counted(self, name: str, thread: Thread) -> bool:
+        """Say whether -e and -P select the syscall that a thread is entering. Only -P needs it to be stopped."""
+        if name not in self._selection or self.path_filter is None:
+            return name in self._selection
+        return any(self.path_filter.matches(access.file) for access in self._accesses(name, thread))
+
+    def _accesses(self, name: str, thread: Thread) -> list[Access]:
+        if name not in files.LAYOUTS:
+            return []
+        finder = Files(thread.tid, thread.space.memory, partial(self.sockets.describe, thread.process.pid, thread.tid))
+        return finder.accesses(name, ptrace.syscall_arguments(thread.tid))
+
+    def begin(
+        self, syscall: OpenSyscall, thread: Thread, caller: Caller, stacks: Sequence[Stack], depth: int = 0
+    ) -> Syscalls:
+        """Give a record to the syscall that the thread is entering."""
+        syscall.record = record = Syscalls(syscall.name, caller, syscall.calls, stacks)
+        if self._needs_files:
+            record.files = self._accesses(syscall.name, thread)
+        if self._needs_arguments:
+            values = ptrace.syscall_arguments(thread.tid)
+            captured = arguments.capture(syscall.name, values, thread.tid, thread.space.memory)
+            record.invocation = Invocation(captured, thread.stopped_at, depth)
+        for call in syscall.calls:
+            call.unsettled.add(record)
+        return record
+
+    def end(self, syscall: OpenSyscall, thread: Thread, result: int) -> None:
+        """Look at the descriptors of a syscall that the thread is leaving, before it can close them."""
+        record = syscall.record
+        if record and record.files and record.name in files.OPENS and result >= 0:
+            opened = self.sockets.describe(thread.process.pid, thread.tid, result)
+            record.files = [record.files[0]._replace(opened=opened if opened.path else None)]
+        elapsed = syscall.elapsed + thread.stopped_at - syscall.running_since
+        if record and not (syscall.calls or record.is_wait) and elapsed > SHORTEST_WAIT:
+            record.is_wait = is_wait(syscall.name, files.descriptor_path(thread.tid, syscall.first_argument))
