@@ -15,28 +15,24 @@ ARCHITECTURES = sorted(path.parent.name for path in PACKAGE.glob("arch/*/cpu.h")
 TOOLCHAIN = Path("/usr/lib/llvm-14/bin")
 COMPILER_VERSION = "Debian clang version 14.0.6"
 FOLDERS = {"bpf": "bpf", "inline": "inline/agent"}
-_COMMON = ["-O2", "-Wall", "-Werror", "-fdebug-compilation-dir=.", "-I", "engines/core"]
+_COMMON = ["-O2", "-Wall", "-Werror", "-fdebug-compilation-dir=."]
+
+
+def _folders(engine: str, architecture: str) -> list[str]:
+    explaining = ["engines/inline/explaining"] if engine == "inline" else []
+    return [f"engines/{FOLDERS[engine]}", *explaining, "engines/core", f"arch/{architecture}"]
 
 
 def source_digest(engine: str, architecture: str) -> str:
-    folders = (f"engines/{FOLDERS[engine]}", "engines/core", f"arch/{architecture}")
-    sources = [path for folder in folders for path in sorted((PACKAGE / folder).iterdir())]
+    sources = [path for folder in _folders(engine, architecture) for path in sorted((PACKAGE / folder).iterdir())]
     compiled = (".c", ".h", *((".S", ".ld") if engine == "inline" else ()))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources if path.suffix in compiled)).hexdigest()
 
 
 def _clang(engine: str, architecture: str, *arguments: object) -> None:
     digest = f'-DSOURCE_DIGEST="{source_digest(engine, architecture)}"'
-    command = [
-        TOOLCHAIN / "clang",
-        *_COMMON,
-        "-I",
-        f"engines/{FOLDERS[engine]}",
-        "-I",
-        f"arch/{architecture}",
-        digest,
-        *arguments,
-    ]
+    includes = [f"-I{folder}" for folder in _folders(engine, architecture)]
+    command = [TOOLCHAIN / "clang", *_COMMON, *includes, digest, *arguments]
     subprocess.run(list(map(str, command)), cwd=PACKAGE, check=True)
 
 

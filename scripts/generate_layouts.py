@@ -16,8 +16,10 @@ from elftools.dwarf.die import DIE
 from elftools.elf.elffile import ELFFile
 
 CORE, AGENT = "engines/core/state.h", "engines/inline/agent/agent.h"
+EXPLAINING = "engines/inline/explaining/explaining.h"
 # What Python needs of offsets.h, which has macros so that the assembly can use it too.
 _MACROS = ("WORKSPACE_BITS", "WORKSPACE_OFFSET", "THREAD_POINTER_MIX")
+_INCLUDES = ("-Iengines/core", "-Iengines/inline/agent", "-Iarch/x86_64")
 _RECORDS = {"DW_TAG_structure_type": "Structure", "DW_TAG_union_type": "Union"}
 _SIGNED = (5, 6)  # DW_ATE_signed and DW_ATE_signed_char.
 _FIELDS = '''
@@ -30,7 +32,7 @@ def fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
 def _definitions(header: str) -> list[DIE]:
     """Return the header's own structures, unions and enumerations, in the order of its text."""
     flags = ["-target", "x86_64-linux-none", "-ffreestanding", "-gdwarf-4", "-fno-eliminate-unused-debug-types"]
-    command = [TOOLCHAIN / "clang", *flags, "-Iengines/core", "-Iarch/x86_64", "-w", "-c", "-xc", header, "-o", "-"]
+    command = [TOOLCHAIN / "clang", *flags, *_INCLUDES, "-w", "-c", "-xc", header, "-o", "-"]
     dwarf = ELFFile(io.BytesIO(subprocess.check_output(command, cwd=PACKAGE))).get_dwarf_info()
     unit = next(dwarf.iter_CUs())
     files = [entry.name.decode() for entry in dwarf.line_program_for_CU(unit)["file_entry"]]
@@ -52,14 +54,14 @@ def _class_name(die: DIE) -> str:
 
 
 def _ctype(owner: DIE, own: set[str]) -> str:
-    """Return the Python for the type of a member. Structures that are not among `own` are the core's."""
+    """Return the Python for the type of a member. Structures that are not among `own` are the core's, but for an area."""
     die = owner.get_DIE_from_attribute("DW_AT_type")
     if die.tag == "DW_TAG_array_type":
         return f"{_ctype(die, own)} * {_value(next(die.iter_children()), 'count')}"
     if _name(die) == "registers":
         return "c_uint64 * cpu.probe_register_count"
     if die.tag in _RECORDS:
-        return _class_name(die) if _name(die) in own else f"core.{_class_name(die)}"
+        return _class_name(die) if _name(die) in {*own, "area"} else f"core.{_class_name(die)}"
     if die.tag == "DW_TAG_base_type":
         return f"c_{'' if _value(die, 'encoding') in _SIGNED else 'u'}int{8 * _value(die, 'byte_size')}"
     return "c_uint64" if die.tag == "DW_TAG_pointer_type" else _ctype(die, own)
@@ -76,9 +78,10 @@ def _end_of_member_before(member: DIE) -> int:
     siblings = list(member.get_parent().iter_children())
     before = siblings[siblings.index(member) - 1]
     array = before.get_DIE_from_attribute("DW_AT_type")
-    size = _value(next(array.iter_children()), "count") * _value(
-        array.get_DIE_from_attribute("DW_AT_type"), "byte_size"
-    )
+    item = array.get_DIE_from_attribute("DW_AT_type")
+    while "DW_AT_byte_size" not in item.attributes:
+        item = item.get_DIE_from_attribute("DW_AT_type")
+    size = _value(next(array.iter_children()), "count") * _value(item, "byte_size")
     return _value(before, "data_member_location") + size
 
 
@@ -104,6 +107,8 @@ def layout(header: str) -> str:
         parts.insert(0, "".join(f"{name} = {re.findall(f'#define {name} (.+)', macros)[0]}\n" for name in _MACROS))
         imports = "\nfrom c2sys.arch import cpu\nfrom c2sys.engines.core import layout as core\n"
         imports += "from c2sys.engines.core.layout import fields\n\n"
+    elif header == EXPLAINING:
+        imports = "\nfrom c2sys.engines.core.layout import fields\nfrom c2sys.engines.inline.agent.layout import Area\n\n"
     else:
         imports = "from typing import Any\n" + _FIELDS
     body = "".join(parts)
@@ -118,5 +123,5 @@ def layout(header: str) -> str:
 
 
 if __name__ == "__main__":
-    for each in (CORE, AGENT):
+    for each in (CORE, AGENT, EXPLAINING):
         (PACKAGE / each).with_name("layout.py").write_text(layout(each))

@@ -97,6 +97,17 @@ class References(NamedTuple):
     targets: list[int]
 
 
+class Origin(NamedTuple):
+    """Says where a value comes from: a register plus an offset, or the memory there. A constant has no register."""
+
+    register: int | None
+    # From the pc, it is counted from the instruction's start.
+    offset: int = 0
+    is_loaded: bool = False
+    # Only its low 32 bits are kept.
+    is_half: bool = False
+
+
 class Effect(NamedTuple):
     """What an instruction that falls through does to the registers."""
 
@@ -106,6 +117,9 @@ class Effect(NamedTuple):
     source: int | None = None
     # How far it lowers sp. None if that is not known, or if it may fault.
     stack_growth: int | None = None
+    # What its one register gets, if that is so simple. It does not write to memory unless it `may_store`.
+    origin: Origin | None = None
+    may_store: bool = False
 
 
 class ProbePoint(NamedTuple):

@@ -33,10 +33,11 @@ agent_saved:
         and x19, x30, STUB_MASK
         ldrb w16, [x19, STUB_HAS_SITE]
         cbnz w16, 5f
-        ldr w16, [x19, STUB_FLAGS]
+        ldrb w16, [x19, STUB_FLAGS]
         tst w16, FLAG_BEFORE_SYSCALL
         b.eq agent_leave
-        ldp w16, w19, [x19, STUB_NUMBER]
+        ldr w16, [x19, STUB_NUMBER]
+        ldrb w19, [x19, STUB_NUMBER_SOURCE]
         cmp w19, SOURCE_IS_CONSTANT
         b.eq 6f
         cmp w19, 8 /* The number is in x8 already. */
@@ -113,10 +114,14 @@ agent_end:
         .ltorg
 
         .text
-        .globl agent_syscall, agent_unblock, agent_unblocked, agent_trap, agent_trapped
+        .globl agent_syscall, agent_long_syscall, agent_unblock, agent_unblocked, agent_trap, agent_trapped
         .globl agent_load_word, agent_load_byte, agent_load_failed
 agent_syscall:
         mov w8, w4
+        svc 0
+        ret
+agent_long_syscall:
+        mov w8, w5
         svc 0
         ret
 agent_unblock: /* As agent_syscall, at a place by which the tracer knows an upcall. */

@@ -11,6 +11,7 @@ from c2sys.arch.code import (
     Flow,
     Instruction,
     InstructionSet,
+    Origin,
     Readable,
     References,
     Registers,
@@ -47,13 +48,15 @@ class Aarch64Instructions(InstructionSet):
         word = int.from_bytes(code[:4], "little")
         written = frozenset({word & 31})
         if word & 0x7FE00000 == 0x52800000:  # movz
-            return Effect(written, constant=word >> 5 & 0xFFFF, stack_growth=0)
+            return Effect(written, constant=word >> 5 & 0xFFFF, stack_growth=0, origin=_origin(word))
         if word & 0x7FE0FFE0 == 0x2A0003E0 and word >> 16 & 31 != 31:  # mov
-            return Effect(written, source=word >> 16 & 31, stack_growth=0)
+            return Effect(written, source=word >> 16 & 31, stack_growth=0, origin=_origin(word))
         if word == _NOP or self.is_landing_pad(code):
             return Effect(frozenset(), stack_growth=0)
+        if origin := _origin(word):
+            return Effect(written, origin=origin)
         if word & 0x0A000000 == 0x08000000:  # A load or a store may also write its base, and a second register.
-            return Effect(written | {word >> 5 & 31, word >> 10 & 31, word >> 16 & 31})
+            return Effect(written | {word >> 5 & 31, word >> 10 & 31, word >> 16 & 31}, may_store=True)
         return Effect(written)
 
     def jump(self, address: int, target: int) -> bytes | None:
@@ -123,6 +126,21 @@ def _target_of(word: int, address: int) -> int:
         return moving.relative_address(word, address)
     bits = moving.offset_bits(word)
     return address + 4 * (signed(word >> 5, bits) if bits else signed(word, 26))
+
+
+def _origin(word: int) -> Origin | None:
+    is_half, first, second = not word >> 31, word >> 5 & 31, word >> 16 & 31
+    if word & 0x3FE00000 == 0x12800000:  # movz and movn
+        return Origin(None, word >> 5 & 0xFFFF if word >> 30 & 1 else ~(word >> 5 & 0xFFFF), False, is_half)
+    if word & 0x7FE0FFE0 == 0x2A0003E0:  # mov
+        return Origin(None if second == 31 else second, 0, False, is_half)
+    if word & 0xFFFFFC00 == 0x93407C00 and first != 31:  # sxtw
+        return Origin(first, 0, False, True)
+    if word & 0x7FC00000 == 0x11000000:  # add
+        return Origin(first, word >> 10 & 0xFFF, False, is_half)
+    if word & 0xBFC00000 == 0xB9400000:  # ldr
+        return Origin(first, (word >> 10 & 0xFFF) << (word >> 30), True, word >> 30 == 2)
+    return None
 
 
 def _decode(word: int, address: int) -> Instruction:

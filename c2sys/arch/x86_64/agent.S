@@ -36,13 +36,13 @@ agent_saved:
         and $STUB_MASK, %rax
         cmpb $0, STUB_HAS_SITE(%rax)
         jnz 4f
-        testl $FLAG_BEFORE_SYSCALL, STUB_FLAGS(%rax)
+        testb $FLAG_BEFORE_SYSCALL, STUB_FLAGS(%rax)
         jz agent_leave
-        cmpl $SOURCE_IS_CONSTANT, STUB_NUMBER+4(%rax)
+        cmpb $SOURCE_IS_CONSTANT, STUB_NUMBER_SOURCE(%rax)
         jne 5f
         mov STUB_NUMBER(%rax), %eax
         jmp 6f
-5:      cmpl $10, STUB_NUMBER+4(%rax) /* The number is in rax already. */
+5:      cmpb $10, STUB_NUMBER_SOURCE(%rax) /* The number is in rax already. */
         jne 4f
         mov (%rsp), %eax
 6:      and $(CONCERNS_SIZE - 1), %eax
@@ -115,11 +115,16 @@ agent_raised:
 agent_end:
 
         .text
-        .globl agent_syscall, agent_unblock, agent_unblocked, agent_trap, agent_trapped
+        .globl agent_syscall, agent_long_syscall, agent_unblock, agent_unblocked, agent_trap, agent_trapped
         .globl agent_load_word, agent_load_byte, agent_load_failed
 agent_syscall:
         mov %rcx, %r10
         mov %r8d, %eax
+        syscall
+        ret
+agent_long_syscall:
+        mov %rcx, %r10
+        mov %r9d, %eax
         syscall
         ret
 agent_unblock: /* As agent_syscall, at a place by which the tracer knows an upcall. */

@@ -17,8 +17,8 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from c2sys.arch.code import GLOBALS, Effect, ProbePoint
-from c2sys.arch.x86_64.cpu import ENCODING_ORDER, RAX
+from c2sys.arch.code import GLOBALS, Effect, Origin, ProbePoint
+from c2sys.arch.x86_64.cpu import ENCODING_ORDER, RAX, RIP
 from c2sys.base.words import signed
 
 _READS = (OpAccess.NONE, OpAccess.READ, OpAccess.COND_READ, OpAccess.NO_MEM_ACCESS)
@@ -71,12 +71,14 @@ _NEVER_JOINED = (Mnemonic.DIV, Mnemonic.ENDBR64, Mnemonic.IDIV)
 def effect_of(instruction: Instruction) -> Effect:
     # One of these stands before nearly every syscall, and asking iced what it uses is slow.
     if instruction.code == Code.MOV_R32_IMM32 and instruction.op0_register == Register.EAX:
-        return Effect(frozenset({RAX}), instruction.immediate32, None, 0)
+        return Effect(frozenset({RAX}), instruction.immediate32, None, 0, Origin(None, instruction.immediate32, False, True))
     info = _FACTORY.info(instruction)
     indexes = [_index(each.register) for each in info.used_registers() if each.access not in _READS]
-    if instruction.is_ip_rel_memory_operand and any(each.access not in _READS for each in info.used_memory()):
+    may_store = any(each.access not in _READS for each in info.used_memory())
+    if instruction.is_ip_rel_memory_operand and may_store:
         indexes.append(GLOBALS)
-    effect = Effect(frozenset(index for index in indexes if index is not None), None, None, _stack_growth(instruction))
+    written = frozenset(index for index in indexes if index is not None)
+    effect = Effect(written, None, None, _stack_growth(instruction), _origin(instruction), may_store)
     if instruction.op0_kind != OpKind.REGISTER:
         return effect
     if instruction.code in _CONSTANT_LOADS:
@@ -86,6 +88,24 @@ def effect_of(instruction: Instruction) -> Effect:
     if instruction.code in _REGISTER_COPIES and instruction.op1_kind == OpKind.REGISTER:
         return effect._replace(source=_index(instruction.op1_register))
     return effect
+
+
+def _origin(instruction: Instruction) -> Origin | None:
+    code, register = instruction.code, instruction.op0_register
+    if instruction.op0_kind != OpKind.REGISTER:
+        return None
+    is_half = RegisterExt.is_gpr32(register) or code == Code.MOVSXD_R64_RM32
+    if code in _CONSTANT_LOADS or (code in _CLEARS and register == instruction.op1_register):
+        return Origin(None, 0 if code in _CLEARS else signed(instruction.immediate(1)), False, is_half)
+    if code in _REGISTER_COPIES and instruction.op1_kind == OpKind.REGISTER:
+        return Origin(_index(instruction.op1_register), 0, False, is_half)
+    is_plain = instruction.memory_index == Register.NONE and instruction.segment_prefix == Register.NONE
+    if code not in (*_REGISTER_COPIES, Code.LEA_R64_M, Code.LEA_R32_M) or not is_plain:
+        return None
+    offset, is_loaded = signed(instruction.memory_displacement), code in _REGISTER_COPIES
+    if instruction.is_ip_rel_memory_operand:
+        return Origin(RIP, offset - instruction.ip, is_loaded, is_half)
+    return Origin(_index(instruction.memory_base), offset, is_loaded, is_half)
 
 
 @cache

@@ -80,7 +80,8 @@ int on_probe(struct registers *registers)
 INLINE void begin(struct thread *thread, struct task_struct *task, struct pt_regs *regs, u32 id)
 {
     if (thread->interrupted_count && !bpf_map_delete_elem(&taken_over, &thread->tid)) thread->interrupted_count--;
-    if (!IS_PROBE_SYSCALL(id)) begin_syscall(thread, IS_32_BIT(task) ? id | COMPAT_FLAG : id, USER_PC(regs), regs->sp);
+    u32 identity = IS_32_BIT(task) ? id | COMPAT_FLAG : id;
+    if (!IS_PROBE_SYSCALL(id)) begin_syscall(thread, identity, USER_PC(regs), regs->sp, is_selected(identity));
 }
 
 SEC("tp_btf/sys_enter")

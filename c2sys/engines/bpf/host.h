@@ -114,7 +114,10 @@ INLINE void host_spill(struct call *call) { /* A program in the kernel cannot wa
 INLINE struct recipe *host_recipe(u32 number) { return bpf_map_lookup_elem(&recipes, &number); }
 INLINE void *host_is_listed(u32 id) { return bpf_map_lookup_elem(&filter, &id); }
 
-INLINE void host_name_call(struct call *call)
+INLINE void host_end_call(struct call *call, u64 now) {}
+INLINE void host_sum_call(struct call *call, u32 epoch) {}
+
+INLINE void host_begin_call(struct call *call)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     __builtin_memcpy(call->thread_name, task->comm, 16);

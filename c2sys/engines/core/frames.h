@@ -224,7 +224,7 @@ SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame
     call->function = wanted->function;
     call->pid = thread->pid;
     call->tid = thread->tid;
-    host_name_call(call);
+    host_begin_call(call);
     BARRIER();
     call->stage = RUNNING;
     return index;

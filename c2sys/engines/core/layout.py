@@ -148,6 +148,7 @@ class Site(Structure):
     _fields_ = fields(
         (c_uint32 * 8, "functions"),
         (c_uint32, "function_count is_go recipe needs_syscall watch landing returning is_forced ends_syscall"),
+        (c_uint32, "entry"),
         (c_int64, "entry_growth return_growth"),
         (c_uint64, "returns_to"),
         (WatchDetail, "detail"),

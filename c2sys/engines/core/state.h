@@ -18,7 +18,8 @@
  *   stack_word(address), user_word(address)   a word of the program's memory, or 0; the second may be wild
  *   host_copy(), host_copy_string()           more of it, for labels
  *   register_at(registers, index), host_thread_pointer()
- *   host_call(index), host_name_call(call)    a record of the pool; fills in its thread's names
+ *   host_call(index)                          a record of the pool
+ *   host_begin_call(), host_end_call(), host_sum_call()   do the host's own part as a call begins, ends and is summed
  *   host_pool_size(), host_widen_pool()       how many records there are; makes that more, if it can
  *   host_last_tries()                         how many of them to try once it cannot
  *   host_spill(call)                          has the tracer take over a call's rows, if it can, to make room
@@ -34,6 +35,7 @@
 #include "cpu.h"
 
 typedef unsigned char u8;
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long s64;
@@ -188,7 +190,7 @@ struct syscall {
     u64 sp;
     u64 start;      /* When this attempt at it began. */
     u32 id;         /* Which syscall. */
-    u32 is_counted; /* -e selects it. */
+    u32 is_counted; /* -e and -P select it. */
 };
 
 /* A thread that has had a call. */
@@ -256,6 +258,7 @@ struct site {
     u32 returning;             /* A `returning`, for this very address as a return address. */
     u32 is_forced;             /* A forced unwinding begins or lands here. */
     u32 ends_syscall;          /* A syscall's wrapper returns here, with its result. */
+    u32 entry;                 /* The tracer's number for the function that starts here, at which stacks are rooted. */
     s64 entry_growth;          /* How far sp has been lowered between the function's start and the probe. */
     s64 return_growth;         /* The same from the return address, or from where a jump lands. */
     u64 returns_to;            /* The return address that this probe stands for, or 0. */

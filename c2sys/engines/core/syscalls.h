@@ -97,8 +97,14 @@ RARE void note_clone(struct thread *thread, u64 sp)
     if (goroutine && runs_on(goroutine, sp)) mark_spawned(host_goroutine(thread, goroutine));
 }
 
+INLINE bool is_selected(u32 id)
+{
+    if (!shared.has_filter) return true;
+    return host_is_listed(id) ? !shared.is_filter_negated : shared.is_filter_negated;
+}
+
 /* Count a syscall that begins. `pc` is the instruction after it. */
-INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
+INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp, bool is_counted)
 {
     struct syscall *last = last_interrupted(thread, pc, sp);
     thread->in_syscall = 1;
@@ -113,8 +119,6 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp)
         if (sp != thread->syscall.sp || id == SYS_SIGRETURN)
             for (int frames = 0; frames < MOST_FRAMES && end_if_abandoned(thread, sp + (id == SYS_SIGRETURN)); frames++) {}
         if (id == SYS_CLONE || id == SYS_CLONE3 || IS_FORK(id)) note_clone(thread, sp);
-        bool is_counted = !shared.has_filter;
-        if (!is_counted) is_counted = host_is_listed(id) ? !shared.is_filter_negated : shared.is_filter_negated;
         thread->syscall = (struct syscall){pc, sp, 0, id, is_counted};
         charge_thread(thread, (struct charge){id, .count = 1});
     }
@@ -139,7 +143,8 @@ RARE void end_without_result(struct thread *thread, s64 result, u64 time, u64 pc
     }
 }
 
-INLINE void end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
+/* Returns how long it has taken. */
+INLINE u64 end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
 {
     thread->in_syscall = 0;
     s64 elapsed = host_quick_now() - thread->syscall.start;
@@ -148,4 +153,5 @@ INLINE void end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
         end_without_result(thread, result, time, pc, sp);
     else
         charge_thread(thread, (struct charge){thread->syscall.id, .time = time, .result = result});
+    return time;
 }

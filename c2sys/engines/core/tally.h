@@ -96,6 +96,7 @@ INLINE int add_to_epoch(struct call *call, u32 record, u64 hash, u64 elapsed, u3
         call->label = (struct label){LEFT_OUT};
         if (!shared.has_label || !add_to_group(record, hash, epoch, syscalls)) return 0;
     }
+    host_sum_call(call, epoch);
     struct latency *bucket = find_bucket(call, elapsed, epoch);
     if (!bucket) return 0;
     raise_to(&bucket->inverted_min, ~elapsed);
@@ -118,12 +119,33 @@ INLINE void send_line(struct call *call, u64 syscalls, u64 elapsed)
     host_submit_line(line);
 }
 
+/* Returns the epoch to add to. The tracer waits until nobody is busy with the one that it empties. Fetching makes barriers. */
+INLINE u32 enter_epoch(u32 tid)
+{
+    volatile u64 *busy = shared.shards[tid % SHARDS].busy;
+    u32 epoch = shared.epoch & 1;
+    volatile u64 ordered = __sync_fetch_and_add(&busy[epoch], 1);
+    if ((shared.epoch & 1) != epoch) {
+        ordered = __sync_fetch_and_add(&busy[epoch ^ 1], 1);
+        __sync_fetch_and_add(&busy[epoch], -1);
+        epoch ^= 1;
+    }
+    return epoch | (ordered & 0);
+}
+
+INLINE int leave_epoch(u32 tid, u32 epoch)
+{
+    volatile u64 ordered = __sync_fetch_and_add(&shared.shards[tid % SHARDS].busy[epoch & 1], -1);
+    return ordered & 0;
+}
+
 /* Sum a call. Returns whether it has been left in the pool instead, for the tracer to take. */
 SEPARATE int tally(u32 record, u64 now)
 {
     struct call *call = host_call(record);
     if (!call || (call->needs_syscall && !call->row_count && !call->has_spawned && !call->has_tracer_rows)) return 0;
     if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
+    host_end_call(call, now);
     if (call->has_tracer_rows) {
         call->end = now;
         return __sync_val_compare_and_swap(&call->stage, ENDING, LEFT_FOR_TRACER) == ENDING;
@@ -135,16 +157,7 @@ SEPARATE int tally(u32 record, u64 now)
         syscalls += call->rows[index].count;
     }
     send_line(call, syscalls, elapsed);
-    /* The tracer waits until nobody is busy with the epoch that it empties. Fetching makes these barriers. */
-    volatile u64 *busy = shared.shards[call->tid % SHARDS].busy;
-    u32 epoch = shared.epoch & 1;
-    volatile u64 ordered = __sync_fetch_and_add(&busy[epoch], 1);
-    if ((shared.epoch & 1) != epoch) {
-        ordered = __sync_fetch_and_add(&busy[epoch ^ 1], 1);
-        __sync_fetch_and_add(&busy[epoch], -1);
-        epoch ^= 1;
-    }
+    u32 tid = call->tid, epoch = enter_epoch(tid);
     if (!add_to_epoch(call, record, hash, elapsed, epoch, syscalls)) __sync_fetch_and_add(&shared.lost_calls, 1);
-    ordered = __sync_fetch_and_add(&busy[epoch & 1], -1);
-    return ordered & 0;
+    return leave_epoch(tid, epoch);
 }

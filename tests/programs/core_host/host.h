@@ -25,7 +25,9 @@ static struct site caller = {.returning = PROBED, .returns_to = CALLER, .landing
 #define register_at(registers, index) 0
 #define host_thread_pointer() 0
 #define host_call(index) ((u32)(index) < CALLS ? &pool[index] : NULL)
-#define host_name_call(call) (void)0
+#define host_begin_call(call) (void)0
+#define host_end_call(call, now) (void)0
+#define host_sum_call(call, epoch) (void)0
 #define host_pool_size() CALLS
 #define host_widen_pool() false
 #define host_last_tries() 0

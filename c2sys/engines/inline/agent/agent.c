@@ -2,6 +2,7 @@
 #include "sites.h"
 #include "upcall.h"
 #include "syscalls.h"
+#include "explain.h"
 
 /* A later attach knows by this that it can use the agent which it finds. */
 __attribute__((section(".signature"), used)) const char signature[128] = "c2sys agent " SOURCE_DIGEST;
@@ -13,7 +14,6 @@ enum { PR_SET_NAME = 15, PR_SET_SECCOMP = 22, PR_SET_TSC = 26, PR_SET_SYSCALL_US
 /* Keeps a thread's id apart from any thread pointer. */
 #define BY_ID (1ULL << 63)
 
-INLINE u64 probed_address(struct stub *stub) { return (u64)stub + stub->distance; }
 INLINE struct site *site_of(struct stub *stub) { return stub->has_site ? host_site(NULL, probed_address(stub)) : NULL; }
 
 INLINE bool may_bring_calls(struct site *site)
@@ -51,12 +51,6 @@ INLINE struct known_thread *find_thread(struct workspace *workspace, struct stub
     return known;
 }
 
-INLINE bool read_source(struct source *source, struct registers *registers, u64 *value)
-{
-    *value = source->from_register == IS_CONSTANT ? source->constant : register_at(registers, source->from_register);
-    return source->from_register != IS_UNKNOWN;
-}
-
 /* Outside a call, agent.S lets every other syscall pass without coming here. */
 __attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZE] = {
     [SYS_MMAP] = 1, [SYS_MPROTECT] = 1, [SYS_PKEY_MPROTECT] = 1, [SYS_PRCTL] = 1,
@@ -79,21 +73,21 @@ RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 nu
     u64 value;
     switch (number) {
     case SYS_MMAP: case SYS_MPROTECT: case SYS_PKEY_MPROTECT:
-        return region.watches_code && (!read_source(&stub->third, registers, &value) || value & PROT_EXEC) &&
+        return region.watches_code && (!read_source(stub, THIRD_ARGUMENT, &value) || value & PROT_EXEC) &&
                !is_trusted(stub, registers);
     case SYS_SHMAT:
-        return region.watches_code && (!read_source(&stub->third, registers, &value) || value & SHM_EXEC);
+        return region.watches_code && (!read_source(stub, THIRD_ARGUMENT, &value) || value & SHM_EXEC);
     case SYS_PRLIMIT:
-        return !read_source(&stub->third, registers, &value) || value;
+        return !read_source(stub, THIRD_ARGUMENT, &value) || value;
     case SYS_PRCTL:
-        return !read_source(&stub->first, registers, &value) || (u32)value == PR_SET_NAME || (u32)value == PR_SET_TSC ||
+        return !read_source(stub, FIRST_ARGUMENT, &value) || (u32)value == PR_SET_NAME || (u32)value == PR_SET_TSC ||
                (u32)value == PR_SET_SECCOMP || (u32)value == PR_SET_SYSCALL_USER_DISPATCH;
     case SYS_PERSONALITY:
-        return !read_source(&stub->first, registers, &value) || ((u32)value != ~0U && value & READ_IMPLIES_EXEC);
+        return !read_source(stub, FIRST_ARGUMENT, &value) || ((u32)value != ~0U && value & READ_IMPLIES_EXEC);
     case SYS_CLONE:
-        return !read_source(&stub->first, registers, &value) || value & CLONE_UNTRACED;
+        return !read_source(stub, FIRST_ARGUMENT, &value) || value & CLONE_UNTRACED;
     case SYS_CLONE3:
-        return !read_source(&stub->first, registers, &value) || user_word(value) & CLONE_UNTRACED;
+        return !read_source(stub, FIRST_ARGUMENT, &value) || user_word(value) & CLONE_UNTRACED;
     }
     return number == SYS_SECCOMP || number == SYS_SETRLIMIT || number == SYS_MLOCKALL;
 }
@@ -102,7 +96,7 @@ RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 nu
 RARE void announce_syscall(struct workspace *workspace, struct stub *stub, u32 number)
 {
     u64 first;
-    if (!read_source(&stub->first, &workspace->registers, &first)) first = ~0ULL;
+    if (!read_source(stub, FIRST_ARGUMENT, &first)) first = ~0ULL;
     workspace->answer = (u64)stub;
     make_upcall(workspace, AT_SYSCALL, number | first << 32);
 }
@@ -129,25 +123,38 @@ INLINE bool has_begun_syscall(struct stub *stub, struct thread *thread)
     return thread->in_syscall && thread->syscall.pc == probed_address(stub) + stub->before_distance;
 }
 
+/* A number is always a constant, or in a register. */
+INLINE u32 syscall_number(struct stub *stub, struct registers *registers)
+{
+    return register_at(registers, stub->sources[SYSCALL_NUMBER]) + stub->offsets[SYSCALL_NUMBER];
+}
+
 INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struct thread *thread)
 {
     struct registers *registers = &workspace->registers;
-    u64 number, pc = probed_address(stub) + stub->before_distance, sp = registers->values[SP];
-    read_source(&stub->number, registers, &number);
+    u64 number = syscall_number(stub, registers), pc = probed_address(stub) + stub->before_distance, sp = registers->values[SP];
     if (may_concern_tracer[number % CONCERNS_SIZE] && !(stub->flags & IS_32_BIT) && concerns_tracer(stub, registers, number))
         announce_syscall(workspace, stub, number);
     /* No probe can run after this munmap, so the tracer counts it, and the exit that follows. */
     if (stub->flags & UNMAPS_STACK) {
-        if (thread->stack.depth) make_upcall(workspace, FOLLOW, 0);
+        if (thread->stack.depth || region.surveys) make_upcall(workspace, FOLLOW, 0);
         return;
     }
     /* The tracer follows a thread through its signal handlers, and counts each sigreturn itself. */
     if (!thread->tid || (number == SYS_SIGRETURN && !(stub->flags & IS_32_BIT))) return;
     if (region.go_offset) find_goroutine(thread, region.go_offset, registers->values[GOROUTINE], sp);
-    if (!is_in_call(thread) || has_begun_syscall(stub, thread)) return;
+    if (!(is_in_call(thread) || region.surveys) || has_begun_syscall(stub, thread)) return;
     u32 id = stub->flags & IS_32_BIT ? number | COMPAT_FLAG : number;
-    if (stub->flags & ENDS_IN_CALLER && !prepare_caller(workspace, thread, id, sp + (stub->flags >> RETURN_OFFSET_SHIFT))) return;
-    begin_syscall(thread, id, pc, sp);
+    if (stub->flags & ENDS_IN_CALLER && !prepare_caller(workspace, thread, id, sp + stub->return_offset)) return;
+    if (region.explains) begin_explained(workspace, stub, thread, id, pc);
+    else begin_syscall(thread, id, pc, sp, is_selected(id));
+}
+
+INLINE void finish_syscall(struct workspace *workspace, struct thread *thread)
+{
+    s64 result = workspace->registers.values[RESULT];
+    u64 time = end_syscall(thread, result, 0, 0);
+    if (region.explains) end_explained(workspace, thread, result, time);
 }
 
 INLINE void after_syscall(struct workspace *workspace, struct stub *stub, struct thread *thread)
@@ -155,9 +162,10 @@ INLINE void after_syscall(struct workspace *workspace, struct stub *stub, struct
     u64 pc = probed_address(stub) - stub->after_distance;
     bool is_awaited = thread->syscall.pc == pc || thread->syscall.pc == BEFORE_SWITCH;
     if (thread->in_syscall && is_awaited)
-        end_syscall(thread, workspace->registers.values[RESULT], pc, 0);
+        finish_syscall(workspace, thread);
     else if (thread->stack.depth && !is_awaited && !(stub->flags & IS_JUMP_TARGET))
         __sync_fetch_and_add(&shared.lost_syscalls, 1); /* Something has jumped past the probe before it. */
+    if (region.explains && thread->tid) after_effect(stub, thread, workspace->registers.values[RESULT]);
 }
 
 INLINE bool is_crowded(void)
@@ -170,12 +178,11 @@ LOCAL void serve_site(struct workspace *workspace, struct stub *stub, struct thr
 {
     struct site *site = site_of(stub);
     if (!site) return;
-    workspace->registers.values[PC] = probed_address(stub);
     workspace->upcall.is_watch = 0;
     /* A switch of fibers follows a syscall too, and may come before the probe that would end it. */
     bool is_switch = site->watch == UCONTEXT && thread->tid;
     bool follows_syscall = thread->in_syscall && !(stub->flags & BEFORE_SYSCALL && has_begun_syscall(stub, thread));
-    if (follows_syscall && (site->ends_syscall || is_switch)) end_syscall(thread, workspace->registers.values[RESULT], 0, 0);
+    if (follows_syscall && (site->ends_syscall || is_switch)) finish_syscall(workspace, thread);
     if (is_switch) thread->syscall.pc = BEFORE_SWITCH;
     /* A call cannot return in the middle of a syscall, so something has got past the probe after one. */
     if (site->returns_to && follows_syscall && thread->in_syscall) {
@@ -184,7 +191,7 @@ LOCAL void serve_site(struct workspace *workspace, struct stub *stub, struct thr
     }
     if (at_site(thread, site, &workspace->registers, &workspace->upcall))
         make_upcall(workspace, AT_SITE, 0);
-    else if (site->returns_to && is_crowded())
+    else if (site->returns_to && (is_crowded() || (region.explains && is_behind_on_details())))
         make_upcall(workspace, CROWDED, 0);
 }
 
@@ -202,30 +209,14 @@ INLINE void update_stripe(struct known_thread *known, u64 thread_pointer, bool i
     }
 }
 
-INLINE void put_off_calls(struct stack *stack, u64 time, u64 now)
-{
-    for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
-        struct call *call = call_of(&stack->frames[index]);
-        if (call) call->start = call->start + time < now ? call->start + time : now;
-    }
-}
-
-/* Keep the time of upcalls out of each call's latency, and out of the syscall's time. */
-RARE void leave_out_stops(struct workspace *workspace, struct thread *thread)
-{
-    u64 now = host_now(), goroutine = workspace->registers.values[GOROUTINE];
-    put_off_calls(&thread->stack, workspace->stopped, now);
-    if (shared.has_go) put_off_calls(host_goroutine(thread, goroutine), workspace->stopped, now);
-    thread->syscall.start = now;
-}
-
 void agent_main(struct workspace *workspace, u64 return_address)
 {
     /* Where the vDSO has no clock of its own to read, it makes a syscall, and that has probes too. */
     u64 sp = workspace->registers.values[SP];
     if (sp >= (u64)spare_workspaces && sp < directory.workspaces_end) return;
     struct stub *stub = (struct stub *)(return_address & -STUB_SIZE);
-    workspace->upcall.ticket = workspace->stopped = 0;
+    workspace->upcall.ticket = workspace->stopped = workspace->left_out = workspace->explaining_since = 0;
+    workspace->registers.values[PC] = probed_address(stub);
     struct known_thread *known = find_thread(workspace, stub);
     struct thread *thread = &known->thread;
     if (known->is_busy) return make_upcall(workspace, COLLISION, 0);
@@ -233,10 +224,13 @@ void agent_main(struct workspace *workspace, u64 return_address)
     if (stub->flags & AFTER_SYSCALL) after_syscall(workspace, stub, thread);
     if (stub->has_site) serve_site(workspace, stub, thread);
     if (stub->flags & BEFORE_SYSCALL) before_syscall(workspace, stub, thread);
+    if (region.explains && (stub->flags & (BEFORE_SYSCALL | IS_32_BIT)) == BEFORE_SYSCALL)
+        before_effect(stub, thread, syscall_number(stub, &workspace->registers));
     if (!thread->tid) return;
-    if (region.follows_calls && !known->is_followed && (is_in_call(thread) || workspace->upcall.ticket)) make_upcall(workspace, FOLLOW, 0);
-    if (workspace->stopped) leave_out_stops(workspace, thread);
-    update_stripe(known, workspace->thread_pointer, !stub->has_site);
+    if (region.follows_calls && !known->is_followed && (is_in_call(thread) || workspace->upcall.ticket || region.surveys))
+        make_upcall(workspace, FOLLOW, 0);
+    if (workspace->stopped != workspace->left_out || workspace->explaining_since) leave_out_time(workspace, thread);
+    if (!region.identifies_all) update_stripe(known, workspace->thread_pointer, !stub->has_site);
     known->is_busy = 0;
 }
 

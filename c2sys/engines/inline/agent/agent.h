@@ -35,6 +35,15 @@ enum reason {
     WIDEN,      /* More of a table must be mapped: the `table`, and above that its present size. */
     SPILL,      /* The call with this index has nearly no more room for rows. */
     FOLLOW,     /* It may make syscalls that have no probes, so it must stop at each until its calls have ended. */
+    /* The rest are for explaining. More of each question, and of its answer, is in the thread's `explainer`. */
+    TAKE_OVER,   /* It cannot tell the arguments of its next syscall, which the tracer must therefore count. */
+    LEARN_RULES, /* Its stack has a frame with no rule. The walk will end at this CFA, or with 0 at the stack's end. */
+    TAKE_STEP,   /* The frame at this depth has a rule that only the tracer can follow. */
+    NAME_CODE,   /* A code object of Python's is new. */
+    READ_MAP,    /* The perf map has changed, and now has this stamp. */
+    DESCRIBE,    /* It cannot find out by itself what this descriptor is. */
+    MATCH_FILE,  /* Does -P match the file with this hash? */
+    IS_READABLE, /* It is in a sandbox, and wants to read from this address. */
 };
 
 /* The parts of a region of which the target has only the start mapped. */
@@ -49,15 +58,14 @@ enum {
     IS_32_BIT = 8,            /* The syscall is int 0x80. */
     UNMAPS_STACK = 16,        /* It is the munmap of the thread's own stack. */
     ENDS_IN_CALLER = 32,      /* It has no probe after it, but in the function's callers. */
-    RETURN_OFFSET_SHIFT = 16, /* The bits above this then say how far from sp the return address is. */
 };
 
-/* Where a value that a syscall will get is to be found at the probe before it. */
-enum { IS_CONSTANT = 254, IS_UNKNOWN = 255 };
-struct source {
-    u32 constant;
-    u32 from_register; /* A register, IS_CONSTANT or IS_UNKNOWN. */
-};
+/* A *source* says where a value that a syscall will get is to be found at the probe before it. It is a register, to which
+ * an offset is added, and above so many bits a `source_form`. A constant is an offset from no register. */
+enum { SOURCE_FORM_SHIFT = 6, NO_REGISTER = 62, IS_UNKNOWN = 63 };
+enum source_form { WHOLE_WORD, LOW_HALF, LOADED_WORD, LOADED_HALF };
+/* A stub has the source of the syscall's number, and then those of its arguments. */
+enum { SYSCALL_NUMBER, FIRST_ARGUMENT, THIRD_ARGUMENT = 3, SOURCES = 7 };
 
 /* What precedes a stub's code. But for `agent`, it is the same wherever its module and it are mapped together. */
 struct stub {
@@ -67,14 +75,13 @@ struct stub {
     u8 method;            /* The patch's `Method`. This and the next two let a later attach undo it. */
     u8 length;            /* How many bytes it has replaced. */
     signed char island;   /* For a short jump, the distance that it jumps. */
-    u32 flags;
-    u32 before_distance;  /* From the probe to the end of the syscall instruction that follows it. */
-    u32 after_distance;   /* From the end of the one before it to the probe. */
-    struct source number; /* The number of the syscall that follows... */
-    struct source first;  /* ...its first argument... */
-    struct source third;  /* ...and its third. */
+    u8 flags;
+    u8 before_distance;   /* From the probe to the end of the syscall instruction that follows it. */
+    u8 after_distance;    /* From the end of the one before it to the probe. */
+    u8 sources[SOURCES];
+    u16 return_offset;    /* With ENDS_IN_CALLER, how far above sp the return address is. */
+    int offsets[SOURCES];
     u32 checksum;         /* Of the bytes that the patch has replaced. */
-    u32 padding;
 };
 
 /* A place in a hash table. It is free while its key is 0. */
@@ -162,7 +169,9 @@ struct region {
     struct index_entry trusted_callers[TRUSTED_CALLERS];
     u64 line_head;              /* How many lines threads have begun. */
     u64 next_goroutine;         /* Where the search for a free one of `goroutines` goes on. */
-    u64 more_padding[4];
+    u64 explains;               /* A `struct explaining` follows this region. */
+    u64 surveys;                /* Every syscall counts, in no call. */
+    u64 more_padding[2];
     u64 line_tail;              /* How many lines the tracer has taken. */
     u64 last_padding[7];
     struct stripe stripes[STRIPES];
@@ -212,7 +221,7 @@ struct workspace {
     u32 hold;                   /* The tracer is holding a signal back until the thread is done here. */
     u32 reason;                 /* The `reason` of an upcall, until the tracer clears it. */
     u64 key;                    /* What the upcall is about. */
-    u64 answer;                 /* For IDENTIFY, the thread's number; for AT_SYSCALL, the stub, for the tracer. */
+    u64 answer;                 /* What the tracer has answered. For AT_SYSCALL it tells the tracer the stub. */
     u64 mask;                   /* The thread's own signal mask, during an upcall by a signal. */
     u64 held_mask;              /* The same, while a signal is held back. */
     u64 signal;                 /* The signal with which the upcall is made. */
@@ -221,5 +230,7 @@ struct workspace {
     struct anchor anchor;
     struct binding last;        /* That of the thread which had this workspace last. */
     u64 stopped;                /* For how long upcalls have held the thread up since it entered the agent. */
+    u64 left_out;               /* How much of that has been taken out of its calls already. */
+    u64 explaining_since;       /* When it began work that must be taken out too, or 0. */
     u32 held_details[32];       /* The siginfo_t of the signal that is held back. */
 };

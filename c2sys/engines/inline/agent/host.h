@@ -21,7 +21,8 @@ _Static_assert(offsetof(struct region, identifies_all) == REGION_IDENTIFIES_ALL,
 _Static_assert(offsetof(struct region, stripes) == REGION_STRIPES, "offsets.h");
 _Static_assert(offsetof(struct stub, has_site) == STUB_HAS_SITE && offsetof(struct stub, flags) == STUB_FLAGS, "offsets.h");
 _Static_assert(STUB_MASK == -STUB_SIZE && FLAG_BEFORE_SYSCALL == BEFORE_SYSCALL, "offsets.h");
-_Static_assert(offsetof(struct stub, number) == STUB_NUMBER && SOURCE_IS_CONSTANT == IS_CONSTANT, "offsets.h");
+_Static_assert(offsetof(struct stub, offsets) == STUB_NUMBER && SOURCE_IS_CONSTANT == NO_REGISTER, "offsets.h");
+_Static_assert(offsetof(struct stub, sources) == STUB_NUMBER_SOURCE, "offsets.h");
 _Static_assert(offsetof(struct directory, workspaces_end) == DIRECTORY_WORKSPACES_END, "offsets.h");
 _Static_assert(WORKSPACE_OFFSET + sizeof(struct workspace) <= 1 << WORKSPACE_BITS, "offsets.h");
 
@@ -44,6 +45,7 @@ typedef u64 word __attribute__((aligned(1), may_alias));
 
 #pragma GCC visibility push(hidden)
 s64 agent_syscall(u64 first, u64 second, u64 third, u64 fourth, u32 number);
+s64 agent_long_syscall(u64 first, u64 second, u64 third, u64 fourth, u64 fifth, u32 number);
 s64 agent_unblock(u64 first, u64 second, u64 third, u64 fourth, u32 number);
 void agent_trap(void);
 struct loaded agent_load_word(u64 address), agent_load_byte(u64 address);
@@ -152,7 +154,13 @@ INLINE u32 host_last_tries(void) { return host_pool_size(); }
 INLINE struct call *host_call(u32 index) { return index < host_pool_size() ? &region.pool[index] : NULL; }
 RARE void host_spill(struct call *call) { make_upcall(own_workspace(), SPILL, call - region.pool); }
 INLINE struct recipe *host_recipe(u32 number) { return number && number < MOST_RECIPES ? &region.recipes[number] : NULL; }
-INLINE void host_name_call(struct call *call) { /* The tracer looks names up. */ }
+
+/* These are in explaining/details.h. */
+static void clear_details(struct call *call), offer_call(struct call *call, u64 now), sum_details(struct call *call, u32 epoch);
+
+INLINE void host_begin_call(struct call *call) { if (region.explains) clear_details(call); }
+INLINE void host_end_call(struct call *call, u64 now) { if (region.explains) offer_call(call, now); }
+INLINE void host_sum_call(struct call *call, u32 epoch) { if (region.explains) sum_details(call, epoch); }
 
 INLINE bool host_is_listed(u32 id)
 {

@@ -18,7 +18,7 @@ from c2sys.base.debug import log
 from c2sys.engines.code.listing import Listing, Spot, listing_around, listings_near
 from c2sys.engines.core.probes import ProbeSpec
 from c2sys.engines.inline.agent import layout
-from c2sys.engines.inline.patching.scan import EXIT, UNKNOWN, Scan, Source, SyscallSite, scan
+from c2sys.engines.inline.patching.scan import EXIT, Scan, Sources, SyscallSite, scan
 from c2sys.linux.memory import PAGE_SIZE
 from c2sys.lookup.functions import Function, has_text_relocations
 from c2sys.symbols.binary import Binary, per_binary
@@ -67,7 +67,8 @@ class Patch:
     flags: int = 0
     before_distance: int = 0
     after_distance: int = 0
-    sources: tuple[Source, Source, Source] = (UNKNOWN, UNKNOWN, UNKNOWN)
+    return_offset: int = 0
+    sources: Sources = (None,) * layout.SOURCES
 
     @property
     def end(self) -> int:
@@ -143,7 +144,8 @@ class Plan:
             after[1].after_distance = after[1].address - site.end
             return [patch, after[1]]
         if site.return_offset is not None:
-            patch.flags |= layout.ENDS_IN_CALLER | site.return_offset << layout.RETURN_OFFSET_SHIFT
+            patch.flags |= layout.ENDS_IN_CALLER
+            patch.return_offset = site.return_offset
         return [patch]
 
     def patch_for_spec(self, spec: ProbeSpec) -> tuple[Patch, int] | None:

@@ -11,7 +11,8 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
-from c2sys.arch.code import Flow
+from c2sys.arch.code import Effect, Flow, Origin
+from c2sys.base.words import signed
 from c2sys.engines.code import jump_targets
 from c2sys.engines.code.listing import Listing, Spot, listing_around
 from c2sys.engines.inline.agent import layout
@@ -20,25 +21,21 @@ from c2sys.symbols.binary import Binary, per_binary
 
 _LONGEST_WAY_BACK, _LONGEST_WAY_ON = 10, 12
 _PLAUSIBLE_NUMBERS = 1024
-_LARGEST_FRAME = 1 << 32 - layout.RETURN_OFFSET_SHIFT
+_LARGEST_FRAME = 1 << 16
 _RESULT = frozenset({cpu.result})
 EXIT = syscall_numbers.NUMBERS["exit"]
 
-# As `struct source`: a constant, and the register or IS_CONSTANT or IS_UNKNOWN.
-Source = tuple[int, int]
-UNKNOWN: Source = (0, layout.IS_UNKNOWN)
-_SIGRETURN: Source = (syscall_numbers.NUMBERS["rt_sigreturn"], layout.IS_CONSTANT)
-_EXIT: Source = (EXIT, layout.IS_CONSTANT)
-_MUNMAP: Source = (syscall_numbers.NUMBERS["munmap"], layout.IS_CONSTANT)
-# The syscall's number, its first argument and its third, as they are at the instruction itself.
-_IN_PLACE = ((0, cpu.syscall_number), (0, cpu.syscall_arguments[0]), (0, cpu.syscall_arguments[2]))
+# Where the syscall's number is to be found, and then each of its arguments. None where that is not known.
+Sources = tuple[Origin | None, ...]
+_SIGRETURN, _EXIT, _MUNMAP = (Origin(None, syscall_numbers.NUMBERS[name]) for name in ("rt_sigreturn", "exit", "munmap"))
+_IN_PLACE: Sources = tuple(map(Origin, (cpu.syscall_number, *cpu.syscall_arguments)))
 
 
 class Before(NamedTuple):
-    """Is a place from which the code runs straight to the syscall, with where its number and two arguments are."""
+    """Is a place from which the code runs straight to the syscall, with where its number and arguments are."""
 
     spot: Spot
-    sources: tuple[Source, Source, Source]
+    sources: Sources
 
 
 class After(NamedTuple):
@@ -67,7 +64,8 @@ class SyscallSite(NamedTuple):
     @property
     def number(self) -> int | None:
         """Return the syscall's number, if the code always makes the same one here."""
-        constants = [before.sources[0][0] for before in self.befores if before.sources[0][1] == layout.IS_CONSTANT]
+        numbers = [before.sources[0] for before in self.befores]
+        constants = [number.offset for number in numbers if number and number.register is None]
         return constants[0] if constants and not self.is_32_bit else None
 
 
@@ -174,21 +172,35 @@ def _decodes_up_to(listing: Listing, index: int) -> bool:
     return Flow.INVALID not in listing.flows[:index]
 
 
-def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, tuple[Source, Source, Source]]]:
+def _walk_back(listing: Listing, index: int) -> Iterator[tuple[int, Sources]]:
     """Yield each instruction from which the syscall surely follows, with the sources of its values before it."""
-    sources = list(_IN_PLACE)
+    number, *arguments = _IN_PLACE
     for at in range(index - 1, max(index - _LONGEST_WAY_BACK, 0) - 1, -1):
         if listing.flows[at] > Flow.PADDING or listing.is_jump_target(listing.starts[at + 1]):
             return
         effect = listing.effect(at)
-        for position, (_, register) in enumerate(sources):
-            if register in effect.written and effect.constant is not None:
-                sources[position] = (effect.constant & 0xFFFFFFFF, layout.IS_CONSTANT)
-            elif register in effect.written:
-                sources[position] = UNKNOWN if effect.source is None else (0, effect.source)
-        if sources[0] == UNKNOWN:
-            return
-        yield at, (sources[0], sources[1], sources[2])
+        if number and number.register in effect.written:
+            if effect.constant is None and effect.source is None:
+                return
+            number = Origin(effect.source, signed(effect.constant or 0, 32))
+        arguments = [each and _before(each, effect, listing.starts[at + 1] - listing.starts[at]) for each in arguments]
+        yield at, (number, *arguments)
+
+
+def _before(value: Origin, effect: Effect, length: int) -> Origin | None:
+    """Say where a value comes from before an instruction of this length, given where it does after that."""
+    if value.is_loaded and effect.may_store:
+        return None
+    if value.register == cpu.pc:
+        return value._replace(offset=value.offset + length)
+    origin = effect.origin
+    if value.register not in effect.written:
+        return value
+    if origin and not (origin.is_loaded or origin.is_half):
+        return value._replace(register=origin.register, offset=origin.offset + value.offset)
+    if origin and not (value.is_loaded or value.offset):
+        return origin._replace(is_half=origin.is_half or value.is_half)
+    return None
 
 
 def _places_before(listing: Listing, index: int, last: int) -> Iterator[Before]:

@@ -12,7 +12,9 @@ from typing import NamedTuple
 from zlib import crc32
 
 from c2sys.arch import cpu
-from c2sys.arch.code import Copy
+from c2sys.arch.code import Copy, Origin
+from c2sys.base.words import signed
+from c2sys.engines.inline.agent import layout
 from c2sys.engines.code.writing import Change, Page, by_page
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Stub
 from c2sys.engines.inline.patching.plan import Method, Patch
@@ -21,7 +23,7 @@ from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.modules import Module
 
 # As `struct stub`.
-HEADER = struct.Struct("=QqBBBb3I6II4x")
+HEADER = struct.Struct("=QqBBBb3B7BH7iI")
 CALL = cpu.instructions.agent_call(HEADER.size, Stub.agent.offset)
 # Where in its slot a stub's displaced instructions begin.
 COPY_OFFSET = HEADER.size + len(CALL)
@@ -177,8 +179,18 @@ def _header(placed: Placed, has_site: bool) -> bytes:
     patch = placed.patch
     island = patch.island - patch.address - len(placed.written) if placed.method is Method.SHORT_JUMP else 0
     identity = (patch.address - placed.slot, has_site, placed.method, len(patch.original), island)
-    syscall = (patch.flags, patch.before_distance, patch.after_distance, *sum(patch.sources, ()))
+    sources, offsets = zip(*map(_source, patch.sources), strict=True)
+    syscall = (patch.flags, patch.before_distance, patch.after_distance, *sources, patch.return_offset, *offsets)
     return HEADER.pack(0, *identity, *syscall, crc32(patch.original))
+
+
+@lru_cache(1024)
+def _source(origin: Origin | None) -> tuple[int, int]:
+    """Return a value's source and offset, as in `struct stub`."""
+    if origin is None or not -(1 << 31) <= origin.offset < 1 << (32 if origin.is_half and not origin.is_loaded else 31):
+        return layout.IS_UNKNOWN, 0
+    register = layout.NO_REGISTER if origin.register is None else origin.register
+    return (2 * origin.is_loaded + origin.is_half) << layout.SOURCE_FORM_SHIFT | register, signed(origin.offset, 32)
 
 
 def _joined(stubs: dict[int, bytes]) -> list[tuple[int, bytes]]:
