@@ -143,7 +143,7 @@ class Syscalls:
         if len(self.stacks) == 1:  # As nearly always.
             call = self.calls[0] if self.calls else None
             return [] if call and call.is_sent else [(call, self.stacks[0])]
-        return [(call, stack) for call, stack in zip(self.calls, self.stacks, strict=True) if not call.is_sent]
+        return [(call, stack) for call, stack in zip(self.calls, self.stacks, strict=False) if not call.is_sent]
 
 
 class Sink:

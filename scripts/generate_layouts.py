@@ -54,7 +54,7 @@ def _class_name(die: DIE) -> str:
 
 
 def _ctype(owner: DIE, own: set[str]) -> str:
-    """Return the Python for the type of a member. Structures that are not among `own` are the core's, but for an area."""
+    """Return the Python for the type of a member. A structure not among `own` is the core's, or an area."""
     die = owner.get_DIE_from_attribute("DW_AT_type")
     if die.tag == "DW_TAG_array_type":
         return f"{_ctype(die, own)} * {_value(next(die.iter_children()), 'count')}"
@@ -94,7 +94,8 @@ def _python(die: DIE, own: set[str]) -> str:
     if not _name(die):
         return "".join(f"{name} = {value}\n" for name, value in values.items())
     assert list(values.values()) == list(range(len(values))), "a named enum must count from 0"
-    return f'{_class_name(die)} = enum.IntEnum("{_class_name(die)}", "{" ".join(values)}", start=0)\n'
+    names = " ".join(f'"{line}"' for line in wrap(" ".join(values), 110, drop_whitespace=False))
+    return f'{_class_name(die)} = enum.IntEnum("{_class_name(die)}", {names}, start=0)\n'
 
 
 def layout(header: str) -> str:
@@ -108,7 +109,9 @@ def layout(header: str) -> str:
         imports = "\nfrom c2sys.arch import cpu\nfrom c2sys.engines.core import layout as core\n"
         imports += "from c2sys.engines.core.layout import fields\n\n"
     elif header == EXPLAINING:
-        imports = "\nfrom c2sys.engines.core.layout import fields\nfrom c2sys.engines.inline.agent.layout import Area\n\n"
+        imports = (
+            "\nfrom c2sys.engines.core.layout import fields\nfrom c2sys.engines.inline.agent.layout import Area\n\n"
+        )
     else:
         imports = "from typing import Any\n" + _FIELDS
     body = "".join(parts)

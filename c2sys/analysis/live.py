@@ -3,12 +3,9 @@
 from weakref import WeakKeyDictionary
 
 from c2sys.analysis.interface import Analysis
-from c2sys.protocol.messages import CallEnded, Event, Flow, SyscallEnded, Window
+from c2sys.protocol.messages import MOST_SHOWN, CallEnded, Event, Flow, SyscallEnded, Window
 from c2sys.protocol.request import Request
 from c2sys.records import Call, Needs, Syscalls
-
-# With -v, so many syscalls are shown under the line of one call.
-MOST_SHOWN = 1000
 
 
 class Live(Analysis):

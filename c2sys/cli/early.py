@@ -4,14 +4,14 @@ import os
 import re
 from itertools import pairwise, takewhile
 
-from c2sys.engines.catalog import AUTO, NEEDS_STOPS, PTRACE, SURVEY, choices
+from c2sys.engines.catalog import AUTO, NEEDS_STOPS, PTRACE, choices
 from c2sys.session.tracer import Tracer
 
 # The variable through which a shell asks for completions.
 COMPLETION_VARIABLE = "_C2SYS_COMPLETE"
 _MAY_NEED_NO_TRACER = frozenset({"--load", "--list", "-l", "--help", "-h", "--version", "--profile"})
 # The start of a word with which the default comes to the ptrace engine: a long option, a short one, a Python function.
-_WANTS_STOPS = "|".join([*(f"--{name.replace('_', '-')}" for name in (*NEEDS_STOPS, "html")), "-[qf]*[vZF]", "py:"])
+_WANTS_STOPS = "|".join([*(f"--{name.replace('_', '-')}" for name in NEEDS_STOPS), "-[qfvZ]*F", "py:"])
 
 
 def start_tracer(arguments: list[str]) -> Tracer | None:
@@ -23,13 +23,9 @@ def start_tracer(arguments: list[str]) -> Tracer | None:
     if engine not in choices():
         return None
     try:
-        return Tracer(engine if _may_name_a_function(words) else SURVEY)
+        return Tracer(engine)
     except (OSError, RuntimeError):
         return None  # The session tries again, and says what is wrong.
-
-
-def _may_name_a_function(words: list[str]) -> bool:
-    return not all(word.startswith("-") or word.isdigit() for word in words)
 
 
 def _engine(words: list[str]) -> str:

@@ -38,6 +38,9 @@ class OpenSyscall:
     first_argument: int = 0
     # A signal handler has broken it, and has not returned.
     is_under_handler: bool = False
+    # What stands as its result if it is interrupted, and does not run again.
+    result: int | None = -errno.EINTR
+    is_settled: bool = False
 
 
 def counted_syscall(name: str, pc: int, sp: int, calls: Sequence[Call]) -> OpenSyscall:
@@ -105,7 +108,7 @@ class Attempts:
         if broken is None:
             return
         while self.interrupted[-1] is not broken:  # The handler made these, and a jump has left them.
-            self._settle(self.interrupted.pop(), -errno.EINTR)
+            self.give_up(self.interrupted[-1])
         broken.is_under_handler = False
         if broken.pc == info.pc:
             self._settle(self.interrupted.pop(), info.value)
@@ -131,8 +134,7 @@ class Attempts:
         self.last = None
         for syscall in self.interrupted.copy():
             if any(call in syscall.calls for call in calls):
-                self.interrupted.remove(syscall)
-                self._settle(syscall, -errno.EINTR)
+                self.give_up(syscall)
         if (running := self.current) and any(call in running.calls for call in calls):
             self.current = None
             running.elapsed += max(self._thread.stopped_at - running.running_since, 0) if running.running_since else 0
@@ -141,15 +143,22 @@ class Attempts:
     def fail_interrupted(self) -> None:
         """Settle every interrupted syscall as failed, since none of them can run again."""
         while self.interrupted:
-            self._settle(self.interrupted.pop(), -errno.EINTR)
+            self.give_up(self.interrupted[-1])
+
+    def give_up(self, syscall: OpenSyscall) -> None:
+        """Settle an interrupted syscall that will not run again, unless that has been done."""
+        if syscall in self.interrupted:
+            self.interrupted.remove(syscall)
+            self._settle(syscall, syscall.result)
 
     def _keep_for_restart(self, syscall: OpenSyscall) -> None:
         self.interrupted.append(syscall)
         if len(self.interrupted) > MOST_INTERRUPTED:
-            self._settle(self.interrupted.pop(0), -errno.EINTR)
+            self.give_up(self.interrupted[0])
 
     def _settle(self, syscall: OpenSyscall, result: int | None) -> None:
         """Count how the syscall ended. The result is None if it never returned."""
+        syscall.is_settled = True
         for row in syscall.rows:
             row.time_ns += syscall.elapsed
             if result:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from c2sys.engines.attempts import OpenSyscall
-from c2sys.linux import ptrace
+from c2sys.linux import procfs, ptrace
 from c2sys.protocol.request import Request
-from c2sys.records import Caller, Invocation, Needs, Stack, Syscalls
+from c2sys.records import Caller, Frame, Invocation, Needs, Sink, Stack, Syscalls
 from c2sys.syscalls import arguments, files
 from c2sys.syscalls.files import Access, Files, PathFilter
 from c2sys.syscalls.selection import parse_selection
@@ -25,6 +25,21 @@ class Capture:
         self._needs_files = Needs.FILES in needs
         self._needs_arguments = Needs.ARGUMENTS in needs
         self.sockets = Sockets()
+        is_surveyed = request.is_command and Needs.EVERY_SYSCALL in needs
+        self._awaits_exec = is_surveyed and not request.paths and "execve" in self._selection
+
+    def count_first_exec(self, thread: Thread | None, sink: Sink) -> None:
+        """Count the exec that has started a command, as strace does. Its stack is c2sys's own."""
+        if thread and self._awaits_exec:
+            self._awaits_exec = False
+            sink.add_syscalls(Syscalls("execve", _after_exec(thread), stacks=[Stack((Frame("[exec]"),))], result=0))
+
+    @staticmethod
+    def count_exec(record: Syscalls | None, thread: Thread, start: int, sink: Sink) -> None:
+        """Count a survey's syscall in which a thread has ended, if it is an exec. That returns, in the new program."""
+        if record and record.name in ("execve", "execveat") and not thread.space.is_leaving:
+            record.caller, record.time_ns, record.result = _after_exec(thread), max(thread.stopped_at - start, 0), 0
+            sink.add_syscalls(record)
 
     def is_counted(self, name: str, thread: Thread) -> bool:
         """Say whether -e and -P select the syscall that a thread is entering. Only -P needs it to be stopped."""
@@ -62,3 +77,9 @@ class Capture:
         elapsed = syscall.elapsed + thread.stopped_at - syscall.running_since
         if record and not (syscall.calls or record.is_wait) and elapsed > SHORTEST_WAIT:
             record.is_wait = is_wait(syscall.name, files.descriptor_path(thread.tid, syscall.first_argument))
+
+
+def _after_exec(thread: Thread) -> Caller:
+    pid = thread.process.pid
+    name = procfs.name(pid)
+    return Caller(pid, pid, name, name)

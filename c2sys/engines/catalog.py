@@ -10,8 +10,6 @@ from typing import NamedTuple
 AUTO = "auto"
 # It takes the first wherever it can. The second can honour every option.
 INLINE, PTRACE = "inline", "ptrace"
-# What a tracer that is started ahead is told to load when no FUNC is named.
-SURVEY = "survey"
 
 
 class Capabilities(NamedTuple):
@@ -22,22 +20,16 @@ class Capabilities(NamedTuple):
     needs_root: bool
     # Whether it stops a thread at each syscall of a call, so that latency needs correcting.
     stops_threads: bool
-    # For each long option that it cannot honour, why. "profile" means --profile with a FUNC.
+    # For each long option that it cannot honour, why. "profile" means --profile with a FUNC, and "survey" no FUNC.
     refusals: Mapping[str, str]
 
 
 # What no engine can do while it counts without the tracer.
 NEEDS_STOPS = {
-    "tree": "it needs a stop at each syscall, to unwind the stack",
-    "files": "it needs a stop at each syscall, to read the paths and unwind the stack",
     "flow": "it needs every nested entry and syscall as an event",
-    "verbose": "it needs a stop at each syscall, to read the arguments",
-    "failed_only": "it needs a stop at each syscall, to read the arguments",
-    "timeline": "it needs every syscall as an event",
     "spawned": "it needs a stop at each syscall of what a call starts",
     "overhead": "that engine is cheap enough to trace every call",
     "profile": "it needs every call's start and end as events",
-    "folded": "it needs a stop at each syscall, to unwind the stack",
 }
 
 

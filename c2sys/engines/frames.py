@@ -1,10 +1,13 @@
 """Giving names to the frames of a stack, and for a survey a FUNC to each function."""
 
+from typing import NamedTuple
+
 from c2sys.base.text import from_system
 from c2sys.errors import UsageError
 from c2sys.lookup.addresses import function_starting_at
+from c2sys.lookup.entries import Entry
 from c2sys.records import EMPTY_STACK, Frame, Stack
-from c2sys.report.model import RECURSION, Caveat, FunctionId
+from c2sys.report.model import INCOMPLETE_STACK, RECURSION, Caveat, FunctionId
 from c2sys.report.warnings import Code
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.cpython.builds import unread_advice
@@ -18,6 +21,25 @@ from c2sys.symbols.tables import Symbol
 # Up to this depth, a stack has every frame.
 UNFOLDED_FRAMES = 64
 _MOST_CACHED = 50_000
+
+
+class Root(NamedTuple):
+    """Stands for a traced function, at which the stacks of its calls begin."""
+
+    title: str
+    binary: Binary
+    address: int
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Root":
+        return cls(entry.title, entry.module.binary, entry.symbol.address)
+
+    def has(self, frame: Frame) -> bool:
+        if frame.place is None or isinstance(frame.place, ScriptFrame) or frame.place[0] is not self.binary:
+            return frame.name == self.title
+        symbol = self.binary.function_at(frame.place[1])
+        start = symbol.address if symbol else self.binary.frame_rules.function_start(frame.place[1])
+        return start == self.address or frame.name == self.title
 
 
 class FrameNamer:
@@ -37,6 +59,13 @@ class FrameNamer:
         for frame in frames:
             stack = self.with_frame(stack, frame)
         return stack
+
+    def stack_at_call(self, root: Root, first: Frame, is_reached: bool) -> tuple[Stack, int]:
+        """Return how a call's stack begins, given a walk's outermost frame, and 1 if that is included or else 0."""
+        if root.has(first):
+            return self.stack_of(first._replace(name=root.title)), 1
+        # A tail call has replaced the function's own frame, or the walk did not get that far.
+        return self.stack_of(Frame(root.title), *([] if is_reached else [Frame(INCOMPLETE_STACK)])), 0
 
     def with_frame(self, stack: Stack, frame: Frame | ScriptFrame) -> Stack:
         longer = self._longer.get((stack, frame))

@@ -9,7 +9,7 @@ from c2sys.engines.inline.agent.image import Unfit
 from c2sys.engines.inline.engine import InlineEngine
 from c2sys.engines.interface import Engine, Run
 from c2sys.linux import procfs
-from c2sys.records import Call
+from c2sys.records import Call, Needs
 from c2sys.report.warnings import Code
 from c2sys.symbols.modules import Module
 from c2sys.tracee.jobs import Steps
@@ -50,18 +50,20 @@ class Selector(Engine):
         return self._inline.prepare(modules, probed)
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
+        self.run.capture.count_first_exec(stopped, self.run.sink)
         if reason := self._given_up.pop(space, None):
-            return self.fall_back(space, reason)
+            return self.fall_back(space, reason, stopped)
         try:
             return self._inline.instrument(space, stopped)
         except Unfit as unfit:
             self.run.sink.engines[PTRACE] += 1
-            return self.fall_back(space, str(unfit))
+            return self.fall_back(space, str(unfit), stopped)
 
-    def fall_back(self, space: Space, reason: str) -> Probes:
+    def fall_back(self, space: Space, reason: str, stopped: Thread | None = None) -> Probes:
         name = procfs.name(space.processes[0].pid)
         self._warnings[space] = f"{name} was traced by the ptrace engine, which adds to its times: it {reason}"
-        return self._ptrace.probes_for(space)
+        space.is_surveyed = False
+        return self._ptrace.probes_for(space, stopped)
 
     def switch_engine(self, thread: Thread, reason: str) -> None:
         self._given_up[thread.space] = reason
@@ -69,9 +71,9 @@ class Selector(Engine):
 
     def _warn(self) -> None:
         for space, message in list(self._warnings.items()):
-            if space.entries:
+            if is_due := bool(space.entries) or Needs.EVERY_SYSCALL in self.run.sink.needs:
                 self.run.warnings.add(Code.FALLBACK, message)
-            if space.entries or not space.processes:
+            if is_due or not space.processes:
                 del self._warnings[space]
 
     def scrub(self, space: Space, modules: list[Module]) -> None:

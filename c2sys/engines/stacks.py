@@ -5,23 +5,23 @@ read are unchanged, and a new walk keeps the outer frames of the last one. A *sc
 Python's, or what a JIT has made.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
-from c2sys.engines.frames import FrameNamer
+from c2sys.engines.frames import FrameNamer, Root
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.records import EMPTY_STACK, Frame, Stack
 from c2sys.report.model import INCOMPLETE_STACK
-from c2sys.symbols.modules import ModuleMap
+from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.scripts import MixedFrame, NativeStack, Scripts, ThreadScripts, may_run_scripts
 from c2sys.symbols.unwind import StackFrame, StackReader, Walk, WalkInputs
 from c2sys.tracee.tasks import Space
 
 _MOST_PLACES, _WALKS_PER_PLACE = 20_000, 8
-_INCOMPLETE = Stack((Frame(INCOMPLETE_STACK),))
+INCOMPLETE = Stack((Frame(INCOMPLETE_STACK),))
 _MOST_INPUTS = 256
 _NOWHERE = 1 << 64
 
@@ -214,6 +214,19 @@ class ScriptedStack(NamedTuple):
 Walked = Stack | ScriptedStack
 
 
+class CallFrame(NamedTuple):
+    """Says where on the stack a call was made."""
+
+    cfa: int
+    return_address: int
+    root: Root
+
+
+def begins_processes(module: Module | None) -> bool:
+    """Say whether a module is glibc's loader, in which a process begins with code that has no unwind data."""
+    return module is not None and module.name.startswith("ld-") and not module.binary.is_c_library
+
+
 class SpaceStacks:
     """Keeps the walks that have been made in one address space, for all its threads."""
 
@@ -260,6 +273,8 @@ class ThreadStacks:
     def __init__(self, known: SpaceStacks) -> None:
         self.known = known
         self._walker = StackWalker()
+        # This one stops at the outermost open call.
+        self._call_walker = StackWalker()
         self._scripts = ThreadScripts(known.scripts)
 
     def whole(self, registers: Registers, root: Stack | None = None) -> Stack:
@@ -269,15 +284,33 @@ class ThreadStacks:
         found = known.recall(key, registers)
         if found is None:
             inputs = self._walker.follow(registers, known.space.memory, known.space.modules)
-            is_whole = self._walker.is_whole or (root is None and self._began_in_loader())
-            found = [self.walked(self._walker, root or (EMPTY_STACK if is_whole else _INCOMPLETE), 0, 0, not is_whole)]
+            outermost = known.space.modules.at(self._walker.address(0))
+            is_whole = self._walker.is_whole or (root is None and begins_processes(outermost))
+            found = [self.walked(self._walker, root or (EMPTY_STACK if is_whole else INCOMPLETE), 0, 0, not is_whole)]
             known.remember(key, inputs, found)
         return self.finish(found[0])
 
-    def _began_in_loader(self) -> bool:
-        """Say whether the walk ended in the loader, where a process begins in code that has no unwind data."""
-        module = self.known.space.modules.at(self._walker.address(0))
-        return module is not None and module.name.startswith("ld-")
+    def from_calls(self, registers: Registers, calls: Sequence[CallFrame]) -> tuple[WalkInputs | None, list[Walked]]:
+        """Return what a walk has read, and the path from each of these calls. The outermost must come first."""
+        space = self.known.space
+        inputs = self._call_walker.follow(registers, space.memory, space.modules, calls[0][:2])
+        return inputs, list(map(self._walked_from, calls))
+
+    def _walked_from(self, call: CallFrame) -> Walked:
+        walker, namer = self._call_walker, self.known.namer
+        depth = walker.depth_of(call.cfa, call.return_address)
+        start = self._past_lost_frames() if depth is None else depth
+        first = namer.frame_at(self.known.space.modules, walker.address(start))
+        root, in_root = namer.stack_at_call(call.root, first, is_reached=depth is not None)
+        return self.walked(walker, root, start, in_root)
+
+    def _past_lost_frames(self) -> int:
+        """Return the depth from which frames are surely in the call.
+
+        Where generated code keeps no frame pointer, a walk can leap over a call, to frames that are outside it.
+        """
+        native = self._call_walker.scripted_stack(0) if self._call_walker.is_whole else None
+        return min(native.generated, default=0) if native else 0
 
     def walked(self, walker: StackWalker, root: Stack, start: int, in_root: int, is_cut_short: bool = False) -> Walked:
         """Return the walker's frames from depth `start` in, after `root`, which stands for the first `in_root`."""

@@ -1,7 +1,10 @@
 """The memory of a traced process."""
 
+import ctypes
 import os
 from collections.abc import Callable
+
+from c2sys.linux import libc
 
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 MAP_FIXED_NOREPLACE = 0x100000
@@ -67,3 +70,13 @@ class Memory:
         descriptor, self.descriptor = self.descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+
+def is_readable(tid: int, address: int) -> bool:
+    """Say whether the thread itself may read this byte. /proc/PID/mem reads pages that it may not."""
+    byte = ctypes.c_uint8()
+    ours, theirs = ((ctypes.c_uint64 * 2)(start, 1) for start in (ctypes.addressof(byte), address))
+    try:
+        return libc.syscall("process_vm_readv", tid, ours, 1, theirs, 1, 0) == 1
+    except OSError:
+        return False

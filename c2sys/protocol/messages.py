@@ -8,6 +8,8 @@ from c2sys.syscalls.arguments import Argument
 
 # In place of an outcome, for a call that was still running when tracing stopped.
 UNFINISHED = "unfinished"
+# With -v, so many syscalls are shown under the line of one call.
+MOST_SHOWN = 1000
 
 
 class SyscallEnded(NamedTuple):

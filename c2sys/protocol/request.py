@@ -66,6 +66,11 @@ class Request:
         """Whether the ptrace engine has the whole run, and not just the programs that can have no other."""
         return self.engine == "ptrace"
 
+    @property
+    def wants_every_call(self) -> bool:
+        """Whether sums will not do. Those of several processes could pass -n, and stacks cannot be cut down."""
+        return self.timeline or (self.tree and self.count is not None)
+
     def shows(self, syscall_count: int, latency_ns: int) -> bool:
         """Whether such a call gets a line."""
         return self.lines and syscall_count >= self.min_syscalls and latency_ns >= self.min_latency_ns

@@ -116,12 +116,11 @@ class Options:
 
     def stops_for(self) -> list[str] | None:
         """Name the options without which no thread need stop at each syscall, or return None if it must anyway."""
-        if self.mode is not Mode.CALLS or self.thread or python_functions(self.functions):
+        if self.mode is Mode.PROFILE or self.thread or python_functions(self.functions):
             return None
         if not self._ablest_engine.stops_threads:
             return []
         names = self._refused_by(engines()[INLINE])
-        names += ["html"] if self.html is not None and not self.profile else []  # For its flame graph.
         return [*map(_option, names), *([] if self.engine == AUTO else [f"--engine {self.engine}"])]
 
     @property
@@ -235,16 +234,12 @@ class Options:
     def _check_engine(self) -> None:
         _require(self.engine in choices(), f"there is no engine {self.engine!r}; try {alternatives(choices())}")
         engine = self._ablest_engine
-        _require(
-            self.mode is not Mode.SURVEY or engine.stops_threads,
-            f"--engine {self.engine} cannot make a survey, which needs a stop at each syscall to unwind the stack; "
-            "drop --engine, or name a FUNC",
-        )
-        if self.functions and (refused := self._refused_by(engine)):
+        if self.mode is Mode.SURVEY and (reason := engine.refusals.get("survey")):
+            raise UsageError(f"--engine {self.engine} cannot make a survey: {reason}; drop --engine, or name a FUNC")
+        if self.mode is not Mode.PROFILE and (refused := self._refused_by(engine)):
             name = refused[0]
             raise UsageError(
-                f"--engine {self.engine} cannot honour {_option(name)}: {engine.refusals[name]}; "
-                f"drop --engine, and the {PTRACE} engine will do it"
+                f"--engine {self.engine} cannot honour {_option(name)}: {engine.refusals[name]}; drop --engine"
             )
 
     def _check_functions(self) -> None:

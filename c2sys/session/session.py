@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from c2sys.base.debug import log
-from c2sys.engines.catalog import SURVEY
 from c2sys.errors import Error, FunctionNotFoundError
 from c2sys.linux import libc, procfs
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Snapshot, Stopped, Take
@@ -90,8 +89,7 @@ class Session:
             fetch_debug_files(self._options, self._request, self._notify, lambda: not self._is_cancelled)
             self._raise_if_cancelled()
         if self._request.mode is not Mode.PROFILE:
-            purpose = self._request.engine if self._request.functions else SURVEY
-            self._tracer = self._running_tracer() if self._running_tracer else Tracer(purpose)
+            self._tracer = self._running_tracer() if self._running_tracer else Tracer(self._request.engine)
             self._cleanup.callback(self._tracer.close)
             log("the tracer is process %d", self._tracer.pid)
         request = replace(self._request, own_threads=own_threads)

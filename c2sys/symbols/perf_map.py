@@ -27,7 +27,7 @@ class PerfMap:
     def __init__(self, pid: int) -> None:
         status = procfs.status(pid)
         inner = status.get("NSpid", str(pid)).split()[-1]
-        self._name = f"/tmp/perf-{inner}.map"
+        self.path_in_process = f"/tmp/perf-{inner}.map"
         self._root = f"/proc/{pid}/root"
         # A sample may be named after its process has gone, and its view of the files with it.
         self._shares_our_files = inner == str(pid) and _has_our_tmp(self._root)
@@ -38,13 +38,17 @@ class PerfMap:
         self._starts: list[int] = []
         self._functions: list[tuple[int, str]] = []
 
+    @property
+    def has_names(self) -> bool:
+        return bool(self._starts)
+
     def lookup(self, address: int) -> str | None:
         index = bisect_right(self._starts, address) - 1
         return self._functions[index][1] if index >= 0 and address < self._functions[index][0] else None
 
     def refresh(self) -> None:
         """Take in what has been written since the last time."""
-        path = self._name if self._shares_our_files else self._root + self._name
+        path = self.path_in_process if self._shares_our_files else self._root + self.path_in_process
         with suppress(OSError):
             details = os.lstat(path)
             version = (details.st_ino, details.st_size, details.st_mtime_ns)

@@ -1,9 +1,11 @@
 """Putting the frames of Python and of a JIT in their place among a thread's native frames."""
 
+import enum
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, takewhile
+from typing import TypeVar
 
 from c2sys.linux.memory import Memory
 from c2sys.symbols.cpython.builds import is_interpreter_code, is_readable_python, python_in
@@ -20,6 +22,43 @@ _LARGEST_FRAME = 16 << 10
 
 # A script's frame, or a native one's address, which is 0 for the frame that the kernel makes for a signal handler.
 MixedFrame = ScriptFrame | int
+_Native = TypeVar("_Native")
+
+
+class FrameKind(enum.Enum):
+    """Says what runs in a frame, which decides whether a stack shows it."""
+
+    PLAIN = enum.auto()
+    INTERPRETER = enum.auto()
+    GENERATED = enum.auto()
+    # Generated code that is the last frame of a walk, and so may be nothing but a wild address.
+    DOUBTFUL = enum.auto()
+
+
+def folded(
+    frames: Iterable[tuple[FrameKind, _Native | ScriptFrame]], has_python: bool, is_cut_short: bool
+) -> list[_Native | ScriptFrame]:
+    """Return the frames that a stack shows, the outermost first.
+
+    The interpreter's are folded away, unless there is no Python frame and so nothing else to explain the stack. The
+    outermost stays, since a thread or a traced call begins there.
+    """
+    shown: list[_Native | ScriptFrame] = []
+    plain, interpreter = FrameKind.PLAIN, FrameKind.INTERPRETER
+    for index, (kind, frame) in enumerate(frames):
+        if kind is plain or (kind is interpreter and not (has_python and (index or is_cut_short))):
+            shown.append(frame)
+        elif kind is not interpreter and isinstance(frame, ScriptFrame):
+            is_unnamed = frame is UNNAMED_JIT
+            # In Python, -X perf repeats each frame, and a greenlet's stack ends in what is left of another's.
+            is_noise = kind is FrameKind.DOUBTFUL if is_unnamed else frame.name.startswith("py::")
+            if not (has_python and is_noise) and not (is_unnamed and shown[-1:] == [frame]):
+                shown.append(frame)
+    return shown
+
+
+def generated_frame(name: str | None) -> ScriptFrame:
+    return ScriptFrame(name) if name else UNNAMED_JIT
 
 
 def may_run_scripts(frame: StackFrame, modules: ModuleMap) -> bool:
@@ -83,35 +122,22 @@ class NativeStack:
         return self.loops <= set(map(self.holder, anchors))
 
     def mixed(self, runs: list[Run], perf_map: Callable[[], PerfMap]) -> list[MixedFrame]:
-        """The whole stack, given its runs from the innermost out.
-
-        The interpreter's frames are folded away, unless there is no run and so nothing else to explain the stack. The
-        outermost frame stays, since a thread or a traced call begins there.
-        """
-        held: dict[int | None, list[ScriptFrame]] = {}
+        """The whole stack, given its runs from the innermost out."""
+        held: dict[int | None, list[tuple[FrameKind, MixedFrame]]] = {}
+        plain, interpreter = FrameKind.PLAIN, FrameKind.INTERPRETER
         for run in reversed(runs):
-            held.setdefault(self.holder(run.anchor), []).extend(run.frames)
-        frames: list[MixedFrame] = [*held.get(None, ())]
+            held.setdefault(self.holder(run.anchor), []).extend([(plain, frame) for frame in run.frames])
+        frames = held.get(None, [])
         names = perf_map() if self.generated else None
         for index, address in enumerate(self.addresses):
             if names and index in self.generated:
-                frame = self._generated_frame(index, names.lookup(address), bool(runs))
-                if frame and not (frame is UNNAMED_JIT and frames[-1:] == [frame]):
-                    frames.append(frame)
-            elif not (runs and index in self.interpreting) or not (index or self._is_cut_short):
-                frames.append(address)
+                kind = FrameKind.GENERATED if self.cfas[index] else FrameKind.DOUBTFUL
+                frames.append((kind, generated_frame(names.lookup(address))))
+            else:
+                frames.append((interpreter if index in self.interpreting else plain, address))
             if index in held:
                 frames += held[index]
-        return frames
-
-    def _generated_frame(self, index: int, name: str | None, has_python: bool) -> ScriptFrame | None:
-        """Name a frame of generated code, or drop it.
-
-        In Python, -X perf repeats each frame, and a greenlet's stack ends in what is left of another's.
-        """
-        if has_python and (name.startswith("py::") if name else not self.cfas[index]):
-            return None
-        return ScriptFrame(name) if name else UNNAMED_JIT
+        return folded(frames, bool(runs), self._is_cut_short)
 
 
 class Scripts:

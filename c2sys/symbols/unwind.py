@@ -16,7 +16,7 @@ from c2sys.base.words import WORD_MASK
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.cfi import BY_FRAME_POINTER, Expression, RegisterRule, Rule, RuleKind
-from c2sys.symbols.modules import ModuleMap
+from c2sys.symbols.modules import Module, ModuleMap
 
 DEPTH_LIMIT = 4096
 _END_OF_USER_SPACE = 1 << 62
@@ -53,6 +53,12 @@ def _has_generated_code(binary: Binary) -> bool:
     return any(b"_ZN2v87Isolate" in table.strings for table in binary.tables)
 
 
+def rule_in(module: Module | None, pc: int, is_return: bool) -> Rule | None:
+    """Return the rule for a frame, given the module that has its code."""
+    rule = module.binary.frame_rules.rule(pc - module.bias, is_return) if module else None
+    return BY_FRAME_POINTER if rule is None and (module is None or _has_generated_code(module.binary)) else rule
+
+
 class Walk:
     """Unwinds one stack, from the inside out. Registers are recovered only when a rule asks for them."""
 
@@ -64,15 +70,11 @@ class Walk:
         self._passed: list[tuple[Rule, int]] = []
         self.reached_the_end = False
 
-    def frames(self, modules: ModuleMap) -> Iterator[StackFrame]:
+    def frames(self, modules: ModuleMap, is_return: bool = False) -> Iterator[StackFrame]:
         """Yield each frame. The last of a stack that cannot be followed has no CFA and no return address."""
-        is_return = False
         for _ in range(DEPTH_LIMIT):
             pc = self._pc
-            module = modules.at(self._pc - is_return)
-            rule = module.binary.frame_rules.rule(pc - module.bias, is_return) if module else None
-            if rule is None and (module is None or _has_generated_code(module.binary)):
-                rule = BY_FRAME_POINTER
+            rule = rule_in(modules.at(pc - is_return), pc, is_return)
             try:
                 cfa = self._step(rule)
             except (Lost, RecursionError):  # Damaged rules can refer to one another all the way up.
@@ -82,6 +84,13 @@ class Walk:
             assert rule is not None
             yield StackFrame(pc - is_return, cfa, self._pc, rule.is_signal_frame)
             is_return = not rule.is_signal_frame
+
+    def callers_register(self, number: int) -> int | None:
+        """What a register holds in the caller of the frame that was yielded last, if that is known."""
+        try:
+            return self._value(number, len(self._passed))
+        except (Lost, RecursionError):
+            return None
 
     def kept_registers(self, cfa: int) -> list[int]:
         """What the registers that a call preserves hold in the frame with this CFA, as far as that is known."""

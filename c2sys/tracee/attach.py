@@ -154,7 +154,7 @@ class Attacher:
             self._targets.sigtrap.learn_handler(stopped)
         self._family.instrument(space, stopped)
         self._family.probes[space].make_room({module: len(addresses) for module, addresses in places.items()})
-        if stopped and any(places.values()):
+        if stopped and (any(places.values()) or space.is_surveyed):
             expect_exit(stopped, has_functions=True)
         self._tasks.jobs.add(_while_traced(space, self._targets.libraries.begin(space)))
 

@@ -175,7 +175,7 @@ class Dispatcher:
         if not thread.space.is_loading:
             self._inspector.spot_check(thread.space)  # A library may be about to go.
         if self.libraries.is_change_over(thread.space, hit):
-            self._catch_up(thread)
+            self.catch_up(thread)
             if thread.tid == self._command:
                 self.on_command_ready(thread)
 
@@ -183,8 +183,7 @@ class Dispatcher:
         yield from self.libraries.catch_up(thread)
         expect_exit(thread)
 
-    def _catch_up(self, thread: Thread) -> None:
-        """Probe the modules that are new. That keeps this thread from going on, but no other."""
+    def catch_up(self, thread: Thread) -> None:
         steps = self._probe_new_modules(thread)
         if len(self.tasks.threads) == 1 or thread.life is not Life.TRACED:
             finish(steps)
@@ -318,7 +317,7 @@ class Dispatcher:
     def _begin(self, thread: Thread) -> None:
         """Give probes to the space of a stopped thread, whose loader is idle."""
         self.family.instrument(thread.space, thread)
-        self._catch_up(thread)
+        self.catch_up(thread)
 
     def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
         self.family.early_stops.pop(tid, None)

@@ -97,7 +97,7 @@ def expect_exit(thread: Thread, has_functions: bool = False) -> None:
 
 
 def _counts_calls(space: Space) -> bool:
-    return bool(space.entries) and space.is_counted
+    return bool(space.entries or space.is_surveyed) and space.is_counted
 
 
 @per_binary

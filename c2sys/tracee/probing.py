@@ -161,6 +161,9 @@ class Targets(Protocol):
     def begin_anew(self, thread: Thread) -> None:
         """Have the address space instrumented again. Its probes must have been taken out."""
 
+    def catch_up(self, thread: Thread) -> None:
+        """Probe the modules that are new. That keeps this thread from going on, but no other."""
+
     def find_modules(self, thread: Thread) -> None:
         """Bring the space's list of modules up to date, and probe nothing in them."""
 

@@ -57,6 +57,8 @@ class Space:
     is_loading: bool = False
     # Its probes have been removed, and nothing in it is counted any more.
     is_leaving: bool = False
+    # Probes count its every syscall.
+    is_surveyed: bool = False
     # The engine's answer to where it has probes now, each with the bytes that should stand there.
     probes_in_place: Callable[[], Iterable[tuple[int, bytes]]] = tuple
     # Probes that the engine came to take out, and did not find.
@@ -71,7 +73,7 @@ class Space:
 
     def forked(self, memory: Memory) -> "Space":
         copies = (dict(self.entries), dict(self.watches), dict(self.resolvers), list(self.waiting))
-        return Space(memory, self.modules, [], *copies, self.is_loading, self.is_leaving)
+        return Space(memory, self.modules, [], *copies, self.is_loading, self.is_leaving, self.is_surveyed)
 
     def forget_probes(self) -> None:
         """Have its modules found, and probed, anew."""
@@ -88,9 +90,9 @@ class Space:
         return not self.is_leaving and any(process.is_counted for process in self.processes)
 
     @property
-    def has_functions(self) -> bool:
-        """Say whether any function is traced in it, or is about to be."""
-        return bool(self.entries or self.waiting)
+    def has_syscalls_counted(self) -> bool:
+        """Say whether it is surveyed, or any function is traced in it or is about to be."""
+        return bool(self.entries or self.waiting) or self.is_surveyed
 
     @property
     def threads(self) -> Iterator["Thread"]:

@@ -14,7 +14,7 @@ from importlib import import_module
 
 from c2sys.analysis.interface import analyses
 from c2sys.base import debug
-from c2sys.engines.catalog import AUTO, INLINE, SURVEY
+from c2sys.engines.catalog import AUTO, INLINE
 from c2sys.engines.interface import Engine
 from c2sys.errors import Error
 from c2sys.linux import libc, procfs
@@ -50,10 +50,7 @@ def main() -> None:
 
 def _prepare(purpose: str) -> MakeSupervisor:
     """Do what is slow while the front process is still starting."""
-    if purpose == SURVEY:
-        import_module("c2sys.engines.ptrace.every_syscall")
-    else:
-        _engine_class(purpose).warm_up()
+    _engine_class(purpose).warm_up()
     analyses()
     return lambda channel, request, journal: Supervisor(channel, request, _engine_class(request.engine), journal)
 

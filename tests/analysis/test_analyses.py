@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from reports import make_report
 from support import checked
 
-from c2sys.analysis.live import MOST_SHOWN
-from c2sys.protocol.messages import UNFINISHED, CallEnded, SyscallEnded
+from c2sys.protocol.messages import MOST_SHOWN, UNFINISHED, CallEnded, SyscallEnded
 from c2sys.protocol.request import Mode, Request
 from c2sys.records import Call, Caller, Frame, Invocation, Needs, Stack, Syscalls
 from c2sys.report.consistency import verify

@@ -71,7 +71,9 @@ _NEVER_JOINED = (Mnemonic.DIV, Mnemonic.ENDBR64, Mnemonic.IDIV)
 def effect_of(instruction: Instruction) -> Effect:
     # One of these stands before nearly every syscall, and asking iced what it uses is slow.
     if instruction.code == Code.MOV_R32_IMM32 and instruction.op0_register == Register.EAX:
-        return Effect(frozenset({RAX}), instruction.immediate32, None, 0, Origin(None, instruction.immediate32, False, True))
+        return Effect(
+            frozenset({RAX}), instruction.immediate32, None, 0, Origin(None, instruction.immediate32, False, True)
+        )
     info = _FACTORY.info(instruction)
     indexes = [_index(each.register) for each in info.used_registers() if each.access not in _READS]
     may_store = any(each.access not in _READS for each in info.used_memory())

@@ -2,4 +2,9 @@
 
 from c2sys.engines.catalog import NEEDS_STOPS, Capabilities
 
-CAPABILITIES = Capabilities(rank=2, needs_root=True, stops_threads=False, refusals=NEEDS_STOPS)
+_ONLY_COUNTS = {
+    **dict.fromkeys(("survey", "tree", "folded"), "that engine unwinds no stack"),
+    **dict.fromkeys(("files", "path"), "that engine reads no path"),
+    **dict.fromkeys(("verbose", "failed_only", "timeline"), "that engine keeps no single syscall"),
+}
+CAPABILITIES = Capabilities(rank=2, needs_root=True, stops_threads=False, refusals=_ONLY_COUNTS | NEEDS_STOPS)

@@ -38,7 +38,7 @@ class KernelResults(Results):
             program.map("filter").put(c_uint32(identity), c_uint32(1))
 
     def publish_recipes(self) -> None:
-        for recipe in self._numbering.recipes[self._recipe_count :]:
+        for recipe in self.numbering.recipes[self._recipe_count :]:
             self._recipe_count += 1
             self._recipes.put(c_uint32(self._recipe_count), packed_recipe(recipe))
 

@@ -273,7 +273,7 @@ class BpfHooks(StopHooks):
             row = record.rows[record.last_row]
             is_charged = times > 0 or result >= 0 or row.errors > 0
             if record.row_count and row.id == syscall_numbers.NUMBERS[name] and is_charged:
-                amend([self._results.tracers_part(record)], name, count=times, result=result, sign=times)
+                amend(self._results.tracers_calls(record), name, count=times, result=result, sign=times)
         return bool(records)
 
     def end(self) -> None:

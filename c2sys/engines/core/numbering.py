@@ -7,6 +7,7 @@ from c2sys.arch.code import GLOBALS
 from c2sys.base.words import signed
 from c2sys.engines.core import layout
 from c2sys.engines.core.layout import LabelState
+from c2sys.engines.frames import Root
 from c2sys.labels import recipe as labels
 from c2sys.labels.recipe import Form, Label, Recipe, joined
 from c2sys.labels.syntax import parse_label
@@ -27,12 +28,17 @@ class Numbering:
 
     def __init__(self, request: Request) -> None:
         self._request = request
+        # A call that is left for the tracer gets its line from that.
+        self.wants_lines = request.lines and not (request.verbose or request.wants_every_call)
         self._functions: dict[tuple[str, ...], int] = {}
         # For each function's number, the report entries that its calls count for. Nearly always that is one.
         self.names: list[tuple[str, ...]] = []
         self._first_places: dict[str, tuple[str, int]] = {}
         self.recipes: list[Recipe] = []
         self._first_recipes: dict[tuple[Recipe, ...], int] = {}
+        # The functions at which stacks begin, by the `entry` of their sites less one.
+        self.roots: list[Root] = []
+        self._root_numbers: dict[Root, int] = {}
         self._value_count = 0 if request.label is None else len(parse_label(request.label))
 
     def configure(self, shared: layout.Shared) -> None:
@@ -40,7 +46,7 @@ class Numbering:
         shared.has_label = request.label is not None
         shared.has_filter = request.syscalls is not None
         shared.is_filter_negated = parse_selection(request.syscalls).negated
-        shared.wants_lines = request.lines
+        shared.wants_lines = self.wants_lines
         shared.min_syscalls, shared.min_latency = request.min_syscalls, request.min_latency_ns
         shared.call_limit = request.count + 1 if request.count else 0
         shared.own_threads[: len(request.own_threads)] = request.own_threads
@@ -73,6 +79,14 @@ class Numbering:
             self._functions[names] = len(self.names)
             self.names.append(names)
         return self._functions[names]
+
+    def root_number(self, entry: Entry) -> int:
+        if not self._request.tree:
+            return 0  # A root keeps its binary open.
+        if (root := Root.of(entry)) not in self._root_numbers:
+            self.roots.append(root)
+            self._root_numbers[root] = len(self.roots)
+        return self._root_numbers[root]
 
     def recipe_number(self, label: Label | None) -> int:
         """Return the number of the recipe for a label's first value. Those of its other values follow."""

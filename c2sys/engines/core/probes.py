@@ -126,6 +126,7 @@ class CoreProbes(Probes):
         site.is_go = entry.contexts is not None
         site.entry_growth = placement.stack_growth
         site.recipe = self.numbering.recipe_number(entry.label)
+        site.entry = self.numbering.root_number(entry)
         site.needs_syscall = entry.needs_syscall
         if entry.label:
             site.globals[: len(entry.label.addresses)] = entry.label.addresses

@@ -39,14 +39,17 @@ _NOBODY = Caller(0, 0, "", "")
 _CallCounts = Counter[tuple[int, str | None]]
 
 
-class _TracerRows(NamedTuple):
+class TracersPart(NamedTuple):
     """Holds the syscalls of an open call that the tracer has counted, or has spilled. They add to its record's."""
 
     record: layout.Call
     ticket: int
-    call: Call
+    # One for each report entry that it counts for.
+    calls: list[Call]
     # Each thread that may have one of them under way.
     attempts: set[Attempts]
+    # What the host has noted of its syscalls, as kinds and bytes, until `send_notes` has had it.
+    notes: list[tuple[int, bytes]]
 
 
 class Results(ABC):
@@ -58,7 +61,7 @@ class Results(ABC):
 
     def __init__(self, run: Run, numbering: Numbering, shared: layout.Shared, pool: "Array[layout.Call]") -> None:
         self._run = run
-        self._numbering = numbering
+        self.numbering = numbering
         self.shared = shared
         self.pool = pool
         self._tickets: Sequence[int] = memoryview(pool).cast("B").cast("Q")[:: sizeof(layout.Call) // 8]
@@ -68,10 +71,10 @@ class Results(ABC):
         # The rest of the work of emptying it, once that has begun.
         self._delivery: Steps | None = None
         # By the address of an open call's record. Those that have ended are cleared out when there are so many.
-        self._tracer_rows: dict[int, _TracerRows] = {}
+        self._tracer_rows: dict[int, TracersPart] = {}
         self._most_tracer_rows = _FEW
         # Those that have been cleared out, each with a copy of its record, until they are sent.
-        self._ended: deque[_TracerRows] = deque()
+        self._ended: deque[TracersPart] = deque()
         numbering.configure(shared)
 
     @property
@@ -97,6 +100,19 @@ class Results(ABC):
         """Bring up to date what `caller_of` says of these threads."""
         return iter(())
 
+    def has_sums(self, epoch: int) -> bool:
+        return bool(self.shared.groups[epoch])
+
+    def deliver_details(self, epoch: int) -> Steps:
+        """Remove and send what the host has added to an epoch besides."""
+        return iter(())
+
+    def take_notes(self, records: list[layout.Call]) -> None:
+        """Move what the host has noted of calls that are ending to the tracer's part of each."""
+
+    def send_notes(self, own: TracersPart) -> None:
+        """Send the syscalls that a call's notes describe."""
+
     def records(self, pid: int | None = None) -> list[layout.Call]:
         """Return the open calls of one process or of all, oldest first. Those of a stopped thread may be changed."""
         used = self._tickets[: min(self.shared.next_call + 1, self.pool_size)]
@@ -105,34 +121,45 @@ class Results(ABC):
         return sorted([each for each in live if pid in (None, each.pid)], key=lambda each: each.start)
 
     def names_of(self, record: layout.Call | layout.Line) -> tuple[str, ...]:
-        names = self._numbering.names
+        names = self.numbering.names
         return names[record.function] if record.function < len(names) else ()
 
-    def calls_of(self, record: layout.Call, own: _TracerRows | None) -> list[Call]:
-        """Return a call for each report entry that the record counts for."""
-        calls = [Call(name, self.caller_of(record), record.start) for name in self.names_of(record)]
+    def calls_of(self, record: layout.Call, own: TracersPart | None, has_ended: bool = False) -> list[Call]:
+        """Return a call for each report entry that the record counts for. The analyses may know those that end."""
+        counted = own.calls[0].syscalls if own and own.calls else {}
+        calls = own.calls if own and has_ended else self._new_calls(record)
         for call in calls:
-            call.label = self._numbering.label_text(record.label)
-            call.syscalls = _syscalls_of(record, own)
+            call.caller, call.start = self.caller_of(record), record.start
+            call.label = self.numbering.label_text(record.label)
+            call.syscalls = _syscalls_of(record, counted)
             if record.has_spawned:
                 caveats.spawned(self._run.warnings, call.function)
         return calls
 
-    def _own_rows(self, record: layout.Call) -> _TracerRows | None:
+    def _new_calls(self, record: layout.Call) -> list[Call]:
+        return [Call(name, _NOBODY, 0) for name in self.names_of(record)]
+
+    def _own_rows(self, record: layout.Call) -> TracersPart | None:
         own = self._tracer_rows.get(addressof(record))
         return own if own and record.has_tracer_rows and record.ticket in (own.ticket, _ABANDONED) else None
 
-    def tracers_part(self, record: layout.Call, attempts: Attempts | None = None) -> Call:
-        """Return the call into which the tracer counts for this record, whose thread is stopped."""
+    def part_of(self, record: layout.Call) -> TracersPart:
+        """Return the tracer's part of a call. If that is new, the call's thread is stopped, or has asked for it."""
         own = self._own_rows(record)
         if own is None:
-            self._keep_up()
-            own = _TracerRows(record, record.ticket, Call("", _NOBODY, 0), set())
+            own = TracersPart(record, record.ticket, self._new_calls(record), set(), [])
             self._tracer_rows[addressof(record)] = own
             record.has_tracer_rows = True
+        return own
+
+    def tracers_calls(self, record: layout.Call, attempts: Attempts | None = None) -> list[Call]:
+        """Return the calls into which the tracer counts for this record, whose thread is stopped."""
+        if self._own_rows(record) is None:
+            self._keep_up()
+        own = self.part_of(record)
         if attempts:
             own.attempts.add(attempts)
-        return own.call
+        return own.calls
 
     def _keep_up(self) -> None:
         """Send some of the calls that have ended, so that few pile up and no thread waits for long."""
@@ -145,10 +172,13 @@ class Results(ABC):
 
     def free_ended_calls(self) -> None:
         """Give the pool back the records of the calls that the core has left for the tracer."""
+        left = [own for own in self._tracer_rows.values() if own.record.stage == Stage.LEFT_FOR_TRACER]
+        left = sorted([own for own in left if own.record.ticket == own.ticket], key=lambda own: own.record.end)
+        self.take_notes([own.record for own in left])
+        for own in left:
+            self._ended.append(TracersPart(layout.Call.from_buffer_copy(own.record), *own[1:]))
+            own.record.ticket = 0
         for address, own in list(self._tracer_rows.items()):
-            if own.record.stage == Stage.LEFT_FOR_TRACER and own.record.ticket == own.ticket:
-                self._ended.append(_TracerRows(layout.Call.from_buffer_copy(own.record), *own[1:]))
-                own.record.ticket = 0
             if own.record.ticket not in (own.ticket, _ABANDONED):  # The core itself frees one past the limit of -n.
                 del self._tracer_rows[address]
         self._most_tracer_rows = 2 * len(self._tracer_rows) + _FEW
@@ -158,17 +188,18 @@ class Results(ABC):
         outcome = OUTCOMES[own.record.outcome % len(OUTCOMES)]
         return self._ended_calls(own.record, own, outcome, min(own.record.end, monotonic_ns()))
 
-    def _ended_calls(self, record: layout.Call, own: _TracerRows | None, outcome: str, end: int) -> list[Call]:
+    def _ended_calls(self, record: layout.Call, own: TracersPart | None, outcome: str, end: int) -> list[Call]:
         if own:
+            self.send_notes(own)
             for attempts in own.attempts:
-                attempts.settle_within([own.call])
-        return [
-            call.end(outcome, end) for call in self.calls_of(record, own) if call.syscalls or not record.needs_syscall
-        ]
+                attempts.settle_within(own.calls)
+        calls = self.calls_of(record, own, has_ended=True)
+        return [call.end(outcome, end) for call in calls if call.syscalls or not record.needs_syscall]
 
     def spill(self, record: layout.Call) -> None:
         """Move the rows of a call whose thread is stopped to the tracer, so that it has room for more."""
-        _add_rows(record, self.tracers_part(record).syscalls)
+        for call in self.tracers_calls(record):
+            _add_rows(record, call.syscalls)
         record.row_count = record.failure_count = 0
 
     def open_calls(self) -> Iterator[Call]:
@@ -182,6 +213,7 @@ class Results(ABC):
         if record.stage == Stage.ENDING and record.outcome < len(OUTCOMES):
             outcome = OUTCOMES[record.outcome]
         if record.stage != Stage.COUNTED:
+            self.take_notes([record])
             for call in self._ended_calls(record, self._own_rows(record), outcome, now):
                 self._run.sink.add_calls(call)
                 self.shared.call_limit -= self.shared.call_limit > 1
@@ -215,8 +247,14 @@ class Results(ABC):
                 record.ticket = _ABANDONED
                 os.sched_yield()
                 if record.ticket == _ABANDONED and record.stage == Stage.RUNNING:
-                    for call in self.calls_of(record, self._own_rows(record)):
-                        self._run.sink.add_unfinished(call.end(UNFINISHED, now))
+                    self._send_unfinished(record, now)
+
+    def _send_unfinished(self, record: layout.Call, now: int) -> None:
+        self.take_notes([record])
+        if own := self._own_rows(record):
+            self.send_notes(own)
+        for call in self.calls_of(record, own):
+            self._run.sink.add_unfinished(call.end(UNFINISHED, now))
 
     def close(self) -> None:
         """Count no more calls or losses, since threads meet only some of the probes while those are taken out.
@@ -246,7 +284,7 @@ class Results(ABC):
         is_mixed = bool(ended)
         for line in self.take_lines():
             caller = Caller(line.pid, line.tid, "", "")
-            label = self._numbering.label_text(line.label)
+            label = self.numbering.label_text(line.label)
             for name in self.names_of(line) if line.outcome < len(OUTCOMES) else ():
                 call = Call(name, caller, line.start, label, {"": SyscallCount(line.syscalls)})
                 ended.append((call.end(OUTCOMES[line.outcome], line.start + line.latency), sink.add_single_call))
@@ -280,7 +318,7 @@ class Results(ABC):
         """
         shared = self.shared
         yield from self.finish_delivery(is_last)
-        if self._closing is None and shared.groups[shared.epoch & 1] + is_last:
+        if self._closing is None and (is_last or self.has_sums(shared.epoch & 1)):
             self._closing = shared.epoch & 1
             shared.epoch = self._closing ^ 1
             os.sched_yield()  # The new epoch must be visible before the old one's users are counted.
@@ -317,6 +355,7 @@ class Results(ABC):
                 buckets.setdefault(series, Histogram()).add(_bucket(row))
         for (number, name), counts in calls.items():
             yield from self._deliver_latencies(name, counts, buckets, buckets.get(number + 1))
+        yield from self.deliver_details(epoch)
         self.shared.groups[epoch] = self.shared.group_syscalls[epoch] = self.shared.buckets[epoch] = 0
         self._closing = self._delivery = None
 
@@ -347,8 +386,8 @@ class Results(ABC):
         shared = self.shared
         if shared.is_closed:
             return
-        if 0 < shared.switched_function <= len(self._numbering.names):
-            caveats.stack_switch(self._run.warnings, self._numbering.names[shared.switched_function - 1][0])
+        if 0 < shared.switched_function <= len(self.numbering.names):
+            caveats.stack_switch(self._run.warnings, self.numbering.names[shared.switched_function - 1][0])
         if shared.untraced_children:
             cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
             self._run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}")
@@ -363,10 +402,10 @@ def _name(words: "Array[c_uint64]") -> str:
     return decode(bytes(words).partition(b"\0")[0])
 
 
-def _syscalls_of(record: layout.Call, own: _TracerRows | None) -> dict[str, SyscallCount]:
+def _syscalls_of(record: layout.Call, counted: dict[str, SyscallCount]) -> dict[str, SyscallCount]:
     syscalls: dict[str, SyscallCount] = {}
     _add_rows(record, syscalls)
-    for name, row in own.call.syscalls.items() if own else ():
+    for name, row in counted.items():
         total = syscalls.setdefault(name, SyscallCount())
         total.absorb(row, row.count)
         if total.errnos:  # The tracer may have taken back an error that the core had no room to name.

@@ -16,7 +16,7 @@ from c2sys.engines.inline.stops.hooks import InlineHooks
 from c2sys.engines.interface import Engine, Run
 from c2sys.linux import procfs
 from c2sys.linux.stops import Stop
-from c2sys.records import Call
+from c2sys.records import Call, Needs
 from c2sys.symbols.modules import Module
 from c2sys.tracee.jobs import Steps, finish
 from c2sys.tracee.probing import Probes, StopHooks
@@ -36,9 +36,14 @@ class InlineEngine(Engine):
     def __init__(self, run: Run, fallback: Fallback) -> None:
         super().__init__(run)
         image()
-        self._shared = Shared(run, Numbering(run.request), fallback)
+        numbering, explaining = Numbering(run.request), None
+        if run.sink.needs or run.request.paths:
+            from c2sys.engines.inline.explaining.explainer import Explaining  # Here, for start-up time.
+
+            explaining = Explaining(run, numbering)
+        self._shared = Shared(run, numbering, fallback, explaining)
         # The agent makes an upcall when its sums are crowded, so only lines and -n need looking after.
-        self._next_poll = 0 if run.request.lines or run.request.count else None
+        self._next_poll = 0 if run.request.lines or run.request.count or run.request.timeline else None
 
     def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
         for module in probed:
@@ -55,7 +60,7 @@ class InlineEngine(Engine):
             agent.switch(None)
         fitness.check_code(stopped)
         if not agent:
-            fitness.check_limits(stopped)
+            fitness.check_limits(stopped, self._shared.annex)
         clock = find_clock(mappings, space.memory)
         try:
             with injecting_or_unfit(stopped) as injector:
@@ -67,6 +72,7 @@ class InlineEngine(Engine):
         if agent:
             inline.patches.areas.load(mappings)
         inline.is_new = is_new
+        space.is_surveyed = Needs.EVERY_SYSCALL in self.run.sink.needs
         inline.start(stopped, counters)
         inline.count_as(INLINE)
         log("the agent of process %d is at %#x", stopped.process.pid, inline.agent.base)

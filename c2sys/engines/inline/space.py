@@ -3,7 +3,7 @@
 import signal
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from c2sys.arch import cpu
 from c2sys.base.debug import log
@@ -13,10 +13,10 @@ from c2sys.engines.code.writing import is_sigreturn
 from c2sys.engines.core.layout import Returning
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.probes import CoreProbes, Placement, ProbeSpec
-from c2sys.engines.inline.agent.counters import Counters, find_clock
+from c2sys.engines.inline.agent.counters import AgentResults, Counters, find_clock
 from c2sys.engines.inline.agent.image import Agent, Unfit, injecting_or_unfit, try_in
 from c2sys.engines.inline.agent.layout import Table
-from c2sys.engines.inline.agent.region import RobustList, map_region, unmapping_regions
+from c2sys.engines.inline.agent.region import Annex, RobustList, map_region, unmapping_regions
 from c2sys.engines.inline.patching.areas import Areas
 from c2sys.engines.inline.patching.coverage import Coverage, needed_patches
 from c2sys.engines.inline.patching.patches import Patches
@@ -36,6 +36,9 @@ from c2sys.tracee.libraries import awaits_libraries, is_loader
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Life, Process, Space, Thread
 
+if TYPE_CHECKING:  # Most runs have no use for it, and it takes a while to load.
+    from c2sys.engines.inline.explaining.explainer import Explainer, Explaining
+
 # The agent sees the syscalls themselves, and its own signal needs no mask kept.
 _NEEDLESS = frozenset({watches.CLONE, watches.SYSCALL, watches.RAW_CLONE, watches.SIGMASK})
 _SPARE_SITES, _SLOTS_IN_SANDBOX, _SLOTS_FOR_LIBC = 256, 2048, 1280
@@ -44,7 +47,7 @@ _SPARE_SITES, _SLOTS_IN_SANDBOX, _SLOTS_FOR_LIBC = 256, 2048, 1280
 class Fallback(Protocol):
     """Takes over the address spaces in which the agent cannot be used. A reason completes a sentence after "it"."""
 
-    def fall_back(self, space: Space, reason: str) -> Probes:
+    def fall_back(self, space: Space, reason: str, stopped: Thread | None = None) -> Probes:
         """Return another engine's probes for a space that has none."""
 
     def switch_engine(self, thread: Thread, reason: str) -> None:
@@ -58,10 +61,15 @@ class Shared:
     run: Run
     numbering: Numbering
     fallback: Fallback
+    explaining: "Explaining | None"
     robust_list: RobustList = field(default_factory=RobustList)
     spaces: dict[Space, "AgentSpace"] = field(default_factory=dict)
     # The counters of processes that have gone, until their sums have been delivered.
     closing: set[Counters] = field(default_factory=set)
+
+    @property
+    def annex(self) -> Annex:
+        return self.explaining.annex if self.explaining else Annex()
 
 
 class AgentSpace(CoreProbes):
@@ -79,6 +87,8 @@ class AgentSpace(CoreProbes):
         self._shared = shared
         self.agent = agent
         self.counters: Counters | None = None
+        self.explainer: Explainer | None = None
+        self.annex = shared.annex
         self.patches = Patches(space, self.run, agent, Areas(agent, space.memory, self._find_stopped))
         self.stragglers = self.patches.stragglers
         self.coverage = Coverage(space, self.run.warnings, agent, self.patches)
@@ -99,8 +109,12 @@ class AgentSpace(CoreProbes):
         """Map a new region for the agent, and return its counters. Raises Unfit."""
         if self._shared.robust_list.is_full:
             raise Unfit("is one of too many at once")
-        region = map_region(injector, self.agent, mappings, self.run.request.lines)
-        counters = Counters(region, self.run, self.numbering, self._shared.robust_list)
+        region = map_region(injector, self.agent, mappings, self.numbering.wants_lines, self.annex)
+        if explaining := self._shared.explaining:
+            self.explainer = explaining.explainer_for(self, region, self.patches)
+            self.explainer.begin(injector.thread, mappings)
+        results = self.explainer.results if self.explainer else AgentResults(self.run, self.numbering, region)
+        counters = Counters(region, results, self.run, self._shared.robust_list)
         counters.use_clock(clock, injector.thread.tid)
         return counters
 
@@ -153,9 +167,9 @@ class AgentSpace(CoreProbes):
 
     def make_room(self, needs: dict[Module, int]) -> None:
         """Reserve stubs and sites for so many entries. Each gets two stubs, since it may need a donor."""
-        has_functions = any(needs.values())
+        wants_all = any(needs.values()) or self.space.is_surveyed
         self.patches.areas.reserve_all(
-            {module: len(needed_patches(module, has_functions)) * 9 // 8 + 2 * count for module, count in needs.items()}
+            {module: len(needed_patches(module, wants_all)) * 9 // 8 + 2 * count for module, count in needs.items()}
         )
         if self.counters:
             self.counters.region.reserve(Table.SITES, sum(needs.values()) + _SPARE_SITES, self._find_stopped())
@@ -164,7 +178,7 @@ class AgentSpace(CoreProbes):
         """Reserve stubs for the program's own functions, and for the C library that its loader is about to map."""
         needs = Counter(module for module, _ in self.space.waiting)
         for module in self.space.modules.modules:
-            count = 2 * needs[module] + len(needed_patches(module, self.space.has_functions))
+            count = 2 * needs[module] + len(needed_patches(module, self.space.has_syscalls_counted))
             needs[module] = count + _SLOTS_FOR_LIBC * is_loader(module)
         self.patches.areas.reserve_all(+needs)
 
@@ -179,7 +193,9 @@ class AgentSpace(CoreProbes):
         self.patches.areas.reserve_all(needs)
 
     def wants(self, watch: Watch) -> bool:
-        return watch not in _NEEDLESS and super().wants(watch)
+        # A survey has no calls for a jump or a switch to end, and so needs only the plain watches.
+        is_needless = watch in _NEEDLESS or (self.space.is_surveyed and type(watch) is not Watch)
+        return not is_needless and super().wants(watch)
 
     def install(self, entries: dict[int, Entry], watched: dict[int, Watch], modules: list[Module]) -> None:
         """Probe the syscalls and then the entries, so that no call can begin before its syscalls are seen."""
@@ -191,12 +207,24 @@ class AgentSpace(CoreProbes):
         if is_first and not is_running:
             self._make_room_at_start()
         self.coverage.cover(modules, self._is_idle)
-        if (entries or (self.is_new and self.space.has_functions)) and not self.coverage.has_looked:
+        is_due = self.space.has_syscalls_counted if self.is_new else entries or self._is_survey_due
+        if is_due and not self.coverage.has_looked:
             self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
             self.coverage.look_for_unknown_code(self.is_new)
         self.is_new &= is_first and awaits_libraries(self.space)
+        self.counters.state.awaits_libraries = self.is_new and self.space.is_surveyed
         self._note_modules(self.counters, may_have_missed_sandbox=bool(modules) and (is_first or is_running))
         super().install(entries, watched, [])
+
+    @property
+    def _is_survey_due(self) -> bool:
+        """Say whether every syscall is to be counted by now. An attach comes to the libraries last."""
+        return self.space.is_surveyed and self.coverage.has_begun and self.space.modules.maps is not None
+
+    def probe_early(self, thread: Thread) -> None:
+        """Probe the libraries that a new program's loader has mapped. glibc makes syscalls before it says so."""
+        self.coverage.is_early = True
+        self.run.targets.catch_up(thread)
 
     def _note_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
         counters.state.is_go = any(module.binary.go for module in self.space.modules.modules)
@@ -228,10 +256,13 @@ class AgentSpace(CoreProbes):
             state = counters.state
             did_follow = state.follows_calls
             state.core.has_go = self.has_go
-            state.identifies_all |= self.has_go
+            state.identifies_all |= self.has_go or bool(self.explainer and self.space.has_syscalls_counted)
+            state.surveys = self._is_survey_due
             state.follows_calls = self.coverage.gap is not None
             state.watches_code = self.coverage.watches_code
-            if state.follows_calls and not did_follow and counters.results.records():
+            if self.explainer:
+                self.explainer.update(has_gap=bool(state.follows_calls))
+            if state.follows_calls and not did_follow and (state.surveys or counters.results.records()):
                 self.stragglers.catch([])  # A thread that is in a call may meet no probe before the new code.
 
     def note_following(self) -> None:
@@ -239,7 +270,8 @@ class AgentSpace(CoreProbes):
         if self._counted_as != PTRACE and (gap := self.coverage.gap):
             if self.coverage.is_gap_lasting:
                 self.count_as(PTRACE)
-            message = f"calls are followed with ptrace, which adds to their times, since {gap}"
+            what = "syscalls" if self.space.is_surveyed else "calls"
+            message = f"{what} are followed with ptrace, which adds to their times, since {gap}"
             self.run.warnings.add(Code.FALLBACK, message)
 
     def choose(self, spec: ProbeSpec, module: Module) -> Placement:
@@ -337,7 +369,7 @@ class AgentSpace(CoreProbes):
             spans = [range(self.agent.base, self.agent.workspaces.stop), *self.patches.areas.ranges]
             unmapping = [Syscall("munmap", (span.start, len(span))) for span in spans]
             try_in(thread, *unmapping, *unmapping_regions(procfs.mappings(thread.tid)))
-        if self.space.has_functions:
+        if self.space.has_syscalls_counted:
             self.count_as(PTRACE)
         self._close()
         self._shared.fallback.switch_engine(thread, reason)
@@ -359,7 +391,7 @@ class AgentSpace(CoreProbes):
         self.report()
         self.patches.forget()
         if self.counters:
-            counters, self.counters = self.counters, None
+            counters, self.counters, self.explainer = self.counters, None, None
             self._shared.closing.add(counters)
             self.run.tasks.jobs.start(self._closing(counters))
 

@@ -57,7 +57,8 @@ class PtraceEngine(Engine):
             yield
 
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
-        self.run.sink.engines[PTRACE] += self._calls is not None
+        self.run.capture.count_first_exec(stopped, self.run.sink)
+        self.run.sink.engines[PTRACE] += 1
         return self.probes_for(space, stopped)
 
     def probes_for(self, space: Space, stopped: Thread | None = None) -> Probes:

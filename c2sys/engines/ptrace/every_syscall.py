@@ -14,21 +14,17 @@ from c2sys.engines.ptrace.throttle import SyscallThrottle
 from c2sys.engines.stacks import SpaceStacks, ThreadStacks
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
-from c2sys.linux.stops import Stop
 from c2sys.lookup import watches
 from c2sys.lookup.entries import Entry
-from c2sys.records import Caller, Frame, Stack, Syscalls
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
-from c2sys.syscalls.selection import parse_selection
 from c2sys.tracee.family import CLONE_UNTRACED, clone_flags
 from c2sys.tracee.probing import NoProbes, Probes, StopHooks
 from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import FOR_ENGINE, Space, Thread
 
 _NOTABLE = frozenset({"mmap", "ptrace", "clone", "clone3"})
-_EXECS = ("execve", "execveat")
 
 
 class EverySyscall:
@@ -39,12 +35,6 @@ class EverySyscall:
         self.run = run
         self.namer = FrameNamer(by_function=True)
         self.throttle = None if request.overhead is None else SyscallThrottle(request.overhead, run)
-        # By pid, each exec that an old program has begun, and that ends in a new one.
-        self.execs: dict[int, OpenSyscall] = {}
-        if request.is_command and not request.paths and "execve" in parse_selection(request.syscalls):
-            # The stack of the exec that starts a command is c2sys's own.
-            record = Syscalls("execve", Caller(0, 0, "", ""), stacks=[Stack((Frame("[exec]"),))])
-            self.execs[request.pids[0]] = OpenSyscall("execve", 0, 0, record=record)
 
     def probes_for(self, space: Space, stopped: Thread | None) -> Probes:
         return SyscallStops(self, SpaceStacks(space, self.namer), stopped)
@@ -90,9 +80,6 @@ class SyscallStops(NoProbes):
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:
         hooks = EverySyscallHooks(thread, self)
-        exec_under_way = self.shared.execs.pop(thread.process.pid, None)
-        if thread.stop is Stop.EXEC:
-            hooks.attempts.current = exec_under_way
         if hooks.is_counted and not thread.space.is_leaving:
             thread.syscall_stops |= FOR_ENGINE
             if parent is None and thread is not self._stopped:
@@ -152,8 +139,6 @@ class EverySyscallHooks(SyscallHooks):
         if syscall is None:
             self.tasks.resume(thread)
             return
-        if syscall.name in _EXECS:  # Reading the new program is no part of its time.
-            syscall.running_since = thread.resumed_at
         self._space.is_stale |= self._is_mapping_code
         self._is_mapping_code = False
         self.capture.end(syscall, thread, info.value)
@@ -176,9 +161,8 @@ class EverySyscallHooks(SyscallHooks):
                 syscall.record.is_wait = True
 
     def end(self) -> None:
-        # A syscall that never returns is not counted. An exec returns, in the new program.
-        if (syscall := self.attempts.current) and syscall.name in _EXECS:
-            self._space.shared.execs[self.thread.process.pid] = syscall
+        if syscall := self.attempts.current:
+            self.capture.count_exec(syscall.record, self.thread, syscall.running_since, self.run.sink)
         self.attempts.fail_interrupted()
         if self._throttle:
             self._throttle.free.pop(self.thread, None)

@@ -4,6 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
+from c2sys.arch import cpu
 from c2sys.base.text import from_system
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.cpython import layouts
@@ -74,6 +75,18 @@ def is_interpreter_code(binary: Binary, address: int) -> bool:
     if build is None:
         return False
     return not build.is_embedded or (binary.name_at(address) or "").lstrip("_").startswith("Py")
+
+
+def may_be_loop(binary: Binary, address: int) -> bool:
+    """Whether the address may be in the interpreter's loop, whose rare paths a compiler moves out of its symbol.
+
+    Such a part has unwind data of its own, which begin in the middle of a frame.
+    """
+    build, rules = python_in(binary), binary.frame_rules
+    if build is None or address in build.loop:
+        return build is not None
+    first = rules.rule(rules.function_start(address) or 0, False)
+    return first is not None and (first.cfa_register, first.cfa_offset) != (cpu.dwarf_sp, cpu.call_push)
 
 
 def unread_advice(binary: Binary, address: int) -> str | None:

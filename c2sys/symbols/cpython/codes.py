@@ -142,6 +142,11 @@ class Code:
         first = address + layout.code_instructions
         self.instructions = range(first, first + 2 * words[_HEAD // 8])
 
+    @property
+    def identity(self) -> tuple[str, str, int, bytes]:
+        """All that its frames' names and lines depend on."""
+        return self._name, self._file, self._first_line, self._line_table
+
     def frame_at(self, instruction: int) -> ScriptFrame:
         frame = self._frames.get(instruction)
         if frame is None:

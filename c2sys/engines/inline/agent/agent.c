@@ -56,6 +56,7 @@ __attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZ
     [SYS_MMAP] = 1, [SYS_MPROTECT] = 1, [SYS_PKEY_MPROTECT] = 1, [SYS_PRCTL] = 1,
     [SYS_CLONE] = 1, [SYS_CLONE3] = 1, [SYS_SECCOMP] = 1, [SYS_SHMAT] = 1,
     [SYS_SETRLIMIT] = 1, [SYS_PRLIMIT] = 1, [SYS_MLOCKALL] = 1, [SYS_PERSONALITY] = 1,
+    [SYS_SET_TID_ADDRESS] = 1,
 };
 
 /* Returns whether the tracer has listed this caller as one whose new code needs no following, as the loader is. */
@@ -77,6 +78,8 @@ RARE bool concerns_tracer(struct stub *stub, struct registers *registers, u32 nu
                !is_trusted(stub, registers);
     case SYS_SHMAT:
         return region.watches_code && (!read_source(stub, THIRD_ARGUMENT, &value) || value & SHM_EXEC);
+    case SYS_SET_TID_ADDRESS:
+        return region.awaits_libraries;
     case SYS_PRLIMIT:
         return !read_source(stub, THIRD_ARGUMENT, &value) || value;
     case SYS_PRCTL:

@@ -11,6 +11,7 @@ enum {
     MOST_THREADS = 8192,
     THREAD_INDEX = 1 << 14,    /* Places in the hash table of thread pointers. */
     MOST_GOROUTINES = 8192,    /* Goroutines and parked fibers with open calls. */
+    GOROUTINE_WINDOW = 16,     /* How many places of their index one may be in. */
     GROUP_INDEX = 4096,        /* Places in the hash table of one epoch's groups. */
     SERIES_SHIFT = 19,         /* The key of a bucket of latency has its series above so many bits. */
     MOST_LINES = 8192,
@@ -171,7 +172,8 @@ struct region {
     u64 next_goroutine;         /* Where the search for a free one of `goroutines` goes on. */
     u64 explains;               /* A `struct explaining` follows this region. */
     u64 surveys;                /* Every syscall counts, in no call. */
-    u64 more_padding[2];
+    u64 awaits_libraries;       /* The tracer must hear when the loader has mapped them, which is before it says so. */
+    u64 more_padding;
     u64 line_tail;              /* How many lines the tracer has taken. */
     u64 last_padding[7];
     struct stripe stripes[STRIPES];

@@ -4,6 +4,7 @@ import ctypes
 import time
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.base.units import SECOND
@@ -34,35 +35,46 @@ _SIZES_IN_SANDBOX = {Table.THREADS: 256, Table.CALLS: 1024, Table.GROUPS: 1024, 
 _GOROUTINES_IN_SANDBOX = 256
 
 
+class OpenCall(NamedTuple):
+    """Holds a call of a stopped thread, with its frame, and where the positions of that are counted from."""
+
+    record: core.Call
+    frame: core.Frame
+    top: int
+
+
 class AgentResults(Results):
     """Reads the core's tables in a region. Every index in it comes from the target, and is wrapped."""
 
-    def __init__(self, run: Run, numbering: Numbering, region: Region, threads: Threads) -> None:
+    def __init__(self, run: Run, numbering: Numbering, region: Region) -> None:
         super().__init__(run, numbering, region.state.core, region.state.pool)
         self._state = region.state
         self._sizes = region.sizes
-        self._threads = threads
+        self.threads = Threads(region, run.request.own_threads)
 
     @property
     def pool_size(self) -> int:
         return self._sizes[Table.CALLS]
 
     def caller_of(self, record: core.Call) -> Caller:
-        return self._threads.caller(record.tid)
+        return self.threads.caller(record.tid)
 
     def refresh_names(self, tids: set[int]) -> Steps:
-        return self._threads.refresh_names(tids) if tids else iter(())
+        return self.threads.refresh_names(tids) if tids else iter(())
 
     def take_groups(self, epoch: int) -> Iterator[core.Call | None]:
         sums, groups = self._state.sums[epoch], self._state.groups
-        yield from self._threads.refresh_names()
+        yield from self.threads.refresh_names()
         for rank, place in enumerate(sums.used_groups[: min(sums.group_count, layout.GROUP_INDEX)]):
             sums.group_keys[place % layout.GROUP_INDEX] = 0
             if 2 * rank + epoch < self._sizes[Table.GROUPS]:
                 yield groups[2 * rank + epoch]
                 groups[2 * rank + epoch].calls = 0
         sums.group_count = 0
-        self._threads.forget_ended()
+
+    def deliver_details(self, epoch: int) -> Steps:
+        self.threads.forget_ended()
+        return iter(())
 
     def take_latencies(self, epoch: int) -> Iterator[tuple[int, core.Latency]]:
         sums = self._state.sums[epoch]
@@ -73,6 +85,16 @@ class AgentResults(Results):
             yield keys[place] >> layout.SERIES_SHIFT, core.Latency.from_buffer_copy(buckets, place * size)
             ctypes.memset(ctypes.addressof(buckets) + place * size, 0, size)
             keys[place] = 0
+
+    def goroutine_stack(self, pid: int, goroutine: int) -> core.Stack | None:
+        """Return the frames of a goroutine that has open calls. It is `host_goroutine` in host.h."""
+        state, key = self._state, goroutine + pid * layout.THREAD_POINTER_MIX & WORD_MASK
+        first = home_of(goroutine) % (layout.MOST_GOROUTINES - layout.GOROUTINE_WINDOW)
+        for entry in state.goroutine_index[first : first + layout.GOROUTINE_WINDOW]:
+            if entry.key == key:
+                stack: core.Stack = state.goroutines[entry.number % layout.MOST_GOROUTINES].stack
+                return stack
+        return None
 
     def take_lines(self) -> Iterator[core.Line]:
         state = self._state
@@ -88,18 +110,18 @@ class AgentResults(Results):
 class Counters:
     """Does all that the tracer does with a region: fills in its settings and sites, and empties its sums."""
 
-    def __init__(self, region: Region, run: Run, numbering: Numbering, robust_list: RobustList) -> None:
+    def __init__(self, region: Region, results: AgentResults, run: Run, robust_list: RobustList) -> None:
         self.region = region
         self.state = region.state
         self._run = run
         self._robust_list = robust_list
-        self.threads = Threads(region, run.request.own_threads)
-        self._numbering = numbering
+        self.results = results
+        self.threads = results.threads
+        self._numbering = results.numbering
         # The number of each address's site. Site 0 ends a chain.
         self._site_numbers: dict[int, int] = {}
         self._recipe_count = 0
         self._list_syscalls()
-        self.results = AgentResults(run, numbering, region, self.threads)
         # Whether a syscall of the agent's might be forbidden. None until every thread has been looked at.
         self._is_sandboxed: bool | None = None
         # Threads that are in a syscall which may start a sandbox.

@@ -3,8 +3,8 @@
 import resource
 
 from c2sys.arch import cpu
-from c2sys.engines.inline.agent import region
 from c2sys.engines.inline.agent.image import Unfit, image
+from c2sys.engines.inline.agent.region import Annex
 from c2sys.linux import procfs
 from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.tables import elf_tables
@@ -23,12 +23,12 @@ def check_code(thread: Thread) -> None:
         raise Unfit("has a shadow stack, which a displaced call would not reach")
 
 
-def check_limits(thread: Thread, will_lock: bool = False) -> None:
+def check_limits(thread: Thread, annex: Annex, will_lock: bool = False) -> None:
     """Check that the agent takes no memory that the program counts on. It `will_lock` if mlockall comes next."""
     status = thread.status()
     private = image().symbols["agent_size"]
     size, data, locked = (int(status.get(key, "0").split()[0]) * 1024 for key in ("VmSize", "VmData", "VmLck"))
-    footprint = private + region.FIRST_SIZE + _STUBS
+    footprint = private + annex.first_size + _STUBS
     needed = size + _MARGIN * footprint
     if needed > _limit(thread, resource.RLIMIT_AS) or data + _MARGIN * private > _limit(thread, resource.RLIMIT_DATA):
         raise Unfit("has little room under its limit on memory")

@@ -18,6 +18,7 @@ MOST_LISTED = 64
 MOST_THREADS = 8192
 THREAD_INDEX = 16384
 MOST_GOROUTINES = 8192
+GOROUTINE_WINDOW = 16
 GROUP_INDEX = 4096
 SERIES_SHIFT = 19
 MOST_LINES = 8192
@@ -46,7 +47,8 @@ NOBODY = 8192
 AMBIGUOUS = 8193
 Reason = enum.IntEnum(
     "Reason",
-    "NO_REASON AT_SITE IDENTIFY COLLISION AT_SYSCALL CROWDED HAND_OVER NEW_CALLER WIDEN SPILL FOLLOW TAKE_OVER LEARN_RULES TAKE_STEP NAME_CODE READ_MAP DESCRIBE MATCH_FILE IS_READABLE",
+    "NO_REASON AT_SITE IDENTIFY COLLISION AT_SYSCALL CROWDED HAND_OVER NEW_CALLER WIDEN SPILL FOLLOW TAKE_OVER "
+    "LEARN_RULES TAKE_STEP NAME_CODE READ_MAP DESCRIBE MATCH_FILE IS_READABLE",
     start=0,
 )
 Table = enum.IntEnum("Table", "THREADS CALLS GROUPS GOROUTINES SITES LINES", start=0)
@@ -117,9 +119,7 @@ class Region(Structure):
         (c_uint64 * 6, "sizes"),
         (c_uint64, "most_groups watches_code is_go listed_count"),
         (IndexEntry * 8, "trusted_callers"),
-        (c_uint64, "line_head next_goroutine explains surveys"),
-        (c_uint64 * 2, "more_padding"),
-        (c_uint64, "line_tail"),
+        (c_uint64, "line_head next_goroutine explains surveys awaits_libraries more_padding line_tail"),
         (c_uint64 * 7, "last_padding"),
         (Stripe * 256, "stripes"),
         (core.Shared, "core"),

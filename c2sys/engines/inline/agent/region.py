@@ -19,7 +19,7 @@ from c2sys.linux.procfs import Mapping
 from c2sys.tracee.inject import Injector, Syscall
 from c2sys.tracee.tasks import Thread
 
-_SIZE = sizeof(layout.Region)
+_MAIN_SIZE = sizeof(layout.Region) + -sizeof(layout.Region) % layout.TABLE_ALIGNMENT
 # The memfd takes its name from the agent's signature, which is the only text at hand in the target.
 _NAME_IN_MAPS = "/memfd:c2sys agent "
 _CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
@@ -34,41 +34,68 @@ def home_of(key: int) -> int:
     return (key * layout.THREAD_POINTER_MIX & WORD_MASK) >> 40
 
 
-class _Extent(NamedTuple):
+class Extent(NamedTuple):
     """Says where a table lies in a region, and how many of its records the target gets at first."""
 
     offset: int
     record_size: int
-    most: int
-    first: int
+    most: int = 0
+    first: int = 0
 
     def bytes_for(self, records: int) -> int:
         return records * self.record_size + -records * self.record_size % PAGE_SIZE
 
 
 _EXTENTS = {
-    Table.THREADS: _Extent(layout.Region.threads.offset, sizeof(KnownThread), layout.MOST_THREADS, 16),
-    Table.CALLS: _Extent(layout.Region.pool.offset, sizeof(core.Call), core.POOL_SIZE, 64),
-    Table.GROUPS: _Extent(layout.Region.groups.offset, sizeof(core.Call), 2 * layout.GROUP_INDEX, 128),
-    Table.GOROUTINES: _Extent(layout.Region.goroutines.offset, sizeof(KnownGoroutine), layout.MOST_GOROUTINES, 4),
-    Table.SITES: _Extent(layout.Region.sites.offset, sizeof(KnownSite), layout.MOST_SITES, 512),
-    Table.LINES: _Extent(layout.Region.lines.offset, sizeof(LineSlot), layout.MOST_LINES, layout.MOST_LINES),
+    Table.THREADS: Extent(layout.Region.threads.offset, sizeof(KnownThread), layout.MOST_THREADS, 16),
+    Table.CALLS: Extent(layout.Region.pool.offset, sizeof(core.Call), core.POOL_SIZE, 64),
+    Table.GROUPS: Extent(layout.Region.groups.offset, sizeof(core.Call), 2 * layout.GROUP_INDEX, 128),
+    Table.GOROUTINES: Extent(layout.Region.goroutines.offset, sizeof(KnownGoroutine), layout.MOST_GOROUTINES, 4),
+    Table.SITES: Extent(layout.Region.sites.offset, sizeof(KnownSite), layout.MOST_SITES, 512),
+    Table.LINES: Extent(layout.Region.lines.offset, sizeof(LineSlot), layout.MOST_LINES, layout.MOST_LINES),
 }
-# How much of a region a target has mapped at first.
-FIRST_SIZE = layout.Region.threads.offset + sum(extent.bytes_for(extent.first) for extent in _EXTENTS.values())
+
+
+class Annex(NamedTuple):
+    """Describes what follows a region in a run that explains syscalls. Its tables grow with those of the region."""
+
+    size: int = 0
+    extents: tuple[tuple[Table, Extent], ...] = ()
+
+    @property
+    def whole_size(self) -> int:
+        """Return its size with the region's."""
+        return _MAIN_SIZE + self.size + -self.size % layout.TABLE_ALIGNMENT
+
+    def spans(self, table: Table, records: int) -> list[range]:
+        """Return the offsets that are mapped for a table. The threads' include the parts that do not grow."""
+        placed = [(0, _EXTENTS[table]), *[(_MAIN_SIZE, extent) for each, extent in self.extents if each is table]]
+        return [
+            range(base + extent.offset * (table is not Table.THREADS), base + extent.offset + extent.bytes_for(records))
+            for base, extent in placed
+        ]
+
+    @property
+    def first_size(self) -> int:
+        """Return how much of the region and of this a target has mapped at first."""
+        return sum(len(span) for table, extent in _EXTENTS.items() for span in self.spans(table, extent.first))
 
 
 class Region:
     """Maps all of a region in the tracer. It stays mapped for as long as anything refers to `state`."""
 
-    def __init__(self, descriptor: int, address_in_target: int, sizes: dict[Table, int]) -> None:
+    def __init__(self, descriptor: int, address_in_target: int, sizes: dict[Table, int], annex: Annex) -> None:
         self.address_in_target = address_in_target
+        self._annex = annex
         # The target could change the copy of these that the agent reads.
         self.sizes = sizes
         # The page before it is the tracer's own, and holds the link of its robust futex.
-        self.state = layout.Region.from_buffer(mmap.mmap(-1, PAGE_SIZE + _SIZE, ANONYMOUS), PAGE_SIZE)
+        whole = mmap.mmap(-1, PAGE_SIZE + annex.whole_size, ANONYMOUS)
+        self.state = layout.Region.from_buffer(whole, PAGE_SIZE)
+        self.annex = memoryview(whole)[PAGE_SIZE + _MAIN_SIZE :]
         self.link = addressof(self.state) - PAGE_SIZE
-        libc.syscall("mmap", self.link + PAGE_SIZE, _SIZE, WRITABLE, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0)
+        flags = mmap.MAP_SHARED | _MAP_FIXED
+        libc.syscall("mmap", self.link + PAGE_SIZE, annex.whole_size, WRITABLE, flags, descriptor, 0)
         self._publish_sizes()
 
     def _publish_sizes(self) -> None:
@@ -80,8 +107,9 @@ class Region:
         extent, size = _EXTENTS[table], self.sizes[table]
         wanted = min(max(records, 2 * size), extent.most)
         if size < records and size < wanted and stopped:
-            sizes = (extent.bytes_for(size), extent.bytes_for(wanted))
-            if try_in(stopped, Syscall("mremap", (self.address_in_target + extent.offset, *sizes, 0))):
+            spans = zip(self._annex.spans(table, size), self._annex.spans(table, wanted), strict=True)
+            growths = [(self.address_in_target + old.start, len(old), len(new), 0) for old, new in spans]
+            if try_in(stopped, *[Syscall("mremap", growth) for growth in growths]):
                 self.sizes[table] = wanted
                 self._publish_sizes()
         return self.sizes[table] >= records
@@ -92,7 +120,7 @@ class Region:
         The first stays, since a thread that is still in the agent may read the sizes there, and the clock's address.
         """
         with suppress(OSError):
-            libc.syscall("madvise", self.link + 2 * PAGE_SIZE, _SIZE - PAGE_SIZE, mmap.MADV_REMOVE)
+            libc.syscall("madvise", self.link + 2 * PAGE_SIZE, self._annex.whole_size - PAGE_SIZE, mmap.MADV_REMOVE)
 
 
 class RobustList:
@@ -131,47 +159,44 @@ def unmapping_regions(mappings: list[Mapping]) -> list[Syscall]:
     return [Syscall("munmap", (part.start, part.end - part.start)) for part in parts]
 
 
-def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_lines: bool) -> Region:
+def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_lines: bool, annex: Annex) -> Region:
     """Map a new region, in place of any that an earlier attach has left, or that a fork was in time to copy."""
-    within = [each for each in mappings if agent.base - _SIZE < each.end and each.start < agent.base]
+    size = annex.whole_size
+    within = [each for each in mappings if agent.base - size < each.end and each.start < agent.base]
     if not all(each.path.startswith(_NAME_IN_MAPS) for each in within):
         raise Unfit("has mapped something where the agent would count")
     creation = Syscall("memfd_create", (agent.base, _CLOSE_ON_EXEC | _ALLOW_SEALING))
     theirs = run_or_undo(injector, [*unmapping_regions(mappings), creation])
     sizes = {table: extent.first for table, extent in _EXTENTS.items() if has_lines or table is not Table.LINES}
     try:
-        region = _open_region(f"/proc/{injector.thread.tid}/fd/{theirs}", agent.base - _SIZE, sizes)
+        region = _open_region(f"/proc/{injector.thread.tid}/fd/{theirs}", agent.base - size, sizes, annex)
         # The advice fails for the gaps between the tables, but is taken for the tables.
-        advice = Syscall("madvise", (region.address_in_target, _SIZE, mmap.MADV_DONTFORK))
-        run_or_undo(injector, [*_mapping(region, theirs), Syscall("close", (theirs,))], advice)
+        advice = Syscall("madvise", (region.address_in_target, size, mmap.MADV_DONTFORK))
+        run_or_undo(injector, [*_mapping(region, annex, theirs), Syscall("close", (theirs,))], advice)
     except Exception:
         injector.call("close", theirs)
         raise
     return region
 
 
-def _mapping(region: Region, descriptor: int) -> list[Syscall]:
-    """Return the syscalls that map the start of each table. The first includes the part that does not grow."""
-    steps = []
-    for table, records in region.sizes.items():
-        extent = _EXTENTS[table]
-        offset = 0 if table is Table.THREADS else extent.offset
-        span = (region.address_in_target + offset, extent.offset - offset + extent.bytes_for(records))
-        steps.append(Syscall("mmap", (*span, WRITABLE, mmap.MAP_SHARED | MAP_FIXED_NOREPLACE, descriptor, offset)))
-    return steps
+def _mapping(region: Region, annex: Annex, descriptor: int) -> list[Syscall]:
+    """Return the syscalls that map the start of each table."""
+    manner = (WRITABLE, mmap.MAP_SHARED | MAP_FIXED_NOREPLACE, descriptor)
+    spans = [span for table, records in region.sizes.items() for span in annex.spans(table, records)]
+    return [Syscall("mmap", (region.address_in_target + span.start, len(span), *manner, span.start)) for span in spans]
 
 
-def _open_region(path: str, address_in_target: int, sizes: dict[Table, int]) -> Region:
-    descriptor = _open_sealed(path)
+def _open_region(path: str, address_in_target: int, sizes: dict[Table, int], annex: Annex) -> Region:
+    descriptor = _open_sealed(path, annex.whole_size)
     try:
-        return Region(descriptor, address_in_target, sizes)
+        return Region(descriptor, address_in_target, sizes, annex)
     except OSError:
         raise Unfit("needs more address space than c2sys may have") from None
     finally:
         os.close(descriptor)
 
 
-def _open_sealed(path: str) -> int:
+def _open_sealed(path: str, size: int) -> int:
     """Open the target's memfd and fix its size. A file that can shrink could kill the tracer with SIGBUS."""
     descriptor = -1
     with suppress(PermissionError, FileNotFoundError):
@@ -179,7 +204,7 @@ def _open_sealed(path: str) -> int:
             descriptor = os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
     try:
         fcntl.fcntl(descriptor, _ADD_SEALS, _NO_SHRINKING)
-        os.ftruncate(descriptor, _SIZE)
+        os.ftruncate(descriptor, size)
         fcntl.fcntl(descriptor, _ADD_SEALS, _FIXED_SIZE)
     except (OSError, ValueError):
         if descriptor >= 0:

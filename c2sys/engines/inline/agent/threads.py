@@ -25,7 +25,7 @@ class Threads:
         # The agent may remember a version from an earlier attach. No tracer binds as often as the clock ticks.
         self._state.bindings_version = monotonic_ns()
         # Record 0 stands for every thread that has none.
-        self._used = 1
+        self.used = 1
         self._free: list[int] = []
         self._numbers: dict[Thread, int] = {}
         # The keys that lead to each thread, and each key's place in the index and its value there.
@@ -43,7 +43,10 @@ class Threads:
     @property
     def has_records(self) -> bool:
         """Say whether any thread has ever had one. Until then nothing can have been counted."""
-        return self._used > 1
+        return self.used > 1
+
+    def number_of(self, thread: Thread) -> int:
+        return self._numbers.get(thread, NOBODY)
 
     def record_of(self, thread: Thread) -> core.Thread | None:
         number = self._numbers.get(thread, NOBODY)
@@ -66,9 +69,9 @@ class Threads:
     def _new_record(self, thread: Thread) -> int:
         if not thread.process.is_counted or thread.tid in self._own_threads:
             return NOBODY
-        if not self._free and self._region.reserve(Table.THREADS, self._used + 1, thread):
-            self._free.append(self._used)
-            self._used += 1
+        if not self._free and self._region.reserve(Table.THREADS, self.used + 1, thread):
+            self._free.append(self.used)
+            self.used += 1
         if not self._free:
             self.is_overfull = True
             return NOBODY

@@ -1,1 +1,1 @@
-"""Stacks, files and arguments from inside the target: the C that notes them, and the Python that reads them."""
+"""Explaining syscalls from inside the target: the agent walks stacks and names files, and the tracer fills the gaps."""

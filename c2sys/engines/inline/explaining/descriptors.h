@@ -165,9 +165,9 @@ INLINE void set_name(struct explainer *own, int descriptor, struct name name)
 /* Returns the file that an open has made of a path. A path with no link in it is the file's name, and needs no second look. */
 static u64 opened_file(struct explainer *own, int descriptor, u64 path, u32 flags, bool has_flags)
 {
-    u64 key = definition_key(mix(path, flags));
+    bool expires = region.may_call && FRESH(tables.has_our_root);
+    u64 key = check_of((struct name){0, path, expires}, definition_key(mix(FRESH(tables.changes), flags)));
     if (has_flags && recalled(key)) {
-        bool expires = region.may_call && FRESH(tables.has_our_root);
         set_name(own, descriptor, (struct name){0, path, expires, flags & O_ACCMODE});
         return path;
     }

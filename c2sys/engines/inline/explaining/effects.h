@@ -25,7 +25,7 @@ static void apply_effect(u32 effect, u64 *arguments, u64 change)
         if (!tables.closes_unseen) FRESH(tables.closes_unseen) = true;
         break;
     case UNMAPS_RANGE:
-        forget_pages(arguments[0], arguments[1]);
+        if (arguments[0]) forget_pages(arguments[0], arguments[1]);
         break;
     case MOVES_BREAK:
         if (arguments[0]) forget_pages(arguments[0], tables.last_break > arguments[0] ? tables.last_break - arguments[0] : 0);

@@ -35,6 +35,8 @@ class Coverage:
         # Addresses of code that belongs to no module, and whether the process's mappings have been looked at for any.
         self._unknown: set[int] = set()
         self.has_looked = False
+        # The loader has mapped the program's libraries, and is yet to relocate them.
+        self.is_early = False
 
     def inherit(self, parent: "Coverage") -> None:
         self.has_begun = parent.has_begun
@@ -68,12 +70,12 @@ class Coverage:
         for module in added if self._patches.areas.leftovers else ():
             if not self._patches.remove_leftovers(module, is_idle):
                 caveats.unprobed(self._warnings, None, f"the code of {module.name} in memory differs from its file")
-        if self._space.has_functions and not self._wants_all:
+        if self._space.has_syscalls_counted and not self._wants_all:
             self._wants_all = True
             added = self._space.modules.modules
         for module in added:
             self.has_begun = True
-            if plan_of(module.binary).is_ready:
+            if self._can_place(module):
                 self._place(module, is_idle)
             else:
                 self.pending.add(module)
@@ -82,10 +84,14 @@ class Coverage:
 
     def cover_pending(self, is_idle: bool, may_map: bool) -> None:
         """Probe the modules that have been searched by now. One whose stubs lack room waits for a mapping."""
-        for module in [module for module in self.pending if plan_of(module.binary).is_ready]:
+        for module in [module for module in self.pending if self._can_place(module)]:
             count = 2 * len(needed_patches(module, self._wants_all))
             if may_map or not count or self._patches.areas.reserve(module, count) is not None:
                 self._place(module, is_idle)
+
+    def _can_place(self, module: Module) -> bool:
+        plan = plan_of(module.binary)
+        return plan.is_ready and not (self.is_early and plan.is_relocated)
 
     def _place(self, module: Module, is_idle: bool) -> None:
         patches = needed_patches(module, self._wants_all)
@@ -136,7 +142,7 @@ class Coverage:
         return size == mapping.end - mapping.start
 
 
-def needed_patches(module: Module, has_functions: bool) -> tuple[Patch, ...]:
+def needed_patches(module: Module, wants_all: bool) -> tuple[Patch, ...]:
     plan = plan_of(module.binary)
     finish(plan.prepare())
-    return plan.for_syscalls if has_functions else plan.for_watched
+    return plan.for_syscalls if wants_all else plan.for_watched

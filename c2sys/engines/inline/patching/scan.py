@@ -15,7 +15,6 @@ from c2sys.arch.code import Effect, Flow, Origin
 from c2sys.base.words import signed
 from c2sys.engines.code import jump_targets
 from c2sys.engines.code.listing import Listing, Spot, listing_around
-from c2sys.engines.inline.agent import layout
 from c2sys.lookup.functions import code_pieces, function_around, is_described
 from c2sys.symbols.binary import Binary, per_binary
 
@@ -27,7 +26,9 @@ EXIT = syscall_numbers.NUMBERS["exit"]
 
 # Where the syscall's number is to be found, and then each of its arguments. None where that is not known.
 Sources = tuple[Origin | None, ...]
-_SIGRETURN, _EXIT, _MUNMAP = (Origin(None, syscall_numbers.NUMBERS[name]) for name in ("rt_sigreturn", "exit", "munmap"))
+_SIGRETURN, _EXIT, _MUNMAP = (
+    Origin(None, syscall_numbers.NUMBERS[name]) for name in ("rt_sigreturn", "exit", "munmap")
+)
 _IN_PLACE: Sources = tuple(map(Origin, (cpu.syscall_number, *cpu.syscall_arguments)))
 
 

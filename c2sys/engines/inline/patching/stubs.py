@@ -14,8 +14,8 @@ from zlib import crc32
 from c2sys.arch import cpu
 from c2sys.arch.code import Copy, Origin
 from c2sys.base.words import signed
-from c2sys.engines.inline.agent import layout
 from c2sys.engines.code.writing import Change, Page, by_page
+from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Stub
 from c2sys.engines.inline.patching.plan import Method, Patch
 from c2sys.linux.memory import PAGE_SIZE, Memory

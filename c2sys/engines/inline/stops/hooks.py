@@ -245,6 +245,8 @@ class InlineHooks(StopHooks):
         self._space.stragglers.forget(thread)
         if counters is None:
             return
+        if upcalls := self._known_upcalls:
+            upcalls.slow_path.end()
         if not thread.space.is_leaving and (len(thread.process.threads) == 1 or counters.threads.record_of(thread)):
             counters.results.finish_thread(thread, thread.process.pid if len(thread.space.processes) > 1 else None)
         counters.threads.end(thread)

@@ -10,25 +10,34 @@ under way aside, and later puts it back. For a read that has probes, and that a 
    to begin, its count is taken back instead.
 3. The handler's own syscalls pass the probes, and `on_syscall_entry` counts its sigreturn.
 4. `_go_on_with_syscall` undoes step 2, and the probe after the read sees its true result.
+
+Where syscalls are explained, the read's stack and files are set aside and put back in the same steps. In a survey all
+of this holds outside calls too.
 """
 
 import errno
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.base.words import signed
-from c2sys.engines.attempts import Attempts, amend, counted_syscall
+from c2sys.engines.attempts import Attempts, OpenSyscall, amend, counted_syscall
 from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import syscall_name
-from c2sys.engines.inline.agent.counters import Counters
+from c2sys.engines.inline.agent.counters import Counters, OpenCall
+from c2sys.engines.inline.agent.layout import NOBODY
 from c2sys.engines.inline.space import AgentSpace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.records import Call
-from c2sys.syscalls.selection import parse_selection
 from c2sys.tracee.tasks import Thread
 
+if TYPE_CHECKING:
+    from c2sys.engines.inline.explaining.stopped import Aside
+
 _MOST_HANDLERS = 64
+_GO_STACK_TOP = 8
+# No probe tells a survey that a handler has jumped out. So after this many syscalls in one, the stack is looked at.
+_SYSCALLS_BETWEEN_LOOKS = 16
 
 
 class _Handler(NamedTuple):
@@ -43,6 +52,8 @@ class _Handler(NamedTuple):
     pc: int = 0
     # The syscall had been counted and was yet to begin, so that has been taken back.
     is_uncounted: bool = False
+    # What explains the syscall.
+    aside: "Aside | None" = None
 
 
 class SlowPath:
@@ -52,8 +63,11 @@ class SlowPath:
         self._thread = thread
         self._space = space
         self._counters = counters
-        self._selection = parse_selection(space.run.request.syscalls)
+        self._capture = space.run.capture
+        self._is_survey = space.space.is_surveyed
         self.attempts = Attempts(thread, space.run.sink)
+        self._explainer = space.explainer.for_thread(thread, self.attempts) if space.explainer else None
+        self._syscalls_in_handlers = 0
         self._handlers: list[_Handler] = []
         # One that has broken a syscall, while its sigreturn runs.
         self._returning: _Handler | None = None
@@ -62,18 +76,24 @@ class SlowPath:
         self._is_following = False
         # How much of the thread's delay by stops has been reported.
         self._delay = 0
-        # The sp of each syscall that has a probe before it, but that the agent has left to the tracer.
-        self._taken_over: set[int] = set()
+        # The agent has left its next syscall to the tracer, though that has a probe before it.
+        self._is_taken_over = False
         # Its open calls are needed several times in a stop. They were found at this stop, with this many frames.
-        self._found_calls: list[core.Call] = []
+        self._found_calls: list[OpenCall] = []
         self._found_at = (0, 0)
 
     def is_needed(self) -> bool:
         """Say whether the thread must go on stopping at syscalls."""
-        if self._counters.state.follows_calls and not self._is_following and self._open_calls():
+        if self._counters.state.follows_calls and not self._is_following and self._is_counting():
             self.follow()
         self._forget_left_handlers()
         return bool(self._handlers or self._returning) or self._is_following
+
+    def _is_counting(self) -> bool:
+        """Say whether the thread's syscalls count just now. If so, it has a record."""
+        if self._is_survey:
+            return bool(self._counters.state.surveys) and self._counters.threads.identify(self._thread, set()) != NOBODY
+        return bool(self._open_calls())
 
     def follow(self) -> None:
         """Count the syscalls that have no probes, until the thread stops outside any call."""
@@ -87,16 +107,31 @@ class SlowPath:
         record = self._counters.threads.record_of(self._thread)
         if not (self._handlers or self._is_following):
             return
-        if record and self._open_calls():
+        if record and self._is_counting():
             while self._handlers and self._handlers[-1].level > record.stack.handler_count:
-                self._handlers.pop()  # A jump has left it.
+                self._give_up(self._handlers.pop())  # A jump has left it.
+            if self._is_survey and not (self._counters.state.follows_calls or self._has_syscall_of_its_own):
+                self._stop_following()
         else:
             self._handlers.clear()
             self.attempts.fail_interrupted()
             self.attempts.last = None
-            self._taken_over.clear()
-            self._is_following = False
-            self._counters.threads.set_followed(self._thread, False)
+            self._is_taken_over = False
+            self._stop_following()
+
+    @property
+    def _has_syscall_of_its_own(self) -> bool:
+        """Say whether the tracer is counting a syscall of the thread, or is about to."""
+        return bool(self._is_taken_over or self.attempts.current or self.attempts.interrupted)
+
+    def _stop_following(self) -> None:
+        self._is_following = False
+        self._counters.threads.set_followed(self._thread, False)
+
+    def _give_up(self, handler: _Handler) -> None:
+        """Let the result stand that the syscall had as this handler began."""
+        if handler.aside:
+            self.attempts.give_up(handler.aside.syscall)
 
     def enter_handler(self, registers: Registers, now: int, was_at_probe: bool, is_dispatched: bool) -> None:
         """Set the syscall under way aside, with its result so far, which stands if the handler never returns.
@@ -105,8 +140,10 @@ class SlowPath:
         """
         self._forget_left_handlers()
         self.attempts.enter_handler()
-        record = self._counters.threads.record_of(self._thread)
-        if record is None or not self._open_calls() or len(self._handlers) >= _MOST_HANDLERS:
+        if self._is_survey and len(self._handlers) >= _MOST_HANDLERS:
+            self._give_up(self._handlers.pop(0))
+        record = self._counters.threads.record_of(self._thread) if self._is_counting() else None
+        if record is None or len(self._handlers) >= _MOST_HANDLERS:
             return
         stack = record.stack
         syscall = core.Syscall.from_buffer_copy(record.syscall)
@@ -121,7 +158,8 @@ class SlowPath:
                 self._amend(syscall, count=-1)
             else:
                 self._amend(syscall, result=result, time_ns=max(now - syscall.start, 0))
-            handler = handler._replace(result=result, is_uncounted=result is None and not is_dispatched)
+            aside = self._explainer.set_aside(self._open_calls(), syscall.start, result) if self._explainer else None
+            handler = handler._replace(result=result, is_uncounted=result is None and not is_dispatched, aside=aside)
         self._handlers.append(handler)
 
     def _result_so_far(self, syscall: core.Syscall, registers: Registers, was_at_probe: bool) -> int | None:
@@ -144,8 +182,8 @@ class SlowPath:
         if not self._handlers:
             self._handlers.append(_Handler())
 
-    def take_over_syscall(self, sp: int) -> None:
-        self._taken_over.add(sp)
+    def take_over_syscall(self) -> None:
+        self._is_taken_over = True
         self.follow()
 
     def on_syscall_entry(self, info: SyscallInfo) -> None:
@@ -157,22 +195,44 @@ class SlowPath:
         if record and name == "rt_sigreturn":
             self._forget_left_handlers()
             self._leave_handler(record, info.sp)
-            attempts.current = counted_syscall(name, info.pc, info.sp, self._tracers_parts(name))
+            attempts.current = self._counted(name, info)
         elif record and self._is_following:
-            end = self._space.patches.in_program(info.pc)
-            is_taken_over = not record.in_syscall and info.sp in self._taken_over
-            if is_taken_over or self._space.coverage.probe_before(end) is None:
-                attempts.current = attempts.run_again(name, info.pc, info.sp)
-                if attempts.current is None and name != "restart_syscall":
-                    attempts.current = counted_syscall(name, info.pc, info.sp, self._tracers_parts(name))
-                if not record.in_syscall:  # A probe after it must not take it for one that was missed.
-                    record.syscall.pc = end
+            self._count_if_unprobed(record, name, info)
+        if self._is_survey and self._handlers:
+            self._look_for_handlers()
+
+    def _count_if_unprobed(self, record: core.Thread, name: str, info: SyscallInfo) -> None:
+        attempts = self.attempts
+        end = self._space.patches.in_program(info.pc)
+        attempts.current = attempts.run_again(name, info.pc, info.sp)
+        is_taken_over, self._is_taken_over = self._is_taken_over and not record.in_syscall, False
+        if attempts.current or is_taken_over or self._space.coverage.probe_before(end) is None:
+            if attempts.current is None and name != "restart_syscall":
+                attempts.current = self._counted(name, info)
+            if not record.in_syscall:  # A probe after it must not take it for one that was missed.
+                record.syscall.pc = end
+
+    def _counted(self, name: str, info: SyscallInfo) -> OpenSyscall:
+        """Count the syscall that the thread is entering, if it is selected."""
+        if not (self._is_counting() and self._capture.is_counted(name, self._thread)):
+            return OpenSyscall(name, info.pc, info.sp)
+        syscall = counted_syscall(name, info.pc, info.sp, self._tracers_calls())
+        if self._explainer:
+            self._explainer.begin(syscall, self._open_calls())
+        return syscall
+
+    def _look_for_handlers(self) -> None:
+        self._syscalls_in_handlers += 1
+        is_due = self._syscalls_in_handlers % _SYSCALLS_BETWEEN_LOOKS == 0
+        if is_due and self._explainer and not self._explainer.may_be_in_handler():
+            while self._handlers:
+                self._give_up(self._handlers.pop())
 
     def _report_delay(self) -> None:
         if self._is_following:
             delay, self._delay = self._thread.delay - self._delay, self._thread.delay
             for call in self._open_calls():
-                for name in self._counters.results.names_of(call):
+                for name in self._counters.results.names_of(call.record):
                     self._space.run.sink.add_tracing_time(name, delay)
 
     def on_syscall_exit(self, info: SyscallInfo) -> None:
@@ -181,7 +241,14 @@ class SlowPath:
             self._returning = None
         if syscall := self.attempts.current:
             syscall.running_since = self._thread.resumed_at
+            self._capture.end(syscall, self._thread, info.value)
             self.attempts.end_attempt(syscall, info)
+
+    def end(self) -> None:
+        """Settle the syscalls of a thread that has gone."""
+        record = self._counters.threads.record_of(self._thread)
+        if self._explainer and record and not self._thread.space.is_leaving:
+            self._explainer.end(self._open_calls(), record.syscall.start if record.in_syscall else None)
 
     def rewind(self, name: str, result: int) -> None:
         """Count only once a syscall with no probes that c2sys will run again. One that has probes lies between them."""
@@ -212,37 +279,45 @@ class SlowPath:
             record.in_syscall = 1
             record.syscall.start = self._thread.stopped_at
             self._restarted_at = record.syscall.start if handler.result is not None else 0
+            if self._explainer and handler.aside:
+                self._explainer.put_back(handler.aside)
+        else:
+            self._give_up(handler)
 
     def _call_of(self, frame: core.Frame) -> core.Call | None:
         call = self._counters.results.pool[frame.call % core.POOL_SIZE]
         return call if call.ticket == frame.ticket else None
 
-    def _open_calls(self) -> list[core.Call]:
+    def _open_calls(self) -> list[OpenCall]:
         record = self._counters.threads.record_of(self._thread)
-        if record is None:
+        if record is None or self._is_survey:
             return []
         if self._found_at != (self._thread.stopped_at, record.stack.depth):
             self._found_at = (self._thread.stopped_at, record.stack.depth)
-            self._found_calls = self._find_calls(record)
+            self._found_calls = self._calls_on(record.stack, 0) + self._calls_of_goroutine(record)
         return self._found_calls
 
-    def _find_calls(self, record: core.Thread) -> list[core.Call]:
-        frames = record.stack.frames[: min(record.stack.depth, core.MOST_FRAMES)]
-        calls = [call for call in map(self._call_of, frames) if call]
-        if record.machine and (offset := self._counters.state.go_offset):
-            goroutine = self._thread.space.memory.word(record.machine + offset)
-            own = self._counters.results.records(self._thread.process.pid)
-            calls += [call for call in own if goroutine and call.owner.goroutine == goroutine]
-        return calls
+    def _calls_on(self, stack: core.Stack, top: int) -> list[OpenCall]:
+        frames = stack.frames[: min(stack.depth, core.MOST_FRAMES)]
+        return [OpenCall(call, frame, top) for frame in frames if (call := self._call_of(frame))]
 
-    def _tracers_parts(self, syscall: str) -> list[Call]:
-        """Return the tracer's part of each open call that counts this syscall."""
-        calls = self._open_calls() if syscall in self._selection else []
-        return [self._counters.results.tracers_part(call, self.attempts) for call in calls]
+    def _calls_of_goroutine(self, record: core.Thread) -> list[OpenCall]:
+        memory, offset = self._thread.space.memory, self._counters.state.go_offset
+        if not (record.machine and offset):
+            return []
+        running = memory.word(record.machine + offset)
+        goroutine = record.goroutine.goroutine if running is None else running  # None once the process has gone.
+        stack = self._counters.results.goroutine_stack(record.pid, goroutine) if goroutine else None
+        return self._calls_on(stack, memory.word(goroutine + _GO_STACK_TOP) or 0) if stack else []
+
+    def _tracers_calls(self) -> list[Call]:
+        """Return the tracer's part of each open call."""
+        results = self._counters.results
+        return [call for each in self._open_calls() for call in results.tracers_calls(each.record, self.attempts)]
 
     def _amend(self, syscall: core.Syscall, count: int = 0, result: int = 0, sign: int = 1, time_ns: int = 0) -> None:
-        name = syscall_name(syscall.id)
-        amend(self._tracers_parts(name), name, count, result, sign, time_ns)
+        if syscall.is_counted:
+            amend(self._tracers_calls(), syscall_name(syscall.id), count, result, sign, time_ns)
 
 
 def _is_handler_frame(frame: core.Frame, stack: core.Stack, sp: int) -> bool:

@@ -53,8 +53,7 @@ class Upcalls:
             case Reason.AT_SITE:
                 self._at_site(workspace)
             case Reason.IDENTIFY:
-                answer = struct.pack("Q", self._identify(workspace))
-                self._thread.space.memory.write(address + Workspace.answer.offset, answer)
+                self._answer(address, self._identify(workspace))
             case Reason.COLLISION:
                 counters.threads.share(workspace.thread_pointer, self._thread)
                 process = self._thread.process
@@ -73,6 +72,13 @@ class Upcalls:
                 self.slow_path.follow()
             case Reason.CROWDED:
                 counters.relieve(self._thread)
+            case Reason.TAKE_OVER:
+                self.slow_path.take_over_syscall()
+            case _ if self._space.explainer:
+                self._answer(address, self._space.explainer.answer(self._thread, workspace))
+
+    def _answer(self, address: int, answer: int) -> None:
+        self._thread.space.memory.write(address + Workspace.answer.offset, struct.pack("Q", answer))
 
     def _identify(self, workspace: Workspace) -> int:
         counters = self._counters
@@ -84,7 +90,7 @@ class Upcalls:
 
     def _at_new_caller(self, workspace: Workspace) -> None:
         if not self._space.probe_caller(workspace.key):
-            self.slow_path.take_over_syscall(workspace.registers[cpu.sp])
+            self.slow_path.take_over_syscall()
             reason = "a syscall returns to code that cannot take a probe"
             message = f"some calls are followed with ptrace, which adds to their times, since {reason}"
             self._space.run.warnings.add(Code.FALLBACK, message)
@@ -92,6 +98,7 @@ class Upcalls:
     def _at_site(self, workspace: Workspace) -> None:
         upcall = workspace.upcall
         watch = self._space.watch_at(upcall.address) if upcall.is_watch else None
+        self._space.coverage.is_early = False  # The first that a new program comes to is the loader's announcement.
         arguments = tuple(workspace.registers[index] for index in watch.arguments[:3]) if watch else None
         self._space.answer(self._hooks, upcall, arguments)
         if upcall.new_return and self._space.site(upcall.new_return).returning == Returning.SIGRETURN:
@@ -102,6 +109,8 @@ class Upcalls:
         first = workspace.key >> 32
         if name.startswith("clone"):
             self._space.run.targets.on_hit(self._thread, Hit(watches.CLONE, 0, (0, 0), 0, 0))
+        elif name == "set_tid_address":
+            self._space.probe_early(self._thread)
         elif name == "mlockall":
             self._check_limits(will_lock=True)
         elif name not in _MAKING_CODE or not self._is_trusted(workspace):
@@ -167,7 +176,7 @@ class Upcalls:
 
     def _check_limits(self, will_lock: bool) -> None:
         try:
-            fitness.check_limits(self._thread, will_lock)
+            fitness.check_limits(self._thread, self._space.annex, will_lock)
         except Unfit as unfit:
             self._retire_if_possible(str(unfit))
 

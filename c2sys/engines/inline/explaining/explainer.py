@@ -1,0 +1,159 @@
+"""The tracer's side of explaining in one address space: setting the agent up, and answering its questions."""
+
+from ctypes import addressof, memmove
+from itertools import islice
+from weakref import WeakKeyDictionary
+
+from c2sys.arch import cpu
+from c2sys.base.words import signed
+from c2sys.engines.attempts import Attempts
+from c2sys.engines.core.numbering import Numbering
+from c2sys.engines.core.probes import CoreProbes
+from c2sys.engines.frames import FrameNamer, Root
+from c2sys.engines.inline.agent.layout import NOBODY, Reason, Workspace
+from c2sys.engines.inline.agent.region import Region
+from c2sys.engines.inline.explaining import layout, settings
+from c2sys.engines.inline.explaining.layout import FramePlace, Mark, Step
+from c2sys.engines.inline.explaining.naming import StackNames
+from c2sys.engines.inline.explaining.results import ExplainedResults
+from c2sys.engines.inline.explaining.rules import Learned, RuleTable
+from c2sys.engines.inline.explaining.stopped import ThreadExplainer
+from c2sys.engines.inline.patching.patches import Patches
+from c2sys.engines.interface import Run
+from c2sys.engines.stacks import SpaceStacks, ThreadStacks
+from c2sys.linux.memory import is_readable
+from c2sys.linux.procfs import Mapping
+from c2sys.records import Needs
+from c2sys.symbols.cpython.builds import python_in
+from c2sys.symbols.cpython.codes import Code, Unreadable
+from c2sys.symbols.modules import ModuleMap
+from c2sys.symbols.unwind import Walk
+from c2sys.syscalls import files
+from c2sys.tracee.tasks import Thread
+
+_FOLDERS = {layout.CURRENT_FOLDER: "cwd", layout.ROOT_FOLDER: "root"}
+
+
+class Explaining:
+    """Holds what the explainers of a run share."""
+
+    annex = settings.ANNEX
+
+    def __init__(self, run: Run, numbering: Numbering) -> None:
+        self.run = run
+        self.numbering = numbering
+        self.is_survey = Needs.EVERY_SYSCALL in run.sink.needs
+        self.names = StackNames(FrameNamer(by_function=self.is_survey), numbering.roots)
+        self.learned: Learned = WeakKeyDictionary()
+        self.first_bytes = settings.first_bytes(run.request, run.sink.needs, self.names.unnamed)
+
+    def explainer_for(self, probes: CoreProbes, region: Region, patches: Patches) -> "Explainer":
+        return Explainer(self, probes, region, patches)
+
+
+class Explainer:
+    """Serves the agent of one address space, in a run that wants stacks, files or arguments."""
+
+    def __init__(self, shared: Explaining, probes: CoreProbes, region: Region, patches: Patches) -> None:
+        self._shared = shared
+        self._space = space = probes.space
+        self._sites = probes.sites
+        self._patches = patches
+        region.annex[: len(shared.first_bytes)] = shared.first_bytes
+        region.state.explains = True
+        self.results = ExplainedResults(shared.run, shared.numbering, region, shared.names)
+        self._tables = self.results.tables
+        self.stacks = SpaceStacks(space, shared.names.namer)
+        self._rules = RuleTable(self._tables, shared.names, shared.learned, self.stacks)
+        self._modules = ModuleMap([])
+
+    def begin(self, thread: Thread, mappings: list[Mapping]) -> None:
+        self._tables.has_our_root = files.read_link(thread.tid, "root") == b"/"
+        self._tables.closes_unseen = any("[io_uring]" in mapping.path for mapping in mappings)
+
+    def update(self, has_gap: bool) -> None:
+        """Follow the modules, and say whether the process can make syscalls that pass no probe."""
+        self._tables.closes_unseen |= has_gap
+        if self._modules is not self._space.modules:
+            self._modules = self._space.modules
+            self._rules.update_modules(self._modules)
+            self.stacks.forget()
+
+    def for_thread(self, thread: Thread, attempts: Attempts) -> ThreadExplainer:
+        return ThreadExplainer(
+            thread, attempts, ThreadStacks(self.stacks), self.results, self._patches, self._shared.run, self._root_at
+        )
+
+    def _root_at(self, probe: int) -> Root | None:
+        site = self._sites.get(probe)
+        return self._shared.numbering.roots[site.entry - 1] if site and site.entry else None
+
+    def answer(self, thread: Thread, workspace: Workspace) -> int:
+        """Answer an upcall about explaining. More of the answer goes into the thread's `struct explainer`."""
+        number, key = self.results.threads.number_of(thread), workspace.key
+        if number == NOBODY:
+            return 0
+        own = self._tables.explainers[number]
+        self.update(has_gap=False)
+        match workspace.reason:
+            case Reason.LEARN_RULES:
+                self._learn(thread, own, workspace)
+            case Reason.TAKE_STEP:
+                return self._take_step(own, workspace)
+            case Reason.NAME_CODE:
+                return self._number_of_code(*own.code)
+            case Reason.READ_MAP:
+                self._rules.read_map(key)
+            case Reason.DESCRIBE:
+                self._describe(thread, own, signed(key, 32))
+            case Reason.MATCH_FILE:
+                wanted = self._shared.run.capture.path_filter
+                return bool(wanted and wanted.matches(self.results.log.file(key)))
+            case Reason.IS_READABLE:
+                return is_readable(thread.tid, key)
+        return 1
+
+    def _learn(self, thread: Thread, own: layout.Explainer, workspace: Workspace) -> None:
+        step, record = Step.from_buffer_copy(own.step), self.results.threads.record_of(thread)
+        # The innermost frame goes by its syscall, as it does at a stop, and not by the probe before that.
+        shown_pc = record.syscall.pc if record and step.place == FramePlace.AT_PROBE else step.pc
+        shown_pc = self._patches.in_program(shown_pc)
+        rule = self._rules.learn(step, workspace.key, lambda number: _register(workspace, number), shown_pc)
+        memmove(addressof(own.rule), rule, len(rule))
+
+    def _take_step(self, own: layout.Explainer, workspace: Workspace) -> bool:
+        walk = Walk(workspace.registers[cpu.pc], lambda number: _register(workspace, number), self._space.memory.word)
+        frame = next(islice(walk.frames(self._space.modules), min(workspace.key, layout.DEEPEST_WALK), None), None)
+        if frame is None or not frame.cfa:
+            return False
+        fp = walk.callers_register(cpu.dwarf_frame_pointer)
+        own.step = Step(frame.return_address, frame.cfa, fp or 0, FramePlace.AT_RETURN, fp is not None)
+        return True
+
+    def _number_of_code(self, address: int, module_globals: int) -> int:
+        builds = (python_in(module.binary) for module in self._space.modules.modules)
+        offsets = next((build.layout for build in builds if build and build.layout), None)
+        try:
+            code = offsets and Code(self._space.memory, offsets, address, module_globals)
+        except Unreadable:
+            code = None
+        return self._shared.names.of_code(code, address) if code else Mark.UNREADABLE_CODE
+
+    def _describe(self, thread: Thread, own: layout.Explainer, descriptor: int) -> None:
+        link = files.read_link(thread.tid, _FOLDERS.get(descriptor, f"fd/{descriptor}"))[: layout.LONGEST_PATH]
+        facts = layout.Facts()
+        if link.startswith(b"socket:["):
+            ends = self._shared.run.capture.sockets.ends(thread.process.pid, thread.tid, descriptor, link)
+            facts.socket = layout.Socket(int(link[8:-1]), ends.is_served, len(ends.local), len(ends.peer))
+            socket = facts.socket
+            socket.local[: len(ends.local)], socket.peer[: len(ends.peer)] = ends.local, ends.peer
+        else:
+            memmove(own.text, link, len(link))
+            facts.link_size, facts.is_writable = len(link), files.is_writable(thread.tid, descriptor)
+        own.facts = facts
+        if descriptor == layout.ROOT_FOLDER and link == b"/" and len(list(self._space.threads)) == 1:
+            self._tables.has_our_root = True
+
+
+def _register(workspace: Workspace, number: int) -> int:
+    return int(workspace.registers[cpu.dwarf_registers[number]])

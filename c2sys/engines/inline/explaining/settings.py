@@ -1,0 +1,83 @@
+"""What the agent is told before it explains anything: what the run wants, and what each syscall's arguments are."""
+
+from ctypes import Structure, sizeof
+
+from c2sys.arch import cpu, syscall_numbers
+from c2sys.base.words import WORD_MASK
+from c2sys.engines.inline.agent.layout import Table
+from c2sys.engines.inline.agent.region import Annex, Extent
+from c2sys.engines.inline.explaining import layout
+from c2sys.engines.inline.explaining.layout import Effect, Explaining
+from c2sys.protocol.messages import MOST_SHOWN
+from c2sys.protocol.request import Request
+from c2sys.records import Needs
+from c2sys.syscalls import arguments, files, sockets, waits
+
+ANNEX = Annex(
+    sizeof(Explaining),
+    (
+        (Table.THREADS, Extent(Explaining.explainers.offset, sizeof(layout.Explainer))),
+        (Table.CALLS, Extent(Explaining.details.offset, sizeof(layout.Details))),
+    ),
+)
+_NO_LIMIT = 0xFFFFFFFF
+_SYSCALLS_BY_EFFECT = {
+    Effect.CHANGES_FIRST: "close bind listen",
+    Effect.CHANGES_SECOND: "dup2 dup3",
+    Effect.CHANGES_FOLDER: "chdir fchdir",
+    Effect.CHANGES_ANY: "close_range rename renameat renameat2 symlink symlinkat mount move_mount umount2",
+    Effect.CHANGES_ROOT: "chroot pivot_root setns unshare",
+    Effect.CLOSES_UNSEEN: "io_uring_setup io_uring_enter",
+    Effect.UNMAPS_RANGE: "madvise mmap mprotect mremap munmap pkey_mprotect remap_file_pages",
+    Effect.MOVES_BREAK: "brk",
+    Effect.UNMAPS_ANY: "shmdt",
+    Effect.CONNECTS: "connect",
+    Effect.ACCEPTS: "accept accept4",
+    Effect.MAKES_SOCKET: "socket",
+    Effect.OPENS: " ".join(files.OPENS),
+}
+_EFFECTS = {name: effect for effect, names in _SYSCALLS_BY_EFFECT.items() for name in names.split()}
+_OPEN_FLAGS = {"open": 1, "openat": 2}
+
+
+class _Start(Structure):
+    """Has the fields of `Explaining` up to its shapes, which are the same for every process of a run."""
+
+    _fields_ = Explaining._fields_[: [field[0] for field in Explaining._fields_].index("shapes") + 1]
+
+
+def first_bytes(request: Request, needs: Needs, unnamed_frame: int) -> bytes:
+    """Return what every `Explaining` of a run starts with."""
+    start = _Start(shortest_wait=waits.SHORTEST_WAIT, unnamed_frame=unnamed_frame, map_stamp=WORD_MASK)
+    start.wants_stacks = Needs.STACKS in needs
+    start.wants_files = Needs.FILES in needs
+    start.wants_invocations = Needs.ARGUMENTS in needs
+    start.wants_failed_only = request.failed_only and not request.timeline
+    start.has_path_filter = bool(request.paths)
+    start.leaves_every_call = request.wants_every_call
+    start.most_invocations = _NO_LIMIT if request.timeline else MOST_SHOWN
+    names_every_socket = start.wants_invocations or any("socket" in glob for glob in request.paths)
+    start.most_sockets = _NO_LIMIT if names_every_socket else sockets.MOST_NAMED * start.wants_files
+    saved = cpu.signal_frame_registers
+    link = 0 if cpu.link is None else saved[cpu.dwarf_return]
+    start.signal_frame[:] = (cpu.signal_frame_pc, saved[cpu.dwarf_sp], saved[cpu.dwarf_frame_pointer], link)
+    for number in range(layout.MOST_SHAPES):
+        _describe(start.shapes[number], syscall_numbers.name_of(number), needs, bool(request.paths))
+    return bytes(start)
+
+
+def _describe(shape: layout.Shape, name: str, needs: Needs, has_path_filter: bool) -> None:
+    shape.effect = _EFFECTS.get(name, Effect.NO_EFFECT)
+    if Needs.EVERY_SYSCALL in needs and name in waits.WAIT_FOR_A_PEER:
+        shape.may_wait_for_peer = shape.needed = 1
+    if (has_path_filter or Needs.FILES in needs) and (letters := files.LAYOUTS.get(name)):
+        shape.files[: len(letters)] = letters.encode()
+        for index, letter in enumerate(letters):
+            shape.needed |= (0b11 if letter in "aAst" else letter != "-") << index
+        if name in _OPEN_FLAGS:
+            shape.has_open_flags = 1
+            shape.needed |= 1 << _OPEN_FLAGS[name]
+    if Needs.ARGUMENTS in needs:
+        letters = arguments.contents_wanted(name)[: layout.ARGUMENTS]
+        shape.contents[: len(letters)] = letters.encode()
+        shape.needed |= (1 << len(letters)) - 1
