@@ -224,7 +224,7 @@ class CallFrame(NamedTuple):
 
 def begins_processes(module: Module | None) -> bool:
     """Say whether a module is glibc's loader, in which a process begins with code that has no unwind data."""
-    return module is not None and module.name.startswith("ld-") and not module.binary.is_c_library
+    return module is not None and module.name.startswith("ld-") and "musl" not in module.name
 
 
 class SpaceStacks:
