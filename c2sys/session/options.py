@@ -238,9 +238,9 @@ class Options:
             raise UsageError(f"--engine {self.engine} cannot make a survey: {reason}; drop --engine, or name a FUNC")
         if self.mode is not Mode.PROFILE and (refused := self._refused_by(engine)):
             name = refused[0]
-            raise UsageError(
-                f"--engine {self.engine} cannot honour {_option(name)}: {engine.refusals[name]}; drop --engine"
-            )
+            able = PTRACE if self._refused_by(engines()[INLINE]) else INLINE
+            advice = f"drop --engine, and the {able} engine will do it"
+            raise UsageError(f"--engine {self.engine} cannot honour {_option(name)}: {engine.refusals[name]}; {advice}")
 
     def _check_functions(self) -> None:
         for name in (*_ABOUT_CALLS, *_ABOUT_LINES, *(() if self.mode is Mode.SURVEY else _ABOUT_SYSCALLS)):

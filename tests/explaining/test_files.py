@@ -88,5 +88,5 @@ def test_only_failed_syscalls_are_shown(wasteful):
     assert "log_line induced" not in wasteful.text and "more\n" not in wasteful.text
 
 
-def test_an_engine_that_cannot_read_paths_says_so(inline_lab):
-    assert_refused(inline_lab.c2sys("--files", "main", "--", "true"), "cannot honour --files", "ptrace")
+def test_an_engine_that_cannot_read_paths_says_so(lab):
+    assert_refused(lab.c2sys("--engine", "bpf", "--files", "main", "--", "true"), "honour --files", "drop --engine")

@@ -155,6 +155,6 @@ def test_exports_merges_and_the_api(lab):
     assert_refused(lab.c2sys("--load", "one.json", "report.json"), "only with other surveys")
 
 
-@pytest.mark.parametrize("option", ["--engine inline", "-n 5", "-v", "--label arg0", "--max 0"])
+@pytest.mark.parametrize("option", ["--engine bpf", "-n 5", "-v", "--label arg0", "--max 0"])
 def test_what_needs_a_function_is_refused(lab, option):
     assert_refused(lab.c2sys(*option.split(), "--", "true"), "name a FUNC")

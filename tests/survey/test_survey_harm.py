@@ -1,4 +1,4 @@
-"""A survey stops every thread at every syscall, and no program may notice."""
+"""A survey sees every syscall of every thread, and no program may notice."""
 
 import pytest
 from support import ask, code_of, eventually, status_field, totals, warnings
@@ -36,8 +36,9 @@ def test_a_busy_server_serves_on(lab, options):
     tracer = lab.attach(server.pid, "-i", "100ms", *options)
     eventually((lab.folder / "report.json").exists, "no report came")
     eventually(lambda: totals(lab.report()["survey"]).get("getuid", 0) > 100, "too few syscalls were seen")
-    assert code_of(server.pid) == code
+    assert (code_of(server.pid) == code) == (lab.report()["runs"][0]["engine"] == "ptrace")
     report = lab.finish(tracer)
+    assert code_of(server.pid) == code
     counts = totals(report["survey"])
     assert 1.3 < counts["getppid"] / counts["getuid"] < 3 and "epoll_pwait" not in counts
     assert ("sampled" in warnings(report)) == ("--overhead" in options)

@@ -9,8 +9,8 @@ enum {
     MOST_RULES = 1 << 15,     /* Places in the code that stacks have passed through. */
     RULE_CHAINS = 2048,       /* Heads in the hash table of rules. */
     MOST_MODULES = 2048,
-    DEEPEST_WALK = 4096,      /* Native frames, as in unwind.py. */
-    LONGEST_STACK = 8192,     /* Words for the frames of one stack, with Python's. */
+    DEEPEST_WALK = 1 << 16,   /* Frames, with Python's. */
+    LONGEST_STACK = 8192,     /* The same, but for the rounds of a recursion that are left out. A walk may pass it by two. */
     MEMO_SIZE = 1 << 15,
     MOST_CODES = 1 << 13,     /* Python's code objects that are remembered. */
     MEMO_VALUE_BITS = 20,
@@ -295,7 +295,7 @@ struct explaining {
     struct descriptor descriptors[MOST_DESCRIPTORS];
     struct detail_sums sums[2];
     u8 is_ready[LOG_SLOTS]; /* An entry starts in this slot, and is whole. */
-    u8 log[LOG_SLOTS * SLOT_SIZE + LONGEST_STACK * 8 + SLOT_SIZE]; /* An entry may run on past the last slot. */
+    u8 log[LOG_SLOTS * SLOT_SIZE + LONGEST_STACK * 8 + 2 * SLOT_SIZE]; /* An entry may run on past the last slot. */
     /* These two grow with the region's tables of threads and of calls. */
     struct explainer explainers[MOST_THREADS] __attribute__((aligned(TABLE_ALIGNMENT)));
     struct details details[POOL_SIZE];

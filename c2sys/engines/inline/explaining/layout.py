@@ -9,7 +9,7 @@ from c2sys.engines.inline.agent.layout import Area
 MOST_RULES = 32768
 RULE_CHAINS = 2048
 MOST_MODULES = 2048
-DEEPEST_WALK = 4096
+DEEPEST_WALK = 65536
 LONGEST_STACK = 8192
 MEMO_SIZE = 32768
 MOST_CODES = 8192
@@ -193,8 +193,8 @@ class Explaining(Structure):
         (Descriptor * 16384, "descriptors"),
         (DetailSums * 2, "sums"),
         (c_uint8 * 16384, "is_ready"),
-        (c_uint8 * 1114176, "log"),
-        (c_uint8 * 32176, "_alignment"),
+        (c_uint8 * 1114240, "log"),
+        (c_uint8 * 32112, "_alignment"),
         (Explainer * 8192, "explainers"),
         (Details * 8192, "details"),
     )

@@ -13,7 +13,7 @@ from c2sys.syscalls.files import File, joined, link_text
 from c2sys.tracee.jobs import Steps, finish
 
 _HEADER = struct.Struct("=IIQQQ")
-_LONGEST_ENTRY = 8 * layout.LONGEST_STACK
+_LONGEST_ENTRY = 8 * layout.LONGEST_STACK + SLOT_SIZE
 _NO_FILE = File("")
 _STACK, _LINK_TEXT, _PATH, _SOCKET, _CONNECTED, _ACCEPTED, *_ = map(int, EntryKind)
 

@@ -1,26 +1,11 @@
 /* The Python frames of a walk. cpython/stacks.py says what a run and its anchor are. */
 #pragma once
+#include "found.h"
 #include "memory.h"
 
 enum { MOST_LINKS = 1 << 15, OWNED_BY_THE_LOOP = 3, FLAG_BITS = 3, CODE_SIZE = 144, MOST_HASHED = 256 };
 /* These are the same in every version. In 3.11, a code object counts its first calls beside its flags. */
 enum { OBJECT_SIZE = 16, STRING_STATE = 32, BYTES_DATA = 32, CODE_FLAGS = 48, IS_ASCII = 1 << 6 };
-
-/* The frames that a walk has found. The first walk only hashes them, and if they are new, a second writes them down. */
-struct frames {
-    u64 hash;
-    u64 *words;
-    u32 count;
-    u32 room;
-};
-
-INLINE void add_frame(struct frames *frames, u64 word)
-{
-    if (frames->count >= frames->room) return;
-    frames->hash = mix(frames->hash, word);
-    if (frames->words) frames->words[frames->count] = word;
-    frames->count++;
-}
 
 /* The frames from `first` up to `end`, which is not one of them. There is no run if the anchor is 0. */
 struct run { u64 anchor, first, end; };
@@ -106,7 +91,7 @@ LOCAL struct run add_run(struct explainer *own, struct frames *frames, struct ru
 {
     struct python *python = &tables.python;
     u64 last_code = 0, last_globals = 0, number = UNREADABLE_CODE;
-    for (u64 frame = run.first; frame && frame != run.end && frames->count < frames->room; frame = word_at(frame + python->frame_previous)) {
+    for (u64 frame = run.first; frame && frame != run.end && has_room(frames); frame = word_at(frame + python->frame_previous)) {
         u64 code = word_at(frame + python->frame_code) & ~FLAG_BITS, globals = word_at(frame + python->frame_globals);
         if (code != last_code || globals != last_globals) number = code_number(own, last_code = code, last_globals = globals);
         add_frame(frames, number | (word_at(frame + python->frame_instruction) - code) << 32);

@@ -107,10 +107,12 @@ LOCAL u32 walk_stack(struct explainer *own, struct frames *found, u64 last_cfa, 
 {
     u64 *values = own_workspace()->registers.values;
     struct walk walk = {{values[PC], values[SP], values[FRAME_POINTER], AT_PROBE, true}, 0, last_cfa};
+    struct rounds rounds;
     struct frames frames = *found;
+    frames.rounds = &rounds;
     struct run run = {};
     u32 ending = CUT_SHORT;
-    for (; walk.depth < DEEPEST_WALK && frames.count < frames.room; walk.depth++) {
+    for (; has_room(&frames); walk.depth++) {
         u64 key = walk.at.pc * 4 + walk.at.place, sp = walk.at.sp;
         struct rule *rule = find_rule(key) ?: new_rule(own, &walk, key);
         if (!rule) return NOT_RECORDED;
@@ -127,7 +129,7 @@ LOCAL u32 walk_stack(struct explainer *own, struct frames *found, u64 last_cfa, 
         if (!has_caller || ending == REACHED_CALL) break;
     }
     /* A greenlet's native frames end early, and its outer runs are anchored in none of them. */
-    while (ending == CUT_SHORT && !last_cfa && run.anchor && frames.count < frames.room) run = add_run(own, &frames, run);
+    while (ending == CUT_SHORT && !last_cfa && run.anchor && has_room(&frames)) run = add_run(own, &frames, run);
     *found = frames;
     return ending;
 }
@@ -139,8 +141,9 @@ RARE u64 define_stack(struct explainer *own, u32 count, u64 last_cfa, u64 last_r
 {
     struct entry *entry = begin_entry(STACK, count * 8, 0, NOT_RECORDED, entry_number);
     if (!entry) return 0;
-    struct frames frames = {FOR_STACK, (u64 *)(entry + 1), 0, count};
+    struct frames frames = {FOR_STACK, (u64 *)(entry + 1), count};
     u32 ending = entry->first = walk_stack(own, &frames, last_cfa, last_return);
+    if (frames.count > count) entry->first = ending = NOT_RECORDED;
     for (u32 index = frames.count; index < count; index++) frames.words[index] = NO_FRAME;
     u64 hash = entry->key = stack_hash(&frames, ending, entry_number), key = definition_key(hash);
     submit_entry(entry);
@@ -151,7 +154,7 @@ RARE u64 define_stack(struct explainer *own, u32 count, u64 last_cfa, u64 last_r
 /* Returns the hash of the stack, or 0 if it cannot be recorded. A survey has no last frame and no entry. */
 static u64 take_stack(struct explainer *own, u64 last_cfa, u64 last_return, u32 entry_number)
 {
-    struct frames frames = {FOR_STACK, NULL, 0, LONGEST_STACK};
+    struct frames frames = {FOR_STACK};
     u32 ending = walk_stack(own, &frames, last_cfa, last_return);
     u64 hash = stack_hash(&frames, ending, entry_number);
     if (ending == NOT_RECORDED) return 0;
