@@ -51,6 +51,8 @@ class AgentResults(Results):
         self._state = region.state
         self._sizes = region.sizes
         self.threads = Threads(region, run.request.own_threads)
+        # An epoch has been emptied since the names of ended threads were last dropped.
+        self._has_emptied = False
 
     @property
     def pool_size(self) -> int:
@@ -71,10 +73,14 @@ class AgentResults(Results):
                 yield groups[2 * rank + epoch]
                 groups[2 * rank + epoch].calls = 0
         sums.group_count = 0
+        self._has_emptied = True
 
-    def deliver_details(self, epoch: int) -> Steps:
-        self.threads.forget_ended()
-        return iter(())
+    def sending_single_calls(self) -> Steps:
+        has_emptied = self._has_emptied and not self.is_behind
+        yield from super().sending_single_calls()
+        if has_emptied and self._has_emptied:
+            self._has_emptied = False
+            self.threads.forget_ended()
 
     def take_latencies(self, epoch: int) -> Iterator[tuple[int, core.Latency]]:
         sums = self._state.sums[epoch]

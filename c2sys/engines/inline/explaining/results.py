@@ -86,7 +86,6 @@ class ExplainedResults(AgentResults):
             memset(sums.index, 0, sizeof(sums.index))
             sums.count = 0
         self._send_shares(shares, total)
-        yield from super().deliver_details(epoch)
 
     def _send_sum(self, detail: _Detail) -> None:
         record = self._record(detail, (), [self._stack(detail.stack)])
