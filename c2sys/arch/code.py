@@ -104,8 +104,9 @@ class Origin(NamedTuple):
     # From the pc, it is counted from the instruction's start.
     offset: int = 0
     is_loaded: bool = False
-    # Only its low 32 bits are kept.
+    # Only its low 32 bits are kept, and the others are cleared or get their sign.
     is_half: bool = False
+    is_signed: bool = False
 
 
 class Effect(NamedTuple):

@@ -55,6 +55,12 @@ class Aarch64Instructions(InstructionSet):
             return Effect(frozenset(), stack_growth=0)
         if origin := _origin(word):
             return Effect(written, origin=origin)
+        is_pair = word & 0x3F800000 == 0x29000000
+        if is_pair or word & 0x3F000000 == 0x39000000 or word & 0x3F200C00 in (0x38000000, 0x38200800):
+            # A load or a store of general registers that leaves its base alone.
+            if not word & (1 << 22 if is_pair else 3 << 22):
+                return Effect(frozenset(), may_store=True)
+            return Effect(written | {word >> 10 & 31} if is_pair else written)
         if word & 0x0A000000 == 0x08000000:  # A load or a store may also write its base, and a second register.
             return Effect(written | {word >> 5 & 31, word >> 10 & 31, word >> 16 & 31}, may_store=True)
         return Effect(written)
@@ -135,11 +141,13 @@ def _origin(word: int) -> Origin | None:
     if word & 0x7FE0FFE0 == 0x2A0003E0:  # mov
         return Origin(None if second == 31 else second, 0, False, is_half)
     if word & 0xFFFFFC00 == 0x93407C00 and first != 31:  # sxtw
-        return Origin(first, 0, False, True)
+        return Origin(first, 0, False, True, True)
     if word & 0x7FC00000 == 0x11000000:  # add
         return Origin(first, word >> 10 & 0xFFF, False, is_half)
     if word & 0xBFC00000 == 0xB9400000:  # ldr
         return Origin(first, (word >> 10 & 0xFFF) << (word >> 30), True, word >> 30 == 2)
+    if word & 0xFFC00000 == 0xB9800000:  # ldrsw
+        return Origin(first, (word >> 10 & 0xFFF) << 2, True, True, True)
     return None
 
 

@@ -96,18 +96,19 @@ def _origin(instruction: Instruction) -> Origin | None:
     code, register = instruction.code, instruction.op0_register
     if instruction.op0_kind != OpKind.REGISTER:
         return None
-    is_half = RegisterExt.is_gpr32(register) or code == Code.MOVSXD_R64_RM32
+    is_signed = code == Code.MOVSXD_R64_RM32
+    is_half = RegisterExt.is_gpr32(register) or is_signed
     if code in _CONSTANT_LOADS or (code in _CLEARS and register == instruction.op1_register):
         return Origin(None, 0 if code in _CLEARS else signed(instruction.immediate(1)), False, is_half)
     if code in _REGISTER_COPIES and instruction.op1_kind == OpKind.REGISTER:
-        return Origin(_index(instruction.op1_register), 0, False, is_half)
+        return Origin(_index(instruction.op1_register), 0, False, is_half, is_signed)
     is_plain = instruction.memory_index == Register.NONE and instruction.segment_prefix == Register.NONE
     if code not in (*_REGISTER_COPIES, Code.LEA_R64_M, Code.LEA_R32_M) or not is_plain:
         return None
     offset, is_loaded = signed(instruction.memory_displacement), code in _REGISTER_COPIES
     if instruction.is_ip_rel_memory_operand:
-        return Origin(RIP, offset - instruction.ip, is_loaded, is_half)
-    return Origin(_index(instruction.memory_base), offset, is_loaded, is_half)
+        return Origin(RIP, offset - instruction.ip, is_loaded, is_half, is_signed)
+    return Origin(_index(instruction.memory_base), offset, is_loaded, is_half, is_signed)
 
 
 @cache

@@ -62,9 +62,10 @@ enum {
 };
 
 /* A *source* says where a value that a syscall will get is to be found at the probe before it. It is a register, to which
- * an offset is added, and above so many bits a `source_form`. A constant is an offset from no register. */
-enum { SOURCE_FORM_SHIFT = 6, NO_REGISTER = 62, IS_UNKNOWN = 63 };
-enum source_form { WHOLE_WORD, LOW_HALF, LOADED_WORD, LOADED_HALF };
+ * an offset is added, plus SOURCE_REGISTERS times a form. A constant is an offset from no register. */
+enum { NO_REGISTER = 38, IS_UNKNOWN = 39, SOURCE_REGISTERS = 40 };
+/* The flags of a form: the value is in memory at that address, and its low half is extended with zeros or its sign. */
+enum { IS_LOADED = 1, IS_HALF = 2, IS_SIGNED_HALF = 4 };
 /* A stub has the source of the syscall's number, and then those of its arguments. */
 enum { SYSCALL_NUMBER, FIRST_ARGUMENT, THIRD_ARGUMENT = 3, SOURCES = 7 };
 

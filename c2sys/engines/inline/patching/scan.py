@@ -200,7 +200,7 @@ def _before(value: Origin, effect: Effect, length: int) -> Origin | None:
     if origin and not (origin.is_loaded or origin.is_half):
         return value._replace(register=origin.register, offset=origin.offset + value.offset)
     if origin and not (value.is_loaded or value.offset):
-        return origin._replace(is_half=origin.is_half or value.is_half)
+        return origin._replace(is_half=True, is_signed=value.is_signed) if value.is_half else origin
     return None
 
 

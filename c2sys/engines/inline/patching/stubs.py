@@ -190,7 +190,8 @@ def _source(origin: Origin | None) -> tuple[int, int]:
     if origin is None or not -(1 << 31) <= origin.offset < 1 << (32 if origin.is_half and not origin.is_loaded else 31):
         return layout.IS_UNKNOWN, 0
     register = layout.NO_REGISTER if origin.register is None else origin.register
-    return (2 * origin.is_loaded + origin.is_half) << layout.SOURCE_FORM_SHIFT | register, signed(origin.offset, 32)
+    form = 2 * (origin.is_half + origin.is_signed) + origin.is_loaded
+    return form * layout.SOURCE_REGISTERS + register, signed(origin.offset, 32)
 
 
 def _joined(stubs: dict[int, bytes]) -> list[tuple[int, bytes]]:
