@@ -18,6 +18,14 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out slow tests, and let the engines take turns")
 
 
+def pytest_generate_tests(metafunc):
+    names = set(metafunc.fixturenames)
+    if metafunc.definition.get_closest_marker("explains") and {each for each in names if each.endswith("lab")} == {
+        "lab"
+    }:
+        metafunc.parametrize("lab", [DEFAULT, "ptrace"], indirect=True)
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         dropped = left_out(items)
@@ -42,8 +50,9 @@ def builds(tmp_path_factory):
 
 
 @pytest.fixture
-def lab(tmp_path, builds):
+def lab(request, tmp_path, builds):
     with Lab(tmp_path, builds) as lab:
+        lab.engine = getattr(request, "param", DEFAULT)
         yield lab
 
 

@@ -29,6 +29,6 @@ def _cases_by_test(items):
     tests = defaultdict(lambda: defaultdict(dict))
     for item in items:
         case = dict(item.callspec.params) if hasattr(item, "callspec") else {}
-        if engine := case.pop("each_lab", None):
+        if engine := case.pop("each_lab", None) or case.pop("lab", None):
             tests[item.function][repr(case)][engine] = item
     return tests

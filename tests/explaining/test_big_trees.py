@@ -12,6 +12,8 @@ from c2sys.output import call_tree, pruning
 from c2sys.output.tables import table
 from c2sys.report.model import StackRow
 
+pytestmark = pytest.mark.explains
+
 
 @pytest.mark.parametrize("flags", ["-O2", "-O0"])
 def test_no_path_is_taken_for_the_one_before_it(lab, flags):

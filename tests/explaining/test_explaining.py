@@ -11,6 +11,8 @@ from c2sys.labels.recipe import LONGEST_LABEL
 from c2sys.output.call_tree import fold_recursion
 from c2sys.report.table import CAPS
 
+pytestmark = pytest.mark.explains
+
 
 def paths(function, syscall="getppid"):
     return {";".join(row["frames"]): row["count"] for row in function["stacks"] if row["syscall"] == syscall}

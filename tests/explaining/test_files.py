@@ -7,6 +7,8 @@ from support import ROOT, assert_refused, totals
 
 import c2sys
 
+pytestmark = pytest.mark.explains
+
 
 @pytest.fixture
 def wasteful(lab):

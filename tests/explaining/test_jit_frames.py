@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support import need, root_only, warnings
 
+pytestmark = pytest.mark.explains
+
 HOSTILE = "odd\x1b[2J;name"
 NODE_SCRIPT = 'function save() { require("fs").fsyncSync(require("fs").openSync(__filename)); } save(); save();'
 

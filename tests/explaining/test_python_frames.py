@@ -7,6 +7,8 @@ from collections import Counter
 import pytest
 from support import PROGRAMS, ask, eventually, need, root_only, warnings
 
+pytestmark = pytest.mark.explains
+
 DEBIAN = "/usr/bin/python3"
 EACH_PYTHON = pytest.mark.parametrize("python", [DEBIAN, "python3.12", "python3.13", "python3.14"])
 SCRIPT = PROGRAMS / "scripted.py"

@@ -9,6 +9,8 @@ from support import ask, assert_refused, eventually, need, totals, warnings
 
 import c2sys
 
+pytestmark = pytest.mark.explains
+
 MARKED = ("-e", "getppid,fdatasync")
 
 

@@ -3,6 +3,8 @@
 import pytest
 from support import ask, code_of, eventually, status_field, totals, warnings
 
+pytestmark = pytest.mark.explains
+
 
 def test_timed_waits_end_as_they_do_untraced(lab):
     lab.compile("timed_waits.c")
