@@ -10,6 +10,7 @@ from typing import NamedTuple
 AUTO = "auto"
 # It takes the first wherever it can. The second can honour every option.
 INLINE, PTRACE = "inline", "ptrace"
+BPF = "bpf"
 
 
 class Capabilities(NamedTuple):

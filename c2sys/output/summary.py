@@ -107,7 +107,8 @@ def survey_headline(survey: Survey, runs: list[Run]) -> str:
     duration = format_duration(sum(run.duration_ns for run in runs))
     if not survey.syscall_count:
         return f"Survey: no syscall ended in {duration}"
-    times = (f"{format_duration(wait)} of waiting, " if wait else "") + f"{format_duration(work)} of work and tracing"
+    times = (f"{format_duration(wait)} of waiting, " if wait else "") + f"{format_duration(work)} of work"
+    times += " and tracing" * any(PTRACE in (run.engines or [run.engine]) for run in runs)
     return f"Survey: {counted(survey.syscall_count, 'syscall')} by {who} in {duration}; {times}"
 
 

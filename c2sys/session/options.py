@@ -8,7 +8,7 @@ from typing import IO, Any, TextIO, TypeAlias
 
 from c2sys.base.text import alternatives, from_system
 from c2sys.base.units import MILLISECOND, parse_duration
-from c2sys.engines.catalog import AUTO, INLINE, PTRACE, Capabilities, choices, engines
+from c2sys.engines.catalog import AUTO, BPF, INLINE, PTRACE, Capabilities, choices, engines
 from c2sys.errors import UsageError
 from c2sys.labels.syntax import parse_label
 from c2sys.protocol.request import Mode, Request
@@ -122,6 +122,11 @@ class Options:
             return []
         names = self._refused_by(engines()[INLINE])
         return [*map(_option, names), *([] if self.engine == AUTO else [f"--engine {self.engine}"])]
+
+    def avoidable_stops(self) -> list[str] | None:
+        """Return `stops_for`, for a hint. No option at all means that the bpf engine would do without stops."""
+        is_refused = self.mode is Mode.SURVEY or self._refused_by(engines()[BPF])
+        return self.stops_for() or (None if is_refused else self.stops_for())
 
     @property
     def _ablest_engine(self) -> Capabilities:

@@ -125,7 +125,7 @@ class Progress:
             case Part(report):
                 self.parts.append(report)
             case Slow():
-                self._notify(notices.slow_hint(message, self._options.stops_for(), self._options.may_sample))
+                self._notify(notices.slow_hint(message, self._options.avoidable_stops(), self._options.may_sample))
             case Log(line):
                 notices.print_debug(line)
             case Stopped(time):

@@ -165,7 +165,7 @@ def test_yama_is_named_and_commands_still_work(lab):
     assert lab.function("main", prefix=NO_PRIVILEGES)["calls"] == 1
 
 
-@pytest.mark.parametrize("option", ["--engine ptrace", "--tree"])
+@pytest.mark.parametrize("option", ["--engine ptrace", "--spawned"])
 def test_a_target_that_is_slowed_badly_gets_a_hint(lab, option):
     lab.compile(LOAD)
     tracer = lab.spawn(lab.command_line("-q", *option.split(), "target", "--", "./prog", 10**9, 7, 0), stderr=PIPE)

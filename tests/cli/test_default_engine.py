@@ -10,19 +10,20 @@ from c2sys.cli import early
 from c2sys.session.options import Options
 
 NEED_STOPS = [
-    ("--tree", {"tree": True}),
-    ("--files", {"files": True}),
-    ("-qv", {"verbose": True}),
-    ("-Z", {"failed_only": True}),
     ("-F", {"flow": True}),
     ("--spawned", {"spawned": True}),
     ("--overhead=5", {"overhead": 5}),
-    ("--html a", {"html": "a"}),
-    ("--folded a", {"folded": "a"}),
-    ("--timeline a", {"timeline": "a"}),
     ("py:a.f", {"functions": ["f", "py:a.f"]}),
 ]
 NEED_NONE = [
+    ("--tree", {"tree": True}),
+    ("--files", {"files": True}),
+    ("-v", {"verbose": True}),
+    ("-Z", {"failed_only": True}),
+    ("--html a", {"html": "a"}),
+    ("--folded a", {"folded": "a"}),
+    ("--timeline a", {"timeline": "a"}),
+    ("-P a", {"path": ["a"]}),
     ("-q", {"quiet": True}),
     ("--label arg0", {"label": "arg0"}),
     ("--max 3 -n 5", {"max": 3, "count": 5}),
@@ -35,17 +36,17 @@ def request(**given):
     return Options(**{"functions": ["f"], "command": ["true"]} | given).request()
 
 
-@pytest.mark.parametrize("given", [*dict(NEED_STOPS).values(), {"profile": True}, {"functions": []}], ids=str)
+@pytest.mark.parametrize("given", [*dict(NEED_STOPS).values(), {"profile": True}], ids=str)
 def test_what_needs_stops_is_asked_of_the_ptrace_engine(given):
     assert request(**given) == request(**given, engine="ptrace")
 
 
-@pytest.mark.parametrize("given", dict(NEED_NONE).values(), ids=str)
+@pytest.mark.parametrize("given", [*dict(NEED_NONE).values(), {"functions": []}], ids=str)
 def test_all_else_is_left_to_the_tracer(given):
     assert request(**given).engine == "auto"
 
 
-@pytest.mark.parametrize(("engine", "has_tree"), [("auto", True), ("inline", False)])
+@pytest.mark.parametrize(("engine", "has_tree"), [("auto", True), ("inline", True), ("bpf", False)])
 def test_a_page_has_its_flame_graph_unless_the_named_engine_cannot_make_one(engine, has_tree):
     assert request(html="a", engine=engine).tree == has_tree
 
@@ -71,14 +72,16 @@ def test_the_api_has_the_same_default(lab):
 
 def test_an_option_that_spoils_the_latency_is_named(lab):
     lab.compile("plain.c")
-    (run,) = lab.trace("--tree", "target")["runs"]
-    assert (run["engine"], run["engines"], run["options"]["stops_for"]) == ("ptrace", {"ptrace": 1}, ["--tree"])
+    (run,) = lab.trace("--spawned", "target")["runs"]
+    assert (run["engine"], run["engines"], run["options"]["stops_for"]) == ("ptrace", {"ptrace": 1}, ["--spawned"])
     assert "--engine" not in lab.text
 
 
-def test_a_survey_has_an_engine_and_no_count(lab):
-    (run,) = lab.trace(command=["true"])["runs"]
-    assert (run["engine"], run["engines"]) == ("ptrace", {})
+@pytest.mark.parametrize(("options", "engine"), [([], "inline"), (["--overhead", 5], "ptrace")])
+def test_a_survey_names_its_engine(lab, options, engine):
+    (run,) = lab.trace(*options, command=["true"])["runs"]
+    assert (run["engine"], run["engines"]) == (engine, {engine: 1})
+    assert ("of work and tracing" in lab.text) == (engine == "ptrace")
 
 
 def test_an_interim_report_has_the_count(lab):

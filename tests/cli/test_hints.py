@@ -14,15 +14,15 @@ from c2sys.session.options import Options
         ({"engine": "ptrace"}, "dropping --engine ptrace or adding --overhead 5"),
         ({"engine": "ptrace", "max": [7]}, "dropping --engine ptrace"),
         ({"engine": "ptrace", "baseline": "old.json", "max_growth": 0}, "dropping --engine ptrace"),
-        ({"engine": "ptrace", "files": True, "max": [7]}, "dropping --files and --engine ptrace"),
-        ({"tree": True}, "dropping --tree or adding --overhead 5"),
-        ({"html": "page.html"}, "dropping --html or adding --overhead 5"),
-        ({"verbose": True, "max": [7]}, "dropping --verbose"),
+        ({"engine": "ptrace", "flow": True, "max": [7]}, "dropping --flow and --engine ptrace"),
+        ({"tree": True}, "adding --overhead 5"),
+        ({"functions": [], "engine": "ptrace"}, "dropping --engine ptrace or adding --overhead 5"),
+        ({"spawned": True, "max": [7]}, "dropping --spawned"),
         ({"functions": []}, "adding --overhead 5"),
         ({"functions": ["py:a.f"], "tree": True}, None),
     ],
 )
 def test_the_remedies_fit_the_options(given, advice):
     options = Options(**{"functions": ["f"], "pids": [1]} | given)
-    hint = slow_hint(Slow(900, 1000), options.stops_for(), options.may_sample)
+    hint = slow_hint(Slow(900, 1000), options.avoidable_stops(), options.may_sample)
     assert hint.partition("; ")[2] == (f"{advice} costs far less" if advice else "")

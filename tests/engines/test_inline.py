@@ -51,7 +51,7 @@ def test_it_needs_no_privilege_and_no_breakpoint(inline_lab):
     assert (per_call(report["functions"][0]), report["warnings"]) == ({3: 20}, [])
 
 
-@pytest.mark.parametrize("option", [["--tree"], ["-F"], ["-v"], ["--timeline", "t.json"], ["--overhead", 5]])
+@pytest.mark.parametrize("option", [["-F"], ["--spawned"], ["--profile"], ["--overhead", 5]])
 def test_what_it_cannot_honour_is_refused(inline_lab, option):
     assert_refused(inline_lab.c2sys(*option, "main", "--", "true"), "--engine inline cannot honour", "ptrace")
 
