@@ -18,6 +18,10 @@ HERE = Path(__file__).resolve().parent
 C2SYS = [sys.executable, "-m", "c2sys", "-q"]
 PTRACE = [*C2SYS, "--engine", "ptrace"]
 TURNS = 40
+# A measure that takes many seconds gets no more rounds than this.
+MOST_LONG_ROUNDS = 3
+
+Rounds = list[dict[str, float]]
 
 
 def available(*tools: str, as_root: bool = False) -> bool:
@@ -38,10 +42,10 @@ def has_bpftrace() -> bool:
     return is_new_enough
 
 
-def bpftrace(pid: int, function: str) -> tuple[list, str]:
+def bpftrace(pid: int, function: str, name: str = "same_report.bt") -> tuple[list, str]:
     """Its command, and the sign that it has begun. It needs tracefs, which is mounted in a namespace of its own."""
     place = f"{os.readlink(f'/proc/{pid}/exe')}:{function}"
-    script = (HERE / "same_report.bt").read_text().replace("PROGRAM:FUNCTION", place)
+    script = (HERE / name).read_text().replace("PROGRAM:FUNCTION", place).replace("TARGET_PID", str(pid))
     mounting = 'mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec "$@"'
     return ["unshare", "--mount", "sh", "-c", mounting, "sh", "bpftrace", "-p", pid, "-e", script], "probes in place"
 
@@ -61,18 +65,19 @@ def crowd(threads: int, calls: int) -> list:
 
 
 class Bench:
-    def __init__(self, folder: Path, rounds: int, kills: int) -> None:
+    def __init__(self, folder: Path, rounds: int, kills: int, has_peers: bool = True) -> None:
         self.folder = folder
         self._rounds = rounds
         self.kills = kills
-        for name in ("load", "crowd", "pauses", "breeder"):
+        self.has_peers = has_peers
+        for name in ("load", "crowd", "pauses", "breeder", "deep"):
             self.output(
                 ["gcc", "-O2", "-pthread", "-I", HERE.parent / "tests/programs", HERE / f"{name}.c", "-o", name]
             )
 
-    def output(self, command: list) -> str:
+    def output(self, command: list, check: bool = True) -> str:
         words = list(map(str, command))
-        return subprocess.run(words, cwd=self.folder, stdout=PIPE, stderr=STDOUT, text=True, check=True).stdout
+        return subprocess.run(words, cwd=self.folder, stdout=PIPE, stderr=STDOUT, text=True, check=check).stdout
 
     def round_time(self, command: list) -> float:
         """Microseconds for one round, as the program itself timed them."""
@@ -89,9 +94,9 @@ class Bench:
             turns = [{name: _turn(process) for name, process in programs.items()} for _ in range(TURNS)]
         return {name: statistics.mean(turn[name] for turn in turns) for name in commands}
 
-    def time_under_bpftrace(self, command: list) -> float:
+    def time_under_bpftrace(self, command: list, script: str = "same_report.bt") -> float:
         """It runs by itself, since its tracepoints would slow the others."""
-        with self._awaiting_turn(command) as process, self.running(*bpftrace(process.pid, "target")):
+        with self._awaiting_turn(command) as process, self.running(*bpftrace(process.pid, "target", script)):
             return statistics.mean(_turn(process) for _ in range(TURNS))
 
     @contextmanager
@@ -101,9 +106,9 @@ class Bench:
             process.stdout.readline()
             yield process
 
-    def wall_time(self, command: list) -> float:
+    def wall_time(self, command: list, check: bool = True) -> float:
         start = time.perf_counter()
-        self.output(command)
+        self.output(command, check)
         return 1000 * (time.perf_counter() - start)
 
     def function(self, *arguments: object) -> dict:
@@ -131,13 +136,13 @@ class Bench:
         with self.running(command, sign, end):
             return 1000 * (time.perf_counter() - start)
 
-    def compare(self, title: str, contenders: dict[str, Callable[[], float]]) -> list[dict[str, float]]:
+    def compare(self, title: str, contenders: dict[str, Callable[[], float]], is_long: bool = False) -> Rounds:
         """Interleaved, so that a change in the machine's mood reaches all of them alike."""
-        return self.repeat(title, lambda: {name: measure() for name, measure in contenders.items()})
+        return self.repeat(title, lambda: {name: measure() for name, measure in contenders.items()}, is_long)
 
-    def repeat(self, title: str, measure: Callable[[], dict[str, float]]) -> list[dict[str, float]]:
+    def repeat(self, title: str, measure: Callable[[], dict[str, float]], is_long: bool = False) -> Rounds:
         """Print the median and the range of each figure, and return every round."""
-        rounds = [measure() for _ in range(self._rounds)]
+        rounds = [measure() for _ in range(min(self._rounds, MOST_LONG_ROUNDS) if is_long else self._rounds)]
         print(f"\n{title}")
         for name in rounds[0]:
             values = sorted(each[name] for each in rounds)
@@ -156,14 +161,20 @@ def _turn(process: subprocess.Popen) -> float:
 
 def print_ratio(what: str, ratios: list[float], goal: str = "") -> None:
     """`what` has a place for the median."""
-    figure = f"{statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})"
-    print(f"  {what.format(figure)}" + (f"; the goal is {goal}" if goal else ""))
+    print(f"  {what.format(spread(ratios))}" + (f"; the goal is {goal}" if goal else ""))
+
+
+def spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})"
 
 
 def ratios_of(rounds: list[dict[str, float]], ours: str, peer: str) -> list[float]:
     return [each[ours] / each[peer] for each in rounds]
 
 
+def added_ratios(rounds: Rounds, ours: str, peer: str) -> list[float]:
+    return [(each[ours] - each["untraced"]) / (each[peer] - each["untraced"]) for each in rounds]
+
+
 def print_added(rounds: list[dict[str, float]], ours: str, peer: str, goal: str = "") -> None:
-    ratios = [(each[ours] - each["untraced"]) / (each[peer] - each["untraced"]) for each in rounds]
-    print_ratio(f"{ours} adds {{}} what {peer} adds", ratios, goal)
+    print_ratio(f"{ours} adds {{}} what {peer} adds", added_ratios(rounds, ours, peer), goal)

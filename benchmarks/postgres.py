@@ -1,8 +1,12 @@
 """PostgreSQL's slowest reply to any of 40 connections, from before an attach until after the detach."""
 
 import glob
+import shutil
 import signal
+import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from benchmarks.harness import Bench, available
@@ -12,14 +16,26 @@ PROGRAMS = max(glob.glob("/usr/lib/postgresql/*/bin"), default="/usr/lib/postgre
 CONNECTIONS, QUERIES_A_SECOND, SECONDS = 40, 400, 3
 
 
-def run(bench: Bench) -> None:
-    if not available(f"{PROGRAMS}/postgres", f"{PROGRAMS}/pgbench"):
-        return
+def has_postgres() -> bool:
+    return available(f"{PROGRAMS}/postgres", f"{PROGRAMS}/pgbench")
+
+
+@contextmanager
+def running_postgres(bench: Bench) -> Iterator[subprocess.Popen]:
+    """Run a new cluster that has pgbench's tables."""
     give_folder(bench)
+    shutil.rmtree(bench.folder / "data", ignore_errors=True)
     bench.output([*AS_USER, f"{PROGRAMS}/initdb", "--no-sync", "-A", "trust", "-U", "app", "data"])
     settings = ["-c", "listen_addresses=", "-c", "autovacuum=off", "-k", bench.folder]
     with bench.running([*AS_USER, f"{PROGRAMS}/postgres", "-D", "data", *settings], "ready to accept") as server:
-        bench.output(_pgbench(bench, "--initialize"))
+        bench.output(pgbench(bench, "--initialize"))
+        yield server
+
+
+def run(bench: Bench) -> None:
+    if not has_postgres():
+        return
+    with running_postgres(bench) as server:
         attach = ["--children", "-d", SECONDS, "-p", server.pid, "PortalRun"]
         commands = {
             "untraced": ["sleep", SECONDS],
@@ -30,14 +46,14 @@ def run(bench: Bench) -> None:
         bench.compare(title, {name: partial(_slowest_reply, bench, each) for name, each in commands.items()})
 
 
-def _pgbench(bench: Bench, *options: object) -> list:
+def pgbench(bench: Bench, *options: object) -> list:
     return [f"{PROGRAMS}/pgbench", "-h", bench.folder, "-U", "app", *options, "postgres"]
 
 
 def _slowest_reply(bench: Bench, command: list) -> float:
     """pgbench takes SIGALRM for the end of its time, and so writes its log out."""
     load = ["--select-only", "-c", CONNECTIONS, "-R", QUERIES_A_SECOND, "-T", 3600, "-P", 1, "--log"]
-    with bench.running(_pgbench(bench, *load), "progress", signal.SIGALRM) as client:
+    with bench.running(pgbench(bench, *load), "progress", signal.SIGALRM) as client:
         start = time.time()
         output = bench.output(command)
         end = time.time()

@@ -57,8 +57,13 @@ def _functions(bench: Bench) -> None:
     bench.compare("A glob whose functions are each called once, ms in all", contenders)
 
 
-def _children(bench: Bench) -> None:
+def write_makefile(bench: Bench) -> None:
+    """Have make start 1,000 short children."""
     (bench.folder / "Makefile").write_text("all: $(shell seq 1000)\n%:\n\t@./load 1 1 0\nMakefile: ;\n")
+
+
+def _children(bench: Bench) -> None:
+    write_makefile(bench)
     prefixes = {"untraced": [], "c2sys --engine ptrace": TRACE}
     prefixes |= {"strace -f -c": ["strace", "-f", "-c"]} if shutil.which("strace") else {}
     contenders = {name: partial(bench.wall_time, [*prefix, "make"]) for name, prefix in prefixes.items()}

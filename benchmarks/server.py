@@ -2,7 +2,8 @@
 
 import re
 import signal
-from contextlib import nullcontext
+import subprocess
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from benchmarks.harness import C2SYS, PTRACE, Bench, available, bpftrace, has_bpftrace, print_ratio, ratios_of
@@ -14,9 +15,7 @@ FUNCTION = "writeToClient"
 def run(bench: Bench) -> None:
     if not available("redis-server", "redis-benchmark", "strace"):
         return
-    give_folder(bench)
-    command = [*AS_USER, "redis-server", "--port", 0, "--unixsocket", "redis.sock", "--save", ""]
-    with bench.running(command, "ready to accept", signal.SIGTERM) as redis:
+    with running_redis(bench) as redis:
         attach = ["-p", str(redis.pid)]
         tracers = {
             "untraced": None,
@@ -28,12 +27,18 @@ def run(bench: Bench) -> None:
         if has_bpftrace():
             tracers["c2sys --engine bpf"] = ([*C2SYS, "--engine", "bpf", *attach, FUNCTION], "tracing")
             tracers["bpftrace"] = bpftrace(redis.pid, FUNCTION)
-        contenders = {name: partial(_throughput, bench, tracer) for name, tracer in tracers.items()}
+        contenders = {name: partial(throughput, bench, tracer) for name, tracer in tracers.items()}
         rounds = bench.compare("redis, thousands of SETs a second", contenders)
         print_ratio("c2sys keeps {} of the rate", ratios_of(rounds, "c2sys", "untraced"), "0.9x")
 
 
-def _throughput(bench: Bench, tracer: tuple | None) -> float:
+def running_redis(bench: Bench) -> AbstractContextManager[subprocess.Popen]:
+    give_folder(bench)
+    command = [*AS_USER, "redis-server", "--port", 0, "--unixsocket", "redis.sock", "--save", ""]
+    return bench.running(command, "ready to accept", signal.SIGTERM)
+
+
+def throughput(bench: Bench, tracer: tuple | None, requests: int = 40_000) -> float:
     with bench.running(*tracer) if tracer else nullcontext():
-        output = bench.output(["redis-benchmark", "-s", "redis.sock", "-t", "set", "-n", 40_000, "--csv"])
+        output = bench.output(["redis-benchmark", "-s", "redis.sock", "-t", "set", "-n", requests, "--csv"])
     return float(re.search(r'"SET","([\d.]+)"', output)[1]) / 1000
