@@ -54,7 +54,12 @@ def _ask(process: subprocess.Popen) -> str | None:
     if not select.select([process.stdout], [], [], PATIENCE_SECONDS)[0]:
         return "it hangs"
     answer = process.stdout.readline().decode(errors="replace").strip()
-    return None if answer == "ok" else answer or "it died"
+    return None if answer == "ok" else answer or _death(process)
+
+
+def _death(process: subprocess.Popen) -> str:
+    status = process.wait(PATIENCE_SECONDS)
+    return f"it died of {signal.Signals(-status).name}" if status < 0 else f"it exited with {status}"
 
 
 @contextmanager
