@@ -74,6 +74,8 @@ class InlineEngine(Engine):
         inline.is_new = is_new
         space.is_surveyed = Needs.EVERY_SYSCALL in self.run.sink.needs
         inline.start(stopped, counters)
+        if is_new:
+            counters.threads.introduce(stopped, 0)
         inline.count_as(INLINE)
         log("the agent of process %d is at %#x", stopped.process.pid, inline.agent.base)
         return inline

@@ -13,6 +13,7 @@ from c2sys.records import Caller
 from c2sys.tracee.tasks import Thread
 
 _MANY_ENDED = 512
+_BY_ID = 1 << 63
 
 
 class Threads:
@@ -65,6 +66,12 @@ class Threads:
             if self._values.get(key) not in (AMBIGUOUS, self._numbers[thread]):
                 self._bind(key, self._numbers[thread])
         return self._numbers[thread]
+
+    def introduce(self, thread: Thread, pointer: int) -> None:
+        """Give a record to a new thread that would ask for one at its first syscall, which saves a stop."""
+        if self._state.identifies_all:
+            is_known_by_id = not pointer or pointer in self._borrowers
+            self.identify(thread, {_BY_ID | procfs.own_id(thread.status(), "NSpid") if is_known_by_id else pointer})
 
     def _new_record(self, thread: Thread) -> int:
         if not thread.process.is_counted or thread.tid in self._own_threads:

@@ -78,6 +78,8 @@ class Explainer:
             self._modules = self._space.modules
             self._rules.update_modules(self._modules)
             self.stacks.forget()
+            if self._shared.is_survey:  # It is sure to need them.
+                self._rules.seed()
 
     def for_thread(self, thread: Thread, attempts: Attempts) -> ThreadExplainer:
         return ThreadExplainer(

@@ -2,15 +2,13 @@
 
 import struct
 from collections.abc import Callable, Iterator
-from ctypes import sizeof
 from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from c2sys.arch import cpu
 from c2sys.base.words import WORD_MASK
-from c2sys.engines.inline.agent.layout import Area
-from c2sys.engines.inline.agent.region import home_of
+from c2sys.engines.inline.agent.layout import THREAD_POINTER_MIX, Area
 from c2sys.engines.inline.explaining import layout
 from c2sys.engines.inline.explaining.layout import CfaKind, FpKind, FramePlace, Step
 from c2sys.engines.inline.explaining.naming import StackNames
@@ -22,7 +20,9 @@ from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.scripts import FrameKind
 from c2sys.symbols.unwind import Lost, Walk, rule_in
 
-_RULE = struct.Struct("=QIIiii3Bx")
+# A `struct rule` is its key, its link, and then the fields.
+_FIELDS = struct.Struct("=Iiii3Bx")
+_RULE = struct.Struct(f"=QI{_FIELDS.size}s")
 _LARGEST_OFFSET = 1 << 31
 # What one stop may spend on rules that the stack at hand does not need.
 _MOST_SEEDED = 1000
@@ -42,7 +42,7 @@ class AgentRule(NamedTuple):
 
 
 # The rules that any process has needed, by the name of their module and then by their keys less its bias.
-Learned = WeakKeyDictionary[Binary, dict[str, dict[int, AgentRule]]]
+Learned = WeakKeyDictionary[Binary, dict[str, dict[int, bytes]]]
 
 
 class RuleTable:
@@ -54,6 +54,7 @@ class RuleTable:
         self._learned = learned
         self._known = known
         self._memory = memoryview(tables.rules).cast("B")
+        self._chains = memoryview(tables.rule_chains).cast("B").cast("I")
         # The number of each key's rule. Rule 0 ends a chain.
         self._numbers: dict[int, int] = {}
         self._stale: set[int] = set()
@@ -65,8 +66,9 @@ class RuleTable:
     def update_modules(self, modules: ModuleMap) -> None:
         """Tell the agent which addresses are in modules, and drop the rules for those that have changed hands."""
         present = set(modules.modules)
-        changed = [_span(module) for module in present.symmetric_difference(self._places)]
-        for key in [key for key in self._numbers if any(key >> 2 in span for span in changed)] if changed else ():
+        gone = [_span(module) for module in self._places.keys() - present]
+        stale = [key for span in gone for key in self._numbers if key >> 2 in span]
+        for key in stale + [key for key in self._generated if modules.at(key >> 2)]:
             self._tables.rules[self._numbers[key]].frame = 0
             self._stale.add(key)
             self._generated.discard(key)
@@ -95,7 +97,7 @@ class RuleTable:
 
         `shown_pc` is where the frame is in the program's own code.
         """
-        self._seed()
+        self.seed()
         key = 4 * step.pc + step.place % len(FramePlace) & WORD_MASK
         first = self._find(key, shown_pc)
         for outer, pc in self._outer_frames(step, last_cfa, registers, shown_pc) if key in self._numbers else ():
@@ -103,7 +105,7 @@ class RuleTable:
                 break
             if self._tables.learns_generated or self._known.space.modules.at(pc - 1):
                 self._find(outer, pc)
-        return _RULE.pack(key, 0, *first)
+        return _RULE.pack(key, 0, first)
 
     def _outer_frames(
         self, step: Step, last_cfa: int, registers: Callable[[int], int], shown_pc: int
@@ -123,33 +125,37 @@ class RuleTable:
                 return
             yield 4 * frame.return_address + _AT_RETURN & WORD_MASK, frame.return_address
 
-    def _seed(self) -> None:
+    def seed(self) -> None:
         """Add the rules that other processes have needed since the last time."""
         room = _MOST_SEEDED
         for module in self._places:
             rules, done = self._learned_in(module), self._seeded.get(module, 0)
             if done < len(rules):
                 batch = list(islice(rules.items(), done, done + room))
-                for key, rule in batch:
-                    self._add(key + 4 * module.bias, rule)
+                self._add(batch, 4 * module.bias)
                 self._seeded[module] = done + len(batch)
                 room -= len(batch)
 
-    def _learned_in(self, module: Module) -> dict[int, AgentRule]:
+    def _learned_in(self, module: Module) -> dict[int, bytes]:
         return self._learned.setdefault(module.binary, {}).setdefault(module.name, {})
 
-    def _find(self, key: int, shown_pc: int) -> AgentRule:
+    def _find(self, key: int, shown_pc: int) -> bytes:
+        """Return the fields of a rule, and add it."""
         pc, place = key >> 2, key & 3
-        module = self._known.space.modules.at(shown_pc - (place == _AT_RETURN))
+        address = shown_pc - (place == _AT_RETURN)
+        module = self._known.space.modules.at(address)
         if module is None:
-            frame = self._generated_frame(shown_pc - (place == _AT_RETURN))
-            rule = _converted(BY_FRAME_POINTER, frame, layout.IS_GENERATED)
+            rule = _FIELDS.pack(*_converted(BY_FRAME_POINTER, self._generated_frame(address), layout.IS_GENERATED))
         elif place == _INTERRUPTED:  # A signal can come anywhere, so these are of no use to another process.
-            rule = self._new_rule(module, shown_pc, place, shown_pc)
-        elif (rule := self._learned_in(module).get(key - 4 * module.bias)) is None:  # type: ignore[assignment]
-            rule = self._learned_in(module)[key - 4 * module.bias] = self._new_rule(module, pc, place, shown_pc)
+            rule = _FIELDS.pack(*self._new_rule(module, shown_pc, place, shown_pc))
+        else:
+            learned, own_key = self._learned_in(module), key - 4 * module.bias
+            rule = learned.get(own_key) or _FIELDS.pack(*self._new_rule(module, pc, place, shown_pc))
+            learned[own_key] = rule
         if place != _INTERRUPTED or len(self._numbers) < layout.MOST_RULES // 4:
-            self._add(key, rule)
+            self._add([(key, rule)], 0)
+        if module is None and key in self._numbers:
+            self._generated.add(key)
         return rule
 
     def _new_rule(self, module: Module, pc: int, place: int, shown_pc: int) -> AgentRule:
@@ -168,20 +174,22 @@ class RuleTable:
             )
         return _converted(rule, number, flags)
 
-    def _add(self, key: int, rule: AgentRule) -> None:
-        """Add a rule, if there is room. The word that leads to it goes last, so that no thread finds half of one."""
-        number = self._numbers.get(key)
-        if number is None and len(self._numbers) + 1 < layout.MOST_RULES:
-            number = self._numbers[key] = len(self._numbers) + 1
-            chains, chain = self._tables.rule_chains, home_of(key) % layout.RULE_CHAINS
-            _RULE.pack_into(self._memory, number * sizeof(layout.Rule), key, chains[chain], *rule)
-            chains[chain] = number
-        elif number and key in self._stale:
-            self._stale.remove(key)
-            for name, value in reversed(rule._asdict().items()):
-                setattr(self._tables.rules[number], name, value)
-        if number and rule.flags & layout.IS_GENERATED:
-            self._generated.add(key)
+    def _add(self, rules: list[tuple[int, bytes]], shift: int) -> None:
+        """Add rules, while there is room. The word that leads to one goes last, so that none is seen half made."""
+        numbers, memory, chains, pack = self._numbers, self._memory, self._chains, _RULE.pack_into
+        for key, rule in rules:
+            key += shift
+            if key not in numbers and (number := len(numbers) + 1) < layout.MOST_RULES:
+                chain = (
+                    key * THREAD_POINTER_MIX >> 40
+                ) % layout.RULE_CHAINS  # As `home_of`, which is too slow for this.
+                pack(memory, number * _RULE.size, key, chains[chain], rule)
+                chains[chain] = numbers[key] = number
+            elif key in self._stale:
+                self._stale.remove(key)
+                start = numbers[key] * _RULE.size + layout.Rule.frame.offset
+                memory[start + 4 : start + len(rule)] = rule[4:]
+                self._tables.rules[numbers[key]].frame = _FIELDS.unpack(rule)[0]
 
     def _generated_frame(self, address: int) -> int:
         return self._names.of_generated(self._known.scripts.perf_map().lookup(address))

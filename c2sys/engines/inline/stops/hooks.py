@@ -63,6 +63,7 @@ class InlineHooks(StopHooks):
             counters.threads.share(pointer, self.thread)
         else:
             counters.threads.pass_on(pointer, self.thread)
+        counters.threads.introduce(self.thread, pointer)
         self._space.make_room_for_threads(self.thread)
 
     def _go_on(self, may_retire: bool) -> None:
