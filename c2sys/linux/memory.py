@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable
 
 from c2sys.linux import libc
 
@@ -72,11 +73,16 @@ class Memory:
             os.close(descriptor)
 
 
-def is_readable(tid: int, address: int) -> bool:
-    """Say whether the thread itself may read this byte. /proc/PID/mem reads pages that it may not."""
-    byte = ctypes.c_uint8()
-    ours, theirs = ((ctypes.c_uint64 * 2)(start, 1) for start in (ctypes.addressof(byte), address))
+def gather(tid: int, places: Iterable[int]) -> bytes:
+    """Read many pieces with one syscall, given the address and then the size of each.
+
+    This ends at the first that the thread itself may not read, unlike /proc/PID/mem. With too many, it reads nothing.
+    """
+    theirs = array("Q", places)
+    buffer = ctypes.create_string_buffer(sum(theirs[1::2]))
+    ours = array("Q", (ctypes.addressof(buffer), len(buffer)))
     try:
-        return libc.syscall("process_vm_readv", tid, ours, 1, theirs, 1, 0) == 1
+        size = libc.syscall("process_vm_readv", tid, ours.tobytes(), 1, theirs.tobytes(), len(theirs) // 2, 0)
     except OSError:
-        return False
+        return b""
+    return buffer.raw[:size]

@@ -5,12 +5,12 @@ Nothing announces either, so the code is looked at: now and then, at the detach,
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from time import monotonic_ns
 
 from c2sys.arch import cpu
 from c2sys.linux import ptrace, smaps
-from c2sys.linux.memory import PAGE_SIZE, Memory
+from c2sys.linux.memory import PAGE_SIZE, Memory, gather
 from c2sys.lookup.functions import has_text_relocations
 from c2sys.report.warnings import Code, Warnings
 from c2sys.symbols.binary import Binary, per_binary
@@ -69,7 +69,10 @@ class Inspector:
 
     def _look_for_lost_probes(self, space: Space) -> None:
         probes = dict(space.probes_in_place())
-        missing = _missing(space.memory, (probes | _code_before_slid_probes(probes, space)).items())
+        expected = probes | _code_before_slid_probes(probes, space)
+        places = chain.from_iterable(zip(expected, map(len, expected.values()), strict=True))
+        are_all_there = gather(space.processes[0].pid, places) == b"".join(expected.values())
+        missing = set() if are_all_there else _missing(space.memory, expected.items())
         for _, module in _in_modules(space, space.lost_probes | missing):
             self._warn(f"a probe in {module.name} has gone, since the program dropped or rewrote that code")
 
@@ -109,7 +112,7 @@ def _has_constant_code(binary: Binary) -> bool:
 def _code_before_slid_probes(probes: dict[int, bytes], space: Space) -> dict[int, bytes]:
     """Return the file's code from each entry to its slid probe, which is reached only while that is unchanged."""
     code = {}
-    places = sorted(probes)
+    places = sorted(probes) if space.entries else []
     for address in space.entries.keys() - probes.keys():
         module = space.entries[address].module
         index = bisect_left(places, address)

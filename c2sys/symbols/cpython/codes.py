@@ -1,13 +1,12 @@
 """From a code object and a place in it to a frame's name, file and line."""
 
-import ctypes
 import os
 import re
 import struct
 from collections.abc import Callable, Iterator
+from itertools import chain
 
-from c2sys.linux import libc
-from c2sys.linux.memory import Memory
+from c2sys.linux.memory import Memory, gather
 from c2sys.symbols.cpython.layouts import CODE_SIZE, Layout
 from c2sys.symbols.script_frame import ScriptFrame
 
@@ -24,7 +23,6 @@ _HIDDEN = re.compile(r"/c2sys/(python/hook/|blocks\.py$)|^__init__$")
 _ENTRY = re.compile(rb"[\x80-\xff][\0-\x7f]{0,24}")
 _ONE_LINE_KINDS = range(10, 13)
 _NO_COLUMNS, _LONG, _NO_LINE = 13, 14, 15
-_IOVEC = struct.Struct("QQ")
 # These are the same in every version that is read.
 _TYPE, _SIZE, _TYPE_NAME, _STRING_STATE, _BYTES_DATA, _DICT_KEYS = 8, 16, 24, 32, 32, 32
 _IS_COMPACT, _IS_ASCII = 1 << 5, 1 << 6
@@ -113,7 +111,7 @@ class _Snapshot:
 
     def __init__(self, pieces: list[tuple[int, bytes]]) -> None:
         self._pieces = pieces
-        self.iovecs = b"".join(_IOVEC.pack(address, len(data)) for address, data in pieces)
+        self.places = [number for address, data in pieces for number in (address, len(data))]
         self.data = b"".join(data for _, data in pieces)
 
     def holds(self, memory: Memory) -> bool:
@@ -195,16 +193,9 @@ class Codes:
 
     def _surely_hold(self, snapshots: list[_Snapshot]) -> bool:
         """Check them all with one syscall. False too if there are too many pieces for that, or the thread has gone."""
-        iovecs = b"".join([each.iovecs for each in snapshots])
-        data = b"".join([each.data for each in snapshots])
-        buffer = ctypes.create_string_buffer(len(data))
-        into = _IOVEC.pack(ctypes.addressof(buffer), len(data))
         self._tid = self._tid or self._live_thread()
-        try:
-            size = libc.syscall("process_vm_readv", self._tid, into, 1, iovecs, len(iovecs) // _IOVEC.size, 0)
-        except OSError:
-            return False
-        return size == len(data) and buffer.raw == data
+        found = gather(self._tid, chain.from_iterable([each.places for each in snapshots]))
+        return found == b"".join([each.data for each in snapshots])
 
 
 def line_of(table: bytes, first_line: int, instruction: int) -> int | None:

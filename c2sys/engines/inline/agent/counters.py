@@ -3,7 +3,7 @@
 import ctypes
 import time
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -138,8 +138,8 @@ class Counters:
 
     def use_clock(self, address: int, tid: int) -> None:
         self.state.clock = address
-        self.state.has_counter = procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name
-        self.state.clock_offset = _clock_offset(tid) - _clock_offset("self") & WORD_MASK
+        self.state.has_counter, own_offset = _own_clock()
+        self.state.clock_offset = _clock_offset(tid) - own_offset & WORD_MASK
 
     def _list_syscalls(self) -> None:
         state = self.state
@@ -272,6 +272,12 @@ def _clock_in(vdso: bytes) -> int | None:
         return None
     found = [table.symbol(index) for table in elf_tables(elf) for index in table.indexes_named([cpu.vdso_clock])]
     return found[0].address - elf.span[0] if found else None
+
+
+@cache
+def _own_clock() -> tuple[bool, int]:
+    """Say whether the kernel keeps time by the CPU's counter, and give the tracer's own `_clock_offset`."""
+    return procfs.read(_CLOCK_SOURCE).strip() == cpu.counter_name, _clock_offset("self")
 
 
 def _clock_offset(tid: int | str) -> int:

@@ -21,7 +21,7 @@ from c2sys.engines.inline.explaining.stopped import ThreadExplainer
 from c2sys.engines.inline.patching.patches import Patches
 from c2sys.engines.interface import Run
 from c2sys.engines.stacks import SpaceStacks, ThreadStacks
-from c2sys.linux.memory import is_readable
+from c2sys.linux.memory import gather
 from c2sys.linux.procfs import Mapping
 from c2sys.records import Needs
 from c2sys.symbols.cpython.builds import python_in
@@ -112,7 +112,7 @@ class Explainer:
                 wanted = self._shared.run.capture.path_filter
                 return bool(wanted and wanted.matches(self.results.log.file(key)))
             case Reason.IS_READABLE:
-                return is_readable(thread.tid, key)
+                return len(gather(thread.tid, (key, 1)))
         return 1
 
     def _learn(self, thread: Thread, own: layout.Explainer, workspace: Workspace) -> None:

@@ -6,7 +6,7 @@ from ctypes import addressof, memmove, sizeof
 from itertools import groupby
 from typing import NamedTuple
 
-from c2sys.arch import cpu
+from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.engines.attempts import Attempts, OpenSyscall
 from c2sys.engines.core import layout as core
@@ -24,6 +24,8 @@ from c2sys.symbols.scripts import SIGNAL_FRAME
 from c2sys.syscalls.waits import SHORTEST_WAIT, is_wait
 from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import Thread
+
+_EXITS = (syscall_numbers.NUMBERS["exit"], syscall_numbers.NUMBERS["exit_group"])
 
 
 class Aside(NamedTuple):
@@ -131,7 +133,8 @@ class ThreadExplainer(NamedTuple):
 
     def end(self, calls: list[OpenCall], start: int | None) -> None:
         """Send the syscalls that the thread's end has cut off. `start` is that of the agent's, if it has one."""
-        aside = None if start is None else self._take_pending(calls, start)
+        is_exit = not calls and self._pending.detail.id in _EXITS
+        aside = None if start is None or is_exit else self._take_pending(calls, start)
         if Needs.EVERY_SYSCALL in self.run.sink.needs:
             last = aside.syscall if aside else self.attempts.current
             self.run.capture.count_exec(

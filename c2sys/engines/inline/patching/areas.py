@@ -17,7 +17,7 @@ from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.image import RUNNABLE, Agent, mapping_at
 from c2sys.engines.inline.agent.layout import STUB_SIZE, Directory
 from c2sys.engines.inline.patching.plan import Patch
-from c2sys.engines.inline.patching.stubs import OldStub, read_stub
+from c2sys.engines.inline.patching.stubs import OldStub, Slots, read_stub
 from c2sys.linux import procfs
 from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
@@ -109,7 +109,7 @@ class Areas:
     def __contains__(self, address: int) -> bool:
         return any(address in area for area in self._free)
 
-    def take_near(self, module: Module, patches: tuple[Patch, ...]) -> tuple[int, ...]:
+    def take_near(self, module: Module, patches: tuple[Patch, ...]) -> Slots:
         """Take a slot within a jump's reach for each patch, or none at all."""
         reach = _within_reach(module, patches[0].address)
         keys = [(module.bias + each.address, crc32(each.original)) for each in patches] if self._reusable else []
@@ -123,6 +123,9 @@ class Areas:
         for index, slot in old.items():
             del self._reusable[keys[index]]
             slots.insert(index, slot)
+        in_a_row = range(slots[0], slots[0] + len(slots) * STUB_SIZE, STUB_SIZE)
+        if slots == list(in_a_row):  # As in every program that has just begun, for a thousand patches.
+            return range(in_a_row.start - module.bias, in_a_row.stop - module.bias, STUB_SIZE)
         return tuple([slot - module.bias for slot in slots])
 
     def take_any(self, module: Module, count: int) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 
 from c2sys.arch import cpu
 from c2sys.engines.code.writing import Change, Page, by_page, replace_instructions
@@ -17,6 +18,8 @@ from c2sys.engines.inline.patching.stubs import COPY_OFFSET, Placed, Rendering
 from c2sys.engines.interface import Run
 from c2sys.symbols.modules import Module
 from c2sys.tracee.tasks import Space
+
+_DONOR = attrgetter("donor")
 
 
 @dataclass(slots=True)
@@ -138,9 +141,10 @@ class Patches:
                 self._memory.write(module.bias + placed.slot + Stub.has_site.offset, b"\1")
                 own.inspected[placed.patch.address] = placed
         new = tuple(patch for patch in patches if patch.address not in own.by_address) if own.by_address else patches
-        donors = [patch.donor for patch in new if patch.donor and patch.donor.address not in own.by_address]
+        donors = [donor for donor in filter(None, map(_DONOR, new)) if donor.address not in own.by_address]
         with_donors = tuple(dict.fromkeys((*new, *donors))) if donors else new
         before = len(own.by_address)
+        slots: stubs.Slots
         if new and may_jump and (slots := self.areas.take_near(module, with_donors)):
             self._write(module, stubs.render(with_donors, slots, has_site, False), has_site, is_idle)
         elif new and has_site and (slots := self.areas.take_any(module, len(new))):

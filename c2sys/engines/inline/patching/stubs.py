@@ -31,6 +31,9 @@ COPY_OFFSET = HEADER.size + len(CALL)
 _ANY_BIAS = 1 << 46
 _SHORT = len(cpu.instructions.short_jump(0, 0) or b"")
 
+# For each of some patches, where its stub goes.
+Slots = tuple[int, ...] | range
+
 
 class Placed(NamedTuple):
     """Is a patch that has been given a slot for its stub. It is a breakpoint if that is out of a jump's reach."""
@@ -127,12 +130,12 @@ def _stretch(changes: list[Change], elf: ElfFile) -> Stretch:
     return Stretch(start, old, bytes(new))
 
 
-def render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
+def render(patches: tuple[Patch, ...], slots: Slots, has_site: bool, as_breakpoints: bool) -> Rendering:
     """Make the bytes for patches, except any that cannot move to its slot. A program's processes share the result."""
     return (_render_sites if has_site else _render_syscalls)(patches, slots, has_site, as_breakpoints)
 
 
-def _render(patches: tuple[Patch, ...], slots: tuple[int, ...], has_site: bool, as_breakpoints: bool) -> Rendering:
+def _render(patches: tuple[Patch, ...], slots: Slots, has_site: bool, as_breakpoints: bool) -> Rendering:
     every, absolute = [], []
     stubs = {}
     for patch, slot in zip(patches, slots, strict=True):
