@@ -12,7 +12,7 @@ from c2sys.linux.memory import Memory
 from c2sys.lookup import watches
 from c2sys.lookup.entries import Entries, Entry
 from c2sys.lookup.search import Match
-from c2sys.protocol.request import Request
+from c2sys.protocol.request import Mode, Request
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols import ifunc
@@ -37,7 +37,7 @@ class Libraries:
     def __init__(self, family: Family, entries: Entries, request: Request, warnings: Warnings) -> None:
         self._family = family
         self._entries = entries
-        self._unwinds = request.tree or request.overhead is not None
+        self._unwinds = request.tree or request.overhead is not None or request.mode is Mode.SURVEY
         warn = partial(warnings.add, Code.STRIPPED)
         self.files = fetching_library(request.is_command, warn) if request.debuginfod else Library()
         # Kept open until the attach is done, so that the work on them is not lost.

@@ -67,3 +67,10 @@ def test_a_new_connection_costs_no_stop(inline_lab, options):
     report = inline_lab.trace(*options, command=["./prog", "2000"])
     assert report["runs"][0]["engines"] == {"inline": 1} and "fallback" not in warnings(report)
     assert int(re.search(r"sleeps (\d+)", inline_lab.text)[1]) < 400
+
+
+@pytest.mark.parametrize("function", [[], ["target"]], ids=["survey", "calls"])
+def test_a_thread_that_has_ended_keeps_its_name(lab, function):
+    lab.compile("named_by_another.c")
+    threads = summed(lab.trace("--tree", "-e", "getppid", *function))["threads"]
+    assert [(row["name"], row["syscall_count"]) for row in threads] == [("worker", 3)]

@@ -142,6 +142,7 @@ class InlineProbes(AgentSpace):
         child.inherit(self)
         child.patches.inherit(self.patches)
         child.coverage.inherit(self.coverage)
+        child.inherited_codes = self.explainer.known_codes() if self.explainer else b""
         return child
 
     def add_thread(self, thread: Thread, parent: Thread | None) -> StopHooks:

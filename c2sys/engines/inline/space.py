@@ -89,6 +89,8 @@ class AgentSpace(CoreProbes):
         self.counters: Counters | None = None
         self.explainer: Explainer | None = None
         self.annex = shared.annex
+        # What a forked child's agent is to know of Python's code objects, which are its parent's.
+        self.inherited_codes = b""
         self.patches = Patches(space, self.run, agent, Areas(agent, space.memory, self._find_stopped))
         self.stragglers = self.patches.stragglers
         self.coverage = Coverage(space, self.run.warnings, agent, self.patches)
@@ -112,7 +114,7 @@ class AgentSpace(CoreProbes):
         region = map_region(injector, self.agent, mappings, self.numbering.wants_lines, self.annex)
         if explaining := self._shared.explaining:
             self.explainer = explaining.explainer_for(self, region, self.patches)
-            self.explainer.begin(injector.thread, mappings)
+            self.explainer.begin(injector.thread, mappings, self.inherited_codes)
         results = self.explainer.results if self.explainer else AgentResults(self.run, self.numbering, region)
         counters = Counters(region, results, self.run, self._shared.robust_list)
         counters.use_clock(clock, injector.thread.tid)
@@ -224,6 +226,8 @@ class AgentSpace(CoreProbes):
     def probe_early(self, thread: Thread) -> None:
         """Probe the libraries that a new program's loader has mapped. glibc makes syscalls before it says so."""
         self.coverage.is_early = True
+        if self.counters:
+            self.counters.state.awaits_libraries = False
         self.run.targets.catch_up(thread)
 
     def _note_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:

@@ -50,9 +50,7 @@ class PtraceEngine(Engine):
 
     def prepare(self, modules: list[Module], probed: list[Module]) -> Steps:
         for module in modules:
-            if self._calls is None:
-                module.binary.prepare_unwinding()
-            elif module.path != VDSO:
+            if self._calls and module.path != VDSO:
                 raw_clones_in(module.binary)
             yield
 

@@ -8,7 +8,7 @@ from c2sys.engines.core import layout as core
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.layout import AMBIGUOUS, NOBODY, UNBOUND, Table
 from c2sys.engines.inline.agent.region import Region, home_of
-from c2sys.linux import procfs
+from c2sys.linux import procfs, ptrace
 from c2sys.records import Caller
 from c2sys.tracee.tasks import Thread
 
@@ -87,6 +87,8 @@ class Threads:
         ctypes.memset(ctypes.addressof(known), 0, ctypes.sizeof(known) - core.Stack.frames.size)
         known.thread.pid, known.thread.tid = thread.process.pid, thread.tid
         self.refresh_name(thread)
+        if self._state.explains:  # It gets a record at its birth, and another thread may yet give it its name.
+            thread.set_options(thread.options | ptrace.TRACE_EXIT)
         return number
 
     def share(self, pointer: int, borrower: Thread) -> None:

@@ -67,9 +67,13 @@ class Explainer:
         self._rules = RuleTable(self._tables, shared.names, shared.learned, self.stacks)
         self._modules = ModuleMap([])
 
-    def begin(self, thread: Thread, mappings: list[Mapping]) -> None:
+    def begin(self, thread: Thread, mappings: list[Mapping], known_codes: bytes) -> None:
+        memmove(self._tables.codes, known_codes, len(known_codes))
         self._tables.has_our_root = files.read_link(thread.tid, "root") == b"/"
         self._tables.closes_unseen = any("[io_uring]" in mapping.path for mapping in mappings)
+
+    def known_codes(self) -> bytes:
+        return bytes(self._tables.codes) if self._tables.python.interpreters else b""
 
     def update(self, has_gap: bool) -> None:
         """Follow the modules, and say whether the process can make syscalls that pass no probe."""

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from itertools import islice
+from time import monotonic_ns
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,7 @@ from c2sys.symbols.cpython.builds import is_interpreter_code, is_readable_python
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.scripts import FrameKind
 from c2sys.symbols.unwind import Lost, Walk, rule_in
+from c2sys.tracee.jobs import TURN
 
 # A `struct rule` is its key, its link, and then the fields.
 _FIELDS = struct.Struct("=Iiii3Bx")
@@ -97,11 +99,12 @@ class RuleTable:
 
         `shown_pc` is where the frame is in the program's own code.
         """
+        deadline = monotonic_ns() + TURN  # Other threads may be waiting. This one asks again for the rest.
         self.seed()
         key = 4 * step.pc + step.place % len(FramePlace) & WORD_MASK
         first = self._find(key, shown_pc)
         for outer, pc in self._outer_frames(step, last_cfa, registers, shown_pc) if key in self._numbers else ():
-            if outer in self._numbers and outer not in self._stale:
+            if (outer in self._numbers and outer not in self._stale) or monotonic_ns() > deadline:
                 break
             if self._tables.learns_generated or self._known.space.modules.at(pc - 1):
                 self._find(outer, pc)

@@ -174,6 +174,10 @@ class InlineHooks(StopHooks):
         self._go_on(may_retire=True)
         return True
 
+    def on_exit(self) -> None:
+        if (counters := self._space.counters) and counters.threads.record_of(self.thread):
+            counters.threads.refresh_name(self.thread)
+
     def makes_own_syscall(self, pc: int) -> bool:
         return pc in self._agent.code
 
