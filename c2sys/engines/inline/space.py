@@ -187,6 +187,8 @@ class AgentSpace(CoreProbes):
     def make_room_for_threads(self, stopped: Thread) -> None:
         if self.agent.make_room_for(self.thread_count, stopped):
             self.patches.areas.note_change()
+        if self.counters and self.space.is_surveyed:  # One may need its record at a signal, when nothing can be mapped.
+            self.counters.region.reserve(Table.THREADS, self.thread_count + 1, stopped)
 
     def make_room_for_sandbox(self) -> None:
         """Reserve spare stubs, since nothing can be mapped once the process is in a sandbox."""

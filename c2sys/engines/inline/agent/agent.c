@@ -140,7 +140,7 @@ INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struc
         announce_syscall(workspace, stub, number);
     /* No probe can run after this munmap, so the tracer counts it, and the exit that follows. */
     if (stub->flags & UNMAPS_STACK) {
-        if (thread->stack.depth || region.surveys) make_upcall(workspace, FOLLOW, 0);
+        if (thread->stack.depth || region.surveys) make_upcall(workspace, TAKE_OVER, 0);
         return;
     }
     /* The tracer follows a thread through its signal handlers, and counts each sigreturn itself. */

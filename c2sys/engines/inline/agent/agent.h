@@ -36,8 +36,8 @@ enum reason {
     WIDEN,      /* More of a table must be mapped: the `table`, and above that its present size. */
     SPILL,      /* The call with this index has nearly no more room for rows. */
     FOLLOW,     /* It may make syscalls that have no probes, so it must stop at each until its calls have ended. */
+    TAKE_OVER,  /* It cannot tell the arguments or the result of its next syscall, so the tracer must count that. */
     /* The rest are for explaining. More of each question, and of its answer, is in the thread's `explainer`. */
-    TAKE_OVER,   /* It cannot tell the arguments of its next syscall, which the tracer must therefore count. */
     LEARN_RULES, /* Its stack has a frame with no rule. The walk will end at this CFA, or with 0 at the stack's end. */
     TAKE_STEP,   /* The frame at this depth has a rule that only the tracer can follow. */
     NAME_CODE,   /* A code object of Python's is new. */

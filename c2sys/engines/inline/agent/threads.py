@@ -57,10 +57,10 @@ class Threads:
         if (number := self._numbers.get(thread, NOBODY)) != NOBODY:
             self._state.threads[number].is_followed = is_followed
 
-    def identify(self, thread: Thread, keys: set[int]) -> int:
+    def identify(self, thread: Thread, keys: set[int], may_map: bool = True) -> int:
         """Return the number of the thread's record, and bind to it each of the keys that no other thread shares."""
         if thread not in self._numbers:
-            self._numbers[thread] = self._new_record(thread)
+            self._numbers[thread] = self._new_record(thread, may_map)
         self._keys.setdefault(thread, set()).update(keys)
         for key in keys:
             if self._values.get(key) not in (AMBIGUOUS, self._numbers[thread]):
@@ -73,10 +73,10 @@ class Threads:
             is_known_by_id = not pointer or pointer in self._borrowers
             self.identify(thread, {_BY_ID | procfs.own_id(thread.status(), "NSpid") if is_known_by_id else pointer})
 
-    def _new_record(self, thread: Thread) -> int:
+    def _new_record(self, thread: Thread, may_map: bool) -> int:
         if not thread.process.is_counted or thread.tid in self._own_threads:
             return NOBODY
-        if not self._free and self._region.reserve(Table.THREADS, self.used + 1, thread):
+        if not self._free and self._region.reserve(Table.THREADS, self.used + 1, thread if may_map else None):
             self._free.append(self.used)
             self.used += 1
         if not self._free:

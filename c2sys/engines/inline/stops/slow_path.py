@@ -92,7 +92,8 @@ class SlowPath:
     def _is_counting(self) -> bool:
         """Say whether the thread's syscalls count just now. If so, it has a record."""
         if self._is_survey:
-            return bool(self._counters.state.surveys) and self._counters.threads.identify(self._thread, set()) != NOBODY
+            state, threads = self._counters.state, self._counters.threads
+            return bool(state.surveys) and threads.identify(self._thread, set(), may_map=False) != NOBODY
         return bool(self._open_calls())
 
     def follow(self) -> None:
