@@ -24,7 +24,7 @@ _CACHED_RULES = 100_000
 _LONGEST_ENTRY = 1 << 18
 _DW_CFA_GNU_ARGS_SIZE = 0x2E
 # Each begins a stack, or moves to the scheduler's.
-_GO_OUTERMOST = ("runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.systemstack")
+_GO_OUTERMOST = [f"runtime.{name}" for name in ("rt0_go", "goexit", "mstart", "mcall", "morestack", "systemstack")]
 
 Expression = Sequence[DWARFExprOp]
 

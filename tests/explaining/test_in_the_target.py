@@ -48,9 +48,11 @@ def test_a_broken_syscall_keeps_its_stack_and_its_file(lab, function):
     assert sum(count for frames, count in stacks(entry, "read").items() if "wait_for" in frames) == 3
     (in_handler,) = [frames for frames in stacks(entry, "getppid") if "returns" in frames]
     assert in_handler[in_handler.index("wait_for") :][-3:] == ("[signal]", "returns", "syscall")
-    assert [("wait_for" in frames, frames[-1], count) for frames, count in stacks(entry, "rt_sigreturn").items()] == [
-        (True, "[signal]", 2)
-    ]
+    returns = stacks(entry, "rt_sigreturn").items()
+    assert {(frames[frames.index("target") + 1], frames[-1], count) for frames, count in returns} == {
+        ("wait_for", "[signal]", 2),
+        ("fault", "[signal]", 1),
+    }
 
 
 def test_a_handlers_syscalls_come_before_the_one_that_it_breaks(lab):

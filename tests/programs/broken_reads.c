@@ -1,17 +1,27 @@
-/* A signal breaks a read of a FIFO, which then runs again, fails, or is left by a jump. */
+/* A signal breaks a read of a FIFO, which then runs again, fails, or is left by a jump. A last one comes in no syscall. */
 #include "marks.h"
 #include "asleep.h"
 #include <fcntl.h>
 #include <setjmp.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 static int fifo;
+static char *page;
 static sigjmp_buf out;
 
 KEEP void feeds(int number) { (void)!write(fifo, "abc", 3); NO_TAIL_CALL(); }
 KEEP void returns(int number) { INSIDE(1); NO_TAIL_CALL(); }
 KEEP void jumps(int number) { siglongjmp(out, 1); }
+
+KEEP void allows(int number) { mprotect(page, 1, PROT_WRITE); NO_TAIL_CALL(); }
+
+KEEP void fault(void) {
+    page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    signal(SIGSEGV, allows);
+    *(volatile char *)page = 1;
+}
 
 KEEP void wait_for(void (*handler)(int), int flags, int signaller) {
     char bytes[8];
@@ -25,6 +35,8 @@ KEEP void target(int signaller) {
     wait_for(returns, 0, signaller);
     wait_for(jumps, 0, signaller);
     INSIDE(100);
+    fault();
+    NO_TAIL_CALL();
 }
 
 static void *signal_main(void *requests) {

@@ -87,7 +87,8 @@ class SlowPath:
         if self._counters.state.follows_calls and not self._is_following and self._is_counting():
             self.follow()
         self._forget_left_handlers()
-        return bool(self._handlers or self._returning) or self._is_following
+        awaits_result = self.attempts.current and self.attempts.current.record
+        return bool(self._handlers or self._returning or awaits_result) or self._is_following
 
     def _is_counting(self) -> bool:
         """Say whether the thread's syscalls count just now. If so, it has a record."""
