@@ -86,6 +86,8 @@ class Call:
     # Whether the thread was stopped at each syscall, and then how much of the latency that caused, if it is known.
     was_stopped: bool = False
     delay: int | None = None
+    # When it truly began, if `start` has been moved on to leave c2sys's own work out of the latency.
+    began: int | None = None
     # It has been sent, so a syscall that ends later is no longer its own.
     is_sent: bool = False
 

@@ -176,7 +176,8 @@ class Lab(ExitStack):
         return subprocess.CompletedProcess(command, process.returncode, *texts)
 
     def command_line(self, *arguments):
-        return [*C2SYS, *([] if self.engine == "auto" else ["--engine", self.engine]), *map(str, arguments)]
+        engine = [] if self.engine == "auto" or "--load" in arguments else ["--engine", self.engine]
+        return [*C2SYS, *engine, *map(str, arguments)]
 
     def c2sys(self, *arguments, prefix=(), **options):
         return self.run([*prefix, *self.command_line(*arguments)], **options)

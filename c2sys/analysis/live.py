@@ -64,6 +64,7 @@ def _event(call: Call, shown: list[SyscallEnded]) -> CallEnded:
         syscalls=tuple(shown),
         thread_name=call.caller.thread_name,
         goroutine=call.caller.goroutine,
+        left_out=max(call.start - (call.began or call.start), 0),
         errors=sum([row.errors for row in call.syscalls.values()]) if shown else 0,
     )
 

@@ -39,7 +39,10 @@ class Timeline:
             details = {"syscalls": event.syscall_count, "outcome": event.outcome}
             if event.label is not None:
                 details["label"] = event.label
-            yield _slice(event, event.function, "call", event.latency, details)
+            if event.left_out:  # Its syscalls lie where they truly were, so the slice must have its whole length.
+                details["latency_ns"] = event.latency
+            whole = event._replace(start=event.start - event.left_out)
+            yield _slice(whole, event.function, "call", event.left_out + event.latency, details)
             yield from self._name_track(event)
 
     def _name_track(self, call: CallEnded) -> Iterator[dict[str, Any]]:

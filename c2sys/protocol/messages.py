@@ -42,6 +42,8 @@ class CallEnded(NamedTuple):
     goroutine: int = 0
     # How many of its syscalls failed, where they are shown.
     errors: int = 0
+    # For how long c2sys worked in the call. Its start is later by that much, and its latency shorter.
+    left_out: int = 0
 
 
 class Flow(NamedTuple):

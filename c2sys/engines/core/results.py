@@ -253,7 +253,7 @@ class Results(ABC):
         self.take_notes([record])
         if own := self._own_rows(record):
             self.send_notes(own)
-        for call in self.calls_of(record, own):
+        for call in self.calls_of(record, own, has_ended=True):
             self._run.sink.add_unfinished(call.end(UNFINISHED, now))
 
     def close(self) -> None:

@@ -107,6 +107,7 @@ INLINE void begin_explaining(u64 now)
 static void clear_details(struct call *call)
 {
     struct details *details = details_of(call);
+    details->began = call->start;
     details->is_open = details->row_count = details->invocations_size = details->invocation_count = 0;
 }
 

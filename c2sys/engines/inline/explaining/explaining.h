@@ -169,6 +169,7 @@ struct pending {
 
 /* What the syscalls of an open call were. It has the index that the call has in the pool. */
 struct details {
+    u64 began;            /* The call's own `start` moves on, by the time that is left out of its latency. */
     u64 open_stack;       /* From this call down to its thread's pending syscall... */
     u32 is_open;          /* ...if it has one. */
     u32 row_count;

@@ -116,7 +116,7 @@ class Pending(Structure):
 
 class Details(Structure):
     _fields_ = fields(
-        (c_uint64, "open_stack"),
+        (c_uint64, "began open_stack"),
         (c_uint32, "is_open row_count invocations_size invocation_count"),
         (Detail * 64, "rows"),
         (c_uint64 * 1024, "invocations"),

@@ -150,6 +150,8 @@ class ExplainedResults(AgentResults):
             invocations = string_at(details.invocations, min(size, layout.INVOCATIONS_SIZE))
             self._note(own, EntryKind.SPILLED_INVOCATIONS, invocations)
             details.row_count = details.invocations_size = 0
+            for call in own.calls:
+                call.began = details.began
 
     def send_notes(self, own: TracersPart) -> None:
         finish(self._sending_notes(own))
