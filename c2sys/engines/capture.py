@@ -14,6 +14,8 @@ from c2sys.syscalls.sockets import Sockets
 from c2sys.syscalls.waits import SHORTEST_WAIT, is_wait
 from c2sys.tracee.tasks import Thread
 
+EXECS = ("execve", "execveat")
+
 
 class Capture:
     """Makes the records of single syscalls, for the ptrace engine and for what the agent cannot see."""
@@ -37,7 +39,7 @@ class Capture:
     @staticmethod
     def count_exec(record: Syscalls | None, thread: Thread, start: int, sink: Sink) -> None:
         """Count a survey's syscall in which a thread has ended, if it is an exec. That returns, in the new program."""
-        if record and record.name in ("execve", "execveat") and not thread.space.is_leaving:
+        if record and record.name in EXECS and not thread.space.is_leaving:
             record.caller, record.time_ns, record.result = _after_exec(thread), max(thread.stopped_at - start, 0), 0
             sink.add_syscalls(record)
 
@@ -68,12 +70,16 @@ class Capture:
             call.unsettled.add(record)
         return record
 
-    def end(self, syscall: OpenSyscall, thread: Thread, result: int) -> None:
-        """Look at the descriptors of a syscall that the thread is leaving, before it can close them."""
+    def note_opened(self, syscall: OpenSyscall, thread: Thread, result: int) -> None:
         record = syscall.record
         if record and record.files and record.name in files.OPENS and result >= 0:
             opened = self.sockets.describe(thread.process.pid, thread.tid, result)
             record.files = [record.files[0]._replace(opened=opened if opened.path else None)]
+
+    def end(self, syscall: OpenSyscall, thread: Thread, result: int) -> None:
+        """Look at the descriptors of a syscall that the thread is leaving, before it can close them."""
+        record = syscall.record
+        self.note_opened(syscall, thread, result)
         elapsed = syscall.elapsed + thread.stopped_at - syscall.running_since
         if record and not (syscall.calls or record.is_wait) and elapsed > SHORTEST_WAIT:
             record.is_wait = is_wait(syscall.name, files.descriptor_path(thread.tid, syscall.first_argument))

@@ -42,8 +42,9 @@ class _Reader(StackReader):
         self._words: dict[int, int] = {}
         self._needs_register = self.reached_the_end = False
 
-    def unwind(self, modules: ModuleMap) -> Iterator[_UnwoundFrame]:
+    def unwind(self, modules: ModuleMap, in_program: Callable[[int], int]) -> Iterator[_UnwoundFrame]:
         walk = Walk(_unwindable(self._registers[cpu.pc], modules), self._register, self._word)
+        walk.in_program = in_program
         for frame in walk.frames(modules):
             self.reached_the_end = walk.reached_the_end
             yield _UnwoundFrame(frame, self._words, self._needs_register)
@@ -100,7 +101,8 @@ class _Step:
 class StackWalker:
     """Walks one thread's stack, and keeps the frames for the next walk, the outermost first."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_program: Callable[[int], int] = int) -> None:
+        self._in_program = in_program
         self._steps: list[_Step] = []
         self._depths: dict[tuple[int, int], int] = {}
         # Every word that the walk read, in the order of the frames.
@@ -123,7 +125,7 @@ class StackWalker:
         reader = _Reader(registers, memory)
         fresh = list[_UnwoundFrame]()
         unchanged: int | None = None
-        for unwound in reader.unwind(modules):
+        for unwound in reader.unwind(modules, self._in_program):
             fresh.append(unwound)
             place = (unwound.frame.cfa, unwound.frame.return_address)
             depth = self._depths.get(place, 0)
@@ -270,11 +272,11 @@ class SpaceStacks:
 class ThreadStacks:
     """Finds the stacks of one thread, at moments when it is stopped."""
 
-    def __init__(self, known: SpaceStacks) -> None:
+    def __init__(self, known: SpaceStacks, in_program: Callable[[int], int] = int) -> None:
         self.known = known
-        self._walker = StackWalker()
+        self._walker = StackWalker(in_program)
         # This one stops at the outermost open call.
-        self._call_walker = StackWalker()
+        self._call_walker = StackWalker(in_program)
         self._scripts = ThreadScripts(known.scripts)
 
     def whole(self, registers: Registers, root: Stack | None = None) -> Stack:

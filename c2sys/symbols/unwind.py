@@ -69,6 +69,8 @@ class Walk:
         # The rule and the CFA of each frame that has been left, since the last signal frame.
         self._passed: list[tuple[Rule, int]] = []
         self.reached_the_end = False
+        # Gives the program's own address for that at which a signal has come, which may be in an engine's code.
+        self.in_program: Callable[[int], int] = int
 
     def frames(self, modules: ModuleMap, is_return: bool = False) -> Iterator[StackFrame]:
         """Yield each frame. The last of a stack that cannot be followed has no CFA and no return address."""
@@ -107,7 +109,7 @@ class Walk:
         depth = len(self._passed)
         sp = self._value(cpu.dwarf_sp, depth)
         if rule.is_signal_frame:
-            self._pc = self._load(sp + cpu.signal_frame_pc)
+            self._pc = self.in_program(self._load(sp + cpu.signal_frame_pc))
             self._register = lambda number: self._load(sp + cpu.signal_frame_registers[number])
             self._passed = []
             return 0

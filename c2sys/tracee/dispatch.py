@@ -21,6 +21,7 @@ from c2sys.protocol.journal import Journal
 from c2sys.protocol.request import Request
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.interface import Hit
+from c2sys.symbols.modules import ModuleMap
 from c2sys.tracee.borrowing import Borrower
 from c2sys.tracee.detach import POLL_PERIOD, Detacher
 from c2sys.tracee.family import Family
@@ -99,10 +100,12 @@ class Dispatcher:
         thread.space.forget_probes()
         self._begin(thread)
 
+    def mapped_modules(self, thread: Thread) -> ModuleMap:
+        return self.libraries.files.scan(thread.tid, thread.space.memory, thread.space.modules)
+
     def find_modules(self, thread: Thread) -> None:
-        space = thread.space
-        space.is_loading = False
-        space.modules = self.libraries.files.scan(thread.tid, space.memory, space.modules)
+        thread.space.is_loading = False
+        thread.space.modules = self.mapped_modules(thread)
 
     def handle(self, tid: int, status: int, now: int) -> None:
         """Serve one report of wait."""

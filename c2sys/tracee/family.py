@@ -14,6 +14,7 @@ from c2sys.tracee.sigtrap import SigtrapGuard
 from c2sys.tracee.tasks import Life, Process, Space, Tasks, Thread
 
 CLONE_VM, CLONE_UNTRACED = 0x100, 0x800000
+_CLONE_FS, _CLONE_FILES = 0x200, 0x400
 FORKING = ("clone", "clone3", "fork", "vfork")
 _CLONE3_STACK, _CLONE3_STACK_SIZE = 40, 48
 _ORPHAN_PATIENCE = SECOND
@@ -98,6 +99,8 @@ class Family:
         space = parent.space if flags & CLONE_VM else parent.space.forked(self._open_memory(tid))
         process = self.add_process(tid, space, follow and parent.process.is_counted)
         if space is not parent.space:
+            if flags & (_CLONE_FS | _CLONE_FILES):
+                space.shares_files = parent.space.shares_files = True
             injected_at, address, original = parent.space.last_injection or (0, 0, b"")
             if injected_at > parent.resumed_at:  # The fork may have copied the code that another thread was running.
                 space.memory.write(address, original)

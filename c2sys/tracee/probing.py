@@ -7,7 +7,7 @@ from c2sys.arch.interface import Registers
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.lookup.entries import Entry
 from c2sys.runtimes.interface import Hit, Watch
-from c2sys.symbols.modules import Module
+from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.tracee.jobs import Steps
 from c2sys.tracee.tasks import Process, Space, Tasks, Thread
 
@@ -163,6 +163,9 @@ class Targets(Protocol):
 
     def catch_up(self, thread: Thread) -> None:
         """Probe the modules that are new. That keeps this thread from going on, but no other."""
+
+    def mapped_modules(self, thread: Thread) -> ModuleMap:
+        """Return the modules that are mapped now, whether or not the loader has announced them."""
 
     def find_modules(self, thread: Thread) -> None:
         """Bring the space's list of modules up to date, and probe nothing in them."""

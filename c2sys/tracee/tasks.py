@@ -59,6 +59,8 @@ class Space:
     is_leaving: bool = False
     # Probes count its every syscall.
     is_surveyed: bool = False
+    # It has its descriptors or its current folder in common with a process in another space.
+    shares_files: bool = False
     # The engine's answer to where it has probes now, each with the bytes that should stand there.
     probes_in_place: Callable[[], Iterable[tuple[int, bytes]]] = tuple
     # Probes that the engine came to take out, and did not find.

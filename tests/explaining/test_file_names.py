@@ -32,6 +32,10 @@ def test_a_descriptor_has_the_name_of_its_present_file(lab):
     assert written(files_of(lab, "reused")) == {"a": 1, "b": 2, "c": 3, "d": 4, "e": 5}
 
 
+def test_another_process_may_replace_a_descriptor(lab):
+    assert written(files_of(lab, "shared")) == {"ours": 1, "theirs": 2}
+
+
 def test_renames_links_and_folders_are_followed(lab):
     rows = files_of(lab, "moved")
     assert written(rows) == {"before": 1, "after": 6, "plain": 2, "folder/real": 8, "folder/inner": 1}

@@ -21,7 +21,7 @@ def summed(report):
 def test_wild_pointers_and_frames_cause_no_fault(lab, function):
     lab.compile("wild_stacks.c", "-O1 -fno-omit-frame-pointer")
     entry = summed(lab.trace("--files", *function))
-    assert (totals(entry)["faccessat"], totals(entry)["getppid"]) == (14, 10)
+    assert (totals(entry)["faccessat"], totals(entry)["getppid"]) == (14, 8)
     assert all(frames[-3:] == ("wild_frame", "inner", "syscall") for frames in stacks(entry, "getppid"))
 
 
@@ -76,3 +76,20 @@ def test_a_thread_that_has_ended_keeps_its_name(lab, function):
     lab.compile("named_by_another.c")
     threads = summed(lab.trace("--tree", "-e", "getppid", *function))["threads"]
     assert [(row["name"], row["syscall_count"]) for row in threads] == [("worker", 3)]
+
+
+def test_a_thread_goes_by_the_program_that_it_has_become(lab):
+    survey = lab.trace(command=["sh", "-c", "true | cat; env ls -d ."])["survey"]
+    assert {"cat", "ls"} <= {row["name"] for row in survey["threads"]}
+    assert {row["name"] for row in survey["commands"]} == {"sh", "cat", "env", "ls"}
+
+
+def test_a_filter_for_all_threads_finds_none_in_the_agent(inline_lab):
+    inline_lab.compile("filter_for_all.c")
+    assert totals(inline_lab.trace("--files")["survey"])["seccomp"] == 12
+
+
+def test_code_that_is_mapped_twice_has_its_names(lab):
+    lab.compile("mapped_twice.c")
+    (frames,) = stacks(lab.trace()["survey"], "getppid")
+    assert frames[-4:] == ("main", "between", "inner", "syscall")

@@ -50,6 +50,15 @@ KEEP void transfers(void) {
     vmsplice(ends[1], &(struct iovec){"1234567", 7}, 1, 0), vmsplice(ends[0], &(struct iovec){bytes, 3}, 1, 0);
 }
 
+/* A process with memory of its own replaces this one's descriptor. */
+KEEP void shared(void) {
+    int file = create("ours");
+    put(file, 1);
+    if (!syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0)) _exit(dup2(create("theirs"), file) < 0);
+    wait(NULL);
+    put(file, 2);
+}
+
 KEEP void jailed(void) {
     mkdir("jail", 0755);
     must(chroot("jail")), must(chdir("/"));
@@ -59,7 +68,7 @@ KEEP void jailed(void) {
 
 KEEP void target(const char *name) {
 #define CASE(function) if (!strcmp(name, #function)) function();
-    CASE(through_link) CASE(reused) CASE(moved) CASE(transfers) CASE(jailed)
+    CASE(through_link) CASE(reused) CASE(moved) CASE(transfers) CASE(shared) CASE(jailed)
     NO_TAIL_CALL();
 }
 

@@ -4,7 +4,8 @@
 #include <sys/mman.h>
 
 static void on_fault(int number) { _exit(3); }
-static char *pages; /* One that can be read, one that is forbidden, one that is unmapped, and one past a file's end. */
+static char *pages; /* One that can be read, one that is forbidden, one that is unmapped, and one of a file. */
+static int file;
 
 KEEP void wild_paths(void) {
     char *paths[] = {NULL, (char *)8, pages + 65536 - 5, pages + 65536, pages + 2 * 65536, pages + 3 * 65536, (char *)-1};
@@ -26,9 +27,10 @@ KEEP void between(void *frame_pointer, void *return_address) { wild_frame(frame_
 
 KEEP void target(void) {
     wild_paths();
-    TIMES(4) between(pages + i_ * 65536 + 64, NULL), between(pages + i_ * 65536 + 64, pages + i_ * 65536 + 64);
+    TIMES(3) between(pages + i_ * 65536 + 64, NULL), between(pages + i_ * 65536 + 64, pages + i_ * 65536 + 64);
     between(NULL, NULL), between((void *)-8, (void *)-8);
     mprotect(pages, 65536, PROT_NONE);
+    (void)!ftruncate(file, 0);
     wild_paths();
 }
 
@@ -38,7 +40,8 @@ int main(void) {
     pages = mmap(NULL, 4 * 65536, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memset(pages, 'x', 65536);
     mprotect(pages + 65536, 65536, PROT_NONE);
-    mmap(pages + 3 * 65536, 65536, PROT_READ, MAP_SHARED | MAP_FIXED, memfd_create("empty", 0), 0);
+    (void)!write(file = memfd_create("short", 0), "name", 4);
+    mmap(pages + 3 * 65536, 65536, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0);
     munmap(pages + 2 * 65536, 65536);
     signal(SIGSEGV, on_fault), signal(SIGBUS, on_fault);
     sigemptyset(&blocked), sigaddset(&blocked, SIGSEGV), sigaddset(&blocked, SIGBUS), sigprocmask(SIG_BLOCK, &blocked, NULL);

@@ -130,6 +130,8 @@ class InlineProbes(AgentSpace):
     """Passes the agent on to the children of an address space, and gives each of its threads hooks."""
 
     def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
+        if space.shares_files:
+            self.update_counters()
         if not (space.is_leaving or self._postponed) and self.patches.areas.is_copied_to(space.memory):
             return self._copy_for(space)
         # It has only some of the changes, so it starts afresh.

@@ -267,7 +267,8 @@ class AgentSpace(CoreProbes):
             state.follows_calls = self.coverage.gap is not None
             state.watches_code = self.coverage.watches_code
             if self.explainer:
-                self.explainer.update(has_gap=bool(state.follows_calls))
+                self.explainer.note_gap(bool(state.follows_calls) or self.space.shares_files)
+                self.explainer.follow_modules()
             if state.follows_calls and not did_follow and (state.surveys or counters.results.records()):
                 self.stragglers.catch([])  # A thread that is in a call may meet no probe before the new code.
 

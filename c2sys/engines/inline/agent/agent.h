@@ -235,5 +235,6 @@ struct workspace {
     u64 stopped;                /* For how long upcalls have held the thread up since it entered the agent. */
     u64 left_out;               /* How much of that has been taken out of its calls already. */
     u64 explaining_since;       /* When it began work that must be taken out too, or 0. */
+    u64 checked_page;           /* One that has been found readable for the syscall at hand. */
     u32 held_details[32];       /* The siginfo_t of the signal that is held back. */
 };

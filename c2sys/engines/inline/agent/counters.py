@@ -138,7 +138,9 @@ class Counters:
 
     def use_clock(self, address: int, tid: int) -> None:
         self.state.clock = address
-        self.state.has_counter, own_offset = _own_clock()
+        has_counter, own_offset = _own_clock()
+        # The counter's time is a little off, which on a timeline would put a syscall outside its call.
+        self.state.has_counter = has_counter and not self._run.request.timeline
         self.state.clock_offset = _clock_offset(tid) - own_offset & WORD_MASK
 
     def _list_syscalls(self) -> None:

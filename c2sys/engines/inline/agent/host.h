@@ -37,7 +37,7 @@ __attribute__((section(".bss.workspaces"), aligned(4096))) u8 workspaces[STRIPES
 #define region (*control.region)
 #define shared (*(volatile struct shared *)&region.core)
 
-enum { PAGE = 4096, EFAULT = 14, CLOCK_MONOTONIC = 1 };
+enum { PAGE = 4096, PROT_EXEC = 4, EFAULT = 14, CLOCK_MONOTONIC = 1 };
 enum { ANCHOR_LIFETIME = 1000000, ANCHOR_DOUBT = 200 }; /* Nanoseconds. */
 
 struct loaded { u64 value, is_read; };

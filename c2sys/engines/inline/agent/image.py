@@ -3,7 +3,7 @@
 import mmap
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from ctypes import sizeof
@@ -83,6 +83,10 @@ class Agent:
     def read_workspace(self, address: int) -> layout.Workspace:
         size = sizeof(layout.Workspace)
         return layout.Workspace.from_buffer_copy(self._memory.read(address, size).ljust(size, b"\0"))
+
+    def taken_workspaces(self, among: Iterable[int] | None = None) -> list[int]:
+        every = self.workspaces[layout.WORKSPACE_OFFSET :: 1 << layout.WORKSPACE_BITS]
+        return [address for address in (every if among is None else among) if self._memory.word(address)]
 
     def switch(self, region: int | None) -> None:
         """Turn the agent on, or off. A thread that is still in it may go on using the region."""

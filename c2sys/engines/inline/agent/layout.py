@@ -162,6 +162,6 @@ class Workspace(Structure):
         (core.Upcall, "upcall"),
         (Anchor, "anchor"),
         (Binding, "last"),
-        (c_uint64, "stopped left_out explaining_since"),
+        (c_uint64, "stopped left_out explaining_since checked_page"),
         (c_uint32 * 32, "held_details"),
     )

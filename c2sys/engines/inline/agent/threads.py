@@ -152,6 +152,10 @@ class Threads:
         if name or thread.tid not in self._callers:
             self._callers[thread.tid] = Caller(pid, thread.tid, name, name if pid == thread.tid else procfs.name(pid))
 
+    def drop_name(self, thread: Thread) -> None:
+        """Keep the name of a thread that has called exec from replacing its new one, since the sums may come later."""
+        self._callers[thread.tid] = self.caller(thread.tid)._replace(thread_name="")
+
     def refresh_names(self, tids: set[int] | None = None) -> Iterator[None]:
         for thread in [each for each in self._numbers if tids is None or each.tid in tids]:
             yield

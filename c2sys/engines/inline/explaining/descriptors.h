@@ -4,7 +4,7 @@
 
 enum { F_GETFL = 3, O_ACCMODE = 3, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, SOL_SOCKET = 1, SO_PEERNAME = 28, SO_ACCEPTCONN = 30 };
 /* A name that expires holds for this many bits of nanoseconds at most, which is 134 ms. */
-enum { LIFETIME_BITS = 27, UNDER_WAY = 0xffff };
+enum { LIFETIME_BITS = 27 };
 
 INLINE u64 mix_bytes(u64 hash, u8 *bytes, u32 size)
 {
@@ -127,7 +127,7 @@ INLINE struct descriptor *slot_of(u32 descriptor) { return &tables.descriptors[d
 INLINE u64 circumstances(struct explainer *own, u32 descriptor)
 {
     u64 changes = FRESH(slot_of(descriptor)->changes), all_changes = FRESH(tables.changes);
-    if ((changes | all_changes) & UNDER_WAY || FRESH(tables.closes_unseen)) return 0;
+    if ((changes | all_changes) & UNDER_WAY || FRESH(tables.closes_unseen) || FRESH(tables.has_gap)) return 0;
     u64 owner = FRESH(tables.is_unshared) ? own->tid : own->pid;
     return definition_key(mix(mix(mix(1, owner << 32 | descriptor), changes), all_changes));
 }

@@ -24,6 +24,9 @@ static void apply_effect(u32 effect, u64 *arguments, u64 change)
     case CLOSES_UNSEEN:
         if (!tables.closes_unseen) FRESH(tables.closes_unseen) = true;
         break;
+    case MAPS_CODE:
+        __sync_fetch_and_add(&tables.code_mappings, 1);
+        /* Fall through. */
     case UNMAPS_RANGE:
         if (arguments[0]) forget_pages(arguments[0], arguments[1]);
         break;

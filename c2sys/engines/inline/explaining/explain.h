@@ -70,6 +70,7 @@ LOCAL void begin_explained(struct workspace *workspace, struct stub *stub, struc
     u64 sp = workspace->registers.values[SP], *arguments = pending->invocation.arguments;
     bool is_counted = is_selected(id);
     pending->is_open = own->connected = 0;
+    workspace->checked_page = 0;
     if (!is_counted) return begin_syscall(thread, id, pc, sp, false);
     u32 needed = shape != &no_shape ? shape->needed : tables.wants_invocations ? (1 << ARGUMENTS) - 1 : 0;
     if (!read_arguments(stub, needed, arguments) || (stub->flags & IS_32_BIT && tables.wants_invocations))
@@ -141,6 +142,13 @@ LOCAL void end_explained(struct workspace *workspace, struct thread *thread, s64
     else leave_out_time(workspace, thread);
 }
 
+INLINE bool may_map_file_as_code(struct stub *stub)
+{
+    u64 protection, flags;
+    return (!read_source(stub, THIRD_ARGUMENT, &protection) || protection & PROT_EXEC) &&
+           !(read_source(stub, THIRD_ARGUMENT + 1, &flags) && flags & MAP_ANONYMOUS);
+}
+
 /* At any syscall, counted or not. A thread with no record cannot await its end. */
 LOCAL void before_effect(struct stub *stub, struct thread *thread, u32 number)
 {
@@ -151,6 +159,7 @@ LOCAL void before_effect(struct stub *stub, struct thread *thread, u32 number)
     if (!effect || effect == OPENS) return;
     if (!read_arguments(stub, effect == CHANGES_SECOND || effect == UNMAPS_RANGE ? 3 : 1, arguments))
         effect = effect == UNMAPS_RANGE || effect == MOVES_BREAK ? UNMAPS_ANY : effect <= CHANGES_SECOND || effect >= CONNECTS ? CHANGES_ANY : effect;
+    if (number == SYS_MMAP && effect == UNMAPS_RANGE && may_map_file_as_code(stub)) effect = MAPS_CODE;
     apply_effect(effect, arguments, BEGUN);
     if (!thread->tid) return apply_effect(effect, arguments, DONE);
     if (!thread->in_syscall) own->connected = 0;

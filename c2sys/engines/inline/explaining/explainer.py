@@ -13,7 +13,7 @@ from c2sys.engines.frames import FrameNamer, Root
 from c2sys.engines.inline.agent.layout import NOBODY, Reason, Workspace
 from c2sys.engines.inline.agent.region import Region
 from c2sys.engines.inline.explaining import layout, settings
-from c2sys.engines.inline.explaining.layout import FramePlace, Mark, Step
+from c2sys.engines.inline.explaining.layout import FramePlace, Mark, Readability, Step
 from c2sys.engines.inline.explaining.naming import StackNames
 from c2sys.engines.inline.explaining.results import ExplainedResults
 from c2sys.engines.inline.explaining.rules import Learned, RuleTable
@@ -21,6 +21,7 @@ from c2sys.engines.inline.explaining.stopped import ThreadExplainer
 from c2sys.engines.inline.patching.patches import Patches
 from c2sys.engines.interface import Run
 from c2sys.engines.stacks import SpaceStacks, ThreadStacks
+from c2sys.linux import procfs
 from c2sys.linux.memory import gather
 from c2sys.linux.procfs import Mapping
 from c2sys.records import Needs
@@ -66,6 +67,8 @@ class Explainer:
         self.stacks = SpaceStacks(space, shared.names.namer)
         self._rules = RuleTable(self._tables, shared.names, shared.learned, self.stacks)
         self._modules = ModuleMap([])
+        # The agent's `code_mappings` when the mappings were last read, and its `changes` when the roots were.
+        self._code_mappings = self._changes = 0
 
     def begin(self, thread: Thread, mappings: list[Mapping], known_codes: bytes) -> None:
         memmove(self._tables.codes, known_codes, len(known_codes))
@@ -75,9 +78,13 @@ class Explainer:
     def known_codes(self) -> bytes:
         return bytes(self._tables.codes) if self._tables.python.interpreters else b""
 
-    def update(self, has_gap: bool) -> None:
-        """Follow the modules, and say whether the process can make syscalls that pass no probe."""
-        self._tables.closes_unseen |= has_gap
+    def note_gap(self, has_gap: bool) -> None:
+        """Say whether the process's descriptors can change by a syscall that passes none of its probes."""
+        if self._tables.has_gap and not has_gap:
+            self._tables.generation += 1  # No name from before then holds.
+        self._tables.has_gap = has_gap
+
+    def follow_modules(self) -> None:
         if self._modules is not self._space.modules:
             self._modules = self._space.modules
             self._rules.update_modules(self._modules)
@@ -87,7 +94,13 @@ class Explainer:
 
     def for_thread(self, thread: Thread, attempts: Attempts) -> ThreadExplainer:
         return ThreadExplainer(
-            thread, attempts, ThreadStacks(self.stacks), self.results, self._patches, self._shared.run, self._root_at
+            thread,
+            attempts,
+            ThreadStacks(self.stacks, self._patches.in_program),
+            self.results,
+            self._patches,
+            self._shared.run,
+            self._root_at,
         )
 
     def _root_at(self, probe: int) -> Root | None:
@@ -100,7 +113,7 @@ class Explainer:
         if number == NOBODY:
             return 0
         own = self._tables.explainers[number]
-        self.update(has_gap=False)
+        self.follow_modules()
         match workspace.reason:
             case Reason.LEARN_RULES:
                 self._learn(thread, own, workspace)
@@ -109,15 +122,29 @@ class Explainer:
             case Reason.NAME_CODE:
                 return self._number_of_code(*own.code)
             case Reason.READ_MAP:
-                self._rules.read_map(key)
+                self._read_map(thread, key)
             case Reason.DESCRIBE:
                 self._describe(thread, own, signed(key, 32))
             case Reason.MATCH_FILE:
                 wanted = self._shared.run.capture.path_filter
                 return bool(wanted and wanted.matches(self.results.log.file(key)))
             case Reason.IS_READABLE:
-                return len(gather(thread.tid, (key, 1)))
+                return self._readability(thread, key)
         return 1
+
+    def _read_map(self, thread: Thread, stamp: int) -> None:
+        if self._code_mappings != self._tables.code_mappings:  # V8 maps a part of its own file a second time.
+            self._code_mappings = self._tables.code_mappings
+            self._rules.update_modules(self._shared.run.targets.mapped_modules(thread))
+        self._rules.read_map(stamp)
+
+    def _readability(self, thread: Thread, address: int) -> int:
+        """Say whether a page can be read. That of a file may go with no syscall, unless the file is a module's."""
+        if not gather(thread.tid, (address, 1)):
+            return Readability.UNREADABLE_PAGE
+        inodes = [each.inode for each in procfs.mappings(thread.tid) if each.start <= address < each.end]
+        is_lasting = set(inodes) <= {0, *[module.inode for module in self._space.modules.modules]}
+        return Readability.STAYS_READABLE if is_lasting else Readability.READABLE_NOW
 
     def _learn(self, thread: Thread, own: layout.Explainer, workspace: Workspace) -> None:
         step, record = Step.from_buffer_copy(own.step), self.results.threads.record_of(thread)
@@ -129,7 +156,8 @@ class Explainer:
 
     def _take_step(self, own: layout.Explainer, workspace: Workspace) -> bool:
         walk = Walk(workspace.registers[cpu.pc], lambda number: _register(workspace, number), self._space.memory.word)
-        frame = next(islice(walk.frames(self._space.modules), min(workspace.key, layout.DEEPEST_WALK), None), None)
+        walk.in_program = self._patches.in_program
+        frame = next(islice(walk.frames(self._rules.modules), min(workspace.key, layout.DEEPEST_WALK), None), None)
         if frame is None or not frame.cfa:
             return False
         fp = walk.callers_register(cpu.dwarf_frame_pointer)
@@ -157,8 +185,15 @@ class Explainer:
             memmove(own.text, link, len(link))
             facts.link_size, facts.is_writable = len(link), files.is_writable(thread.tid, descriptor)
         own.facts = facts
-        if descriptor == layout.ROOT_FOLDER and link == b"/" and len(list(self._space.threads)) == 1:
-            self._tables.has_our_root = True
+        self._check_roots()
+
+    def _check_roots(self) -> None:
+        """Let the agent read its own links again, if an unshare or the like has left every thread with our root."""
+        tables, changes = self._tables, self._tables.changes
+        if not tables.has_our_root and changes != self._changes and not changes & layout.UNDER_WAY:
+            self._changes = changes
+            tables.has_our_root = all(files.read_link(each.tid, "root") in (b"/", b"") for each in self._space.threads)
+            tables.has_our_root &= tables.changes == changes
 
 
 def _register(workspace: Workspace, number: int) -> int:

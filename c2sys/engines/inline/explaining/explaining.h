@@ -31,6 +31,7 @@ enum {
     LOG_SLOTS = 1 << 14,
     SLOT_SIZE = 64,
     MOST_BACKLOG = 256,       /* Entries about calls that the tracer has yet to work off. */
+    UNDER_WAY = 0xffff,       /* The low bits of a count of changes. */
     CURRENT_FOLDER = 0x7ffffffe, ROOT_FOLDER = 0x7fffffff, /* These stand in for descriptors. */
     THREAD_SHARE = 0x7fffffff, /* In place of a syscall's id: the row counts all syscalls of the thread in `stack`. */
 };
@@ -98,6 +99,9 @@ struct python {
 /* All but the last are as in files.py. */
 enum role { NO_ROLE, LOOKED_UP, NAMED, READ, WRITTEN, USED, OPENED };
 
+/* The answer to IS_READABLE. */
+enum readability { UNREADABLE_PAGE, READABLE_NOW, STAYS_READABLE };
+
 /* What a syscall does to the things that the agent remembers. */
 enum effect {
     NO_EFFECT,
@@ -108,6 +112,7 @@ enum effect {
     CHANGES_ROOT,    /* So too, and threads may no longer share their descriptors and folders. */
     CLOSES_UNSEEN,   /* From now on, descriptors may be closed with no syscall. */
     UNMAPS_RANGE,    /* The memory in its first two arguments may no longer be read. */
+    MAPS_CODE,       /* So too, and a file may become code. */
     MOVES_BREAK,
     UNMAPS_ANY,
     CONNECTS,
@@ -272,7 +277,7 @@ struct explaining {
     u32 learns_generated;  /* Generated code has names in a perf map, and the table has room for its rules. */
     u32 unnamed_frame;     /* Otherwise this is the number for a frame of that. */
     u32 signal_frame[4];   /* How far above sp the kernel has saved pc, sp, the frame pointer and the link register. */
-    u32 aligning;
+    u32 has_gap;           /* As `closes_unseen`, but for the tracer to set and to clear. */
     u64 map_stamp;         /* Stands for the perf map as the tracer last read it. */
     u64 map_path[4];
     struct python python;
@@ -285,6 +290,8 @@ struct explaining {
     u64 named_sockets;
     u64 changes;           /* As in a descriptor, for all of them. */
     u64 last_break;
+    u64 unmappings;        /* It grows as pages may become unreadable... */
+    u64 code_mappings;     /* ...and as a file is mapped as code. */
     u64 more_padding[8];
     struct shape shapes[MOST_SHAPES];
     struct area modules[MOST_MODULES];

@@ -29,6 +29,13 @@ static u64 socket_file(struct explainer *own, u64 address, u32 size)
     return named_file(own, AT_FDCWD, address + 2, size - 2);
 }
 
+/* The same for the address in a msghdr. */
+static u64 addressee_of(struct explainer *own, u64 message)
+{
+    u64 address_and_size[2] = {};
+    return copy_in((u8 *)address_and_size, message, 12, false) == 12 ? socket_file(own, address_and_size[0], address_and_size[1]) : 0;
+}
+
 /* Returns what a socket is once it has been connected to this address. */
 static u64 connected_file(struct explainer *own, int descriptor, u64 address, u32 size)
 {
@@ -60,7 +67,7 @@ LOCAL void find_files(struct explainer *own, struct shape *shape, u64 *arguments
             continue;
         case 's': case 't': case 'h':
             if (shape->effect == CONNECTS) detail->files[0] = own->connected = connected_file(own, arguments[0], value, next);
-            file = letter == 'h' ? socket_file(own, word_at(value), word_at(value + 8)) : socket_file(own, value, next);
+            file = letter == 'h' ? addressee_of(own, value) : socket_file(own, value, next);
             if (!file) continue;
             count = 0;
             role = letter == 's' ? NAMED : WRITTEN;

@@ -31,6 +31,7 @@ SUM_SHARDS = 4
 LOG_SLOTS = 16384
 SLOT_SIZE = 64
 MOST_BACKLOG = 256
+UNDER_WAY = 65535
 CURRENT_FOLDER = 2147483646
 ROOT_FOLDER = 2147483647
 THREAD_SHARE = 2147483647
@@ -70,10 +71,11 @@ class Python(Structure):
 
 
 Role = enum.IntEnum("Role", "NO_ROLE LOOKED_UP NAMED READ WRITTEN USED OPENED", start=0)
+Readability = enum.IntEnum("Readability", "UNREADABLE_PAGE READABLE_NOW STAYS_READABLE", start=0)
 Effect = enum.IntEnum(
     "Effect",
     "NO_EFFECT CHANGES_FIRST CHANGES_SECOND CHANGES_FOLDER CHANGES_ANY CHANGES_ROOT CLOSES_UNSEEN UNMAPS_RANGE "
-    "MOVES_BREAK UNMAPS_ANY CONNECTS ACCEPTS MAKES_SOCKET OPENS",
+    "MAPS_CODE MOVES_BREAK UNMAPS_ANY CONNECTS ACCEPTS MAKES_SOCKET OPENS",
     start=0,
 )
 
@@ -175,13 +177,13 @@ class Explaining(Structure):
         (c_uint64, "shortest_wait generation"),
         (c_uint32, "has_our_root closes_unseen is_unshared learns_generated unnamed_frame"),
         (c_uint32 * 4, "signal_frame"),
-        (c_uint32, "aligning"),
+        (c_uint32, "has_gap"),
         (c_uint64, "map_stamp"),
         (c_uint64 * 4, "map_path"),
         (Python, "python"),
         (c_uint64, "module_count entries_done log_tail"),
         (c_uint64 * 8, "padding"),
-        (c_uint64, "log_head entries_told named_sockets changes last_break"),
+        (c_uint64, "log_head entries_told named_sockets changes last_break unmappings code_mappings"),
         (c_uint64 * 8, "more_padding"),
         (Shape * 512, "shapes"),
         (Area * 2048, "modules"),
@@ -194,7 +196,7 @@ class Explaining(Structure):
         (DetailSums * 2, "sums"),
         (c_uint8 * 16384, "is_ready"),
         (c_uint8 * 1114240, "log"),
-        (c_uint8 * 32112, "_alignment"),
+        (c_uint8 * 32096, "_alignment"),
         (Explainer * 8192, "explainers"),
         (Details * 8192, "details"),
     )

@@ -2,11 +2,14 @@
 #pragma once
 #include "log.h"
 
-/* In a sandbox, the tracer is asked instead. */
+/* In a sandbox, the tracer is asked instead. An answer is dropped if memory has been unmapped while it was on its way. */
 RARE bool check_page(u64 page)
 {
-    if (!page || !(region.may_call ? is_readable(page * PAGE) : ask(IS_READABLE, page * PAGE))) return false;
-    FRESH(tables.pages[page % MOST_PAGES]) = page + 1;
+    u64 unmappings = FRESH(tables.unmappings);
+    u32 answer = !page ? UNREADABLE_PAGE : region.may_call ? is_readable(page * PAGE) * STAYS_READABLE : ask(IS_READABLE, page * PAGE);
+    if (answer != STAYS_READABLE) return answer;
+    __atomic_store_n(&tables.pages[page % MOST_PAGES], page + 1, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&tables.unmappings, __ATOMIC_SEQ_CST) != unmappings) FRESH(tables.pages[page % MOST_PAGES]) = 0;
     return true;
 }
 
@@ -26,10 +29,21 @@ static u64 word_at(u64 address) { return load(address).value; }
 static void forget_pages(u64 address, u64 size)
 {
     u64 first = address / PAGE, count = size / PAGE + 2;
+    __sync_fetch_and_add(&tables.unmappings, 1);
     for (u64 at = 0; at < count && at < MOST_PAGES; at++) {
         volatile u64 *known = &tables.pages[(first + at) % MOST_PAGES];
         if (*known && *known - 1 - first < count) *known = 0;
     }
+}
+
+/* An argument may lead into a mapped file, which anyone may have cut short, so the kernel is asked at each syscall. */
+static bool can_read_argument(u64 page)
+{
+    struct workspace *workspace = own_workspace();
+    if (page == workspace->checked_page) return page;
+    if (!(region.may_call ? is_readable(page * PAGE) : can_read_page(page))) return false;
+    workspace->checked_page = page;
+    return true;
 }
 
 INLINE bool has_zero_byte(u64 word) { return (word - 0x0101010101010101) & ~word & 0x8080808080808080; }
@@ -38,7 +52,7 @@ INLINE bool has_zero_byte(u64 word) { return (word - 0x0101010101010101) & ~word
 static int copy_in(u8 *to, u64 address, u32 most, bool is_string)
 {
     u32 size = 0;
-    while (size < most && ((size && (address + size) % PAGE) || can_read_page((address + size) / PAGE))) {
+    while (size < most && ((size && (address + size) % PAGE) || can_read_argument((address + size) / PAGE))) {
         if (size + 8 <= most && (address + size) % PAGE <= PAGE - 8) {
             struct loaded eight = agent_load_word(address + size);
             if (eight.is_read && !(is_string && has_zero_byte(eight.value))) {

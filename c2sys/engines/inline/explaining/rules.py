@@ -55,6 +55,7 @@ class RuleTable:
         self._names = names
         self._learned = learned
         self._known = known
+        self.modules = ModuleMap([])
         self._memory = memoryview(tables.rules).cast("B")
         self._chains = memoryview(tables.rule_chains).cast("B").cast("I")
         # The number of each key's rule. Rule 0 ends a chain.
@@ -67,7 +68,7 @@ class RuleTable:
 
     def update_modules(self, modules: ModuleMap) -> None:
         """Tell the agent which addresses are in modules, and drop the rules for those that have changed hands."""
-        present = set(modules.modules)
+        self.modules, present = modules, set(modules.modules)
         gone = [_span(module) for module in self._places.keys() - present]
         stale = [key for span in gone for key in self._numbers if key >> 2 in span]
         for key in stale + [key for key in self._generated if modules.at(key >> 2)]:
@@ -106,7 +107,7 @@ class RuleTable:
         for outer, pc in self._outer_frames(step, last_cfa, registers, shown_pc) if key in self._numbers else ():
             if (outer in self._numbers and outer not in self._stale) or monotonic_ns() > deadline:
                 break
-            if self._tables.learns_generated or self._known.space.modules.at(pc - 1):
+            if self._tables.learns_generated or self.modules.at(pc - 1):
                 self._find(outer, pc)
         return _RULE.pack(key, 0, first)
 
@@ -121,9 +122,8 @@ class RuleTable:
                 raise Lost
             return registers(number) if step.place == _AT_PROBE else known[number]
 
-        space = self._known.space
-        walk = Walk(step.pc if step.place == _AT_PROBE else shown_pc, register, space.memory.word)
-        for frame in walk.frames(space.modules, is_return=step.place == _AT_RETURN):
+        walk = Walk(step.pc if step.place == _AT_PROBE else shown_pc, register, self._known.space.memory.word)
+        for frame in walk.frames(self.modules, is_return=step.place == _AT_RETURN):
             if frame.cfa in (0, last_cfa):
                 return
             yield 4 * frame.return_address + _AT_RETURN & WORD_MASK, frame.return_address
@@ -146,7 +146,7 @@ class RuleTable:
         """Return the fields of a rule, and add it."""
         pc, place = key >> 2, key & 3
         address = shown_pc - (place == _AT_RETURN)
-        module = self._known.space.modules.at(address)
+        module = self.modules.at(address)
         if module is None:
             rule = _FIELDS.pack(*_converted(BY_FRAME_POINTER, self._generated_frame(address), layout.IS_GENERATED))
         elif place == _INTERRUPTED:  # A signal can come anywhere, so these are of no use to another process.
@@ -168,7 +168,7 @@ class RuleTable:
         address = shown_pc - (place == _AT_RETURN)
         is_python = is_readable_python(module.binary)
         is_interpreter = is_python and is_interpreter_code(module.binary, address - module.bias)
-        frame = self._names.namer.frame_at(self._known.space.modules, 0 if rule and rule.is_signal_frame else address)
+        frame = self._names.namer.frame_at(self.modules, 0 if rule and rule.is_signal_frame else address)
         number = self._names.of_frame(FrameKind.INTERPRETER if is_interpreter else FrameKind.PLAIN, frame)
         flags = layout.RUNS_PYTHON * (is_python and may_be_loop(module.binary, address - module.bias))
         if rule is None:

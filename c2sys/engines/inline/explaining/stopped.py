@@ -1,6 +1,7 @@
 """Explaining the syscalls that the agent cannot see through: those with no probe, and those that a signal breaks."""
 
 import errno
+import signal
 from collections.abc import Callable
 from ctypes import addressof, memmove, sizeof
 from itertools import groupby
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.engines.attempts import Attempts, OpenSyscall
+from c2sys.engines.capture import EXECS
 from c2sys.engines.core import layout as core
 from c2sys.engines.frames import Root
 from c2sys.engines.inline.agent.counters import OpenCall
@@ -21,6 +23,7 @@ from c2sys.linux import ptrace
 from c2sys.records import EMPTY_STACK, Needs, Stack
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.scripts import SIGNAL_FRAME
+from c2sys.syscalls.files import descriptor_path
 from c2sys.syscalls.waits import SHORTEST_WAIT, is_wait
 from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import Thread
@@ -90,12 +93,18 @@ class ThreadExplainer(NamedTuple):
         pending: layout.Pending = self.results.tables.explainers[self.results.threads.number_of(self.thread)].pending
         return pending
 
-    def set_aside(self, calls: list[OpenCall], start: int, result: int | None) -> Aside | None:
-        """Take the thread's syscall from the agent. It has this result so far, or with None it has not begun."""
+    def set_aside(self, calls: list[OpenCall], start: int, result: int | None, number: int) -> Aside | None:
+        """Take the thread's syscall from the agent. It has this result so far, or with None it has not begun.
+
+        One that has ended is sent now, unless the signal's handler may stand in for it and give it another result.
+        """
         aside = self._take_pending(calls, start)
         if aside and result is not None:
             aside.syscall.result = -errno.EINTR if result in RESTARTING else result
             self.attempts.interrupted.append(aside.syscall)
+            if aside.syscall.result != -errno.EINTR and number != signal.SIGSYS:
+                self.run.capture.note_opened(aside.syscall, self.thread, result)
+                self.attempts.give_up(aside.syscall)
         elif aside:
             aside.syscall.elapsed = aside.pending.detail.time
         return aside
@@ -115,7 +124,11 @@ class ThreadExplainer(NamedTuple):
             results.details_of(record).is_open = False
         noted = results.record_of_pending(pending, [call for call, _ in paths], [key for _, key in paths])
         elapsed = pending.detail.time + max(self.thread.stopped_at - start, 0)
-        noted.is_wait = not calls and elapsed > SHORTEST_WAIT and is_wait(noted.name, "pipe:")
+        noted.is_wait = (
+            not calls
+            and elapsed > SHORTEST_WAIT
+            and is_wait(noted.name, descriptor_path(self.thread.tid, pending.invocation.arguments[0]))
+        )
         return Aside(OpenSyscall(noted.name, 0, 0, noted.calls, record=noted, elapsed=elapsed), pending, opened)
 
     def put_back(self, aside: Aside) -> None:
@@ -137,6 +150,8 @@ class ThreadExplainer(NamedTuple):
         aside = None if start is None or is_exit else self._take_pending(calls, start)
         if Needs.EVERY_SYSCALL in self.run.sink.needs:
             last = aside.syscall if aside else self.attempts.current
+            if last and last.name in EXECS:
+                self.results.threads.drop_name(self.thread)
             self.run.capture.count_exec(
                 last.record if last else None, self.thread, start or self.thread.resumed_at, self.run.sink
             )

@@ -23,7 +23,8 @@ INLINE struct rule *find_rule(u64 key)
     return NULL;
 }
 
-/* Have the tracer rename the frames of generated code, if the perf map has changed. A sandbox gets that done by the clock. */
+/* Have the tracer look at generated code again, if the perf map has changed or a file has been mapped as code.
+ * A sandbox cannot look at the map, and goes by the clock. */
 LOCAL void check_map(struct explainer *own, struct walk *walk)
 {
     if (walk->has_checked_map) return;
@@ -33,6 +34,7 @@ LOCAL void check_map(struct explainer *own, struct walk *walk)
         stamp = host_quick_now() >> (tables.learns_generated ? 22 : 30);
     else if (!agent_syscall(AT_FDCWD, (u64)tables.map_path, (u64)status, AT_SYMLINK_NOFOLLOW, SYS_FSTATAT))
         stamp = mix(mix(mix(mix(1, status[STAT_INODE]), status[STAT_SIZE]), status[STAT_SECONDS]), status[STAT_NANOSECONDS]);
+    stamp = mix(stamp, FRESH(tables.code_mappings));
     if (stamp != FRESH(tables.map_stamp)) ask(READ_MAP, stamp);
 }
 
@@ -46,8 +48,8 @@ INLINE bool is_in_module(u64 address)
 /* Get a rule that is not in the table. Generated code with no name needs no stop, and nor does a wild address. */
 LOCAL struct rule *new_rule(struct explainer *own, struct walk *walk, u64 key)
 {
+    if (walk->at.place == AT_RETURN && !is_in_module(walk->at.pc - 1)) check_map(own, walk);
     if (walk->at.place == AT_RETURN && !is_in_module(walk->at.pc - 1)) {
-        check_map(own, walk);
         own->rule = (struct rule){key, 0, tables.unnamed_frame, 16, -8, -16, FROM_FP, FP_AT_CFA, IS_GUESSED};
         if (!FRESH(tables.learns_generated) || !can_read(walk->at.pc - 1, 1)) return &own->rule;
     }

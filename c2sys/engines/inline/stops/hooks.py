@@ -2,7 +2,6 @@
 
 import errno
 import signal
-from time import monotonic_ns
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
@@ -221,8 +220,7 @@ class InlineHooks(StopHooks):
     def _enter_handler(self, number: int, registers: Registers, was_at_probe: bool) -> None:
         self._space.stragglers.is_stub_needed |= registers[cpu.pc] in self._space.patches.areas
         if upcalls := self._upcalls:
-            is_dispatched = number == signal.SIGSYS and ptrace.is_dispatch(self.thread.tid)
-            upcalls.slow_path.enter_handler(registers, monotonic_ns(), was_at_probe, is_dispatched)
+            upcalls.slow_path.enter_handler(number, registers, was_at_probe)
             self._update_interest()
 
     def on_fatal_signal(self, number: int, registers: Registers) -> None:

@@ -16,6 +16,7 @@ of this holds outside calls too.
 """
 
 import errno
+import signal
 from typing import TYPE_CHECKING, NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
@@ -27,6 +28,7 @@ from c2sys.engines.core.numbering import syscall_name
 from c2sys.engines.inline.agent.counters import Counters, OpenCall
 from c2sys.engines.inline.agent.layout import NOBODY
 from c2sys.engines.inline.space import AgentSpace
+from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.records import Call
 from c2sys.tracee.tasks import Thread
@@ -135,11 +137,10 @@ class SlowPath:
         if handler.aside:
             self.attempts.give_up(handler.aside.syscall)
 
-    def enter_handler(self, registers: Registers, now: int, was_at_probe: bool, is_dispatched: bool) -> None:
-        """Set the syscall under way aside, with its result so far, which stands if the handler never returns.
-
-        One that `is_dispatched` to a SIGSYS handler never runs.
-        """
+    def enter_handler(self, number: int, registers: Registers, was_at_probe: bool) -> None:
+        """Set the syscall under way aside, with its result so far, which stands if the handler never returns."""
+        # One that is dispatched to a SIGSYS handler never runs.
+        is_dispatched = number == signal.SIGSYS and ptrace.is_dispatch(self._thread.tid)
         self._forget_left_handlers()
         self.attempts.enter_handler()
         if self._is_survey and len(self._handlers) >= _MOST_HANDLERS:
@@ -159,9 +160,10 @@ class SlowPath:
             if result is None:
                 self._amend(syscall, count=-1)
             else:
-                self._amend(syscall, result=result, time_ns=max(now - syscall.start, 0))
-            aside = self._explainer.set_aside(self._open_calls(), syscall.start, result) if self._explainer else None
-            handler = handler._replace(result=result, is_uncounted=result is None and not is_dispatched, aside=aside)
+                self._amend(syscall, result=result, time_ns=max(self._thread.stopped_at - syscall.start, 0))
+            handler = handler._replace(result=result, is_uncounted=result is None and not is_dispatched)
+            if explainer := self._explainer:
+                handler = handler._replace(aside=explainer.set_aside(self._open_calls(), syscall.start, result, number))
         self._handlers.append(handler)
 
     def _result_so_far(self, syscall: core.Syscall, registers: Registers, was_at_probe: bool) -> int | None:

@@ -1,9 +1,12 @@
 """Serving the agent's upcalls, and seeing to the syscalls that it has announced."""
 
 import mmap
+import os
 import struct
+from time import monotonic_ns
 
 from c2sys.arch import cpu, syscall_numbers
+from c2sys.base.units import SECOND
 from c2sys.base.words import WORD_MASK
 from c2sys.engines.code.listing import listing_around
 from c2sys.engines.core import layout as core
@@ -22,11 +25,14 @@ from c2sys.report.warnings import Code
 from c2sys.runtimes.interface import Hit
 from c2sys.symbols.modules import Module
 from c2sys.syscalls.results import is_error
+from c2sys.tracee.jobs import Steps
 from c2sys.tracee.libraries import is_loader
 from c2sys.tracee.probing import StopHooks
+from c2sys.tracee.tasks import Life
 
 _PR_SET_TSC, _PR_SET_SYSCALL_USER_DISPATCH = 26, 59
 _SHM_EXEC, _READ_IMPLIES_EXEC, _ONLY_ASKING = 0o100000, 0x400000, 0xFFFFFFFF
+_LONGEST_HOLD = SECOND
 _CONFINING = ("prctl", "seccomp")
 _MAKING_CODE = ("mmap", "mprotect", "pkey_mprotect", "shmat")
 
@@ -60,7 +66,7 @@ class Upcalls:
                 cause = f"threads of {process} share one thread pointer, and were taken for one for a while"
                 self._space.run.warnings.add(Code.LOST, f"some counts may be wrong: {cause}; add --engine ptrace")
             case Reason.AT_SYSCALL:
-                self._before_syscall(workspace)
+                self._before_syscall(workspace, address)
             case Reason.NEW_CALLER:
                 self._at_new_caller(workspace)
             case Reason.WIDEN if (table := workspace.key & 0xFF) in counters.region.sizes:
@@ -104,7 +110,7 @@ class Upcalls:
         if upcall.new_return and self._space.site(upcall.new_return).returning == Returning.SIGRETURN:
             self.slow_path.expect_sigreturn()
 
-    def _before_syscall(self, workspace: Workspace) -> None:
+    def _before_syscall(self, workspace: Workspace, address: int) -> None:
         name = syscall_numbers.name_of(workspace.key & 0xFFFFFFFF)
         first = workspace.key >> 32
         if name.startswith("clone"):
@@ -120,6 +126,23 @@ class Upcalls:
                 self._may_enter_sandbox = True
                 self._counters.expect_sandbox(self._thread)
                 self._space.make_room_for_sandbox()
+            if name == "seccomp" and self._space.thread_count > 1 and self._thread.life is Life.TRACED:
+                self._thread.life = Life.HELD
+                self._space.run.tasks.jobs.add(self._until_others_have_left(address))
+
+    def _until_others_have_left(self, own_workspace: int) -> Steps:
+        """Hold back a filter that may be for all threads. Those in the agent may not know yet to make no syscall."""
+        agent, deadline = self._space.agent, monotonic_ns() + _LONGEST_HOLD
+        try:
+            busy = [each for each in agent.taken_workspaces() if each != own_workspace]
+            while (
+                busy and self._thread.life is Life.HELD and self._thread.space.is_traced and monotonic_ns() < deadline
+            ):
+                os.sched_yield()
+                yield
+                busy = agent.taken_workspaces(busy)
+        finally:
+            self._space.run.tasks.release_hold(self._thread)
 
     def _is_trusted(self, workspace: Workspace) -> bool:
         """Say whether the syscall's wrapper has been called by one whose code needs no following."""
