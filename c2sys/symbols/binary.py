@@ -2,6 +2,7 @@
 
 import os
 import re
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
@@ -151,7 +152,10 @@ class Binary:
     def frame_rules(self) -> "FrameRules":
         from c2sys.symbols.cfi import FrameRules  # Here, for start-up time.
 
-        return FrameRules(self.elf, self.debug, self.go)
+        # V8's built-in functions move sp as no C function does, and are walked by their frame pointers.
+        has_v8 = any(b"_ZN2v87Isolate" in table.strings for table in self.tables)
+        # A circle of references would keep the files open.
+        return FrameRules(self.elf, self.debug, self.go, None if has_v8 else weakref.proxy(self))
 
 
 def per_binary(function: Callable[[Binary, *Key], Result]) -> Callable[[Binary, *Key], Result]:

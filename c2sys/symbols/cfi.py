@@ -6,7 +6,7 @@ was just before the call. Registers go by their DWARF numbers.
 
 import enum
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from c2sys.arch import cpu
 from c2sys.symbols.elf import ElfFile, tolerating_damage
 from c2sys.symbols.fdes import SearchTable, eh_frame_table, scan
 from c2sys.symbols.golang import GoTable
+from c2sys.symbols.inference import Inference, Names
+from c2sys.symbols.layouts import Layout
 
 _CACHED_RULES = 100_000
 _LONGEST_ENTRY = 1 << 18
@@ -81,17 +83,21 @@ BY_FRAME_POINTER = Rule(
 
 
 class FrameRules:
-    """Finds the unwind rules of one binary. Where its tables are missing or damaged, an address has no rule."""
+    """Finds the unwind rules of one binary. Where it has no tables, a rule is inferred from the code if that is sure."""
 
-    def __init__(self, elf: ElfFile, debug: ElfFile | None, go: GoTable | None) -> None:
+    def __init__(self, elf: ElfFile, debug: ElfFile | None, go: GoTable | None, names: Names | None) -> None:
+        """With no `names`, nothing is inferred."""
         self._elf = elf
         self._debug = debug
         self._go = go
+        self._inference = names and Inference(elf, names, lambda: self._eh_frame.functions())
         self._rules: dict[tuple[int, bool], Rule | None] = {}
 
     def prepare(self) -> None:
         """Read the indexes now, rather than while a thread is stopped."""
         _ = self._eh_frame, self._debug_frame, _expression_parser()
+        if self._inference and not self._go and not self._fde(self._elf.entry):
+            self._inference.prepare()
 
     def rule(self, address: int, is_return: bool) -> Rule | None:
         """Find the rule for an address. A return address belongs to the call before it."""
@@ -105,8 +111,9 @@ class FrameRules:
     def function_start(self, address: int) -> int | None:
         if self._go and self._go.covers(address):
             return self._go.function_start(address)
-        fde = self._fde(address)
-        return fde.start if fde else None
+        if fde := self._fde(address):
+            return fde.start
+        return self._inference.function_start(address) if self._inference else None
 
     def _find_rule(self, address: int, inside: int) -> Rule | None:
         # Only some C libraries describe their signal trampoline, so it is known by its code.
@@ -118,8 +125,10 @@ class FrameRules:
         if self._go and self._go.covers(inside):
             is_first = self._go.name_at(inside) in _GO_OUTERMOST
             return _OUTERMOST if is_first else _go_rule(self._go.frame_size(inside))
-        fde = self._fde(inside)
-        return fde.rule_at(inside) if fde else None
+        if fde := self._fde(inside):
+            return fde.rule_at(inside)
+        layout = self._inference and self._inference.layout(address, address != inside)
+        return inferred_rule(layout) if layout else None
 
     def _fde(self, address: int) -> "_Fde | None":
         return self._eh_frame.covering(address) or self._debug_frame.covering(address)
@@ -183,6 +192,13 @@ class _FrameSection:
             self._parsed[offset] = self._parse(offset)
         fde = self._parsed[offset]
         return fde if fde and fde.start <= address < fde.end else None
+
+    def functions(self) -> Iterator[range]:
+        """Yield the code of each FDE of .eh_frame, in order, without parsing any."""
+        base, sizes_at = self._table.base, self._table.base - self._table.section.start + 12
+        for start, fde in zip(self._table.starts, self._table.fdes, strict=True):
+            size = int.from_bytes(self._data[sizes_at + fde : sizes_at + fde + 4], "little")
+            yield range(base + start, base + start + size)
 
     def _parse(self, offset: int) -> _Fde | None:
         with tolerating_damage("an FDE"):
@@ -256,3 +272,22 @@ def _go_rule(size: int | None) -> Rule | None:
     if not size:  # The return address is still in the link register.
         return Rule(cpu.dwarf_sp, 0, {})
     return Rule(cpu.dwarf_sp, size, {cpu.dwarf_return: RegisterRule(RuleKind.OFFSET, -size)}, -size)
+
+
+@lru_cache(1024)
+def inferred_rule(layout: Layout) -> Rule:
+    """Convert a layout that is known. It says nothing of the other registers that a function saves."""
+    if layout.is_outermost:
+        return _OUTERMOST
+    registers = {cpu.dwarf_registers.index(register): _UNDEFINED for register in cpu.callee_saved}
+    if layout.fp_slot:
+        registers[cpu.dwarf_frame_pointer] = RegisterRule(RuleKind.OFFSET, -layout.fp_slot)
+    elif layout.has_fp:
+        del registers[cpu.dwarf_frame_pointer]
+    return_offset = layout.return_slot and -layout.return_slot
+    if return_offset:
+        registers[cpu.dwarf_return] = RegisterRule(RuleKind.OFFSET, return_offset)
+    # A true frame pointer goes first: a function that has one can return whatever has become of sp.
+    if layout.fp is not None and (layout.sp is None or layout.fp == layout.fp_slot):
+        return Rule(cpu.dwarf_frame_pointer, layout.fp, registers, return_offset)
+    return Rule(cpu.dwarf_sp, layout.sp or 0, registers, return_offset)

@@ -29,6 +29,7 @@ _HEADER = struct.Struct("<4sBB12xH12xQQ6xHHHHH")
 _SEGMENT = struct.Struct("<IIQQ8xQQQ")
 _SECTION = struct.Struct("<IIQQQQI20x")
 _WRITABLE = 2
+_DT_NEEDED = 1
 
 
 class BadElf(Exception):
@@ -183,6 +184,12 @@ class ElfFile:
             min((segment.address for segment in loaded), default=0),
             max((segment.address + segment.size for segment in loaded), default=0),
         )
+
+    @cached_property
+    def entry(self) -> int:
+        """Where a process begins, or 0 for a library, in which old linkers put just any address."""
+        is_library = not self.interpreter and _DT_NEEDED in self.dynamic_tags()
+        return 0 if is_library else int.from_bytes(self.read_file(24, 8), "little")
 
     @cached_property
     def interpreter(self) -> str | None:

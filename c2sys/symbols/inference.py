@@ -1,0 +1,162 @@
+"""Finding the layout of a frame in code that has no unwind data, such as musl's.
+
+The code is followed from where its function starts. A symbol or a call shows where that is. Failing both, the blocks
+before the address are tried in turn, and one counts only if the code that follows bears it out.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from c2sys.arch import cpu
+from c2sys.arch.code import Flow
+from c2sys.symbols import names
+from c2sys.symbols.bare_code import BareCode
+from c2sys.symbols.elf import ElfFile
+from c2sys.symbols.layouts import AT_ENTRY, MOST_STEPS, OUTERMOST, Layout, Paths
+from c2sys.symbols.tables import Symbol, Table
+
+_LONGEST_FUNCTION = 16 << 10
+_MOST_KEPT_STEPS = 200_000
+_ENDINGS = (Flow.CALL, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN)
+
+
+class Names(Protocol):
+    """Looks up the symbols of a binary."""
+
+    tables: list[Table]
+    is_stripped: bool
+
+    def function_at(self, address: int) -> Symbol | None:
+        """Return the function that covers the address."""
+
+    def named(self, wanted: Iterable[str]) -> list[Symbol]:
+        """Return the symbols that have these names."""
+
+
+class _Function(NamedTuple):
+    """The bounds within which a function lies. With no symbol to give them, others may lie there too."""
+
+    span: range
+    starts_there: bool
+    has_symbol: bool = False
+    cold_part: range = range(0)
+
+
+class Inference:
+    """Finds layouts in one binary. Each depends only on the address, and takes a bounded number of steps."""
+
+    def __init__(self, elf: ElfFile, binary: Names, described: Callable[[], Iterable[range]]) -> None:
+        self._binary = binary
+        self._elf = elf
+        self._described = described
+        self._paths: dict[tuple[_Function, int, Layout], Paths] = {}
+        self._kept_steps = 0
+
+    @cached_property
+    def _bare_code(self) -> BareCode:
+        return BareCode(self._elf, self._described())
+
+    def prepare(self) -> None:
+        _ = self._bare_code.references
+
+    def layout(self, address: int, is_return: bool) -> Layout | None:
+        function = self._function_at(address - is_return)
+        cost = 0
+        for paths, is_sound in self._attempts(function, address - is_return) if function else ():
+            if is_sound and (found := (paths.calls if is_return else paths.layouts).get(address)):
+                return found if found.is_known else None
+            cost += paths.cost
+            if cost > 2 * MOST_STEPS:
+                break
+        return None
+
+    def function_start(self, address: int) -> int | None:
+        """Return the start of a function that has no size in a symbol, if it surely leads to the address."""
+        function = self._function_at(address)
+        if function is None or function.has_symbol or not function.starts_there:
+            return None
+        paths, start = self._from_start(function), function.span.start
+        is_reached = address in paths.layouts or address + 1 in paths.calls
+        return start if is_reached and not any(start < each <= address for each in paths.tail_calls) else None
+
+    def _function_at(self, address: int) -> _Function | None:
+        symbol = self._binary.function_at(address)
+        if symbol and symbol.size:
+            return self._parent_of(symbol) if names.is_cold(symbol) else _Function(_span(symbol), True, True)
+        part = self._bare_code.part_at(address)
+        if part is None or (self._binary.is_stripped and not self._bare_code.is_scanned):
+            return None
+        before = [symbol for table in self._binary.tables for symbol in table.nearest_functions(address)]
+        low = max(part.start, address - _LONGEST_FUNCTION, *(each.address + each.size for each in before))
+        starts = [*(each.address for each in before if not each.size), self._elf.entry]
+        starts.append(next(self._bare_code.called(range(address, low - 1, -1)), -1))
+        start = max((each for each in starts if low <= each <= address), default=None)
+        high = min(part.stop, (start or low) + 2 * _LONGEST_FUNCTION)
+        high = next(self._bare_code.called(range(address + 1, high)), high)
+        return _Function(range(start or low, high), start is not None)
+
+    def _parent_of(self, cold: Symbol) -> _Function | None:
+        parents = self._binary.named([cold.name.partition(".cold")[0]])
+        return _Function(_span(parents[0]), True, True, _span(cold)) if len(parents) == 1 else None
+
+    def _attempts(self, function: _Function, address: int) -> Iterator[tuple[Paths, bool]]:
+        """Yield the paths from each place where the way to the address may begin, and whether they can be trusted."""
+        owner = self._from_start(function) if function.starts_there else None
+        if owner:
+            yield owner, True
+        blocks = self._blocks(function, address)
+        if owner:
+            yield from self._cases(function, owner, blocks)
+        for at, start in enumerate(blocks):
+            paths = self._follow(function, start, AT_ENTRY)
+            has_prologue = not function.has_symbol and any(each.is_known for each in paths.calls.values())
+            yield paths, paths.is_confirmed or has_prologue
+            if paths.is_confirmed or has_prologue:
+                yield from self._cases(function, paths, blocks[:at])
+
+    def _cases(self, function: _Function, owner: Paths, blocks: list[int]) -> Iterator[tuple[Paths, bool]]:
+        """Try the blocks as the cases of each switch. No jump table is read, since nothing gives its length."""
+        for layout in dict.fromkeys(each for each in owner.switches.values() if each.sp != AT_ENTRY.sp):
+            for start in blocks:
+                if start not in owner.layouts:
+                    paths = self._follow(function, start, layout, owner)
+                    yield paths, paths.is_confirmed
+
+    def _blocks(self, function: _Function, address: int) -> list[int]:
+        """Find where code before the address may be entered from afar, the nearest first."""
+        span = function.cold_part if address in function.cold_part else function.span
+        start = max(span.start, address - _LONGEST_FUNCTION & ~3)
+        starts, flows, targets = cpu.instructions.sweep(self._elf.read(start, address + 16 - start), start)
+        ahead = {target for at, target in targets.items() if target > starts[at] and flows[at] != Flow.CALL}
+        blocks, is_open = [], not function.starts_there
+        for place, flow in zip(starts, flows, strict=False):
+            if flow != Flow.PADDING:
+                if is_open and place <= address and place not in ahead:
+                    blocks.append(place)
+                is_open = flow in _ENDINGS
+        return blocks[::-1]
+
+    def _from_start(self, function: _Function) -> Paths:
+        start = function.span.start
+        return self._follow(function, start, OUTERMOST if start == self._elf.entry else AT_ENTRY)
+
+    def _follow(self, function: _Function, start: int, layout: Layout, owner: Paths | None = None) -> Paths:
+        def may_return_to(address: int) -> bool:
+            if function.has_symbol:
+                return address in function.span or address in function.cold_part
+            return address in function.span and not self._bare_code.is_named_outside(address, function.span)
+
+        key = (function, start, layout)
+        if key not in self._paths:
+            if self._kept_steps > _MOST_KEPT_STEPS:
+                self._paths, self._kept_steps = {}, 0
+            is_guess = not (function.starts_there and start == function.span.start)
+            paths = Paths(self._elf, may_return_to, owner.layouts if owner else {})
+            self._paths[key] = paths.follow(start, layout, is_guess)
+            self._kept_steps += paths.cost + 10
+        return self._paths[key]
+
+
+def _span(symbol: Symbol) -> range:
+    return range(symbol.address, symbol.address + symbol.size)
