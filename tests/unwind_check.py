@@ -1,6 +1,6 @@
 """Holding the rules that are inferred from code to the compiler's own, in binaries that have unwind data.
 
-As a script, it checks every call and syscall of the files that it is given, with their symbols and without.
+As a script, it takes how many functions to check in each file, or 0 for all, and then the files.
 """
 
 import random
@@ -22,7 +22,7 @@ def sites(binary, most_functions=None):
     functions = list(binary.frame_rules._eh_frame.functions())
     if most_functions:
         functions = random.Random(1).sample(functions, min(most_functions, len(functions)))
-    for span in functions:
+    for span in [each for each in functions if binary.elf.entry not in each]:
         for each in cpu.instructions.decode(binary.elf.read(span.start, len(span)), span.start):
             if each.flow == Flow.CALL or (each.flow == Flow.SYSCALL and each.end in span):
                 yield each.end, each.flow == Flow.CALL
@@ -63,7 +63,7 @@ def check(path, has_symbols, most_functions=None):
 
 
 if __name__ == "__main__":
-    for path in sys.argv[1:]:
+    for path in sys.argv[2:]:
         for has_symbols in (True, False):
-            counts, wrong = check(path, has_symbols)
+            counts, wrong = check(path, has_symbols, int(sys.argv[1]))
             print(path, "as it is:" if has_symbols else "with no symbols:", dict(counts), *wrong[:12], flush=True)

@@ -37,7 +37,8 @@ class StepReader(NamedTuple):
     steps: Callable[[bytes, int], Iterator[Step]]
     # Matches code that makes the clone syscall, up to where a child takes the first word from its new stack.
     clone: re.Pattern[bytes]
-    # The length of a direct call.
+    # Matches the start of a direct call, which has this length.
+    call: re.Pattern[bytes]
     call_length: int
 
 

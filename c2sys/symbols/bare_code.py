@@ -1,11 +1,9 @@
 """The parts of a binary that have no unwind data, and what their calls and jumps show of where functions begin."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from bisect import bisect_left
+from collections.abc import Iterable
 
 from c2sys.arch import cpu
-from c2sys.arch.code import Flow
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.layouts import READER
 
@@ -31,35 +29,35 @@ class BareCode:
         self._parts = list(filter(None, parts))
         self.is_scanned = sum(map(len, self._parts)) <= _MOST_SCANNED
 
+        # Each target with the end of the instruction that may name it, in order; and those of them that are calls.
+        self._references: list[tuple[int, int]] = []
+        self._calls: list[tuple[int, int]] = []
+        for part in self._parts if self.is_scanned else ():
+            self._scan(elf.read(part.start, len(part)), part.start)
+        self._references.sort()
+        self._calls.sort()
+
+    def _scan(self, code: bytes, address: int) -> None:
+        ends, targets = cpu.instructions.far_references(code, address)
+        found = list(zip(targets, ends, strict=True))
+        self._references += found
+        self._calls += [each for each in found if READER.call.match(code, each[1] - address - READER.call_length)]
+
     def part_at(self, address: int) -> range | None:
         return next((part for part in self._parts if address in part), None)
 
-    @cached_property
-    def references(self) -> tuple[list[int], list[int]]:
-        """Return the targets in order, and where the instruction that may name each one ends."""
-        ends: list[int] = []
-        targets: list[int] = []
-        for part in self._parts if self.is_scanned else ():
-            found = cpu.instructions.far_references(self._elf.read(part.start, len(part)), part.start)
-            ends += found.ends
-            targets += found.targets
-        order = sorted(range(len(targets)), key=targets.__getitem__)
-        return [targets[index] for index in order], [ends[index] for index in order]
-
-    def called(self, span: range) -> Iterator[int]:
-        """Yield the targets of calls that lie in a span, in its order, which may be downwards."""
-        targets, ends = self.references
-        low, high = sorted((span[0], span[-1])) if span else (1, 0)
-        indexes = range(bisect_left(targets, low), bisect_right(targets, high))[:: span.step]
-        return (targets[index] for index in indexes if self._is_call(ends[index], targets[index]))
+    def first_called(self, span: range) -> int | None:
+        """Return the first target of a call in a span, which may run downwards."""
+        calls = _within(self._calls, *sorted((span[0], span[-1])))[:: span.step] if span else []
+        return next((target for target, end in calls if self._is_instruction(end - READER.call_length)), None)
 
     def is_named_outside(self, address: int, span: range) -> bool:
         """Tell whether code that is not in the span may lead to the address."""
-        targets, ends = self.references
-        return any(end - 1 not in span for end in ends[bisect_left(targets, address) : bisect_right(targets, address)])
+        return any(end - 1 not in span for _, end in _within(self._references, address, address))
 
-    def _is_call(self, end: int, target: int) -> bool:
-        start = end - READER.call_length
-        if next(READER.steps(self._elf.read(start, end - start), start), ())[:3] != (end, Flow.CALL, target):
-            return False
-        return cpu.instructions.starts_instruction(self._elf.read(start - _RUN_UP, 2 * _RUN_UP), _RUN_UP)
+    def _is_instruction(self, address: int) -> bool:
+        return cpu.instructions.starts_instruction(self._elf.read(address - _RUN_UP, 2 * _RUN_UP), _RUN_UP)
+
+
+def _within(references: list[tuple[int, int]], lowest: int, highest: int) -> list[tuple[int, int]]:
+    return references[bisect_left(references, (lowest,)) : bisect_left(references, (highest + 1,))]

@@ -19,6 +19,8 @@ from c2sys.symbols.tables import Symbol, Table
 _LONGEST_FUNCTION = 16 << 10
 _MOST_KEPT_STEPS = 200_000
 _ENDINGS = (Flow.CALL, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN)
+# Where each block begins, and whether a call comes before it.
+_Blocks = list[tuple[int, bool]]
 
 
 class Names(Protocol):
@@ -58,7 +60,7 @@ class Inference:
         return BareCode(self._elf, self._described())
 
     def prepare(self) -> None:
-        _ = self._bare_code.references
+        _ = self._bare_code
 
     def layout(self, address: int, is_return: bool) -> Layout | None:
         function = self._function_at(address - is_return)
@@ -90,10 +92,10 @@ class Inference:
         before = [symbol for table in self._binary.tables for symbol in table.nearest_functions(address)]
         low = max(part.start, address - _LONGEST_FUNCTION, *(each.address + each.size for each in before))
         starts = [*(each.address for each in before if not each.size), self._elf.entry]
-        starts.append(next(self._bare_code.called(range(address, low - 1, -1)), -1))
+        starts.append(self._bare_code.first_called(range(address, low - 1, -1)) or 0)
         start = max((each for each in starts if low <= each <= address), default=None)
         high = min(part.stop, (start or low) + 2 * _LONGEST_FUNCTION)
-        high = next(self._bare_code.called(range(address + 1, high)), high)
+        high = self._bare_code.first_called(range(address + 1, high)) or high
         return _Function(range(start or low, high), start is not None)
 
     def _parent_of(self, cold: Symbol) -> _Function | None:
@@ -108,33 +110,34 @@ class Inference:
         blocks = self._blocks(function, address)
         if owner:
             yield from self._cases(function, owner, blocks)
-        for at, start in enumerate(blocks):
+        for at, (start, _) in enumerate(blocks):
             paths = self._follow(function, start, AT_ENTRY)
             has_prologue = not function.has_symbol and any(each.is_known for each in paths.calls.values())
-            yield paths, paths.is_confirmed or has_prologue
-            if paths.is_confirmed or has_prologue:
+            is_sound = (paths.is_confirmed or has_prologue) and not paths.is_refuted
+            yield paths, is_sound
+            if is_sound:
                 yield from self._cases(function, paths, blocks[:at])
 
-    def _cases(self, function: _Function, owner: Paths, blocks: list[int]) -> Iterator[tuple[Paths, bool]]:
+    def _cases(self, function: _Function, owner: Paths, blocks: _Blocks) -> Iterator[tuple[Paths, bool]]:
         """Try the blocks as the cases of each switch. No jump table is read, since nothing gives its length."""
         for layout in dict.fromkeys(each for each in owner.switches.values() if each.sp != AT_ENTRY.sp):
-            for start in blocks:
-                if start not in owner.layouts:
+            for start, follows_call in blocks:
+                if not follows_call and start not in owner.layouts:
                     paths = self._follow(function, start, layout, owner)
-                    yield paths, paths.is_confirmed
+                    yield paths, paths.is_confirmed and not paths.is_refuted
 
-    def _blocks(self, function: _Function, address: int) -> list[int]:
+    def _blocks(self, function: _Function, address: int) -> _Blocks:
         """Find where code before the address may be entered from afar, the nearest first."""
         span = function.cold_part if address in function.cold_part else function.span
         start = max(span.start, address - _LONGEST_FUNCTION & ~3)
         starts, flows, targets = cpu.instructions.sweep(self._elf.read(start, address + 16 - start), start)
         ahead = {target for at, target in targets.items() if target > starts[at] and flows[at] != Flow.CALL}
-        blocks, is_open = [], not function.starts_there
+        blocks, last = [], Flow.NEXT.value if function.starts_there else Flow.RETURN
         for place, flow in zip(starts, flows, strict=False):
             if flow != Flow.PADDING:
-                if is_open and place <= address and place not in ahead:
-                    blocks.append(place)
-                is_open = flow in _ENDINGS
+                if last in _ENDINGS and place <= address and place not in ahead:
+                    blocks.append((place, last == Flow.CALL))
+                last = flow
         return blocks[::-1]
 
     def _from_start(self, function: _Function) -> Paths:

@@ -31,15 +31,15 @@ class Layout(NamedTuple):
     # Where the caller's frame pointer and the return address are saved.
     fp_slot: int | None = None
     return_slot: int | None = None
-    # Whether they are in their registers.
+    # Whether they are in their registers. None says that the link register is as a call has left it.
     has_fp: bool = False
-    has_return: bool = False
+    has_return: bool | None = False
     is_outermost: bool = False
 
     @property
     def is_known(self) -> bool:
         has_cfa = self.sp is not None or self.fp is not None
-        return self.is_outermost or (has_cfa and (self.has_return or self.return_slot is not None))
+        return self.is_outermost or (has_cfa and bool(self.has_return or self.return_slot))
 
     @property
     def is_aligned(self) -> bool:
@@ -70,6 +70,8 @@ class Paths:
         self.tail_calls: set[int] = set()
         # Some path has undone the frame exactly and returned, or has come to agree with what was known.
         self.is_confirmed = False
+        # Two paths have met with different frames.
+        self.is_refuted = False
         self.cost = 0
 
     def follow(self, start: int, layout: Layout, is_guess: bool) -> "Paths":
@@ -77,9 +79,15 @@ class Paths:
         self._try(start, layout, is_guess, pending)
         while pending and self.cost < MOST_STEPS:
             end = heappop(pending)
-            if self._may_return_to(end) and self._may_return_to(self._past_padding(end)):
+            if self._may_go_on(end, self.calls[end]):
                 self._try(end, self.calls[end], is_guess or self.calls[end].is_aligned, pending)
         return self
+
+    def _may_go_on(self, end: int, layout: Layout) -> bool:
+        """A call never returns if what follows it is another function's, or is reached with another frame."""
+        following = self._past_padding(end)
+        old = self.layouts.get(following) or self._known.get(following)
+        return self._may_return_to(end) and self._may_return_to(following) and not (old and _clash(old, layout))
 
     def _try(self, start: int, layout: Layout, wants_alignment: bool, pending: list[int]) -> None:
         """A compiler aligns the stack for all of a function's calls or for none; one that is entered is 8 bytes off."""
@@ -98,6 +106,7 @@ class Paths:
         self.switches |= trial.switches
         self.tail_calls |= trial.tail_calls
         self.is_confirmed |= trial.is_confirmed
+        self.is_refuted |= trial.is_refuted
         for end in trial.calls:
             heappush(pending, end)
 
@@ -109,6 +118,7 @@ class Paths:
             for end, flow, target, changes in self._run(address):
                 if old := self.layouts.get(address) or before.get(address):
                     self.is_confirmed |= address in self._known and old.sp == layout.sp and old.fp_slot == layout.fp_slot
+                    self.is_refuted |= _clash(old, layout)
                     layout = _merged(old, layout)
                     if layout == old:
                         break
@@ -125,13 +135,13 @@ class Paths:
 
     def _note(self, address: int, end: int, flow: int, target: int, layout: Layout) -> None:
         if flow == Flow.CALL:
-            self.calls[end] = layout._replace(has_return=False)
+            self.calls[end] = layout._replace(has_return=None)
         elif flow == Flow.INDIRECT_JUMP:
             self.switches[address] = layout
         elif flow == Flow.RETURN:
             if layout.is_outermost or layout.sp not in (None, AT_ENTRY.sp):
                 raise _Nonsense
-            if layout.sp is not None and layout.has_return != AT_ENTRY.has_return:
+            if layout.sp is not None and bool(layout.has_return) != AT_ENTRY.has_return:
                 raise _Nonsense
             self.is_confirmed |= layout.sp is not None and layout.has_fp
         elif flow == Flow.JUMP and layout.sp == AT_ENTRY.sp:
@@ -165,6 +175,10 @@ class Paths:
                 break
             address = end
         return address
+
+
+def _clash(one: Layout, other: Layout) -> bool:
+    return one.is_known and other.is_known and not _merged(one, other).is_known
 
 
 def _merged(one: Layout, other: Layout) -> Layout:
@@ -203,6 +217,6 @@ def _after_store(layout: Layout, register: int, place: int | None) -> Layout:
         return layout._replace(fp_slot=place) if layout.has_fp and layout.fp_slot is None else layout
     if layout.has_return:
         return layout._replace(return_slot=layout.return_slot or place)
-    if place is not None and layout.sp is not None and place > layout.sp:  # The prologue of the next function.
+    if layout.has_return is None:  # This is the prologue of the next function.
         raise _Nonsense
     return layout

@@ -96,4 +96,4 @@ def _lost(*fields: int) -> _Changes:
 
 # mov x8, 220; svc 0; cbz x0; and soon a pair from the stack
 _CLONE = re.compile(rb"(?s)\x88\x1b\x80\xd2(?:....){0,8}\x01\0\0\xd4...\xb4(?:....){1,3}..\xc1\xa8\Z")
-READER = StepReader(_steps, _CLONE, call_length=4)
+READER = StepReader(_steps, _CLONE, re.compile(rb"(?s)...[\x94-\x97]"), call_length=4)

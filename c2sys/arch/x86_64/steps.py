@@ -60,4 +60,4 @@ def _changes(instruction: Instruction) -> tuple[Change, ...]:
 
 # mov al or eax, 56; syscall; test eax, eax; jne; xor ebp, ebp; pop
 _CLONE = re.compile(rb"(?s)(?:\xb0\x38|\xb8\x38\0\0\0).{0,48}\x0f\x05\x48?\x85\xc0.{2,10}\x31\xed[\x58-\x5f]\Z")
-READER = StepReader(_steps, _CLONE, call_length=5)
+READER = StepReader(_steps, _CLONE, re.compile(rb"\xe8"), call_length=5)
