@@ -5,8 +5,9 @@ was just before the call. Registers go by their DWARF numbers.
 """
 
 import enum
+import weakref
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from elftools.dwarf.dwarf_expr import DWARFExprOp, DWARFExprParser
 from elftools.dwarf.structs import DWARFStructs
 
 from c2sys.arch import cpu
+from c2sys.symbols.bare_code import overlap
 from c2sys.symbols.elf import ElfFile, tolerating_damage
 from c2sys.symbols.fdes import SearchTable, eh_frame_table, scan
 from c2sys.symbols.golang import GoTable
@@ -83,20 +85,21 @@ BY_FRAME_POINTER = Rule(
 
 
 class FrameRules:
-    """Finds the unwind rules of one binary. Where it has no tables, a rule is inferred from the code if that is sure."""
+    """Finds the unwind rules of one binary. Where it has no tables, it infers those rules that are sure."""
 
     def __init__(self, elf: ElfFile, debug: ElfFile | None, go: GoTable | None, names: Names | None) -> None:
         """With no `names`, nothing is inferred."""
         self._elf = elf
         self._debug = debug
         self._go = go
-        self._inference = names and Inference(elf, names, lambda: self._eh_frame.functions())
+        rules = weakref.proxy(self)
+        self._inference = names and Inference(elf, names, lambda address: rules._gap_at(address))
         self._rules: dict[tuple[int, bool], Rule | None] = {}
 
     def prepare(self) -> None:
         """Read the indexes now, rather than while a thread is stopped."""
         _ = self._eh_frame, self._debug_frame, _expression_parser()
-        if self._inference and not self._go and not self._fde(self._elf.entry):
+        if self._inference and not self._go:
             self._inference.prepare()
 
     def rule(self, address: int, is_return: bool) -> Rule | None:
@@ -129,6 +132,9 @@ class FrameRules:
             return fde.rule_at(inside)
         layout = self._inference and self._inference.layout(address, address != inside)
         return inferred_rule(layout) if layout else None
+
+    def _gap_at(self, address: int) -> range:
+        return overlap(self._eh_frame.gap_at(address), self._debug_frame.gap_at(address))
 
     def _fde(self, address: int) -> "_Fde | None":
         return self._eh_frame.covering(address) or self._debug_frame.covering(address)
@@ -193,12 +199,15 @@ class _FrameSection:
         fde = self._parsed[offset]
         return fde if fde and fde.start <= address < fde.end else None
 
-    def functions(self) -> Iterator[range]:
-        """Yield the code of each FDE of .eh_frame, in order, without parsing any."""
-        base, sizes_at = self._table.base, self._table.base - self._table.section.start + 12
-        for start, fde in zip(self._table.starts, self._table.fdes, strict=True):
-            size = int.from_bytes(self._data[sizes_at + fde : sizes_at + fde + 4], "little")
-            yield range(base + start, base + start + size)
+    def gap_at(self, address: int) -> range:
+        """Return the addresses between two functions, around this one. There are none if it is in a function."""
+        before = self._table.last_before(address)
+        start = 0
+        if before:
+            size_at, width = (12, 4) if self._is_eh_frame else (16, 8)
+            size_at += before[1] - self._table.section.start
+            start = before[0] + int.from_bytes(self._data[size_at : size_at + width], "little")
+        return range(start, self._table.next_start(address)) if start <= address else range(0)
 
     def _parse(self, offset: int) -> _Fde | None:
         with tolerating_damage("an FDE"):

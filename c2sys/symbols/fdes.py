@@ -10,6 +10,7 @@ from c2sys.symbols.elf import PT_GNU_EH_FRAME, ElfFile
 _USUAL_HEADER = b"\x01\x1b\x03\x3b"  # Version 1; 32-bit offsets, relative to the header.
 _HEADER = struct.Struct("<4xiI")
 _DEBUG_FRAME_CIE = 0xFFFFFFFF
+_END_OF_ADDRESSES = 1 << 62
 
 
 class SearchTable(NamedTuple):
@@ -26,6 +27,11 @@ class SearchTable(NamedTuple):
         """The addresses of the last function that starts at or before this one, and of its FDE."""
         index = bisect_right(self.starts, address - self.base) - 1
         return (self.base + self.starts[index], self.base + self.fdes[index]) if index >= 0 else None
+
+    def next_start(self, address: int) -> int:
+        """The address of the first function that starts after this one, or else the end of all addresses."""
+        index = bisect_right(self.starts, address - self.base)
+        return self.base + self.starts[index] if index < len(self.starts) else _END_OF_ADDRESSES
 
 
 def eh_frame_table(elf: ElfFile) -> SearchTable:

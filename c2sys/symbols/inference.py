@@ -11,13 +11,16 @@ from typing import NamedTuple, Protocol
 from c2sys.arch import cpu
 from c2sys.arch.code import Flow
 from c2sys.symbols import names
-from c2sys.symbols.bare_code import BareCode
+from c2sys.symbols.bare_code import BareCode, code_spans, overlap
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.layouts import AT_ENTRY, MOST_STEPS, OUTERMOST, Layout, Paths
 from c2sys.symbols.tables import Symbol, Table
 
 _LONGEST_FUNCTION = 16 << 10
 _MOST_KEPT_STEPS = 200_000
+# Code without unwind data is scanned ahead of need if it is at least this long.
+_LONG_STRETCH = 64 << 10
+_MOST_PREPARED = 16 << 20
 _ENDINGS = (Flow.CALL, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN)
 # Where each block begins, and whether a call comes before it.
 _Blocks = list[tuple[int, bool]]
@@ -41,66 +44,95 @@ class _Function(NamedTuple):
 
     span: range
     starts_there: bool
-    has_symbol: bool = False
+    # The code around it, if no symbol gives its bounds.
+    bare_code: BareCode | None = None
     cold_part: range = range(0)
+
+    def may_return_to(self, address: int) -> bool:
+        if self.bare_code:
+            return address in self.span and not self.bare_code.is_named_outside(address, self.span)
+        return address in self.span or address in self.cold_part
 
 
 class Inference:
     """Finds layouts in one binary. Each depends only on the address, and takes a bounded number of steps."""
 
-    def __init__(self, elf: ElfFile, binary: Names, described: Callable[[], Iterable[range]]) -> None:
+    def __init__(self, elf: ElfFile, binary: Names, gap_at: Callable[[int], range]) -> None:
+        """`gap_at` gives the addresses around one that have no unwind data, or none if that one has."""
         self._binary = binary
         self._elf = elf
-        self._described = described
+        self._gap_at = gap_at
+        self._stretches: dict[range, BareCode] = {}
         self._paths: dict[tuple[_Function, int, Layout], Paths] = {}
         self._kept_steps = 0
 
     @cached_property
-    def _bare_code(self) -> BareCode:
-        return BareCode(self._elf, self._described())
+    def _sections(self) -> list[range]:
+        return code_spans(self._elf)
 
     def prepare(self) -> None:
-        _ = self._bare_code
+        for section in self._sections:
+            for address in overlap(section, range(section.start, section.start + _MOST_PREPARED))[::_LONG_STRETCH]:
+                if len(overlap(self._gap_at(address), section)) >= _LONG_STRETCH:
+                    self._bare_code_at(address)
 
     def layout(self, address: int, is_return: bool) -> Layout | None:
+        """Return the layout at an address, if it is sure. A return address belongs to the call before it."""
         function = self._function_at(address - is_return)
-        cost = 0
-        for paths, is_sound in self._attempts(function, address - is_return) if function else ():
-            if is_sound and (found := (paths.calls if is_return else paths.layouts).get(address)):
-                return found if found.is_known else None
-            cost += paths.cost
-            if cost > 2 * MOST_STEPS:
-                break
-        return None
+        if function is None:
+            return None
+        found = self._search(function, address, is_return)
+        if found is None and is_return and not function.bare_code:
+            found = self._from_start(function).at_every_call()
+        return found if found and found.is_known else None
 
     def function_start(self, address: int) -> int | None:
         """Return the start of a function that has no size in a symbol, if it surely leads to the address."""
         function = self._function_at(address)
-        if function is None or function.has_symbol or not function.starts_there:
+        if function is None or not (function.bare_code and function.starts_there):
             return None
         paths, start = self._from_start(function), function.span.start
         is_reached = address in paths.layouts or address + 1 in paths.calls
         return start if is_reached and not any(start < each <= address for each in paths.tail_calls) else None
 
+    def _search(self, function: _Function, address: int, is_return: bool) -> Layout | None:
+        cost = 0
+        for paths, is_sound in self._attempts(function, address - is_return):
+            if is_sound and (found := (paths.calls if is_return else paths.layouts).get(address)):
+                return found
+            cost += paths.cost
+            if cost > 2 * MOST_STEPS:
+                break
+        return None
+
     def _function_at(self, address: int) -> _Function | None:
         symbol = self._binary.function_at(address)
         if symbol and symbol.size:
-            return self._parent_of(symbol) if names.is_cold(symbol) else _Function(_span(symbol), True, True)
-        part = self._bare_code.part_at(address)
-        if part is None or (self._binary.is_stripped and not self._bare_code.is_scanned):
-            return None
+            return self._parent_of(symbol) if names.is_cold(symbol) else _Function(_span(symbol), True)
+        code = self._bare_code_at(address)
+        return self._bounds(code, address) if code and (code.is_scanned or not self._binary.is_stripped) else None
+
+    def _bare_code_at(self, address: int) -> BareCode | None:
+        section = next((each for each in self._sections if address in each), range(0))
+        span = overlap(self._gap_at(address), section)
+        if span and span not in self._stretches:
+            self._stretches[span] = BareCode(self._elf, span, section)
+        return self._stretches.get(span)
+
+    def _bounds(self, code: BareCode, address: int) -> _Function:
+        """Bound a function by the nearest places at which some function surely starts or ends."""
         before = [symbol for table in self._binary.tables for symbol in table.nearest_functions(address)]
-        low = max(part.start, address - _LONGEST_FUNCTION, *(each.address + each.size for each in before))
+        low = max(code.span.start, address - _LONGEST_FUNCTION, *(each.address + each.size for each in before))
         starts = [*(each.address for each in before if not each.size), self._elf.entry]
-        starts.append(self._bare_code.first_called(range(address, low - 1, -1)) or 0)
-        start = max((each for each in starts if low <= each <= address), default=None)
-        high = min(part.stop, (start or low) + 2 * _LONGEST_FUNCTION)
-        high = self._bare_code.first_called(range(address + 1, high)) or high
-        return _Function(range(start or low, high), start is not None)
+        starts.append(code.first_called(range(address, low - 1, -1)) or 0)
+        start = max((each for each in starts if each and low <= each <= address), default=None)
+        high = min(code.span.stop, (start or low) + 2 * _LONGEST_FUNCTION)
+        high = code.first_called(range(address + 1, high)) or high
+        return _Function(range(start or low, high), start is not None, code)
 
     def _parent_of(self, cold: Symbol) -> _Function | None:
         parents = self._binary.named([cold.name.partition(".cold")[0]])
-        return _Function(_span(parents[0]), True, True, _span(cold)) if len(parents) == 1 else None
+        return _Function(_span(parents[0]), True, cold_part=_span(cold)) if len(parents) == 1 else None
 
     def _attempts(self, function: _Function, address: int) -> Iterator[tuple[Paths, bool]]:
         """Yield the paths from each place where the way to the address may begin, and whether they can be trusted."""
@@ -112,7 +144,7 @@ class Inference:
             yield from self._cases(function, owner, blocks)
         for at, (start, _) in enumerate(blocks):
             paths = self._follow(function, start, AT_ENTRY)
-            has_prologue = not function.has_symbol and any(each.is_known for each in paths.calls.values())
+            has_prologue = bool(function.bare_code) and any(each.is_known for each in paths.calls.values())
             is_sound = (paths.is_confirmed or has_prologue) and not paths.is_refuted
             yield paths, is_sound
             if is_sound:
@@ -145,17 +177,12 @@ class Inference:
         return self._follow(function, start, OUTERMOST if start == self._elf.entry else AT_ENTRY)
 
     def _follow(self, function: _Function, start: int, layout: Layout, owner: Paths | None = None) -> Paths:
-        def may_return_to(address: int) -> bool:
-            if function.has_symbol:
-                return address in function.span or address in function.cold_part
-            return address in function.span and not self._bare_code.is_named_outside(address, function.span)
-
         key = (function, start, layout)
         if key not in self._paths:
             if self._kept_steps > _MOST_KEPT_STEPS:
                 self._paths, self._kept_steps = {}, 0
             is_guess = not (function.starts_there and start == function.span.start)
-            paths = Paths(self._elf, may_return_to, owner.layouts if owner else {})
+            paths = Paths(self._elf, function.may_return_to, owner.layouts if owner else {})
             self._paths[key] = paths.follow(start, layout, is_guess)
             self._kept_steps += paths.cost + 10
         return self._paths[key]

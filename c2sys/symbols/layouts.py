@@ -4,8 +4,7 @@ Nothing in the code says that a call never returns, and what lies after such a c
 function. So the code after each call is followed on trial, as far as the next calls, and dropped if it makes no sense.
 """
 
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from heapq import heappop, heappush
 from importlib import import_module
@@ -20,6 +19,7 @@ READER: StepReader = import_module(f"c2sys.arch.{cpu.name}.steps").READER
 MOST_STEPS = 2500
 _PIECE = 512
 _CALL_ALIGNMENT = 16
+_FAR = 1 << 32
 _GOING_ON = (Flow.NEXT, Flow.PADDING, Flow.BRANCH)
 
 
@@ -75,40 +75,59 @@ class Paths:
         self.cost = 0
 
     def follow(self, start: int, layout: Layout, is_guess: bool) -> "Paths":
-        pending: list[int] = []
-        self._try(start, layout, is_guess, pending)
+        """Follow every path from `start`, the nearest calls first, until the steps run out."""
+        pending = sorted(self._keep(self._trial(start, layout, is_guess)))
         while pending and self.cost < MOST_STEPS:
             end = heappop(pending)
-            if self._may_go_on(end, self.calls[end]):
-                self._try(end, self.calls[end], is_guess or self.calls[end].is_aligned, pending)
+            layout = self.calls[end]
+            if self._may_go_on(end, layout):
+                for following in self._keep(self._trial(end, layout, is_guess or layout.is_aligned)):
+                    heappush(pending, following)
         return self
+
+    def at_every_call(self) -> Layout | None:
+        """Return the layout of a function that keeps a frame pointer, which holds even at its unreached calls."""
+        found = {each._replace(sp=None) for each in self.calls.values()}
+        layout = found.pop() if len(found) == 1 else None
+        return layout if layout and layout.fp is not None and layout.fp == layout.fp_slot else None
 
     def _may_go_on(self, end: int, layout: Layout) -> bool:
         """A call never returns if what follows it is another function's, or is reached with another frame."""
         following = self._past_padding(end)
         old = self.layouts.get(following) or self._known.get(following)
-        return self._may_return_to(end) and self._may_return_to(following) and not (old and _clash(old, layout))
+        if not (self._may_return_to(end) and self._may_return_to(following)) or (old and _clash(old, layout)):
+            return False
+        # After alloca nothing contradicts an unknown sp, so an aligned one is tried in its place.
+        return layout.sp is not None or layout.is_outermost or bool(self._trial(end, layout._replace(sp=_FAR), True))
 
-    def _try(self, start: int, layout: Layout, wants_alignment: bool, pending: list[int]) -> None:
-        """A compiler aligns the stack for all of a function's calls or for none; one that is entered is 8 bytes off."""
+    def _trial(self, start: int, layout: Layout, wants_alignment: bool) -> "Paths | None":
+        """Return the paths as far as the next calls, if they make sense.
+
+        A compiler aligns the stack for all of a function's calls or for none, and a function that is entered finds it
+        off by the return address.
+        """
         trial = Paths(self._elf, self._may_return_to, self._known)
         trial.cost = self.cost
         try:
-            trial._spread(start, layout, ChainMap(self.layouts, self._known))  # type: ignore[arg-type]
+            trial._spread(start, layout, self.layouts)
         except _Nonsense:
-            return
+            return None
         finally:
             self.cost = trial.cost
-        if wants_alignment and any(each.sp is not None and not each.is_aligned for each in trial.calls.values()):
-            return
+        is_misaligned = any(each.sp is not None and not each.is_aligned for each in trial.calls.values())
+        return None if wants_alignment and is_misaligned else trial
+
+    def _keep(self, trial: "Paths | None") -> Iterable[int]:
+        """Take in what a trial has found, and return the ends of its calls."""
+        if trial is None:
+            return ()
         self.layouts |= trial.layouts
         self.calls |= trial.calls
         self.switches |= trial.switches
         self.tail_calls |= trial.tail_calls
         self.is_confirmed |= trial.is_confirmed
         self.is_refuted |= trial.is_refuted
-        for end in trial.calls:
-            heappush(pending, end)
+        return trial.calls
 
     def _spread(self, start: int, layout: Layout, before: Mapping[int, Layout]) -> None:
         """Follow every path as far as its first call."""
@@ -116,10 +135,8 @@ class Paths:
         while branches:
             address, layout = branches.pop()
             for end, flow, target, changes in self._run(address):
-                if old := self.layouts.get(address) or before.get(address):
-                    self.is_confirmed |= address in self._known and old.sp == layout.sp and old.fp_slot == layout.fp_slot
-                    self.is_refuted |= _clash(old, layout)
-                    layout = _merged(old, layout)
+                if old := self.layouts.get(address) or before.get(address) or self._known.get(address):
+                    layout = self._meet(address, old, layout)
                     if layout == old:
                         break
                 self.layouts[address] = layout
@@ -132,6 +149,11 @@ class Paths:
                     if flow not in _GOING_ON:
                         break
                 address = end
+
+    def _meet(self, address: int, old: Layout, new: Layout) -> Layout:
+        self.is_confirmed |= address in self._known and (old.sp, old.fp_slot) == (new.sp, new.fp_slot)
+        self.is_refuted |= _clash(old, new)
+        return _merged(old, new)
 
     def _note(self, address: int, end: int, flow: int, target: int, layout: Layout) -> None:
         if flow == Flow.CALL:

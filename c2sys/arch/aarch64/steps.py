@@ -44,7 +44,8 @@ def _decode(word: int) -> tuple[int, int | None, _Changes]:
 def _computation(word: int) -> _Changes:
     if word & 0xBF800000 == 0x91000000 and word & 31 in _BASES:  # add or sub of a constant, which `mov` from sp is
         amount = (word >> 10 & 0xFFF) << 12 * (word >> 22 & 1)
-        return (Change(Action.SET, _BASES[word & 31], _BASES.get(word >> 5 & 31), -amount if word >> 30 & 1 else amount),)
+        offset = -amount if word >> 30 & 1 else amount
+        return (Change(Action.SET, _BASES[word & 31], _BASES.get(word >> 5 & 31), offset),)
     if word & 31 == 31:
         is_sum = word & 0x3F000000 == 0x11000000 or word & 0x3FE00000 == 0x0B200000 or word & 0xFFA0F800 == 0x04205000
         is_mask = word & 0x1F800000 == 0x12000000 and word >> 29 & 3 != 3
