@@ -21,7 +21,7 @@ _RUNTIME_MODULE = re.compile(
 )
 # What a static C library, C++, Rust and Go put into the program itself.
 _RUNTIME_NAME = re.compile(
-    r"""__|_(IO|dl|int|nl)_|_start(_c)?$|start_thread$|libc_start_|clone3?$
+    r"""__|_(IO|dl|int|nl)_|_start(_c)?$|start_thread$|libc_start_|clone3?$|_Fork$
     | (f|v|vf|d|vd)?printf$|f?puts$|f?putc(har)?$|f?getc(har)?$|f(open|close|read|write|flush|gets|seek|tell)(64)?$
     | (m|c|re|sysm)alloc$|free$|s?brk$|(open|read|close)dir(64)?$|new_do_write$|u?sleep$|syscall$|pthread_|call_init$
     | <?&?(mut\ )?(std|core|alloc)::
@@ -30,6 +30,7 @@ _RUNTIME_NAME = re.compile(
     re.VERBOSE,
 )
 _MAIN = re.compile(r"(\w+::|main\.)?main$")
+_MUSL_THREAD = ["__clone", "start"]
 _PYTHON = "py:"
 # As node and Java name code, but for their own libraries.
 _OWN_GENERATED = re.compile(r"(JS|LazyCompile|Eval|Script):(?!.* node:)|\S+ (?!(javax?|jdk|sun)\.)[\w$.]+\.[\w$<>]+\(")
@@ -47,7 +48,8 @@ class Leads:
         self._is_own = _own_test(survey.functions)
         own = {name for name, row in self._by_name.items() if self._is_own(row)}
         self._mains = {name for row in survey.stacks for name in _mains_in(row.frames or [], own)}
-        self._own = own - self._mains
+        has_musl_threads = any((row.frames or [])[:2] == _MUSL_THREAD for row in survey.stacks)
+        self._own = own - self._mains - set(_MUSL_THREAD * has_musl_threads)
         self._survey = survey
         # For each function, the syscalls with no other of the program's own between it and them.
         self._direct: Counter[str] = Counter()

@@ -18,6 +18,7 @@ from c2sys.report.compare import Change
 from c2sys.report.delays import SWAMPED_BELOW
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Check, FileRow, Finding, Function, Pattern, Profile, ProfileRow, Report, Run, Survey
+from c2sys.report.warnings import Code
 
 MOST_ROWS = 10
 MOST_LABELS = 20
@@ -33,6 +34,7 @@ def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = Fal
     """Return the summary. A survey's suggestion repeats `command`, or else the masked one of the report."""
     leads = report.survey and Leads(report.survey)
     blocks = chain(
+        [_warnings(report, leading=True)],
         _survey(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),
         [_overview(report.functions)],
         *(_function(function, report.runs) for function in report.functions),
@@ -220,9 +222,11 @@ def profile_cells(row: ProfileRow, profile: Profile) -> tuple[object, ...]:
     )
 
 
-def _warnings(report: Report) -> Block:
+def _warnings(report: Report, leading: bool = False) -> Block:
+    """That stacks are incomplete is said first, since it changes how all the rest is to be read."""
     reservations = report.reservations
-    return [f"warning: {caveat.message}" for caveat in report.warnings if caveat not in reservations]
+    chosen = [caveat for caveat in report.warnings if (caveat.code == Code.INCOMPLETE_STACKS) == leading]
+    return [f"warning: {caveat.message}" for caveat in chosen if caveat not in reservations]
 
 
 def _verdicts(report: Report) -> Block:

@@ -12,6 +12,7 @@ class Code(enum.StrEnum):
     DROPPED = "dropped"
     FALLBACK = "fallback"
     FOLDED = "folded"
+    INCOMPLETE_STACKS = "incomplete-stacks"
     INLINED = "inlined"
     INTERRUPTED = "interrupted"
     LABEL = "label"

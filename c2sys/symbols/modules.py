@@ -87,7 +87,9 @@ class Module:
         address -= self.bias
         if name := self.binary.name_at(address):
             return name
-        return f"{self.name}+{self.binary.frame_rules.function_start(address) or address:#x}"
+        start = self.binary.frame_rules.function_start(address) or address
+        symbol = self.binary.function_at(start)  # A function in assembly may have a symbol with no size.
+        return (symbol and not symbol.size and self.binary.name_at(start)) or f"{self.name}+{start:#x}"
 
 
 class ModuleMap:

@@ -15,7 +15,7 @@ from c2sys.symbols.cfi import RuleKind, inferred_rule
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.inference import Inference
 
-SP, FP, RETURN = cpu.dwarf_sp, cpu.dwarf_frame_pointer, cpu.dwarf_return
+SP, FP = cpu.dwarf_sp, cpu.dwarf_frame_pointer
 FUNCTIONS = 60 * int(os.environ.get("C2SYS_TEST_SEEDS", 1))
 
 
@@ -32,7 +32,7 @@ def places(binary, chance, count):
         yield from ((each.address, "other") for each in chance.choices(found, k=3) if each.flow != Flow.PADDING)
 
 
-def verdict(layout, true):
+def verdict(layout, true, kind):
     if layout is None:
         return "refused"
     rule = inferred_rule(layout)
@@ -43,8 +43,9 @@ def verdict(layout, true):
         return "incomparable"
     # Around a save or a restore the value is in both places, and unwind data may name either.
     saved, true_saved = rule.registers.get(FP), true.registers.get(FP)
-    is_fp_right = saved == true_saved or layout.has_fp or saved.kind is RuleKind.UNDEFINED
-    is_return_right = rule.return_offset == true.return_offset or layout.has_return
+    is_near_save = layout.has_fp and (kind == "other" or not true_saved)
+    is_fp_right = saved == true_saved or is_near_save or (saved and saved.kind is RuleKind.UNDEFINED)
+    is_return_right = rule.return_offset == true.return_offset or (layout.has_return and kind != "call")
     return "agreed" if distance == true.cfa_offset and is_fp_right and is_return_right else "wrong"
 
 
@@ -57,7 +58,7 @@ def verdicts(path, has_symbols, count):
     for address, kind in places(binary, random.Random(1), count):
         true = binary.frame_rules.rule(address, kind == "call")
         if true and not true.is_signal_frame:
-            yield hex(address), kind, verdict(inference.layout(address, kind == "call"), true)
+            yield hex(address), kind, verdict(inference.layout(address, kind == "call"), true, kind)
 
 
 def loaded_library(name):
@@ -70,5 +71,7 @@ def loaded_library(name):
 @pytest.mark.parametrize(("name", "least_share"), [("libc.so.6", 0.7), ("libstdc++.so.6", 0.5)])
 def test_inferred_rules_are_the_compilers(name, least_share, has_symbols):
     found = list(verdicts(loaded_library(name), has_symbols, FUNCTIONS))
-    assert [each for each in found if each[2] == "wrong"] == []
+    wrong = [(address, kind) for address, kind, result in found if result == "wrong"]
+    # A few of glibc's leaf functions in assembly push registers, and their unwind data does not say so.
+    assert all(kind == "other" for _, kind in wrong) and len(wrong) <= len(found) / 100, wrong
     assert Counter(each[2] for each in found)["agreed"] >= least_share * len(found) > 50
