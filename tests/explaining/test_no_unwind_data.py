@@ -71,8 +71,8 @@ def test_musl_is_unwound_from_start_to_exit_and_left_out_of_the_summary(lab, lin
 
 @pytest.mark.parametrize("options", [[], ["-q", "--tree", "target"], ["-q", "--files", "target"]])
 def test_lost_frames_are_warned_of_first(lab, options):
-    lab.compile("lost_frame.c")
-    report = lab.trace("-e", "getppid", *options, command=["./prog", "21"])
+    lab.compile("stacks.c")
+    report = lab.trace("-e", "getppid", *options)
     first = next(line for line in lab.text.splitlines() if not line.startswith("c2sys: "))
     assert warnings(report) == {"incomplete-stacks"} and lab.text.count("warning: ") == 1
     assert first.startswith("warning: 25% of the syscalls have an incomplete stack: prog lacks the unwind data")
@@ -80,7 +80,7 @@ def test_lost_frames_are_warned_of_first(lab, options):
 
 
 def test_no_caller_is_guessed_and_a_few_lost_frames_are_not_warned_of(lab):
-    lab.compile("lost_frame.c")
+    lab.compile("stacks.c")
     report = lab.trace("-e", "getppid", command=["./prog", "200"])
-    (lost,) = [row for row in report["survey"]["stacks"] if row["count"] == 7]
+    (lost,) = [row for row in report["survey"]["stacks"] if "opaque" in row["frames"]]
     assert lost["frames"] == [INCOMPLETE_STACK, "opaque", "leaf", "syscall"] and not warnings(report)

@@ -10,7 +10,6 @@ from c2sys.errors import UsageError
 from c2sys.labels.compiler import compile_label
 from c2sys.labels.syntax import parse_label
 from c2sys.lookup.search import Search
-from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.inlining import inlined_sites
@@ -84,14 +83,18 @@ def overwrite(path, name, start, filling):
         file.write(filling * (section.size - start))
 
 
+def paths(function):
+    return {(*row["frames"], row["syscall"]): row["count"] for row in function["stacks"]}
+
+
 @pytest.mark.parametrize(("name", "start", "filling"), [(".eh_frame", 0, b"\xff"), (".eh_frame_hdr", 12, b"\x7f")])
-def test_a_tree_without_unwind_data_is_incomplete_and_exact(lab, name, start, filling):
+def test_a_tree_without_unwind_data_is_inferred_and_exact(lab, name, start, filling):
     lab.build(C_PROGRAM)
-    whole = lab.function("maintain")
+    whole = lab.function("--tree", "maintain")
     overwrite(lab.folder / "prog", name, start, filling)
     function = lab.function("--tree", "--profile", "maintain")
     assert totals(function) == totals(whole)
-    assert any(INCOMPLETE_STACK in row["frames"] for row in function["stacks"])
+    assert paths(function) == paths(whole)
 
 
 @pytest.mark.parametrize("seed", range(4))
