@@ -16,7 +16,7 @@ from c2sys.symbols.script_frame import ScriptFrame
 
 _NOTABLE_SHARE = 0.05
 _MOST_NAMED, _MOST_KEPT = 3, 1000
-_REMEDY = "build with -fasynchronous-unwind-tables, or install debug packages"
+_REMEDY = "unless a fiber or cgo switches stacks there, build with -fasynchronous-unwind-tables or add debug files"
 
 
 class _Break(NamedTuple):
@@ -81,7 +81,7 @@ def _explained(breaks: Counter[_Break]) -> str:
     unless = "they are too deep, or " if any(each.is_deep for each in chief) else ""
     if modules := list(dict.fromkeys(each.module for each in chief if each.module)):
         lack = "lack" if modules[1:] else "lacks"
-        return f"{unless}{' and '.join(modules)} {lack} the unwind data to follow them; {_REMEDY}"
+        return f"{unless}{' and '.join(modules)} {lack} unwind data where they break off; {_REMEDY}"
     return f"{unless}they pass through generated code or a switch of stacks; have a JIT keep frame pointers"
 
 

@@ -75,7 +75,7 @@ def test_lost_frames_are_warned_of_first(lab, options):
     report = lab.trace("-e", "getppid", *options)
     first = next(line for line in lab.text.splitlines() if not line.startswith("c2sys: "))
     assert warnings(report) == {"incomplete-stacks"} and lab.text.count("warning: ") == 1
-    assert first.startswith("warning: 25% of the syscalls have an incomplete stack: prog lacks the unwind data")
+    assert first.startswith("warning: 25% of the syscalls have an incomplete stack: prog lacks unwind data")
     assert "-fasynchronous-unwind-tables" in first
 
 
