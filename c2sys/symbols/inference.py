@@ -183,7 +183,7 @@ class Inference:
                 self._paths, self._kept_steps = {}, 0
             is_guess = not (function.starts_there and start == function.span.start)
             paths = Paths(self._elf, function.may_return_to, owner.layouts if owner else {})
-            self._paths[key] = paths.follow(start, layout, is_guess)
+            self._paths[key] = paths.follow(start, layout, is_guess, has_bounds=not function.bare_code)
             self._kept_steps += paths.cost + 10
         return self._paths[key]
 

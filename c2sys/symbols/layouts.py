@@ -72,16 +72,22 @@ class Paths:
         self.is_confirmed = False
         # Two paths have met with different frames.
         self.is_refuted = False
+        # Some path has called, left with its frame undone, or joined one that was found before.
+        self._leads_somewhere = False
         self.cost = 0
 
-    def follow(self, start: int, layout: Layout, is_guess: bool) -> "Paths":
-        """Follow every path from `start`, the nearest calls first, until the steps run out."""
+    def follow(self, start: int, layout: Layout, is_guess: bool, has_bounds: bool) -> "Paths":
+        """Follow every path from `start`, the nearest calls first, until the steps run out.
+
+        With no bounds, code after a call that only loops or jumps away may be the next function, and is left out.
+        """
         pending = sorted(self._keep(self._trial(start, layout, is_guess)))
         while pending and self.cost < MOST_STEPS:
             end = heappop(pending)
             layout = self.calls[end]
-            if self._may_go_on(end, layout):
-                for following in self._keep(self._trial(end, layout, is_guess or layout.is_aligned)):
+            trial = self._trial(end, layout, is_guess or layout.is_aligned) if self._may_go_on(end, layout) else None
+            if trial and (has_bounds or layout.is_outermost or trial._leads_somewhere):
+                for following in self._keep(trial):
                     heappush(pending, following)
         return self
 
@@ -153,19 +159,20 @@ class Paths:
     def _meet(self, address: int, old: Layout, new: Layout) -> Layout:
         self.is_confirmed |= address in self._known and (old.sp, old.fp_slot) == (new.sp, new.fp_slot)
         self.is_refuted |= _clash(old, new)
+        self._leads_somewhere |= address not in self.layouts
         return _merged(old, new)
 
     def _note(self, address: int, end: int, flow: int, target: int, layout: Layout) -> None:
+        is_undone = layout.sp == AT_ENTRY.sp and bool(layout.has_return) == AT_ENTRY.has_return
+        self._leads_somewhere |= flow in (Flow.CALL, Flow.RETURN) or (flow == Flow.INDIRECT_JUMP and is_undone)
         if flow == Flow.CALL:
             self.calls[end] = layout._replace(has_return=None)
         elif flow == Flow.INDIRECT_JUMP:
             self.switches[address] = layout
         elif flow == Flow.RETURN:
-            if layout.is_outermost or layout.sp not in (None, AT_ENTRY.sp):
+            if layout.is_outermost or not (is_undone or layout.sp is None):
                 raise _Nonsense
-            if layout.sp is not None and bool(layout.has_return) != AT_ENTRY.has_return:
-                raise _Nonsense
-            self.is_confirmed |= layout.sp is not None and layout.has_fp
+            self.is_confirmed |= is_undone and layout.has_fp
         elif flow == Flow.JUMP and layout.sp == AT_ENTRY.sp:
             self.tail_calls.add(target)
 

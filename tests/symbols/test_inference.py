@@ -38,15 +38,17 @@ def verdict(layout, true, kind):
     rule = inferred_rule(layout)
     if rule.is_outermost or true.is_outermost:
         return "agreed" if rule.is_outermost == true.is_outermost else "wrong"
-    distance = None if true.cfa_expression else {SP: layout.sp, FP: layout.fp}.get(true.cfa_register)
-    if distance is None:
+    if true.cfa_expression:
         return "incomparable"
     # Around a save or a restore the value is in both places, and unwind data may name either.
     saved, true_saved = rule.registers.get(FP), true.registers.get(FP)
     is_near_save = layout.has_fp and (kind == "other" or not true_saved)
     is_fp_right = saved == true_saved or is_near_save or (saved and saved.kind is RuleKind.UNDEFINED)
     is_return_right = rule.return_offset == true.return_offset or (layout.has_return and kind != "call")
-    return "agreed" if distance == true.cfa_offset and is_fp_right and is_return_right else "wrong"
+    distance = {SP: layout.sp, FP: layout.fp}.get(true.cfa_register)
+    if not (is_fp_right and is_return_right) or distance not in (None, true.cfa_offset):
+        return "wrong"
+    return "incomparable" if distance is None else "agreed"
 
 
 def verdicts(path, has_symbols, count):
