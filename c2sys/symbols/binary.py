@@ -149,13 +149,15 @@ class Binary:
         return None
 
     @cached_property
+    def has_v8(self) -> bool:
+        return any(b"_ZN2v87Isolate" in table.strings for table in self.tables)
+
+    @cached_property
     def frame_rules(self) -> "FrameRules":
         from c2sys.symbols.cfi import FrameRules  # Here, for start-up time.
 
-        # V8's built-in functions move sp as no C function does, and are walked by their frame pointers.
-        has_v8 = any(b"_ZN2v87Isolate" in table.strings for table in self.tables)
-        # A circle of references would keep the files open.
-        return FrameRules(self.elf, self.debug, self.go, None if has_v8 else weakref.proxy(self))
+        # V8's built-in functions move sp as no C function does. A circle of references would keep the files open.
+        return FrameRules(self.elf, self.debug, self.go, None if self.has_v8 else weakref.proxy(self))
 
 
 def per_binary(function: Callable[[Binary, *Key], Result]) -> Callable[[Binary, *Key], Result]:

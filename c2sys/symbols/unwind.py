@@ -14,7 +14,7 @@ from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.base.words import WORD_MASK
 from c2sys.linux.memory import PAGE_SIZE, Memory
-from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.binary import Binary
 from c2sys.symbols.cfi import BY_FRAME_POINTER, Expression, RegisterRule, Rule, RuleKind
 from c2sys.symbols.modules import ModuleMap
 
@@ -47,10 +47,9 @@ class StackFrame(NamedTuple):
     is_trampoline: bool = False
 
 
-@per_binary
 def _has_generated_code(binary: Binary) -> bool:
     """V8's compiler makes its built-in functions when V8 is built. They are as its JIT's: without unwind data."""
-    return any(b"_ZN2v87Isolate" in table.strings for table in binary.tables)
+    return binary.has_v8
 
 
 class Walk:
