@@ -159,8 +159,9 @@ class Paths:
     def _meet(self, address: int, old: Layout, new: Layout) -> Layout:
         self.is_confirmed |= address in self._known and (old.sp, old.fp_slot) == (new.sp, new.fp_slot)
         self.is_refuted |= _clash(old, new)
-        self._leads_somewhere |= address not in self.layouts and not _clash(old, new)
-        return _merged(old, new)
+        merged = _merged(old, new)
+        self._leads_somewhere |= merged.is_known and address not in self.layouts
+        return merged
 
     def _note(self, address: int, end: int, flow: int, target: int, layout: Layout) -> None:
         is_undone = layout.sp == AT_ENTRY.sp and bool(layout.has_return) == AT_ENTRY.has_return
