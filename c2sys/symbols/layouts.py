@@ -79,14 +79,15 @@ class Paths:
     def follow(self, start: int, layout: Layout, is_guess: bool, has_bounds: bool) -> "Paths":
         """Follow every path from `start`, the nearest calls first, until the steps run out.
 
-        With no bounds, code after a call that only loops or jumps away may be the next function, and is left out.
+        With no bounds, the code after a call may be the next function. It is left out if it only loops or jumps away,
+        or if it comes back to `start` with another frame.
         """
         pending = sorted(self._keep(self._trial(start, layout, is_guess)))
         while pending and self.cost < MOST_STEPS:
             end = heappop(pending)
             layout = self.calls[end]
             trial = self._trial(end, layout, is_guess or layout.is_aligned) if self._may_go_on(end, layout) else None
-            if trial and (has_bounds or layout.is_outermost or trial._leads_somewhere):
+            if trial and (has_bounds or layout.is_outermost or (trial._leads_somewhere and start not in trial.layouts)):
                 for following in self._keep(trial):
                     heappush(pending, following)
         return self
