@@ -107,6 +107,11 @@ class Dispatcher:
         thread.space.is_loading = False
         thread.space.modules = self.mapped_modules(thread)
 
+    def is_upcall(self, tid: int) -> bool:
+        with suppress(ptrace.Vanished):
+            return tid in self.family.hooks and self.family.hooks[tid].is_at_upcall()
+        return False
+
     def handle(self, tid: int, status: int, now: int) -> None:
         """Serve one report of wait."""
         stop, number = classify(status)

@@ -30,6 +30,10 @@ class StopHooks:
         """Serve a signal that comes from one of the engine's probes, resume the thread, and say whether it did."""
         return False
 
+    def is_at_upcall(self) -> bool:
+        """Say whether the signal that the thread has stopped for is surely the engine's own."""
+        return False
+
     def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
         """Prepare for a signal of the program's own. Return the one to deliver now, or 0."""
         return number

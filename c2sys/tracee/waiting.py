@@ -31,7 +31,9 @@ _MOST_PEEKS = 16
 class Waiter:
     """Takes the reports of wait for the tracer's main loop, which has no other caller of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_upcall: Callable[[int], bool]) -> None:
+        """`is_upcall` says whether a thread that has stopped for a signal has raised that only to call the tracer."""
+        self._is_upcall = is_upcall
         self.has_tracees = True
         self.was_told_to_end = False
         # A message or a signal has come since `take_signals`.
@@ -122,7 +124,8 @@ class Waiter:
         That hides the stops behind it. Return False when it is their turn.
         """
         while found := os.waitid(os.P_ALL, 0, _PEEK):
-            if found.si_code == os.CLD_TRAPPED and found.si_status in _PROGRAMS_OWN:
+            is_signal = found.si_code == os.CLD_TRAPPED and found.si_status in _PROGRAMS_OWN
+            if is_signal and not self._is_upcall(found.si_pid):
                 self._peeks += 1
                 if self._peeks % _MOST_PEEKS == 0:
                     return False
@@ -130,6 +133,8 @@ class Waiter:
                 break
             if (stop := os.waitpid(found.si_pid, _POLL))[0]:
                 self._ready.append(stop)
+        else:
+            self._peeks = 0  # Nothing is hidden.
         return True
 
     def _spin(self, tracees: int) -> bool:

@@ -56,7 +56,7 @@ class Supervisor:
         run = Run(request, sink, warnings, journal, entries.marked, targets.tasks, targets.sigtrap, targets, capture)
         self.engine = targets.family.instrumenter = engine(run)
         self._outbox = Outbox(channel, request, self._recorder, targets.tasks)
-        self._waiter = Waiter()
+        self._waiter = Waiter(targets.is_upcall)
         self._loop = StopLoop(targets, self._waiter, self._recorder)
         self.has_stopped_counting = threading.Event()
         self.must_stop = self._is_ready = False

@@ -111,6 +111,9 @@ class InlineHooks(StopHooks):
             return True
         return is_forced and self._hide_fault(number, registers)
 
+    def is_at_upcall(self) -> bool:
+        return bool(ptrace.registers(self.thread.tid)[cpu.pc] == self._agent.unblocked)
+
     def _on_trap(self, registers: Registers, address: int) -> bool:
         """Serve a trap of ours: an upcall, a breakpoint, a run's guard, or one that stood while a jump was written."""
         patches = self._space.patches
@@ -212,10 +215,11 @@ class InlineHooks(StopHooks):
         return number
 
     def _hand_over(self, registers: Registers, has_upcall: bool) -> int:
-        number = self._visits.hand_over(registers, has_upcall)
-        if number and procfs.has_signal(procfs.status(self.thread.tid), "SigCgt", number):
-            self._enter_handler(number, registers, was_at_probe=True)
-        return number
+        def prepare(number: int) -> None:
+            if procfs.has_signal(procfs.status(self.thread.tid), "SigCgt", number):
+                self._enter_handler(number, registers, was_at_probe=True)
+
+        return self._visits.hand_over(registers, has_upcall, prepare)
 
     def _enter_handler(self, number: int, registers: Registers, was_at_probe: bool) -> None:
         self._space.stragglers.is_stub_needed |= registers[cpu.pc] in self._space.patches.areas

@@ -6,6 +6,7 @@ the middle of a visit is held until the agent is done. The agent is told of it, 
 
 import signal
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -42,6 +43,13 @@ class _Stackless(NamedTuple):
 
     workspace: int
     registers: Registers
+
+
+class _WayOut(NamedTuple):
+    """Holds the signal mask that a thread gets back, and the workspaces that it leaves. None stands for no change."""
+
+    mask: int | None
+    workspaces: list[int] | None
 
 
 @dataclass
@@ -179,22 +187,27 @@ class Visits:
         ptrace.set_signal_mask(tid, _HOLDING_MASK)
         return 0
 
-    def hand_over(self, registers: Registers, has_upcall: bool) -> int:
+    def hand_over(self, registers: Registers, has_upcall: bool, prepare: Callable[[int], None]) -> int:
         """Take the thread out, as the agent is done. Return the held signal, which this stop can deliver, or 0.
+
+        Once the thread is out, that signal would die with the tracer. So `prepare` is given it before then, when
+        `registers` are already those that it will have.
 
         After the handler the thread takes the jump again. If that visit always makes an upcall, a fast timer would
         send it back for ever. So the second time it gets the signal in the stub, past the probe.
         """
         held, stackless = self._held, self._stackless
-        self._take_out(registers, is_final=False)
+        way_out = self._way_out(registers, is_final=False)
         place = (registers[cpu.pc], registers[cpu.sp]) if has_upcall else None
         is_repeated = place is not None and place == self._last_upcall_at
         self._last_upcall_at = None if is_repeated else place or self._last_upcall_at
-        if held:
-            ptrace.set_signal_details(self._thread.tid, held.details)
         if (is_repeated or (stackless and not held)) and (stub := self._stub_for(registers[cpu.pc])):
             registers[cpu.pc] = stub + COPY_OFFSET
-            ptrace.set_registers(self._thread.tid, registers)
+        if held:
+            prepare(held.number)
+        self._take(way_out, registers)
+        if held:
+            ptrace.set_signal_details(self._thread.tid, held.details)
         return held.number if held else 0
 
     def step_out(self, registers: Registers, is_final: bool = False) -> None:
@@ -206,23 +219,25 @@ class Visits:
                 libc.syscall("tgkill", self._thread.process.pid, self._thread.tid, held.number)
 
     def _take_out(self, registers: Registers, is_final: bool) -> None:
-        """Restore the mask and the registers, and free the workspaces: in this order, in case the tracer is killed."""
-        tid = self._thread.tid
+        self._take(self._way_out(registers, is_final), registers)
+
+    def _way_out(self, registers: Registers, is_final: bool) -> _WayOut:
+        """Change these registers to the program's own, but nothing of the thread itself."""
         address = self.rewinder.working_workspace(registers)
-        if self._held:
-            ptrace.set_signal_mask(tid, self._held.mask)
-        elif address and (mask := _mask_before_upcall(self._agent.read_workspace(address))) is not None:
-            ptrace.set_signal_mask(tid, mask)
-        workspaces: list[int] | None
+        mask = _mask_before_upcall(self._agent.read_workspace(address)) if address else None
         if self._stackless:
             registers[:] = list(self._stackless.registers)
-            workspaces = [self._stackless.workspace]
-        else:
-            workspaces = self.rewinder.step_out(registers, is_final)
+        workspaces = [self._stackless.workspace] if self._stackless else self.rewinder.step_out(registers, is_final)
+        return _WayOut(self._held.mask if self._held else mask, workspaces)
+
+    def _take(self, way_out: _WayOut, registers: Registers) -> None:
+        """Restore the mask and the registers, and free the workspaces: in this order, in case the tracer is killed."""
         self._held = self._stackless = None
-        if workspaces is not None:
-            ptrace.set_registers(tid, registers)
-            for workspace in workspaces:
+        if way_out.mask is not None:
+            ptrace.set_signal_mask(self._thread.tid, way_out.mask)
+        if way_out.workspaces is not None:
+            ptrace.set_registers(self._thread.tid, registers)
+            for workspace in way_out.workspaces:
                 self.rewinder.release(workspace)
 
     def lend_stack(self, registers: Registers) -> None:
