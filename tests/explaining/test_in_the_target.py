@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 import pytest
-from support import totals, warnings
+from support import ask, totals, warnings
 
 pytestmark = pytest.mark.explains
 
@@ -93,3 +93,14 @@ def test_code_that_is_mapped_twice_has_its_names(lab):
     lab.compile("mapped_twice.c")
     (frames,) = stacks(lab.trace()["survey"], "getppid")
     assert frames[-4:] == ("main", "between", "inner", "syscall")
+
+
+@pytest.mark.parametrize("moment", ["early", "between", "meanwhile"])
+def test_a_survey_counts_the_syscalls_of_code_that_takes_no_probes(lab, moment):
+    lab.compile("made_syscall.c")
+    server = lab.serve("./prog", "heap", moment)
+    tracer = lab.attach(server.pid, "-e", "getppid,getpgid")
+    assert ask(server, "") == "done"
+    report = lab.finish(tracer)
+    assert totals(report["survey"]) == {"getppid": 1, "getpgid": 2}
+    assert ("fallback" in warnings(report)) == (lab.engine == "auto")

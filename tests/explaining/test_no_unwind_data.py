@@ -9,6 +9,8 @@ from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import ElfFile
 
+pytestmark = pytest.mark.explains
+
 BARE = "-fno-asynchronous-unwind-tables -fno-unwind-tables"
 BUILDS = [
     "musl-gcc -O2",
@@ -52,7 +54,8 @@ def test_a_survey_has_whole_stacks(lab, compiler, program):
     binary = build(lab, compiler)
     report = lab.trace("-e", "getppid", command=[f"./{program}"])
     assert own_paths(report["survey"]["stacks"], binary) == IN_SURVEY
-    assert warnings(report) <= {"stripped"}
+    # With neither symbols nor unwind data, the inline engine may be unsure of the syscalls, and then follows them.
+    assert warnings(report) <= ({"stripped", "fallback"} if program == "stripped" else set())
 
 
 @pytest.mark.parametrize("compiler", BUILDS)

@@ -34,7 +34,7 @@ from c2sys.tracee.inject import Injector, Syscall
 from c2sys.tracee.jobs import Steps, advance
 from c2sys.tracee.libraries import awaits_libraries, is_loader
 from c2sys.tracee.probing import Probes, StopHooks
-from c2sys.tracee.tasks import Life, Process, Space, Thread
+from c2sys.tracee.tasks import FOR_ENGINE, Life, Process, Space, Thread
 
 if TYPE_CHECKING:  # Most runs have no use for it, and it takes a while to load.
     from c2sys.engines.inline.explaining.explainer import Explainer, Explaining
@@ -260,7 +260,7 @@ class AgentSpace(CoreProbes):
     def update_counters(self) -> None:
         if counters := self.counters:
             state = counters.state
-            did_follow = state.follows_calls
+            did_follow, did_survey = state.follows_calls, state.surveys
             state.core.has_go = self.has_go
             state.identifies_all |= self.has_go or bool(self.explainer and self.space.has_syscalls_counted)
             state.surveys = self._is_survey_due
@@ -269,8 +269,19 @@ class AgentSpace(CoreProbes):
             if self.explainer:
                 self.explainer.note_gap(bool(state.follows_calls) or self.space.shares_files)
                 self.explainer.follow_modules()
-            if state.follows_calls and not did_follow and (state.surveys or counters.results.records()):
+            if state.follows_calls and state.surveys and not (did_follow and did_survey):
+                self._follow_every_thread()
+            elif state.follows_calls and not did_follow and counters.results.records():
                 self.stragglers.catch([])  # A thread that is in a call may meet no probe before the new code.
+
+    def _follow_every_thread(self) -> None:
+        """Have each thread stop at its syscalls. One that sleeps between two probes asks for that when it wakes."""
+        for thread in self.space.threads:
+            thread.syscall_stops |= FOR_ENGINE
+            sleep = procfs.blocked_syscall(thread.tid)
+            will_ask = sleep is not None and self.coverage.probe_before(self.patches.in_program(sleep.pc)) is not None
+            if not (will_ask or thread.is_interrupted or thread.stopped_at > thread.resumed_at):
+                self.run.tasks.interrupt(thread)
 
     def note_following(self) -> None:
         """Warn that a call is being followed with ptrace, and count the program as ptrace's if that will last."""

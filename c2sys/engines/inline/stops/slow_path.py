@@ -86,11 +86,14 @@ class SlowPath:
 
     def is_needed(self) -> bool:
         """Say whether the thread must go on stopping at syscalls."""
-        if self._counters.state.follows_calls and not self._is_following and self._is_counting():
-            self.follow()
+        self._follow_if_needed()
         self._forget_left_handlers()
         awaits_result = self.attempts.current and self.attempts.current.record
         return bool(self._handlers or self._returning or awaits_result) or self._is_following
+
+    def _follow_if_needed(self) -> None:
+        if self._counters.state.follows_calls and not self._is_following and self._is_counting():
+            self.follow()
 
     def _is_counting(self) -> bool:
         """Say whether the thread's syscalls count just now. If so, it has a record."""
@@ -191,6 +194,7 @@ class SlowPath:
         self.follow()
 
     def on_syscall_entry(self, info: SyscallInfo) -> None:
+        self._follow_if_needed()
         name = syscall_numbers.name_of(signed(info.value, 32), info.architecture == syscall_numbers.AUDIT_ARCH_I386)
         record = self._counters.threads.record_of(self._thread)
         attempts = self.attempts
