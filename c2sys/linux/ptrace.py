@@ -54,7 +54,10 @@ _FAULT_ADDRESS = slice(16, 24)
 
 
 class Vanished(Exception):
-    """A thread that was known to be stopped has been killed. Its death will be reported by wait."""
+    """A thread that was known to be stopped has been killed. Its death will be reported by wait.
+
+    With TRACE_EXIT it first stops once more. Requests then succeed again, but answer for that last stop.
+    """
 
 
 class SyscallInfo(NamedTuple):
@@ -94,7 +97,10 @@ def set_options(tid: int, options: int) -> None:
 
 def event_message(tid: int) -> int:
     _rare_request(binding.PTRACE_GETEVENTMSG, tid, ctypes.addressof(_scratch))
-    return int(_scratch[0])
+    message = int(_scratch[0])
+    if _signal_code(tid) >> 8 == binding.PTRACE_EVENT_EXIT:  # The message may be its exit status.
+        raise Vanished
+    return message
 
 
 def registers(tid: int) -> Registers:
@@ -135,12 +141,15 @@ def change_syscall(tid: int, number: int) -> None:
 def syscall_info(tid: int) -> SyscallInfo:
     if _quick_ptrace(GET_SYSCALL_INFO, tid, 88, _scratch) < 0:
         request(GET_SYSCALL_INFO, tid, 88, _scratch)
-    return tuple.__new__(SyscallInfo, _SYSCALL_INFO.unpack_from(_scratch))
+    info = tuple.__new__(SyscallInfo, _SYSCALL_INFO.unpack_from(_scratch))
+    if not info[0]:  # It is no longer at a syscall stop.
+        raise Vanished
+    return info
 
 
 def syscall_arguments(tid: int) -> tuple[int, ...]:
     """The arguments of the syscall that the thread is entering."""
-    request(GET_SYSCALL_INFO, tid, 88, _scratch)
+    syscall_info(tid)
     return tuple(_scratch[4:10])
 
 
