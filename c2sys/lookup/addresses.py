@@ -44,10 +44,17 @@ def why_no_function(binary: Binary, address: int, prefix: str) -> str:
 def _has_no_frame(binary: Binary, address: int) -> bool:
     """Cold parts, the PLT, signal trampolines and the starts of threads have unwind tables of their own too."""
     rule = binary.frame_rules.rule(address, False)
-    if rule is None or rule.is_signal_frame or rule.is_outermost or rule.cfa_expression:
+    if rule is None or rule.is_signal_frame or rule.cfa_expression or _begins_threads(binary, address):
         return False
     is_at_call = rule.cfa_register == cpu.dwarf_sp and rule.cfa_offset == cpu.call_push
     return is_at_call and (rule.return_offset or 0) == -cpu.call_push
+
+
+def _begins_threads(binary: Binary, start: int) -> bool:
+    """On aarch64, `_start` says that it has no caller only after its first instruction, a landing pad."""
+    second = start + len(cpu.trap)
+    rule = binary.frame_rules.rule(second if binary.frame_rules.function_start(second) == start else start, False)
+    return rule is not None and rule.is_outermost
 
 
 def is_called(binary: Binary, address: int, reach: int = _REACH) -> bool:

@@ -9,8 +9,9 @@ from support import ask, totals, warnings
 pytestmark = pytest.mark.explains
 
 
-def stacks(entry, syscall):
-    return {tuple(row["frames"]): row["count"] for row in entry["stacks"] if row["syscall"] == syscall}
+def stacks(entry, syscall, under=None):
+    rows = [row for row in entry["stacks"] if row["syscall"] == syscall and (under is None or under in row["frames"])]
+    return {tuple(row["frames"]): row["count"] for row in rows}
 
 
 def summed(report):
@@ -21,7 +22,7 @@ def summed(report):
 def test_wild_pointers_and_frames_cause_no_fault(lab, function):
     lab.compile("wild_stacks.c", "-O1 -fno-omit-frame-pointer")
     entry = summed(lab.trace("--files", *function))
-    assert (totals(entry)["faccessat"], totals(entry)["getppid"]) == (14, 8)
+    assert (sum(stacks(entry, "faccessat", under="wild_paths").values()), totals(entry)["getppid"]) == (14, 8)
     assert all(frames[-3:] == ("wild_frame", "inner", "syscall") for frames in stacks(entry, "getppid"))
 
 
@@ -31,8 +32,9 @@ def test_nothing_is_lost_among_many_stacks_and_files(inline_lab, function):
     report = inline_lab.trace("--files", *function, command=["./prog", str(20 * 4096)])
     entries = {each["name"]: each for each in report["functions"]}
     busy, waiting = (entries.get(name, report["survey"]) for name in ("target", "patient"))
-    assert Counter(stacks(busy, "faccessat").values()) == {20: 4096}
-    assert sum(row["syscalls"].get("faccessat", 0) for row in busy["files"]) == 20 * 4096
+    assert Counter(stacks(busy, "faccessat", under="target").values()) == {20: 4096}
+    own_files = [row for row in busy["files"] if row["path"] != "/etc/ld.so.preload"]  # aarch64's loader tries that.
+    assert sum(row["syscalls"].get("faccessat", 0) for row in own_files) == 20 * 4096
     assert any(frames[-2:] == ("patient", "syscall") for frames in stacks(waiting, "read"))
     assert not any("no stack" in each["message"] for each in report["warnings"])
     if function:

@@ -102,9 +102,11 @@ def test_other_languages(lab, recipe, tool, function):
 
 
 def test_a_library_that_is_loaded_late_has_its_names(lab):
-    command = [sys.executable, "-I", "-S", "-c", "import ctypes; ctypes.CDLL(None).getppid()"]
-    (row,) = lab.trace("-e", "getppid", command=command)["survey"]["stacks"]
-    assert "ffi_call" in row["frames"] and row["frames"][0] != "[incomplete stack]"
+    lab.build("$CC -O2 -shared -fPIC $SRC/plugin.c -o plugin.so")
+    command = [sys.executable, "-I", "-S", "-c", "import ctypes; ctypes.CDLL('./plugin.so').target(5)"]
+    rows = lab.trace("-e", "getppid", command=command)["survey"]["stacks"]
+    assert sorted((row["count"], "on_load" in row["frames"]) for row in rows) == [(1, True), (5, False)]
+    assert all("target" in row["frames"] and row["frames"][0] != "[incomplete stack]" for row in rows)
 
 
 @pytest.mark.parametrize(("arguments", "reads"), [([], 6), (["restart"], 3)])

@@ -165,6 +165,8 @@ class SlowPath:
             else:
                 self._amend(syscall, result=result, time_ns=max(self._thread.stopped_at - syscall.start, 0))
             handler = handler._replace(result=result, is_uncounted=result is None and not is_dispatched)
+            if result is not None and self._is_rewound(syscall, registers):  # If it fails, the kernel undoes that.
+                handler = handler._replace(pc=handler.pc + len(cpu.syscall_instruction))
             if explainer := self._explainer:
                 handler = handler._replace(aside=explainer.set_aside(self._open_calls(), syscall.start, result, number))
         self._handlers.append(handler)
@@ -174,9 +176,13 @@ class SlowPath:
         pc = self._space.patches.in_program(registers[cpu.pc])
         if not (self._space.coverage.probe_before(syscall.pc) or syscall.pc) <= pc < syscall.pc:
             return signed(registers[cpu.result])
-        # Only aarch64 rewinds a broken syscall before the stop.
-        is_rewound = cpu.syscall_register_set is not None and pc == syscall.pc - len(cpu.syscall_instruction)
-        return -errno.EINTR if (is_rewound and not was_at_probe) or syscall.start == self._restarted_at else None
+        is_broken = self._is_rewound(syscall, registers) and not was_at_probe
+        return -errno.EINTR if is_broken or syscall.start == self._restarted_at else None
+
+    def _is_rewound(self, syscall: core.Syscall, registers: Registers) -> bool:
+        """Only aarch64 puts the pc back on a broken syscall before the signal's stop."""
+        pc = self._space.patches.in_program(registers[cpu.pc])
+        return cpu.syscall_register_set is not None and bool(pc == syscall.pc - len(cpu.syscall_instruction))
 
     def spill(self, call: core.Call) -> None:
         """Make room in a call's rows, unless one of them waits for the result of a syscall that is set aside."""
