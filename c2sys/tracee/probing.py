@@ -57,6 +57,10 @@ class StopHooks:
     def on_exit(self) -> None:
         """Take note that the thread is about to end. Only an engine that has asked for this stop hears of it."""
 
+    def first_argument(self, registers: Registers) -> int | None:
+        """Return the first argument of the syscall that has just ended, if the engine knows it."""
+        return None
+
     def syscall_rewound(self, name: str, result: int) -> None:
         """Expect the syscall that has just given this result to run again. It must count once."""
 

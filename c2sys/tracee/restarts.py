@@ -162,7 +162,7 @@ class Restarts:
             self._watch(thread, _Rerun(name, call, 0, awaits_restart=True), waits.CONTINUED[name](call))
 
     def _run_again(self, thread: Thread, name: str, registers: Registers) -> None:
-        first = _first_argument(thread, name, registers)
+        first = _first_argument(self._hooks[thread.tid], name, registers)
         if first is None:
             failure = f"tracing made {name} fail with EINTR in {thread.process}"
             self._warnings.add(Code.INTERRUPTED, f"{failure}, and this kernel hides what is needed to run it again")
@@ -172,7 +172,7 @@ class Restarts:
         self._rewind(thread, rerun, registers, list(rerun.call.arguments))
 
     def _continue_transfer(self, thread: Thread, name: str, registers: Registers, done: int) -> None:
-        first = _first_argument(thread, name, registers)
+        first = _first_argument(self._hooks[thread.tid], name, registers)
         if first is None:
             return
         rerun = _Rerun(name, _invocation(thread, registers, first), registers[cpu.pc], done=done)
@@ -274,11 +274,14 @@ def _has_left_handler(thread: Thread) -> bool:
     return is_ambiguous and procfs.blocked_syscall(thread.tid) is None
 
 
-def _first_argument(thread: Thread, name: str, registers: Registers) -> int | None:
+def _first_argument(hooks: StopHooks, name: str, registers: Registers) -> int | None:
     """Find the first argument of a syscall that has just ended. On aarch64, the result has taken its register."""
     if cpu.syscall_register_set is None:
         return int(registers[cpu.syscall_arguments[0]])
+    thread = hooks.thread
     earlier, thread.slept_in = thread.slept_in, None
+    if (noted := hooks.first_argument(registers)) is not None:
+        return noted
     syscall = procfs.blocked_syscall(thread.tid) or _syscall_while_set(thread.tid, cpu.syscall_register_set, registers)
     if syscall and syscall.arguments[0] != registers[cpu.result]:
         return syscall.arguments[0]

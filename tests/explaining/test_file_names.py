@@ -3,11 +3,13 @@
 import re
 
 import pytest
-from support import assert_refused, root_only, totals
+from support import MACHINE, assert_refused, root_only, totals
 
 from c2sys.syscalls.sockets import MOST_NAMED
 
 pytestmark = pytest.mark.explains
+
+DUP2 = "dup2" if MACHINE == "x86_64" else "dup3"
 
 
 def files_of(lab, case, *options):
@@ -56,7 +58,7 @@ def test_paths_after_a_chroot_are_those_outside_it(lab):
 
 @pytest.mark.parametrize(
     ("globs", "counts"),
-    [(["b"], {"openat": 1, "dup2": 1, "write": 1, "close": 1}), (["./no*", "*/nothing"], {})],
+    [(["b"], {"openat": 1, DUP2: 1, "write": 1, "close": 1}), (["./no*", "*/nothing"], {})],
     ids=["by path and descriptor", "none"],
 )
 def test_only_syscalls_on_matching_files_count(lab, globs, counts):

@@ -11,6 +11,14 @@ def test_timed_waits_end_as_they_do_untraced(lab):
     assert "epoll_wait" in "".join(row["name"] for row in lab.trace()["survey"]["functions"])
 
 
+def test_a_wait_runs_again_on_its_own_descriptor(lab):
+    """On aarch64 the result has taken the descriptor's register, and newer kernels keep no copy."""
+    lab.compile("two_sockets.c")
+    assert lab.run(["./prog"]).stdout == "a b\n"
+    report = lab.trace("-e", "recvfrom")
+    assert (totals(report["survey"]), report["warnings"]) == ({"recvfrom": 2}, [])
+
+
 def test_transfers_stay_whole_and_count_once(lab):
     lab.compile("big_transfers.c")
     rows = lab.trace(command=["./prog", "ignored", "inside"])["survey"]["functions"]

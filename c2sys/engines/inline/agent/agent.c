@@ -212,6 +212,15 @@ INLINE void update_stripe(struct known_thread *known, u64 thread_pointer, bool i
     }
 }
 
+INLINE void note_first_argument(struct stub *stub, struct known_thread *known, u64 sp)
+{
+    if (stub->flags & AFTER_SYSCALL) known->noted_pc = 0;
+    if (!(stub->flags & BEFORE_SYSCALL)) return;
+    bool is_known = read_source(stub, FIRST_ARGUMENT, &known->noted_first);
+    known->noted_pc = is_known ? probed_address(stub) + stub->before_distance : 0;
+    known->noted_sp = sp;
+}
+
 void agent_main(struct workspace *workspace, u64 return_address)
 {
     /* Where the vDSO has no clock of its own to read, it makes a syscall, and that has probes too. */
@@ -230,6 +239,7 @@ void agent_main(struct workspace *workspace, u64 return_address)
     if (region.explains && (stub->flags & (BEFORE_SYSCALL | IS_32_BIT)) == BEFORE_SYSCALL)
         before_effect(stub, thread, syscall_number(stub, &workspace->registers));
     if (!thread->tid) return;
+    if ((int)RESULT == (int)ARGUMENT_0) note_first_argument(stub, known, sp);
     if (region.follows_calls && !known->is_followed && (is_in_call(thread) || workspace->upcall.ticket || region.surveys))
         make_upcall(workspace, FOLLOW, 0);
     if (workspace->stopped != workspace->left_out || workspace->explaining_since) leave_out_time(workspace, thread);

@@ -113,7 +113,10 @@ struct known_thread {
     u64 is_busy;     /* The thread is in the agent. */
     u64 stripe;      /* One more than the stripe in which it is counted, or 0. */
     u64 is_followed; /* It stops at each syscall, so it need not ask for that. */
-    u64 padding[5];
+    u64 noted_pc;    /* The end of the syscall that it is in, or 0. Noted only if the result takes the place of... */
+    u64 noted_sp;
+    u64 noted_first; /* ...this first argument, without which the tracer cannot run a broken wait again. */
+    u64 padding[2];
     struct thread thread;
 };
 

@@ -84,7 +84,11 @@ class Directory(Structure):
 
 
 class KnownThread(Structure):
-    _fields_ = fields((c_uint64, "is_busy stripe is_followed"), (c_uint64 * 5, "padding"), (core.Thread, "thread"))
+    _fields_ = fields(
+        (c_uint64, "is_busy stripe is_followed noted_pc noted_sp noted_first"),
+        (c_uint64 * 2, "padding"),
+        (core.Thread, "thread"),
+    )
 
 
 class KnownGoroutine(Structure):

@@ -53,6 +53,12 @@ class Threads:
         number = self._numbers.get(thread, NOBODY)
         return None if number == NOBODY else self._state.threads[number].thread
 
+    def first_argument(self, thread: Thread, pc: int, sp: int) -> int | None:
+        """Return the first argument of the syscall that has just ended here, if the agent has noted it."""
+        number = self._numbers.get(thread, NOBODY)
+        known = None if number == NOBODY else self._state.threads[number]
+        return int(known.noted_first) if known and (known.noted_pc, known.noted_sp) == (pc, sp) else None
+
     def set_followed(self, thread: Thread, is_followed: bool) -> None:
         if (number := self._numbers.get(thread, NOBODY)) != NOBODY:
             self._state.threads[number].is_followed = is_followed
