@@ -6,7 +6,7 @@ from time import monotonic_ns
 
 from c2sys.engines.core import layout as core
 from c2sys.engines.inline.agent import layout
-from c2sys.engines.inline.agent.layout import AMBIGUOUS, NOBODY, UNBOUND, Table
+from c2sys.engines.inline.agent.layout import AMBIGUOUS, NOBODY, UNBOUND, KnownThread, Table
 from c2sys.engines.inline.agent.region import Region, home_of
 from c2sys.linux import procfs, ptrace
 from c2sys.records import Caller
@@ -49,19 +49,22 @@ class Threads:
     def number_of(self, thread: Thread) -> int:
         return self._numbers.get(thread, NOBODY)
 
+    def _known(self, thread: Thread) -> KnownThread | None:
+        number = self.number_of(thread)
+        return None if number == NOBODY else self._state.threads[number]
+
     def record_of(self, thread: Thread) -> core.Thread | None:
-        number = self._numbers.get(thread, NOBODY)
-        return None if number == NOBODY else self._state.threads[number].thread
+        known = self._known(thread)
+        return known.thread if known else None
 
     def first_argument(self, thread: Thread, pc: int, sp: int) -> int | None:
         """Return the first argument of the syscall that has just ended here, if the agent has noted it."""
-        number = self._numbers.get(thread, NOBODY)
-        known = None if number == NOBODY else self._state.threads[number]
+        known = self._known(thread)
         return int(known.noted_first) if known and (known.noted_pc, known.noted_sp) == (pc, sp) else None
 
     def set_followed(self, thread: Thread, is_followed: bool) -> None:
-        if (number := self._numbers.get(thread, NOBODY)) != NOBODY:
-            self._state.threads[number].is_followed = is_followed
+        if known := self._known(thread):
+            known.is_followed = is_followed
 
     def identify(self, thread: Thread, keys: set[int], may_map: bool = True) -> int:
         """Return the number of the thread's record, and bind to it each of the keys that no other thread shares."""

@@ -196,11 +196,8 @@ class InlineHooks(StopHooks):
         self._go_on(may_retire=False)
 
     def first_argument(self, registers: Registers) -> int | None:
-        counters = self._space.counters
-        if counters is None or self.thread.space.is_leaving:  # Without its probes, the agent's note may be an old one.
-            return None
-        pc = self._space.patches.in_program(registers[cpu.pc])
-        return counters.threads.first_argument(self.thread, pc, registers[cpu.sp])
+        upcalls = self._upcalls  # None once the probes are going, when the agent's note may be an old one.
+        return upcalls.slow_path.first_argument(registers) if upcalls else None
 
     def syscall_rewound(self, name: str, result: int) -> None:
         if upcalls := self._upcalls:

@@ -264,6 +264,10 @@ class SlowPath:
         if self._explainer and record and not self._thread.space.is_leaving:
             self._explainer.end(self._open_calls(), record.syscall.start if record.in_syscall else None)
 
+    def first_argument(self, registers: Registers) -> int | None:
+        pc = self._space.patches.in_program(registers[cpu.pc])
+        return self._counters.threads.first_argument(self._thread, pc, registers[cpu.sp])
+
     def rewind(self, name: str, result: int) -> None:
         """Count only once a syscall with no probes that c2sys will run again. One that has probes lies between them."""
         if self.attempts.current:
