@@ -55,7 +55,8 @@ def test_a_survey_has_whole_stacks(lab, compiler, program):
     report = lab.trace("-e", "getppid", command=[f"./{program}"])
     assert own_paths(report["survey"]["stacks"], binary) == IN_SURVEY
     # With neither symbols nor unwind data, the inline engine may be unsure of the syscalls, and then follows them.
-    assert warnings(report) <= ({"stripped", "fallback"} if program == "stripped" else set())
+    allowed = {"stripped", "fallback"} if "musl" in compiler and "-static" in compiler else {"stripped"}
+    assert warnings(report) <= (allowed if program == "stripped" else set())
 
 
 @pytest.mark.parametrize("compiler", BUILDS)
