@@ -152,10 +152,9 @@ class Supervisor:
             command.life = Life.HELD
         self._end = None if request.duration_ns is None else now + request.duration_ns
         self._next_snapshot = request.interval_ns and now + request.interval_ns
-        self._outbox.watch_pace()
         pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
         awaited = [spec.text for spec in self._entries.search.missing()]
-        self._channel.post(Ready(pids, sum(map(len, self._entries.found.values())), awaited))
+        self._outbox.announce(Ready(pids, sum(map(len, self._entries.found.values())), awaited))
 
     def _release_command(self) -> None:
         command, self._held_command = self._held_command, None
@@ -246,7 +245,7 @@ class Supervisor:
             self._tick(monotonic_ns())
 
     def _wake_at(self, end: int | None) -> int | None:
-        has_news = self._recorder.has_events or self._request.windows
+        has_news = self._outbox.has_news or self._request.windows
         times = [end, self._end, self._next_snapshot, self._targets.deadline, self.engine.deadline]
         times += [self._next_tick] if has_news else []
         return min((time for time in times if time is not None), default=None)

@@ -101,6 +101,17 @@ def test_the_reader_stalls_and_then_leaves(each_lab):
     server.assert_unharmed()
 
 
+def test_no_line_comes_before_the_announcement(each_lab):
+    """The server's calls are seen while other processes are being attached to. Their lines could fill a pipe."""
+    server = BusyServer(each_lab)
+    pids = [server.pid, *(each_lab.spawn(["cat"]).pid for _ in range(20))]
+    tracer = each_lab.spawn(each_lab.command_line(*(f"-p{pid}" for pid in pids), "target"), stderr=subprocess.STDOUT)
+    assert read_line(tracer.stdout).startswith("c2sys: tracing")
+    tracer.stdout.close()
+    assert tracer.wait(PATIENCE) == 0
+    server.assert_unharmed()
+
+
 def test_the_target_is_killed(each_lab):
     server = BusyServer(each_lab)
     tracer = each_lab.attach(server.pid, "-q", "target")
