@@ -39,6 +39,11 @@ def kill_both(front, server):
     eventually(lambda: status_field(server.pid, "TracerPid") == "0", "the target is still traced")
 
 
+def await_growth(path):
+    before = path.stat().st_size
+    eventually(lambda: path.stat().st_size > before + 1, "the target writes no more")
+
+
 def fallbacks(report):
     return [each["message"] for each in report["warnings"] if each["code"] == "fallback"]
 
@@ -68,6 +73,20 @@ def test_a_thread_that_waits_for_the_tracer_gets_no_signal_of_it(request, engine
     eventually(lambda: status_field(server.pid, "State") == "t", "the target never needs its tracer")
     kill_both(front, server)
     assert (read_line(server.stdout), ask(server, "")) == ("0 winches\n", "0 winches")
+
+
+def test_only_a_sandboxed_thread_stops_by_a_trap(lab):
+    """A trap is fatal if the tracer is killed. At a second attach, a thread meets the first one's jumps at once."""
+    lab.compile("sandboxed.c")
+    assert "stopped by a trap" in lab.c2sys("--debug", "-q", "target", "--", "./prog").stderr
+    server = lab.spawn(["dd", "if=/dev/zero", "of=zeros", "bs=1"])
+    eventually((lab.folder / "zeros").exists, "dd does not start")
+    for _ in range(3):
+        front = lab.attach(server.pid, "-q", "libc:write")
+        await_growth(lab.folder / "zeros")  # So it is past any trap that stood while a jump was written.
+        kill_both(front, server)
+        result = lab.c2sys("--debug", "-d", "0.05", "-p", server.pid)
+        assert result.returncode == 0 and "stopped by a trap" not in result.stderr
 
 
 @pytest.mark.parametrize(

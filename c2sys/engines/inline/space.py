@@ -136,7 +136,9 @@ class AgentSpace(CoreProbes):
         counters.region.reserve(Table.SITES, len(self.sites) + 1, thread)
         for address in self.sites:
             self.publish(address)
-        self._note_modules(counters, may_have_missed_sandbox=self.coverage.has_begun)
+        # A parent's jumps, or a killed tracer's, lead to the agent as soon as it is on.
+        has_jumps = self.coverage.has_begun or bool(self.patches.areas.leftovers)
+        self._note_modules(counters, may_have_missed_sandbox=has_jumps)
         self.agent.switch(counters.region.address_in_target)
         while self._postponed:
             self.install(*self._postponed.pop(0))

@@ -33,6 +33,7 @@ _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksourc
 # What a process gets before it enters a sandbox, in which no table can be widened.
 _SIZES_IN_SANDBOX = {Table.THREADS: 256, Table.CALLS: 1024, Table.GROUPS: 1024, Table.SITES: 8192}
 _GOROUTINES_IN_SANDBOX = 256
+_THREADS_AT_ONCE = 64
 
 
 class OpenCall(NamedTuple):
@@ -182,11 +183,15 @@ class Counters:
             self._trusted_count += 1
 
     def looking_for_sandbox(self, space: Space) -> Steps:
-        """Look for a seccomp filter in each thread. The agent may make syscalls only once it would notice a new one."""
-        for thread in list(space.threads):
+        """Look for a seccomp filter in each thread. The agent may make syscalls only once it would notice a new one.
+
+        Until then it stops by a trap, which is fatal if the tracer is killed. So only a long look is ever put off.
+        """
+        for count, thread in enumerate(list(space.threads), 1):
             if thread.has_own_filter():
                 self._is_sandboxed = True
-            yield
+            if count % _THREADS_AT_ONCE == 0:
+                yield
         self._is_sandboxed = bool(self._is_sandboxed)
         self._allow_syscalls()
 

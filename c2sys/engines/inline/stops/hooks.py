@@ -5,6 +5,7 @@ import signal
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
+from c2sys.base.debug import log
 from c2sys.base.words import WORD_MASK
 from c2sys.engines.inline.agent.counters import Counters
 from c2sys.engines.inline.agent.image import Unfit
@@ -118,6 +119,7 @@ class InlineHooks(StopHooks):
         """Serve a trap of ours: an upcall, a breakpoint, a run's guard, or one that stood while a jump was written."""
         patches = self._space.patches
         if address == self._agent.trapped - len(cpu.trap):
+            log("thread %d has stopped by a trap, since the agent may make no syscall", self.thread.tid)
             self._go_to(registers, self._agent.trapped)
             if not self._answer(registers, None):
                 self.tasks.resume(self.thread)
