@@ -99,6 +99,8 @@ class ModuleMap:
         self.modules = modules
         # The reading that it was made from, if any, against which the next scan compares its own.
         self.maps: Maps | None = None
+        # Code from files that could not be read as binaries, and of which nothing is therefore known.
+        self.unread: list[Mapping] = []
         self._ranges = sorted(((*span, module) for module in modules for span in module.ranges), key=itemgetter(0))
 
     def at(self, address: int) -> Module | None:
@@ -121,11 +123,12 @@ class ModuleMap:
 
 
 class _Pin:
-    """Keeps a file open, with a path that works even after the file has been deleted."""
+    """Keeps a file open, with a path that works even after the file's own, or the thread in that, has gone."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self.path = f"/proc/self/fd/{descriptor}"
+        self.details = os.fstat(descriptor)
 
     def __del__(self) -> None:
         os.close(self._descriptor)
@@ -155,7 +158,7 @@ class Library:
                 del self._pinned[next(iter(self._pinned))]
             with suppress(OSError):
                 if found := _find_file(pid, mapping, [mapping.path], None, []):
-                    self._pinned[mapping.inode] = _Pin(os.open(found[0], os.O_RDONLY | os.O_NONBLOCK))
+                    self._pinned[mapping.inode] = found
 
     def scan(self, tid: int, memory: Memory, before: ModuleMap | None = None) -> ModuleMap:
         """Find the modules of a process. Given an earlier result, only what has changed since is looked at.
@@ -167,10 +170,13 @@ class Library:
         if not maps.mappings:
             return before
         gone = _unmapped(before, maps)
-        added = self._new_modules(tid, memory, _new_code(before, gone, maps), maps.mappings)
+        code = _new_code(before, gone, maps)
+        added = self._new_modules(tid, memory, code, maps.mappings)
         # It is held so that a look before attaching leaves nothing to be read again while threads are stopped.
-        self._latest_scan = before.changed(gone, added, maps)
-        return self._latest_scan
+        self._latest_scan = after = before.changed(gone, added, maps)
+        after.unread = [each for each in before.unread if any(each.inode == part.inode for part in maps.mappings)]
+        after.unread += [each for each in code if not (after.at(each.start) or each in after.unread)]
+        return after
 
     def _new_modules(self, tid: int, memory: Memory, code: list[Mapping], mappings: list[Mapping]) -> list[Module]:
         found: dict[tuple[Binary, int], list[Mapping]] = {}
@@ -193,12 +199,12 @@ class Library:
         pin = self._pinned.get(mapping.inode)
         found = _find_file(tid, mapping, [path, *([pin.path] if pin else [])], memory, mappings)
         # A file that we hold open keeps its inode number; only its contents can change.
-        key = (mapping.device, mapping.inode, found[1] if found else None)
+        key = (mapping.device, mapping.inode, found.details.st_mtime_ns if found else None)
         binary = self._in_use.get(key) or (None if found else self._last_seen(mapping))
         if binary is None and key not in self._unusable:
-            binary = self._open(tid, found[0] if found else None, path, memory, mapping, mappings)
+            binary = self._open(tid, found.path if found else None, path, memory, mapping, mappings)
             if binary:
-                log("read %s from %s", path, found[0] if found else "the process's memory")
+                log("read %s from %s", path, "its file" if found else "the process's memory")
                 self._in_use[key] = binary
             elif found and len(self._unusable) < _REMEMBERED_FAILURES:
                 self._unusable.add(key)
@@ -267,21 +273,21 @@ def load_bias(elf: ElfFile, mapping: Mapping) -> int | None:
 
 def _find_file(
     tid: int, mapping: Mapping, paths: list[str], memory: Memory | None, mappings: list[Mapping]
-) -> tuple[str, int] | None:
-    """A readable name of the very file that is mapped, and its modification time."""
+) -> _Pin | None:
+    """Find the very file that is mapped, if it can be read. It is held at once, since the thread may end any time."""
     if not mapping.inode:
         return None
     inside = f"/proc/{tid}/root{paths[0]}"
     for name in (inside, f"/proc/{tid}/exe", f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}", *paths):
         try:
-            details = os.stat(name)
+            pin = _Pin(os.open(name, os.O_PATH))
         except OSError as error:
             raise_if_shortage(error)
             continue
-        if not os.access(name, os.R_OK):
+        if not os.access(pin.path, os.R_OK):
             continue
-        if details.st_ino == mapping.inode or (name == inside and _same_head(name, mapping, memory, mappings)):
-            return name, details.st_mtime_ns
+        if pin.details.st_ino == mapping.inode or (name == inside and _same_head(pin.path, mapping, memory, mappings)):
+            return pin
     return None
 
 
@@ -298,6 +304,8 @@ def _copy_from_memory(memory: Memory, mapping: Mapping, mappings: list[Mapping])
     """The vDSO, or a library that an upgrade has replaced: its exported names and its CFI are in memory."""
     parts = sorted(part for part in mappings if (part.inode, part.path) == (mapping.inode, mapping.path))
     copies = [(part.offset, memory.read(part.start, part.end - part.start)) for part in parts]
+    if not memory.read(mapping.start, 1):  # The process has ended meanwhile, and half a copy would mislead others.
+        raise NotElf("has gone")
     elf = ElfFile.from_parts([(offset, data) for offset, data in copies if len(data) >= PAGE_SIZE])
     elf.damage = None
     return elf

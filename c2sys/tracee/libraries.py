@@ -129,12 +129,12 @@ class Libraries:
 
     def _install(self, space: Space, modules: ModuleMap) -> None:
         before, after = set(space.modules.modules), set(modules.modules)
-        is_first_scan = space.modules.maps is None
+        has_news = space.modules.maps is None or space.modules.unread != modules.unread
         space.modules = modules
         for module in before - after:
             self._forget(space, module)
         added = [module for module in modules.modules if module not in before]
-        if not (added or is_first_scan):
+        if not (added or has_news):
             return
         log("process %d has mapped %s", space.processes[0].pid, [module.name for module in added])
         self._prepare_unwinding(added)

@@ -41,6 +41,16 @@ def test_a_syscall_in_made_code_breaks_a_budget(lab):
     assert statuses == [0, 123]
 
 
+def test_a_syscall_in_a_library_that_cannot_be_read_is_counted(lab):
+    shared = "$CC -O2 -shared -fPIC $SRC/spoiled_library.c"
+    lab.build(f"{shared} -DLIBRARY -o spoiled.so && {shared} -DAUDITOR -o auditor.so")
+    lab.build("$CC -O2 $SRC/spoiled_library.c -Wl,--audit=./auditor.so -o prog")
+    assert lab.c2sys("-q", "--json", "report.json", "target", "--", "./prog").returncode == 0
+    report = lab.report()
+    assert per_call(report["functions"][0]) == {3: 5}
+    assert "spoiled.so, which cannot be read" in report["warnings"][0]["message"]
+
+
 def trace_two_lines(lab, command, function, line, is_attached):
     """Returns the report, and the answers. The first line comes before any attach, so that there is code by then."""
     arguments = ["-q", "--max", 1, function]

@@ -1,17 +1,20 @@
 """Finding a live process's modules: what a rescan costs, and which files stay open."""
 
 import errno
+import mmap
 import os
 import resource
 import shutil
 import sys
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 from support import ask, need
 
 from c2sys.linux.memory import Memory
 from c2sys.lookup.search import Search
+from c2sys.symbols.elf import ElfFile
 from c2sys.symbols.modules import KEPT_BINARIES, Library
 
 HOST = """
@@ -114,6 +117,33 @@ def test_running_out_of_descriptors_is_raised_and_not_remembered(host, spare):
         assert raised.value.errno == errno.EMFILE
         names = [module.name for module in library.scan(host.pid, memory).modules]
     assert (names, library.problems) == ([module.name for module in scan(Library(), host).modules], {})
+
+
+def test_a_process_that_ends_while_its_files_are_opened_spoils_them_for_no_other(lab, host, monkeypatch):
+    """Its paths under /proc go with it, as those of a thread do when another calls exec."""
+    doomed, open_file = lab.serve(sys.executable, "-c", HOST), ElfFile.open
+
+    def open_too_late(path):
+        doomed.kill()
+        doomed.wait()
+        return open_file(path)
+
+    library = Library()
+    with monkeypatch.context() as patch:
+        patch.setattr(ElfFile, "open", open_too_late)
+        scan(library, doomed)
+    names = [module.name for module in scan(library, host).modules]
+    assert (names, library.problems) == ([module.name for module in scan(Library(), host).modules], {})
+
+
+def test_code_from_a_file_that_cannot_be_read_is_known_as_long_as_it_is_mapped(tmp_path):
+    path = tmp_path / "code"
+    path.write_bytes(bytes(mmap.PAGESIZE))
+    library, own = Library(), SimpleNamespace(pid=os.getpid())
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC):
+        modules = scan(library, own, scan(library, own))
+    assert [mapping.path for mapping in modules.unread] == [str(path)]
+    assert not scan(library, own, modules).unread
 
 
 PREPARED = """

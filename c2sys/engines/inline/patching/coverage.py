@@ -1,5 +1,8 @@
 """Seeing to it that every syscall instruction of a process has probes, or that its calls are followed with ptrace."""
 
+import os
+
+from c2sys.base.text import from_system
 from c2sys.engines import caveats
 from c2sys.engines.inline.agent.image import Agent
 from c2sys.engines.inline.patching import jit
@@ -56,6 +59,8 @@ class Coverage:
         """Say why calls must be followed with ptrace, if they must."""
         if self._doubtful and self._wants_all:
             return f"{min(module.name for module in self._doubtful)} has code that may be a syscall and takes no probe"
+        if (unread := self._space.modules.unread) and self._wants_all:
+            return f"a process has code from {from_system(os.path.basename(unread[0].path))}, which cannot be read"
         if self._unknown:
             return "a process has code of its own making, such as JIT code"
         if self.pending and self._wants_all:
@@ -64,7 +69,7 @@ class Coverage:
 
     @property
     def is_gap_lasting(self) -> bool:
-        return bool(self._doubtful or self._unknown)
+        return bool(self._doubtful or self._unknown or self._space.modules.unread)
 
     def cover(self, added: list[Module], is_idle: bool) -> None:
         for module in added if self._patches.areas.leftovers else ():
