@@ -84,6 +84,12 @@ def is_ending(tid: int) -> bool:
     return not fields or bool(int(fields[6]) & _EXITING)
 
 
+def is_killed(tid: int) -> bool:
+    """Whether a signal is ending it, and so all its process's threads, but for one that may have called exec."""
+    fields = statistics(tid)
+    return bool(fields and int(fields[6]) & _SIGNALED)
+
+
 def has_exited_alone(tid: int) -> bool:
     """Whether a thread has ended by its own exit. An exec or an exit_group ends the others with a signal."""
     fields = statistics(tid)

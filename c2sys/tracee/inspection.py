@@ -9,7 +9,7 @@ from itertools import chain, groupby
 from time import monotonic_ns
 
 from c2sys.arch import cpu
-from c2sys.linux import ptrace, smaps
+from c2sys.linux import procfs, ptrace, smaps
 from c2sys.linux.memory import PAGE_SIZE, Memory, gather
 from c2sys.lookup.functions import has_text_relocations
 from c2sys.report.warnings import Code, Warnings
@@ -49,6 +49,7 @@ class Inspector:
         if thread.space.exit_watcher is thread:
             thread.space.exit_watcher = None
             self._inspect(thread.space)
+            thread.space.has_had_last_look = len(thread.space.processes) == 1 and procfs.is_killed(thread.tid)
 
     def before_detach(self, space: Space) -> None:
         self._inspect(space)
@@ -100,7 +101,7 @@ def expect_exit(thread: Thread, has_functions: bool = False) -> None:
 
 
 def _counts_calls(space: Space) -> bool:
-    return bool(space.entries or space.is_surveyed) and space.is_counted
+    return bool(space.entries or space.is_surveyed) and space.is_counted and not space.has_had_last_look
 
 
 @per_binary

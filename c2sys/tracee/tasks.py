@@ -69,6 +69,8 @@ class Space:
     last_injection: tuple[int, int, bytes] | None = None
     # The thread that will stop as it ends, for a last look at the probes.
     exit_watcher: "Thread | None" = None
+    # Its program is ending, and has had that look. The kernel may now take uprobes out of it at any time.
+    has_had_last_look: bool = False
 
     def __post_init__(self) -> None:
         self.memory.traced_thread = self.live_thread

@@ -64,6 +64,8 @@ class Uprobes:
         self._program = program
         self._closer = closer
         self.anchor = procfs.live_thread(process.pid)
+        if procfs.is_killed(process.pid):  # The others are about to go too, so none of their calls can be missed.
+            self.anchor = process.pid
         self.probed: set[int] = set()
         self._links: dict[Module, list[int]] = {}
 
