@@ -12,6 +12,7 @@ from c2sys.base.debug import log
 from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.linux import procfs, ptrace
 from c2sys.protocol.journal import Journal, restore
+from c2sys.symbols.modules import ModuleMap
 from c2sys.syscalls import transfers, waits
 from c2sys.tracee.family import FORKING
 from c2sys.tracee.inspection import expect_exit
@@ -47,8 +48,8 @@ class Borrower:
         self._sigtrap = sigtrap
         self._journal = journal
         self.requests: dict[Space, _Request] = {}
-        # A thread may have hit one of these just before it was removed.
-        self._ever_trapped: dict[Space, set[int]] = {}
+        # The bytes under each trap that there has been. A thread may have hit it, or a fork copied it, before it went.
+        self._ever_trapped: dict[Space, dict[int, bytes]] = {}
 
     def ask(self, space: Space, use: Callable[[Thread], None], entries: list[int]) -> None:
         """Have `use` called with a stopped thread. Traps may catch one at `entries`, whose code cannot be unloaded."""
@@ -77,7 +78,7 @@ class Borrower:
             index = self._journal.add(space.processes[0].pid, address, original) if original != cpu.trap else None
             if index is not None:
                 request.traps[address] = (original, index)
-                self._ever_trapped.setdefault(space, set()).add(address)
+                self._ever_trapped.setdefault(space, {})[address] = original
                 space.memory.write(address, cpu.trap)
 
     def cancel(self, space: Space) -> None:
@@ -87,9 +88,19 @@ class Borrower:
                 self._journal.remove(index)
 
     def on_fork(self, parent: Space, child: Space) -> None:
-        if request := self.requests.get(parent):
-            for address, (original, _) in request.traps.items():
-                restore(child.memory, address, original)
+        """Take the traps out of a child. The request may have been served between the copy and the fork's stop."""
+        if traps := self._ever_trapped.get(parent):
+            engines_own = dict(child.probes_in_place())
+            for address in traps.keys() - engines_own.keys():
+                restore(child.memory, address, traps[address])
+
+    def on_orphan(self, orphan: Space, modules: ModuleMap) -> None:
+        """Take the traps out of a child whose parent is unknown, and may have run another program."""
+        for traps in self._ever_trapped.values():
+            for address, original in traps.items():
+                module = modules.at(address)
+                if module and module.binary.elf.read(address - module.bias, len(original)) == original:
+                    restore(orphan.memory, address, original)
 
     def offer(self, thread: Thread) -> None:
         """Serve the request of a thread's space, if it has one. The thread is at a stop where it can run a syscall."""

@@ -317,7 +317,9 @@ class Dispatcher:
     def _adopt(self, orphan: Thread, now: int) -> None:
         space = orphan.space
         if not self.family.is_instrumented(space):
-            self.family.instrumenter.scrub(space, self.libraries.files.scan(orphan.tid, space.memory).modules)
+            modules = self.libraries.files.scan(orphan.tid, space.memory)
+            self.family.instrumenter.scrub(space, modules.modules)
+            self.borrower.on_orphan(space, modules)
         if self._admit(orphan) and not self.family.is_instrumented(space):
             self.borrower.ask(space, self._begin, [])
         self._serve_first_stop(orphan, now)

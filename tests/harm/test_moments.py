@@ -63,3 +63,12 @@ def test_a_target_that_exits_during_the_detach(restless, seed):
     assert ask(server, "") == "done"
     assert per_call(restless.finish(tracer, signal.SIGINT)["functions"][0])[3] == 7
     assert server.wait(PATIENCE) == EXIT_STATUS
+
+
+@pytest.mark.parametrize("turn", range(ROUNDS))
+def test_a_child_does_not_keep_the_trap_that_was_to_catch_its_parent(lab, turn):
+    lab.compile("fork_at_trap.c")
+    server = lab.serve("./prog")
+    tracer = lab.attach(server.pid, "-q", "target")
+    assert ask(server, "") == "done"
+    assert not warnings(lab.finish(tracer)) & INEXACT
