@@ -105,6 +105,7 @@ class Family:
             if injected_at > parent.resumed_at:  # The fork may have copied the code that another thread was running.
                 space.memory.write(address, original)
             is_exact = len(parent.process.threads) == len(parent.space.processes) == 1 and not space.is_leaving
+            is_exact &= parent.space.probed_at < parent.resumed_at  # An attach probes while the thread runs.
             self.probes[space] = self.probes[parent.space].forked(space, parent, is_exact)
         return process
 

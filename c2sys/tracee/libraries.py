@@ -161,6 +161,7 @@ class Libraries:
     def _probe(self, space: Space, entries: dict[int, Entry], watched: dict[int, Watch], added: list[Module]) -> None:
         space.watches.update(watched)
         self._family.probes[space].install(entries, watched, added)
+        space.probed_at = monotonic_ns()
 
     def _forget(self, space: Space, module: Module) -> None:
         log("process %d has unmapped %s", space.processes[0].pid, module.name)

@@ -65,6 +65,8 @@ class Space:
     probes_in_place: Callable[[], Iterable[tuple[int, bytes]]] = tuple
     # Probes that the engine came to take out, and did not find.
     lost_probes: set[int] = field(default_factory=set)
+    # When probes were last put in for the sake of its modules.
+    probed_at: int = 0
     # When syscalls were last injected, and where their code stood in place of which bytes.
     last_injection: tuple[int, int, bytes] | None = None
     # The thread that will stop as it ends, for a last look at the probes.
