@@ -34,6 +34,7 @@ from c2sys.tracee.tasks import Thread
 _ABANDONED = 1  # A ticket that no frame has, and that keeps the record from being used again.
 _MOST_CALLS = _MOST_SYSCALLS = 1 << 44
 _FEW = 24
+_MOST_LOOKS = 4
 _NOBODY = Caller(0, 0, "", "")
 # For each series of latencies and its label, how many calls.
 _CallCounts = Counter[tuple[int, str | None]]
@@ -278,11 +279,11 @@ class Results(ABC):
         """Send both kinds of call that get a line, in the order in which they ended."""
         sink = self._run.sink
         ended: list[tuple[Call, Callable[[Call], None]]] = []
-        self.free_ended_calls()
+        lines = self._take_lines_and_ended_calls()
         while self._ended:
             ended += [(call, sink.add_calls) for call in self._next_ended()]
         is_mixed = bool(ended)
-        for line in self.take_lines():
+        for line in lines:
             caller = Caller(line.pid, line.tid, "", "")
             label = self.numbering.label_text(line.label)
             for name in self.names_of(line) if line.outcome < len(OUTCOMES) else ():
@@ -295,6 +296,17 @@ class Results(ABC):
         dropped = self.shared.dropped_lines
         sink.dropped_events += max(dropped - self._dropped, 0)
         self._dropped = dropped
+
+    def _take_lines_and_ended_calls(self) -> list[layout.Line]:
+        """Return the lines, with `_ended` up to the same moment. Threads go on making both while they are taken."""
+        lines: list[layout.Line] = []
+        for _ in range(_MOST_LOOKS):
+            count = len(self._ended)
+            lines += self.take_lines()
+            self.free_ended_calls()
+            if len(self._ended) == count:
+                break
+        return lines
 
     @property
     def is_crowded(self) -> bool:
