@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from c2sys.protocol.messages import Flow, Window
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Caveat, FunctionId
+from c2sys.report.model import Caveat, FunctionId, Signed
 from c2sys.report.sums import SyscallCount
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.script_frame import ScriptFrame
@@ -67,6 +67,27 @@ class Stack:
 EMPTY_STACK = Stack(())
 
 
+class TimedSyscall(NamedTuple):
+    """One of a call's longest syscalls. Only a slow one has its stack taken, and its file named."""
+
+    time: int
+    name: str
+    # From the call's start to its own.
+    offset: int
+    result: Signed | None
+    stack: Stack | None = None
+    path: str | None = None
+
+
+class Sample(NamedTuple):
+    """Where a survey has found a thread that had made no syscall for a while."""
+
+    caller: Caller
+    stack: Stack
+    # The time in its own code that this sample stands for.
+    time_ns: int
+
+
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Call:
     """One call of a traced function, or `count` calls that made the same syscalls. It is filled in while it runs."""
@@ -83,6 +104,8 @@ class Call:
     outcome: str = ""
     # None in a sum, whose latencies follow as a histogram.
     latency: int | None = None
+    # How many bits the latency has, which is its row of the histogram. The calls of a sum all have as many.
+    latency_bits: int = 0
     # Whether the thread was stopped at each syscall, and then how much of the latency that caused, if it is known.
     was_stopped: bool = False
     delay: int | None = None
@@ -90,6 +113,14 @@ class Call:
     began: int | None = None
     # It has been sent, so a syscall that ends later is no longer its own.
     is_sent: bool = False
+    # What explains it, should it be among the slowest. `off_cpu` is a part of its own time, if that is known.
+    longest: Sequence[TimedSyscall] = ()
+    samples: dict[tuple[str, ...], int] | None = None
+    off_cpu: int | None = None
+
+    @property
+    def syscall_times(self) -> dict[str, int]:
+        return {name: row.time_ns for name, row in self.syscalls.items()}
 
     @property
     def syscall_count(self) -> int:
@@ -98,6 +129,7 @@ class Call:
     def end(self, outcome: str, now: int) -> "Call":
         self.outcome = outcome
         self.latency = max(now - self.start, 0)
+        self.latency_bits = self.latency.bit_length()
         return self
 
 
@@ -163,15 +195,21 @@ class Sink:
     def add_single_call(self, call: Call) -> None:
         """Take one call with its start and its latency, to show it. It is counted by `add_calls`, perhaps in a sum.
 
-        The ptrace engine sends every call here. The others send only those that get a line, and may give just their
-        `syscall_count`, in a row with no name.
+        The ptrace engine sends every call here. The others send only those that get a line, and may sum the kinds of
+        syscall that took the least time in a row with no name.
         """
+
+    def add_slow_call(self, call: Call) -> None:
+        """Take, with all that explains it, a call that is counted in a sum and may be among the slowest."""
+
+    def add_sample(self, sample: Sample) -> None:
+        """Take a sample of a survey. Those of a call come with the call."""
 
     def add_unfinished(self, call: Call) -> None:
         """Take a call that was still running when tracing stopped."""
 
     def add_latencies(self, function: str, latencies: Histogram) -> None:
-        """Take the latencies of calls that came as sums."""
+        """Take the latencies of calls that came as sums. They all have the same number of bits."""
 
     def add_label_latencies(self, function: str, label: str | None, latencies: Histogram) -> None:
         """Take the same latencies again, by the label of their calls. An engine may lack room for some labels."""

@@ -3,6 +3,7 @@
 from hypothesis import strategies as st
 
 from c2sys import Report
+from c2sys.report.causes import split_time
 from c2sys.report.model import Run, RunOptions
 from c2sys.report.sums import SyscallCount
 from c2sys.report.tally import FunctionTally
@@ -22,11 +23,13 @@ def make_report(calls, name="f", syscalls=None, label=None):
         total = tally.add_calls(
             {key: SyscallCount(count, count // 2, count) for key, count in counts.items()}, "returned", 1
         )
-        tally.latency.record(latency)
+        tally.add_latency(latency)
+        times = split_time(latency, counts)[1]
+        tally.causes.add_syscalls(latency.bit_length(), times)
         tally.delays.add_call(latency, latency // 10)
         tally.add_caller((0, 1, 1), "prog", "prog", 1, total)
         if label is not None:
-            tally.labels.add(label, 1, counts).latency.record(latency)
+            tally.labels.add(label, 1, counts, times).latency.record(latency)
     options = RunOptions([name], syscalls)
     run = Run("0", "ptrace", "x86_64", "6.1", "host", ["prog"], [1], "2026-01-02T03:04:05Z", 1, 0, options)
     return Report([run], list(tally.caveats()), [tally.finish()])

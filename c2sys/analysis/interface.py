@@ -8,7 +8,7 @@ from importlib import import_module
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Request
 from c2sys.records import Needs, Sink
-from c2sys.report.model import Report
+from c2sys.report.model import Report, SlowCall
 
 
 class Analysis(Sink, ABC):
@@ -31,6 +31,10 @@ class Analysis(Sink, ABC):
 
     def add_to(self, report: Report) -> None:
         """Write the results so far into a report, which has an entry for each function. With -i this is done often."""
+
+    def take_recent(self, report: Report) -> dict[str, list[SlowCall]]:
+        """Return the slowest calls of each of the report's functions since this was last asked, for --top."""
+        return {}
 
     def look_up_sources(self) -> None:
         """Do the work that takes seconds, such as reading DWARF. The targets no longer wait for the tracer."""

@@ -66,6 +66,7 @@ def _event(call: Call, shown: list[SyscallEnded]) -> CallEnded:
         goroutine=call.caller.goroutine,
         left_out=max(call.start - (call.began or call.start), 0),
         errors=sum([row.errors for row in call.syscalls.values()]) if shown else 0,
+        kinds=tuple([(name, row.count, row.time_ns) for name, row in call.syscalls.items() if row.count]),
     )
 
 

@@ -4,6 +4,7 @@ from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
 from c2sys.records import Call
+from c2sys.report.causes import split_time
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Caveat, Report, UnfinishedCall
 from c2sys.report.sums import commonest_first
@@ -37,13 +38,18 @@ class Totals(Analysis):
         tally, caller = self._tally(calls.function), calls.caller
         syscalls = tally.add_calls(calls.syscalls, calls.outcome, calls.count) * calls.count
         tally.add_caller((0, caller.pid, caller.tid), caller.thread_name, caller.command, calls.count, syscalls)
+        times = calls.syscall_times
+        if calls.latency is not None and sum(times.values()) > calls.latency:
+            times = split_time(calls.latency, times)[1]
+        if tally.causes:
+            tally.causes.add_syscalls(calls.latency_bits, times)
         if calls.latency is not None:
-            tally.latency.record(calls.latency)
+            tally.add_latency(calls.latency)
             if calls.was_stopped:
                 tally.delays.add_call(calls.latency, calls.delay)
         if tally.labels is not None:
             counts = {name: row.count * calls.count for name, row in calls.syscalls.items()}
-            row = tally.labels.add(calls.label, calls.count, counts)
+            row = tally.labels.add(calls.label, calls.count, counts, times)
             if calls.latency is not None:
                 row.latency.record(calls.latency)
 
@@ -55,7 +61,7 @@ class Totals(Analysis):
             self._has_too_many_unfinished.add(call.function)
 
     def add_latencies(self, function: str, latencies: Histogram) -> None:
-        self._tally(function).latency.add(latencies)
+        self._tally(function).add_latencies(latencies)
 
     def add_label_latencies(self, function: str, label: str | None, latencies: Histogram) -> None:
         if (labels := self._tally(function).labels) is not None:

@@ -153,6 +153,7 @@ def _views() -> list[click.Option]:
         _option("--min-latency", "TIME", "lines only for calls at least this slow"),
         _option("--label", "EXPR", "group by arg1, str(arg0), retval, domain->name", multiple=True),
         _option("--label-mask", "REGEX", "replace each match in a label by ?"),
+        _option("--slowest", "N", "keep each function's N slowest calls (default 10)", type=int),
         _option("--tree", None, "the call tree, with each path's syscalls"),
         _option("--files", None, "syscalls by file, and findings of waste"),
         _option("-F --flow", None, "entries, returns and syscalls as they happen"),

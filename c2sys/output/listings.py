@@ -6,13 +6,12 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from c2sys.base.units import format_duration
-from c2sys.output.leads import Leads
 from c2sys.output.tables import format_bytes, syscall_list
 from c2sys.report.compare import Change
 from c2sys.report.files import FileSums
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import CommandRow, FileRow, Function, LabelRow, Pattern, Survey, SyscallTotal, ThreadRow
-from c2sys.report.sums import SyscallTotals, describe_syscalls
+from c2sys.report.model import CommandRow, FileRow, Function, LabelRow, Pattern, SyscallTotal, ThreadRow
+from c2sys.report.sums import describe_syscalls
 
 OTHER = "(other)"
 
@@ -43,44 +42,6 @@ def syscalls(function: Function) -> Listing:
     ]
     header = ("syscall", "count", "per call", "errors", "time", "bytes", "failed with")
     return without_empty_columns(Listing("Syscalls", header, rows, (0, 6)))
-
-
-def survey_syscalls(survey: Survey, most: int) -> Listing:
-    """The commonest, and the one that took the most work."""
-    rows = survey.syscalls
-    rest = SyscallTotals()
-    slowest = sorted(rows, key=lambda name: rows[name].wait_ns - rows[name].time_ns)[:1]
-    chosen = list(dict.fromkeys([*slowest, *rows]))[:most]
-    for name in rows.keys() - chosen:
-        rest.absorb({OTHER: rows[name]})
-    cells = [
-        (name, row.count, row.errors, *_times(row.time_ns, row.wait_ns), *results(row))
-        for name, row in ({name: row for name, row in rows.items() if name in chosen} | rest.finish()).items()
-    ]
-    header = ("syscall", "count", "errors", "work", "waiting", "bytes", "failed with")
-    return without_empty_columns(Listing("Syscalls", header, cells, (0, 6)))
-
-
-def survey_functions(survey: Survey, leads: Leads, most: int) -> Listing:
-    ranked = leads.ranked(most)
-    is_one_module = len({row.module for row in ranked}) == 1
-    rows = [
-        (
-            row.name if is_one_module else row.func,
-            row.syscall_count,
-            f"{row.syscall_count / (survey.syscall_count or 1):.0%}",
-            leads.direct_syscalls(row),
-            *_times(row.time_ns, row.wait_ns),
-            syscall_list(row.syscalls, 2),
-        )
-        for row in ranked
-    ]
-    header = ("function", "syscalls", "share", "itself", "work", "waiting", "which")
-    return without_empty_columns(Listing("Functions that cause them", header, rows, (0, 6)))
-
-
-def _times(time_ns: int, wait_ns: int) -> tuple[str, str]:
-    return format_duration(max(time_ns - wait_ns, 0)), format_duration(wait_ns) if wait_ns else ""
 
 
 def results(row: SyscallTotal) -> tuple[str, str]:

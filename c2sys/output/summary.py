@@ -4,30 +4,25 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from c2sys.base.masking import MASK
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.engines.catalog import PTRACE
 from c2sys.output import call_tree, listings, pruning
-from c2sys.output.leads import Leads, next_command
-from c2sys.output.listings import Listing, pattern_text
+from c2sys.output.blocks import MOST_ROWS, MOST_TREE_LINES, Block, file_blocks, listed, some, summed
+from c2sys.output.leads import Leads
+from c2sys.output.listings import pattern_text
 from c2sys.output.notices import way_without_stops
+from c2sys.output.survey import next_step, survey_blocks
 from c2sys.output.tables import distribution, table
-from c2sys.report.commands import command_words
 from c2sys.report.compare import Change
 from c2sys.report.delays import SWAMPED_BELOW
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Check, FileRow, Finding, Function, Pattern, Profile, ProfileRow, Report, Run, Survey
+from c2sys.report.model import Check, Function, Pattern, Profile, ProfileRow, Report, Run
 from c2sys.report.warnings import Code
 
-MOST_ROWS = 10
 MOST_LABELS = 20
 MOST_PROFILE_ROWS = 15
-MOST_TREE_LINES = 50
 PROFILE_HEADER = ("share", "samples", "command", "module", "function")
-# A survey is to fit one screen.
-_SURVEY_SYSCALLS, _SURVEY_FUNCTIONS, _SURVEY_TREE_LINES, _SURVEY_COMMANDS = 6, 8, 12, 3
-Block = list[str]
 
 
 def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = False, command: Sequence[str] = ()) -> str:
@@ -35,11 +30,11 @@ def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = Fal
     leads = report.survey and Leads(report.survey)
     blocks = chain(
         [_warnings(report, leading=True)],
-        _survey(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),
+        survey_blocks(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),
         [_overview(report.functions)],
         *(_function(function, report.runs) for function in report.functions),
         _profile(report.profile) if report.profile else (),
-        [_listed(listings.comparison(changes)), _warnings(report), _verdicts(report)],
+        [listed(listings.comparison(changes)), _warnings(report), _verdicts(report)],
         [next_step(leads, report.runs[0], command)] if leads else (),
     )
     return "\n".join("".join(printable(line) + "\n" for line in block) for block in blocks if block)
@@ -98,46 +93,6 @@ def _remedy(runs: list[Run]) -> list[str]:
     return [f"{way_without_stops(stops_for)} measures latency without stopping threads"] if stops_for else []
 
 
-def survey_headline(survey: Survey, runs: list[Run]) -> str:
-    rows = survey.syscalls.values()
-    threads = [row for row in survey.threads if not row.other]
-    who = "over " * (len(threads) < len(survey.threads)) + counted(len(threads), "thread")
-    processes = len({(row.run, row.pid) for row in threads})
-    who += f" of {processes} processes" if processes > 1 else ""
-    wait = sum(row.wait_ns for row in rows)
-    work = max(sum(row.time_ns for row in rows) - wait, 0)
-    duration = format_duration(sum(run.duration_ns for run in runs))
-    if not survey.syscall_count:
-        return f"Survey: no syscall ended in {duration}"
-    times = (f"{format_duration(wait)} of waiting, " if wait else "") + f"{format_duration(work)} of work"
-    times += " and tracing" * any(PTRACE in (run.engines or [run.engine]) for run in runs)
-    return f"Survey: {counted(survey.syscall_count, 'syscall')} by {who} in {duration}; {times}"
-
-
-def _survey(survey: Survey, leads: Leads, runs: list[Run], long_tree: bool) -> Iterator[Block]:
-    yield [survey_headline(survey, runs)]
-    yield _listed(listings.survey_syscalls(survey, _SURVEY_SYSCALLS))[1:]
-    for listing in listings.callers([], survey.commands, _SURVEY_COMMANDS, has_calls=False):
-        yield _listed(listing._replace(unlisted=0))[1:]
-    yield _listed(listings.survey_functions(survey, leads, _SURVEY_FUNCTIONS))
-    if survey.stacks and long_tree:
-        yield ["Call tree:", *pruning.render(call_tree.build(survey.stacks), MOST_TREE_LINES)]
-    elif survey.stacks:
-        yield ["Call tree:", *pruning.render_briefly(call_tree.build(leads.stacks()), _SURVEY_TREE_LINES)]
-    yield from _files(survey.files, survey.findings)
-
-
-def next_step(leads: Leads, run: Run, command: Sequence[str] = ()) -> Block:
-    if function := leads.next_function(is_attached=not run.command):
-        words = command or command_words(run)
-        gaps = f", with each {MASK} filled in" if not command and any(MASK in word for word in words) else ""
-        return [f"Next, see what each call of {function.name} does{gaps}:", f"  {next_command(function, run, words)}"]
-    if run.command or run.options.children:
-        return []
-    pids = ",".join(map(str, run.pids))
-    return ["Next, give it work to do, and take in the children that it already has:", f"  c2sys --children -p {pids}"]
-
-
 def _overview(functions: list[Function]) -> Block:
     rows = [
         (each.name, *listings.per_call(each), format_duration(each.latency_ns.p50 or 0))
@@ -150,7 +105,7 @@ def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
     yield [headline(function)]
     if function.syscall_count:
         yield ["Total syscalls witnessed:"]
-        yield _listed(listings.syscalls(function))[1:]
+        yield listed(listings.syscalls(function))[1:]
     if function.calls:
         yield distribution("syscalls per invocation", function.syscalls_per_call)
         yield distribution("latency", function.latency_ns, format_duration)
@@ -161,7 +116,7 @@ def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
             f"  thread {call.tid}, {format_duration(call.elapsed_ns)} so far: {pattern_text(call.syscalls)}"
             for call in function.unfinished
         ]
-        yield ["Unfinished calls, which are in no total:", *_some(lines)]
+        yield ["Unfinished calls, which are in no total:", *some(lines)]
 
 
 def _pattern(row: Pattern) -> str:
@@ -172,32 +127,11 @@ def _pattern(row: Pattern) -> str:
 def _breakdowns(function: Function) -> Iterator[Block]:
     if function.syscall_count:
         patterns, unlisted = listings.patterns(function, MOST_ROWS)
-        yield ["Patterns:", *map(_pattern, patterns), *_summed(unlisted)]
-    yield from map(_listed, listings.breakdowns(function, MOST_ROWS, MOST_LABELS))
+        yield ["Patterns:", *map(_pattern, patterns), *summed(unlisted)]
+    yield from map(listed, listings.breakdowns(function, MOST_ROWS, MOST_LABELS))
     if function.stacks:
         yield ["Call tree:", *pruning.render(call_tree.build(function.stacks), MOST_TREE_LINES)]
-    yield from _files(function.files, function.findings)
-
-
-def _files(files: list[FileRow] | None, findings: list[Finding] | None) -> Iterator[Block]:
-    if files is not None:
-        yield _listed(listings.files(files, MOST_ROWS))
-        yield ["Findings:", *_some([f"  {finding.message}" for finding in findings or []] or ["  none"])]
-
-
-def _listed(listing: Listing) -> Block:
-    if not listing.rows:
-        return []
-    return [f"{listing.title}:", *table(listing.header, listing.rows, listing.left), *_summed(listing.unlisted)]
-
-
-def _summed(count: int) -> Block:
-    return [f"  ... the last row takes in {count} more, which --json has"] if count else []
-
-
-def _some(lines: list[str]) -> Block:
-    more = len(lines) - MOST_ROWS
-    return lines[:MOST_ROWS] + ([f"  ... and {more} more, which --json has"] if more > 0 else [])
+    yield from file_blocks(function.files, function.findings)
 
 
 def profile_headline(profile: Profile) -> str:

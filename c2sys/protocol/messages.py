@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from c2sys.errors import Error
-from c2sys.report.model import Report
+from c2sys.report.model import Report, SlowCall
 from c2sys.syscalls.arguments import Argument
 
 # In place of an outcome, for a call that was still running when tracing stopped.
@@ -44,6 +44,8 @@ class CallEnded(NamedTuple):
     errors: int = 0
     # For how long c2sys worked in the call. Its start is later by that much, and its latency shorter.
     left_out: int = 0
+    # The name, count and time of each kind of syscall. One with no name sums those that took the least time.
+    kinds: tuple[tuple[str, int, int], ...] = ()
 
 
 class Flow(NamedTuple):
@@ -100,6 +102,8 @@ class Snapshot(NamedTuple):
     """The report so far, for --interval."""
 
     report: Report
+    # For --top, each function's slowest calls since the last of these.
+    recent: dict[str, list[SlowCall]]
 
 
 class Part(NamedTuple):

@@ -46,6 +46,9 @@ class Request:
     engine: str = "ptrace"
     overhead: float | None = None
     interval_ns: int | None = None
+    # How many of each function's slowest calls to keep, and whether to keep as many of each interval.
+    slowest: int = 0
+    top: bool = False
     # Whether the tracer sends its log of decisions.
     debug: bool = False
 

@@ -4,10 +4,10 @@ import types
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache, partial
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from c2sys.report.histogram import LARGEST_COUNT, LARGEST_VALUE, Bucket, Histogram, bucket_of, decode_buckets
-from c2sys.report.model import SCHEMA, Report
+from c2sys.report.model import SCHEMA, Report, Signed
 
 Decoder = Callable[[Any], Any]
 
@@ -46,7 +46,7 @@ def encode(value: Any) -> Any:
 @cache
 def decoder(kind: Any) -> Decoder:
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is types.UnionType:
+    if origin in (types.UnionType, Union):
         present = decoder(arguments[0])
         return lambda value: None if value is None else present(value)
     if origin is list:
@@ -54,6 +54,7 @@ def decoder(kind: Any) -> Decoder:
     if origin is dict:
         return partial(_dict, decoder(arguments[1]))
     simple: dict[Any, Decoder] = {int: _whole, float: _number, str: _text, bool: _flag, Histogram: _histogram}
+    simple[Signed] = _signed
     if kind in simple:
         return simple[kind]
     hints = get_type_hints(kind)
@@ -82,6 +83,12 @@ def _whole(value: Any) -> int:
         value = int(value)
     _expect(type(value) is int and 0 <= value < 2**80, "a whole number of zero or more")
     return int(value)
+
+
+def _signed(value: Any) -> int:
+    number = _number(value)
+    _expect(isinstance(number, int), "a whole number")
+    return int(number)
 
 
 def _number(value: Any) -> float:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 
 from c2sys.report.codec import Malformed
 from c2sys.report.model import Function, Report, Survey
@@ -46,8 +47,31 @@ def _contradictions(function: Function, runs: int) -> Iterator[str]:
         yield "stacks and syscalls disagree"
     if not _patterns_agree(function):
         yield "patterns and syscalls disagree"
-    if any((row.run or 0) >= runs for row in function.threads) or any(c.run >= runs for c in function.unfinished):
+    named = [row.run or 0 for row in function.threads] + [call.run for call in function.unfinished]
+    if max(named + [call.run for call in function.slowest or ()], default=0) >= runs:
         yield "a row names a run that is not in runs"
+    yield from _time_contradictions(function)
+
+
+def _time_contradictions(function: Function) -> Iterator[str]:
+    if function.causes is not None:
+        rows = [(row.low, row.high, row.calls) for row in function.causes if row.calls]
+        if sorted(rows) != [(row.low, row.high, row.count) for row in function.latency_ns.log2 if row.count]:
+            yield "the rows of causes and of latency_ns disagree"
+        if sum(row.time_ns for row in function.causes) != function.latency_ns.sum:
+            yield "causes do not add up to latency_ns"
+    for call in function.slowest or ():
+        if call.own_ns + sum(row.time_ns for row in call.syscalls.values()) != call.latency_ns:
+            yield "the parts of one of the slowest calls do not add up to its latency"
+        if not _is_time_of_day(call.started):
+            yield "one of the slowest calls has no time of day"
+
+
+def _is_time_of_day(text: str) -> bool:
+    try:
+        return datetime.fromisoformat(text).astimezone().year >= 1970
+    except (ValueError, OverflowError):
+        return False
 
 
 def _survey_contradictions(survey: Survey, runs: int) -> Iterator[str]:

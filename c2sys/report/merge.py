@@ -46,10 +46,11 @@ class Merger:
     def add(self, report: Report, source: str = "a report") -> None:
         self.require_compatible(report, source)
         was_stopped = any(run.stops_every_call for run in report.runs)
+        most_slowest = min(run.options.slowest or 0 for run in report.runs)
         for function in report.functions:
             if function.name not in self._functions:
                 self._functions[function.name] = FunctionTally(function.name, files=True, room=ROOM)
-            self._functions[function.name].absorb(function, len(self._runs), was_stopped)
+            self._functions[function.name].absorb(function, len(self._runs), was_stopped, most_slowest)
         if report.survey:
             self._survey = self._survey or SurveyTally(files=True, room=ROOM)
             self._survey.absorb(report.survey, len(self._runs))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NewType
 
 from c2sys.report.histogram import Histogram
 from c2sys.report.warnings import Code
@@ -13,6 +13,10 @@ INCOMPLETE_STACK = "[incomplete stack]"
 # In a deep stack, it stands for frames of functions that are further out too.
 RECURSION = "[recursion]"
 THE_SURVEY = "the survey"
+DEFAULT_SLOWEST, MOST_SLOWEST = 10, 1000
+
+# Every other whole number in a report is 0 or more.
+Signed = NewType("Signed", int)
 
 
 def _omitted(default: Any) -> Any:
@@ -37,6 +41,8 @@ class RunOptions:
     stops_for: list[str] | None = None
     # The globs of -P.
     paths: list[str] | None = None
+    # How many of the slowest calls each function keeps.
+    slowest: int | None = None
 
 
 @dataclass
@@ -142,6 +148,70 @@ class LabelRow:
     syscalls: dict[str, int] | None = None
     latency_ns: Histogram | None = None
     other: bool = _omitted(False)
+    # The time of each kind of syscall. The rest of the latency is own time.
+    syscalls_ns: dict[str, int] | None = None
+
+
+@dataclass
+class CauseRow:
+    """What the time went on, in the calls whose latency is from `low` to `high`."""
+
+    low: int
+    high: int
+    calls: int
+    own_ns: int
+    syscalls: dict[str, int]
+
+    @property
+    def time_ns(self) -> int:
+        return self.own_ns + sum(self.syscalls.values())
+
+
+@dataclass
+class SyscallTime:
+    """One kind of syscall in one call."""
+
+    count: int
+    time_ns: int
+
+
+@dataclass
+class SampleRow:
+    """How often a long stretch of own code was found on one stack."""
+
+    frames: list[str]
+    count: int
+
+
+@dataclass
+class LongSyscall:
+    """One of a call's longest syscalls, `offset_ns` after its start. A quick one has no path and no frames."""
+
+    syscall: str
+    offset_ns: int
+    time_ns: int
+    # None if it never returned.
+    result: Signed | None
+    path: str | None
+    frames: list[str] | None
+
+
+@dataclass
+class SlowCall:
+    """One of a function's slowest calls. `cpu_ns` is the part of its own time in which it was on a CPU."""
+
+    run: int
+    pid: int
+    tid: int
+    started: str
+    latency_ns: int
+    own_ns: int
+    cpu_ns: int | None
+    label: str | None
+    outcome: str
+    syscalls: dict[str, SyscallTime]
+    samples: list[SampleRow]
+    longest: list[LongSyscall]
 
 
 @dataclass
@@ -219,6 +289,8 @@ class Function:
     unfinished: list[UnfinishedCall]
     # The estimated part of latency_ns.sum that tracing added.
     tracing_ns: int | None = None
+    causes: list[CauseRow] | None = None
+    slowest: list[SlowCall] | None = None
     labels: list[LabelRow] | None = _omitted(None)
     stacks: list[StackRow] | None = _omitted(None)
     files: list[FileRow] | None = None

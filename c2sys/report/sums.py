@@ -75,8 +75,8 @@ class SyscallTotals:
         return {name: row.count for name, row in self._rows.items()}
 
     @property
-    def time_ns(self) -> int:
-        return sum(row.time_ns for row in self._rows.values())
+    def times(self) -> dict[str, int]:
+        return {name: row.time_ns for name, row in self._rows.items()}
 
     def row(self, name: str) -> SyscallCount:
         return self._rows.get(name) or self._rows.setdefault(name, SyscallCount())

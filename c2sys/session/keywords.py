@@ -15,7 +15,7 @@ _PATH = (str, os.PathLike)
 _FILE = "an open file"
 # The names, their types, and how to say them. Any object with a write or read method stands for _FILE.
 _TYPES: tuple[tuple[str, tuple[type, ...], str], ...] = (
-    ("count hz min_syscalls", (int,), "a whole number"),
+    ("count hz min_syscalls slowest", (int,), "a whole number"),
     ("overhead max_growth", (int, float), "a number, in percent"),
     ("duration min_latency interval", (int, float, str), 'seconds, a timedelta, or text such as "200ms"'),
     ("syscalls label label_mask engine", (str,), "text"),

@@ -14,6 +14,7 @@ from c2sys.labels.syntax import parse_label
 from c2sys.protocol.request import Mode, Request
 from c2sys.python.launching import isolating_option, python_functions
 from c2sys.report.budget import Budget, parse_budget
+from c2sys.report.model import DEFAULT_SLOWEST, MOST_SLOWEST
 from c2sys.symbols.spec import Spec
 from c2sys.syscalls.selection import parse_selection
 
@@ -50,6 +51,7 @@ class Options:
     earlier_labels: Sequence[str] = ()
     tree: bool = False
     files: bool = False
+    slowest: int | None = None
     profile: bool = False
     hz: int | None = None
     engine: str = AUTO
@@ -93,6 +95,10 @@ class Options:
     @property
     def mode(self) -> Mode:
         return Mode.CALLS if self.functions else Mode.PROFILE if self.profile else Mode.SURVEY
+
+    @property
+    def most_slowest(self) -> int:
+        return DEFAULT_SLOWEST if self.slowest is None else self.slowest
 
     @property
     def has_budgets(self) -> bool:
@@ -175,6 +181,7 @@ class Options:
             engine=self.resolved_engine,
             overhead=self.overhead,
             interval_ns=self._interval(),
+            slowest=self.most_slowest,
             lines=bool(self.functions) and self.output is not None and not (self.quiet or self.flow),
             min_syscalls=int(self.min_latency is None) if self.min_syscalls is None else self.min_syscalls,
             min_latency_ns=parse_duration(self.min_latency or 0),
@@ -215,6 +222,7 @@ class Options:
 
     def _check_numbers(self) -> None:
         _require(self.count is None or self.count > 0, "--count must be at least 1")
+        _require(0 <= self.most_slowest <= MOST_SLOWEST, f"--slowest must be from 0 to {MOST_SLOWEST}; try 20")
         _require((self.min_syscalls or 0) >= 0, "--min-syscalls must be 0 or more")
         _require(self.hz is None or self.profile, "--hz sets the rate of --profile; add that")
         _require(self.hz is None or 0 < self.hz <= HIGHEST_HZ, f"--hz must be from 1 to {HIGHEST_HZ}; try {DEFAULT_HZ}")

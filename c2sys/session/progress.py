@@ -90,6 +90,7 @@ class RunRecord:
                 debuginfod=options.debuginfod,
                 children=options.children,
                 stops_for=options.stops_for(),
+                slowest=options.most_slowest,
             ),
         )
         return with_command(run, options.command_words) if options.command else run

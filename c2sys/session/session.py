@@ -183,7 +183,7 @@ class Session:
                 break
             if request.interval_ns and elapsed // request.interval_ns > snapshots:
                 snapshots = elapsed // request.interval_ns
-                progress.handle(Snapshot(Report([], [], [])))
+                progress.handle(Snapshot(Report([], [], []), {}))
             progress.profiler.catch_up(time.monotonic_ns())
             _readable([self.command.descriptor] if self.command else [], _PROFILE_PERIOD_MILLISECONDS)
         progress.handle(Stopped(time.monotonic_ns()))

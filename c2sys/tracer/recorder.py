@@ -8,9 +8,9 @@ from c2sys.analysis.interface import Analysis, analyses
 from c2sys.engines.interface import Recording
 from c2sys.protocol.messages import Event, Flow, Window
 from c2sys.protocol.request import Request
-from c2sys.records import Call, Caller, Needs, Sink, Syscalls
+from c2sys.records import Call, Caller, Needs, Sample, Sink, Syscalls
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Report
+from c2sys.report.model import Report, SlowCall
 from c2sys.report.warnings import Code, Warnings
 
 # Every stop leaves the CPU's caches and predictors cold, so calls are added up several times faster together.
@@ -78,6 +78,15 @@ class Recorder(Recording):
         for analysis in self._of_single_calls:
             analysis.add_single_call(call)
 
+    def add_slow_call(self, call: Call) -> None:
+        call.label = self._masked(call.label)
+        for analysis in self.analyses:
+            analysis.add_slow_call(call)
+
+    def add_sample(self, sample: Sample) -> None:
+        for analysis in self.analyses:
+            analysis.add_sample(sample)
+
     def add_unfinished(self, call: Call) -> None:
         self._called.setdefault(call.function, False)
         call.label = self._masked(call.label)
@@ -129,6 +138,9 @@ class Recorder(Recording):
         self._add_batch()
         for analysis in self.analyses:
             analysis.add_to(report)
+
+    def take_recent(self, report: Report) -> dict[str, list[SlowCall]]:
+        return {name: calls for analysis in self.analyses for name, calls in analysis.take_recent(report).items()}
 
     def look_up_sources(self) -> None:
         self._add_batch()

@@ -281,7 +281,8 @@ class Supervisor:
         if not self._outbox.is_congested:
             yield from self.engine.drain()
             if not self._targets.detacher.is_final:
-                self._channel.post(Snapshot(self._reporter.report(self.engine.open_calls(), monotonic_ns())))
+                report = self._reporter.report(self.engine.open_calls(), monotonic_ns())
+                self._channel.post(Snapshot(report, self._recorder.take_recent(report)))
         # However long the snapshot took, the targets get as long again before the next.
         self._next_snapshot = max(due + (self._request.interval_ns or 0), 2 * monotonic_ns() - start)
 

@@ -80,10 +80,11 @@ def test_an_engine_is_asked_for_no_more_than_is_used(function, options, needs):
 
 def test_a_sum_of_calls_gives_the_same_entry_as_each_of_them():
     singly, summed, latencies = Engine(label="arg0"), Engine(label="arg0"), Histogram()
-    for latency in range(1, 8):
+    for latency in range(64, 71):
         singly.sink.add_calls(Call("f", CALLER, 0, "a", {"read": SyscallCount(3, 0, 10)}).end("returned", latency))
         latencies.record(latency)
-    summed.sink.add_calls(Call("f", CALLER, 0, "a", {"read": SyscallCount(3, 0, 70)}, count=7, outcome="returned"))
+    rows = {"read": SyscallCount(3, 0, 70)}
+    summed.sink.add_calls(Call("f", CALLER, 0, "a", rows, count=7, outcome="returned", latency_bits=7))
     summed.sink.add_latencies("f", latencies)
     summed.sink.add_label_latencies("f", "a", latencies)
     assert summed.report()["f"] == singly.report()["f"]
@@ -232,5 +233,6 @@ def test_a_timeline_has_each_syscall_at_once_and_unfinished_calls_too():
     assert engine.sink.take_events() == [SyscallEnded(7, 8, 1, "read", (), 1, 110, 5)]
     engine.call.label = "user 41"
     engine.sink.add_unfinished(engine.call.end(UNFINISHED, 130))
-    assert engine.sink.take_events() == [CallEnded(7, 8, "f", UNFINISHED, 1, 100, 30, "user ?", (), "worker")]
+    ended = CallEnded(7, 8, "f", UNFINISHED, 1, 100, 30, "user ?", (), "worker", kinds=(("read", 1, 0),))
+    assert engine.sink.take_events() == [ended]
     assert [(each.elapsed_ns, each.syscalls) for each in engine.report()["f"].unfinished] == [(30, {"read": 1})]

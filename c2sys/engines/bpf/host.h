@@ -105,6 +105,14 @@ INLINE u64 register_at(struct registers *registers, u32 index)
     return value;
 }
 
+SEPARATE int host_bit_length(u64 value)
+{
+    int bits = 0;
+    for (int step = 32; step; step /= 2)
+        if (value >> (bits + step - 1)) bits += step;
+    return bits;
+}
+
 INLINE u64 host_thread_pointer(void) { return USER_THREAD_POINTER((struct task_struct *)bpf_get_current_task_btf()); }
 INLINE struct call *host_call(u32 index) { return bpf_map_lookup_elem(&pool, &index); }
 INLINE u32 host_pool_size(void) { return POOL_SIZE; }

@@ -68,7 +68,7 @@ Stage = enum.IntEnum("Stage", "RUNNING ENDING COUNTED LEFT_FOR_TRACER", start=0)
 
 class Call(Structure):
     _fields_ = fields(
-        (c_uint64, "ticket start end calls series"),
+        (c_uint64, "ticket start end calls series latency_bits"),
         (c_uint32, "function pid tid outcome row_count last_row stage has_spawned failure_count needs_syscall"),
         (c_uint64, "has_tracer_rows"),
         (GoroutineKey, "owner"),

@@ -5,7 +5,7 @@ A target can write what its agent leaves here, so no number is used before it ha
 
 import os
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import Array, addressof, c_uint64, sizeof
 from itertools import compress
@@ -350,29 +350,37 @@ class Results(ABC):
         return any(shard.busy[epoch] for shard in self.shared.shards)
 
     def _deliver_sums(self, epoch: int) -> Steps:
-        calls: dict[tuple[int, str], _CallCounts] = {}  # By each function's number and name.
+        # By each function's number and name, and the row of its histogram.
+        calls: dict[tuple[int, str, int], _CallCounts] = defaultdict(Counter)
         for group in self.take_groups(epoch):
             yield
             if group and group.outcome < len(OUTCOMES) and 0 < group.calls < _MOST_CALLS:
-                for call in self.calls_of(group, None):
-                    if count := self._within_limit(call, group.calls):
-                        calls.setdefault((group.function, call.function), Counter())[group.series, call.label] += count
-                        call.outcome = OUTCOMES[group.outcome]
-                        call.count = count
-                        self._run.sink.add_calls(call)
-        buckets: dict[int, Histogram] = {}
+                for call in self._send_group(group):
+                    calls[group.function, call.function, call.latency_bits][group.series, call.label] += call.count
+        # By the row too, and then by their series.
+        buckets: dict[int, dict[int, Histogram]] = defaultdict(lambda: defaultdict(Histogram))
         for series, row in self.take_latencies(epoch):
             yield
             if row.count:
-                buckets.setdefault(series, Histogram()).add(_bucket(row))
-        for (number, name), counts in calls.items():
-            yield from self._deliver_latencies(name, counts, buckets, buckets.get(number + 1))
+                buckets[min(row.max, LARGEST_VALUE).bit_length()][series].add(_bucket(row))
+        for (number, name, bits), counts in calls.items():
+            yield from self._deliver_latencies(name, bits, counts, buckets[bits], buckets[bits].get(number + 1))
         yield from self.deliver_details(epoch)
         self.shared.groups[epoch] = self.shared.group_syscalls[epoch] = self.shared.buckets[epoch] = 0
         self._closing = self._delivery = None
 
+    def _send_group(self, group: layout.Call) -> Iterator[Call]:
+        """Send a group for each report entry that it counts for. What is yielded has the label as the core has it."""
+        for call in self.calls_of(group, None):
+            call.count = self._within_limit(call, group.calls)
+            call.outcome = OUTCOMES[group.outcome]
+            call.latency_bits = min(group.latency_bits, LARGEST_VALUE.bit_length())
+            if call.count:
+                yield call
+                self._run.sink.add_calls(call)
+
     def _deliver_latencies(
-        self, name: str, counts: _CallCounts, buckets: dict[int, Histogram], unlabelled: Histogram | None
+        self, name: str, bits: int, counts: _CallCounts, buckets: dict[int, Histogram], unlabelled: Histogram | None
     ) -> Steps:
         total = unlabelled.copy() if unlabelled else Histogram()
         for (series, label), count in counts.items():
@@ -381,8 +389,8 @@ class Results(ABC):
             if own is not None and own is not unlabelled:
                 total.add(own)
                 if unlabelled is None or own.count == count:
-                    self._run.sink.add_label_latencies(name, label, _fitted(own, count))
-        self._run.sink.add_latencies(name, _fitted(total, counts.total()))
+                    self._run.sink.add_label_latencies(name, label, _fitted(own, count, bits))
+        self._run.sink.add_latencies(name, _fitted(total, counts.total(), bits))
 
     def _within_limit(self, call: Call, calls: int) -> int:
         """Cut a group down to the calls that -n still wants. Several instances of the core may together pass that."""
@@ -455,12 +463,12 @@ def _bucket(row: layout.Latency) -> Histogram:
     return Histogram(count, min(max(row.sum, low * count), high * count), low, high, {bucket_of(high): count})
 
 
-def _fitted(latencies: Histogram, calls: int) -> Histogram:
-    """Scale latencies to so many calls. A thread killed as it added a call, or -n, leaves the two counts apart."""
+def _fitted(latencies: Histogram, calls: int, bits: int) -> Histogram:
+    """Scale one row's latencies to so many calls. A thread killed as it added one, or -n, leaves the two apart."""
     fitted = latencies.copy() if latencies.count <= calls else Histogram()
     for value, count in latencies.buckets.items() if latencies.count > calls else ():
         if share := count * calls // latencies.count:
             fitted.record(value, share)
     if fitted.count < calls:
-        fitted.record(latencies.sum // max(latencies.count, 1), calls - fitted.count)
+        fitted.record(latencies.sum // latencies.count if latencies.count else 1 << bits >> 1, calls - fitted.count)
     return fitted

@@ -15,6 +15,7 @@
  *   PIN(value)                                keeps a bounds check next to the use that it guards
  *   host_now()                                CLOCK_MONOTONIC, in nanoseconds
  *   host_quick_now()                          the same, but it may be off by a microsecond
+ *   host_bit_length(value)                    how many bits a value has
  *   stack_word(address), user_word(address)   a word of the program's memory, or 0; the second may be wild
  *   host_copy(), host_copy_string()           more of it, for labels
  *   register_at(registers, index), host_thread_pointer()
@@ -131,6 +132,7 @@ struct call {
     u64 end;                    /* When it ended, once it is LEFT_FOR_TRACER. */
     u64 calls;                  /* How many calls a group sums. */
     u64 series;                 /* In a group, the series that its latencies go to. */
+    u64 latency_bits;           /* In a group, how many bits each of those has. */
     u32 function;               /* The tracer's number for the traced function. */
     u32 pid;                    /* Its process, as the tracer knows that. */
     u32 tid;                    /* The thread that ran it last. */
@@ -281,7 +283,7 @@ struct upcall {
 
 /* Finds a group. */
 struct group_key {
-    u64 hash;     /* Of the thread, the outcome, the label, the syscalls and the failures. */
+    u64 hash;     /* Of the thread, the outcome, the label, the syscalls, the failures and the bits of latency. */
     u32 function; /* As in the call. */
     u32 epoch;    /* 0 or 1. The tracer empties the sums of one epoch while threads add to the other's. */
 };

@@ -13,16 +13,6 @@ INLINE u64 mix(u64 hash, u64 value)
     return hash ^ hash >> 29;
 }
 
-/* Returns HdrHistogram's bucket, as in histogram.py. */
-SEPARATE int bucket_shift(u64 value)
-{
-    int shift = 0;
-    if (!(value >> PRECISION_BITS)) return 0;
-    for (int step = 32; step; step /= 2)
-        if (value >> (shift + step - 1) >> PRECISION_BITS) shift += step;
-    return shift;
-}
-
 INLINE void raise_to(u64 *place, u64 value)
 {
     for (int attempt = 0; attempt < 4; attempt++) {
@@ -44,7 +34,7 @@ SEPARATE int add_rows(struct call *sum, struct call *call)
     return 0;
 }
 
-/* Add a call to its group: the calls with the same thread, outcome, label, syscalls and failures.
+/* Add a call to its group: the calls with the same thread, outcome, label, syscalls, failures and bits of latency.
  * The call comes as its index: Linux 6.1 does not let a pointer argument be copied into a map. */
 SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch, u64 syscalls)
 {
@@ -79,10 +69,10 @@ SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch, u64 syscalls)
     return 1;
 }
 
-/* Find a latency's bucket. Half are kept for the functions' own series, which take what a label's has no room for. */
+/* Find a latency's bucket, as in histogram.py. Half are kept for the functions' own series, which take what a label's has no room for. */
 INLINE struct latency *find_bucket(struct call *call, u64 elapsed, u32 epoch)
 {
-    u32 shift = bucket_shift(elapsed) & 63, shard = call->tid % SHARDS;
+    u32 shift = call->latency_bits > PRECISION_BITS ? (call->latency_bits - PRECISION_BITS) & 63 : 0, shard = call->tid % SHARDS;
     struct latency_key key = {call->series, (shift << (PRECISION_BITS - 1)) + (elapsed >> shift), epoch};
     struct latency *bucket = NULL;
     if (shared.has_label) bucket = host_latency(&key, shard, shared.buckets[epoch & 1] < LATENCY_INDEX / 2);
@@ -151,7 +141,9 @@ SEPARATE int tally(u32 record, u64 now)
         return __sync_val_compare_and_swap(&call->stage, ENDING, LEFT_FOR_TRACER) == ENDING;
     }
     u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;
-    u64 hash = mix(mix(mix(call->outcome << 1 | call->has_spawned, call->command[0]), call->command[1]), call->thread_name[0]);
+    call->latency_bits = host_bit_length(elapsed);
+    u64 kind = call->latency_bits << 8 | call->outcome << 1 | call->has_spawned;
+    u64 hash = mix(mix(mix(kind, call->command[0]), call->command[1]), call->thread_name[0]);
     for (u32 index = 0; index < MOST_ROWS && index < call->row_count; index++) {
         hash = mix(mix(hash, call->rows[index].id), call->rows[index].count);
         syscalls += call->rows[index].count;

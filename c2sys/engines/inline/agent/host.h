@@ -83,6 +83,7 @@ RARE bool widen(enum table table)
     return region.sizes[table] > before;
 }
 
+INLINE u32 host_bit_length(u64 value) { return value ? 64 - __builtin_clzll(value) : 0; }
 INLINE u64 host_thread_pointer(void) { return own_workspace()->thread_pointer; }
 
 /* Ask the vDSO for the time. It reads the CPU's counter wherever the kernel itself trusts it. */
