@@ -7,8 +7,10 @@ sends the sum of many that were alike. Times are nanoseconds of CLOCK_MONOTONIC.
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
+from c2sys.base.units import MICROSECOND
 from c2sys.protocol.messages import Flow, Window
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Caveat, FunctionId, Signed
@@ -16,7 +18,11 @@ from c2sys.report.sums import SyscallCount
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.script_frame import ScriptFrame
 from c2sys.syscalls.arguments import Argument
-from c2sys.syscalls.files import Access
+from c2sys.syscalls.files import Access, File
+
+# As in the core. A syscall is slow if it takes so long that explaining it adds next to nothing.
+MOST_LONGEST, SLOW_SYSCALL = 4, 200 * MICROSECOND
+_MOST_SAMPLED_STACKS = 500
 
 
 class Needs(enum.Flag):
@@ -76,7 +82,19 @@ class TimedSyscall(NamedTuple):
     offset: int
     result: Signed | None
     stack: Stack | None = None
-    path: str | None = None
+    file: File | None = None
+
+
+_TIME = attrgetter("time")
+
+
+class Samples(dict[tuple[str, ...], int]):
+    """Counts the samples of one call by the names of their frames."""
+
+    def add(self, stack: Stack) -> None:
+        """Once there are too many stacks, a new one counts for the traced function itself."""
+        if names := stack.names if stack.names in self or len(self) < _MOST_SAMPLED_STACKS else stack.names[:1]:
+            self[names] = self.get(names, 0) + 1
 
 
 class Sample(NamedTuple):
@@ -113,10 +131,21 @@ class Call:
     began: int | None = None
     # It has been sent, so a syscall that ends later is no longer its own.
     is_sent: bool = False
-    # What explains it, should it be among the slowest. `off_cpu` is a part of its own time, if that is known.
+    # What explains it, should it be among the slowest. A syscall must take longer than `shortest` to be in `longest`.
     longest: Sequence[TimedSyscall] = ()
-    samples: dict[tuple[str, ...], int] | None = None
-    off_cpu: int | None = None
+    shortest: int = 0
+    samples: Samples | None = None
+    # The part of its own time in which it was on a CPU, if that is known.
+    on_cpu: int | None = None
+
+    def note_longest(self, syscall: TimedSyscall) -> None:
+        self.longest = longest = sorted([*self.longest, syscall], key=_TIME, reverse=True)[:MOST_LONGEST]
+        self.shortest = longest[-1].time if len(longest) == MOST_LONGEST else 0
+
+    def drop_longest(self, name: str, time: int) -> None:
+        """Take back a syscall that was thought to have ended, and goes on."""
+        self.longest = [each for each in self.longest if (each.name, each.time) != (name, time)]
+        self.shortest *= len(self.longest) == MOST_LONGEST
 
     @property
     def syscall_times(self) -> dict[str, int]:
@@ -198,6 +227,10 @@ class Sink:
         The ptrace engine sends every call here. The others send only those that get a line, and may sum the kinds of
         syscall that took the least time in a row with no name.
         """
+
+    def wants_slow_call(self, function: str, latency: int) -> bool:
+        """Say whether such a call would be among the slowest, and so is worth all that explains it."""
+        return False
 
     def add_slow_call(self, call: Call) -> None:
         """Take, with all that explains it, a call that is counted in a sum and may be among the slowest."""

@@ -6,11 +6,13 @@ from c2sys.analysis.interface import Analysis
 from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
-from c2sys.records import Call, Stack
+from c2sys.records import Call, TimedSyscall
 from c2sys.report.causes import Slowest, split_time
 from c2sys.report.model import LongSyscall, Report, SampleRow, SlowCall, SyscallTime
 
 _MOST_SAMPLE_ROWS = 20
+# The engines read a thread's CPU clock only about this often.
+_SHORTEST_WITH_CPU = MILLISECOND
 
 
 class SlowestCalls(Analysis):
@@ -26,8 +28,12 @@ class SlowestCalls(Analysis):
         return request.mode is Mode.CALLS
 
     def add_calls(self, calls: Call) -> None:
-        if calls.latency is not None:
+        if calls.latency is not None and self.wants_slow_call(calls.function, calls.latency):
             self.add_slow_call(calls)
+
+    def wants_slow_call(self, function: str, latency: int) -> bool:
+        slowest = (self._of_interval if self.request.top else self._of_run).get(function)
+        return slowest is None or slowest.would_keep(latency)
 
     def add_slow_call(self, call: Call) -> None:
         for lists in (self._of_run, self._of_interval) if self.request.top else (self._of_run,):
@@ -58,29 +64,30 @@ def _slow_call(call: Call) -> SlowCall:
         started=_time_of_day(call.began or call.start),
         latency_ns=latency,
         own_ns=own,
-        cpu_ns=None if call.off_cpu is None else max(own - call.off_cpu, 0),
+        cpu_ns=None if call.on_cpu is None or latency < _SHORTEST_WITH_CPU else min(call.on_cpu, own),
         label=call.label,
         outcome=call.outcome,
         syscalls={name: SyscallTime(row.count, times.get(name, 0)) for name, row in by_time if row.count},
-        samples=_sample_rows(call.function, call.samples or {}),
-        longest=[
-            LongSyscall(each.name, min(each.offset, latency), each.time, each.result, each.path, _names(each.stack))
-            for each in sorted(call.longest, key=lambda each: -each.time)
-        ],
+        samples=_sample_rows(call.samples or {}),
+        longest=[_long_syscall(each, latency, times) for each in call.longest if each.name in call.syscalls],
     )
 
 
-def _names(stack: Stack | None) -> list[str] | None:
-    return list(stack.names) if stack and stack.names else None
+def _long_syscall(syscall: TimedSyscall, latency: int, times: dict[str, int]) -> LongSyscall:
+    """Fit it into its call, which was timed by another clock."""
+    time_ns, file = min(syscall.time, times.get(syscall.name, 0)), syscall.file
+    path, endpoint = (file.path, file.endpoint) if file and file.path else (None, None)
+    frames = list(syscall.stack.names) if syscall.stack and syscall.stack.names else None
+    offset = min(syscall.offset, latency - time_ns)
+    return LongSyscall(syscall.name, offset, time_ns, syscall.result, path, frames, endpoint)
 
 
-def _sample_rows(function: str, samples: dict[tuple[str, ...], int]) -> list[SampleRow]:
+def _sample_rows(samples: dict[tuple[str, ...], int]) -> list[SampleRow]:
     """List the commonest stacks. The others count for the function itself, so that no sample is lost."""
     rows = sorted(samples.items(), key=lambda item: (-item[1], item[0]))
     kept = dict(rows[:_MOST_SAMPLE_ROWS])
     for frames, count in rows[_MOST_SAMPLE_ROWS:]:
-        root = frames[:1] or (function,)
-        kept[root] = kept.get(root, 0) + count
+        kept[frames[:1]] = kept.get(frames[:1], 0) + count
     return [SampleRow(list(frames), count) for frames, count in kept.items()]
 
 

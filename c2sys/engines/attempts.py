@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from c2sys.engines.rules import MOST_INTERRUPTED
 from c2sys.linux.ptrace import SyscallInfo
-from c2sys.records import Call, Sink, Syscalls
+from c2sys.records import Call, Sink, Stack, Syscalls, TimedSyscall
+from c2sys.report.model import Signed
 from c2sys.report.sums import SyscallCount
+from c2sys.syscalls.files import File
 from c2sys.syscalls.results import LARGEST_ERRNO
 from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import Thread
@@ -34,8 +36,13 @@ class OpenSyscall:
     # When its present attempt began, and the time of the earlier ones.
     running_since: int = 0
     elapsed: int = 0
-    # For a survey, which tells by this descriptor whether a slow syscall was waiting for a peer.
+    # The time of attempts that were taken for its last, and has been counted.
+    earlier: int = 0
+    # This names the file of a slow one. On aarch64 the result takes its register.
     first_argument: int = 0
+    # If it has been slow, its stack in each of its calls, and its file.
+    stacks: Sequence[Stack] = ()
+    file: File | None = None
     # A signal handler has broken it, and has not returned.
     is_under_handler: bool = False
     # What stands as its result if it is interrupted, and does not run again.
@@ -163,13 +170,26 @@ class Attempts:
             row.time_ns += syscall.elapsed
             if result:
                 row.add_result(syscall.name, result)
+        for call in syscall.calls if syscall.rows else ():
+            if syscall.earlier + syscall.elapsed > call.shortest:
+                self._note_longest(syscall, call, result)
         if record := syscall.record:
             for call in syscall.calls:
                 call.unsettled.discard(record)
             self._send(record, 1, syscall.elapsed, result)
 
+    def _note_longest(self, syscall: OpenSyscall, call: Call, result: int | None) -> None:
+        time = syscall.earlier + syscall.elapsed
+        offset = max(self._thread.stopped_at - time - call.start, 0)
+        stack = syscall.stacks[syscall.calls.index(call)] if syscall.stacks else None
+        signed = None if result is None else Signed(result)
+        call.note_longest(TimedSyscall(time, syscall.name, offset, signed, stack, syscall.file))
+
     def _take_back(self, syscall: OpenSyscall, result: int) -> None:
         """Undo what `_settle` has counted, but for the time."""
+        for call in syscall.calls if syscall.rows else ():
+            call.drop_longest(syscall.name, syscall.earlier + syscall.elapsed)
+        syscall.earlier += syscall.elapsed
         syscall.elapsed = 0
         for row in syscall.rows:
             row.add_result(syscall.name, result, -1)

@@ -1,12 +1,13 @@
 """Reading what the analyses need of a syscall, while its thread is stopped at it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
+from c2sys.arch import cpu
 from c2sys.engines.attempts import OpenSyscall
 from c2sys.linux import procfs, ptrace
 from c2sys.protocol.request import Request
-from c2sys.records import Caller, Frame, Invocation, Needs, Sink, Stack, Syscalls
+from c2sys.records import SLOW_SYSCALL, Caller, Frame, Invocation, Needs, Sink, Stack, Syscalls
 from c2sys.syscalls import arguments, files
 from c2sys.syscalls.files import Access, Files, PathFilter
 from c2sys.syscalls.selection import parse_selection
@@ -26,6 +27,7 @@ class Capture:
         self.counts_all = request.syscalls is None and self.path_filter is None
         self._needs_files = Needs.FILES in needs
         self._needs_arguments = Needs.ARGUMENTS in needs
+        self._explains_slow = request.explains_time
         self.sockets = Sockets()
         is_surveyed = request.is_command and Needs.EVERY_SYSCALL in needs
         self._awaits_exec = is_surveyed and not request.paths and "execve" in self._selection
@@ -52,8 +54,18 @@ class Capture:
     def _accesses(self, name: str, thread: Thread) -> list[Access]:
         if name not in files.LAYOUTS:
             return []
-        finder = Files(thread.tid, thread.space.memory, partial(self.sockets.describe, thread.process.pid, thread.tid))
-        return finder.accesses(name, ptrace.syscall_arguments(thread.tid))
+        return self._files(thread).accesses(name, ptrace.syscall_arguments(thread.tid))
+
+    def _files(self, thread: Thread) -> Files:
+        return Files(thread.tid, thread.space.memory, partial(self.sockets.describe, thread.process.pid, thread.tid))
+
+    def explain_if_slow(self, syscall: OpenSyscall, thread: Thread, stacks: Callable[[], Sequence[Stack]]) -> None:
+        """Give a syscall that the thread is leaving its stacks and its file, if it is among a call's longest."""
+        time = syscall.earlier + syscall.elapsed + thread.stopped_at - syscall.running_since
+        if time >= SLOW_SYSCALL and self._explains_slow and any(time > call.shortest for call in syscall.calls):
+            syscall.stacks = (syscall.record and syscall.record.stacks) or syscall.stacks or stacks()
+            second = ptrace.registers(thread.tid)[cpu.syscall_arguments[1]]
+            syscall.file = self._files(thread).subject(syscall.name, (syscall.first_argument, second))
 
     def begin(
         self, syscall: OpenSyscall, thread: Thread, caller: Caller, stacks: Sequence[Stack], depth: int = 0

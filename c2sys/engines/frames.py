@@ -27,7 +27,8 @@ class Root(NamedTuple):
     """Stands for a traced function, at which the stacks of its calls begin."""
 
     title: str
-    binary: Binary
+    # This is kept open, so a root that is never held against places in the code goes without.
+    binary: Binary | None
     address: int
 
     @classmethod
@@ -37,16 +38,14 @@ class Root(NamedTuple):
     def has(self, frame: Frame) -> bool:
         if frame.place is None or isinstance(frame.place, ScriptFrame) or frame.place[0] is not self.binary:
             return frame.name == self.title
-        symbol = self.binary.function_at(frame.place[1])
-        start = symbol.address if symbol else self.binary.frame_rules.function_start(frame.place[1])
-        return start == self.address or frame.name == self.title
+        return frame.place[0].function_start(frame.place[1]) == self.address or frame.name == self.title
 
 
 class FrameNamer:
     """Makes the stacks of a run, a frame at a time, and shares that work between all its processes.
 
-    A survey wants frames `by_function`. Those hold no binary, so that the programs that have ended can be closed.
-    Otherwise each keeps its place in the code, for looking up its line.
+    Frames `by_function` hold no binary, so that the programs that have ended can be closed. Otherwise, as for a tree,
+    each keeps its place in the code, for looking up its line.
     """
 
     def __init__(self, by_function: bool) -> None:

@@ -47,6 +47,9 @@ class Run(NamedTuple):
 class Engine(Instrumenter):
     """Captures calls and syscalls in its own way, and sends them as records. `engine.py` exports it as `ENGINE`."""
 
+    # Whether it can sample long stretches of own code.
+    takes_samples = True
+
     def __init__(self, run: Run) -> None:
         self.run = run
 
@@ -70,6 +73,9 @@ class Engine(Instrumenter):
 
     def tick(self, now: int) -> None:
         """Do what is due. This is called often, and by `deadline` at the latest."""
+
+    def forget_slowest(self) -> None:
+        """Send the slowest calls from now on, however slow the earlier ones were."""
 
     def close(self) -> None:
         """Give back what the engine holds in the kernel. Every target has been let go."""

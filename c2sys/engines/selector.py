@@ -93,6 +93,13 @@ class Selector(Engine):
             yield from engine.drain()
         self._warn()
 
+    def stretches(self) -> dict[Thread, int]:
+        # The inline engine has the last word on its own threads, which may stop at syscalls too.
+        return {thread: number for engine in self._in_use[::-1] for thread, number in engine.stretches().items()}
+
+    def forget_slowest(self) -> None:
+        self._inline.forget_slowest()
+
     def close(self) -> None:
         for engine in self._in_use:
             engine.close()

@@ -6,15 +6,16 @@ Python's, or what a JIT has made.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import NamedTuple, TypeVar
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.engines.frames import FrameNamer, Root
-from c2sys.linux.memory import PAGE_SIZE, Memory
+from c2sys.linux.memory import PAGE_SIZE, Memory, Readable
 from c2sys.records import EMPTY_STACK, Frame, Stack
 from c2sys.report.model import INCOMPLETE_STACK
+from c2sys.symbols.cpython.builds import is_readable_python
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.scripts import MixedFrame, NativeStack, Scripts, ThreadScripts, may_run_scripts
 from c2sys.symbols.unwind import StackFrame, StackReader, Walk, WalkInputs
@@ -24,6 +25,8 @@ _MOST_PLACES, _WALKS_PER_PLACE = 20_000, 8
 INCOMPLETE = Stack((Frame(INCOMPLETE_STACK),))
 _MOST_INPUTS = 256
 _NOWHERE = 1 << 64
+_RED_ZONE, _COPIED = 128, 32 << 10
+_Found = TypeVar("_Found")
 
 
 class _UnwoundFrame(NamedTuple):
@@ -37,7 +40,7 @@ class _UnwoundFrame(NamedTuple):
 class _Reader(StackReader):
     """Unwinds a stack, and tells which frame each word was read for."""
 
-    def __init__(self, registers: Registers, memory: Memory) -> None:
+    def __init__(self, registers: Registers, memory: Readable) -> None:
         super().__init__(registers, memory)
         self._words: dict[int, int] = {}
         self._needs_register = self.reached_the_end = False
@@ -116,7 +119,7 @@ class StackWalker:
         self.is_whole = False
 
     def follow(
-        self, registers: Registers, memory: Memory, modules: ModuleMap, last: tuple[int, int] | None = None
+        self, registers: Registers, memory: Readable, modules: ModuleMap, last: tuple[int, int] | None = None
     ) -> WalkInputs | None:
         """Walk the stack to its end, or to the frame whose CFA and return address are `last`."""
         if self._setting != (modules, last):
@@ -138,7 +141,7 @@ class StackWalker:
         self.is_whole = reader.reached_the_end
         return self._join(0, fresh, reader, modules)
 
-    def _unchanged_words(self, depth: int, memory: Memory) -> int:
+    def _unchanged_words(self, depth: int, memory: Readable) -> int:
         """Count the words that the frames outside this one depended on, from the outermost in, that still hold."""
         outer = self._steps[depth - 1]
         size = outer.highest + 8 - outer.lowest
@@ -240,10 +243,10 @@ class SpaceStacks:
         # The namer's own cache goes by named frames. This one saves naming an address, which holds only in this space.
         self._longer: dict[tuple[Stack, MixedFrame], Stack] = {}
 
-    def recall(self, key: Hashable, registers: Registers) -> list[Walked] | None:
+    def recall(self, key: Hashable, registers: Registers, memory: Readable) -> list[Walked] | None:
         """Return what an earlier walk from this place found, if walking again would read the same."""
         for inputs, found in self._walks.get(key, ()):
-            if inputs.are_unchanged(registers, self.space.memory):
+            if inputs.are_unchanged(registers, memory):
                 return found
         return None
 
@@ -269,6 +272,19 @@ class SpaceStacks:
         self._longer.clear()
 
 
+class _StackCopy:
+    """Holds the inner end of a stack. The frames further out are read where they are, and seldom change meanwhile."""
+
+    def __init__(self, memory: Memory, sp: int) -> None:
+        self._memory = memory
+        self._start = sp - _RED_ZONE & -PAGE_SIZE
+        self._copy = memory.read(self._start, _COPIED)
+
+    def read(self, address: int, size: int) -> bytes:
+        copied = self._copy[address - self._start :][:size] if address >= self._start else b""
+        return copied if len(copied) == size else copied + self._memory.read(address + len(copied), size - len(copied))
+
+
 class ThreadStacks:
     """Finds the stacks of one thread, at moments when it is stopped."""
 
@@ -278,14 +294,34 @@ class ThreadStacks:
         # This one stops at the outermost open call.
         self._call_walker = StackWalker(in_program)
         self._scripts = ThreadScripts(known.scripts)
+        self.memory: Readable = known.space.memory
+
+    def sample(self, registers: Registers, walk: Callable[[Registers], _Found]) -> Callable[[], _Found]:
+        """Copy the stack, and return a way to `walk` that copy once the thread is running again.
+
+        Python's frames lie elsewhere, so where there may be any, the walk is made now.
+        """
+        if any(is_readable_python(module.binary) for module in self.known.space.modules.modules):
+            found = walk(registers)
+            return lambda: found
+        return partial(
+            self._walk_copy, _StackCopy(self.known.space.memory, registers[cpu.sp]), partial(walk, registers)
+        )
+
+    def _walk_copy(self, copy: Readable, walk: Callable[[], _Found]) -> _Found:
+        self.memory = copy
+        try:
+            return walk()
+        finally:
+            self.memory = self.known.space.memory
 
     def whole(self, registers: Registers, root: Stack | None = None) -> Stack:
         """Return every frame, after those of `root`. With none, a stack that cannot be followed to its end says so."""
         known = self.known
         key = (registers[cpu.pc], registers[cpu.sp], root)
-        found = known.recall(key, registers)
+        found = known.recall(key, registers, self.memory)
         if found is None:
-            inputs = self._walker.follow(registers, known.space.memory, known.space.modules)
+            inputs = self._walker.follow(registers, self.memory, known.space.modules)
             outermost = known.space.modules.at(self._walker.address(0))
             is_whole = self._walker.is_whole or (root is None and begins_processes(outermost))
             found = [self.walked(self._walker, root or (EMPTY_STACK if is_whole else INCOMPLETE), 0, 0, not is_whole)]
@@ -294,8 +330,7 @@ class ThreadStacks:
 
     def from_calls(self, registers: Registers, calls: Sequence[CallFrame]) -> tuple[WalkInputs | None, list[Walked]]:
         """Return what a walk has read, and the path from each of these calls. The outermost must come first."""
-        space = self.known.space
-        inputs = self._call_walker.follow(registers, space.memory, space.modules, calls[0][:2])
+        inputs = self._call_walker.follow(registers, self.memory, self.known.space.modules, calls[0][:2])
         return inputs, list(map(self._walked_from, calls))
 
     def _walked_from(self, call: CallFrame) -> Walked:

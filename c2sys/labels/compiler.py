@@ -18,13 +18,15 @@ from c2sys.symbols.tables import Kind, Symbol
 _NO_DWARF = "it has none; build with -g, install its debug symbols"
 
 
-def compile_label(expressions: Sequence[Expression], module: Module, symbol: Symbol, program: Module | None) -> Label:
+def compile_label(
+    expressions: Sequence[Expression], module: Module, symbol: Symbol, program: Module | None, is_masked: bool = False
+) -> Label:
     """Compile a label for one function. Raises UsageError, with the cause and what would work.
 
     `program` is the executable of the module's process.
     """
     recipes, addresses = zip(*(_compile_value(each, module, symbol, program) for each in expressions), strict=True)
-    return Label(share_room(recipes), addresses)
+    return Label(share_room(recipes, is_masked), addresses)
 
 
 def _compile_value(

@@ -3,6 +3,7 @@
 import regex
 
 from c2sys.errors import UsageError
+from c2sys.labels.recipe import BETWEEN, CUT, LONGEST_LABEL, cut_string, joined
 
 _PATIENCE_SECONDS = 0.05
 _MOST_TIMEOUTS = 3
@@ -23,13 +24,38 @@ class Mask:
         return self._timeouts >= _MOST_TIMEOUTS
 
     def apply(self, label: str) -> str:
-        """An expression such as [0-9]* also matches nothing, between any two letters."""
+        """Mask a label that is not yet finished, and then cut its values to their usual length."""
+        return joined(map(_cut, self._masked_in_time(label).split(BETWEEN)))
+
+    def _masked_in_time(self, label: str) -> str:
         while not self.is_given_up:
             try:
-                masked = self._pattern.sub(lambda match: match[0] and "?", label, timeout=_PATIENCE_SECONDS)
+                masked = self._masked(joined(map(self._without_cut_match, label.split(BETWEEN))))
             except TimeoutError:
                 self._timeouts += 1
             else:
                 self._timeouts = 0
                 return masked
         return label
+
+    def _masked(self, label: str) -> str:
+        """A match may span the comma between two values. One of nothing, as [0-9]* finds everywhere, is none."""
+        parts, done = [], 0
+        for match in self._pattern.finditer(label.replace(BETWEEN, ","), timeout=_PATIENCE_SECONDS):
+            if match[0]:
+                parts += [label[done : match.start()], "?"]
+                done = match.end()
+        return "".join([*parts, label[done:]])
+
+    def _without_cut_match(self, value: str) -> str:
+        """Mask the start of a match whose end was not read, such as a long literal's."""
+        text = value.removesuffix(CUT)
+        for match in self._pattern.finditer(text, partial=True, timeout=_PATIENCE_SECONDS) if text != value else ():
+            if match.partial and match[0]:
+                return f"{text[: match.start()]}?{CUT}"
+        return value
+
+
+def _cut(value: str) -> str:
+    text = value.removesuffix(CUT)
+    return cut_string(text.encode() + b"..." * (text != value), LONGEST_LABEL)

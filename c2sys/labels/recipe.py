@@ -16,8 +16,12 @@ UNREADABLE = "<unreadable>"
 NULL = "<null>"
 NOT_RETURNED = "<no return value>"
 UNAVAILABLE = "<unavailable>"
-# The bytes that the C core has for all the values of a label. Every engine cuts strings to fit them.
-LABEL_SIZE = 144
+# The bytes that the C core has for all the values of a label. Every engine cuts strings to fit them. A label that is
+# to be masked has more, and is cut only after that.
+LABEL_SIZE, SIZE_TO_MASK = 144, 528
+LONGEST_READ = 511
+# Until a label is finished, these stand between its values and after one that is cut. No decoded text has either.
+BETWEEN, CUT = "\ud800", "\ud801"
 _WORD = 8
 
 
@@ -46,7 +50,7 @@ class Recipe(NamedTuple):
     # A counted string's length is in this register, or else this far from the last load.
     length_register: int | None = None
     length_distance: int = 8
-    longest: int = LONGEST_LABEL + 1
+    longest: int = LONGEST_READ
     bit_field: tuple[int, int] | None = None
     at_return: bool = False
     # Where the value goes among those of its label, and the length beyond which a string is cut.
@@ -95,12 +99,7 @@ class Recipe(NamedTuple):
         return str(signed(value, bits) if self.form is Form.SIGNED else value)
 
     def show_string(self, raw: bytes) -> str:
-        if len(raw) <= self.limit:
-            return decode(raw)
-        end = self.limit - 3
-        while end > self.limit - 6 and raw[end] & 0xC0 == 0x80:
-            end -= 1
-        return decode(raw[:end]) + "..."
+        return cut_string(raw, self.limit)
 
 
 class Label(NamedTuple):
@@ -128,16 +127,32 @@ class Label(NamedTuple):
         ]
 
 
+def cut_string(raw: bytes, limit: int) -> str:
+    """Decode it, and if it is too long cut it between two characters, with room for three dots."""
+    if len(raw) <= limit:
+        return decode(raw)
+    end = limit - 3
+    while end > limit - 6 and raw[end] & 0xC0 == 0x80:
+        end -= 1
+    return decode(raw[:end]) + CUT
+
+
 def joined(values: Iterable[str]) -> str:
-    return ",".join(values)
+    return BETWEEN.join(values)
 
 
-def share_room(recipes: Sequence[Recipe]) -> tuple[Recipe, ...]:
+def finished(label: str) -> str:
+    """Return a label as it is shown."""
+    return label if label.isascii() else label.replace(BETWEEN, ",").replace(CUT, "...")
+
+
+def share_room(recipes: Sequence[Recipe], is_masked: bool = False) -> tuple[Recipe, ...]:
     """Give each value its slot. A number takes a word, and the strings share the rest."""
     strings = sum(recipe.is_string for recipe in recipes)
-    room = (LABEL_SIZE // _WORD - len(recipes) + strings) // max(strings, 1) * _WORD
+    size, most = (SIZE_TO_MASK, LONGEST_READ - 1) if is_masked else (LABEL_SIZE, LONGEST_LABEL)
+    room = (size // _WORD - len(recipes) + strings) // max(strings, 1) * _WORD
     # One more byte shows whether a string goes on, and another ends it.
-    limit = min(room - 2, LONGEST_LABEL)
+    limit = min(room - 2, most)
     fitted = []
     slot = 0
     for count, recipe in enumerate(recipes, 1):

@@ -20,7 +20,7 @@ from c2sys.labels.datatypes import (
     size_of,
 )
 from c2sys.labels.places import UNBOUNDED, Place
-from c2sys.labels.recipe import LONGEST_LABEL, Form, Recipe
+from c2sys.labels.recipe import LONGEST_READ, Form, Recipe
 from c2sys.labels.syntax import DEREFERENCE, Expression, NoSuchParameter
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.dwarf import Entry, name_of, value_of
@@ -199,7 +199,7 @@ def _character_array(place: Place, is_text: bool) -> Recipe:
     if not is_text or not piece.in_memory or value_of(place.kind, "DW_AT_GNU_vector"):
         raise UsageError("it names a whole array; try * before it, or str(...) around it")
     # A last member of length 0 or 1 is the old way to write a flexible array.
-    longest = min(length, LONGEST_LABEL + 1) if length > 1 else LONGEST_LABEL + 1
+    longest = min(length, LONGEST_READ) if length > 1 else LONGEST_READ
     return Recipe(piece.register, piece.loads, piece.offset, Form.C_STRING, longest=longest)
 
 

@@ -4,11 +4,19 @@ import ctypes
 import os
 from array import array
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from c2sys.linux import libc
 
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 MAP_FIXED_NOREPLACE = 0x100000
+
+
+class Readable(Protocol):
+    """Reads a process's memory, or a copy of a part of that."""
+
+    def read(self, address: int, size: int) -> bytes:
+        """Return as many of the bytes as there are."""
 
 
 class Memory:

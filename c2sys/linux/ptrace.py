@@ -43,7 +43,7 @@ _SECONDS_BETWEEN_LOOKS = 0.001
 
 _GETREGSET, _SETREGSET, _PRSTATUS = binding.PTRACE_GETREGSET, binding.PTRACE_SETREGSET, binding.NT_PRSTATUS
 _RegisterArray = ctypes.c_uint64 * cpu.register_count
-_SYSCALL_INFO = struct.Struct("B3xIQQq")
+_SYSCALL_INFO = struct.Struct("B3xIQQqQ")
 _scratch = (ctypes.c_uint64 * 16)()
 _vector = (ctypes.c_uint64 * 2)()
 # The requests that every stop makes go straight to libc. Saving errno and yielding the GIL would double their cost.
@@ -68,6 +68,7 @@ class SyscallInfo(NamedTuple):
     pc: int
     sp: int
     value: int  # The number at entry, the result at exit.
+    first_argument: int  # Only at entry.
 
 
 def _failure(number: int) -> Exception:

@@ -39,7 +39,8 @@ class Entry:
 class Entries:
     """Makes an `Entry` of each function that the FUNCs match, and remembers where each name was found."""
 
-    def __init__(self, search: Search, label: str | None, warnings: Warnings) -> None:
+    def __init__(self, search: Search, label: str | None, warnings: Warnings, is_masked: bool = False) -> None:
+        self._is_masked = is_masked
         self.search = search
         self._warnings = warnings
         self._label_text = label
@@ -101,7 +102,7 @@ class Entries:
         try:
             if is_body and not all(each.is_named for each in self._expressions):
                 raise UsageError("a coroutine has its arguments and its result only at its start")
-            return compile_label(self._expressions, module, symbol, program)
+            return compile_label(self._expressions, module, symbol, program, self._is_masked)
         except UsageError as error:
             message = f"cannot label {match.name} by {self._label_text}: {error}"
             if self.is_strict and not is_body and not names.split_clone(symbol)[1].startswith(".part"):

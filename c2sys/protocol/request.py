@@ -74,6 +74,15 @@ class Request:
         """Whether sums will not do. Those of several processes could pass -n, and stacks cannot be cut down."""
         return self.timeline or (self.tree and self.count is not None)
 
+    @property
+    def keeps_slowest(self) -> bool:
+        return self.mode is Mode.CALLS and self.slowest > 0
+
+    @property
+    def explains_time(self) -> bool:
+        """Whether slow syscalls and long stretches get stacks. A first walk would take longer than most blocks."""
+        return self.mode is Mode.SURVEY or (self.keeps_slowest and (self.tree or not self.thread))
+
     def shows(self, syscall_count: int, latency_ns: int) -> bool:
         """Whether such a call gets a line."""
         return self.lines and syscall_count >= self.min_syscalls and latency_ns >= self.min_latency_ns

@@ -194,6 +194,8 @@ class LongSyscall:
     result: Signed | None
     path: str | None
     frames: list[str] | None
+    # For a socket, the address at its other end.
+    endpoint: str | None = _omitted(None)
 
 
 @dataclass

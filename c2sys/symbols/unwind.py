@@ -13,7 +13,7 @@ from typing import NamedTuple
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.base.words import WORD_MASK
-from c2sys.linux.memory import PAGE_SIZE, Memory
+from c2sys.linux.memory import PAGE_SIZE, Readable
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.cfi import BY_FRAME_POINTER, Expression, RegisterRule, Rule, RuleKind
 from c2sys.symbols.modules import Module, ModuleMap
@@ -194,7 +194,7 @@ class WalkInputs(NamedTuple):
     layout: struct.Struct
     words: tuple[int, ...]
 
-    def are_unchanged(self, registers: Registers, memory: Memory) -> bool:
+    def are_unchanged(self, registers: Registers, memory: Readable) -> bool:
         for index, value in self.registers:
             if registers[index] != value:
                 return False
@@ -205,7 +205,7 @@ class WalkInputs(NamedTuple):
 class StackReader:
     """Reads a page at a time, and notes what was asked for."""
 
-    def __init__(self, registers: Registers, memory: Memory) -> None:
+    def __init__(self, registers: Registers, memory: Readable) -> None:
         self._registers = registers
         self._memory = memory
         self._pages: dict[int, bytes] = {}

@@ -53,6 +53,7 @@ class Access(NamedTuple):
 
 
 OPENS = frozenset({"open", "openat", "openat2", "creat"})
+_CHANGE_THEIR_SUBJECT = frozenset({"close", "chdir", "chroot", "execve", "execveat"})
 _EXAMINES = frozenset(
     {"stat", "lstat", "newfstatat", "statx", "access", "faccessat", "faccessat2", "readlink", "readlinkat", "statfs"}
 )
@@ -115,6 +116,10 @@ class Files(NamedTuple):
         if "f" in layout and arguments[layout.index("f")] & socket.MSG_PEEK:
             found[0] = found[0]._replace(role=Role.USED)
         return [access for access in found if access.file.path]
+
+    def subject(self, name: str, arguments: Sequence[int]) -> File | None:
+        """Return the file of a syscall that has just ended."""
+        return next((access.file for access in self._accesses("", subject_of(name), arguments)), None)
 
     def _accesses(self, name: str, layout: str, arguments: Sequence[int]) -> Iterator[Access]:
         peer = self._address(layout, arguments) if name == "connect" else b""
@@ -193,6 +198,12 @@ def is_writable(tid: int, descriptor: int) -> bool:
         return bool(os.lstat(f"/proc/{tid}/fd/{descriptor}").st_mode & 0o200)
     except OSError:
         return False
+
+
+def subject_of(name: str) -> str:
+    """Say how a syscall's first arguments name its file: as d, p or a, or not at all once the syscall is over."""
+    letter = "-" if name in _CHANGE_THEIR_SUBJECT else LAYOUTS.get(name, "-")[0].lower()
+    return "d" if letter in "drwv" else letter if letter in "pa" else ""
 
 
 class PathFilter:

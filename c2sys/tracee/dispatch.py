@@ -32,6 +32,7 @@ from c2sys.tracee.libraries import Libraries, awaits_libraries
 from c2sys.tracee.refusals import foreign_program
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
+from c2sys.tracee.stretches import StretchSampler
 from c2sys.tracee.tasks import FOR_HAZARD, FOR_RESTART, FOR_STARVATION, Life, Space, Tasks, Thread
 
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
@@ -54,6 +55,7 @@ class Dispatcher:
         self._inspector = self.detacher.inspector
         self.libraries = Libraries(self.family, entries, request, warnings)
         self.borrower = Borrower(tasks, self.sigtrap, journal)
+        self.sampler = StretchSampler(self.family.hooks)
         self.reserve = Reserve()
         self._hazards = Hazards(tasks, self.detacher)
         self._starvation = StarvationWatch()
@@ -281,7 +283,7 @@ class Dispatcher:
         if not thread.resumed_at and self.family.probes[thread.space].uses_traps and not thread.space.is_leaving:
             self.sigtrap.learn_handler(thread)  # libc blocks every signal while a thread starts.
         self.borrower.offer(thread)
-        self.family.hooks[thread.tid].on_interrupt()
+        self.sampler.on_interrupt(self.family.hooks[thread.tid])
 
     def _on_clone(self, parent: Thread) -> None:
         child = self.family.add_child(parent, self._follow)

@@ -1,6 +1,7 @@
 """What this package asks of an engine: probes for each address space, and hooks for the stops of each thread."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Protocol
 
 from c2sys.arch.interface import Registers
@@ -53,6 +54,18 @@ class StopHooks:
     def on_interrupt(self) -> None:
         """Resume a thread that has been interrupted, is new, or takes part in a group stop."""
         self.tasks.resume(self.thread)
+
+    def stretch(self) -> int:
+        """Return a number for the stretch of own code that the thread is in, or 0. It may be running."""
+        return 0
+
+    def expect_sample(self, is_expected: bool) -> bool:
+        """Prepare for an interrupt of the running thread, or undo that. Say whether a sample is wanted."""
+        return is_expected
+
+    def take_sample(self, span: int) -> Callable[[], None] | None:
+        """Take a sample that stands for so much time. Return the rest of the work, for when the thread runs again."""
+        return None
 
     def on_exit(self) -> None:
         """Take note that the thread is about to end. Only an engine that has asked for this stop hears of it."""
@@ -149,6 +162,10 @@ class Instrumenter(ABC):
         It may be cut short, so what no thread could wait for comes first.
         """
         return iter(())
+
+    def stretches(self) -> dict[Thread, int]:
+        """Return the threads that seem to be in a stretch of own code that is worth sampling, with its number."""
+        return {}
 
     def scrub(self, space: Space, modules: list[Module]) -> None:
         """Take out whatever a process inherited from a parent that died before it could be told."""

@@ -6,6 +6,7 @@ from operator import or_
 
 from c2sys.analysis.interface import Analysis, analyses
 from c2sys.engines.interface import Recording
+from c2sys.labels.recipe import finished
 from c2sys.protocol.messages import Event, Flow, Window
 from c2sys.protocol.request import Request
 from c2sys.records import Call, Caller, Needs, Sample, Sink, Syscalls
@@ -18,10 +19,11 @@ _BATCH = 24
 
 
 class Recorder(Recording):
-    """Does what all analyses share, which is to keep to -n and to mask labels, and passes each record on to them."""
+    """Does what all analyses share, which is to keep to -n and to finish labels, and passes each record on to them."""
 
     def __init__(self, request: Request, warnings: Warnings) -> None:
         self._warnings = warnings
+        self._has_labelled_flow = request.flow and request.label is not None
         self._mask = None
         if request.label_mask is not None:
             from c2sys.labels.mask import Mask  # Here, for start-up time.
@@ -32,6 +34,7 @@ class Recorder(Recording):
         self._of_syscalls = self._taking("add_syscalls")
         self._of_calls = self._taking("add_calls")
         self._of_single_calls = self._taking("add_single_call")
+        self._of_slow_calls = self._taking("add_slow_call")
         self._batch: list[Call] = []
         self._called: dict[str, bool] = {}
         self.needs = reduce(or_, (analysis.needs for analysis in self.analyses), Needs.NOTHING)
@@ -78,9 +81,12 @@ class Recorder(Recording):
         for analysis in self._of_single_calls:
             analysis.add_single_call(call)
 
+    def wants_slow_call(self, function: str, latency: int) -> bool:
+        return any(analysis.wants_slow_call(function, latency) for analysis in self._of_slow_calls)
+
     def add_slow_call(self, call: Call) -> None:
         call.label = self._masked(call.label)
-        for analysis in self.analyses:
+        for analysis in self._of_slow_calls:
             analysis.add_slow_call(call)
 
     def add_sample(self, sample: Sample) -> None:
@@ -111,8 +117,8 @@ class Recorder(Recording):
 
     def _masked(self, label: str | None) -> str | None:
         if not (self._mask and label):
-            return label
-        masked = self._mask.apply(label)
+            return label and finished(label)
+        masked = finished(self._mask.apply(label))
         if self._mask.is_given_up:
             self._warnings.add(Code.LABEL, "--label-mask took too long, so later labels are as they came; simplify it")
         return masked
@@ -125,7 +131,7 @@ class Recorder(Recording):
         """Return the events for the front process. A frame's label is masked only now, when no thread is waiting."""
         events = self._events.copy()
         self._events.clear()
-        if self._mask is None:
+        if not self._has_labelled_flow:
             return events
         return [each._replace(label=self._masked(each.label)) if isinstance(each, Flow) else each for each in events]
 

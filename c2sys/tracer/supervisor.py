@@ -46,7 +46,8 @@ class Supervisor:
         self._channel = channel
         self._front = os.getppid()
         warnings = self._warnings = Warnings()
-        entries = self._entries = Entries(Search(() if request.thread else request.functions), request.label, warnings)
+        search = Search(() if request.thread else request.functions)
+        entries = self._entries = Entries(search, request.label, warnings, request.label_mask is not None)
         targets = self._targets = Dispatcher(request, entries, journal, warnings)
         targets.on_command_ready = self._announce
         self._tasks = targets.tasks
@@ -123,7 +124,11 @@ class Supervisor:
             self._channel.post(Seized())
         else:
             self._attach(attacher)
-        self._serve(lambda: self.must_stop or self._recorder.calls_left == 0 or not self._targets.has_targets)
+        self._targets.sampler.deadline = 0 if self._request.explains_time and self.engine.takes_samples else None
+        try:
+            self._serve(lambda: self.must_stop or self._recorder.calls_left == 0 or not self._targets.has_targets)
+        finally:
+            self._targets.sampler.deadline = None
         self._reap_the_dead()
 
     def _attach(self, attacher: Attacher) -> None:
@@ -223,14 +228,17 @@ class Supervisor:
         return not self.must_stop
 
     def _serve(self, is_done: Callable[[], bool], end: int | None = None) -> None:
-        wake_at = partial(self._wake_at, end)
+        sampler = self._targets.sampler
         while not is_done():
+            if sampler.deadline is not None and monotonic_ns() >= sampler.deadline:
+                sampler.look(self.engine.stretches)
             if self._tasks.jobs:
                 self._take_turns()
                 continue
-            deadline = wake_at()
+            deadline = self._wake_at(end)
             self._tasks.needs_attention = False
-            self._loop.serve(self._next_tick if deadline is None else min(deadline, self._next_tick), wake_at)
+            until = _earliest(deadline, self._next_tick, sampler.deadline) or 0
+            self._loop.serve(until, lambda: _earliest(self._wake_at(end), sampler.deadline))
             now = monotonic_ns()
             if now >= self._next_tick or self._waiter.was_woken or (deadline is not None and now >= deadline):
                 self._tick(now)
@@ -248,7 +256,7 @@ class Supervisor:
         has_news = self._outbox.has_news or self._request.windows
         times = [end, self._end, self._next_snapshot, self._targets.deadline, self.engine.deadline]
         times += [self._next_tick] if has_news else []
-        return min((time for time in times if time is not None), default=None)
+        return _earliest(*times)
 
     def _tick(self, now: int) -> None:
         self._next_tick = now + _TICK
@@ -283,8 +291,14 @@ class Supervisor:
             if not self._targets.detacher.is_final:
                 report = self._reporter.report(self.engine.open_calls(), monotonic_ns())
                 self._channel.post(Snapshot(report, self._recorder.take_recent(report)))
+                if self._request.top:
+                    self.engine.forget_slowest()
         # However long the snapshot took, the targets get as long again before the next.
         self._next_snapshot = max(due + (self._request.interval_ns or 0), 2 * monotonic_ns() - start)
+
+
+def _earliest(*times: int | None) -> int | None:
+    return min([time for time in times if time is not None], default=None)
 
 
 def _internal(error: Exception) -> Error:

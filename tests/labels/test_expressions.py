@@ -7,7 +7,7 @@ from support import MACHINE, assert_refused
 
 from c2sys.engines.core import layout
 from c2sys.errors import UsageError
-from c2sys.labels.recipe import LABEL_SIZE, Form, Recipe, share_room
+from c2sys.labels.recipe import LABEL_SIZE, SIZE_TO_MASK, Form, Recipe, share_room
 from c2sys.labels.syntax import MOST_VALUES, parse_label
 
 CLANG = f"clang --target={MACHINE}-linux-gnu -w"
@@ -145,9 +145,10 @@ def test_a_well_formed_label_has_its_values_in_order(values):
     assert [value.root for value in parse_label(text)] == [root for _, root in values]
 
 
-@given(st.lists(st.sampled_from(Form), min_size=1, max_size=MOST_VALUES))
-def test_the_values_fit_the_core_without_overlapping(forms):
-    assert (LABEL_SIZE, MOST_VALUES) == (layout.LABEL_SIZE, layout.MOST_VALUES)
-    recipes = share_room([Recipe(0, form=form) for form in forms])
-    for recipe, end in zip(recipes, [*(each.slot for each in recipes[1:]), LABEL_SIZE], strict=True):
+@given(st.lists(st.sampled_from(Form), min_size=1, max_size=MOST_VALUES), st.booleans())
+def test_the_values_fit_the_core_without_overlapping(forms, is_masked):
+    assert (SIZE_TO_MASK, MOST_VALUES) == (layout.LABEL_SIZE, layout.MOST_VALUES)
+    recipes = share_room([Recipe(0, form=form) for form in forms], is_masked)
+    size = SIZE_TO_MASK if is_masked else LABEL_SIZE
+    for recipe, end in zip(recipes, [*(each.slot for each in recipes[1:]), size], strict=True):
         assert recipe.slot + (recipe.longest + 1 if recipe.is_string else 8) <= end

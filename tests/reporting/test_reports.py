@@ -97,6 +97,7 @@ def test_merging_does_not_hold_the_reports():
         tracemalloc.stop()
         return size
 
+    peak(1)  # The first load imports what it needs.
     assert peak(40) - peak(10) < 30 * SAVED.stat().st_size / 2
 
 

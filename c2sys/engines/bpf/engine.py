@@ -24,7 +24,7 @@ _POLL_PERIOD, _COLLECT_PERIOD = 20 * MILLISECOND, 250 * MILLISECOND
 class BpfEngine(Engine):
     """Counts in the kernel. Threads stop only to have a new place probed."""
 
-    uses_traps = False
+    uses_traps = takes_samples = False
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -62,6 +62,7 @@ class BpfEngine(Engine):
         if now >= self._next_collection or self.run.request.count or self._results.is_crowded:
             self._next_collection = now + _COLLECT_PERIOD
             self._results.collect()
+        finish(self._results.sending_slow_calls())
         finish(self._results.sending_single_calls())
         self._next_poll = now + _POLL_PERIOD
 
@@ -69,6 +70,9 @@ class BpfEngine(Engine):
         while not self._results.collect():  # The kernel always finishes a program that it has begun.
             time.sleep(0.0001)
         return iter(())
+
+    def forget_slowest(self) -> None:
+        self._results.forget_rankings()
 
     def close(self) -> None:
         self._kernel.closer.wait()

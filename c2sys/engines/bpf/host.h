@@ -66,7 +66,7 @@ MAP(empty_stack, ARRAY, u32, struct stack, 1, 0);
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 1 << 21);
+    __uint(max_entries, 1 << 23);
 } lines SEC(".maps");
 
 volatile struct shared shared;
@@ -117,6 +117,7 @@ INLINE u64 host_thread_pointer(void) { return USER_THREAD_POINTER((struct task_s
 INLINE struct call *host_call(u32 index) { return bpf_map_lookup_elem(&pool, &index); }
 INLINE u32 host_pool_size(void) { return POOL_SIZE; }
 INLINE bool host_widen_pool(void) { return false; }
+INLINE bool host_has_room_to_keep(void) { return (s64)(shared.kept_calls - shared.freed_calls) < POOL_SIZE / 2; }
 INLINE u32 host_last_tries(void) { return 0; }
 INLINE void host_spill(struct call *call) { /* A program in the kernel cannot wait for the tracer. */ }
 INLINE struct recipe *host_recipe(u32 number) { return bpf_map_lookup_elem(&recipes, &number); }
@@ -128,6 +129,7 @@ INLINE void host_sum_call(struct call *call, u32 epoch) {}
 INLINE void host_begin_call(struct call *call)
 {
     struct task_struct *task = bpf_get_current_task_btf();
+    call->is_cpu_unknown = true;
     __builtin_memcpy(call->thread_name, task->comm, 16);
     __builtin_memcpy(call->command, task->group_leader->comm, 16);
 }

@@ -23,7 +23,9 @@ SEPARATE int move_frames(struct stack *to, struct stack *from, u64 owner)
         to->frames[index] = from->frames[index];
         to->frames[index].level = 0;
         struct call *call = call_of(&from->frames[index]);
-        if (call) call->owner.goroutine = owner;
+        if (!call) continue;
+        call->owner.goroutine = owner;
+        call->is_cpu_unknown = true;
     }
     to->depth = to->saved_depth = from->depth;
     to->saved_sp = from->saved_sp;

@@ -2,12 +2,32 @@
 #pragma once
 #include "host.h"
 
+INLINE bool is_label_word(u32 index) { return index < LABEL_SIZE / 8 && index < shared.label_words; }
+
+SEPARATE int clear_label(struct label *label, u32 state, u32 recipe)
+{
+    if (!label) return 0;
+    label->state = state;
+    label->recipe = recipe;
+    for (u32 index = 0; index < MOST_VALUES; index++) label->states[index] = label->lengths[index] = 0;
+    for (u32 index = 0; is_label_word(index); index++) label->words[index] = 0;
+    return 0;
+}
+
+SEPARATE int copy_label(struct label *to, struct label *from)
+{
+    if (!to || !from) return 0;
+    __builtin_memcpy(to, from, offsetof(struct label, words));
+    for (u32 index = 0; is_label_word(index); index++) to->words[index] = from->words[index];
+    return 0;
+}
+
 INLINE u32 read_string(u8 *to, u64 address, u64 length, bool is_counted)
 {
     if (!length) return TEXT;
     if (!address) return NULL_POINTER;
     PIN(length);
-    length &= 127; /* Linux 6.1 forgets the bounds of a value that was put on the stack before it was checked. */
+    length &= 511; /* Linux 6.1 forgets the bounds of a value that was put on the stack before it was checked. */
     return (is_counted ? host_copy(to, length, address) : host_copy_string(to, length, address)) ? TEXT : UNREADABLE;
 }
 
@@ -34,7 +54,7 @@ SEPARATE int follow(u32 record, u32 part, u32 number, u64 value, u64 length)
     if (length > recipe->longest) length = recipe->longest;
     PIN(word);
     PIN(length);
-    if (word >= LABEL_SIZE / 8 || length >= LABEL_SIZE / 2) return 0;
+    if (word >= LABEL_SIZE / 8 || length > 511) return 0;
     if (recipe->form < C_STRING) {
         call->label.words[word] = recipe->size < 8 ? value & ((1ULL << 8 * recipe->size) - 1) : value;
         *state = NUMBER;
@@ -69,6 +89,6 @@ LOCAL void read_label(u32 record, struct site *site, struct registers *registers
 {
     struct call *call = host_call(record);
     if (!call) return;
-    if (!at_return) call->label = (struct label){UNAVAILABLE, site->recipe};
+    if (!at_return) clear_label(&call->label, UNAVAILABLE, site->recipe);
     if (call->label.recipe) read_values(&call->label, record, site, registers, at_return);
 }

@@ -39,11 +39,17 @@ class Numbering:
         # The functions at which stacks begin, by the `entry` of their sites less one.
         self.roots: list[Root] = []
         self._root_numbers: dict[Root, int] = {}
+        size = labels.LABEL_SIZE if request.label_mask is None else labels.SIZE_TO_MASK
+        self.label_size = 0 if request.label is None else size
+        # A row has a function and its bar before the latencies.
+        self.ranking_size = 1 << (request.slowest + 1).bit_length()
         self._value_count = 0 if request.label is None else len(parse_label(request.label))
 
     def configure(self, shared: layout.Shared) -> None:
         request = self._request
-        shared.has_label = request.label is not None
+        shared.label_words = self.label_size // 8
+        shared.slowest = request.slowest
+        shared.ranking_size = self.ranking_size
         shared.has_filter = request.syscalls is not None
         shared.is_filter_negated = parse_selection(request.syscalls).negated
         shared.wants_lines = self.wants_lines
@@ -81,9 +87,8 @@ class Numbering:
         return self._functions[names]
 
     def root_number(self, entry: Entry) -> int:
-        if not self._request.tree:
-            return 0  # A root keeps its binary open.
-        if (root := Root.of(entry)) not in self._root_numbers:
+        root = Root.of(entry) if self._request.tree else Root(entry.title, None, 0)
+        if root not in self._root_numbers:
             self.roots.append(root)
             self._root_numbers[root] = len(self.roots)
         return self._root_numbers[root]

@@ -4,10 +4,11 @@ A target can write what its agent leaves here, so no number is used before it ha
 """
 
 import os
+import struct
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import Array, addressof, c_uint64, sizeof
+from ctypes import Array, addressof, c_uint64, memset, sizeof
 from itertools import compress
 from time import monotonic_ns, sleep
 from typing import NamedTuple
@@ -22,9 +23,9 @@ from c2sys.engines.core.layout import Stage
 from c2sys.engines.core.numbering import Numbering, syscall_name
 from c2sys.engines.interface import Run
 from c2sys.protocol.messages import UNFINISHED
-from c2sys.records import Call, Caller
+from c2sys.records import Call, Caller, Samples, Stack, TimedSyscall
 from c2sys.report.histogram import LARGEST_VALUE, Histogram, bucket_of
-from c2sys.report.model import OUTCOMES
+from c2sys.report.model import OUTCOMES, Signed
 from c2sys.report.sums import SyscallCount
 from c2sys.report.warnings import Code
 from c2sys.syscalls.results import LARGEST_ERRNO, MOVES_BYTES, errno_name
@@ -35,6 +36,9 @@ _ABANDONED = 1  # A ticket that no frame has, and that keeps the record from bei
 _MOST_CALLS = _MOST_SYSCALLS = 1 << 44
 _FEW = 24
 _MOST_LOOKS = 4
+_LINE_ROW = struct.Struct("=IIQ")
+_STAGE = layout.Call.stage.offset // 4
+_ENDED = (Stage.LEFT_FOR_TRACER, Stage.KEPT)
 _NOBODY = Caller(0, 0, "", "")
 # For each series of latencies and its label, how many calls.
 _CallCounts = Counter[tuple[int, str | None]]
@@ -66,6 +70,9 @@ class Results(ABC):
         self.shared = shared
         self.pool = pool
         self._tickets: Sequence[int] = memoryview(pool).cast("B").cast("Q")[:: sizeof(layout.Call) // 8]
+        self._stages: Sequence[int] = memoryview(pool).cast("B").cast("I")[_STAGE :: sizeof(layout.Call) // 4]
+        # The samples of each call that has had any, with its record, by its function and its ticket.
+        self._samples: dict[tuple[int, int], tuple[layout.Call, Samples]] = {}
         self._dropped = 0
         # The epoch that is waiting for its last user to be done.
         self._closing: int | None = None
@@ -114,11 +121,15 @@ class Results(ABC):
     def send_notes(self, own: TracersPart) -> None:
         """Send the syscalls that a call's notes describe."""
 
+    def timed_syscall(self, raw: layout.TimedSyscall) -> TimedSyscall:
+        """Return one of a call's longest syscalls, with whatever the host knows of it."""
+        return TimedSyscall(min(raw.time, LARGEST_VALUE), syscall_name(raw.id), raw.offset, Signed(raw.result))
+
     def records(self, pid: int | None = None) -> list[layout.Call]:
         """Return the open calls of one process or of all, oldest first. Those of a stopped thread may be changed."""
         used = self._tickets[: min(self.shared.next_call + 1, self.pool_size)]
         found = (self.pool[index] for index in compress(range(len(used)), used))
-        live = [each for each in found if each.ticket != _ABANDONED and each.stage != Stage.LEFT_FOR_TRACER]
+        live = [each for each in found if each.ticket != _ABANDONED and each.stage not in _ENDED]
         return sorted([each for each in live if pid in (None, each.pid)], key=lambda each: each.start)
 
     def names_of(self, record: layout.Call | layout.Line) -> tuple[str, ...]:
@@ -160,6 +171,8 @@ class Results(ABC):
         own = self.part_of(record)
         if attempts:
             own.attempts.add(attempts)
+        for call in own.calls:
+            call.start = record.start
         return own.calls
 
     def _keep_up(self) -> None:
@@ -195,7 +208,52 @@ class Results(ABC):
             for attempts in own.attempts:
                 attempts.settle_within(own.calls)
         calls = self.calls_of(record, own, has_ended=True)
-        return [call.end(outcome, end) for call in calls if call.syscalls or not record.needs_syscall]
+        calls = [call.end(outcome, end) for call in calls if call.syscalls or not record.needs_syscall]
+        _, samples = self._samples.pop((record.function, record.ticket), (None, None))
+        for call in calls:
+            if self._run.sink.wants_slow_call(call.function, call.latency or 0):
+                self._explain(call, record, samples)
+        return calls
+
+    def _explain(self, call: Call, record: layout.Call, samples: Samples | None) -> None:
+        call.samples = samples
+        is_cpu_known = record.stage in _ENDED and not (record.is_cpu_unknown or record.owner.goroutine)
+        call.on_cpu = record.on_cpu if is_cpu_known else None
+        for raw in record.longest:
+            if raw.time > call.shortest:
+                call.note_longest(self.timed_syscall(raw))
+
+    def add_sample(self, record: layout.Call, function: int, ticket: int, stack: Stack) -> None:
+        """Count a sample for the call that had this record, which may have ended since."""
+        if (function, ticket) not in self._samples and not self._ended:
+            self._samples = {key: kept for key, kept in self._samples.items() if kept[0].ticket == key[1]}
+        self._samples.setdefault((function, ticket), (record, Samples()))[1].add(stack)
+
+    def sending_slow_calls(self, is_last: bool = False) -> Steps:
+        """Send the calls that the core has kept, and free their records. Several of these may be under way."""
+        if self.shared.kept_calls == self.shared.freed_calls and not is_last:
+            return
+        stages = self._stages[: min(self.shared.next_call + 1, self.pool_size)]
+        kept = [self.pool[index] for index, stage in enumerate(stages) if stage == Stage.KEPT]
+        for record in sorted(kept, key=lambda each: each.start - each.end):  # After the slowest, few are wanted.
+            if record.stage == Stage.KEPT:
+                self._send_slow_call(record)
+                record.stage, record.ticket = Stage.COUNTED, 0
+                self.shared.freed_calls += 1
+            yield
+
+    def _send_slow_call(self, record: layout.Call) -> None:
+        sink, end = self._run.sink, min(record.end, monotonic_ns())
+        if any(sink.wants_slow_call(name, end - record.start) for name in self.names_of(record)):
+            for call in self._ended_calls(record, None, OUTCOMES[record.outcome % len(OUTCOMES)], end):
+                sink.add_slow_call(call)
+
+    def forget_rankings(self) -> None:
+        """Have the core look for the slowest calls anew, so that each interval of --top has its own."""
+        words, size = memoryview(self.shared.rankings).cast("B").cast("Q"), self.numbering.ranking_size
+        for row in range(0, min(len(words), (len(self.numbering.names) + layout.RANKING_TRIES) * size), size):
+            if words[row]:
+                memset(addressof(self.shared.rankings) + 8 * (row + 1), 0, 8 * (size - 1))
 
     def spill(self, record: layout.Call) -> None:
         """Move the rows of a call whose thread is stopped to the tracer, so that it has room for more."""
@@ -287,7 +345,7 @@ class Results(ABC):
             caller = Caller(line.pid, line.tid, "", "")
             label = self.numbering.label_text(line.label)
             for name in self.names_of(line) if line.outcome < len(OUTCOMES) else ():
-                call = Call(name, caller, line.start, label, {"": SyscallCount(line.syscalls)})
+                call = Call(name, caller, line.start, label, _syscalls_in(line))
                 ended.append((call.end(OUTCOMES[line.outcome], line.start + line.latency), sink.add_single_call))
         if is_mixed:
             ended.sort(key=lambda each: each[0].start + (each[0].latency or 0))
@@ -335,6 +393,7 @@ class Results(ABC):
             shared.epoch = self._closing ^ 1
             os.sched_yield()  # The new epoch must be visible before the old one's users are counted.
         yield from self.finish_delivery(is_last)  # Another of these may have closed the epoch meanwhile.
+        yield from self.sending_slow_calls(is_last)
         yield from self.sending_single_calls()
         self._warn()
 
@@ -411,6 +470,11 @@ class Results(ABC):
         if shared.untraced_children:
             cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
             self._run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}")
+        if shared.has_lost_slowest:
+            advice = "trace fewer functions, or lower --slowest"
+            self._run.warnings.add(
+                Code.CAPPED, f"some lists of the slowest calls lack some, for want of room; {advice}"
+            )
         calls, syscalls = shared.lost_calls, shared.lost_syscalls
         if calls or syscalls:
             lost = f"at least {counted(calls, 'call')} and {counted(syscalls, 'syscall')} were lost"
@@ -420,6 +484,19 @@ class Results(ABC):
 
 def _name(words: "Array[c_uint64]") -> str:
     return decode(bytes(words).partition(b"\0")[0])
+
+
+def _syscalls_in(line: layout.Line) -> dict[str, SyscallCount]:
+    syscalls = {}
+    count, time = line.syscalls, line.syscall_time
+    for identity, row_count, row_time in _LINE_ROW.iter_unpack(line.rows):
+        if not row_count:
+            break
+        syscalls[syscall_name(identity)] = SyscallCount(row_count, 0, row_time)
+        count, time = count - row_count, time - row_time
+    if count > 0:
+        syscalls[""] = SyscallCount(count, 0, max(time, 0))
+    return syscalls
 
 
 def _syscalls_of(record: layout.Call, counted: dict[str, SyscallCount]) -> dict[str, SyscallCount]:

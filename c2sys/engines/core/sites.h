@@ -6,7 +6,6 @@
 #include "fibers.h"
 #include "frames.h"
 #include "goroutines.h"
-#include "label.h"
 
 INLINE u64 fingerprint_of(struct registers *registers)
 {
@@ -41,7 +40,7 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
         if (!call) continue;
         call->owner = (struct goroutine_key){thread->goroutine.process, goroutine};
         call->needs_syscall = site->needs_syscall;
-        if (shared.has_label) read_label(record, site, registers, false);
+        if (shared.label_words) read_label(record, site, registers, false);
         upcall->ticket = frame.ticket;
         call->start = host_now(); /* Reading a label can take longer than the call itself. */
     }
@@ -59,7 +58,7 @@ LOCAL void leave(struct thread *thread, struct place *place, struct site *site, 
     for (int frames = 0; frames < MOST_FRAMES && stack->depth > remaining; frames++) {
         struct frame *frame = frame_at(stack, stack->depth - 1);
         bool is_this_return = frame->position == position;
-        struct call *call = shared.has_label && is_this_return ? call_of(frame) : NULL;
+        struct call *call = shared.label_words && is_this_return ? call_of(frame) : NULL;
         if (call && call->label.state == NOT_RETURNED) read_label(frame->call, site, registers, true);
         if (!is_this_return) is_this_return = returning_of(thread, frame->return_address) == UNSEEN;
         end_frame(thread, stack, is_this_return ? RETURNED : UNWOUND, now);

@@ -23,6 +23,7 @@
  *   host_begin_call(), host_end_call(), host_sum_call()   do the host's own part as a call begins, ends and is summed
  *   host_pool_size(), host_widen_pool()       how many records there are; makes that more, if it can
  *   host_last_tries()                         how many of them to try once it cannot
+ *   host_has_room_to_keep()                   whether one more record may stay in the pool after its call
  *   host_spill(call)                          has the tracer take over a call's rows, if it can, to make room
  *   host_site(), host_recipe(), host_is_listed()   the tables that the tracer fills
  *   host_goroutine(), host_add_goroutine(), host_drop_goroutine(), host_go_offset(), host_set_go_offset()
@@ -57,7 +58,12 @@ enum {
     MOST_HANDLERS = 8,       /* Nested signal handlers. */
     MOST_VALUES = 4,         /* Values in one label. */
     MOST_LOADS = 8,          /* Pointers that are followed to one value. */
-    LABEL_SIZE = 144,        /* Bytes for all the values of a label. */
+    LABEL_SIZE = 528,        /* Bytes for all the values of a label. Only one that is to be masked uses them all. */
+    MOST_LONGEST = 4,        /* Syscalls of one call that are kept singly. */
+    MOST_SLOWEST = 1000,     /* Calls of one function, likewise. */
+    RANKING_WORDS = 1 << 16, /* For the latencies of those, in all functions together. */
+    RANKING_TRIES = 16,      /* How many rows of those a function may be in. */
+    MOST_LINE_ROWS = 8,      /* Kinds of syscall that a call's line names. */
     POOL_SIZE = 8192,        /* Calls that are open at once. */
     MOST_GROUPS = 8192,      /* Sums of like calls, in both epochs together. */
     LATENCY_INDEX = 1 << 15, /* Buckets of latency. */
@@ -80,7 +86,8 @@ struct label {
     u32 state;                 /* A `label_state`, for all the values together. */
     u32 recipe;                /* The number of the first value's recipe. Those of the others follow. */
     u8 states[MOST_VALUES];    /* A `label_state` for each value. */
-    u8 lengths[MOST_VALUES];   /* For each string, how many bytes were asked for. */
+    u32 padding;
+    u16 lengths[MOST_VALUES];  /* For each string, how many bytes were asked for. */
     u64 words[LABEL_SIZE / 8]; /* The values, each at its recipe's slot. */
 };
 
@@ -116,20 +123,30 @@ struct failure {
     u32 count; /* How often it came. */
 };
 
+/* One of a call's longest syscalls. */
+struct timed_syscall {
+    u64 time;   /* How long it took, or 0 if there is none. */
+    u64 offset; /* From the call's start to its own. */
+    s64 result;
+    u64 id;
+    u64 stack;  /* If it was slow, the host may give hashes for these two. */
+    u64 file;
+};
+
 /* Names a stack of frames that belongs to no thread. */
 struct goroutine_key {
     u64 process;   /* Stands for one program in one process, where a host serves several. */
     u64 goroutine; /* The address of Go's runtime.g, or the key of a parked fiber; or 0. */
 };
 
-/* How far a call has got. A thread may be killed between any two. */
-enum stage { RUNNING, ENDING, COUNTED, LEFT_FOR_TRACER };
+/* How far a call has got. A thread may be killed between any two. One that is KEPT is counted, and among the slowest. */
+enum stage { RUNNING, ENDING, COUNTED, LEFT_FOR_TRACER, KEPT };
 
 /* An open call. The same structure is a *group*: the sum of finished calls that were alike. */
 struct call {
     u64 ticket;                 /* Not 0 while the record is in use. A frame with another ticket is stale. */
     u64 start;                  /* When it began, plus the time for which the tracer has held it up. */
-    u64 end;                    /* When it ended, once it is LEFT_FOR_TRACER. */
+    u64 end;                    /* When it ended, once it is LEFT_FOR_TRACER or KEPT. */
     u64 calls;                  /* How many calls a group sums. */
     u64 series;                 /* In a group, the series that its latencies go to. */
     u64 latency_bits;           /* In a group, how many bits each of those has. */
@@ -144,9 +161,14 @@ struct call {
     u32 failure_count;          /* How many of `failures` are used. */
     u32 needs_syscall;          /* It counts as a call only if it makes one, as in `Entry`. */
     u64 has_tracer_rows;        /* The tracer has some of its syscalls, so it is left for that, not summed. */
+    u64 on_cpu;                 /* How much of its own time it has been on a CPU, if the host can tell. */
+    u32 is_cpu_unknown;         /* It has been parked, or the host has failed to tell. */
+    u32 shortest;               /* Which of `longest` is to make way next... */
+    u64 shortest_time;          /* ...and its time. */
     struct goroutine_key owner; /* Its goroutine, or its fiber while that is parked. */
     u64 thread_name[2];         /* The thread's name, where the host knows it. */
     u64 command[2];             /* The same for its process. */
+    struct timed_syscall longest[MOST_LONGEST];
     struct label label;
     struct failure failures[MOST_FAILURES];
     struct row rows[MOST_ROWS];
@@ -191,6 +213,7 @@ struct syscall {
     u64 pc;         /* The instruction after it. With `sp`, this shows when the kernel runs it again. */
     u64 sp;
     u64 start;      /* When this attempt at it began. */
+    u64 earlier;    /* The time of the attempts before. */
     u32 id;         /* Which syscall. */
     u32 is_counted; /* -e and -P select it. */
 };
@@ -303,16 +326,25 @@ struct latency {
     u64 max;
 };
 
+/* One kind of syscall in a line. */
+struct line_row {
+    u32 id;
+    u32 count; /* 0 if the row is not used. */
+    u64 time;
+};
+
 /* A single call that is to get a line of text. It is in a group too. The first four are as in the call. */
 struct line {
     u32 function;
     u32 pid;
     u32 tid;
     u32 outcome;
-    u64 syscalls; /* How many it made. */
+    u64 syscalls;     /* How many it made... */
+    u64 syscall_time; /* ...and how long they took. */
     u64 start;
     u64 latency;
-    struct label label;
+    struct line_row rows[MOST_LINE_ROWS]; /* Those that took the longest. */
+    struct label label;                   /* A host needs room only for the words that are in use. */
 };
 
 /* The threads whose ids fall to one shard. It has a cache line to itself. */
@@ -327,7 +359,9 @@ struct shared {
     u64 has_go;            /* Some traced function runs in goroutines. */
     u64 has_filter;        /* -e has listed syscalls. */
     u64 is_filter_negated; /* They are those to leave out. */
-    u64 has_label;         /* --label is given. */
+    u64 label_words;       /* How many words a label has, or 0 if --label is not given. */
+    u64 slowest;           /* How many of each function's slowest calls are wanted. */
+    u64 ranking_size;      /* The words in a row of `rankings`, which is a power of two. */
     u64 wants_lines;       /* Calls get lines, if they reach both of the next two. */
     u64 min_syscalls;
     u64 min_latency;
@@ -346,6 +380,9 @@ struct shared {
     u64 switched_function; /* One more than a function whose frame has gone in a way that no probe saw, or 0. */
     u64 tracer;            /* For bpf: the tracer's pid. */
     u64 untraced_children; /* For bpf: a target has made a child with CLONE_UNTRACED. */
-    u64 padding[5];
+    u64 kept_calls;        /* How many calls have been KEPT... */
+    u64 freed_calls;       /* ...and how many of those the tracer has taken. */
+    u64 has_lost_slowest;  /* One that might have been among the slowest has found no room. */
     struct shard shards[SHARDS];
+    u64 rankings[RANKING_WORDS]; /* For each function that has had a call, its greatest latencies. See slowest.h. */
 };

@@ -5,9 +5,6 @@
 
 enum { EINTR = 4 };
 
-/* What to add to a row. `errors` is 1, 0, or -1 to take an error back. */
-struct charge { u32 id, count, errors, error; u64 time, result; };
-
 /* Count an error by its errno. One that finds no room is still in its row's count. */
 SEPARATE int charge_failure(struct call *call, u32 kind, u32 count)
 {
@@ -44,6 +41,7 @@ HOT int charge_call(struct call *call, struct charge *charge)
     row->errors += charge->errors;
     row->time += charge->time;
     row->results += charge->result;
+    if (!charge->count && charge->time + charge->earlier > call->shortest_time) note_longest(call, charge);
     if (charge->errors) charge_failure(call, index << 16 | charge->error, charge->errors);
     /* Only as a syscall ends, when no row is waiting for its result. A signal handler may need the rest. */
     if (!charge->count && (call->row_count > MOST_ROWS * 3 / 4 || call->failure_count > MOST_FAILURES * 3 / 4)) host_spill(call);
@@ -119,7 +117,7 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp, bool is
         if (sp != thread->syscall.sp || id == SYS_SIGRETURN)
             for (int frames = 0; frames < MOST_FRAMES && end_if_abandoned(thread, sp + (id == SYS_SIGRETURN)); frames++) {}
         if (id == SYS_CLONE || id == SYS_CLONE3 || IS_FORK(id)) note_clone(thread, sp);
-        thread->syscall = (struct syscall){pc, sp, 0, id, is_counted};
+        thread->syscall = (struct syscall){pc, sp, 0, 0, id, is_counted};
         charge_thread(thread, (struct charge){id, .count = 1});
     }
     thread->syscall.start = host_quick_now();
@@ -128,15 +126,18 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp, bool is
 /* End a failed syscall, or a sigreturn. After that, `pc` and `sp` are those of the code that the signal interrupted. */
 RARE void end_without_result(struct thread *thread, s64 result, u64 time, u64 pc, u64 sp)
 {
-    if (thread->syscall.id == SYS_SIGRETURN) {
-        charge_thread(thread, (struct charge){SYS_SIGRETURN, .time = time});
+    struct syscall *syscall = &thread->syscall;
+    if (syscall->id == SYS_SIGRETURN) {
+        charge_thread(thread, (struct charge){SYS_SIGRETURN, .time = time, .start = syscall->start});
         if (thread->stack.handler_count) thread->stack.handler_count--;
         if (last_interrupted(thread, pc, sp)) thread->interrupted_count--; /* It has failed for good. */
         return;
     }
     bool is_restarting = result == -512 || result == -513 || result == -514 || result == -516;
-    charge_thread(thread, (struct charge){thread->syscall.id, 0, 1, is_restarting ? EINTR : -result & 4095, time});
+    u32 error = is_restarting ? EINTR : -result & 4095;
+    charge_thread(thread, (struct charge){syscall->id, 0, 1, error, time, 0, syscall->start, syscall->earlier});
     if (is_restarting) {
+        syscall->earlier += time;
         u32 index = thread->interrupted_count++;
         PIN(index);
         thread->interrupted[index % MOST_INTERRUPTED] = thread->syscall;
@@ -152,6 +153,6 @@ INLINE u64 end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
     if ((result < 0 && result > -4096) || thread->syscall.id == SYS_SIGRETURN)
         end_without_result(thread, result, time, pc, sp);
     else
-        charge_thread(thread, (struct charge){thread->syscall.id, .time = time, .result = result});
+        charge_thread(thread, (struct charge){thread->syscall.id, 0, 0, 0, time, result, thread->syscall.start, thread->syscall.earlier});
     return time;
 }

@@ -3,7 +3,8 @@
  * The tracer changes the epoch and then empties the old one, so each report is made of whole calls.
  */
 #pragma once
-#include "host.h"
+#include "label.h"
+#include "slowest.h"
 
 enum { PRECISION_BITS = 11, SERIES_BITS = 45 };
 
@@ -44,10 +45,10 @@ SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch, u64 syscalls)
     for (u32 index = 0; index < MOST_FAILURES && index < call->failure_count; index++)
         hash = mix(mix(hash, call->failures[index].kind), call->failures[index].count);
     call->series = call->function + 1;
-    if (shared.has_label) {
+    if (shared.label_words) {
         u64 label = mix(mix(call->series, call->label.state), call->label.recipe);
         for (int index = 0; index < MOST_VALUES; index++) hash = mix(hash, call->label.states[index]);
-        for (int index = 0; index < LABEL_SIZE / 8; index++) label = mix(label, call->label.words[index]);
+        for (u32 index = 0; is_label_word(index); index++) label = mix(label, call->label.words[index]);
         hash = mix(hash, label);
         call->series = (label | 1ULL << 63) >> (64 - SERIES_BITS);
     }
@@ -59,7 +60,7 @@ SEPARATE int add_to_group(u32 record, u64 hash, u32 epoch, u64 syscalls)
         /* Half of the room is kept for patterns, however many labels there are, and a quarter for heavy labels. */
         u64 groups = shared.groups[epoch & 1];
         bool is_heavy = syscalls * groups > shared.group_syscalls[epoch & 1];
-        if (shared.has_label && call->label.state != LEFT_OUT && groups > MOST_GROUPS / (is_heavy ? 2 : 4)) return 0;
+        if (shared.label_words && call->label.state != LEFT_OUT && groups > MOST_GROUPS / (is_heavy ? 2 : 4)) return 0;
         if (!host_add_group(&key, call)) return 0;
         __sync_fetch_and_add(&shared.groups[epoch & 1], 1);
         __sync_fetch_and_add(&shared.group_syscalls[epoch & 1], syscalls);
@@ -75,7 +76,7 @@ INLINE struct latency *find_bucket(struct call *call, u64 elapsed, u32 epoch)
     u32 shift = call->latency_bits > PRECISION_BITS ? (call->latency_bits - PRECISION_BITS) & 63 : 0, shard = call->tid % SHARDS;
     struct latency_key key = {call->series, (shift << (PRECISION_BITS - 1)) + (elapsed >> shift), epoch};
     struct latency *bucket = NULL;
-    if (shared.has_label) bucket = host_latency(&key, shard, shared.buckets[epoch & 1] < LATENCY_INDEX / 2);
+    if (shared.label_words) bucket = host_latency(&key, shard, shared.buckets[epoch & 1] < LATENCY_INDEX / 2);
     key.series = call->function + 1;
     return bucket ?: host_latency(&key, shard, true);
 }
@@ -83,8 +84,8 @@ INLINE struct latency *find_bucket(struct call *call, u64 elapsed, u32 epoch)
 INLINE int add_to_epoch(struct call *call, u32 record, u64 hash, u64 elapsed, u32 epoch, u64 syscalls)
 {
     if (!add_to_group(record, hash, epoch, syscalls)) {
-        call->label = (struct label){LEFT_OUT};
-        if (!shared.has_label || !add_to_group(record, hash, epoch, syscalls)) return 0;
+        clear_label(&call->label, LEFT_OUT, 0);
+        if (!shared.label_words || !add_to_group(record, hash, epoch, syscalls)) return 0;
     }
     host_sum_call(call, epoch);
     struct latency *bucket = find_bucket(call, elapsed, epoch);
@@ -96,17 +97,36 @@ INLINE int add_to_epoch(struct call *call, u32 record, u64 hash, u64 elapsed, u3
     return 1;
 }
 
-INLINE void send_line(struct call *call, u64 syscalls, u64 elapsed)
+/* Give a line one of its call's rows, in place of the one that took the least time. */
+SEPARATE int add_to_line(struct line *line, struct row *row)
 {
-    if (!shared.wants_lines || syscalls < shared.min_syscalls || elapsed < shared.min_latency) return;
+    if (!line || !row) return 0;
+    struct line_row *least = line->rows;
+    line->syscall_time += row->time;
+    for (u32 index = 1; index < MOST_LINE_ROWS && least->count; index++)
+        if (!line->rows[index].count || line->rows[index].time < least->time) least = &line->rows[index];
+    if (!(row->count >> 32) && (!least->count || row->time > least->time)) *least = (struct line_row){row->id, row->count, row->time};
+    return 0;
+}
+
+SEPARATE int send_line(struct call *call, u64 syscalls, u64 elapsed)
+{
+    if (!call) return 0;
     struct line *line = host_reserve_line();
-    if (!line) {
-        __sync_fetch_and_add(&shared.dropped_lines, 1);
-        return;
-    }
-    *line = (struct line){call->function, call->pid, call->tid, call->outcome, syscalls, call->start, elapsed};
-    line->label = call->label;
+    if (!line) return __sync_fetch_and_add(&shared.dropped_lines, 1) & 0;
+    line->function = call->function;
+    line->pid = call->pid;
+    line->tid = call->tid;
+    line->outcome = call->outcome;
+    line->syscalls = syscalls;
+    line->syscall_time = 0;
+    line->start = call->start;
+    line->latency = elapsed;
+    for (u32 index = 0; index < MOST_LINE_ROWS; index++) line->rows[index].count = 0;
+    for (u32 index = 0; index < MOST_ROWS && index < call->row_count; index++) add_to_line(line, &call->rows[index]);
+    copy_label(&line->label, &call->label);
     host_submit_line(line);
+    return 0;
 }
 
 /* Returns the epoch to add to. The tracer waits until nobody is busy with the one that it empties. Fetching makes barriers. */
@@ -129,7 +149,7 @@ INLINE int leave_epoch(u32 tid, u32 epoch)
     return ordered & 0;
 }
 
-/* Sum a call. Returns whether it has been left in the pool instead, for the tracer to take. */
+/* Sum a call. Returns whether its record stays in the pool, for the tracer to take. */
 SEPARATE int tally(u32 record, u64 now)
 {
     struct call *call = host_call(record);
@@ -148,8 +168,12 @@ SEPARATE int tally(u32 record, u64 now)
         hash = mix(mix(hash, call->rows[index].id), call->rows[index].count);
         syscalls += call->rows[index].count;
     }
-    send_line(call, syscalls, elapsed);
+    if (shared.wants_lines && syscalls >= shared.min_syscalls && elapsed >= shared.min_latency) send_line(call, syscalls, elapsed);
     u32 tid = call->tid, epoch = enter_epoch(tid);
     if (!add_to_epoch(call, record, hash, elapsed, epoch, syscalls)) __sync_fetch_and_add(&shared.lost_calls, 1);
-    return leave_epoch(tid, epoch);
+    leave_epoch(tid, epoch);
+    if (call->stage != COUNTED || !is_among_slowest(call, elapsed)) return 0;
+    call->end = now;
+    if (__sync_val_compare_and_swap(&call->stage, COUNTED, KEPT) != COUNTED) return 0;
+    return __sync_fetch_and_add(&shared.kept_calls, 1) | 1;
 }

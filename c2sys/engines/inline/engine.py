@@ -13,6 +13,7 @@ from c2sys.engines.inline.agent.image import find_agent, image, injecting_or_unf
 from c2sys.engines.inline.patching.plan import plan_of
 from c2sys.engines.inline.space import AgentSpace, Fallback, Shared
 from c2sys.engines.inline.stops.hooks import InlineHooks
+from c2sys.engines.inline.stops.samples import SilentThreads
 from c2sys.engines.interface import Engine, Run
 from c2sys.linux import procfs
 from c2sys.linux.stops import Stop
@@ -37,11 +38,12 @@ class InlineEngine(Engine):
         super().__init__(run)
         image()
         numbering, explaining = Numbering(run.request), None
-        if run.sink.needs or run.request.paths:
+        if run.sink.needs or run.request.paths or run.request.keeps_slowest:
             from c2sys.engines.inline.explaining.explainer import Explaining  # Here, for start-up time.
 
             explaining = Explaining(run, numbering)
         self._shared = Shared(run, numbering, fallback, explaining)
+        self._silent = SilentThreads(run)
         # The agent makes an upcall when its sums are crowded, so only lines and -n need looking after.
         self._next_poll = 0 if run.request.lines or run.request.count or run.request.timeline else None
 
@@ -119,6 +121,18 @@ class InlineEngine(Engine):
             finish(counters.closing())
         for counters in self._counters():
             finish(counters.results.finish_delivery())
+
+    def stretches(self) -> dict[Thread, int]:
+        found: dict[Thread, int] = {}
+        for space, inline in self._shared.spaces.items():
+            if inline.counters and not space.is_leaving:
+                found |= inline.counters.threads.stretches()
+        self._silent.look(self._shared.spaces)
+        return found
+
+    def forget_slowest(self) -> None:
+        for counters in self._counters():
+            counters.results.forget_rankings()
 
     def close(self) -> None:
         for counters in [*self._counters(), *self._shared.closing]:

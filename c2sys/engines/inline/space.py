@@ -264,7 +264,7 @@ class AgentSpace(CoreProbes):
             state = counters.state
             did_follow, did_survey = state.follows_calls, state.surveys
             state.core.has_go = self.has_go
-            state.identifies_all |= self.has_go or bool(self.explainer and self.space.has_syscalls_counted)
+            state.identifies_all |= self.has_go or bool(state.explains and self.space.has_syscalls_counted)
             state.surveys = self._is_survey_due
             state.follows_calls = self.coverage.gap is not None
             state.watches_code = self.coverage.watches_code

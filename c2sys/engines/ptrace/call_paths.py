@@ -1,5 +1,6 @@
 """The stack between each open call and a syscall."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from c2sys.arch import cpu
@@ -22,7 +23,7 @@ class CallPaths(ThreadStacks):
         super().__init__(known)
         self._state = state
 
-    def to_syscall(self, calls: list[Call], stacks: set[CallStack], registers: Registers) -> list[Stack]:
+    def to_syscall(self, calls: Sequence[Call], stacks: set[CallStack], registers: Registers) -> list[Stack]:
         """Return, for each call, the path from it to the syscall that the thread is entering."""
         found = {
             call: self.finish(walked)
@@ -45,7 +46,7 @@ class CallPaths(ThreadStacks):
         if not frames:
             return []
         key = (registers[cpu.pc], registers[cpu.sp], frames[-1].position, *[id(each.entry) for each in frames])
-        found = self.known.recall(key, registers)
+        found = self.known.recall(key, registers, self.memory)
         if found is None:
             top = self._state.stack_top(stack)
             calls = [CallFrame(each.position + top, each.return_address, Root.of(each.entry)) for each in frames]

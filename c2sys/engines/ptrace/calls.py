@@ -1,5 +1,6 @@
 """Where the calls of one thread begin and end, by the rules of `engines/rules.py`."""
 
+from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter
 
@@ -9,6 +10,7 @@ from c2sys.engines import caveats
 from c2sys.engines.code.writing import is_sigreturn
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.delays import CpuWaits
+from c2sys.engines.ptrace.own_time import CpuClock
 from c2sys.engines.ptrace.space import CallStack, OpenFrame, PendingJump, SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.syscalls import SyscallHooks
@@ -39,6 +41,7 @@ class Calls:
         self._request = hooks.run.request
         self._memory = state.space.memory
         self._cpu_waits = CpuWaits(thread)
+        self.cpu_clock = CpuClock(thread, self._request.keeps_slowest)
         self.names = hooks.names
         self.stack = CallStack(runner=thread)
         # Where it has been in calls, and a place with its function that is yet to be looked into.
@@ -154,10 +157,16 @@ class Calls:
         if is_being_timed and self.names.uses:
             return  # The rest would be taken for the cost of a stop.
         frame.waits_before = self._cpu_waits.at_start()
+        if start > self.cpu_clock.due:
+            self.read_cpu_clock()
         caller = self.names.current()
         caller = caller._replace(goroutine=stack.context) if stack.context else caller
         for call in frame.calls:
             call.start, call.caller = start, caller
+            call.on_cpu = None if stack.context else 0
+
+    def read_cpu_clock(self, ending: Sequence[Call] = ()) -> None:
+        self.cpu_clock.read([*self.stack.running_calls, *ending])
 
     def arrive(self, registers: Registers, site: Site) -> None:
         """End the frames that the thread has left by coming here, where a call returns or a jump lands."""
@@ -315,6 +324,8 @@ class Calls:
     def note_end(self, stack: CallStack, frame: OpenFrame, outcome: str) -> None:
         """Settle what a frame has left under way, and keep it to be delivered once the thread runs again."""
         self._hooks.attempts.settle_within(frame.calls)
+        if self._thread.stopped_at > self.cpu_clock.due or self.cpu_clock.has_been_read_since(frame.start):
+            self.read_cpu_clock(frame.calls)
         runner = stack.runner or self._thread
         delay = runner.held + runner.trips + stack.delay_offset - frame.delay_before
         self.ended.append((frame, outcome, self._thread.stopped_at, delay))

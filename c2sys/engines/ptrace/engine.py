@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from c2sys.engines.catalog import PTRACE
 from c2sys.engines.interface import Engine, Run
+from c2sys.engines.ptrace.syscalls import is_in_own_code
 from c2sys.lookup.watches import raw_clones_in
 from c2sys.records import Call, Needs
 from c2sys.symbols.modules import VDSO, Module
@@ -73,6 +74,9 @@ class PtraceEngine(Engine):
     def tick(self, now: int) -> None:
         if (throttle := self._capture.throttle) and throttle.deadline is not None and now >= throttle.deadline:
             throttle.tick(now)
+
+    def stretches(self) -> dict[Thread, int]:
+        return {thread: thread.resumed_at for thread in self.run.tasks.threads.values() if is_in_own_code(thread)}
 
     def drain(self) -> Steps:
         if self._capture.throttle:

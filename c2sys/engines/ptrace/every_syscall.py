@@ -4,8 +4,9 @@ With no breakpoints, the syscalls themselves must tell of new libraries, and of 
 """
 
 import mmap
+from collections.abc import Callable
 
-from c2sys.arch import cpu, syscall_numbers
+from c2sys.arch import syscall_numbers
 from c2sys.engines.attempts import OpenSyscall
 from c2sys.engines.frames import FrameNamer
 from c2sys.engines.interface import Run
@@ -16,6 +17,7 @@ from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.lookup import watches
 from c2sys.lookup.entries import Entry
+from c2sys.records import Sample
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Module
@@ -117,7 +119,7 @@ class EverySyscallHooks(SyscallHooks):
             if not self.names.uses:
                 self.names.current()
             registers = ptrace.registers(thread.tid)
-            syscall.first_argument = registers[cpu.syscall_arguments[0]]
+            syscall.first_argument = self.first_argument_at_entry
             self.capture.begin(syscall, thread, self.names.last, [self._stacks.whole(registers)])
         if name in _NOTABLE:
             self._take_note(syscall, ptrace.syscall_arguments(thread.tid))
@@ -152,6 +154,14 @@ class EverySyscallHooks(SyscallHooks):
         self.attempts.end_attempt(syscall, info)
         if not thread.syscall_stops & FOR_ENGINE:
             self.attempts.last = None
+
+    def expect_sample(self, is_expected: bool) -> bool:
+        return is_expected and (not self._throttle or self._throttle.is_open)
+
+    def take_sample(self, span: int) -> Callable[[], None] | None:
+        self._space.refresh_modules(self.thread)
+        stack = self._stacks.sample(ptrace.registers(self.thread.tid), self._stacks.whole)
+        return (lambda: self.run.sink.add_sample(Sample(self.names.current(), stack(), span))) if span else None
 
     def syscall_rewound(self, name: str, result: int) -> None:
         super().syscall_rewound(name, result)

@@ -50,10 +50,10 @@ class AllBreakpoints:
         # The places that have had a trap or a jump in any process, as nm prints them.
         self._ever_patched: WeakKeyDictionary[Binary, set[int]] = WeakKeyDictionary()
         self._namer = None
-        if Needs.STACKS in run.sink.needs:
+        if Needs.STACKS in run.sink.needs or run.request.explains_time:
             from c2sys.engines.frames import FrameNamer  # Here, for start-up time: unwinding loads pyelftools.
 
-            self._namer = FrameNamer(by_function=False)
+            self._namer = FrameNamer(by_function=Needs.STACKS not in run.sink.needs)
 
     def probes_for(self, space: Space, stopped: Thread | None) -> Probes:
         run = self.shared.run

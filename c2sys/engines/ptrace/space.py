@@ -80,6 +80,11 @@ class CallStack(rules.FrameStack[OpenFrame]):
     def own_calls(self) -> list[Call]:
         return [call for frame in self.frames for call in frame.calls]
 
+    @property
+    def running_calls(self) -> list[Call]:
+        """Return the calls that it is running itself, the marked ones too."""
+        return [*self.own_calls, *[call for call in self.marked if call in self.calls]]
+
     def resume(self, calls: Sequence[Call]) -> None:
         """Count the syscalls from now on for these open calls too."""
         self.calls = [*self.calls, *calls]
@@ -92,6 +97,8 @@ class CallStack(rules.FrameStack[OpenFrame]):
         """Give up the frames to a stack that no thread runs. What the thread counts for with --spawned stays here."""
         parked = replace(self, calls=self.own_calls, handlers=[], marked={})
         self.suspend(parked.calls)
+        for call in parked.calls:
+            call.on_cpu = None
         self.frames, self.jumps = [], {}
         self.saved_depth = 0
         self.reset()

@@ -1,6 +1,8 @@
 """What the ptrace engine does when a thread stops: at a breakpoint, at a syscall, or for a signal."""
 
 import mmap
+from collections.abc import Callable, Sequence
+from functools import partial
 from signal import SIGTRAP
 from typing import NamedTuple
 
@@ -25,6 +27,7 @@ from c2sys.linux.ptrace import SyscallInfo
 from c2sys.linux.stops import Stop
 from c2sys.lookup import watches
 from c2sys.protocol.journal import restore
+from c2sys.records import SLOW_SYSCALL, Call, Needs, Samples, Stack
 from c2sys.report.warnings import Warnings
 from c2sys.runtimes.interface import Hit, Spawn, Watch
 from c2sys.tracee.inject import Forbidden, injecting
@@ -57,6 +60,7 @@ class CallHooks(SyscallHooks):
         self.calls = Calls(self, state, shared.spawned, shared.throttle)
         self.marks = Marks(thread, self.calls, shared.run, shared.spawned)
         self._needs_records = bool(shared.run.sink.needs or shared.run.request.paths)
+        self._needs_stacks = Needs.STACKS in shared.run.sink.needs
         self._paths = None
         if state.stacks:
             from c2sys.engines.ptrace.call_paths import CallPaths  # Here, for start-up time.
@@ -68,6 +72,8 @@ class CallHooks(SyscallHooks):
     def on_syscall_entry(self, name: str, pc: int, sp: int) -> None:
         thread, calls = self.thread, self.calls
         self._round_trips.stops += 2
+        if thread.stopped_at > calls.cpu_clock.due:
+            calls.read_cpu_clock()
         if name == "rt_sigreturn":
             calls.end_handler(pc, sp)
         if not thread.syscall_stops & FOR_ENGINE:  # That handler was the last call.
@@ -98,17 +104,43 @@ class CallHooks(SyscallHooks):
             stack, calls = context_stack, context_stack.calls + calls
         is_counted = self.capture.counts_all or self.capture.is_counted(name, self.thread)
         syscall = counted_syscall(name, pc, sp, calls if is_counted else ())
+        syscall.first_argument = self.first_argument_at_entry
         if self._needs_records and syscall.calls:
-            paths = self._paths
-            stacks = paths and paths.to_syscall(calls, {stack, self.calls.stack}, ptrace.registers(self.thread.tid))
+            stacks = self._stacks_of(calls, ptrace.registers(self.thread.tid)) if self._needs_stacks else ()
             caller = self.names.last._replace(goroutine=stack.context) if stack.context else self.names.last
-            self.capture.begin(syscall, self.thread, caller, stacks or (), stack.depth)
+            self.capture.begin(syscall, self.thread, caller, stacks, stack.depth)
         return syscall
 
+    def _stacks_of(self, calls: Sequence[Call], registers: Registers) -> list[Stack]:
+        stacks = {self.calls.stack, self.calls.context_stack or self.calls.stack}
+        return self._paths.to_syscall(calls, stacks, registers) if self._paths else []
+
+    def take_sample(self, span: int) -> Callable[[], None] | None:
+        registers, stack = ptrace.registers(self.thread.tid), self.calls.stack
+        context_stack = self.calls.context_stack and self.calls.running_context()
+        calls = [*stack.running_calls, *(context_stack.own_calls if context_stack else ())]
+        if not (calls and self._paths) or self.is_in_engine_code(registers[_PC]):
+            return None
+        return partial(_add_samples, calls, self._paths.sample(registers, partial(self._stacks_of, calls)))
+
+    def _after_slow_syscall(self, syscall: OpenSyscall) -> None:
+        if syscall.name not in SIGRETURNS:
+            tid = self.thread.tid
+            self.capture.explain_if_slow(
+                syscall, self.thread, lambda: self._stacks_of(syscall.calls, ptrace.registers(tid))
+            )
+
     def on_syscall_exit(self, syscall: OpenSyscall | None, info: SyscallInfo) -> None:
+        thread, clock = self.thread, self.calls.cpu_clock
+        time = thread.stopped_at - thread.resumed_at
+        clock.in_syscalls += time
+        if thread.stopped_at > clock.due:
+            self.calls.read_cpu_clock()
+        if syscall and time + syscall.elapsed + syscall.earlier >= SLOW_SYSCALL:
+            self._after_slow_syscall(syscall)
         if syscall and syscall.record:
-            self.capture.end(syscall, self.thread, info.value)
-        self.tasks.resume(self.thread)
+            self.capture.end(syscall, thread, info.value)
+        self.tasks.resume(thread)
         if syscall:
             self.attempts.end_attempt(syscall, info)
             if syscall.name in SIGRETURNS:
@@ -259,6 +291,12 @@ class CallHooks(SyscallHooks):
             for stack in [*state.context_stacks.values(), *state.parked.values()]:
                 calls.end_all(stack)
         calls.deliver()
+
+
+def _add_samples(calls: list[Call], stacks: Callable[[], list[Stack]]) -> None:
+    for call, stack in zip(calls, stacks(), strict=True):
+        call.samples = call.samples or Samples()
+        call.samples.add(stack)
 
 
 def _step_past(thread: Thread, state: SpaceState, registers: Registers, site: Site, warnings: Warnings) -> None:

@@ -17,6 +17,11 @@ from c2sys.tracee.tasks import FOR_ENGINE, Thread
 _NAME_LIFETIME = 100 * MILLISECOND
 
 
+def is_in_own_code(thread: Thread) -> bool:
+    """Say whether its syscalls are being counted, and it is between two of them."""
+    return bool(thread.syscall_stops & FOR_ENGINE) and not thread.syscall_start
+
+
 class CallerNames:
     """Keeps the names of one thread and its process, and reads them again only now and then."""
 
@@ -46,6 +51,7 @@ class SyscallHooks(StopHooks, ABC):
         self.names = CallerNames(thread)
         self.is_counted = thread.process.is_counted and thread.tid not in run.request.own_threads
         self.capture = run.capture
+        self.first_argument_at_entry = 0
 
     def on_syscall(self, info: SyscallInfo) -> None:
         if not self.thread.syscall_stops & FOR_ENGINE:
@@ -54,6 +60,7 @@ class SyscallHooks(StopHooks, ABC):
         elif info.phase != SYSCALL_ENTRY:
             self.on_syscall_exit(self.attempts.current, info)
         else:
+            self.first_argument_at_entry = info.first_argument
             is_32_bit = info.architecture == syscall_numbers.AUDIT_ARCH_I386
             name = None if is_32_bit else syscall_numbers.NATIVE.get(info.value)
             self.on_syscall_entry(name or syscall_numbers.name_of(signed(info.value, 32), is_32_bit), info.pc, info.sp)
@@ -70,6 +77,9 @@ class SyscallHooks(StopHooks, ABC):
         if runs_handler:
             self.attempts.enter_handler()
         return number
+
+    def stretch(self) -> int:
+        return self.thread.resumed_at if is_in_own_code(self.thread) else 0
 
     def syscall_rewound(self, name: str, result: int) -> None:
         self.attempts.rewind(name, result)

@@ -2,7 +2,8 @@
 #include "sites.h"
 #include "upcall.h"
 #include "syscalls.h"
-#include "explain.h"
+#include "own_time.h"
+#include "slow.h"
 
 /* A later attach knows by this that it can use the agent which it finds. */
 __attribute__((section(".signature"), used)) const char signature[128] = "c2sys agent " SOURCE_DIGEST;
@@ -132,6 +133,8 @@ INLINE u32 syscall_number(struct stub *stub, struct registers *registers)
     return register_at(registers, stub->sources[SYSCALL_NUMBER]) + stub->offsets[SYSCALL_NUMBER];
 }
 
+INLINE struct known_thread *known_of(struct thread *thread) { return (void *)thread - offsetof(struct known_thread, thread); }
+
 INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struct thread *thread)
 {
     struct registers *registers = &workspace->registers;
@@ -151,13 +154,19 @@ INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struc
     if (stub->flags & ENDS_IN_CALLER && !prepare_caller(workspace, thread, id, sp + stub->return_offset)) return;
     if (region.explains) begin_explained(workspace, stub, thread, id, pc);
     else begin_syscall(thread, id, pc, sp, is_selected(id));
+    if (thread->in_syscall && thread->stack.depth) check_cpu_clock(known_of(thread), thread->syscall.start, READING_LIFETIME);
 }
 
 INLINE void finish_syscall(struct workspace *workspace, struct thread *thread)
 {
     s64 result = workspace->registers.values[RESULT];
     u64 time = end_syscall(thread, result, 0, 0);
+    u64 end = thread->syscall.start + time, whole = time + thread->syscall.earlier;
+    struct known_thread *known = known_of(thread);
+    known->cpu.in_syscalls += time;
+    if (thread->stack.depth) check_cpu_clock(known, end, READING_LIFETIME);
     if (region.explains) end_explained(workspace, thread, result, time);
+    if (region.slow_time && whole >= region.slow_time && thread->syscall.is_counted) explain_slow_syscall(workspace, known, whole);
 }
 
 INLINE void after_syscall(struct workspace *workspace, struct stub *stub, struct thread *thread)
@@ -192,6 +201,7 @@ LOCAL void serve_site(struct workspace *workspace, struct stub *stub, struct thr
         thread->in_syscall = 0;
         __sync_fetch_and_add(&shared.lost_syscalls, 1);
     }
+    check_cpu_clock_at_site(known_of(thread), site);
     if (at_site(thread, site, &workspace->registers, &workspace->upcall))
         make_upcall(workspace, AT_SITE, 0);
     else if (site->returns_to && (is_crowded() || (region.explains && is_behind_on_details())))
@@ -212,11 +222,15 @@ INLINE void update_stripe(struct known_thread *known, u64 thread_pointer, bool i
     }
 }
 
-INLINE void note_first_argument(struct stub *stub, struct known_thread *known, u64 sp)
+INLINE void note_arguments(struct stub *stub, struct known_thread *known, u64 sp)
 {
+    bool loses_first = (int)RESULT == (int)ARGUMENT_0;
     if (stub->flags & AFTER_SYSCALL) known->noted_pc = 0;
     if (!(stub->flags & BEFORE_SYSCALL)) return;
+    u8 subject = region.slow_time && known->thread.in_syscall ? shape_of(known->thread.syscall.id)->subject : 0;
+    if (!subject && !loses_first) return;
     bool is_known = read_source(stub, FIRST_ARGUMENT, &known->noted_first);
+    if (subject == 'a' && !read_source(stub, FIRST_ARGUMENT + 1, &known->noted_second)) known->noted_second = UNKNOWN_PATH;
     known->noted_pc = is_known ? probed_address(stub) + stub->before_distance : 0;
     known->noted_sp = sp;
 }
@@ -239,7 +253,8 @@ void agent_main(struct workspace *workspace, u64 return_address)
     if (region.explains && (stub->flags & (BEFORE_SYSCALL | IS_32_BIT)) == BEFORE_SYSCALL)
         before_effect(stub, thread, syscall_number(stub, &workspace->registers));
     if (!thread->tid) return;
-    if ((int)RESULT == (int)ARGUMENT_0) note_first_argument(stub, known, sp);
+    note_arguments(stub, known, sp);
+    mark_stretch(workspace, known, stub->flags & BEFORE_SYSCALL);
     if (region.follows_calls && !known->is_followed && (is_in_call(thread) || workspace->upcall.ticket || region.surveys))
         make_upcall(workspace, FOLLOW, 0);
     if (workspace->stopped != workspace->left_out || workspace->explaining_since) leave_out_time(workspace, thread);

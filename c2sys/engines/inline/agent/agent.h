@@ -14,7 +14,7 @@ enum {
     GOROUTINE_WINDOW = 16,     /* How many places of their index one may be in. */
     GROUP_INDEX = 4096,        /* Places in the hash table of one epoch's groups. */
     SERIES_SHIFT = 19,         /* The key of a bucket of latency has its series above so many bits. */
-    MOST_LINES = 8192,
+    LINES_SIZE = 2 << 20,      /* Bytes for lines. A slot has room only for the words of a label that are in use. */
     SEARCHED = 32,             /* How many places of a hash table a key may be in. */
     STUB_SIZE = 128,           /* Bytes for a stub with its header. It is aligned to as many. */
     STRIPES = 256,
@@ -37,6 +37,7 @@ enum reason {
     SPILL,      /* The call with this index has nearly no more room for rows. */
     FOLLOW,     /* It may make syscalls that have no probes, so it must stop at each until its calls have ended. */
     TAKE_OVER,  /* It cannot tell the arguments or the result of its next syscall, so the tracer must count that. */
+    AWAIT_SAMPLE, /* Its stretch of own code has ended just as the tracer was to interrupt it. */
     /* The rest are for explaining. More of each question, and of its answer, is in the thread's `explainer`. */
     LEARN_RULES, /* Its stack has a frame with no rule. The walk will end at this CFA, or with 0 at the stack's end. */
     TAKE_STEP,   /* The frame at this depth has a rule that only the tracer can follow. */
@@ -107,16 +108,28 @@ struct directory {
     struct area areas[MOST_AREAS];
 };
 
+/* The last reading of a thread's CPU clock. */
+struct cpu_reading {
+    u64 time;        /* When it was made. */
+    u64 used;        /* What the clock said, or 0 if it could not be read. */
+    u64 in_syscalls; /* For how long the thread has been in syscalls since. */
+};
+
 /* A thread's record. A binding leads to it by its number, or has one of these in place of a number. */
 enum { UNBOUND = 0, NOBODY = MOST_THREADS, AMBIGUOUS = MOST_THREADS + 1 };
 struct known_thread {
     u64 is_busy;     /* The thread is in the agent. */
     u64 stripe;      /* One more than the stripe in which it is counted, or 0. */
     u64 is_followed; /* It stops at each syscall, so it need not ask for that. */
-    u64 noted_pc;    /* The end of the syscall that it is in, or 0. Noted only if the result takes the place of... */
+    u64 noted_pc;    /* The end of the syscall that it is in, or 0. It is noted if that may need its first arguments... */
     u64 noted_sp;
-    u64 noted_first; /* ...this first argument, without which the tracer cannot run a broken wait again. */
-    u64 padding[2];
+    u64 noted_first; /* ...to name its file, or because the result takes the place of this one. */
+    u64 noted_second;
+    u64 stretch;     /* The number of its present stretch of own code, or 0 if it is in none that is to be sampled. */
+    u64 stretch_count;
+    u64 is_awaited;  /* The tracer is about to interrupt that stretch. */
+    struct cpu_reading cpu;
+    u64 padding[3];
     struct thread thread;
 };
 
@@ -174,10 +187,10 @@ struct region {
     struct index_entry trusted_callers[TRUSTED_CALLERS];
     u64 line_head;              /* How many lines threads have begun. */
     u64 next_goroutine;         /* Where the search for a free one of `goroutines` goes on. */
-    u64 explains;               /* A `struct explaining` follows this region. */
+    u64 explains;               /* Every syscall is explained. A `struct explaining` follows the region for this... */
+    u64 slow_time;              /* ...and for explaining those that take this long, unless that is 0. */
     u64 surveys;                /* Every syscall counts, in no call. */
     u64 awaits_libraries;       /* The tracer must hear when the loader has mapped them, which is before it says so. */
-    u64 more_padding;
     u64 line_tail;              /* How many lines the tracer has taken. */
     u64 last_padding[7];
     struct stripe stripes[STRIPES];
@@ -195,7 +208,7 @@ struct region {
     struct call groups[2 * GROUP_INDEX];
     struct known_goroutine goroutines[MOST_GOROUTINES];
     struct known_site sites[MOST_SITES];
-    struct line_slot lines[MOST_LINES];
+    u8 lines[LINES_SIZE];
 };
 
 /* The agent's switch. It is all zero in a forked child, whose agent does nothing until it has been given a region. */
@@ -239,5 +252,7 @@ struct workspace {
     u64 left_out;               /* How much of that has been taken out of its calls already. */
     u64 explaining_since;       /* When it began work that must be taken out too, or 0. */
     u64 checked_page;           /* One that has been found readable for the syscall at hand. */
+    u64 page_tag;               /* Where no unmapping is seen, this ties a readable page to the walk at hand. */
+    u64 stack_end;              /* That walk's stack can be read from sp up to here, or this is 0. */
     u32 held_details[32];       /* The siginfo_t of the signal that is held back. */
 };

@@ -104,13 +104,16 @@ class AgentResults(Results):
         return None
 
     def take_lines(self) -> Iterator[core.Line]:
-        state = self._state
-        for position in range(state.line_tail, state.line_tail + self._sizes.get(Table.LINES, 0)):
-            slot = state.lines[position % layout.MOST_LINES]
-            if not slot.is_ready:
+        state, whole = self._state, ctypes.sizeof(core.Line)
+        used = whole - core.LABEL_SIZE + self.numbering.label_size
+        size = layout.LineSlot.line.offset + used
+        slots, count = memoryview(state.lines).cast("B"), self._sizes.get(Table.LINES, 0) // size
+        for position in range(state.line_tail, state.line_tail + count):
+            slot = slots[position % count * size :][:size]
+            if not slot[0]:
                 break
-            yield core.Line.from_buffer_copy(slot.line)
-            slot.is_ready = 0
+            yield core.Line.from_buffer_copy(bytes(slot[-used:]).ljust(whole, b"\0"))
+            slot[0] = 0
             state.line_tail = position + 1
 
 

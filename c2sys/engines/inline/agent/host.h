@@ -151,6 +151,7 @@ INLINE u64 register_at(struct registers *registers, u32 index) { return index < 
 
 INLINE u32 host_pool_size(void) { return region.sizes[CALLS]; }
 INLINE bool host_widen_pool(void) { return widen(CALLS); }
+INLINE bool host_has_room_to_keep(void) { return true; } /* The tracer frees records when the pool is to be widened. */
 INLINE u32 host_last_tries(void) { return host_pool_size(); }
 INLINE struct call *host_call(u32 index) { return index < host_pool_size() ? &region.pool[index] : NULL; }
 RARE void host_spill(struct call *call) { make_upcall(own_workspace(), SPILL, call - region.pool); }
@@ -310,10 +311,12 @@ INLINE struct latency *host_latency(struct latency_key *key, u32 shard, bool may
 
 static struct line *host_reserve_line(void)
 {
+    u64 size = offsetof(struct line_slot, line.label.words) + 8 * shared.label_words, count = LINES_SIZE / size;
     for (;;) {
         u64 head = *(volatile u64 *)&region.line_head;
-        if (head - *(volatile u64 *)&region.line_tail >= MOST_LINES) return NULL;
-        if (__sync_bool_compare_and_swap(&region.line_head, head, head + 1)) return &region.lines[head % MOST_LINES].line;
+        if (head - *(volatile u64 *)&region.line_tail >= count) return NULL;
+        if (__sync_bool_compare_and_swap(&region.line_head, head, head + 1))
+            return &((struct line_slot *)&region.lines[head % count * size])->line;
     }
 }
 

@@ -21,7 +21,7 @@ MOST_GOROUTINES = 8192
 GOROUTINE_WINDOW = 16
 GROUP_INDEX = 4096
 SERIES_SHIFT = 19
-MOST_LINES = 8192
+LINES_SIZE = 2097152
 SEARCHED = 32
 STUB_SIZE = 128
 STRIPES = 256
@@ -51,7 +51,7 @@ AMBIGUOUS = 8193
 Reason = enum.IntEnum(
     "Reason",
     "NO_REASON AT_SITE IDENTIFY COLLISION AT_SYSCALL CROWDED HAND_OVER NEW_CALLER WIDEN SPILL FOLLOW TAKE_OVER "
-    "LEARN_RULES TAKE_STEP NAME_CODE READ_MAP DESCRIBE MATCH_FILE IS_READABLE",
+    "AWAIT_SAMPLE LEARN_RULES TAKE_STEP NAME_CODE READ_MAP DESCRIBE MATCH_FILE IS_READABLE",
     start=0,
 )
 Table = enum.IntEnum("Table", "THREADS CALLS GROUPS GOROUTINES SITES LINES", start=0)
@@ -83,10 +83,16 @@ class Directory(Structure):
     _fields_ = fields((c_uint64, "workspaces_end is_patched version area_count"), (Area * 4000, "areas"))
 
 
+class CpuReading(Structure):
+    _fields_ = fields((c_uint64, "time used in_syscalls"))
+
+
 class KnownThread(Structure):
     _fields_ = fields(
-        (c_uint64, "is_busy stripe is_followed noted_pc noted_sp noted_first"),
-        (c_uint64 * 2, "padding"),
+        (c_uint64, "is_busy stripe is_followed noted_pc noted_sp noted_first noted_second stretch"),
+        (c_uint64, "stretch_count is_awaited"),
+        (CpuReading, "cpu"),
+        (c_uint64 * 3, "padding"),
         (core.Thread, "thread"),
     )
 
@@ -125,7 +131,7 @@ class Region(Structure):
         (c_uint64 * 6, "sizes"),
         (c_uint64, "most_groups watches_code is_go listed_count"),
         (IndexEntry * 8, "trusted_callers"),
-        (c_uint64, "line_head next_goroutine explains surveys awaits_libraries more_padding line_tail"),
+        (c_uint64, "line_head next_goroutine explains slow_time surveys awaits_libraries line_tail"),
         (c_uint64 * 7, "last_padding"),
         (Stripe * 256, "stripes"),
         (core.Shared, "core"),
@@ -141,7 +147,7 @@ class Region(Structure):
         (core.Call * 8192, "pool groups"),
         (KnownGoroutine * 8192, "goroutines"),
         (KnownSite * 131072, "sites"),
-        (LineSlot * 8192, "lines"),
+        (c_uint8 * 2097152, "lines"),
     )
 
 
@@ -166,6 +172,6 @@ class Workspace(Structure):
         (core.Upcall, "upcall"),
         (Anchor, "anchor"),
         (Binding, "last"),
-        (c_uint64, "stopped left_out explaining_since checked_page"),
+        (c_uint64, "stopped left_out explaining_since checked_page page_tag stack_end"),
         (c_uint32 * 32, "held_details"),
     )

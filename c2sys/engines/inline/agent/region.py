@@ -12,7 +12,7 @@ from c2sys.base.words import WORD_MASK
 from c2sys.engines.core import layout as core
 from c2sys.engines.inline.agent import layout
 from c2sys.engines.inline.agent.image import ANONYMOUS, WRITABLE, Agent, Unfit, run_or_undo, try_in
-from c2sys.engines.inline.agent.layout import KnownGoroutine, KnownSite, KnownThread, LineSlot, Table
+from c2sys.engines.inline.agent.layout import KnownGoroutine, KnownSite, KnownThread, Table
 from c2sys.linux import libc
 from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE
 from c2sys.linux.procfs import Mapping
@@ -41,9 +41,12 @@ class Extent(NamedTuple):
     record_size: int
     most: int = 0
     first: int = 0
+    # How many bytes of other things come before its first record.
+    head: int = 0
 
     def bytes_for(self, records: int) -> int:
-        return records * self.record_size + -records * self.record_size % PAGE_SIZE
+        size = self.head + records * self.record_size
+        return size + -size % PAGE_SIZE
 
 
 _EXTENTS = {
@@ -52,12 +55,12 @@ _EXTENTS = {
     Table.GROUPS: Extent(layout.Region.groups.offset, sizeof(core.Call), 2 * layout.GROUP_INDEX, 128),
     Table.GOROUTINES: Extent(layout.Region.goroutines.offset, sizeof(KnownGoroutine), layout.MOST_GOROUTINES, 4),
     Table.SITES: Extent(layout.Region.sites.offset, sizeof(KnownSite), layout.MOST_SITES, 512),
-    Table.LINES: Extent(layout.Region.lines.offset, sizeof(LineSlot), layout.MOST_LINES, layout.MOST_LINES),
+    Table.LINES: Extent(layout.Region.lines.offset, 1, layout.LINES_SIZE, layout.LINES_SIZE),
 }
 
 
 class Annex(NamedTuple):
-    """Describes what follows a region in a run that explains syscalls. Its tables grow with those of the region."""
+    """Describes what follows a region in a run that explains any syscall. Its tables grow with those of the region."""
 
     size: int = 0
     extents: tuple[tuple[Table, Extent], ...] = ()

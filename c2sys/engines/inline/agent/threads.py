@@ -40,6 +40,8 @@ class Threads:
         self._ended: list[int] = []
         self._ended_earlier: list[int] = []
         self.is_overfull = False
+        words = memoryview(self._state.threads).cast("B").cast("Q")
+        self._stretches = words[KnownThread.stretch.offset // 8 :: ctypes.sizeof(KnownThread) // 8]
 
     @property
     def has_records(self) -> bool:
@@ -49,27 +51,42 @@ class Threads:
     def number_of(self, thread: Thread) -> int:
         return self._numbers.get(thread, NOBODY)
 
-    def _known(self, thread: Thread) -> KnownThread | None:
+    def known(self, thread: Thread) -> KnownThread | None:
         number = self.number_of(thread)
         return None if number == NOBODY else self._state.threads[number]
 
     def record_of(self, thread: Thread) -> core.Thread | None:
-        known = self._known(thread)
+        known = self.known(thread)
         return known.thread if known else None
+
+    def stretches(self) -> dict[Thread, int]:
+        """Return each thread that the agent says is in its own code, with the number of that stretch."""
+        numbers = self._stretches[: self.used].tolist()
+        if not any(numbers):
+            return {}
+        return {thread: numbers[at] for thread, at in self._numbers.items() if at != NOBODY and numbers[at]}
+
+    def begin_stretch(self, thread: Thread) -> None:
+        """Give a record to a running thread that has none. It cannot get to a syscall without asking for that."""
+        self._numbers[thread] = self._new_record(thread, may_map=False)
+        if known := self.known(thread):
+            known.stretch = known.stretch_count = 1
 
     def first_argument(self, thread: Thread, pc: int, sp: int) -> int | None:
         """Return the first argument of the syscall that has just ended here, if the agent has noted it."""
-        known = self._known(thread)
+        known = self.known(thread)
         return int(known.noted_first) if known and (known.noted_pc, known.noted_sp) == (pc, sp) else None
 
     def set_followed(self, thread: Thread, is_followed: bool) -> None:
-        if known := self._known(thread):
+        if known := self.known(thread):
             known.is_followed = is_followed
 
     def identify(self, thread: Thread, keys: set[int], may_map: bool = True) -> int:
         """Return the number of the thread's record, and bind to it each of the keys that no other thread shares."""
         if thread not in self._numbers:
             self._numbers[thread] = self._new_record(thread, may_map)
+            if self._state.explains:  # It gets a record at its birth, and another thread may yet give it its name.
+                thread.set_options(thread.options | ptrace.TRACE_EXIT)
         self._keys.setdefault(thread, set()).update(keys)
         for key in keys:
             if self._values.get(key) not in (AMBIGUOUS, self._numbers[thread]):
@@ -96,8 +113,6 @@ class Threads:
         ctypes.memset(ctypes.addressof(known), 0, ctypes.sizeof(known) - core.Stack.frames.size)
         known.thread.pid, known.thread.tid = thread.process.pid, thread.tid
         self.refresh_name(thread)
-        if self._state.explains:  # It gets a record at its birth, and another thread may yet give it its name.
-            thread.set_options(thread.options | ptrace.TRACE_EXIT)
         return number
 
     def share(self, pointer: int, borrower: Thread) -> None:

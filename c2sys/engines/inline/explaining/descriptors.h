@@ -151,6 +151,7 @@ static void keep_name(struct name *place, struct name name, u64 circumstances)
 static struct name name_of(struct explainer *own, int descriptor)
 {
     if (descriptor < 0) return (struct name){};
+    if (!region.explains) return find_name(own, descriptor); /* Most syscalls that could change it go unseen. */
     u64 now = circumstances(own, descriptor);
     struct name name = read_name(&slot_of(descriptor)->name);
     if (!holds(name, now)) keep_name(&slot_of(descriptor)->name, name = find_name(own, descriptor), now);

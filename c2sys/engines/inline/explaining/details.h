@@ -143,6 +143,6 @@ static void sum_details(struct call *call, u32 epoch)
 /* Returns whether the tracer should catch up. Each time that a thread asks it to, it works for a moment. */
 INLINE bool is_behind_on_details(void)
 {
-    u64 rows = FRESH(tables.sums[shared.epoch & 1].count), slots = FRESH(tables.log_head) - FRESH(tables.log_tail);
-    return rows > MOST_SUMS / 2 || slots > LOG_SLOTS / 4 || (s64)(FRESH(tables.entries_told) - FRESH(tables.entries_done)) > MOST_BACKLOG;
+    u64 rows = FRESH(tables.sums[shared.epoch & 1].count);
+    return rows > MOST_SUMS / 2 || is_log_crowded() || (s64)(FRESH(tables.entries_told) - FRESH(tables.entries_done)) > MOST_BACKLOG;
 }

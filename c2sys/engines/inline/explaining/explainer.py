@@ -24,7 +24,7 @@ from c2sys.engines.stacks import SpaceStacks, ThreadStacks
 from c2sys.linux import procfs
 from c2sys.linux.memory import gather
 from c2sys.linux.procfs import Mapping
-from c2sys.records import Needs
+from c2sys.records import SLOW_SYSCALL, Needs
 from c2sys.symbols.cpython.builds import python_in
 from c2sys.symbols.cpython.codes import Code, Unreadable
 from c2sys.symbols.modules import ModuleMap
@@ -38,13 +38,14 @@ _FOLDERS = {layout.CURRENT_FOLDER: "cwd", layout.ROOT_FOLDER: "root"}
 class Explaining:
     """Holds what the explainers of a run share."""
 
-    annex = settings.ANNEX
-
     def __init__(self, run: Run, numbering: Numbering) -> None:
         self.run = run
         self.numbering = numbering
         self.is_survey = Needs.EVERY_SYSCALL in run.sink.needs
-        self.names = StackNames(FrameNamer(by_function=self.is_survey), numbering.roots)
+        # Otherwise a syscall is explained only once it has turned out to be slow.
+        self.explains_all = bool(run.sink.needs or run.request.paths)
+        self.annex = settings.ANNEX if self.explains_all else settings.SMALL_ANNEX
+        self.names = StackNames(FrameNamer(by_function=not run.request.tree), numbering.roots)
         self.learned: Learned = WeakKeyDictionary()
         self.first_bytes = settings.first_bytes(run.request, run.sink.needs, self.names.unnamed)
 
@@ -53,7 +54,7 @@ class Explaining:
 
 
 class Explainer:
-    """Serves the agent of one address space, in a run that wants stacks, files or arguments."""
+    """Serves the agent of one address space, in a run that wants any stacks, files or arguments."""
 
     def __init__(self, shared: Explaining, probes: CoreProbes, region: Region, patches: Patches) -> None:
         self._shared = shared
@@ -61,7 +62,8 @@ class Explainer:
         self._sites = probes.sites
         self._patches = patches
         region.annex[: len(shared.first_bytes)] = shared.first_bytes
-        region.state.explains = True
+        region.state.explains = self.explains_all = shared.explains_all
+        region.state.slow_time = SLOW_SYSCALL * shared.run.request.keeps_slowest
         self.results = ExplainedResults(shared.run, shared.numbering, region, shared.names)
         self._tables = self.results.tables
         self.stacks = SpaceStacks(space, shared.names.namer)
@@ -69,6 +71,8 @@ class Explainer:
         self._modules = ModuleMap([])
         # The agent's `code_mappings` when the mappings were last read, and its `changes` when the roots were.
         self._code_mappings = self._changes = 0
+        # Most processes never have a slow syscall, and then need no list of modules.
+        self._is_in_use = self.explains_all
 
     def begin(self, thread: Thread, mappings: list[Mapping], known_codes: bytes) -> None:
         memmove(self._tables.codes, known_codes, len(known_codes))
@@ -85,7 +89,9 @@ class Explainer:
         self._tables.has_gap = has_gap
 
     def follow_modules(self) -> None:
-        if self._modules is not self._space.modules:
+        if not self._is_in_use:
+            self.stacks.forget()
+        elif self._modules is not self._space.modules:
             self._modules = self._space.modules
             self._rules.update_modules(self._modules)
             self.stacks.forget()
@@ -113,6 +119,7 @@ class Explainer:
         if number == NOBODY:
             return 0
         own = self._tables.explainers[number]
+        self._is_in_use = True
         self.follow_modules()
         match workspace.reason:
             case Reason.LEARN_RULES:
@@ -133,7 +140,9 @@ class Explainer:
         return 1
 
     def _read_map(self, thread: Thread, stamp: int) -> None:
-        if self._code_mappings != self._tables.code_mappings:  # V8 maps a part of its own file a second time.
+        if (
+            self._code_mappings != self._tables.code_mappings or not self.explains_all
+        ):  # V8 maps a part of its own file a second time.
             self._code_mappings = self._tables.code_mappings
             self._rules.update_modules(self._shared.run.targets.mapped_modules(thread))
         self._rules.read_map(stamp)
@@ -149,7 +158,7 @@ class Explainer:
     def _learn(self, thread: Thread, own: layout.Explainer, workspace: Workspace) -> None:
         step, record = Step.from_buffer_copy(own.step), self.results.threads.record_of(thread)
         # The innermost frame goes by its syscall, as it does at a stop, and not by the probe before that.
-        shown_pc = record.syscall.pc if record and step.place == FramePlace.AT_PROBE else step.pc
+        shown_pc = record.syscall.pc if record and record.in_syscall and step.place == FramePlace.AT_PROBE else step.pc
         shown_pc = self._patches.in_program(shown_pc)
         rule = self._rules.learn(step, workspace.key, lambda number: _register(workspace, number), shown_pc)
         memmove(addressof(own.rule), rule, len(rule))

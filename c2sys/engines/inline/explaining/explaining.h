@@ -129,6 +129,7 @@ struct shape {
     u8 effect;
     u8 may_wait_for_peer;   /* If it is slow, its first argument tells whether it was a wait. */
     u8 has_open_flags;      /* They follow its path. */
+    u8 subject;             /* The letter d, p or a, if its first argument still says after it what its file was. */
 };
 
 /* Syscalls that were alike in all but their times and results. */
@@ -300,11 +301,12 @@ struct explaining {
     u64 pages[MOST_PAGES];
     u64 codes[MOST_CODES]; /* From the hash of a code object to its number. */
     u64 memo[MEMO_SIZE];   /* What has been defined, and what the tracer has answered. */
-    struct descriptor descriptors[MOST_DESCRIPTORS];
-    struct detail_sums sums[2];
     u8 is_ready[LOG_SLOTS]; /* An entry starts in this slot, and is whole. */
     u8 log[LOG_SLOTS * SLOT_SIZE + LONGEST_STACK * 8 + 2 * SLOT_SIZE]; /* An entry may run on past the last slot. */
-    /* These two grow with the region's tables of threads and of calls. */
+    /* This grows with the region's table of threads. */
     struct explainer explainers[MOST_THREADS] __attribute__((aligned(TABLE_ALIGNMENT)));
+    /* The rest is mapped only if every syscall is explained, and the last grows with the pool. */
+    struct descriptor descriptors[MOST_DESCRIPTORS];
+    struct detail_sums sums[2];
     struct details details[POOL_SIZE];
 };

@@ -81,7 +81,9 @@ Effect = enum.IntEnum(
 
 
 class Shape(Structure):
-    _fields_ = fields((c_uint8 * 6, "files contents"), (c_uint8, "needed effect may_wait_for_peer has_open_flags"))
+    _fields_ = fields(
+        (c_uint8 * 6, "files contents"), (c_uint8, "needed effect may_wait_for_peer has_open_flags subject")
+    )
 
 
 class Detail(Structure):
@@ -192,11 +194,11 @@ class Explaining(Structure):
         (c_uint64 * 4096, "pages"),
         (c_uint64 * 8192, "codes"),
         (c_uint64 * 32768, "memo"),
-        (Descriptor * 16384, "descriptors"),
-        (DetailSums * 2, "sums"),
         (c_uint8 * 16384, "is_ready"),
         (c_uint8 * 1114240, "log"),
-        (c_uint8 * 32096, "_alignment"),
+        (c_uint8 * 31712, "_alignment"),
         (Explainer * 8192, "explainers"),
+        (Descriptor * 16384, "descriptors"),
+        (DetailSums * 2, "sums"),
         (Details * 8192, "details"),
     )

@@ -41,6 +41,8 @@ RARE u64 ask(u32 reason, u64 key)
     return workspace->answer;
 }
 
+INLINE bool is_log_crowded(void) { return FRESH(tables.log_head) - FRESH(tables.log_tail) > LOG_SLOTS / 4; }
+
 /* Take room in the log. Returns NULL if another thread has stalled in the middle of an entry, for a whole round. */
 static struct entry *begin_entry(u32 kind, u32 size, u64 key, u64 first, u64 second)
 {

@@ -2,18 +2,29 @@
 #pragma once
 #include "log.h"
 
+/* Returns what stands in `pages` for one that is readable. Unless every syscall is seen, that holds for one walk only. */
+INLINE u64 page_mark(u64 page) { return page + 1 + own_workspace()->page_tag; }
+
+/* A sandbox would have to stop at each walk, so it reads only the stack between the syscall and the call. */
+INLINE bool is_in_calls_stack(u64 page)
+{
+    struct workspace *workspace = own_workspace();
+    return workspace->registers.values[SP] / PAGE <= page && page * PAGE < workspace->stack_end;
+}
+
 /* In a sandbox, the tracer is asked instead. An answer is dropped if memory has been unmapped while it was on its way. */
 RARE bool check_page(u64 page)
 {
     u64 unmappings = FRESH(tables.unmappings);
+    if (!region.explains && !region.may_call) return is_in_calls_stack(page);
     u32 answer = !page ? UNREADABLE_PAGE : region.may_call ? is_readable(page * PAGE) * STAYS_READABLE : ask(IS_READABLE, page * PAGE);
     if (answer != STAYS_READABLE) return answer;
-    __atomic_store_n(&tables.pages[page % MOST_PAGES], page + 1, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&tables.pages[page % MOST_PAGES], page_mark(page), __ATOMIC_SEQ_CST);
     if (__atomic_load_n(&tables.unmappings, __ATOMIC_SEQ_CST) != unmappings) FRESH(tables.pages[page % MOST_PAGES]) = 0;
     return true;
 }
 
-INLINE bool can_read_page(u64 page) { return FRESH(tables.pages[page % MOST_PAGES]) == page + 1 || check_page(page); }
+INLINE bool can_read_page(u64 page) { return FRESH(tables.pages[page % MOST_PAGES]) == page_mark(page) || check_page(page); }
 
 /* The size is at most a page. */
 INLINE bool can_read(u64 address, u32 size)
@@ -41,7 +52,7 @@ static bool can_read_argument(u64 page)
 {
     struct workspace *workspace = own_workspace();
     if (page == workspace->checked_page) return page;
-    if (!(region.may_call ? is_readable(page * PAGE) : can_read_page(page))) return false;
+    if (!(region.may_call ? is_readable(page * PAGE) : region.explains ? can_read_page(page) : ask(IS_READABLE, page * PAGE))) return false;
     workspace->checked_page = page;
     return true;
 }

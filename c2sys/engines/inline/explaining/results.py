@@ -17,7 +17,7 @@ from c2sys.engines.inline.explaining.layout import EntryKind
 from c2sys.engines.inline.explaining.log import Log
 from c2sys.engines.inline.explaining.naming import StackNames
 from c2sys.engines.interface import Run
-from c2sys.records import Call, Caller, Invocation, Needs, Stack, Syscalls
+from c2sys.records import Call, Caller, Invocation, Needs, Stack, Syscalls, TimedSyscall
 from c2sys.report.histogram import LARGEST_VALUE
 from c2sys.report.warnings import Code
 from c2sys.syscalls import arguments
@@ -59,16 +59,19 @@ class ExplainedResults(AgentResults):
         self.tables = layout.Explaining.from_buffer(region.annex)
         self.log = Log(self.tables, names, self._on_call_entry)
         needs = run.sink.needs
+        self._explains_all = bool(needs or run.request.paths)
         self._is_survey, self._wants_stacks = Needs.EVERY_SYSCALL in needs, Needs.STACKS in needs
         self._wants_files, self._wants_invocations = Needs.FILES in needs, Needs.ARGUMENTS in needs
         # The calls that have notes, by their first.
         self._noted: dict[int, TracersPart] = {}
 
     def has_sums(self, epoch: int) -> bool:
-        return super().has_sums(epoch) or self.tables.sums[epoch].count > 0
+        return super().has_sums(epoch) or (self._explains_all and self.tables.sums[epoch].count > 0)
 
     def deliver_details(self, epoch: int) -> Steps:
         yield from self.log.reading()
+        if not self._explains_all:
+            return
         sums = self.tables.sums[epoch]
         size = min(sums.count, layout.MOST_SUMS - 1) * _DETAIL.size
         rows = addressof(sums.rows) + _DETAIL.size
@@ -126,6 +129,9 @@ class ExplainedResults(AgentResults):
         both = ((first, detail.first_role, opened), (second, detail.second_role, None))
         return [Access(file, _ROLES[role], opened) for file, role, opened in both if file.path and role in _ROLES]
 
+    def timed_syscall(self, raw: core.TimedSyscall) -> TimedSyscall:
+        return super().timed_syscall(raw)._replace(stack=self.log.stack(raw.stack), file=self.log.file(raw.file))
+
     def _on_call_entry(self, kind: int, ticket: int, index: int, data: bytes) -> None:
         record = self.pool[index % self.pool_size]
         if record.ticket == ticket:
@@ -141,8 +147,9 @@ class ExplainedResults(AgentResults):
         return details
 
     def take_notes(self, records: list[core.Call]) -> None:
-        if records:
-            finish(self.log.reading())
+        if not (records and self._explains_all):
+            return
+        finish(self.log.reading())
         for record in records:
             details, own = self.details_of(record), self.part_of(record)
             rows, size = min(details.row_count, layout.MOST_DETAILS), details.invocations_size
@@ -230,9 +237,11 @@ class ExplainedResults(AgentResults):
         for record in self.pool[: min(self.shared.next_call + 1, self._sizes[Table.CALLS])]:
             details = self.details_of(record)
             if record.ticket:
+                parts.append(bytes(record.longest))
+            if record.ticket and self._explains_all:
                 size = layout.Details.rows.offset + min(details.row_count, layout.MOST_DETAILS) * _DETAIL.size
                 parts += [_start_of(details, size), bytes(details.invocations)[: details.invocations_size & -8]]
-        for sums in tables.sums:
+        for sums in tables.sums if self._explains_all else ():
             parts.append(string_at(sums.rows, min(sums.count + 1, layout.MOST_SUMS) * _DETAIL.size))
         return set(memoryview(b"".join(parts)).cast("Q"))
 

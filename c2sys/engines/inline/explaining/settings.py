@@ -13,13 +13,11 @@ from c2sys.protocol.request import Request
 from c2sys.records import Needs
 from c2sys.syscalls import arguments, files, sockets, waits
 
-ANNEX = Annex(
-    sizeof(Explaining),
-    (
-        (Table.THREADS, Extent(Explaining.explainers.offset, sizeof(layout.Explainer))),
-        (Table.CALLS, Extent(Explaining.details.offset, sizeof(layout.Details))),
-    ),
-)
+_EXPLAINERS = (Table.THREADS, Extent(Explaining.explainers.offset, sizeof(layout.Explainer)))
+_HEAD = Explaining.details.offset - Explaining.descriptors.offset
+_DETAILS = (Table.CALLS, Extent(Explaining.descriptors.offset, sizeof(layout.Details), head=_HEAD))
+# What is mapped to explain every syscall, and what to explain only the slow ones.
+ANNEX, SMALL_ANNEX = Annex(sizeof(Explaining), (_EXPLAINERS, _DETAILS)), Annex(sizeof(Explaining), (_EXPLAINERS,))
 _NO_LIMIT = 0xFFFFFFFF
 _SYSCALLS_BY_EFFECT = {
     Effect.CHANGES_FIRST: "close bind listen",
@@ -57,7 +55,8 @@ def first_bytes(request: Request, needs: Needs, unnamed_frame: int) -> bytes:
     start.leaves_every_call = request.wants_every_call
     start.most_invocations = _NO_LIMIT if request.timeline else MOST_SHOWN
     names_every_socket = start.wants_invocations or any("socket" in glob for glob in request.paths)
-    start.most_sockets = _NO_LIMIT if names_every_socket else sockets.MOST_NAMED * start.wants_files
+    names_only_slow = request.keeps_slowest and not (start.wants_files or request.paths)
+    start.most_sockets = _NO_LIMIT if names_every_socket or names_only_slow else sockets.MOST_NAMED * start.wants_files
     saved = cpu.signal_frame_registers
     link = 0 if cpu.link is None else saved[cpu.dwarf_return]
     start.signal_frame[:] = (cpu.signal_frame_pc, saved[cpu.dwarf_sp], saved[cpu.dwarf_frame_pointer], link)
@@ -68,6 +67,7 @@ def first_bytes(request: Request, needs: Needs, unnamed_frame: int) -> bytes:
 
 def _describe(shape: layout.Shape, name: str, needs: Needs, has_path_filter: bool) -> None:
     shape.effect = _EFFECTS.get(name, Effect.NO_EFFECT)
+    shape.subject = ord(files.subject_of(name) or "\0")
     if Needs.EVERY_SYSCALL in needs and name in waits.WAIT_FOR_A_PEER:
         shape.may_wait_for_peer = shape.needed = 1
     if (has_path_filter or Needs.FILES in needs) and (letters := files.LAYOUTS.get(name)):

@@ -55,13 +55,12 @@ class ThreadExplainer(NamedTuple):
 
     def begin(self, syscall: OpenSyscall, calls: list[OpenCall]) -> None:
         """Give a record to a syscall that the tracer counts, as the thread enters it."""
-        needs, registers = self.run.sink.needs, self._registers()
+        needs = self.run.sink.needs
         if Needs.EVERY_SYSCALL in needs:
-            stacks = [self.stacks.whole(registers)]
+            stacks = [self.stacks.whole(self._registers())]
         else:
-            stacks = self._from_calls(registers, calls) if Needs.STACKS in needs else []
+            stacks = self.stacks_now(calls) if Needs.STACKS in needs else []
         self.results.keep_order([call.record for call in calls])
-        syscall.first_argument = registers[cpu.syscall_arguments[0]]
         caller = self.results.threads.caller(self.thread.tid)
         caller = caller._replace(goroutine=calls[-1].record.owner.goroutine if calls and calls[-1].top else 0)
         self.run.capture.begin(syscall, self.thread, caller, stacks, len(calls))
@@ -71,8 +70,12 @@ class ThreadExplainer(NamedTuple):
         registers[cpu.pc] = self.patches.in_program(registers[cpu.pc])
         return registers
 
-    def _from_calls(self, registers: Registers, calls: list[OpenCall]) -> list[Stack]:
+    def stacks_now(self, calls: list[OpenCall]) -> list[Stack]:
         """Return a stack for each report entry of each call."""
+        both = zip(calls, self.from_calls(self._registers(), calls), strict=True)
+        return [stack for call, stack in both for _ in self.results.names_of(call.record)]
+
+    def from_calls(self, registers: Registers, calls: list[OpenCall]) -> list[Stack]:
         stacks = []
         for top, group in groupby(calls, lambda call: call.top):
             on_stack = [(call, self.root_at(call.frame.address)) for call in group]
@@ -80,9 +83,7 @@ class ThreadExplainer(NamedTuple):
                 CallFrame(call.frame.position + top, call.frame.return_address, root) for call, root in on_stack if root
             ]
             walks = iter(self.stacks.from_calls(registers, frames)[1] if frames else ())
-            for call, root in on_stack:
-                stack = self.stacks.finish(next(walks)) if root else EMPTY_STACK
-                stacks += [stack] * len(self.results.names_of(call.record))
+            stacks += [self.stacks.finish(next(walks)) if root else EMPTY_STACK for _, root in on_stack]
         return stacks
 
     def may_be_in_handler(self) -> bool:

@@ -2,6 +2,7 @@
 
 import errno
 import signal
+from collections.abc import Callable
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
@@ -177,6 +178,18 @@ class InlineHooks(StopHooks):
             self._space.cover_pending()
         self._go_on(may_retire=True)
         return True
+
+    def stretch(self) -> int:
+        upcalls = self._upcalls
+        return upcalls.samples.stretch() if upcalls else 0
+
+    def expect_sample(self, is_expected: bool) -> bool:
+        upcalls = self._upcalls
+        return upcalls is not None and upcalls.samples.expect(is_expected)
+
+    def take_sample(self, span: int) -> Callable[[], None] | None:
+        upcalls = self._upcalls
+        return upcalls.samples.take(span) if upcalls else None
 
     def on_exit(self) -> None:
         if (counters := self._space.counters) and counters.threads.record_of(self.thread):

@@ -17,12 +17,13 @@ of this holds outside calls too.
 
 import errno
 import signal
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
 from c2sys.base.words import signed
-from c2sys.engines.attempts import Attempts, OpenSyscall, amend, counted_syscall
+from c2sys.engines.attempts import SIGRETURNS, Attempts, OpenSyscall, amend, counted_syscall
 from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import syscall_name
 from c2sys.engines.inline.agent.counters import Counters, OpenCall
@@ -30,7 +31,9 @@ from c2sys.engines.inline.agent.layout import NOBODY
 from c2sys.engines.inline.space import AgentSpace
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
-from c2sys.records import Call
+from c2sys.records import Call, TimedSyscall
+from c2sys.report.model import Signed
+from c2sys.tracee.restarts import RESTARTING
 from c2sys.tracee.tasks import Thread
 
 if TYPE_CHECKING:
@@ -68,7 +71,8 @@ class SlowPath:
         self._capture = space.run.capture
         self._is_survey = space.space.is_surveyed
         self.attempts = Attempts(thread, space.run.sink)
-        self._explainer = space.explainer.for_thread(thread, self.attempts) if space.explainer else None
+        self.walker = space.explainer.for_thread(thread, self.attempts) if space.explainer else None
+        self._explainer = self.walker if counters.state.explains else None
         self._syscalls_in_handlers = 0
         self._handlers: list[_Handler] = []
         # One that has broken a syscall, while its sigreturn runs.
@@ -163,13 +167,23 @@ class SlowPath:
             if result is None:
                 self._amend(syscall, count=-1)
             else:
-                self._amend(syscall, result=result, time_ns=max(self._thread.stopped_at - syscall.start, 0))
+                self._amend(syscall, result=result, time_ns=self._cut_short(syscall, result))
             handler = handler._replace(result=result, is_uncounted=result is None and not is_dispatched)
             if result is not None and self._is_rewound(syscall, registers):  # If it fails, the kernel undoes that.
                 handler = handler._replace(pc=handler.pc + len(cpu.syscall_instruction))
             if explainer := self._explainer:
                 handler = handler._replace(aside=explainer.set_aside(self._open_calls(), syscall.start, result, number))
         self._handlers.append(handler)
+
+    def _cut_short(self, syscall: core.Syscall, result: int | None) -> int:
+        """Note the attempt that the thread was making among the longest syscalls, and return its time."""
+        time = max(self._thread.stopped_at - syscall.start, 0)
+        syscall.earlier += time
+        shown = None if result is None else Signed(-errno.EINTR if result in RESTARTING else result)
+        for call in self._tracers_calls() if syscall.is_counted else ():
+            offset = max(self._thread.stopped_at - syscall.earlier - call.start, 0)
+            call.note_longest(TimedSyscall(syscall.earlier, syscall_name(syscall.id), offset, shown))
+        return time
 
     def _result_so_far(self, syscall: core.Syscall, registers: Registers, was_at_probe: bool) -> int | None:
         """Return the syscall's result, or None if it is yet to begin. It stays in its register up to the next probe."""
@@ -231,6 +245,7 @@ class SlowPath:
         if not (self._is_counting() and self._capture.is_counted(name, self._thread)):
             return OpenSyscall(name, info.pc, info.sp)
         syscall = counted_syscall(name, info.pc, info.sp, self._tracers_calls())
+        syscall.first_argument = info.first_argument
         if self._explainer:
             self._explainer.begin(syscall, self._open_calls())
         return syscall
@@ -256,12 +271,21 @@ class SlowPath:
         if syscall := self.attempts.current:
             syscall.running_since = self._thread.resumed_at
             self._capture.end(syscall, self._thread, info.value)
+            if self.walker and syscall.name not in SIGRETURNS:
+                self._capture.explain_if_slow(
+                    syscall, self._thread, partial(self.walker.stacks_now, self._open_calls())
+                )
             self.attempts.end_attempt(syscall, info)
 
     def end(self) -> None:
         """Settle the syscalls of a thread that has gone."""
         record = self._counters.threads.record_of(self._thread)
-        if self._explainer and record and not self._thread.space.is_leaving:
+        if record is None or self._thread.space.is_leaving:
+            return
+        if record.in_syscall:
+            syscall = core.Syscall.from_buffer_copy(record.syscall)
+            self._amend(syscall, time_ns=self._cut_short(syscall, None))
+        if self._explainer:
             self._explainer.end(self._open_calls(), record.syscall.start if record.in_syscall else None)
 
     def first_argument(self, registers: Registers) -> int | None:
@@ -294,6 +318,8 @@ class SlowPath:
         record = self._counters.threads.record_of(self._thread)
         if record and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
             self._amend(record.syscall, count=handler.is_uncounted, result=handler.result or 0, sign=-1)
+            for call in self._tracers_calls() if record.syscall.is_counted else ():
+                call.drop_longest(syscall_name(record.syscall.id), record.syscall.earlier)
             record.in_syscall = 1
             record.syscall.start = self._thread.stopped_at
             self._restarted_at = record.syscall.start if handler.result is not None else 0
@@ -314,6 +340,12 @@ class SlowPath:
             self._found_at = (self._thread.stopped_at, record.stack.depth)
             self._found_calls = self._calls_on(record.stack, 0) + self._calls_of_goroutine(record)
         return self._found_calls
+
+    def running_calls(self) -> list[OpenCall]:
+        """Return the calls that the thread is in just now, with copies of their frames. It need not be stopped."""
+        record = self._counters.threads.record_of(self._thread)
+        calls = self._calls_on(record.stack, 0) + self._calls_of_goroutine(record) if record else []
+        return [call._replace(frame=core.Frame.from_buffer_copy(call.frame)) for call in calls]
 
     def _calls_on(self, stack: core.Stack, top: int) -> list[OpenCall]:
         frames = stack.frames[: min(stack.depth, core.MOST_FRAMES)]

@@ -17,6 +17,7 @@ from c2sys.engines.inline.agent.image import Unfit
 from c2sys.engines.inline.agent.layout import Reason, Table, Workspace
 from c2sys.engines.inline.patching import jit
 from c2sys.engines.inline.space import AgentSpace
+from c2sys.engines.inline.stops.samples import Samples
 from c2sys.engines.inline.stops.slow_path import SlowPath
 from c2sys.linux import libc, ptrace
 from c2sys.linux.ptrace import SyscallInfo
@@ -46,6 +47,7 @@ class Upcalls:
         self._space = space
         self._counters = counters
         self.slow_path = SlowPath(hooks.thread, space, counters)
+        self.samples = Samples(hooks.thread, space, counters, self.slow_path)
         # The thread's next syscall may change what the agent can do or see: its name, and later its arguments.
         self.awaited: str | None = None
         self._arguments: tuple[int, ...] = ()
@@ -71,6 +73,7 @@ class Upcalls:
                 self._at_new_caller(workspace)
             case Reason.WIDEN if (table := workspace.key & 0xFF) in counters.region.sizes:
                 counters.results.free_ended_calls()
+                self._space.run.tasks.jobs.start(counters.results.sending_slow_calls())
                 counters.region.reserve(Table(table), (workspace.key >> 8) + 1, self._thread)
             case Reason.SPILL:
                 self.slow_path.spill(counters.results.pool[workspace.key % core.POOL_SIZE])
@@ -78,6 +81,8 @@ class Upcalls:
                 self.slow_path.follow()
             case Reason.CROWDED:
                 counters.relieve(self._thread)
+            case Reason.AWAIT_SAMPLE:
+                self.samples.expect(False)
             case Reason.TAKE_OVER:
                 self.slow_path.take_over_syscall()
             case _ if self._space.explainer:

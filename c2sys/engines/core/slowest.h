@@ -1,0 +1,89 @@
+/* Finding the calls that may be among a function's slowest, and the longest syscalls of each call.
+ *
+ * Such a call is summed like any other. Its record then stays in the pool, until the tracer has read it.
+ */
+#pragma once
+#include "host.h"
+
+/* The words of a function's row of `rankings`. No call that is quicker than the bar can be among the slowest. */
+enum { RANKED_FUNCTION, BAR, FIRST_LATENCY };
+
+INLINE u64 *ranking_word(u32 index)
+{
+    PIN(index);
+    return (u64 *)&shared.rankings[index % RANKING_WORDS];
+}
+
+/* Returns where a function's row starts, or -1 if there is no room for it. */
+HOT int find_ranking(u32 function)
+{
+    for (u32 tries = 0; tries < RANKING_TRIES; tries++) {
+        u32 row = (function + tries) * shared.ranking_size % RANKING_WORDS;
+        u64 owner = *(volatile u64 *)ranking_word(row) ?: __sync_val_compare_and_swap(ranking_word(row), 0, function + 1ULL);
+        if (!owner || owner == function + 1ULL) return row;
+    }
+    return -1;
+}
+
+/* Returns where the least of a row's latencies is. */
+SEPARATE int least_in_ranking(u32 row)
+{
+    u32 least = row + FIRST_LATENCY, count = shared.slowest;
+    for (u32 index = 1; index < MOST_SLOWEST && index < count; index++)
+        if (*ranking_word(row + FIRST_LATENCY + index) < *ranking_word(least)) least = row + FIRST_LATENCY + index;
+    return least;
+}
+
+/* Put a latency in place of the least, and say whether it was greater. A thread that loses a race only leaves the bar low. */
+SEPARATE int enter_ranking(u32 row, u64 latency)
+{
+    u64 *least = ranking_word(least_in_ranking(row)), seen = *(volatile u64 *)least;
+    if (seen >= latency) return 0;
+    __sync_val_compare_and_swap(least, seen, latency);
+    *ranking_word(row + BAR) = *ranking_word(least_in_ranking(row));
+    return 1;
+}
+
+/* Returns whether a call that has ended must be kept. Latencies are ranked as one more, so that 0 is an empty place. */
+INLINE bool is_among_slowest(struct call *call, u64 elapsed)
+{
+    if (!shared.slowest) return false;
+    int row = find_ranking(call->function);
+    if (row >= 0 && elapsed < *(volatile u64 *)ranking_word(row + BAR)) return false;
+    if (row >= 0 && host_has_room_to_keep()) return enter_ranking(row, elapsed + 1);
+    if (!shared.has_lost_slowest) shared.has_lost_slowest = true;
+    return false;
+}
+
+/* What to add to a row. `errors` is 1, 0, or -1 to take an error back. The last two are as in the syscall. */
+struct charge { u32 id, count, errors, error; u64 time, result, start, earlier; };
+
+/* Put a syscall that has ended among a call's longest, in place of the shortest or of its own earlier attempts. */
+HOT int note_longest(struct call *call, struct charge *charge)
+{
+    if (!call || !charge) return 0;
+    u32 place = call->shortest;
+    for (u32 index = 0; charge->earlier && index < MOST_LONGEST; index++)
+        if (call->longest[index].time == charge->earlier && call->longest[index].id == charge->id) place = index;
+    PIN(place);
+    u64 start = charge->start - charge->earlier;
+    call->longest[place % MOST_LONGEST] = (struct timed_syscall){
+        charge->time + charge->earlier, start > call->start ? start - call->start : 0,
+        charge->error ? -(s64)charge->error : charge->result, charge->id};
+    u64 least = call->longest[place = 0].time;
+    for (u32 index = 1; index < MOST_LONGEST; index++) {
+        u64 time = call->longest[index].time;
+        place = time < least ? index : place;
+        least = time < least ? time : least;
+    }
+    call->shortest = place;
+    call->shortest_time = least;
+    return 0;
+}
+
+INLINE void clear_longest(struct call *call)
+{
+    for (u32 index = 0; index < MOST_LONGEST; index++) call->longest[index].time = 0;
+    call->shortest = 0;
+    call->shortest_time = shared.slowest ? 0 : ~0ULL;
+}

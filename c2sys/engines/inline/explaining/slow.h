@@ -1,0 +1,59 @@
+/* Explaining a syscall once it has turned out to be slow. The stack is the same after it as before, so quick ones pay nothing. */
+#pragma once
+#include "explain.h"
+
+/* In place of the address of a path. */
+#define UNKNOWN_PATH (~0ULL)
+
+/* Returns the file of the syscall that has just ended, by the arguments that were noted before it, or 0. */
+static u64 subject_of(struct known_thread *known, struct explainer *own)
+{
+    struct syscall *syscall = &known->thread.syscall;
+    u8 subject = known->noted_pc == syscall->pc && known->noted_sp == syscall->sp ? shape_of(syscall->id)->subject : 0;
+    if (subject == 'p') return named_file(own, AT_FDCWD, known->noted_first, LONGEST_PATH);
+    if (subject == 'a' && known->noted_second == UNKNOWN_PATH) return 0;
+    if (subject == 'a' && !is_empty_path(known->noted_second)) return named_file(own, known->noted_first, known->noted_second, LONGEST_PATH);
+    return subject ? name_of(own, known->noted_first).file : 0;
+}
+
+/* In a sandbox a file's name costs a stop, so it is found only for a call that is sure to be among the slowest. */
+INLINE bool is_worth_a_name(struct call *call)
+{
+    if (region.may_call) return true;
+    int row = find_ranking(call->function);
+    return row >= 0 && host_quick_now() - call->start >= *ranking_word(row + BAR);
+}
+
+/* `top` is where the stack's positions are counted from. */
+static void explain_in_calls(struct known_thread *known, struct stack *stack, u64 top, u64 time)
+{
+    struct workspace *workspace = own_workspace();
+    struct explainer *own = explainer_of(&known->thread);
+    u64 file = 0;
+    for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
+        struct frame *frame = &stack->frames[index];
+        struct call *call = call_of(frame);
+        struct timed_syscall *timed = call ? call->longest : NULL;
+        while (timed && (timed->time != time || timed->stack)) timed = timed < &call->longest[MOST_LONGEST - 1] ? timed + 1 : NULL;
+        struct site *site = timed ? host_site(NULL, frame->address) : NULL;
+        if (!site) continue;
+        workspace->stack_end = stack->handler_count || stack->has_switched ? 0 : frame->position + top;
+        timed->stack = take_stack(own, frame->position + top, frame->return_address, site->entry);
+        if (is_worth_a_name(call)) timed->file = file = file ?: subject_of(known, own);
+    }
+}
+
+/* Give the syscall its stack and its file, in each call that has it among its longest. */
+RARE void explain_slow_syscall(struct workspace *workspace, struct known_thread *known, u64 time)
+{
+    struct thread *thread = &known->thread;
+    u64 now = host_quick_now(), goroutine = thread->goroutine.goroutine;
+    begin_explaining(now);
+    workspace->checked_page = 0;
+    workspace->page_tag = region.explains ? 0 : mix(now, thread->tid);
+    explain_in_calls(known, &thread->stack, 0, time);
+    if (goroutine) explain_in_calls(known, host_goroutine(thread, goroutine), stack_word(goroutine + STACK_TOP_OFFSET), time);
+    workspace->page_tag = 0;
+    if (is_log_crowded()) make_upcall(workspace, CROWDED, 0);
+    leave_out_time(workspace, thread);
+}

@@ -1,0 +1,102 @@
+"""Sampling a thread that has run its own code for a long stretch, with no syscall. Other threads pay nothing.
+
+Every few milliseconds the engine is asked which stretch each thread is in. One that is found in the same stretch twice
+is interrupted, and its engine takes its stack.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic_ns
+
+from c2sys.base.units import MILLISECOND
+from c2sys.linux import procfs, ptrace
+from c2sys.linux.stops import Stop
+from c2sys.tracee.probing import StopHooks
+from c2sys.tracee.tasks import Life, Thread
+
+PERIOD = 4 * MILLISECOND
+_MOST_AT_ONCE = 4
+# Looking and sampling take at most one part in so many of the tracer's time, with pauses up to this long.
+_SHARE, _LONGEST_PAUSE = 10, 100 * MILLISECOND
+
+
+@dataclass(slots=True)
+class _Stretch:
+    """Follows one thread for as long as it makes no syscall."""
+
+    number: int
+    # When it was first seen, or last sampled.
+    since: int
+    samples: int = 0
+    # While an interrupt is on its way: for how long the thread had waited for a CPU, in its whole life, before that.
+    waited: int | None = None
+
+
+class StretchSampler:
+    """Decides which threads to sample and when, and interrupts them."""
+
+    def __init__(self, hooks: Mapping[int, StopHooks]) -> None:
+        self._hooks = hooks
+        self._stretches: dict[Thread, _Stretch] = {}
+        self._cost = 0
+        # When the next look is due, or None while there are to be none.
+        self.deadline: int | None = None
+
+    def look(self, find: Callable[[], Mapping[Thread, int]]) -> None:
+        """Interrupt the threads that are still in the stretch in which they were. `find` gives each one's number."""
+        now, earlier = monotonic_ns(), self._stretches
+        self._stretches = {}
+        due = []
+        for thread, number in find().items():
+            if (stretch := earlier.get(thread)) is None or stretch.number != number:
+                stretch = _Stretch(number, now)
+            elif not thread.is_interrupted and now - stretch.since > PERIOD // 2:
+                due.append(thread)
+            self._stretches[thread] = stretch
+        for thread in sorted(due, key=lambda each: self._stretches[each].samples)[:_MOST_AT_ONCE]:
+            self._interrupt(thread, self._stretches[thread])
+        cost, self._cost = self._cost + monotonic_ns() - now, 0
+        self.deadline = now + min(max(PERIOD, _SHARE * cost), _LONGEST_PAUSE)
+
+    def _interrupt(self, thread: Thread, stretch: _Stretch) -> None:
+        stretch.samples += 1
+        stretch.waited = None
+        hooks = self._hooks.get(thread.tid)
+        if not (hooks and thread.life is Life.TRACED and thread.stop is not Stop.GROUP and hooks.expect_sample(True)):
+            return
+        waited = _time_waited(thread)
+        # These two come last, so that the thread has next to no time in which to begin a syscall.
+        if procfs.blocked_syscall(thread.tid) is None and hooks.stretch() == stretch.number:
+            with suppress(ptrace.Vanished):
+                ptrace.request(ptrace.INTERRUPT, thread.tid)
+            thread.is_interrupted, thread.slept_in = True, None
+            stretch.waited = waited
+        else:
+            hooks.expect_sample(False)
+
+    def on_interrupt(self, hooks: StopHooks) -> None:
+        """Have the engine serve an interrupt, and take a sample if that is what it was for."""
+        thread = hooks.thread
+        stretch = self._stretches.get(thread)
+        if stretch is None or stretch.waited is None:
+            hooks.on_interrupt()
+            return
+        # A thread that was only waiting for a CPU has not been busy.
+        span = thread.stopped_at - stretch.since - (_time_waited(thread) - stretch.waited)
+        stretch.waited = None
+        hooks.expect_sample(False)
+        is_as_planned = thread.stop is Stop.INTERRUPT and thread.space.is_traced and hooks.stretch() == stretch.number
+        finish = hooks.take_sample(max(span, 0)) if is_as_planned else None
+        hooks.on_interrupt()
+        stretch.number, stretch.since = hooks.stretch() if is_as_planned else 0, monotonic_ns()
+        if finish:
+            finish()
+        self._cost += min(monotonic_ns() - thread.stopped_at, MILLISECOND)  # A first look at a file is no guide.
+
+
+def _time_waited(thread: Thread) -> int:
+    try:
+        return procfs.time_waited(thread.tid)
+    except (OSError, IndexError):
+        return 0  # It has gone, or this kernel keeps no such record.
