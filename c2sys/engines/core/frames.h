@@ -219,8 +219,8 @@ SEPARATE int open_frame(struct thread *thread, struct stack *stack, struct frame
     frame->level = stack->handler_count;
     stack->depth++;
     call->row_count = call->last_row = call->has_spawned = call->has_tracer_rows = call->failure_count = 0;
-    call->on_cpu = call->is_cpu_unknown = 0;
-    clear_longest(call);
+    call->on_cpu = call->is_cpu_unknown = call->timed_count = 0;
+    call->too_short = shared.slowest ? 0 : ~0ULL;
     call->start = wanted->ticket;
     call->calls = 1;
     call->function = wanted->function;

@@ -20,6 +20,7 @@ MOST_VALUES = 4
 MOST_LOADS = 8
 LABEL_SIZE = 528
 MOST_LONGEST = 4
+MOST_TIMED = 12
 MOST_SLOWEST = 1000
 RANKING_WORDS = 65536
 RANKING_TRIES = 16
@@ -71,7 +72,7 @@ class Failure(Structure):
 
 
 class TimedSyscall(Structure):
-    _fields_ = fields((c_uint64, "time offset"), (c_int64, "result"), (c_uint64, "id stack file"))
+    _fields_ = fields((c_uint64, "time"), (c_int64, "offset result"), (c_uint64, "id stack file"))
 
 
 class GoroutineKey(Structure):
@@ -86,11 +87,11 @@ class Call(Structure):
         (c_uint64, "ticket start end calls series latency_bits"),
         (c_uint32, "function pid tid outcome row_count last_row stage has_spawned failure_count needs_syscall"),
         (c_uint64, "has_tracer_rows on_cpu"),
-        (c_uint32, "is_cpu_unknown shortest"),
-        (c_uint64, "shortest_time"),
+        (c_uint32, "is_cpu_unknown timed_count"),
+        (c_uint64, "too_short"),
         (GoroutineKey, "owner"),
         (c_uint64 * 2, "thread_name command"),
-        (TimedSyscall * 4, "longest"),
+        (TimedSyscall * 12, "timed"),
         (Label, "label"),
         (Failure * 16, "failures"),
         (Row * 80, "rows"),

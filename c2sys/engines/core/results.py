@@ -123,7 +123,7 @@ class Results(ABC):
 
     def timed_syscall(self, raw: layout.TimedSyscall) -> TimedSyscall:
         """Return one of a call's longest syscalls, with whatever the host knows of it."""
-        return TimedSyscall(min(raw.time, LARGEST_VALUE), syscall_name(raw.id), raw.offset, Signed(raw.result))
+        return TimedSyscall(min(raw.time, LARGEST_VALUE), syscall_name(raw.id), max(raw.offset, 0), Signed(raw.result))
 
     def records(self, pid: int | None = None) -> list[layout.Call]:
         """Return the open calls of one process or of all, oldest first. Those of a stopped thread may be changed."""
@@ -219,7 +219,7 @@ class Results(ABC):
         call.samples = samples
         is_cpu_known = record.stage in _ENDED and not (record.is_cpu_unknown or record.owner.goroutine)
         call.on_cpu = record.on_cpu if is_cpu_known else None
-        for raw in record.longest:
+        for raw in sorted(record.timed[: min(record.timed_count, layout.MOST_TIMED)], key=lambda raw: -raw.time):
             if raw.time > call.shortest:
                 call.note_longest(self.timed_syscall(raw))
 

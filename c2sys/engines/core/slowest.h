@@ -58,32 +58,52 @@ INLINE bool is_among_slowest(struct call *call, u64 elapsed)
 /* What to add to a row. `errors` is 1, 0, or -1 to take an error back. The last two are as in the syscall. */
 struct charge { u32 id, count, errors, error; u64 time, result, start, earlier; };
 
-/* Put a syscall that has ended among a call's longest, in place of the shortest or of its own earlier attempts. */
-HOT int note_longest(struct call *call, struct charge *charge)
+INLINE struct timed_syscall *timed_at(struct call *call, u32 index)
 {
-    if (!call || !charge) return 0;
-    u32 place = call->shortest;
-    for (u32 index = 0; charge->earlier && index < MOST_LONGEST; index++)
-        if (call->longest[index].time == charge->earlier && call->longest[index].id == charge->id) place = index;
-    PIN(place);
-    u64 start = charge->start - charge->earlier;
-    call->longest[place % MOST_LONGEST] = (struct timed_syscall){
-        charge->time + charge->earlier, start > call->start ? start - call->start : 0,
-        charge->error ? -(s64)charge->error : charge->result, charge->id};
-    u64 least = call->longest[place = 0].time;
-    for (u32 index = 1; index < MOST_LONGEST; index++) {
-        u64 time = call->longest[index].time;
-        place = time < least ? index : place;
-        least = time < least ? time : least;
-    }
-    call->shortest = place;
-    call->shortest_time = least;
+    PIN(index);
+    return &call->timed[index < MOST_TIMED ? index : 0];
+}
+
+/* Bring the longest syscall from this place on to this place. */
+SEPARATE int pick_longest(struct call *call, u32 place)
+{
+    if (!call) return 0;
+    u32 longest = place;
+    for (u32 index = 0; index < MOST_TIMED; index++)
+        if (index > place && call->timed[index].time > timed_at(call, longest)->time) longest = index;
+    struct timed_syscall other = *timed_at(call, place);
+    *timed_at(call, place) = *timed_at(call, longest);
+    *timed_at(call, longest) = other;
     return 0;
 }
 
-INLINE void clear_longest(struct call *call)
+SEPARATE int drop_shorter_syscalls(struct call *call)
 {
-    for (u32 index = 0; index < MOST_LONGEST; index++) call->longest[index].time = 0;
-    call->shortest = 0;
-    call->shortest_time = shared.slowest ? 0 : ~0ULL;
+    if (!call) return 0;
+    for (u32 place = 0; place < MOST_LONGEST; place++) pick_longest(call, place);
+    call->timed_count = MOST_LONGEST;
+    call->too_short = call->timed[MOST_LONGEST - 1].time;
+    return 0;
+}
+
+/* A syscall that has been run again takes the place of its earlier attempts. */
+SEPARATE int drop_earlier_attempts(struct call *call, u32 id, u64 time)
+{
+    for (u32 index = 0; call && index < MOST_TIMED && index < call->timed_count; index++)
+        if (call->timed[index].time == time && call->timed[index].id == id) call->timed[index].time = 0;
+    return 0;
+}
+
+/* Note a syscall that has ended. It is only appended, since most calls are over before anything must be compared. */
+HOT int note_time(struct call *call, struct charge *charge)
+{
+    if (!call || !charge) return 0;
+    if (charge->earlier) drop_earlier_attempts(call, charge->id, charge->earlier);
+    if (call->timed_count >= MOST_TIMED) drop_shorter_syscalls(call);
+    *timed_at(call, call->timed_count) = (struct timed_syscall){
+        charge->time + charge->earlier, charge->start - charge->earlier - call->start,
+        charge->error ? -(s64)charge->error : charge->result, charge->id};
+    BARRIER();
+    call->timed_count++;
+    return 0;
 }

@@ -59,7 +59,8 @@ enum {
     MOST_VALUES = 4,         /* Values in one label. */
     MOST_LOADS = 8,          /* Pointers that are followed to one value. */
     LABEL_SIZE = 528,        /* Bytes for all the values of a label. Only one that is to be masked uses them all. */
-    MOST_LONGEST = 4,        /* Syscalls of one call that are kept singly. */
+    MOST_LONGEST = 4,        /* Syscalls of one call that are kept singly... */
+    MOST_TIMED = 12,         /* ...and how many pile up before those are picked out. */
     MOST_SLOWEST = 1000,     /* Calls of one function, likewise. */
     RANKING_WORDS = 1 << 16, /* For the latencies of those, in all functions together. */
     RANKING_TRIES = 16,      /* How many rows of those a function may be in. */
@@ -123,10 +124,10 @@ struct failure {
     u32 count; /* How often it came. */
 };
 
-/* One of a call's longest syscalls. */
+/* A syscall that may be among its call's longest. */
 struct timed_syscall {
-    u64 time;   /* How long it took, or 0 if there is none. */
-    u64 offset; /* From the call's start to its own. */
+    u64 time;   /* How long it took. */
+    s64 offset; /* From the call's start to its own. */
     s64 result;
     u64 id;
     u64 stack;  /* If it was slow, the host may give hashes for these two. */
@@ -163,12 +164,12 @@ struct call {
     u64 has_tracer_rows;        /* The tracer has some of its syscalls, so it is left for that, not summed. */
     u64 on_cpu;                 /* How much of its own time it has been on a CPU, if the host can tell. */
     u32 is_cpu_unknown;         /* It has been parked, or the host has failed to tell. */
-    u32 shortest;               /* Which of `longest` is to make way next... */
-    u64 shortest_time;          /* ...and its time. */
+    u32 timed_count;            /* How many of `timed` are used. */
+    u64 too_short;              /* A syscall that takes no longer than this cannot be among the longest. */
     struct goroutine_key owner; /* Its goroutine, or its fiber while that is parked. */
     u64 thread_name[2];         /* The thread's name, where the host knows it. */
     u64 command[2];             /* The same for its process. */
-    struct timed_syscall longest[MOST_LONGEST];
+    struct timed_syscall timed[MOST_TIMED];
     struct label label;
     struct failure failures[MOST_FAILURES];
     struct row rows[MOST_ROWS];

@@ -41,7 +41,7 @@ HOT int charge_call(struct call *call, struct charge *charge)
     row->errors += charge->errors;
     row->time += charge->time;
     row->results += charge->result;
-    if (!charge->count && charge->time + charge->earlier > call->shortest_time) note_longest(call, charge);
+    if (!charge->count && charge->time + charge->earlier > call->too_short) note_time(call, charge);
     if (charge->errors) charge_failure(call, index << 16 | charge->error, charge->errors);
     /* Only as a syscall ends, when no row is waiting for its result. A signal handler may need the rest. */
     if (!charge->count && (call->row_count > MOST_ROWS * 3 / 4 || call->failure_count > MOST_FAILURES * 3 / 4)) host_spill(call);

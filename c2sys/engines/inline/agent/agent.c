@@ -133,8 +133,6 @@ INLINE u32 syscall_number(struct stub *stub, struct registers *registers)
     return register_at(registers, stub->sources[SYSCALL_NUMBER]) + stub->offsets[SYSCALL_NUMBER];
 }
 
-INLINE struct known_thread *known_of(struct thread *thread) { return (void *)thread - offsetof(struct known_thread, thread); }
-
 INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struct thread *thread)
 {
     struct registers *registers = &workspace->registers;
@@ -154,7 +152,7 @@ INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struc
     if (stub->flags & ENDS_IN_CALLER && !prepare_caller(workspace, thread, id, sp + stub->return_offset)) return;
     if (region.explains) begin_explained(workspace, stub, thread, id, pc);
     else begin_syscall(thread, id, pc, sp, is_selected(id));
-    if (thread->in_syscall && thread->stack.depth) check_cpu_clock(known_of(thread), thread->syscall.start, READING_LIFETIME);
+    if (thread->in_syscall && thread->stack.depth) check_cpu_clock(workspace->known, thread->syscall.start, READING_LIFETIME, NULL);
 }
 
 INLINE void finish_syscall(struct workspace *workspace, struct thread *thread)
@@ -162,9 +160,9 @@ INLINE void finish_syscall(struct workspace *workspace, struct thread *thread)
     s64 result = workspace->registers.values[RESULT];
     u64 time = end_syscall(thread, result, 0, 0);
     u64 end = thread->syscall.start + time, whole = time + thread->syscall.earlier;
-    struct known_thread *known = known_of(thread);
+    struct known_thread *known = workspace->known;
     known->cpu.in_syscalls += time;
-    if (thread->stack.depth) check_cpu_clock(known, end, READING_LIFETIME);
+    if (thread->stack.depth) check_cpu_clock(known, end, READING_LIFETIME, NULL);
     if (region.explains) end_explained(workspace, thread, result, time);
     if (region.slow_time && whole >= region.slow_time && thread->syscall.is_counted) explain_slow_syscall(workspace, known, whole);
 }
@@ -201,7 +199,6 @@ LOCAL void serve_site(struct workspace *workspace, struct stub *stub, struct thr
         thread->in_syscall = 0;
         __sync_fetch_and_add(&shared.lost_syscalls, 1);
     }
-    check_cpu_clock_at_site(known_of(thread), site);
     if (at_site(thread, site, &workspace->registers, &workspace->upcall))
         make_upcall(workspace, AT_SITE, 0);
     else if (site->returns_to && (is_crowded() || (region.explains && is_behind_on_details())))
@@ -243,7 +240,7 @@ void agent_main(struct workspace *workspace, u64 return_address)
     struct stub *stub = (struct stub *)(return_address & -STUB_SIZE);
     workspace->upcall.ticket = workspace->stopped = workspace->left_out = workspace->explaining_since = 0;
     workspace->registers.values[PC] = probed_address(stub);
-    struct known_thread *known = find_thread(workspace, stub);
+    struct known_thread *known = workspace->known = find_thread(workspace, stub);
     struct thread *thread = &known->thread;
     if (known->is_busy) return make_upcall(workspace, COLLISION, 0);
     if (thread->tid) known->is_busy = 1;

@@ -248,6 +248,7 @@ struct workspace {
     struct upcall upcall;
     struct anchor anchor;
     struct binding last;        /* That of the thread which had this workspace last. */
+    struct known_thread *known; /* The record of the one that has it now. */
     u64 stopped;                /* For how long upcalls have held the thread up since it entered the agent. */
     u64 left_out;               /* How much of that has been taken out of its calls already. */
     u64 explaining_since;       /* When it began work that must be taken out too, or 0. */

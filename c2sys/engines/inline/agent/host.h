@@ -159,9 +159,9 @@ INLINE struct recipe *host_recipe(u32 number) { return number && number < MOST_R
 
 /* These are in explaining/details.h. */
 static void clear_details(struct call *call), offer_call(struct call *call, u64 now), sum_details(struct call *call, u32 epoch);
+/* And these in own_time.h. */
+INLINE void host_begin_call(struct call *call), host_end_call(struct call *call, u64 now);
 
-INLINE void host_begin_call(struct call *call) { if (region.explains) clear_details(call); }
-INLINE void host_end_call(struct call *call, u64 now) { if (region.explains) offer_call(call, now); }
 INLINE void host_sum_call(struct call *call, u32 epoch) { if (region.explains) sum_details(call, epoch); }
 
 INLINE bool host_is_listed(u32 id)

@@ -172,6 +172,6 @@ class Workspace(Structure):
         (core.Upcall, "upcall"),
         (Anchor, "anchor"),
         (Binding, "last"),
-        (c_uint64, "stopped left_out explaining_since checked_page page_tag stack_end"),
+        (c_uint64, "known stopped left_out explaining_since checked_page page_tag stack_end"),
         (c_uint32 * 32, "held_details"),
     )

@@ -5,38 +5,49 @@
 
 enum { CLOCK_THREAD_CPUTIME_ID = 3 };
 /* The CPU clock costs a syscall to read, so a reading serves for this many nanoseconds. It is renewed sooner as a call
- * begins, so that no quick call has one in its latency; and sooner yet as a call ends that has had one. */
-enum { READING_LIFETIME = 1000000, LIFETIME_AT_ENTRY = 500000, LIFETIME_AT_RETURN = 50000 };
+ * begins, so that no quick call has one in its latency. */
+enum { READING_LIFETIME = 1000000, LIFETIME_AT_ENTRY = 500000 };
 
-/* Give each open call the CPU time since the last reading, as far as that cannot have gone on syscalls. */
-RARE void read_cpu_clock(struct known_thread *known, u64 now)
+/* `share` is the CPU time since the last reading, as far as that cannot have gone on syscalls. */
+INLINE void add_cpu_time(struct call *call, s64 share, u64 now, bool is_known)
+{
+    s64 so_far = call ? now - call->start : 0;
+    if (so_far <= 0) return;
+    if (!is_known) call->is_cpu_unknown = true;
+    else if (share > 0) call->on_cpu += share < so_far ? share : so_far;
+}
+
+/* Give the CPU time since the last reading to the thread's open calls, and to one that has just left its stack. */
+RARE void read_cpu_clock(struct known_thread *known, u64 now, struct call *ending)
 {
     struct { s64 seconds, nanoseconds; } time = {};
-    if (region.may_call) agent_syscall(CLOCK_THREAD_CPUTIME_ID, (u64)&time, 0, 0, SYS_CLOCK_GETTIME);
+    if (region.may_call && shared.slowest) agent_syscall(CLOCK_THREAD_CPUTIME_ID, (u64)&time, 0, 0, SYS_CLOCK_GETTIME);
     struct cpu_reading last = known->cpu;
     known->cpu = (struct cpu_reading){now, time.seconds * 1000000000 + time.nanoseconds};
-    s64 own = now - last.time - last.in_syscalls, used = known->cpu.used - last.used;
+    s64 own = now - last.time - last.in_syscalls, used = known->cpu.used - last.used, share = own < used ? own : used;
     struct stack *stack = &known->thread.stack;
-    for (u32 index = 0; index < MOST_FRAMES && index < stack->depth; index++) {
-        struct call *call = call_of(&stack->frames[index]);
-        if (!call) continue;
-        s64 so_far = now - call->start, share = own < used ? own : used;
-        if (!last.used || !known->cpu.used) call->is_cpu_unknown = true;
-        else if (share > 0 && so_far > 0) call->on_cpu += share < so_far ? share : so_far;
-    }
+    add_cpu_time(ending, share, now, last.used && known->cpu.used);
+    for (u32 index = 0; index < MOST_FRAMES && index < stack->depth; index++)
+        add_cpu_time(call_of(&stack->frames[index]), share, now, last.used && known->cpu.used);
 }
 
-INLINE void check_cpu_clock(struct known_thread *known, u64 now, s64 lifetime)
+INLINE void check_cpu_clock(struct known_thread *known, u64 now, s64 lifetime, struct call *ending)
 {
-    if ((s64)(now - known->cpu.time) > lifetime && shared.slowest && known->thread.tid) read_cpu_clock(known, now);
+    if ((s64)(now - known->cpu.time) > lifetime) read_cpu_clock(known, now, ending);
 }
 
-INLINE void check_cpu_clock_at_site(struct known_thread *known, struct site *site)
+INLINE void host_begin_call(struct call *call)
 {
-    struct stack *stack = &known->thread.stack;
-    if (site->is_go || !(stack->depth || site->function_count)) return;
-    bool is_ending = !site->function_count && known->cpu.time > frame_at(stack, stack->depth - 1)->ticket;
-    check_cpu_clock(known, host_quick_now(), is_ending ? LIFETIME_AT_RETURN : site->function_count ? LIFETIME_AT_ENTRY : READING_LIFETIME);
+    check_cpu_clock(own_workspace()->known, call->start, LIFETIME_AT_ENTRY, NULL);
+    if (region.explains) clear_details(call);
+}
+
+/* A call that has had a reading gets a last one, for the time since. */
+INLINE void host_end_call(struct call *call, u64 now)
+{
+    struct known_thread *known = own_workspace()->known;
+    check_cpu_clock(known, now, known->cpu.time > call->ticket ? 0 : READING_LIFETIME, call);
+    if (region.explains) offer_call(call, now);
 }
 
 /* As the thread leaves the agent, number its stretch of own code. The tracer samples a thread whose number stays the same.

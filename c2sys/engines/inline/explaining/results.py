@@ -237,7 +237,7 @@ class ExplainedResults(AgentResults):
         for record in self.pool[: min(self.shared.next_call + 1, self._sizes[Table.CALLS])]:
             details = self.details_of(record)
             if record.ticket:
-                parts.append(bytes(record.longest))
+                parts.append(bytes(record.timed))
             if record.ticket and self._explains_all:
                 size = layout.Details.rows.offset + min(details.row_count, layout.MOST_DETAILS) * _DETAIL.size
                 parts += [_start_of(details, size), bytes(details.invocations)[: details.invocations_size & -8]]

@@ -24,6 +24,15 @@ INLINE bool is_worth_a_name(struct call *call)
     return row >= 0 && host_quick_now() - call->start >= *ranking_word(row + BAR);
 }
 
+/* Returns the call's note of the syscall that has just ended, if that is among its longest. */
+INLINE struct timed_syscall *last_if_long(struct call *call, u64 time)
+{
+    u32 longer = 0, last = call->timed_count - 1;
+    if (last >= MOST_TIMED || call->timed[last].time != time) return NULL;
+    for (u32 index = 0; index < last; index++) longer += call->timed[index].time >= time;
+    return longer < MOST_LONGEST ? &call->timed[last] : NULL;
+}
+
 /* `top` is where the stack's positions are counted from. */
 static void explain_in_calls(struct known_thread *known, struct stack *stack, u64 top, u64 time)
 {
@@ -33,8 +42,7 @@ static void explain_in_calls(struct known_thread *known, struct stack *stack, u6
     for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
         struct frame *frame = &stack->frames[index];
         struct call *call = call_of(frame);
-        struct timed_syscall *timed = call ? call->longest : NULL;
-        while (timed && (timed->time != time || timed->stack)) timed = timed < &call->longest[MOST_LONGEST - 1] ? timed + 1 : NULL;
+        struct timed_syscall *timed = call ? last_if_long(call, time) : NULL;
         struct site *site = timed ? host_site(NULL, frame->address) : NULL;
         if (!site) continue;
         workspace->stack_end = stack->handler_count || stack->has_switched ? 0 : frame->position + top;
