@@ -97,6 +97,9 @@ class Selector(Engine):
         # The inline engine has the last word on its own threads, which may stop at syscalls too.
         return {thread: number for engine in self._in_use[::-1] for thread, number in engine.stretches().items()}
 
+    def wake_for_stretches(self, is_wanted: bool) -> bool:
+        return self._inline.wake_for_stretches(is_wanted)
+
     def forget_slowest(self) -> None:
         self._inline.forget_slowest()
 

@@ -55,7 +55,7 @@ class Dispatcher:
         self._inspector = self.detacher.inspector
         self.libraries = Libraries(self.family, entries, request, warnings)
         self.borrower = Borrower(tasks, self.sigtrap, journal)
-        self.sampler = StretchSampler(self.family.hooks)
+        self.sampler = StretchSampler(tasks, self.family.hooks)
         self.reserve = Reserve()
         self._hazards = Hazards(tasks, self.detacher)
         self._starvation = StarvationWatch()

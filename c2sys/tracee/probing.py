@@ -167,6 +167,10 @@ class Instrumenter(ABC):
         """Return the threads that seem to be in a stretch of own code that is worth sampling, with its number."""
         return {}
 
+    def wake_for_stretches(self, is_wanted: bool) -> bool:
+        """Have the next stretch begin with a stop, if none has begun lately, or undo that. Say whether it will."""
+        return True
+
     def scrub(self, space: Space, modules: list[Module]) -> None:
         """Take out whatever a process inherited from a parent that died before it could be told."""
 

@@ -1,22 +1,23 @@
 """Sampling a thread that has run its own code for a long stretch, with no syscall. Other threads pay nothing.
 
 Every few milliseconds the engine is asked which stretch each thread is in. One that is found in the same stretch twice
-is interrupted, and its engine takes its stack.
+is interrupted, and its engine takes its stack. While the targets do nothing, the looking pauses until the next stop.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic_ns
 
-from c2sys.base.units import MILLISECOND
+from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.stops import Stop
-from c2sys.tracee.probing import StopHooks
-from c2sys.tracee.tasks import Life, Thread
+from c2sys.tracee.probing import Instrumenter, StopHooks
+from c2sys.tracee.tasks import Life, Tasks, Thread
 
 PERIOD = 4 * MILLISECOND
 _MOST_AT_ONCE = 4
+_IDLE_AFTER = SECOND
 # Looking and sampling take at most one part in so many of the tracer's time, with pauses up to this long.
 _SHARE, _LONGEST_PAUSE = 10, 100 * MILLISECOND
 
@@ -36,19 +37,37 @@ class _Stretch:
 class StretchSampler:
     """Decides which threads to sample and when, and interrupts them."""
 
-    def __init__(self, hooks: Mapping[int, StopHooks]) -> None:
+    def __init__(self, tasks: Tasks, hooks: Mapping[int, StopHooks]) -> None:
+        self._tasks = tasks
         self._hooks = hooks
         self._stretches: dict[Thread, _Stretch] = {}
-        self._cost = 0
+        self._cost = self._idle_at = 0
         # When the next look is due, or None while there are to be none.
         self.deadline: int | None = None
+        # During a pause, the time for which threads had been stopped when that began.
+        self.paused_at_delay: int | None = None
 
-    def look(self, find: Callable[[], Mapping[Thread, int]]) -> None:
-        """Interrupt the threads that are still in the stretch in which they were. `find` gives each one's number."""
-        now, earlier = monotonic_ns(), self._stretches
-        self._stretches = {}
+    def tick(self, engine: Instrumenter) -> None:
+        """Look for long stretches, if that is due."""
+        if self.paused_at_delay not in (None, self._tasks.total_delay):
+            self.paused_at_delay, self.deadline = None, 0
+            engine.wake_for_stretches(False)
+        if self.deadline is None or (now := monotonic_ns()) < self.deadline:
+            return
+        self._look(engine.stretches(), now)
+        if self._stretches or now >= self._idle_at:
+            self._idle_at = now + _IDLE_AFTER
+            if not self._stretches and engine.wake_for_stretches(True):
+                self.paused_at_delay, self.deadline = self._tasks.total_delay, None
+
+    def stop(self) -> None:
+        self.paused_at_delay = self.deadline = None
+
+    def _look(self, found: Mapping[Thread, int], now: int) -> None:
+        """Interrupt the threads that are still in the stretch in which they were."""
+        earlier, self._stretches = self._stretches, {}
         due = []
-        for thread, number in find().items():
+        for thread, number in found.items():
             if (stretch := earlier.get(thread)) is None or stretch.number != number:
                 stretch = _Stretch(number, now)
             elif not thread.is_interrupted and now - stretch.since > PERIOD // 2:

@@ -158,8 +158,10 @@ class Waiter:
                 woken: signal.struct_siginfo | None = signal.sigwaitinfo(WAKING_SIGNALS)
             else:
                 woken = signal.sigtimedwait(WAKING_SIGNALS, max(deadline - monotonic_ns(), 0) / SECOND)
-            if woken is None or woken.si_signo != signal.SIGCHLD:
-                self.was_told_to_end |= woken is not None and woken.si_signo in ENDING_SIGNALS
+            if woken is None:
+                return False
+            if woken.si_signo != signal.SIGCHLD:
+                self.was_told_to_end |= woken.si_signo in ENDING_SIGNALS
                 break
             if self._sweep(tracees):
                 return True

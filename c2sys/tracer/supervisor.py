@@ -128,7 +128,7 @@ class Supervisor:
         try:
             self._serve(lambda: self.must_stop or self._recorder.calls_left == 0 or not self._targets.has_targets)
         finally:
-            self._targets.sampler.deadline = None
+            self._targets.sampler.stop()
         self._reap_the_dead()
 
     def _attach(self, attacher: Attacher) -> None:
@@ -230,15 +230,14 @@ class Supervisor:
     def _serve(self, is_done: Callable[[], bool], end: int | None = None) -> None:
         sampler = self._targets.sampler
         while not is_done():
-            if sampler.deadline is not None and monotonic_ns() >= sampler.deadline:
-                sampler.look(self.engine.stretches)
+            sampler.tick(self.engine)
             if self._tasks.jobs:
                 self._take_turns()
                 continue
             deadline = self._wake_at(end)
             self._tasks.needs_attention = False
-            until = _earliest(deadline, self._next_tick, sampler.deadline) or 0
-            self._loop.serve(until, lambda: _earliest(self._wake_at(end), sampler.deadline))
+            until = _earliest(deadline, self._next_tick, sampler.deadline) if sampler.paused_at_delay is None else 0
+            self._loop.serve(until or 0, lambda: _earliest(self._wake_at(end), sampler.deadline))
             now = monotonic_ns()
             if now >= self._next_tick or self._waiter.was_woken or (deadline is not None and now >= deadline):
                 self._tick(now)

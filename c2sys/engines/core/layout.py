@@ -22,9 +22,9 @@ LABEL_SIZE = 528
 MOST_LONGEST = 4
 MOST_TIMED = 12
 MOST_SLOWEST = 1000
-RANKING_WORDS = 65536
+RANKING_WORDS = 32768
 RANKING_TRIES = 16
-MOST_LINE_ROWS = 8
+MOST_LINE_ROWS = 6
 POOL_SIZE = 8192
 MOST_GROUPS = 8192
 LATENCY_INDEX = 32768
@@ -203,7 +203,7 @@ class Line(Structure):
     _fields_ = fields(
         (c_uint32, "function pid tid outcome"),
         (c_uint64, "syscalls syscall_time start latency"),
-        (LineRow * 8, "rows"),
+        (LineRow * 6, "rows"),
         (Label, "label"),
     )
 
@@ -222,5 +222,5 @@ class Shared(Structure):
         (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function tracer"),
         (c_uint64, "untraced_children kept_calls freed_calls has_lost_slowest"),
         (Shard * 8, "shards"),
-        (c_uint64 * 65536, "rankings"),
+        (c_uint64 * 32768, "rankings"),
     )

@@ -124,7 +124,7 @@ SEPARATE int send_line(struct call *call, u64 syscalls, u64 elapsed)
     line->latency = elapsed;
     for (u32 index = 0; index < MOST_LINE_ROWS; index++) line->rows[index].count = 0;
     for (u32 index = 0; index < MOST_ROWS && index < call->row_count; index++) add_to_line(line, &call->rows[index]);
-    copy_label(&line->label, &call->label);
+    if (shared.label_words) copy_label(&line->label, &call->label);
     host_submit_line(line);
     return 0;
 }

@@ -1,5 +1,6 @@
 """The inline engine as a whole, and how an address space gets the agent: at an attach, an exec or a fork."""
 
+import os
 from collections.abc import Iterator
 
 from c2sys.base.debug import log
@@ -44,6 +45,7 @@ class InlineEngine(Engine):
             explaining = Explaining(run, numbering)
         self._shared = Shared(run, numbering, fallback, explaining)
         self._silent = SilentThreads(run)
+        self._stretch_count = -1
         # The agent makes an upcall when its sums are crowded, so only lines and -n need looking after.
         self._next_poll = 0 if run.request.lines or run.request.count or run.request.timeline else None
 
@@ -129,6 +131,20 @@ class InlineEngine(Engine):
                 found |= inline.counters.threads.stretches()
         self._silent.look(self._shared.spaces)
         return found
+
+    def wake_for_stretches(self, is_wanted: bool) -> bool:
+        """A sandbox would have to wake the tracer with a trap, which is fatal if that has just been killed."""
+        regions, before = self._counters(), self._stretch_count
+        self._stretch_count = sum(counters.threads.stretch_count for counters in regions)
+        is_idle = (
+            self._stretch_count == before
+            and not self._silent
+            and all(each.state.may_call or not each.threads.has_records for each in regions)
+        )
+        for counters in regions:
+            counters.state.wakes_tracer = is_wanted and is_idle
+        os.sched_yield()  # A thread that has missed the flag must be seen to have begun its stretch.
+        return is_idle and self._stretch_count == sum(counters.threads.stretch_count for counters in regions)
 
     def forget_slowest(self) -> None:
         for counters in self._counters():

@@ -13,7 +13,7 @@ from c2sys.engines.code.writing import is_sigreturn
 from c2sys.engines.core.layout import Returning
 from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.probes import CoreProbes, Placement, ProbeSpec
-from c2sys.engines.inline.agent.counters import AgentResults, Counters, find_clock
+from c2sys.engines.inline.agent.counters import AgentResults, Counters, find_clock, line_size
 from c2sys.engines.inline.agent.image import Agent, Unfit, injecting_or_unfit, try_in
 from c2sys.engines.inline.agent.layout import Table
 from c2sys.engines.inline.agent.region import Annex, RobustList, map_region, unmapping_regions
@@ -111,7 +111,7 @@ class AgentSpace(CoreProbes):
         """Map a new region for the agent, and return its counters. Raises Unfit."""
         if self._shared.robust_list.is_full:
             raise Unfit("is one of too many at once")
-        region = map_region(injector, self.agent, mappings, self.numbering.wants_lines, self.annex)
+        region = map_region(injector, self.agent, mappings, line_size(self.numbering), self.annex)
         if explaining := self._shared.explaining:
             self.explainer = explaining.explainer_for(self, region, self.patches)
             self.explainer.begin(injector.thread, mappings, self.inherited_codes)

@@ -31,6 +31,8 @@ static struct site caller = {.returning = PROBED, .returns_to = CALLER, .landing
 #define host_pool_size() CALLS
 #define host_widen_pool() false
 #define host_last_tries() 0
+#define host_has_room_to_keep() false
+#define host_bit_length(value) 0
 #define host_site(thread, address) (&caller)
 #define host_recipe(number) NULL
 #define host_goroutine(thread, goroutine) NULL

@@ -14,7 +14,7 @@ enum {
     GOROUTINE_WINDOW = 16,     /* How many places of their index one may be in. */
     GROUP_INDEX = 4096,        /* Places in the hash table of one epoch's groups. */
     SERIES_SHIFT = 19,         /* The key of a bucket of latency has its series above so many bits. */
-    LINES_SIZE = 2 << 20,      /* Bytes for lines. A slot has room only for the words of a label that are in use. */
+    MOST_LINES = 8192,
     SEARCHED = 32,             /* How many places of a hash table a key may be in. */
     STUB_SIZE = 128,           /* Bytes for a stub with its header. It is aligned to as many. */
     STRIPES = 256,
@@ -37,7 +37,7 @@ enum reason {
     SPILL,      /* The call with this index has nearly no more room for rows. */
     FOLLOW,     /* It may make syscalls that have no probes, so it must stop at each until its calls have ended. */
     TAKE_OVER,  /* It cannot tell the arguments or the result of its next syscall, so the tracer must count that. */
-    AWAIT_SAMPLE, /* Its stretch of own code has ended just as the tracer was to interrupt it. */
+    FOR_SAMPLER, /* A stretch of own code has ended as the tracer was to interrupt it, or has begun while that slept. */
     /* The rest are for explaining. More of each question, and of its answer, is in the thread's `explainer`. */
     LEARN_RULES, /* Its stack has a frame with no rule. The walk will end at this CFA, or with 0 at the stack's end. */
     TAKE_STEP,   /* The frame at this depth has a rule that only the tracer can follow. */
@@ -159,9 +159,9 @@ struct line_slot {
 /* The sums of one epoch, as two hash tables. The tracer is given lists of the places taken, so it need not search. */
 struct sums {
     u64 group_count;
-    u32 used_groups[GROUP_INDEX];      /* The places of the groups' keys, in the order in which they came. */
-    u32 group_ranks[GROUP_INDEX];      /* For each place, where it is in that order, which finds the group. */
-    u32 used_latencies[LATENCY_INDEX]; /* The places of the buckets. */
+    u16 used_groups[GROUP_INDEX];      /* The places of the groups' keys, in the order in which they came. */
+    u16 group_ranks[GROUP_INDEX];      /* For each place, where it is in that order, which finds the group. */
+    u16 used_latencies[LATENCY_INDEX]; /* The places of the buckets. */
     u64 group_keys[GROUP_INDEX];
     u64 latency_keys[LATENCY_INDEX];
     struct latency latencies[LATENCY_INDEX];
@@ -185,14 +185,16 @@ struct region {
     u64 listed_count;           /* How many of `listed` are used. */
     /* Who may map code unannounced: a stub's address plus a return address, and how far above sp that stands. */
     struct index_entry trusted_callers[TRUSTED_CALLERS];
+    u64 line_size;              /* Of a slot. */
     u64 line_head;              /* How many lines threads have begun. */
     u64 next_goroutine;         /* Where the search for a free one of `goroutines` goes on. */
     u64 explains;               /* Every syscall is explained. A `struct explaining` follows the region for this... */
     u64 slow_time;              /* ...and for explaining those that take this long, unless that is 0. */
     u64 surveys;                /* Every syscall counts, in no call. */
     u64 awaits_libraries;       /* The tracer must hear when the loader has mapped them, which is before it says so. */
+    u64 wakes_tracer;           /* It has stopped looking for long stretches, until one begins. */
     u64 line_tail;              /* How many lines the tracer has taken. */
-    u64 last_padding[7];
+    u64 last_padding[5];
     struct stripe stripes[STRIPES];
     struct shared core;
     u32 listed[MOST_LISTED];      /* The ids that -e names, and that `is_listed` has no room for. */
@@ -208,7 +210,7 @@ struct region {
     struct call groups[2 * GROUP_INDEX];
     struct known_goroutine goroutines[MOST_GOROUTINES];
     struct known_site sites[MOST_SITES];
-    u8 lines[LINES_SIZE];
+    u8 lines[MOST_LINES * sizeof(struct line_slot)]; /* A slot has room only for as much of a label as is in use. */
 };
 
 /* The agent's switch. It is all zero in a forked child, whose agent does nothing until it has been given a region. */

@@ -104,17 +104,21 @@ class AgentResults(Results):
         return None
 
     def take_lines(self) -> Iterator[core.Line]:
-        state, whole = self._state, ctypes.sizeof(core.Line)
-        used = whole - core.LABEL_SIZE + self.numbering.label_size
-        size = layout.LineSlot.line.offset + used
-        slots, count = memoryview(state.lines).cast("B"), self._sizes.get(Table.LINES, 0) // size
-        for position in range(state.line_tail, state.line_tail + count):
-            slot = slots[position % count * size :][:size]
+        state, size = self._state, line_size(self.numbering)
+        slots, start = memoryview(state.lines).cast("B"), layout.LineSlot.line.offset
+        for position in range(state.line_tail, state.line_tail + layout.MOST_LINES * bool(size)):
+            slot = slots[position % layout.MOST_LINES * size :][:size]
             if not slot[0]:
                 break
-            yield core.Line.from_buffer_copy(bytes(slot[-used:]).ljust(whole, b"\0"))
+            yield core.Line.from_buffer_copy(bytes(slot[start:]).ljust(ctypes.sizeof(core.Line), b"\0"))
             slot[0] = 0
             state.line_tail = position + 1
+
+
+def line_size(numbering: Numbering) -> int:
+    """Return how many bytes the slot of a line takes, or 0 if the agent is to write none."""
+    label = numbering.label_size and core.Label.words.offset + numbering.label_size
+    return layout.LineSlot.line.offset + core.Line.label.offset + label if numbering.wants_lines else 0
 
 
 class Counters:
@@ -131,6 +135,7 @@ class Counters:
         # The number of each address's site. Site 0 ends a chain.
         self._site_numbers: dict[int, int] = {}
         self._recipe_count = 0
+        self.state.line_size = line_size(self._numbering)
         self._list_syscalls()
         # Whether a syscall of the agent's might be forbidden. None until every thread has been looked at.
         self._is_sandboxed: bool | None = None

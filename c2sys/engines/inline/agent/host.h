@@ -250,7 +250,7 @@ INLINE void host_set_go_offset(u64 process, u64 offset) { region.go_offset = off
 
 /* Returns the place of a key in a table of sums, or -1. A new key is added, and listed in `used`, if `count` is given.
  * Where it stands in that list is then put into `rank`. */
-INLINE int place_of(u64 *keys, u32 size, u64 key, u32 home, u32 *used, u64 *count, u32 *rank)
+INLINE int place_of(u64 *keys, u32 size, u64 key, u32 home, u16 *used, u64 *count, u32 *rank)
 {
     for (u32 at = home, tries = 0; tries < SEARCHED; at += 1031, tries++) {
         u64 seen = *(volatile u64 *)&keys[at % size];
@@ -311,12 +311,11 @@ INLINE struct latency *host_latency(struct latency_key *key, u32 shard, bool may
 
 static struct line *host_reserve_line(void)
 {
-    u64 size = offsetof(struct line_slot, line.label.words) + 8 * shared.label_words, count = LINES_SIZE / size;
     for (;;) {
         u64 head = *(volatile u64 *)&region.line_head;
-        if (head - *(volatile u64 *)&region.line_tail >= count) return NULL;
+        if (head - *(volatile u64 *)&region.line_tail >= MOST_LINES) return NULL;
         if (__sync_bool_compare_and_swap(&region.line_head, head, head + 1))
-            return &((struct line_slot *)&region.lines[head % count * size])->line;
+            return &((struct line_slot *)&region.lines[head % MOST_LINES * region.line_size])->line;
     }
 }
 

@@ -21,7 +21,7 @@ MOST_GOROUTINES = 8192
 GOROUTINE_WINDOW = 16
 GROUP_INDEX = 4096
 SERIES_SHIFT = 19
-LINES_SIZE = 2097152
+MOST_LINES = 8192
 SEARCHED = 32
 STUB_SIZE = 128
 STRIPES = 256
@@ -51,7 +51,7 @@ AMBIGUOUS = 8193
 Reason = enum.IntEnum(
     "Reason",
     "NO_REASON AT_SITE IDENTIFY COLLISION AT_SYSCALL CROWDED HAND_OVER NEW_CALLER WIDEN SPILL FOLLOW TAKE_OVER "
-    "AWAIT_SAMPLE LEARN_RULES TAKE_STEP NAME_CODE READ_MAP DESCRIBE MATCH_FILE IS_READABLE",
+    "FOR_SAMPLER LEARN_RULES TAKE_STEP NAME_CODE READ_MAP DESCRIBE MATCH_FILE IS_READABLE",
     start=0,
 )
 Table = enum.IntEnum("Table", "THREADS CALLS GROUPS GOROUTINES SITES LINES", start=0)
@@ -116,8 +116,8 @@ class LineSlot(Structure):
 class Sums(Structure):
     _fields_ = fields(
         (c_uint64, "group_count"),
-        (c_uint32 * 4096, "used_groups group_ranks"),
-        (c_uint32 * 32768, "used_latencies"),
+        (c_uint16 * 4096, "used_groups group_ranks"),
+        (c_uint16 * 32768, "used_latencies"),
         (c_uint64 * 4096, "group_keys"),
         (c_uint64 * 32768, "latency_keys"),
         (core.Latency * 32768, "latencies"),
@@ -131,8 +131,9 @@ class Region(Structure):
         (c_uint64 * 6, "sizes"),
         (c_uint64, "most_groups watches_code is_go listed_count"),
         (IndexEntry * 8, "trusted_callers"),
-        (c_uint64, "line_head next_goroutine explains slow_time surveys awaits_libraries line_tail"),
-        (c_uint64 * 7, "last_padding"),
+        (c_uint64, "line_size line_head next_goroutine explains slow_time surveys awaits_libraries"),
+        (c_uint64, "wakes_tracer line_tail"),
+        (c_uint64 * 5, "last_padding"),
         (Stripe * 256, "stripes"),
         (core.Shared, "core"),
         (c_uint32 * 64, "listed"),
@@ -142,12 +143,12 @@ class Region(Structure):
         (IndexEntry * 16384, "bindings"),
         (IndexEntry * 8192, "goroutine_index"),
         (Sums * 2, "sums"),
-        (c_uint8 * 37488, "_alignment"),
+        (c_uint8 * 4720, "_alignment"),
         (KnownThread * 8192, "threads"),
         (core.Call * 8192, "pool groups"),
         (KnownGoroutine * 8192, "goroutines"),
         (KnownSite * 131072, "sites"),
-        (c_uint8 * 2097152, "lines"),
+        (c_uint8 * 5767168, "lines"),
     )
 
 

@@ -57,9 +57,11 @@ INLINE void mark_stretch(struct workspace *workspace, struct known_thread *known
 {
     bool is_wanted = known->thread.stack.depth || region.surveys || shared.has_go;
     if (is_wanted && !is_before_syscall && !known->thread.in_syscall) {
-        if (!known->stretch) known->stretch = ++known->stretch_count;
+        if (known->stretch) return;
+        *(volatile u64 *)&known->stretch = ++known->stretch_count;
+        if (*(volatile u64 *)&region.wakes_tracer) make_upcall(workspace, FOR_SAMPLER, 0);
         return;
     }
     *(volatile u64 *)&known->stretch = 0;
-    if (*(volatile u64 *)&known->is_awaited) make_upcall(workspace, AWAIT_SAMPLE, 0);
+    if (*(volatile u64 *)&known->is_awaited) make_upcall(workspace, FOR_SAMPLER, 0);
 }

@@ -55,7 +55,7 @@ _EXTENTS = {
     Table.GROUPS: Extent(layout.Region.groups.offset, sizeof(core.Call), 2 * layout.GROUP_INDEX, 128),
     Table.GOROUTINES: Extent(layout.Region.goroutines.offset, sizeof(KnownGoroutine), layout.MOST_GOROUTINES, 4),
     Table.SITES: Extent(layout.Region.sites.offset, sizeof(KnownSite), layout.MOST_SITES, 512),
-    Table.LINES: Extent(layout.Region.lines.offset, 1, layout.LINES_SIZE, layout.LINES_SIZE),
+    Table.LINES: Extent(layout.Region.lines.offset, 1),
 }
 
 
@@ -80,8 +80,9 @@ class Annex(NamedTuple):
 
     @property
     def first_size(self) -> int:
-        """Return how much of the region and of this a target has mapped at first."""
-        return sum(len(span) for table, extent in _EXTENTS.items() for span in self.spans(table, extent.first))
+        """Return how much of the region and of this a target has mapped at first, with the shortest lines."""
+        lines = layout.MOST_LINES * core.Line.label.offset
+        return lines + sum(len(span) for table, extent in _EXTENTS.items() for span in self.spans(table, extent.first))
 
 
 class Region:
@@ -162,7 +163,7 @@ def unmapping_regions(mappings: list[Mapping]) -> list[Syscall]:
     return [Syscall("munmap", (part.start, part.end - part.start)) for part in parts]
 
 
-def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_lines: bool, annex: Annex) -> Region:
+def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], line_size: int, annex: Annex) -> Region:
     """Map a new region, in place of any that an earlier attach has left, or that a fork was in time to copy."""
     size = annex.whole_size
     within = [each for each in mappings if agent.base - size < each.end and each.start < agent.base]
@@ -170,7 +171,8 @@ def map_region(injector: Injector, agent: Agent, mappings: list[Mapping], has_li
         raise Unfit("has mapped something where the agent would count")
     creation = Syscall("memfd_create", (agent.base, _CLOSE_ON_EXEC | _ALLOW_SEALING))
     theirs = run_or_undo(injector, [*unmapping_regions(mappings), creation])
-    sizes = {table: extent.first for table, extent in _EXTENTS.items() if has_lines or table is not Table.LINES}
+    sizes = {table: extent.first for table, extent in _EXTENTS.items() if extent.first}
+    sizes |= {Table.LINES: layout.MOST_LINES * line_size} if line_size else {}
     try:
         region = _open_region(f"/proc/{injector.thread.tid}/fd/{theirs}", agent.base - size, sizes, annex)
         # The advice fails for the gaps between the tables, but is taken for the tables.

@@ -40,8 +40,9 @@ class Threads:
         self._ended: list[int] = []
         self._ended_earlier: list[int] = []
         self.is_overfull = False
-        words = memoryview(self._state.threads).cast("B").cast("Q")
-        self._stretches = words[KnownThread.stretch.offset // 8 :: ctypes.sizeof(KnownThread) // 8]
+        words, step = memoryview(self._state.threads).cast("B").cast("Q"), ctypes.sizeof(KnownThread) // 8
+        self._stretches = words[KnownThread.stretch.offset // 8 :: step]
+        self._stretch_counts = words[KnownThread.stretch_count.offset // 8 :: step]
 
     @property
     def has_records(self) -> bool:
@@ -65,6 +66,11 @@ class Threads:
         if not any(numbers):
             return {}
         return {thread: numbers[at] for thread, at in self._numbers.items() if at != NOBODY and numbers[at]}
+
+    @property
+    def stretch_count(self) -> int:
+        """Say how many stretches the threads have begun."""
+        return sum(self._stretch_counts[: self.used])
 
     def begin_stretch(self, thread: Thread) -> None:
         """Give a record to a running thread that has none. It cannot get to a syscall without asking for that."""

@@ -44,10 +44,11 @@ class Explaining:
         self.is_survey = Needs.EVERY_SYSCALL in run.sink.needs
         # Otherwise a syscall is explained only once it has turned out to be slow.
         self.explains_all = bool(run.sink.needs or run.request.paths)
-        self.annex = settings.ANNEX if self.explains_all else settings.SMALL_ANNEX
+        self.room = settings.FULL_ROOM if self.explains_all else settings.SMALL_ROOM
+        self.annex = self.room.annex
         self.names = StackNames(FrameNamer(by_function=not run.request.tree), numbering.roots)
         self.learned: Learned = WeakKeyDictionary()
-        self.first_bytes = settings.first_bytes(run.request, run.sink.needs, self.names.unnamed)
+        self.first_bytes = settings.first_bytes(run.request, run.sink.needs, self.room, self.names.unnamed)
 
     def explainer_for(self, probes: CoreProbes, region: Region, patches: Patches) -> "Explainer":
         return Explainer(self, probes, region, patches)

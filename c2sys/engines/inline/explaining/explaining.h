@@ -30,6 +30,7 @@ enum {
     SUM_SHARDS = 4,
     LOG_SLOTS = 1 << 14,
     SLOT_SIZE = 64,
+    LOG_OVERRUN = LONGEST_STACK * 8 + 2 * SLOT_SIZE, /* An entry may run on past the last slot. */
     MOST_BACKLOG = 256,       /* Entries about calls that the tracer has yet to work off. */
     UNDER_WAY = 0xffff,       /* The low bits of a count of changes. */
     CURRENT_FOLDER = 0x7ffffffe, ROOT_FOLDER = 0x7fffffff, /* These stand in for descriptors. */
@@ -270,6 +271,9 @@ struct explaining {
     u32 leaves_every_call; /* The tracer wants each call singly, and not just those that get a line. */
     u32 most_invocations;  /* Of one call. */
     u32 most_sockets;      /* So many get a name of their own. */
+    u32 most_rules;        /* How much of the rules, the log and the memo is mapped. The last two are powers of two. */
+    u32 log_slots;
+    u64 memo_size;
     u64 shortest_wait;
     u64 generation;        /* The tracer changes it to have everything defined anew, and then forgets older definitions. */
     u32 has_our_root;      /* Its links in /proc read as they do for the tracer. */
@@ -297,16 +301,17 @@ struct explaining {
     struct shape shapes[MOST_SHAPES];
     struct area modules[MOST_MODULES];
     u32 rule_chains[RULE_CHAINS];
-    struct rule rules[MOST_RULES];
     u64 pages[MOST_PAGES];
     u64 codes[MOST_CODES]; /* From the hash of a code object to its number. */
-    u64 memo[MEMO_SIZE];   /* What has been defined, and what the tracer has answered. */
     u8 is_ready[LOG_SLOTS]; /* An entry starts in this slot, and is whole. */
-    u8 log[LOG_SLOTS * SLOT_SIZE + LONGEST_STACK * 8 + 2 * SLOT_SIZE]; /* An entry may run on past the last slot. */
     /* This grows with the region's table of threads. */
     struct explainer explainers[MOST_THREADS] __attribute__((aligned(TABLE_ALIGNMENT)));
-    /* The rest is mapped only if every syscall is explained, and the last grows with the pool. */
-    struct descriptor descriptors[MOST_DESCRIPTORS];
+    /* Unless every syscall is explained, only the start of these three is mapped... */
+    u64 memo[MEMO_SIZE]; /* What has been defined, and what the tracer has answered. */
+    struct rule rules[MOST_RULES];
+    u8 log[LOG_SLOTS * SLOT_SIZE + LOG_OVERRUN];
+    /* ...and none of the rest. The last grows with the pool. */
+    struct descriptor descriptors[MOST_DESCRIPTORS] __attribute__((aligned(TABLE_ALIGNMENT)));
     struct detail_sums sums[2];
     struct details details[POOL_SIZE];
 };

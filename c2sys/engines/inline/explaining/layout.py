@@ -30,6 +30,7 @@ SUM_INDEX = 16384
 SUM_SHARDS = 4
 LOG_SLOTS = 16384
 SLOT_SIZE = 64
+LOG_OVERRUN = 65664
 MOST_BACKLOG = 256
 UNDER_WAY = 65535
 CURRENT_FOLDER = 2147483646
@@ -175,8 +176,8 @@ class DetailSums(Structure):
 class Explaining(Structure):
     _fields_ = fields(
         (c_uint32, "wants_stacks wants_files wants_invocations wants_failed_only has_path_filter"),
-        (c_uint32, "leaves_every_call most_invocations most_sockets"),
-        (c_uint64, "shortest_wait generation"),
+        (c_uint32, "leaves_every_call most_invocations most_sockets most_rules log_slots"),
+        (c_uint64, "memo_size shortest_wait generation"),
         (c_uint32, "has_our_root closes_unseen is_unshared learns_generated unnamed_frame"),
         (c_uint32 * 4, "signal_frame"),
         (c_uint32, "has_gap"),
@@ -190,14 +191,15 @@ class Explaining(Structure):
         (Shape * 512, "shapes"),
         (Area * 2048, "modules"),
         (c_uint32 * 2048, "rule_chains"),
-        (Rule * 32768, "rules"),
         (c_uint64 * 4096, "pages"),
         (c_uint64 * 8192, "codes"),
-        (c_uint64 * 32768, "memo"),
         (c_uint8 * 16384, "is_ready"),
-        (c_uint8 * 1114240, "log"),
-        (c_uint8 * 31712, "_alignment"),
+        (c_uint8 * 31824, "_alignment"),
         (Explainer * 8192, "explainers"),
+        (c_uint64 * 32768, "memo"),
+        (Rule * 32768, "rules"),
+        (c_uint8 * 1114240, "log"),
+        (c_uint8 * 65408, "_alignment"),
         (Descriptor * 16384, "descriptors"),
         (DetailSums * 2, "sums"),
         (Details * 8192, "details"),

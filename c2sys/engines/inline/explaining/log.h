@@ -15,7 +15,7 @@ enum { FOR_STACK = 1, FOR_PATH, FOR_OTHER_LINK, FOR_SOCKET, FOR_OWN_NAME, FOR_LI
 INLINE u32 recall(volatile u64 *memo, u32 size, u64 hash)
 {
     for (u32 way = 0; way < MEMO_WAYS; way++) {
-        u64 word = memo[(hash % size) ^ way];
+        u64 word = memo[(hash & (size - 1)) ^ way];
         if (!((word ^ hash) >> MEMO_VALUE_BITS)) return word & MEMO_VALUES;
     }
     return 0;
@@ -24,13 +24,13 @@ INLINE u32 recall(volatile u64 *memo, u32 size, u64 hash)
 static void remember(volatile u64 *memo, u32 size, u64 hash, u32 value)
 {
     u32 way = 0;
-    while (way < MEMO_WAYS && memo[(hash % size) ^ way]) way++;
+    while (way < MEMO_WAYS && memo[(hash & (size - 1)) ^ way]) way++;
     if (way == MEMO_WAYS) way = host_quick_now() >> 6 & (MEMO_WAYS - 1);
-    __atomic_store_n(&memo[(hash % size) ^ way], (hash & ~(u64)MEMO_VALUES) | (value & MEMO_VALUES), __ATOMIC_RELEASE);
+    __atomic_store_n(&memo[(hash & (size - 1)) ^ way], (hash & ~(u64)MEMO_VALUES) | (value & MEMO_VALUES), __ATOMIC_RELEASE);
 }
 
-INLINE u32 recalled(u64 hash) { return recall(tables.memo, MEMO_SIZE, hash); }
-INLINE void memorize(u64 hash, u32 value) { remember(tables.memo, MEMO_SIZE, hash, value); }
+INLINE u32 recalled(u64 hash) { return recall(tables.memo, tables.memo_size, hash); }
+INLINE void memorize(u64 hash, u32 value) { remember(tables.memo, tables.memo_size, hash, value); }
 
 /* Stop for the tracer, and return its answer, or 0 if it has gone. */
 RARE u64 ask(u32 reason, u64 key)
@@ -41,7 +41,7 @@ RARE u64 ask(u32 reason, u64 key)
     return workspace->answer;
 }
 
-INLINE bool is_log_crowded(void) { return FRESH(tables.log_head) - FRESH(tables.log_tail) > LOG_SLOTS / 4; }
+INLINE bool is_log_crowded(void) { return FRESH(tables.log_head) - FRESH(tables.log_tail) > tables.log_slots / 4; }
 
 /* Take room in the log. Returns NULL if another thread has stalled in the middle of an entry, for a whole round. */
 static struct entry *begin_entry(u32 kind, u32 size, u64 key, u64 first, u64 second)
@@ -50,7 +50,7 @@ static struct entry *begin_entry(u32 kind, u32 size, u64 key, u64 first, u64 sec
     for (bool has_asked = false;;) {
         u64 tail = __atomic_load_n(&tables.log_tail, __ATOMIC_ACQUIRE);
         head = FRESH(tables.log_head);
-        if (head + slots - tail <= LOG_SLOTS) {
+        if (head + slots - tail <= tables.log_slots) {
             if (__sync_bool_compare_and_swap(&tables.log_head, head, head + slots)) break;
         } else if (has_asked) {
             return NULL;
@@ -59,7 +59,7 @@ static struct entry *begin_entry(u32 kind, u32 size, u64 key, u64 first, u64 sec
             has_asked = true;
         }
     }
-    struct entry *entry = (struct entry *)&tables.log[head % LOG_SLOTS * SLOT_SIZE];
+    struct entry *entry = (struct entry *)&tables.log[head % tables.log_slots * SLOT_SIZE];
     *entry = (struct entry){kind, size, key, first, second};
     return entry;
 }

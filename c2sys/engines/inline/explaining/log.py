@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from ctypes import sizeof
 
 from c2sys.engines.inline.explaining import layout
-from c2sys.engines.inline.explaining.layout import LOG_SLOTS, SLOT_SIZE, EntryKind
+from c2sys.engines.inline.explaining.layout import SLOT_SIZE, EntryKind
 from c2sys.engines.inline.explaining.naming import StackNames
 from c2sys.records import EMPTY_STACK, Stack
 from c2sys.syscalls import sockets
@@ -30,6 +30,7 @@ class Log:
         self._on_call = on_call
         self._memory = memoryview(tables.log).cast("B")
         self._is_ready = memoryview(tables.is_ready).cast("B")
+        self._slots = tables.log_slots  # The target could change that later.
         self._tail = 0
         # The size in slots of each entry that has been read while one before it was unfinished, by its position.
         self._read_ahead: dict[int, int] = {}
@@ -45,10 +46,10 @@ class Log:
     def reading(self) -> Steps:
         """Read the entries that are whole. Several of these may be under way."""
         position = self._tail
-        head = min(self._tables.log_head, position + LOG_SLOTS)
+        head = min(self._tables.log_head, position + self._slots)
         while (position := max(position, self._tail)) < head:
-            if position not in self._read_ahead and self._is_ready[position % LOG_SLOTS]:
-                self._read_ahead[position] = self._read_entry(position % LOG_SLOTS)
+            if position not in self._read_ahead and self._is_ready[position % self._slots]:
+                self._read_ahead[position] = self._read_entry(position % self._slots)
             position += self._read_ahead.get(position, 1)
             while self._tail in self._read_ahead:
                 self._tail += self._read_ahead.pop(self._tail)

@@ -52,6 +52,7 @@ class RuleTable:
 
     def __init__(self, tables: layout.Explaining, names: StackNames, learned: Learned, known: SpaceStacks) -> None:
         self._tables = tables
+        self._most_rules = tables.most_rules  # The target could change that later.
         self._names = names
         self._learned = learned
         self._known = known
@@ -155,7 +156,7 @@ class RuleTable:
             learned, own_key = self._learned_in(module), key - 4 * module.bias
             rule = learned.get(own_key) or _FIELDS.pack(*self._new_rule(module, pc, place, shown_pc))
             learned[own_key] = rule
-        if place != _INTERRUPTED or len(self._numbers) < layout.MOST_RULES // 4:
+        if place != _INTERRUPTED or len(self._numbers) < self._most_rules // 4:
             self._add([(key, rule)], 0)
         if module is None and key in self._numbers:
             self._generated.add(key)
@@ -182,7 +183,7 @@ class RuleTable:
         numbers, memory, chains, pack = self._numbers, self._memory, self._chains, _RULE.pack_into
         for key, rule in rules:
             key += shift
-            if key not in numbers and (number := len(numbers) + 1) < layout.MOST_RULES:
+            if key not in numbers and (number := len(numbers) + 1) < self._most_rules:
                 chain = (
                     key * THREAD_POINTER_MIX >> 40
                 ) % layout.RULE_CHAINS  # As `home_of`, which is too slow for this.

@@ -1,6 +1,7 @@
 """What the agent is told before it explains anything: what the run wants, and what each syscall's arguments are."""
 
 from ctypes import Structure, sizeof
+from typing import NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.base.words import WORD_MASK
@@ -13,11 +14,6 @@ from c2sys.protocol.request import Request
 from c2sys.records import Needs
 from c2sys.syscalls import arguments, files, sockets, waits
 
-_EXPLAINERS = (Table.THREADS, Extent(Explaining.explainers.offset, sizeof(layout.Explainer)))
-_HEAD = Explaining.details.offset - Explaining.descriptors.offset
-_DETAILS = (Table.CALLS, Extent(Explaining.descriptors.offset, sizeof(layout.Details), head=_HEAD))
-# What is mapped to explain every syscall, and what to explain only the slow ones.
-ANNEX, SMALL_ANNEX = Annex(sizeof(Explaining), (_EXPLAINERS, _DETAILS)), Annex(sizeof(Explaining), (_EXPLAINERS,))
 _NO_LIMIT = 0xFFFFFFFF
 _SYSCALLS_BY_EFFECT = {
     Effect.CHANGES_FIRST: "close bind listen",
@@ -38,15 +34,44 @@ _EFFECTS = {name: effect for effect, names in _SYSCALLS_BY_EFFECT.items() for na
 _OPEN_FLAGS = {"open": 1, "openat": 2}
 
 
+class Room(NamedTuple):
+    """Says how much of the tables a target has mapped."""
+
+    rules: int
+    log_slots: int
+    memo: int
+    has_details: bool
+
+    @property
+    def annex(self) -> Annex:
+        """Three of them never grow, but each part of an annex goes with some table."""
+        log_size = self.log_slots * layout.SLOT_SIZE + layout.LOG_OVERRUN
+        before_details = Explaining.details.offset - Explaining.descriptors.offset
+        extents = (
+            (Table.THREADS, Extent(Explaining.explainers.offset, sizeof(layout.Explainer))),
+            (Table.SITES, Extent(Explaining.memo.offset, 0, head=8 * self.memo)),
+            (Table.SITES, Extent(Explaining.rules.offset, 0, head=self.rules * sizeof(layout.Rule))),
+            (Table.SITES, Extent(Explaining.log.offset, 0, head=log_size)),
+            (Table.CALLS, Extent(Explaining.descriptors.offset, sizeof(layout.Details), head=before_details)),
+        )
+        return Annex(sizeof(Explaining), extents if self.has_details else extents[:-1])
+
+
+# For explaining every syscall, and for explaining only the slow ones.
+FULL_ROOM = Room(layout.MOST_RULES, layout.LOG_SLOTS, layout.MEMO_SIZE, has_details=True)
+SMALL_ROOM = Room(4096, 1024, 4096, has_details=False)
+
+
 class _Start(Structure):
     """Has the fields of `Explaining` up to its shapes, which are the same for every process of a run."""
 
     _fields_ = Explaining._fields_[: [field[0] for field in Explaining._fields_].index("shapes") + 1]
 
 
-def first_bytes(request: Request, needs: Needs, unnamed_frame: int) -> bytes:
+def first_bytes(request: Request, needs: Needs, room: Room, unnamed_frame: int) -> bytes:
     """Return what every `Explaining` of a run starts with."""
     start = _Start(shortest_wait=waits.SHORTEST_WAIT, unnamed_frame=unnamed_frame, map_stamp=WORD_MASK)
+    start.most_rules, start.log_slots, start.memo_size = room.rules, room.log_slots, room.memo
     start.wants_stacks = Needs.STACKS in needs
     start.wants_files = Needs.FILES in needs
     start.wants_invocations = Needs.ARGUMENTS in needs

@@ -18,7 +18,7 @@ struct walk {
 INLINE struct rule *find_rule(u64 key)
 {
     u32 number = __atomic_load_n(&tables.rule_chains[home_of(key) % RULE_CHAINS], __ATOMIC_ACQUIRE);
-    for (u32 newer = MOST_RULES; number && number < newer; newer = number, number = tables.rules[number].next)
+    for (u32 newer = tables.most_rules; number && number < newer; newer = number, number = tables.rules[number].next)
         if (tables.rules[number].key == key) return __atomic_load_n(&tables.rules[number].frame, __ATOMIC_ACQUIRE) ? &tables.rules[number] : NULL;
     return NULL;
 }

@@ -21,6 +21,8 @@ from c2sys.tracee.inject import ALL_BUT_SIGSYS
 from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Thread
 
+_ASKED_ONCE = (Reason.WIDEN, Reason.FOR_SAMPLER)
+
 
 class InlineHooks(StopHooks):
     """Serves the stops of one thread."""
@@ -33,6 +35,8 @@ class InlineHooks(StopHooks):
         self._rewinder = self._visits.rewinder
         self._parents_pointer = ptrace.thread_pointer(parent.tid) if parent and parent.space is thread.space else None
         self._known_upcalls: Upcalls | None = None
+        # The same visit, made again, might make the thread's last upcall again.
+        self._may_ask_again = False
 
     @property
     def _upcalls(self) -> Upcalls | None:
@@ -169,8 +173,11 @@ class InlineHooks(StopHooks):
         if number:  # The program may have this signal pending too, for sigwait. The agent restores the mask.
             ptrace.set_signal_mask(thread.tid, ALL_BUT_SIGSYS)
         if workspace.reason == Reason.HAND_OVER:
-            self.tasks.resume(thread, self._hand_over(registers, has_upcall=workspace.stopped > 0))
+            self.tasks.resume(
+                thread, self._hand_over(registers, has_upcall=workspace.stopped > 0 and self._may_ask_again)
+            )
             return True
+        self._may_ask_again = workspace.reason not in _ASKED_ONCE
         thread.space.memory.write(address + Workspace.reason.offset, bytes(4))
         if upcalls := self._upcalls:
             self._space.lend(thread)

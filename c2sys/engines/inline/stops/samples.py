@@ -71,6 +71,9 @@ class SilentThreads:
         self._times: dict[Thread, list[bytes]] | None = None if run.request.mode is Mode.SURVEY else {}
         self._next_look = 0
 
+    def __bool__(self) -> bool:
+        return bool(self._times)
+
     def look(self, spaces: Mapping[Space, AgentSpace]) -> None:
         """Begin a stretch for each that has run only its own code since the last look."""
         if self._times is None:

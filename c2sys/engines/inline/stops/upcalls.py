@@ -81,7 +81,8 @@ class Upcalls:
                 self.slow_path.follow()
             case Reason.CROWDED:
                 counters.relieve(self._thread)
-            case Reason.AWAIT_SAMPLE:
+            case Reason.FOR_SAMPLER:
+                counters.state.wakes_tracer = False
                 self.samples.expect(False)
             case Reason.TAKE_OVER:
                 self.slow_path.take_over_syscall()
