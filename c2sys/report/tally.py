@@ -37,7 +37,7 @@ class LabelSums:
 
     @property
     def weight(self) -> tuple[int, int]:
-        return self.syscall_count, self.calls
+        return self.syscall_count, max(self.latency.sum, self.calls)  # A sum's latencies come later.
 
     def absorb(self, other: "LabelSums") -> None:
         self.calls += other.calls

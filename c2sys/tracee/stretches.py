@@ -20,6 +20,8 @@ _MOST_AT_ONCE = 4
 _IDLE_AFTER = SECOND
 # Looking and sampling take at most one part in so many of the tracer's time, with pauses up to this long.
 _SHARE, _LONGEST_PAUSE = 10, 100 * MILLISECOND
+# The same for the time for which a thread is stopped in one stretch.
+_TARGETS_SHARE = 30
 
 
 @dataclass(slots=True)
@@ -29,6 +31,8 @@ class _Stretch:
     number: int
     # When it was first seen, or last sampled.
     since: int
+    # For how long it is to be left alone after that.
+    rest: int = PERIOD // 2
     samples: int = 0
     # While an interrupt is on its way: for how long the thread had waited for a CPU, in its whole life, before that.
     waited: int | None = None
@@ -70,7 +74,7 @@ class StretchSampler:
         for thread, number in found.items():
             if (stretch := earlier.get(thread)) is None or stretch.number != number:
                 stretch = _Stretch(number, now)
-            elif not thread.is_interrupted and now - stretch.since > PERIOD // 2:
+            elif not thread.is_interrupted and now - stretch.since > stretch.rest:
                 due.append(thread)
             self._stretches[thread] = stretch
         for thread in sorted(due, key=lambda each: self._stretches[each].samples)[:_MOST_AT_ONCE]:
@@ -109,6 +113,7 @@ class StretchSampler:
         finish = hooks.take_sample(max(span, 0)) if is_as_planned else None
         hooks.on_interrupt()
         stretch.number, stretch.since = hooks.stretch() if is_as_planned else 0, monotonic_ns()
+        stretch.rest = min(max(PERIOD // 2, _TARGETS_SHARE * (stretch.since - thread.stopped_at)), _LONGEST_PAUSE // 2)
         if finish:
             finish()
         self._cost += min(monotonic_ns() - thread.stopped_at, MILLISECOND)  # A first look at a file is no guide.

@@ -1,10 +1,12 @@
 """What the default engine leaves in a process when c2sys and its tracer are both killed must be harmless for good."""
 
 import os
+import re
+import shutil
 import signal
 
 import pytest
-from support import PATIENCE, ask, code_of, eventually, per_call, read_line, status_field, warnings
+from support import MACHINE, PATIENCE, ROOT, ask, code_of, eventually, per_call, read_line, status_field, warnings
 
 FAMILIES = {
     "glibc": ("$CC -O2 -pthread",),
@@ -145,3 +147,17 @@ def test_ordinary_code_needs_no_breakpoint(lab, compiler, level):
     report = lab.trace("-q", *shapes)
     assert {function["name"] for function in report["functions"] if function["calls"]} == set(shapes)
     assert (fallbacks(report), report["runs"][0]["engines"]) == ([], {"inline": 1})
+
+
+def test_what_another_version_has_left_is_not_taken_for_a_jit(lab):
+    """Otherwise a server would be followed with ptrace for good, once c2sys had been upgraded."""
+    shutil.copytree(ROOT / "c2sys", lab.folder / "other/c2sys")
+    agent = lab.folder / f"other/c2sys/engines/inline/agent/agent.{MACHINE}.elf"
+    agent.write_bytes(re.sub(rb"c2sys agent \w{4}", b"c2sys agent past", agent.read_bytes()))
+    lab.compile("on_demand.c")
+    server = lab.serve()
+    for prefix in (["env", f"PYTHONPATH={lab.folder / 'other'}"], [], []):
+        tracer = lab.attach(server.pid, "-q", "target", prefix=prefix)
+        assert ask(server, 3) == "done"
+        report = lab.finish(tracer)
+        assert (per_call(report["functions"][0]), warnings(report)) == ({3: 1}, set())

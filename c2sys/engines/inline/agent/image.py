@@ -15,7 +15,7 @@ from c2sys.arch import cpu
 from c2sys.arch.code import AgentLabels
 from c2sys.engines.inline.agent import layout
 from c2sys.errors import Error
-from c2sys.linux.memory import MAP_FIXED_NOREPLACE, Memory
+from c2sys.linux.memory import MAP_FIXED_NOREPLACE, PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
 from c2sys.symbols.elf import BadElf, ElfFile
 from c2sys.symbols.tables import elf_tables
@@ -25,7 +25,7 @@ from c2sys.tracee.tasks import Thread
 # The sanitizers allow a program memory only within a few times this of its libraries.
 _OUT_OF_THE_WAY = 128 << 30
 _MOST_WORKSPACES = 1 << 14
-_SIGNATURE_SIZE = 128
+_SIGNATURE_SIZE, _ANY_VERSION = 128, b"c2sys agent "
 _MADV_WIPEONFORK, _MAP_NORESERVE = 18, 0x4000
 ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
 RUNNABLE = mmap.PROT_READ | mmap.PROT_EXEC
@@ -120,6 +120,13 @@ def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
                 agent.set_end(memory.word(agent.directory + layout.Directory.workspaces_end.offset) or 0)
                 return agent
     return None
+
+
+def is_left_by_other_version(memory: Memory, start: int) -> bool:
+    """Say whether code is the agent of some other version of c2sys, or its stubs. Nothing leads there any more."""
+    words = memoryview(memory.read(start, layout.TABLE_ALIGNMENT)).cast("Q")
+    entry = next(filter(None, words), 0)  # A stub begins with the address of its agent's entry.
+    return any(memory.read(base, len(_ANY_VERSION)) == _ANY_VERSION for base in (start, entry & -PAGE_SIZE))
 
 
 def map_agent(injector: Injector, memory: Memory, mappings: list[Mapping]) -> Agent:

@@ -4,7 +4,7 @@ import os
 
 from c2sys.base.text import from_system
 from c2sys.engines import caveats
-from c2sys.engines.inline.agent.image import Agent
+from c2sys.engines.inline.agent.image import Agent, is_left_by_other_version
 from c2sys.engines.inline.patching import jit
 from c2sys.engines.inline.patching.patches import Patches
 from c2sys.engines.inline.patching.plan import Patch, plan_of
@@ -143,8 +143,13 @@ class Coverage:
         if mapping.path in _KERNELS_OWN or self._space.modules.at(mapping.start):
             return True
         ours = [range(self._agent.base, self._agent.control), *self._patches.areas.ranges]
-        size = sum(len(part) for part in ours if mapping.start <= part.start < mapping.end)
-        return size == mapping.end - mapping.start
+        start = mapping.start
+        for part in [*sorted(ours, key=lambda part: part.start), range(mapping.end, mapping.end)]:
+            if start <= part.start <= mapping.end:
+                if start < part.start and (mapping.inode or not is_left_by_other_version(self._space.memory, start)):
+                    return False
+                start = part.stop
+        return True
 
 
 def needed_patches(module: Module, wants_all: bool) -> tuple[Patch, ...]:
