@@ -86,7 +86,7 @@ class FrameNamer:
         place = (module.binary, address - module.bias)
         key = (module.name, *place)  # One file may be run under several names, which its unnamed frames go by.
         if key not in self._by_place:
-            self._by_place[key] = Frame(module.frame_name(address), place, None, _caveats(*place))
+            self._by_place[key] = Frame(module.frame_name(address), place, None, _caveats(module, place[1]))
         return self._by_place[key]
 
 
@@ -110,21 +110,22 @@ def _script_frame(frame: ScriptFrame) -> Frame:
     return Frame(frame.name, frame, function, caveats)
 
 
-def _caveats(binary: Binary, address: int) -> tuple[Caveat, ...]:
+def _caveats(module: Module, address: int) -> tuple[Caveat, ...]:
+    binary = module.binary
     advice = {
-        Code.STRIPPED: None if binary.name_at(address) else stripped_advice(binary),
+        Code.STRIPPED: None if binary.name_at(address) else stripped_advice(binary, module.name),
         Code.SCRIPT_FRAMES: unread_advice(binary, address),
     }
     return tuple(Caveat(code.value, message) for code, message in advice.items() if message)
 
 
 @per_binary
-def _function_frames(binary: Binary) -> dict[int, Frame]:
+def _function_frames(binary: Binary, run_as: str | None) -> dict[int, Frame]:
     return {}
 
 
 def _function_frame(module: Module, address: int) -> Frame:
-    known = _function_frames(module.binary)
+    known = _function_frames(module.binary, module.run_as)
     if address not in known:
         # Looking a symbol up is slow, so it is done once for all the places in a function.
         start = module.binary.frame_rules.function_start(address) or address
@@ -138,7 +139,7 @@ def _new_function_frame(module: Module, address: int) -> Frame:
     symbol = module.binary.function_at(address) if module.binary.name_at(address) else None
     func = None if module.path == VDSO else _func(module, name, symbol, address)
     function = FunctionId(name, from_system(module.path), func) if func else None
-    return Frame(name, None, function, _caveats(module.binary, address))
+    return Frame(name, None, function, _caveats(module, address))
 
 
 def _is_alike(module: Module, start: int, address: int) -> bool:

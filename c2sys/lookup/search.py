@@ -1,5 +1,6 @@
 """The functions that the FUNCs mean in each module, and why one was not found."""
 
+import os
 import re
 from itertools import islice
 from typing import NamedTuple
@@ -62,7 +63,7 @@ class Search:
     def _matches_of(self, spec: Spec, module: Module) -> list[Match]:
         if spec in self.causes or self._is_for_another_file(spec, module):
             return []
-        for pattern in spec.patterns_for(module.path, module.is_executable):
+        for pattern in spec.patterns_for(module.path, module.is_executable, module.run_as):
             if functions := _functions_meant(module.binary, pattern):
                 self._found.add(spec)
                 for _, symbol in functions:
@@ -74,9 +75,9 @@ class Search:
 
     def _is_for_another_file(self, spec: Spec, module: Module) -> bool:
         """An address in `prog` means nothing in `prog.so`, although that has the same stem."""
-        if spec.pattern.address is not None and spec.names_file(module.path):
+        if spec.pattern.address is not None and spec.names_file(module.path, module.run_as):
             self._placed.add(spec)
-        return spec in self._placed and not spec.names_file(module.path)
+        return spec in self._placed and not spec.names_file(module.path, module.run_as)
 
     def _remember(self, module: Module) -> None:
         """Modules are kept only to explain a missing FUNC, and only some, since each holds files open."""
@@ -85,7 +86,8 @@ class Search:
             self._seen.clear()
             return
         is_first_named = any(
-            spec.module and spec.names_module(module.path) and not self._searched(spec) for spec in missing
+            spec.module and spec.names_module(module.path, module.run_as) and not self._searched(spec)
+            for spec in missing
         )
         if is_first_named or len(self._seen) < files_to_keep(_REMEMBERED_MODULES):
             self._seen.setdefault(module.binary, module)
@@ -117,7 +119,11 @@ class Search:
         )
 
     def _searched(self, spec: Spec) -> list[Module]:
-        return [module for module in self._seen.values() if spec.module is None or spec.names_module(module.path)]
+        return [
+            module
+            for module in self._seen.values()
+            if spec.module is None or spec.names_module(module.path, module.run_as)
+        ]
 
     def _cause(self, spec: Spec, problems: dict[str, str]) -> str:
         if spec in self.causes:
@@ -157,7 +163,7 @@ class Search:
         for module in modules:
             if module.binary.is_stripped and (module.is_executable or spec.module):
                 advice = f"give the function as 0xADDRESS or, for the names, {remedy(module.binary)}"
-                return f"{from_system(module.path)} is stripped; {advice}"
+                return f"{module.name} is stripped; {advice}"
         return (
             "no function has that name, so it may be inlined everywhere, or folded into another; "
             "try --list with a glob, or MODULE:NAME for a library that is loaded later"
@@ -165,7 +171,7 @@ class Search:
 
 
 def _why_absent(spec: Spec, module: Module) -> str:
-    if spec.module is not None and not spec.names_module(module.path):
+    if spec.module is not None and not spec.names_module(module.path, module.run_as):
         return "the FUNC names another module"
     if spec.pattern.address is not None:
         return "no function starts there, or this is not the executable"
@@ -283,7 +289,7 @@ def _interpreted_cause(spec: Spec, modules: list[Module]) -> str | None:
         return None
     if any(module.name == "libjvm.so" for module in modules):
         return f"no native function has that name, and {_JAVA}"
-    if any(re.fullmatch(r"(lib)?node(js)?(\.so.*)?", module.name) for module in modules):
+    if any(re.fullmatch(r"(lib)?node(js)?(\.so.*)?", os.path.basename(module.path)) for module in modules):
         return f"no native function has that name, and {_JAVASCRIPT}"
     is_cpythons_own = spec.pattern.text.startswith(("Py", "_Py"))
     if not is_cpythons_own and any(module.binary.named(["_PyRuntime"]) for module in modules):

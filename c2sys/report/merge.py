@@ -3,6 +3,7 @@
 from c2sys.errors import ReportError
 from c2sys.report.model import Caveat, Report, Run
 from c2sys.report.profile import ProfileTally
+from c2sys.report.stripped import with_one_for_stripped
 from c2sys.report.survey import SurveyTally
 from c2sys.report.tally import FunctionTally
 from c2sys.report.warnings import Code
@@ -90,7 +91,7 @@ class Merger:
         warnings += self._survey.caveats() if self._survey else []
         return Report(
             self._runs,
-            list(dict.fromkeys(warnings)),
+            with_one_for_stripped(list(dict.fromkeys(warnings))),
             [tally.finish() for tally in tallies],
             profile=self._profile.finish() if self._profile else None,
             survey=self._survey.finish() if self._survey else None,

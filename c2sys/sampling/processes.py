@@ -116,7 +116,7 @@ class Image:
             return None
         if advice := unread_advice(module.binary, frame - module.bias):
             return Code.SCRIPT_FRAMES, advice
-        advice = None if module.binary.name_at(frame - module.bias) else stripped_advice(module.binary)
+        advice = None if module.binary.name_at(frame - module.bias) else stripped_advice(module.binary, module.name)
         return (Code.STRIPPED, advice) if advice else None
 
     def _unwind(self, sample: Sample) -> tuple[list[StackFrame], Walk | None]:
@@ -208,7 +208,7 @@ class Processes:
             same = [each for each in image.modules.modules if (each.binary, each.bias) == (binary, bias)]
             parts = [mapping._replace(start=start, end=end) for each in same for start, end in each.ranges]
             modules = [each for each in modules if each not in same]
-            modules.append(Module.mapped(binary, bias, list(dict.fromkeys([mapping, *parts]))))
+            modules.append(Module.mapped(binary, bias, list(dict.fromkeys([mapping, *parts]))).named_as_run(pid))
             if is_readable_python(binary):
                 image.python = modules[-1]
         elif mapping.inode:

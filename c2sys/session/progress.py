@@ -25,10 +25,11 @@ from c2sys.protocol.messages import (
     Snapshot,
     Stopped,
 )
-from c2sys.protocol.request import Mode, Request
+from c2sys.protocol.request import Request
 from c2sys.python.launching import python_functions
 from c2sys.report.commands import with_command
 from c2sys.report.model import Caveat, Report, Run, RunOptions
+from c2sys.report.stripped import with_one_for_stripped
 from c2sys.report.warnings import Code
 from c2sys.session.options import Options
 from c2sys.session.outputs import Outputs
@@ -141,7 +142,7 @@ class Progress:
         if self.profiler:
             report.profile, caveats = self.profiler.result()
             report.warnings += caveats
-        report.warnings += self._usage_caveats()
+        report.warnings = with_one_for_stripped(report.warnings + self._usage_caveats())
         if self._dropped_events:
             message = (
                 f"{counted(self._dropped_events, 'live event')} could not be shown in time "
@@ -170,17 +171,15 @@ class Progress:
         self._notify(notices.announcement(self._request, program, ready))
         for caveat in self._usage_caveats():
             self._notify(f"warning: {caveat.message}")
-        if self._needs_native_names(ready):
+        if self._may_lack_a_name(ready):
             from c2sys.symbols.stripped import stripped_notices  # Here, for start-up time.
 
             for notice in stripped_notices(ready.pids):
                 self._notify(f"hint: {notice}")
 
-    def _needs_native_names(self, ready: Ready) -> bool:
-        request = self._request
-        if request.thread or python_functions(request.functions):
-            return False
-        return bool(ready.awaited) or request.tree or self._options.profile or request.mode is Mode.SURVEY
+    def _may_lack_a_name(self, ready: Ready) -> bool:
+        """Say whether a native function is awaited, which a stripped program would never bring."""
+        return bool(ready.awaited) and not (self._request.thread or python_functions(self._request.functions))
 
     def _on_stopped(self, time: int) -> None:
         self.run.ended = time

@@ -56,7 +56,8 @@ def _linked_modules(program: str) -> list[Module]:
 def _module(path: str, is_executable: bool) -> Module:
     real = os.path.realpath(path)
     try:
-        return Module(Binary(ElfFile.open(real), real), 0, real, (), is_executable)
+        run_as = os.path.basename(path) if is_executable else None
+        return Module(Binary(ElfFile.open(real), real), 0, real, (), is_executable, run_as=run_as)
     except NotElf as problem:
         advice = "name the program that it starts, or use --list with -p"
         raise Error(f"cannot list {from_system(path)}: it {problem}; {advice}") from None

@@ -5,7 +5,7 @@ import os
 from bisect import bisect_right, insort
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from weakref import WeakValueDictionary
 
@@ -17,6 +17,7 @@ from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import BadElf, ElfFile, NotElf
+from c2sys.symbols.run_names import run_name
 
 VDSO = "[vdso]"
 KEPT_BINARIES = 48
@@ -57,6 +58,8 @@ class Module:
     inode: int = field(compare=False, default=0)
     # The ranges that the program has copied to anonymous memory, to have them on huge pages.
     remapped: tuple[tuple[int, int], ...] = field(compare=False, default=())
+    # For a program that was run through a link, the link's name.
+    run_as: str | None = field(compare=False, default=None)
 
     @classmethod
     def mapped(cls, binary: Binary, bias: int, parts: list[Mapping], entry: int = 0) -> "Module":
@@ -78,9 +81,12 @@ class Module:
     def __contains__(self, address: int) -> bool:
         return any(start <= address < end for start, end in self.ranges)
 
+    def named_as_run(self, tid: int, memory: Memory | None = None) -> "Module":
+        return replace(self, run_as=run_name(tid, self.path, memory))
+
     @property
     def name(self) -> str:
-        return from_system(os.path.basename(self.path))
+        return from_system(self.run_as or os.path.basename(self.path))
 
     def frame_name(self, address: int) -> str:
         """A function with no name goes by the address of its start, so that all its frames are alike."""
@@ -191,7 +197,8 @@ class Library:
             if parts[0].inode:
                 parts += [each for each in anonymous if binary.elf.is_code(each.start - bias)]
         entry = procfs.auxiliary_vector(tid).get(procfs.AT_ENTRY, 0)
-        return [Module.mapped(binary, bias, parts, entry) for (binary, bias), parts in found.items()]
+        modules = [Module.mapped(binary, bias, parts, entry) for (binary, bias), parts in found.items()]
+        return [module.named_as_run(tid, memory) if module.is_executable else module for module in modules]
 
     def binary(self, tid: int, mapping: Mapping, memory: Memory | None, mappings: list[Mapping]) -> Binary | None:
         """Return the binary behind a mapping, or None if it has none that can be read. Raises as `scan` does."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Protocol
 
 from c2sys.base.text import from_system
 from c2sys.errors import UsageError
@@ -98,27 +99,29 @@ class Spec:
         self.pattern = Pattern(name)
         self._whole = Pattern(text) if self.module is not None and not self.pattern.is_glob else None
 
-    def patterns_for(self, path: str, is_executable: bool) -> Iterator[Pattern]:
+    def patterns_for(self, path: str, is_executable: bool, run_as: str | None = None) -> Iterator[Pattern]:
         """What to look for in a module, in order: the whole text comes first, as a literal name."""
         if self._whole:
             yield self._whole
         if self.module is None:
             if is_executable or self.pattern.address is None:
                 yield self.pattern
-        elif self.names_module(path):
+        elif self.names_module(path, run_as):
             yield self.pattern
 
-    def names_module(self, path: str) -> bool:
+    def names_module(self, path: str, run_as: str | None = None) -> bool:
+        """Say whether MODULE means the file, by its own name or by the one that it was run as."""
         module, name = self.module or "", os.path.basename(path)
         if "/" in module:
             return path in (os.path.abspath(module), os.path.realpath(module))
         is_musl = module == "libc" and name.startswith("ld-musl-")
-        is_stem = re.fullmatch(rf"{_translate(module)}(\..*|-[0-9].*)?", name)
-        return is_musl or bool(is_stem) or self.names_file(path)
+        is_stem = any(re.fullmatch(rf"{_translate(module)}(\..*|-[0-9].*)?", each) for each in (name, run_as or name))
+        return is_musl or is_stem or self.names_file(path, run_as)
 
-    def names_file(self, path: str) -> bool:
-        """Whether MODULE is the file's whole name, as a frame shows it."""
-        return from_system(self.module or "") == from_system(os.path.basename(path))
+    def names_file(self, path: str, run_as: str | None = None) -> bool:
+        """Say whether MODULE is the file's whole name, or the one that it was run as."""
+        name = os.path.basename(path)
+        return from_system(self.module or "") in (from_system(name), from_system(run_as or name))
 
 
 def _split_module(text: str) -> tuple[str | None, str]:

@@ -5,23 +5,24 @@ import re
 from contextlib import suppress
 
 from c2sys.base.text import from_system
+from c2sys.report.stripped import stripped_message
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.cpython.builds import is_only_python
 from c2sys.symbols.elf import BadElf, ElfFile
+from c2sys.symbols.run_names import run_name
 
 _PACKAGED = re.compile(r"/(usr/(?!local/)|s?bin/|lib(64)?/)")
 
 
-def stripped_advice(binary: Binary) -> str | None:
+def stripped_advice(binary: Binary, name: str | None = None) -> str | None:
     """The sentence that says that a binary is stripped, and how to get its symbols.
 
     None if it has them, and for the C library: what it exports names all that a program asks of it. None for
     CPython too, where its frames give way to Python's.
     """
-    name = from_system(os.path.basename(binary.path))
     if not binary.is_stripped or binary.is_c_library or is_only_python(binary):
         return None
-    return f"{name} is stripped, so its functions go by {name}+0xOFFSET; for their names, {remedy(binary)}"
+    return stripped_message([name or from_system(os.path.basename(binary.path))], remedy(binary))
 
 
 def remedy(binary: Binary) -> str:
@@ -42,5 +43,6 @@ def stripped_notices(pids: list[int]) -> list[str]:
             link = f"/proc/{pid}/exe"
             path = os.readlink(link).removesuffix(" (deleted)")
             if path not in advice:
-                advice[path] = stripped_advice(Binary(ElfFile.open(link), path, f"/proc/{pid}/root"))
+                binary = Binary(ElfFile.open(link), path, f"/proc/{pid}/root")
+                advice[path] = stripped_advice(binary, from_system(run_name(pid, path) or ""))
     return list(filter(None, advice.values()))
