@@ -106,6 +106,17 @@ class Sample(NamedTuple):
     time_ns: int
 
 
+class Lifetime(NamedTuple):
+    """A piece of the life of one of a survey's processes, under one name. The first piece has no time."""
+
+    pid: int
+    command: str
+    time_ns: int
+    # This life has just begun with an exec.
+    is_command: bool = False
+    has_ended: bool = False
+
+
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Call:
     """One call of a traced function, or `count` calls that made the same syscalls. It is filled in while it runs."""
@@ -196,6 +207,8 @@ class Syscalls:
     result: int | None = None
     # The time was spent waiting for something else to happen. Only a survey tells.
     is_wait: bool = False
+    # The socket, pipe or terminal on which such a transfer has waited, if that is known.
+    waited_on: File | None = None
     # In place of `calls`: they are summed over calls of this function that have ended, and have one stack.
     function: str | None = None
     # In such a sum, each of those calls has looked its file up three times or more.
@@ -217,6 +230,9 @@ class Sink:
 
     def add_share(self, caller: Caller, count: int) -> None:
         """Take how many of a survey's syscalls one thread has made, of those that came as sums."""
+
+    def add_lifetime(self, lifetime: Lifetime) -> None:
+        """Take time for which a process of a survey has lived."""
 
     def add_calls(self, calls: Call) -> None:
         """Take calls that have ended. Each call is in exactly one of these records."""

@@ -5,21 +5,21 @@ from collections import defaultdict
 from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
-from c2sys.records import Caller, Needs, Stack, Syscalls
-from c2sys.report.model import Caveat, Report
+from c2sys.records import Caller, Lifetime, Needs, Sample, Stack, Syscalls
+from c2sys.report.model import Caveat, FunctionId, Report, SurveyFunction
 from c2sys.report.sums import Cost
 from c2sys.report.survey import SurveyTally
 from c2sys.report.warnings import Code
 from c2sys.syscalls.results import MOVES_BYTES
 
 _MOST_PENDING = 500
-# A stripped module is warned of if one of its functions causes this share of the syscalls.
+# A stripped module is warned of if one of its functions has this share of the syscalls, or of the most work.
 _NOTABLE_SHARE = 0.05
 _MOST_STRIPPED_NAMED, _MOST_STRIPPED_KEPT = 3, 1000
 
 
 class Survey(Analysis):
-    """Adds syscalls up by name, thread, command and function. The analyses of stacks and files add the rest."""
+    """Adds syscalls and samples up by name, thread, command and function. Other analyses add the rest."""
 
     needs = Needs.EVERY_SYSCALL | Needs.STACKS
     is_first = True
@@ -58,15 +58,27 @@ class Survey(Analysis):
         if len(self._pending) + len(self._by_caller) > _MOST_PENDING:
             self._add_pending()
 
+    def add_sample(self, sample: Sample) -> None:
+        self._tally.samples.add(sample.stack.names or None, 1, sample.time_ns)
+        for function in self._functions_on(sample.stack):
+            self._tally.functions.row(function).own_ns += sample.time_ns
+
+    def add_lifetime(self, lifetime: Lifetime) -> None:
+        self._tally.commands.row(lifetime.command).wall_ns += lifetime.time_ns
+
+    def _functions_on(self, stack: Stack) -> list[FunctionId]:
+        """List each function of a stack once, and keep what there is to say of its frames."""
+        for frame, caveat in [(each, caveat) for each in stack.frames for caveat in each.caveats]:
+            if caveat.code != Code.STRIPPED:
+                self._about_scripts[caveat] = None
+            elif frame.function and len(self._stripped) < _MOST_STRIPPED_KEPT:
+                self._stripped[frame.function.module] = caveat
+        return list(dict.fromkeys([frame.function for frame in stack.frames if frame.function]))
+
     def _add_pending(self) -> None:
         for (stack, name), cost in self._pending.items():
-            for function in dict.fromkeys([frame.function for frame in stack.frames if frame.function]):
+            for function in self._functions_on(stack):
                 self._tally.functions.row(function).add(name, cost)
-            for frame, caveat in [(each, caveat) for each in stack.frames for caveat in each.caveats]:
-                if caveat.code != Code.STRIPPED:
-                    self._about_scripts[caveat] = None
-                elif frame.function and len(self._stripped) < _MOST_STRIPPED_KEPT:
-                    self._stripped[frame.function.module] = caveat
         for (pid, tid, thread_name, command, _), count in self._by_caller.items():
             self._tally.add_caller((0, pid, tid), thread_name, command, 0, count)
         self._pending.clear()
@@ -75,9 +87,18 @@ class Survey(Analysis):
     def add_to(self, report: Report) -> None:
         self._add_pending()
         report.survey = survey = self._tally.finish()
-        heavy = [row for row in survey.functions if row.syscall_count >= _NOTABLE_SHARE * survey.syscall_count]
+        most_time = max(map(_work, survey.functions), default=0)
+        heavy = [
+            row
+            for row in survey.functions
+            if row.syscall_count >= _NOTABLE_SHARE * survey.syscall_count or _work(row) > _NOTABLE_SHARE * most_time
+        ]
         stripped = dict.fromkeys(self._stripped[row.module] for row in heavy if row.module in self._stripped)
         report.warnings += [*self._tally.caveats(), *list(stripped)[:_MOST_STRIPPED_NAMED], *self._about_scripts]
+
+
+def _work(function: SurveyFunction) -> int:
+    return function.time_ns - function.wait_ns + (function.own_ns or 0)
 
 
 ANALYSIS = Survey

@@ -26,7 +26,7 @@ class Tree(Analysis):
 
     def __init__(self, request: Request, events: list[Event]) -> None:
         super().__init__(request, events)
-        self._tables: dict[str | None, Stacks] = defaultdict(Stacks)
+        self._tables: dict[str | None, Stacks] = defaultdict(Stacks, {None: Stacks(keeps_slow=True)})
         # A call's syscalls are in no total until it has ended, and then they are added all at once.
         self._open: WeakKeyDictionary[Call, _Costs] = WeakKeyDictionary()
         # A survey's wait too, and sums, since a stack is a quicker key than its names.

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from c2sys.arch import cpu
+from c2sys.base.words import signed
 from c2sys.engines.attempts import OpenSyscall
 from c2sys.linux import procfs, ptrace
 from c2sys.protocol.request import Request
 from c2sys.records import SLOW_SYSCALL, Caller, Frame, Invocation, Needs, Sink, Stack, Syscalls
 from c2sys.syscalls import arguments, files
 from c2sys.syscalls.files import Access, Files, PathFilter
+from c2sys.syscalls.results import READS
 from c2sys.syscalls.selection import parse_selection
 from c2sys.syscalls.sockets import Sockets
 from c2sys.syscalls.waits import SHORTEST_WAIT, is_wait
@@ -95,6 +97,9 @@ class Capture:
         elapsed = syscall.elapsed + thread.stopped_at - syscall.running_since
         if record and not (syscall.calls or record.is_wait) and elapsed > SHORTEST_WAIT:
             record.is_wait = is_wait(syscall.name, files.descriptor_path(thread.tid, syscall.first_argument))
+            if record.is_wait and syscall.name in READS:
+                descriptor = signed(syscall.first_argument, 32)
+                record.waited_on = self.sockets.describe(thread.process.pid, thread.tid, descriptor)
 
 
 def _after_exec(thread: Thread) -> Caller:

@@ -7,16 +7,21 @@ from dataclasses import dataclass, field
 from c2sys.report.model import RECURSION, StackRow
 
 OTHER = "[other]"
+OWN_CODE = "own code"
 _DEEPEST = 200
 
 
 @dataclass(eq=False)
 class Node:
-    """Sums one function on one call path, with its children. A survey's waits are no part of its time."""
+    """Sums one function on one call path, with its children. A survey's time has samples, and no idleness."""
 
     name: str
     count: int = 0
     time_ns: int = 0
+    # What a survey ranks it by. Other trees go by their counts.
+    rank: int | None = None
+    # The time of the samples that end here.
+    own_ns: int = 0
     is_recursive: bool = False
     called_from: set[str] = field(default_factory=set)
     syscalls: dict[str, int] = field(default_factory=dict)
@@ -24,6 +29,10 @@ class Node:
 
     def child(self, name: str) -> "Node":
         return self.children.get(name) or self.children.setdefault(name, Node(name))
+
+    @property
+    def weight(self) -> int:
+        return self.count if self.rank is None else self.rank
 
     @property
     def all_syscalls(self) -> Counter[str]:
@@ -36,7 +45,7 @@ class Node:
         return counts
 
     def ordered(self) -> list["Node"]:
-        return sorted(self.children.values(), key=lambda node: (-node.count, node.name))
+        return sorted(self.children.values(), key=lambda node: (-node.weight, node.name))
 
 
 def fold_recursion(frames: list[str]) -> list[tuple[int, bool]]:
@@ -57,16 +66,22 @@ def fold_recursion(frames: list[str]) -> list[tuple[int, bool]]:
 def build(stacks: Iterable[StackRow]) -> Node:
     root = Node("")
     for row in stacks:
-        node = root
-        frames = row.frames or [OTHER]
-        root.count += row.count
-        for index, is_recursive in fold_recursion(frames):
-            node = node.child(frames[index])
-            node.count += row.count
-            node.time_ns += row.time_ns - row.wait_ns
-            node.is_recursive |= is_recursive
-            if row.sources and 0 < index <= len(row.sources):
-                node.called_from.update(row.sources[index - 1])
-        if row.syscall:
-            node.syscalls[row.syscall] = node.syscalls.get(row.syscall, 0) + row.count
+        add(root, row)
     return root
+
+
+def add(root: Node, row: StackRow) -> list[Node]:
+    """Add a row to a tree, and return the nodes that it passes through, from the root on."""
+    nodes = [root]
+    frames = row.frames or [OTHER]
+    for index, is_recursive in fold_recursion(frames):
+        nodes.append(node := nodes[-1].child(frames[index]))
+        node.is_recursive |= is_recursive
+        if row.sources and 0 < index <= len(row.sources):
+            node.called_from.update(row.sources[index - 1])
+    for node in nodes:
+        node.count += row.count
+        node.time_ns += row.time_ns
+    if row.syscall:
+        nodes[-1].syscalls[row.syscall] = nodes[-1].syscalls.get(row.syscall, 0) + row.count
+    return nodes

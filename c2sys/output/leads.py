@@ -1,169 +1,128 @@
-"""Which of a survey's functions explain its syscalls, and the command that follows one of them up."""
+"""Which of a survey's functions explain its time, and which of them to trace next."""
 
-import os
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
-from c2sys.arch import syscall_numbers
-from c2sys.base.shell import typed
-from c2sys.report.model import INCOMPLETE_STACK, Run, StackRow, Survey, SurveyFunction
+from c2sys.base.units import MILLISECOND
+from c2sys.output.call_tree import OTHER
+from c2sys.output.charging import Charging
+from c2sys.output.own_frames import FINDING_MODULES, IMPORT, IN_MAIN, IN_RUNTIME, OwnFrames
+from c2sys.output.paths import Path, paths_of
+from c2sys.report.model import INCOMPLETE_STACK, Run, Survey, SurveyFunction
+from c2sys.syscalls.waits import SHORTEST_WAIT
 
-# Two functions explain the same syscalls if this share of the syscalls of each pass through both.
+# Two functions explain the same time if this share of that of each passes through both.
 _NEARLY_ALL = 0.9
-_SECONDS_TO_WATCH = 10
-_IN_MAIN = "(main itself)"
+# A row that is no function is listed if it has this share.
+_NOTABLE_SHARE = 0.05
+# Stalls lead from this much time on, and from this share of all.
+_LEAST_STALLS, _FAIR_SHARE = 20 * MILLISECOND, 0.01
+# Syscalls are stalls if their mean is so many times that of the run's usual one. Stops and load slow all alike.
+_TIMES_THE_USUAL = 5
+_NO_FUNCTIONS = (IN_RUNTIME, FINDING_MODULES, INCOMPLETE_STACK, OTHER)
 
-_RUNTIME_MODULE = re.compile(
-    r"ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+|c\+\+abi|[altm]san|ubsan)(\.so|-[0-9])|libstd-"
-)
-# What a static C library, C++, Rust and Go put into the program itself.
-_RUNTIME_NAME = re.compile(
-    r"""__|_(IO|dl|int|nl)_|_start(_c)?$|start_thread$|libc_start_|clone3?$|_Fork$
-    | (f|v|vf|d|vd)?printf$|f?puts$|f?putc(har)?$|f?getc(har)?$|f(open|close|read|write|flush|gets|seek|tell)(64)?$
-    | (m|c|re|sysm)alloc$|free$|s?brk$|(open|read|close)dir(64)?$|new_do_write$|u?sleep$|syscall$|pthread_|call_init$
-    | <?&?(mut\ )?(std|core|alloc)::
-    | (runtime|syscall|internal|os|io|net|bufio|fmt|log|time|sync|path|encoding|crypto|golang\.org/x/sys)[./]
-    """,
-    re.VERBOSE,
-)
-_MAIN = re.compile(r"(\w+::|main\.)?main$")
-_MUSL_THREAD = ["__clone", "start"]
-_PYTHON = "py:"
-# As node and Java name code, but for their own libraries.
-_OWN_GENERATED = re.compile(r"(JS|LazyCompile|Eval|Script):(?!.* node:)|\S+ (?!(javax?|jdk|sun)\.)[\w$.]+\.[\w$<>]+\(")
-_PYTHON_BINARY = re.compile(r".*/((lib|platform-)?python[^/]*|lib-dynload/[^/]+)$")
-_STANDARD_LIBRARY = re.compile(r"<frozen |.*/lib(64)?/python3\.?\d+(\.zip)?/(?!(site|dist)-packages/)")
-_PYTHON_MACHINERY = re.compile(r"py:(importlib|runpy|site|sitecustomize|zipimport|encodings)\.")
+
+@dataclass(eq=False)
+class Lead:
+    """Sums the paths that pass through one frame. `charged` has those that are its own."""
+
+    name: str
+    # None if it cannot be traced.
+    function: SurveyFunction | None
+    weight: int = 0
+    time_ns: int = 0
+    syscall_count: int = 0
+    # Its time by the name of the syscall, or OWN_CODE.
+    activities: Counter[str] = field(default_factory=Counter)
+    charged: list[Path] = field(default_factory=list)
+
+    @property
+    def own_weight(self) -> int:
+        return sum(path.weight for path in self.charged)
 
 
 class Leads:
-    """Reads a survey's stacks without the frames of the C library, of a language's runtime, and of main."""
+    """Ranks a survey's functions by the time of their work, and of the waits that held that up."""
 
-    def __init__(self, survey: Survey) -> None:
-        # The stacks know a function only by its name. The heaviest of that name stands for them all.
-        self._by_name = {row.name: row for row in reversed(survey.functions) if row.name}
-        self._is_own = _own_test(survey.functions)
-        own = {name for name, row in self._by_name.items() if self._is_own(row)}
-        self._mains = {name for row in survey.stacks for name in _mains_in(row.frames or [], own)}
-        has_musl_threads = any((row.frames or [])[:2] == _MUSL_THREAD for row in survey.stacks)
-        self._own = own - self._mains - set(_MUSL_THREAD * has_musl_threads)
-        self._survey = survey
-        # For each function, the syscalls with no other of the program's own between it and them.
-        self._direct: Counter[str] = Counter()
+    def __init__(self, survey: Survey, runs: list[Run]) -> None:
+        self._frames = OwnFrames(survey)
+        self.paths = paths_of(survey, self._frames, runs)
+        self.time_ns = sum(path.time_ns for path in self.paths)
+        self._charging = Charging(self.paths)
+        self._leads: dict[str, Lead] = {}
         self._through: Counter[tuple[str, str]] = Counter()
-        for row in survey.stacks:
-            frames = [name for name in row.frames or [] if name in self._own]
-            self._direct.update(dict.fromkeys(frames[-1:], row.count))
-            self._through.update({pair: row.count for pair in pairwise(frames) if pair[0] != pair[1]})
+        for path in self.paths:
+            self._add(path)
 
-    def ranked(self, most: int) -> list[SurveyFunction]:
-        """The most syscalls first. Half the places go to those that make the most themselves."""
-        rows = self._explaining()
-        makers = sorted(rows, key=self.direct_syscalls, reverse=True)[: most // 2]
-        chosen = list(dict.fromkeys(row.func for row in (*filter(self.direct_syscalls, makers), *rows)))[:most]
-        return [row for row in rows if row.func in chosen][:most]
+    def _add(self, path: Path) -> None:
+        charged = self._charging.frames(path)
+        # What a module imports is worth a row, though it is charged to that module.
+        frames = path.own.frames if charged[-1].startswith(IMPORT) else charged
+        for name in dict.fromkeys(frames):
+            lead = self._leads.get(name) or self._leads.setdefault(name, Lead(name, self._frames.function(name)))
+            lead.weight += path.weight
+            lead.time_ns += path.time_ns
+            lead.syscall_count += path.syscall_count
+            lead.activities[path.activity] += path.time_ns
+        self._leads[charged[-1]].charged.append(path)
+        self._through.update({pair: path.weight for pair in pairwise(frames) if pair[0] != pair[1]})
 
-    def _explaining(self) -> list[SurveyFunction]:
-        """The program's own functions; but of a chain of them with nearly the same syscalls, only the innermost."""
-        passing = {
+    def ranked(self, most: int) -> list[Lead]:
+        """Return the heaviest first. Half the places go to those that have the most themselves, and one to stalls."""
+        rows = sorted(self._explaining(), key=lambda lead: (-lead.weight, lead.name))
+        makers = sorted((lead for lead in rows if lead.own_weight), key=lambda lead: -lead.own_weight)[: most // 2]
+        chosen = list(dict.fromkeys([*self.best(), *makers, *rows]))[:most]
+        return sorted(chosen, key=lambda lead: (-lead.weight, lead.name))
+
+    def _explaining(self) -> list[Lead]:
+        """Of a chain of functions with nearly the same time, keep only the innermost."""
+        leads = self._leads
+        repeating = {
             caller
-            for (caller, callee), count in self._through.items()
-            if count >= _NEARLY_ALL * max(self._by_name[name].syscall_count for name in (caller, callee))
-            and self._direct[caller] <= (1 - _NEARLY_ALL) * self._by_name[caller].syscall_count
+            for (caller, callee), weight in self._through.items()
+            if weight >= _NEARLY_ALL * max(leads[caller].weight, leads[callee].weight)
         }
-        explaining = self._own - passing
-        return [row for row in self._survey.functions if row.name in explaining and self._is_own(row)]
+        least = _NOTABLE_SHARE * sum(path.weight for path in self.paths)
+        return [
+            lead
+            for name, lead in leads.items()
+            if lead.weight > (least if name in (IN_MAIN, *_NO_FUNCTIONS) else 0)
+            and (name not in repeating or lead.own_weight > (1 - _NEARLY_ALL) * lead.weight)
+        ]
 
-    def direct_syscalls(self, function: SurveyFunction) -> int:
-        return min(self._direct[function.name or ""], function.syscall_count)
+    def idle(self) -> Counter[str]:
+        """Return the idle time by the innermost function of the program's own."""
+        idle: Counter[str] = Counter()
+        for path in self.paths:
+            idle[path.own.frames[-1]] += path.idle_ns
+        return +idle
 
-    def stacks(self) -> list[StackRow]:
-        """The stacks with only the program's own frames. One that has none goes by where it came from."""
-        return [replace(row, frames=row.frames and self._own_frames(row.frames)) for row in self._survey.stacks]
+    def is_endless(self, lead: Lead) -> bool:
+        """Say whether a thread stays in one call of it, and waits there for its jobs."""
+        return self._charging.is_mostly_idle(lead.name) and all(
+            each.own.frames[0] == lead.name for each in lead.charged
+        )
 
-    def _own_frames(self, frames: list[str]) -> list[str]:
-        """Where a JIT's map names frames, they are the program, and the native ones its runtime."""
-        generated = [name for name in frames if name not in self._by_name and _OWN_GENERATED.match(name)]
-        if own := generated or [name for name in frames if name in self._own]:
-            return own
-        if self._mains.intersection(frames):
-            return [_IN_MAIN]
-        return [INCOMPLETE_STACK if frames[0] == INCOMPLETE_STACK else "(start-up, libraries and runtime)"]
-
-    def next_function(self, is_attached: bool) -> SurveyFunction | None:
-        """The one that makes the most syscalls itself. An attach would never see main begin."""
-        mains = [row for row in self._survey.functions if row.name in self._mains and not is_attached]
-        best = max(self._explaining(), key=self.direct_syscalls, default=None)
-        in_main = sum(row.count for row in self.stacks() if row.frames == [_IN_MAIN])
-        if best and self.direct_syscalls(best) >= in_main:
-            return best
-        return next(iter(mains), None) or self._busiest_wrapper() or best
-
-    def _busiest_wrapper(self) -> SurveyFunction | None:
-        innermost: Counter[str] = Counter()
-        for row in self._survey.stacks:
-            if known := [name for name in row.frames or [] if name in self._by_name]:
-                innermost[known[-1]] += row.count
-        return next((self._by_name[name] for name, _ in innermost.most_common(1)), None)
-
-
-def _own_test(functions: list[SurveyFunction]) -> Callable[[SurveyFunction], bool]:
-    """Python is a runtime, and so is its standard library, unless the program is part of that, as http.server is."""
-    python = [row for row in functions if (row.name or "").startswith(_PYTHON)]
-    candidates = [row for row in python if not _PYTHON_MACHINERY.match(row.name or "")]
-    outside = [row for row in candidates if not _STANDARD_LIBRARY.match(row.module or "")]
-    names = {row.name for row in outside or candidates}
-
-    def is_own(function: SurveyFunction) -> bool:
-        if (function.name or "").startswith(_PYTHON):
-            return function.name in names
-        return _is_own_native(function) and not (python and _PYTHON_BINARY.match(function.module or ""))
-
-    return is_own
+    def best(self) -> list[Lead]:
+        """Return the one with the most stalls, if those are a fair share, and the one with the most time in all."""
+        leads = [lead for lead in self._leads.values() if lead.own_weight and lead.name not in _NO_FUNCTIONS]
+        if not leads:
+            return []
+        heaviest = max(leads, key=lambda lead: lead.own_weight)
+        shortest = max(SHORTEST_WAIT, _TIMES_THE_USUAL * _usual_time(self.paths))
+        stalls = {
+            lead: sum(path.time_ns for path in lead.charged if path.time_ns >= shortest * path.syscall_count)
+            for lead in leads
+        }
+        stalling = max(leads, key=stalls.__getitem__)
+        is_fair_share = stalls[stalling] >= max(_LEAST_STALLS, _FAIR_SHARE * self.time_ns)
+        return list(dict.fromkeys([stalling, heaviest])) if is_fair_share else [heaviest]
 
 
-def _is_own_native(function: SurveyFunction) -> bool:
-    name = function.name or ""
-    module = os.path.basename(function.module or "")
-    is_wrapper = name in syscall_numbers.ALL_NAMES or name.removesuffix("64") in syscall_numbers.ALL_NAMES
-    return not (_RUNTIME_MODULE.match(module) or is_wrapper or (_RUNTIME_NAME.match(name) and "+0x" not in name))
-
-
-def _mains_in(frames: list[str], own: set[str]) -> list[str]:
-    """Find main in a stack. In Python, it is the body of the script.
-
-    In a stripped program, it is the first frame of its own after the C library's start.
-    """
-    if python := [name for name in frames if name.startswith(_PYTHON)]:
-        return [name for name in [name for name in python if name in own][:1] if name.endswith(".<module>")]
-    found = [name for name in frames[:12] if _MAIN.match(name)]
-    if "__libc_start_main" in frames[1:2] and not found:
-        program = frames[0].rpartition("+0x")[0]
-        found = [name for name in frames[2:4] if name.startswith(f"{program}+0x")][:1]
-    return found
-
-
-def next_command(function: SurveyFunction, run: Run, command: Sequence[str]) -> str:
-    """Return a line for a shell that traces the function: in `command`, or if that is empty in the run's processes."""
-    options = ["-q", "--files", *(["-e", run.options.syscalls] if run.options.syscalls else [])]
-    options += [word for glob in run.options.paths or () for word in ("-P", glob)]
-    options += ["--debuginfod"] if run.options.debuginfod else []
-    options += [] if run.options.overhead is None else ["--overhead", f"{run.options.overhead:g}"]
-    func = _as_argument(function)
-    # A Python function can be traced only in a program that c2sys starts.
-    if command or func.startswith(_PYTHON):
-        return typed(["c2sys", *options, func, "--", *(command or ["COMMAND"])])
-    options += ["-d", str(_SECONDS_TO_WATCH), *(["--children"] if run.options.children else [])]
-    pids = ",".join(map(str, run.pids[:1] if run.options.children else run.pids))
-    return typed(["c2sys", *options, "-p", pids, func])
-
-
-def _as_argument(function: SurveyFunction) -> str:
-    """A module whose name starts with a dash would be taken for an option, so it goes by its path."""
-    func = function.func or ""
-    if func.startswith("-"):
-        func = os.path.join(os.path.dirname(function.module or "") or ".", func)
-    return os.fsdecode(func.encode())
+def _usual_time(paths: list[Path]) -> float:
+    """Return the median time of a syscall, as far as the means of the paths tell."""
+    means = sorted((path.time_ns / path.syscall_count, path.syscall_count) for path in paths if path.syscall_count)
+    half = sum(count for _, count in means) / 2
+    counts = accumulate(count for _, count in means)
+    return next((mean for (mean, _), below in zip(means, counts, strict=True) if below >= half), 0)

@@ -14,7 +14,8 @@ from c2sys.output import call_tree, listings, summary
 from c2sys.output.call_tree import Node
 from c2sys.output.leads import Leads
 from c2sys.output.listings import Listing
-from c2sys.output.survey import next_step, survey_functions, survey_headline, survey_syscalls
+from c2sys.output.next_step import next_step
+from c2sys.output.survey import survey_commands, survey_functions, survey_headline, survey_syscalls
 from c2sys.output.tables import framed_buckets
 from c2sys.report.commands import command_words
 from c2sys.report.compare import Change
@@ -69,16 +70,17 @@ def _provenance(runs: list[Run]) -> str:
 
 
 def _survey(survey: Survey, runs: list[Run]) -> Iterator[str]:
-    leads = Leads(survey)
-    yield f"<section><h2>{_text(survey_headline(survey, runs))}</h2>"
+    leads = Leads(survey, runs)
+    yield f"<section><h2>{_text(survey_headline(survey, leads, runs))}</h2>"
     if step := next_step(leads, runs[0]):
         yield _card(step[0], f"<pre>{_text(step[1].strip())}</pre>")
-    yield _listed(survey_functions(survey, leads, _MOST_ROWS // 2))
+    yield _listed(survey_functions(leads, _MOST_ROWS // 2))
     if survey.stacks:
         yield _flame_graph("Where the syscalls come from", call_tree.build(survey.stacks), "syscalls")
     yield from _files(survey.files, survey.findings)
-    yield "<div class='cards'>" + _listed(survey_syscalls(survey, _MOST_ROWS))
-    yield from map(_listed, listings.callers(survey.threads, survey.commands, _MOST_ROWS, has_calls=False))
+    yield "<div class='cards'>" + _listed(survey_syscalls(survey, leads, _MOST_ROWS))
+    yield _listed(survey_commands(survey, _MOST_ROWS))
+    yield from map(_listed, listings.callers(survey.threads, [], _MOST_ROWS, has_calls=False))
     yield "</div></section>"
 
 

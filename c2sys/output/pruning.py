@@ -8,11 +8,13 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from c2sys.base.units import counted, format_duration
-from c2sys.output.call_tree import Node
+from c2sys.output.call_tree import OWN_CODE, Node
 from c2sys.output.tables import shortened, syscall_list, table
 
 _MOST_CANDIDATES = 2000
-_LONGEST_NAME, _LONGEST_SOURCES, _LONGEST_CHAIN = 60, 40, 64
+_LONGEST_NAME, _LONGEST_SOURCES, _LONGEST_CHAIN = 60, 40, 78
+# A chain of calls loses its middle, and then the middle of its names, to leave this much room for what it does.
+_ROOM_FOR_SYSCALLS = 28
 _LEFT_OUT = "  Rows that start with ... sum the lightest branches; --html and --folded have them all."
 # Of a chain of calls that is too long, how many to show at each end.
 _FIRST_LINKS, _LAST_LINKS = 2, 4
@@ -44,8 +46,8 @@ def render(root: Node, most_lines: int) -> list[str]:
 
 def render_briefly(root: Node, most_lines: int) -> list[str]:
     """A line for each chain of functions. What is left out gets a line only if it is a fair share."""
-    lines, _ = _fit(root, most_lines, _joined_chain, root.count // 20)
-    return _table(("syscalls", "work", "call path -> its own syscalls"), lines)
+    lines, _ = _fit(root, most_lines, _joined_chain, root.weight // 20)
+    return _table(("syscalls", "time", "call path -> what it does itself"), lines)
 
 
 def _table(header: tuple[str, ...], lines: list[Line]) -> list[str]:
@@ -79,7 +81,7 @@ def _heaviest_first(root: Node) -> Iterator[Node]:
         if node is not root:
             yield node
         for child in reversed(node.ordered()):
-            heapq.heappush(waiting, (-child.count, -next(turns), child))
+            heapq.heappush(waiting, (-child.weight, -next(turns), child))
 
 
 def _below(node: Node, depth: int, kept: set[Node], style: ChainStyle, negligible: int) -> Iterator[Line]:
@@ -92,16 +94,16 @@ def _below(node: Node, depth: int, kept: set[Node], style: ChainStyle, negligibl
             yield from _below(chain[-1], lines[-1].depth + 1, kept, style, negligible)
     light = [child for child in children if child not in kept]
     syscalls, time_ns = sum(each.count for each in light), sum(each.time_ns for each in light)
-    if syscalls > negligible:
+    if sum(each.weight for each in light) > negligible:
         others = f" and {counted(len(light) - 1, 'other')}" if light[1:] else ""
         yield Line(syscalls, time_ns, depth, f"... {shortened(light[0].name, _LONGEST_NAME)}{others}", light)
 
 
 def _chain(first: Node, kept: set[Node]) -> list[Node]:
-    """The functions that follow one another for as long as a single callee has nearly all the syscalls."""
+    """The functions that follow one another for as long as a single callee has nearly all the weight."""
     chain = [first]
     while len(callees := [child for child in chain[-1].children.values() if child in kept]) == 1:
-        if 20 * callees[0].count < 19 * first.count:
+        if 20 * callees[0].weight < 19 * first.weight:
             break
         chain.append(callees[0])
     return chain
@@ -120,17 +122,24 @@ def _ends_of_chain(chain: list[Node], depth: int) -> list[Line]:
 
 
 def _joined_chain(chain: list[Node], depth: int) -> list[Line]:
-    names = [shortened(node.name, _LONGEST_NAME) for node in chain]
-    while len(names) > 2 + ("..." in names) and len(" > ".join(names)) + 2 * depth > _LONGEST_CHAIN:
-        names[1 : 2 + (names[1] == "...")] = ["..."]
-    own = f" -> {syscall_list(chain[-1].syscalls, 2)}" if chain[-1].syscalls else ""
+    own = _own_work(chain[-1], 2)
+    room = max(_LONGEST_CHAIN - 2 * depth - min(len(own), _ROOM_FOR_SYSCALLS), _ROOM_FOR_SYSCALLS)
+    names = [shortened(node.name, room) for node in chain]
+    while len(names) > 1 + ("..." in names) and len(" > ".join(names)) > room:
+        at = 1 if len(names) > 2 + ("..." in names) else 0
+        names[at : at + 1 + ("..." in names[at : at + 2])] = ["..."]
     return [Line(chain[0].count, chain[0].time_ns, depth, " > ".join(names) + own)]
+
+
+def _own_work(node: Node, most_syscalls: int) -> str:
+    parts = [OWN_CODE] * bool(node.own_ns) + [syscall_list(node.syscalls, most_syscalls)] * bool(node.syscalls)
+    return f" -> {', '.join(parts)}" if parts else ""
 
 
 def _describe(node: Node) -> str:
     text = shortened(node.name, _LONGEST_NAME) + (" [recursive]" if node.is_recursive else "")
     text += f" ({shortened(_lines(node.called_from), _LONGEST_SOURCES)})" if node.called_from else ""
-    return text + (f" -> {syscall_list(node.syscalls, 5)}" if node.syscalls else "")
+    return text + _own_work(node, 5)
 
 
 def _lines(sources: set[str]) -> str:

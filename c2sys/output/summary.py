@@ -11,8 +11,9 @@ from c2sys.output import call_tree, listings, pruning
 from c2sys.output.blocks import MOST_ROWS, MOST_TREE_LINES, Block, file_blocks, listed, some, summed
 from c2sys.output.leads import Leads
 from c2sys.output.listings import pattern_text
+from c2sys.output.next_step import next_step
 from c2sys.output.notices import way_without_stops
-from c2sys.output.survey import next_step, survey_blocks
+from c2sys.output.survey import survey_blocks
 from c2sys.output.tables import distribution, table
 from c2sys.report.compare import Change
 from c2sys.report.delays import SWAMPED_BELOW
@@ -27,7 +28,7 @@ PROFILE_HEADER = ("share", "samples", "command", "module", "function")
 
 def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = False, command: Sequence[str] = ()) -> str:
     """Return the summary. A survey's suggestion repeats `command`, or else the masked one of the report."""
-    leads = report.survey and Leads(report.survey)
+    leads = report.survey and Leads(report.survey, report.runs)
     blocks = chain(
         [_warnings(report, leading=True)],
         survey_blocks(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),

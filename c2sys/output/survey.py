@@ -1,96 +1,159 @@
-"""A survey, for people: its headline, its tables, and the command that follows it up."""
+"""A survey, for people: its headline, its tables and its tree."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 
-from c2sys.base.masking import MASK
 from c2sys.base.units import counted, format_duration
 from c2sys.engines.catalog import PTRACE
-from c2sys.output import call_tree, listings, pruning
+from c2sys.output import call_tree, pruning
 from c2sys.output.blocks import MOST_TREE_LINES, Block, file_blocks, listed
-from c2sys.output.leads import Leads, next_command
+from c2sys.output.call_tree import Node
+from c2sys.output.leads import Lead, Leads
 from c2sys.output.listings import OTHER, Listing, results, without_empty_columns
-from c2sys.output.tables import syscall_list
-from c2sys.report.commands import command_words
-from c2sys.report.model import Run, Survey
+from c2sys.output.paths import Path, idle_time
+from c2sys.output.tables import shortened
+from c2sys.report.model import Run, StackRow, Survey, SurveyCommand
 from c2sys.report.sums import SyscallTotals
 
 # A survey is to fit one screen.
-_SURVEY_SYSCALLS, _SURVEY_FUNCTIONS, _SURVEY_TREE_LINES, _SURVEY_COMMANDS = 6, 8, 12, 3
+_SURVEY_SYSCALLS, _SURVEY_FUNCTIONS, _SURVEY_TREE_LINES, _SURVEY_COMMANDS = 5, 8, 11, 5
+_WIDEST_LINE, _WIDEST_NAME, _WIDEST_ACTIVITIES = 100, 40, 26
+_NOTABLE_SHARE = 0.1
 
 
-def survey_headline(survey: Survey, runs: list[Run]) -> str:
-    rows = survey.syscalls.values()
+def survey_headline(survey: Survey, leads: Leads, runs: list[Run]) -> str:
+    return ". ".join(_headlines(survey, leads, runs))
+
+
+def _headlines(survey: Survey, leads: Leads, runs: list[Run]) -> Block:
+    duration = format_duration(sum(run.duration_ns for run in runs))
+    if not survey.syscall_count:
+        return [f"Survey: no syscall ended in {duration}", *([_times(leads, runs)] if leads.time_ns else [])]
     threads = [row for row in survey.threads if not row.other]
     who = "over " * (len(threads) < len(survey.threads)) + counted(len(threads), "thread")
     processes = len({(row.run, row.pid) for row in threads})
     who += f" of {processes} processes" if processes > 1 else ""
-    wait = sum(row.wait_ns for row in rows)
-    work = max(sum(row.time_ns for row in rows) - wait, 0)
-    duration = format_duration(sum(run.duration_ns for run in runs))
-    if not survey.syscall_count:
-        return f"Survey: no syscall ended in {duration}"
-    times = (f"{format_duration(wait)} of waiting, " if wait else "") + f"{format_duration(work)} of work"
-    times += " and tracing" * any(PTRACE in (run.engines or [run.engine]) for run in runs)
-    return f"Survey: {counted(survey.syscall_count, 'syscall')} by {who} in {duration}; {times}"
+    return [f"Survey: {counted(survey.syscall_count, 'syscall')} by {who} in {duration}", _times(leads, runs)]
+
+
+def _times(leads: Leads, runs: list[Run]) -> str:
+    own = sum(path.time_ns for path in leads.paths if path.is_sampled)
+    blocked = sum(path.blocked_ns for path in leads.paths)
+    stops = " and tracing" * any(PTRACE in (run.engines or [run.engine]) for run in runs)
+    parts = {
+        f"in syscalls{stops}": leads.time_ns - own - blocked,
+        "in long stretches of own code": own,
+        "blocked": blocked,
+    }
+    return "Time: " + (", ".join(f"{format_duration(ns)} {what}" for what, ns in parts.items() if ns) or "all idle")
 
 
 def survey_blocks(survey: Survey, leads: Leads, runs: list[Run], long_tree: bool) -> Iterator[Block]:
-    yield [survey_headline(survey, runs)]
-    yield listed(survey_syscalls(survey, _SURVEY_SYSCALLS))[1:]
-    for listing in listings.callers([], survey.commands, _SURVEY_COMMANDS, has_calls=False):
-        yield listed(listing._replace(unlisted=0))[1:]
-    yield listed(survey_functions(survey, leads, _SURVEY_FUNCTIONS))
-    if survey.stacks and long_tree:
-        yield ["Call tree:", *pruning.render(call_tree.build(survey.stacks), MOST_TREE_LINES)]
-    elif survey.stacks:
-        yield ["Call tree:", *pruning.render_briefly(call_tree.build(leads.stacks()), _SURVEY_TREE_LINES)]
+    yield _headlines(survey, leads, runs)
+    yield _clipped(listed(survey_syscalls(survey, leads, _SURVEY_SYSCALLS))[1:])
+    yield listed(survey_commands(survey, _SURVEY_COMMANDS)._replace(unlisted=0))[1:]
+    yield _clipped([*listed(survey_functions(leads, _SURVEY_FUNCTIONS)), *_idleness(leads)])
+    if leads.paths and long_tree:
+        yield ["Call tree:", *pruning.render(_tree(leads.paths, is_whole=True), MOST_TREE_LINES)]
+    elif working := [path for path in leads.paths if path.weight]:
+        yield _clipped(["Call tree:", *pruning.render_briefly(_tree(working, is_whole=False), _SURVEY_TREE_LINES)])
     yield from file_blocks(survey.files, survey.findings)
 
 
-def next_step(leads: Leads, run: Run, command: Sequence[str] = ()) -> Block:
-    if function := leads.next_function(is_attached=not run.command):
-        words = command or command_words(run)
-        gaps = f", with each {MASK} filled in" if not command and any(MASK in word for word in words) else ""
-        return [f"Next, see what each call of {function.name} does{gaps}:", f"  {next_command(function, run, words)}"]
-    if run.command or run.options.children:
-        return []
-    pids = ",".join(map(str, run.pids))
-    return ["Next, give it work to do, and take in the children that it already has:", f"  c2sys --children -p {pids}"]
+def _clipped(lines: Block) -> Block:
+    """Drop the last items of a line that is too long. Its lists have the least at their ends."""
+    return [line if len(line) <= _WIDEST_LINE else _clip(line) for line in lines]
 
 
-def survey_syscalls(survey: Survey, most: int) -> Listing:
-    """The commonest, and the one that took the most work."""
+def _clip(line: str) -> str:
+    head = line[: _WIDEST_LINE - len(", ...") + len(", ")]
+    return f"{head.rpartition(', ')[0]}, ..." if ", " in head else f"{line[: _WIDEST_LINE - 3]}..."
+
+
+def survey_syscalls(survey: Survey, leads: Leads, most: int) -> Listing:
+    """List the syscalls that weigh the most, and the commonest."""
     rows = survey.syscalls
+    weights: Counter[str] = Counter()
+    for path in leads.paths:
+        weights[path.activity] += path.weight
+    heaviest = sorted(rows, key=lambda name: -weights[name])
+    chosen = list(dict.fromkeys([*list(rows)[:1], *heaviest]))[:most]
     rest = SyscallTotals()
-    slowest = sorted(rows, key=lambda name: rows[name].wait_ns - rows[name].time_ns)[:1]
-    chosen = list(dict.fromkeys([*slowest, *rows]))[:most]
     for name in rows.keys() - chosen:
         rest.absorb({OTHER: rows[name]})
     cells = [
-        (name, row.count, row.errors, *_times(row.time_ns, row.wait_ns), *results(row))
-        for name, row in ({name: row for name, row in rows.items() if name in chosen} | rest.finish()).items()
+        (name, row.count, row.errors, format_duration(row.time_ns - idle), _duration(idle), *results(row))
+        for name, row in ({name: rows[name] for name in heaviest if name in chosen} | rest.finish()).items()
+        for idle in [idle_time(row, survey)]
     ]
-    header = ("syscall", "count", "errors", "work", "waiting", "bytes", "failed with")
+    header = ("syscall", "count", "errors", "time", "idle", "bytes", "failed with")
     return without_empty_columns(Listing("Syscalls", header, cells, (0, 6)))
 
 
-def survey_functions(survey: Survey, leads: Leads, most: int) -> Listing:
+def survey_commands(survey: Survey, most: int) -> Listing:
+    """List the commands whose processes have lived the longest, if there are several."""
+    named = [row for row in survey.commands if row.name is not None]
+    named.sort(key=lambda row: (row.wall_ns or 0, row.syscall_count), reverse=True)
+    rest = [*named[most:], *(row for row in survey.commands if row.name is None)]
+    summed = SurveyCommand(
+        OTHER, 0, sum(row.syscall_count for row in rest), True, sum(row.wall_ns or 0 for row in rest)
+    )
+    rows = [*named[:most], *([summed] if rest else [])] if len(survey.commands) > 1 else []
+    cells = [(row.name or '""', _duration(row.wall_ns), row.syscall_count) for row in rows]
+    return without_empty_columns(
+        Listing("By command", ("command", "wall time", "syscalls"), cells, (0,), len(named[most:]))
+    )
+
+
+def survey_functions(leads: Leads, most: int) -> Listing:
     ranked = leads.ranked(most)
-    is_one_module = len({row.module for row in ranked}) == 1
+    has_one_module = len({lead.function.module for lead in ranked if lead.function}) <= 1
     rows = [
         (
-            row.name if is_one_module else row.func,
-            row.syscall_count,
-            f"{row.syscall_count / (survey.syscall_count or 1):.0%}",
-            leads.direct_syscalls(row),
-            *_times(row.time_ns, row.wait_ns),
-            syscall_list(row.syscalls, 2),
+            shortened(lead.name if has_one_module else _with_module(lead), _WIDEST_NAME),
+            format_duration(lead.time_ns),
+            f"{lead.time_ns / (leads.time_ns or 1):.0%}",
+            _duration(sum(path.time_ns for path in lead.charged)),
+            lead.syscall_count,
+            _activities(lead),
         )
-        for row in ranked
+        for lead in ranked
     ]
-    header = ("function", "syscalls", "share", "itself", "work", "waiting", "which")
-    return without_empty_columns(Listing("Functions that cause them", header, rows, (0, 6)))
+    header = ("function", "time", "share", "itself", "syscalls", "time went on")
+    return without_empty_columns(Listing("Functions that take the time", header, rows, (0, 5)))
 
 
-def _times(time_ns: int, wait_ns: int) -> tuple[str, str]:
-    return format_duration(max(time_ns - wait_ns, 0)), format_duration(wait_ns) if wait_ns else ""
+def _with_module(lead: Lead) -> str:
+    func = (lead.function and lead.function.func) or ""
+    return func if func.endswith(f":{lead.name}") and len(func) <= _WIDEST_NAME else lead.name
+
+
+def _activities(lead: Lead) -> str:
+    shares = [(name, ns / lead.time_ns) for name, ns in (+lead.activities).most_common(2)]
+    parts = [
+        f"{name} {share:.0%}" for index, (name, share) in enumerate(shares) if not index or share >= _NOTABLE_SHARE
+    ]
+    return ", ".join(parts if len(", ".join(parts)) <= _WIDEST_ACTIVITIES else parts[:1])
+
+
+def _idleness(leads: Leads) -> Block:
+    idle = leads.idle()
+    places = [shortened(name, _WIDEST_NAME) for name, ns in idle.most_common(3) if ns >= _NOTABLE_SHARE * idle.total()]
+    where = f", mostly in {', '.join(places)}" if places else ""
+    return [f"Threads were idle for {format_duration(idle.total())}{where}"] if idle else []
+
+
+def _tree(paths: list[Path], is_whole: bool) -> Node:
+    root = Node("")
+    for path in paths:
+        frames, sources = (path.whole, path.sources) if is_whole else (list(path.own.frames), None)
+        syscall = None if path.is_sampled or not path.whole else path.activity
+        nodes = call_tree.add(root, StackRow(frames, syscall, path.syscall_count, path.time_ns, sources))
+        nodes[-1].own_ns += path.time_ns * path.is_sampled
+        for node in nodes:
+            node.rank = (node.rank or 0) + path.weight
+    return root
+
+
+def _duration(nanoseconds: int | None) -> str:
+    return format_duration(nanoseconds) if nanoseconds else ""

@@ -102,8 +102,9 @@ class SyscallTotal:
     # The errors by name, and the bytes that were read or written.
     errnos: dict[str, int] | None = None
     bytes: int | None = None
-    # In a survey, the part of time_ns that was spent waiting.
+    # In a survey, the parts of time_ns that were spent waiting, and with nothing to do.
     wait_ns: int = _omitted(0)
+    idle_ns: int = _omitted(0)
 
 
 @dataclass
@@ -237,8 +238,9 @@ class StackRow:
     time_ns: int
     # For each frame, the lines (FILE:LINE) from which it made the next call.
     sources: list[list[str]] | None = _omitted(None)
-    # In a survey, the part of time_ns that was spent waiting.
+    # In a survey, the parts of time_ns that were spent waiting, and with nothing to do.
     wait_ns: int = _omitted(0)
+    idle_ns: int = _omitted(0)
     other: bool = _omitted(False)
 
 
@@ -322,6 +324,26 @@ class SurveyFunction:
     syscalls: dict[str, int]
     time_ns: int = 0
     wait_ns: int = 0
+    idle_ns: int | None = None
+    # The time of the samples that had it on their stack. It is no part of time_ns.
+    own_ns: int | None = None
+    other: bool = _omitted(False)
+
+
+@dataclass
+class SurveyCommand(CommandRow):
+    """The processes that have one name. `wall_ns` sums their lifetimes."""
+
+    wall_ns: int | None = None
+
+
+@dataclass
+class SurveySample:
+    """How often, and for how long, threads were found on one stack in a long stretch of their own code."""
+
+    frames: list[str] | None
+    count: int
+    time_ns: int
     other: bool = _omitted(False)
 
 
@@ -333,10 +355,13 @@ class Survey:
     syscalls: dict[str, SyscallTotal]
     functions: list[SurveyFunction]
     threads: list[ThreadRow]
-    commands: list[CommandRow]
+    commands: list[SurveyCommand]
     stacks: list[StackRow]
     files: list[FileRow] | None = None
     findings: list[Finding] | None = None
+    samples: list[SurveySample] | None = None
+    # The time of the syscalls in which threads had nothing to do.
+    idle_ns: int | None = None
 
     def __post_init__(self) -> None:
         self.syscalls = _commonest_first(self.syscalls)

@@ -33,11 +33,11 @@ class SyscallCount:
     `errnos` splits `errors` by `results.errno_name`. `bytes` sums the results of the syscalls in `MOVES_BYTES`.
     """
 
-    __slots__ = ("bytes", "count", "errnos", "errors", "time_ns", "wait_ns")
+    __slots__ = ("bytes", "count", "errnos", "errors", "idle_ns", "time_ns", "wait_ns")
 
     def __init__(self, count: int = 0, errors: int = 0, time_ns: int = 0) -> None:
         self.count, self.errors, self.time_ns = count, errors, time_ns
-        self.bytes = self.wait_ns = 0
+        self.bytes = self.wait_ns = self.idle_ns = 0
         self.errnos: dict[str, int] = {}
 
     def add_result(self, name: str, result: int, count: int = 1) -> None:
@@ -53,6 +53,7 @@ class SyscallCount:
         self.errors += other.errors
         self.time_ns += other.time_ns
         self.wait_ns += other.wait_ns
+        self.idle_ns += other.idle_ns
         self.bytes += other.bytes or 0
         if other.errnos:
             add_counts(self.errnos, other.errnos)
@@ -96,7 +97,7 @@ class SyscallTotals:
 
     def _total(self, name: str, row: SyscallCount) -> SyscallTotal:
         total = SyscallTotal(row.count, row.errors, row.time_ns, self._most_per_call.get(name, 0))
-        total.wait_ns = row.wait_ns
+        total.wait_ns, total.idle_ns = row.wait_ns, row.idle_ns
         if self._knows_results:
             named = {error: count for error, count in row.errnos.items() if error != OTHER_ERRORS}
             total.errnos = commonest_first(named | {OTHER_ERRORS: max(row.errors - sum(named.values()), 0)})
@@ -107,10 +108,10 @@ class SyscallTotals:
 class Share:
     """The calls that have something in common, and their syscalls."""
 
-    __slots__ = ("calls", "name", "syscall_count")
+    __slots__ = ("calls", "name", "syscall_count", "wall_ns")
 
     def __init__(self) -> None:
-        self.calls = self.syscall_count = 0
+        self.calls = self.syscall_count = self.wall_ns = 0
         self.name = ""
 
     @property
@@ -120,6 +121,7 @@ class Share:
     def absorb(self, other: "Share") -> None:
         self.calls += other.calls
         self.syscall_count += other.syscall_count
+        self.wall_ns += other.wall_ns
 
 
 class Shares(Table[Key, Share]):
@@ -175,10 +177,10 @@ class CallerTally:
 class Cost:
     """How many syscalls or samples one place had, and their time. `wait_ns` is the part that was spent waiting."""
 
-    __slots__ = ("count", "sources", "time_ns", "wait_ns")
+    __slots__ = ("count", "idle_ns", "sources", "time_ns", "wait_ns")
 
     def __init__(self) -> None:
-        self.count = self.time_ns = self.wait_ns = 0
+        self.count = self.time_ns = self.wait_ns = self.idle_ns = 0
         self.sources: list[set[str]] | None = None
 
     @property
@@ -190,8 +192,9 @@ class Cost:
         self.time_ns += time_ns
         self.wait_ns += wait_ns
 
-    def absorb(self, other: "Cost") -> None:
+    def absorb(self, other: "Cost | StackRow") -> None:
         self.add(other.count, other.time_ns, other.wait_ns)
+        self.idle_ns += other.idle_ns
 
     def add_sources(self, sources: list[list[str]], frames: int) -> None:
         self.sources = self.sources or [set() for _ in range(frames)]
@@ -213,8 +216,8 @@ class Costs(Table[Key, Cost]):
 class Stacks(Costs[StackKey]):
     """Syscalls by their call path and their kind."""
 
-    def __init__(self, room: int = ROOM) -> None:
-        super().__init__(CAPS["stacks"], Cost, room)
+    def __init__(self, room: int = ROOM, keeps_slow: bool = False) -> None:
+        super().__init__(CAPS["stacks"], Cost, room, (lambda row: row.time_ns) if keeps_slow else None)
 
     def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:
         if row := self.rows.get(key):
@@ -223,7 +226,7 @@ class Stacks(Costs[StackKey]):
     def absorb_rows(self, rows: Iterable[StackRow]) -> None:
         for row in rows:
             key = (tuple(row.frames), row.syscall) if row.frames and row.syscall else None
-            self.add(key, row.count, row.time_ns, row.wait_ns)
+            self.row(key).absorb(row)
             if key and row.sources:
                 self.add_sources(key, row.sources)
 
@@ -233,5 +236,5 @@ class Stacks(Costs[StackKey]):
 
 def _stack_row(key: StackKey | None, row: Cost) -> StackRow:
     if key is None:
-        return StackRow(None, None, row.count, row.time_ns, wait_ns=row.wait_ns, other=True)
-    return StackRow(list(key[0]), key[1], row.count, row.time_ns, row.listed_sources(), row.wait_ns)
+        return StackRow(None, None, row.count, row.time_ns, None, row.wait_ns, row.idle_ns, other=True)
+    return StackRow(list(key[0]), key[1], row.count, row.time_ns, row.listed_sources(), row.wait_ns, row.idle_ns)

@@ -16,6 +16,7 @@ CAPS = {
     "files": 1000,
     "findings": 100,
     "functions": 2000,
+    "samples": 2000,
 }
 # While it is being filled, a table holds this many times its cap.
 ROOM = 4
@@ -43,8 +44,12 @@ class Table(Generic[Key, Row]):
     is credited with as much as it can have lost, as in the Space-Saving algorithm, when the rows to keep are chosen.
     """
 
-    def __init__(self, cap: int, new_row: Callable[[], Row], room: int = ROOM) -> None:
+    def __init__(
+        self, cap: int, new_row: Callable[[], Row], room: int = ROOM, time_of: Callable[[Row], int] | None = None
+    ) -> None:
         self.cap, self._new_row, self._most_rows = cap, new_row, cap * room
+        # With this, a quarter of the cap goes to the rows with the most time, however light they are.
+        self.time_of = time_of
         self.rows: dict[Key, Row] = {}
         self.other: Row | None = None
         # Whether a listed row may lack what its key had before it was last dropped.
@@ -74,11 +79,17 @@ class Table(Generic[Key, Row]):
         weights = {key: row.weight for key, row in self.rows.items()}
         hopes = {key: (first + self._credits.get(key, 0), second) for key, (first, second) in weights.items()}
         kept = {key for each in (weights, hopes) for key in heapq.nlargest(self.cap, each, key=each.__getitem__)}
-        for key in weights.keys() - kept:
+        for key in weights.keys() - kept - self._slowest():
             self.row(None).absorb(self.rows.pop(key))
             self._credits.pop(key, None)
             self._most_lost = max(self._most_lost, hopes[key][0])
         self.has_dropped = True
+
+    def _slowest(self) -> set[Key]:
+        if self.time_of is None or len(self.rows) <= self.cap:
+            return set()
+        times = {key: self.time_of(row) for key, row in self.rows.items()}
+        return {key for key in heapq.nlargest(self.cap // 4, times, key=times.__getitem__) if times[key]}
 
     def items(self) -> Iterator[tuple[Key | None, Row]]:
         """Every row that is held, in no order."""
@@ -95,6 +106,9 @@ class Table(Generic[Key, Row]):
         """The heaviest rows, by `order` and then by weight, the largest first; then one that sums the rest."""
         by_name = sorted(self.rows.items(), key=lambda item: str(item[0]))
         rows = sorted(by_name, key=lambda item: item[1].weight, reverse=True)
+        if slowest := self._slowest():
+            rows.sort(key=lambda item: item[0] not in slowest)
+            rows[: self.cap] = sorted(rows[: self.cap], key=lambda item: item[1].weight, reverse=True)
         listed: list[tuple[Key | None, Row]] = [*sorted(rows[: self.cap], key=lambda item: -order(item[1]))]
         if not self.is_capped:
             return listed

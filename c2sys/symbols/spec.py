@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Protocol
 
 from c2sys.base.text import from_system
 from c2sys.errors import UsageError

@@ -360,6 +360,7 @@ class Dispatcher:
         thread = self.family.add_thread(pid, self.family.add_process(pid, space))
         thread.stop, thread.stopped_at = Stop.EXEC, now
         self._begin(thread)
+        self.family.onlooker.on_birth(thread.process, by_exec=True)
         if is_first and not (awaits_libraries(space) and self.family.probes[space].wants(watches.LOADER)):
             self.on_command_ready(thread)
         self.tasks.resume(thread)

@@ -20,6 +20,16 @@ _CLONE3_STACK, _CLONE3_STACK_SIZE = 40, 48
 _ORPHAN_PATIENCE = SECOND
 
 
+class Onlooker:
+    """Hears of each process that begins or ends. As it stands it does nothing."""
+
+    def on_birth(self, process: Process, by_exec: bool) -> None:
+        """Take a process that has been forked, or whose new program is about to run."""
+
+    def on_end(self, process: Process) -> None:
+        """Take a process that has ended, has called exec, or has been let go."""
+
+
 class Family:
     """Keeps `Tasks` true, and tells the engine of each change."""
 
@@ -33,6 +43,7 @@ class Family:
         self._warnings = warnings
         self._are_descendants = are_descendants
         self._no_probes = NoProbes(tasks)
+        self.onlooker = Onlooker()
         self.probes: dict[Space, Probes] = {}
         self.hooks: dict[int, StopHooks] = {}
         # The status and time of each child's first stop that has come before its parent's, which says what it is.
@@ -98,6 +109,7 @@ class Family:
         log("process %d has a child, %d", parent.process.pid, tid)
         space = parent.space if flags & CLONE_VM else parent.space.forked(self._open_memory(tid))
         process = self.add_process(tid, space, follow and parent.process.is_counted)
+        self.onlooker.on_birth(process, by_exec=False)
         if space is not parent.space:
             if flags & (_CLONE_FS | _CLONE_FILES):
                 space.shares_files = parent.space.shares_files = True
@@ -142,6 +154,7 @@ class Family:
 
     def _end_empty_process(self, process: Process, space: Space) -> None:
         del self._tasks.processes[process.pid]
+        self.onlooker.on_end(process)
         try:
             if space.processes == [process] and not space.is_leaving and space.memory.is_alive:
                 # An attach that ran into an exec may have probed the new program in the belief that it was the old.

@@ -9,7 +9,7 @@ from c2sys.engines.interface import Recording
 from c2sys.labels.recipe import finished
 from c2sys.protocol.messages import Event, Flow, Window
 from c2sys.protocol.request import Request
-from c2sys.records import Call, Caller, Needs, Sample, Sink, Syscalls
+from c2sys.records import Call, Caller, Lifetime, Needs, Sample, Sink, Syscalls
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Report, SlowCall
 from c2sys.report.warnings import Code, Warnings
@@ -52,6 +52,10 @@ class Recorder(Recording):
     def add_share(self, caller: Caller, count: int) -> None:
         for analysis in self.analyses:
             analysis.add_share(caller, count)
+
+    def add_lifetime(self, lifetime: Lifetime) -> None:
+        for analysis in self.analyses:
+            analysis.add_lifetime(lifetime)
 
     def add_calls(self, calls: Call) -> None:
         if self.calls_left is not None:

@@ -19,7 +19,7 @@ from c2sys.lookup.search import Search
 from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Seized, Snapshot, Stopped
-from c2sys.protocol.request import Request
+from c2sys.protocol.request import Mode, Request
 from c2sys.report.warnings import Code, Warnings
 from c2sys.tracee.attach import Attacher, open_memory
 from c2sys.tracee.detach import POLL_PERIOD
@@ -27,6 +27,7 @@ from c2sys.tracee.dispatch import Dispatcher
 from c2sys.tracee.jobs import SLICE, TURN, Steps
 from c2sys.tracee.tasks import Life, Thread
 from c2sys.tracee.waiting import Waiter
+from c2sys.tracer.lifetimes import Lifetimes
 from c2sys.tracer.loop import StopLoop
 from c2sys.tracer.outbox import Outbox
 from c2sys.tracer.recorder import Recorder
@@ -52,6 +53,7 @@ class Supervisor:
         targets.on_command_ready = self._announce
         self._tasks = targets.tasks
         self._recorder = Recorder(request, warnings)
+        self._lifetimes = targets.family.onlooker = Lifetimes(targets.tasks, self._recorder)
         self._reporter = Reporter(request, self._recorder, entries, warnings)
         sink, capture = self._recorder, Capture(request, self._recorder.needs)
         run = Run(request, sink, warnings, journal, entries.marked, targets.tasks, targets.sigtrap, targets, capture)
@@ -152,6 +154,8 @@ class Supervisor:
         request, now = self._request, monotonic_ns()
         self._is_ready = True
         self._entries.is_strict = False
+        if request.mode is Mode.SURVEY:
+            self._lifetimes.start(request.is_command)
         if command and command.life is Life.TRACED:
             self._held_command = command
             command.life = Life.HELD
@@ -179,6 +183,7 @@ class Supervisor:
 
     def _stop_counting(self) -> None:
         try:
+            self._lifetimes.stop()
             self._let_go_in_turn()
         finally:
             try:
@@ -265,6 +270,7 @@ class Supervisor:
         self._on_messages(messages)
         self._targets.tick(now)
         self.engine.tick(now)
+        self._lifetimes.tick()
         self._outbox.send(now, always=self._request.windows)
         self._outbox.hint_if_slow(now)
         self.must_stop |= (
@@ -288,6 +294,7 @@ class Supervisor:
         if not self._outbox.is_congested:
             yield from self.engine.drain()
             if not self._targets.detacher.is_final:
+                self._lifetimes.send_all()
                 report = self._reporter.report(self.engine.open_calls(), monotonic_ns())
                 self._channel.post(Snapshot(report, self._recorder.take_recent(report)))
                 if self._request.top:

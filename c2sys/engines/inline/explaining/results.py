@@ -120,7 +120,9 @@ class ExplainedResults(AgentResults):
         record.error = min(detail.error, LARGEST_ERRNO)
         record.result = None if detail.error else min(detail.result, LARGEST_VALUE)
         record.is_repeated = detail.is_repeated
-        record.is_wait = detail.is_slow and is_wait(name, self.log.file(detail.first_file).path)
+        if detail.is_slow:
+            record.waited_on = self.log.file(detail.first_file)
+            record.is_wait = is_wait(name, record.waited_on.path)
         return record
 
     def _accesses(self, detail: _Detail) -> list[Access]:

@@ -1,0 +1,210 @@
+"""The rules that tell a thread with nothing to do from one whose work is held up.
+
+Some kinds of wait always hold work up. For the others, a thread is taken to run a loop: it waits for a job near the
+top, and whatever it waits for further in is part of a job. The main thread of a command has no such loop.
+"""
+
+import enum
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from c2sys.records import Stack
+from c2sys.report.standing import PYTHON, Standing, is_unnamed, standing, takes_a_lock
+from c2sys.syscalls.files import OPENS, File
+from c2sys.syscalls.results import READS, WRITES
+
+
+class Kind(enum.Enum):
+    """Says what a syscall is to a thread's loop."""
+
+    # It waits in the middle of a job, wherever it is made.
+    HOLD_UP = enum.auto()
+    # It waits for a job, wherever it is made.
+    ARRIVAL = enum.auto()
+    # These can be either. An event is a condition, a semaphore, a join, or data in a pipe.
+    POLL = enum.auto()
+    EVENT = enum.auto()
+    SLEEP = enum.auto()
+    CHILD = enum.auto()
+    # These have not waited, but show what a part of the code is for.
+    READ = enum.auto()
+    WRITE = enum.auto()
+    OPEN = enum.auto()
+
+
+_SYSCALLS_BY_KIND = {
+    Kind.HOLD_UP: "connect flock mq_timedsend msgsnd sendmmsg vfork",
+    Kind.ARRIVAL: "accept accept4 mq_timedreceive msgrcv pause recvmmsg rt_sigsuspend rt_sigtimedwait",
+    Kind.POLL: "epoll_pwait epoll_pwait2 epoll_wait poll ppoll pselect6 select io_getevents io_pgetevents "
+    "io_uring_enter",
+    Kind.EVENT: "futex futex_wait futex_waitv restart_syscall semop semtimedop",
+    Kind.SLEEP: "clock_nanosleep nanosleep sched_yield",
+    Kind.CHILD: "wait4 waitid",
+}
+WAITING = {name: kind for kind, names in _SYSCALLS_BY_KIND.items() for name in names.split()}
+_QUICK = dict.fromkeys(READS, Kind.READ) | dict.fromkeys(WRITES, Kind.WRITE) | dict.fromkeys(OPENS, Kind.OPEN)
+_PAUSES = (Kind.SLEEP, Kind.CHILD)
+
+_MAIN_THREAD = ("main",)
+_BEGINS_MAIN = re.compile(r"_start$|_*libc_start_|runtime\.main$")
+# Threads of many kinds begin in one of these.
+_BEGINS_THREADS = re.compile(
+    r"thread\W?_?(start|entry|proxy|wrapper|shim|run\b)|(start|spawn|launch)_?thread|trampoline", re.IGNORECASE
+)
+_WAKES = re.compile(r"cond_(signal|broadcast)|unlock|sem_post|futex_?wake|notify_(one|all)", re.IGNORECASE)
+_AWAITS_A_CONDITION = re.compile(r"Condition(Object)?\.a?wait|Queue\.(get|take)")
+# A lock is taken within so many frames of its syscall.
+_LOCK_FRAMES = 8
+# A loop's own wait is among the outermost, and comes back with the jobs or else takes a fair share of the time.
+_MOST_CANDIDATES = 16
+_MOST_WAITS_PER_JOB = 20
+_FAIR_SHARE = 0.1
+
+
+def kind_of(syscall: str, is_wait: bool, file: File | None) -> Kind | None:
+    """Return what a syscall is, as far as that shows without its stack. `file` is what a transfer has waited on."""
+    if syscall in WAITING or not is_wait:
+        return WAITING.get(syscall) or _QUICK.get(syscall)
+    if syscall in WRITES or syscall.startswith("sendfile"):
+        return Kind.HOLD_UP
+    if file and (file.listener or file.path.startswith("/dev/")):
+        return Kind.ARRIVAL
+    return Kind.HOLD_UP if file and file.endpoint else Kind.EVENT
+
+
+@dataclass(eq=False)
+class Place:
+    """Sums the syscalls of one kind that one process made from one stack."""
+
+    stack: Stack
+    syscall: str
+    kind: Kind
+    count: int = 0
+    time_ns: int = 0
+    waits: int = 0
+    wait_ns: int = 0
+    # The program's own frames, once the process is judged.
+    path: tuple[str, ...] = ()
+
+
+@dataclass
+class Process:
+    """Holds what is known of one process's part in the run."""
+
+    # It was started by an exec while c2sys watched, and so has a job from the start.
+    is_command: bool = False
+    serves: bool = False
+    connects: bool = False
+    # It has started threads or processes, for which it may be waiting.
+    has_helpers: bool = False
+    places: dict[tuple[Stack, str, Kind], Place] = field(default_factory=dict)
+
+
+def idle_places(process: Process) -> Iterator[Place]:
+    """Yield the places at which a process has waited with nothing to do."""
+    if not any(place.waits for place in process.places.values()):
+        return
+    threads = defaultdict(list)
+    for place in process.places.values():
+        root, place.path = _root_and_path(place.stack)
+        place.kind = Kind.HOLD_UP if _is_for_a_lock(place) else place.kind
+        threads[root].append(place)
+    for root, places in threads.items():
+        loop = _Loop(places)
+        has_a_job = root == _MAIN_THREAD and process.is_command and not process.serves
+        for place in places:
+            if place.waits and not (loop.is_held_up_at(place) or (has_a_job and _holds_command_up(place, process))):
+                yield place
+
+
+def _root_and_path(stack: Stack) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return what tells the kinds of thread apart, and the program's own frames after the start of a thread."""
+    names = stack.names
+    start = max((index + 1 for index, name in enumerate(names[:4]) if _BEGINS_MAIN.match(name)), default=0)
+    known = [(each.name, standing(each.name, each.function and each.function.module)) for each in stack.frames[start:]]
+    path = tuple(name for name, whose in known if whose is Standing.OWN)
+    if start:
+        return _MAIN_THREAD, path
+    if all(map(is_unnamed, names)):  # The C library is linked in, and takes two frames to start a thread.
+        return names[:3], path
+    roots = (name for name, whose in known if whose is not Standing.RUNTIME and not _BEGINS_THREADS.search(name))
+    return ("thread", next(roots, "")), path
+
+
+def _is_for_a_lock(place: Place) -> bool:
+    """Say whether it takes a lock, or gives one up, which looks like a wait when the woken thread takes the CPU."""
+    if not place.path or place.kind not in (Kind.POLL, Kind.EVENT, Kind.SLEEP):
+        return False
+    names = place.stack.names[-_LOCK_FRAMES:]
+    if any(map(_AWAITS_A_CONDITION.search, names)):
+        return False
+    # Python's own locks are semaphores, so this is a wait for the GIL.
+    is_gil = "pthread_cond_timedwait" in names and place.path[-1].startswith(PYTHON)
+    return is_gil or any(map(takes_a_lock, names)) or (place.kind is Kind.EVENT and any(map(_WAKES.search, names[-3:])))
+
+
+def _holds_command_up(place: Place, process: Process) -> bool:
+    """Judge a wait of a command's main thread. Its helpers are traced too, so their time is not counted again."""
+    if place.kind is Kind.SLEEP:
+        return len(place.path) > 1 or not process.has_helpers
+    if place.kind is Kind.POLL:
+        return process.connects or not (process.has_helpers or place.syscall.startswith("epoll"))
+    return False
+
+
+class _Loop:
+    """Judges the waits of the threads that begin in one function, by where else those get their jobs."""
+
+    def __init__(self, places: list[Place]) -> None:
+        opening = {place.path[:2] for place in places if place.kind is Kind.OPEN}
+        sources = [
+            place
+            for place in places
+            if place.kind not in (Kind.HOLD_UP, Kind.WRITE, Kind.OPEN)
+            and (place.kind is not Kind.READ or place.path[:2] not in opening)
+            and (place.waits or place.kind in (Kind.ARRIVAL, Kind.POLL, Kind.READ))
+        ]
+        self._sources = sorted(sources, key=lambda place: (len(place.path), -place.count))[:_MOST_CANDIDATES]
+        writing = [place.path for place in places if place.syscall in WRITES]
+        self._writers = {path[:depth] for path in writing for depth in range(1, len(path) + 1)}
+
+    def is_held_up_at(self, wait: Place) -> bool:
+        if wait.kind in (Kind.HOLD_UP, Kind.ARRIVAL) or not wait.path:
+            return wait.kind is Kind.HOLD_UP
+        is_inside = self._is_pause_in_a_job if wait.kind in _PAUSES else self._is_wait_in_a_job
+        return any(is_inside(wait, source) for source in self._sources if source is not wait)
+
+    @staticmethod
+    def _is_pause_in_a_job(pause: Place, source: Place) -> bool:
+        """Say whether a thread that gets its jobs at `source` would make this pause only for a job."""
+        if source.count < 2 and source.wait_ns < _FAIR_SHARE * pause.wait_ns:
+            return False
+        if source.kind in _PAUSES:
+            return len(source.path) < len(pause.path)
+        is_sure = source.kind in (Kind.ARRIVAL, Kind.EVENT) or source.syscall.startswith("epoll")
+        if _leads_to(pause.path, source.path):  # The loop itself pauses, as a housekeeper's does.
+            return is_sure and pause.path == source.path
+        return is_sure or len(source.path) <= len(pause.path)
+
+    def _is_wait_in_a_job(self, wait: Place, source: Place) -> bool:
+        """Say the same of a wait that could itself be where the jobs come from."""
+        recurs = source.count >= max(2, wait.waits // _MOST_WAITS_PER_JOB)
+        if len(source.path) >= len(wait.path) or not (recurs or source.wait_ns >= _FAIR_SHARE * wait.wait_ns):
+            return False
+        if source.kind in (Kind.ARRIVAL, Kind.READ):
+            # A poll for the very descriptor that is then read lies in a helper that does nothing else.
+            return source.kind is Kind.ARRIVAL and wait.path[: _shared(wait.path, source.path) + 1] in self._writers
+        if wait.syscall.startswith("epoll"):
+            return source.syscall.startswith("epoll") or (source.kind is Kind.EVENT and recurs)
+        return source.kind not in _PAUSES or (recurs and _leads_to(source.path, wait.path))
+
+
+def _leads_to(outer: tuple[str, ...], inner: tuple[str, ...]) -> bool:
+    return inner[: len(outer)] == outer
+
+
+def _shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    pairs = list(zip(first, second, strict=False))
+    return next((index for index, (one, other) in enumerate(pairs) if one != other), len(pairs))

@@ -1,0 +1,117 @@
+"""The part of a survey's time in which threads were idle. It is added after `tree.py` has made the stacks."""
+
+import errno
+from collections import Counter, defaultdict
+
+from c2sys.analysis.idleness import WAITING, Kind, Place, Process, idle_places, kind_of
+from c2sys.analysis.interface import Analysis
+from c2sys.protocol.messages import Event
+from c2sys.protocol.request import Mode, Request
+from c2sys.records import Lifetime, Needs, Syscalls
+from c2sys.report.model import FunctionId, Report, Survey
+from c2sys.report.sums import Cost, Costs, StackKey
+from c2sys.report.table import CAPS
+
+# With so many places and processes, those so far are judged, and forgotten.
+_MOST_HELD = 10_000
+_SERVES = frozenset({"listen", "accept", "accept4"})
+_STARTS = frozenset({"clone", "clone3", "fork", "vfork"})
+
+
+class _Idle:
+    """Sums idle time, which stands in for each row's count so that the caps keep the longest."""
+
+    def __init__(self) -> None:
+        self.syscalls: Counter[str] = Counter()
+        self.stacks: Costs[StackKey] = Costs(CAPS["stacks"], Cost)
+        self.functions: Costs[FunctionId] = Costs(CAPS["functions"], Cost)
+
+    def add(self, processes: dict[int, Process]) -> None:
+        for place in (place for process in processes.values() for place in idle_places(process)):
+            self.syscalls[place.syscall] += place.time_ns
+            self.stacks.add((place.stack.names, place.syscall), place.time_ns)
+            for function in {frame.function for frame in place.stack.frames if frame.function}:
+                self.functions.add(function, place.time_ns)
+
+    def add_to(self, survey: Survey) -> None:
+        survey.idle_ns = (survey.idle_ns or 0) + self.syscalls.total()
+        for name, total in survey.syscalls.items():
+            total.idle_ns = min(total.idle_ns + self.syscalls[name], total.time_ns)
+        for stack in survey.stacks:
+            if cost := self.stacks.rows.get((tuple(stack.frames or ()), stack.syscall or "")):
+                stack.idle_ns = min(stack.idle_ns + cost.count, stack.time_ns)
+        for row in survey.functions:
+            cost = self.functions.rows.get(FunctionId(row.name or "", row.module or "", row.func or ""))
+            row.idle_ns = min((row.idle_ns or 0) + (cost.count if cost else 0), row.time_ns)
+
+
+class Waiting(Analysis):
+    """Keeps where each process waits, since a wait can be judged only beside the others of its thread."""
+
+    needs = Needs.EVERY_SYSCALL | Needs.STACKS
+
+    def __init__(self, request: Request, events: list[Event]) -> None:
+        super().__init__(request, events)
+        self._processes: dict[int, Process] = defaultdict(Process)
+        self._living: set[int] = set()
+        self._held = 0
+        self._judged = _Idle()
+
+    @staticmethod
+    def is_wanted(request: Request) -> bool:
+        return request.mode is Mode.SURVEY
+
+    def add_lifetime(self, lifetime: Lifetime) -> None:
+        self._processes[lifetime.pid].is_command |= lifetime.is_command
+        (self._living.discard if lifetime.has_ended else self._living.add)(lifetime.pid)
+        self._make_room()
+
+    def add_syscalls(self, syscalls: Syscalls) -> None:
+        name = syscalls.name
+        if name in _SERVES:
+            self._processes[syscalls.caller.pid].serves = True
+        elif name in _STARTS:
+            self._processes[syscalls.caller.pid].has_helpers = True
+        elif name == "connect" and syscalls.error in (0, errno.EINPROGRESS):
+            self._processes[syscalls.caller.pid].connects = True
+        if kind := kind_of(name, syscalls.is_wait, syscalls.waited_on):
+            self._add_place(syscalls, kind)
+
+    def _add_place(self, syscalls: Syscalls, kind: Kind) -> None:
+        process = self._processes[syscalls.caller.pid]
+        key = (syscalls.stacks[0], syscalls.name, kind)
+        if (place := process.places.get(key)) is None:
+            place = process.places[key] = Place(*key)
+            self._held += 1
+        place.count += syscalls.count
+        place.time_ns += syscalls.time_ns
+        if syscalls.is_wait:
+            place.waits += syscalls.count
+            place.wait_ns += syscalls.time_ns
+            process.serves |= bool(syscalls.waited_on and syscalls.waited_on.listener and syscalls.name not in WAITING)
+        self._make_room()
+
+    def _make_room(self) -> None:
+        if self._held + len(self._processes) - len(self._living) > _MOST_HELD:
+            self._judged.add(self._processes)
+            self._processes = defaultdict(Process, {pid: self._processes[pid] for pid in self._living})
+            for process in self._processes.values():
+                process.places.clear()
+            self._held = 0
+
+    def add_to(self, report: Report) -> None:
+        assert report.survey
+        # What is still held is judged anew for each report, since later waits may explain it.
+        recent = _Idle()
+        recent.add(self._processes)
+        for idle in (self._judged, recent):
+            idle.add_to(report.survey)
+        _put_rest_in_last_row(report.survey)
+
+
+def _put_rest_in_last_row(survey: Survey) -> None:
+    if survey.stacks and (last := survey.stacks[-1]).other:
+        last.idle_ns = min(max((survey.idle_ns or 0) - sum(row.idle_ns for row in survey.stacks), 0), last.time_ns)
+
+
+ANALYSIS = Waiting

@@ -1,0 +1,64 @@
+"""A survey's stacks and samples as one list, each with the time by which it is ranked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from c2sys.base.units import MILLISECOND
+from c2sys.output.call_tree import OTHER, OWN_CODE
+from c2sys.output.own_frames import OwnFrames, OwnStack
+from c2sys.report.model import Run, StackRow, Survey, SyscallTotal
+
+# All the syscalls of a run together weigh this much beside their time, so that counts decide where times are alike.
+_LEAST_WEIGHT_OF_COUNTS, _SHARE_FOR_COUNTS = 40 * MILLISECOND, 0.2
+_UNKNOWN = OwnStack((OTHER,), None, None)
+
+
+@dataclass(eq=False)
+class Path:
+    """Holds the syscalls of one kind from one stack, or the samples on one."""
+
+    whole: list[str] | None
+    own: OwnStack
+    # The name of a syscall, or OWN_CODE.
+    activity: str
+    syscall_count: int
+    # The time of work, and of waits that held work up. `blocked_ns` is the part that was the latter.
+    time_ns: int
+    blocked_ns: int = 0
+    idle_ns: int = 0
+    sources: list[list[str]] | None = None
+    weight: int = 0
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.activity == OWN_CODE
+
+
+def idle_time(row: StackRow | SyscallTotal, survey: Survey) -> int:
+    """A report that does not tell one kind of wait from the other is ranked by its work alone."""
+    return min(row.wait_ns if survey.idle_ns is None else row.idle_ns, row.time_ns)
+
+
+def paths_of(survey: Survey, frames: OwnFrames, runs: list[Run]) -> list[Path]:
+    """Whoever picks syscalls with -e or -P asks about those, so the samples are then left out."""
+    paths = list(_of_syscalls(survey, frames))
+    if not any(run.options.syscalls or run.options.paths for run in runs):
+        paths += [
+            Path(row.frames, frames.of(row.frames) if row.frames else _UNKNOWN, OWN_CODE, 0, row.time_ns)
+            for row in survey.samples or ()
+        ]
+    for_counts = max(_LEAST_WEIGHT_OF_COUNTS, _SHARE_FOR_COUNTS * sum(path.time_ns for path in paths))
+    for path in paths:
+        is_idle = path.idle_ns > path.time_ns
+        path.weight = path.time_ns + (
+            0 if is_idle else round(for_counts * path.syscall_count / (survey.syscall_count or 1))
+        )
+    return paths
+
+
+def _of_syscalls(survey: Survey, frames: OwnFrames) -> Iterator[Path]:
+    for row in survey.stacks:
+        idle = idle_time(row, survey)
+        own = frames.of(row.frames) if row.frames else _UNKNOWN
+        blocked = max(min(row.wait_ns, row.time_ns) - idle, 0)
+        yield Path(row.frames, own, row.syscall or OTHER, row.count, row.time_ns - idle, blocked, idle, row.sources)
