@@ -113,9 +113,9 @@ def idle_places(process: Process) -> Iterator[Place]:
         threads[root].append(place)
     for root, places in threads.items():
         loop = _Loop(places)
-        has_a_job = root == _MAIN_THREAD and process.is_command and not process.serves
         for place in places:
-            if place.waits and not (loop.is_held_up_at(place) or (has_a_job and _holds_command_up(place, process))):
+            verdict = _holds_main_thread_up(place, process) if root == _MAIN_THREAD else None
+            if place.waits and not (loop.is_held_up_at(place) if verdict is None else verdict):
                 yield place
 
 
@@ -145,13 +145,14 @@ def _is_for_a_lock(place: Place) -> bool:
     return is_gil or any(map(takes_a_lock, names)) or (place.kind is Kind.EVENT and any(map(_WAKES.search, names[-3:])))
 
 
-def _holds_command_up(place: Place, process: Process) -> bool:
-    """Judge a wait of a command's main thread. Its helpers are traced too, so their time is not counted again."""
-    if place.kind is Kind.SLEEP:
-        return len(place.path) > 1 or not process.has_helpers
-    if place.kind is Kind.POLL:
-        return process.connects or not (process.has_helpers or place.syscall.startswith("epoll"))
-    return False
+def _holds_main_thread_up(place: Place, process: Process) -> bool | None:
+    """Judge a wait of the main thread, or leave that to its loop. Helpers are traced, so their time counts already."""
+    if place.kind in _PAUSES and process.has_helpers and len(place.path) <= 1:
+        return False
+    if not process.is_command or process.serves:
+        return None
+    is_alone = not (process.has_helpers or place.syscall.startswith("epoll"))
+    return True if place.kind is Kind.SLEEP or (place.kind is Kind.POLL and (process.connects or is_alone)) else None
 
 
 class _Loop:

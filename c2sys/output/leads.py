@@ -10,12 +10,13 @@ from c2sys.output.charging import Charging
 from c2sys.output.own_frames import FINDING_MODULES, IMPORT, IN_MAIN, IN_RUNTIME, OwnFrames
 from c2sys.output.paths import Path, paths_of
 from c2sys.report.model import INCOMPLETE_STACK, Run, Survey, SurveyFunction
+from c2sys.report.standing import is_unnamed
 from c2sys.syscalls.waits import SHORTEST_WAIT
 
 # Two functions explain the same time if this share of that of each passes through both.
 _NEARLY_ALL = 0.9
-# A row that is no function is listed if it has this share.
-_NOTABLE_SHARE = 0.05
+# The shares from which a function is listed, and a row that is no function.
+_LEAST_SHARE, _NOTABLE_SHARE = 0.005, 0.05
 # Stalls lead from this much time on, and from this share of all.
 _LEAST_STALLS, _FAIR_SHARE = 20 * MILLISECOND, 0.01
 # Syscalls are stalls if their mean is so many times that of the run's usual one. Stops and load slow all alike.
@@ -46,11 +47,13 @@ class Leads:
     """Ranks a survey's functions by the time of their work, and of the waits that held that up."""
 
     def __init__(self, survey: Survey, runs: list[Run]) -> None:
-        self._frames = OwnFrames(survey)
-        self.paths = paths_of(survey, self._frames, runs)
+        self._own_frames = OwnFrames(survey)
+        self.paths = paths_of(survey, self._own_frames, runs)
         self.time_ns = sum(path.time_ns for path in self.paths)
         self._charging = Charging(self.paths)
         self._leads: dict[str, Lead] = {}
+        # The frames of each path that are worth showing.
+        self.frames: dict[Path, tuple[str, ...]] = {}
         self._through: Counter[tuple[str, str]] = Counter()
         for path in self.paths:
             self._add(path)
@@ -59,14 +62,16 @@ class Leads:
         charged = self._charging.frames(path)
         # What a module imports is worth a row, though it is charged to that module.
         frames = path.own.frames if charged[-1].startswith(IMPORT) else charged
+        self.frames[path] = path.own.frames if path.is_sampled else frames
         for name in dict.fromkeys(frames):
-            lead = self._leads.get(name) or self._leads.setdefault(name, Lead(name, self._frames.function(name)))
+            lead = self._leads.get(name) or self._leads.setdefault(name, Lead(name, self._own_frames.function(name)))
             lead.weight += path.weight
             lead.time_ns += path.time_ns
             lead.syscall_count += path.syscall_count
             lead.activities[path.activity] += path.time_ns
         self._leads[charged[-1]].charged.append(path)
-        self._through.update({pair: path.weight for pair in pairwise(frames) if pair[0] != pair[1]})
+        pairs = (*pairwise(frames), *((name, charged[-1]) for name in charged))
+        self._through.update({pair: path.weight for pair in pairs if pair[0] != pair[1]})
 
     def ranked(self, most: int) -> list[Lead]:
         """Return the heaviest first. Half the places go to those that have the most themselves, and one to stalls."""
@@ -76,26 +81,28 @@ class Leads:
         return sorted(chosen, key=lambda lead: (-lead.weight, lead.name))
 
     def _explaining(self) -> list[Lead]:
-        """Of a chain of functions with nearly the same time, keep only the innermost."""
+        """Leave out a thread's loop, and all but the innermost of a chain of functions with nearly the same time."""
         leads = self._leads
         repeating = {
             caller
             for (caller, callee), weight in self._through.items()
             if weight >= _NEARLY_ALL * max(leads[caller].weight, leads[callee].weight)
         }
-        least = _NOTABLE_SHARE * sum(path.weight for path in self.paths)
+        repeating |= {name for name in leads if self._charging.is_mostly_idle(name)}
+        total = sum(path.weight for path in self.paths)
         return [
             lead
             for name, lead in leads.items()
-            if lead.weight > (least if name in (IN_MAIN, *_NO_FUNCTIONS) else 0)
+            if lead.weight > total * (_NOTABLE_SHARE if name in (IN_MAIN, *_NO_FUNCTIONS) else _LEAST_SHARE)
             and (name not in repeating or lead.own_weight > (1 - _NEARLY_ALL) * lead.weight)
         ]
 
     def idle(self) -> Counter[str]:
-        """Return the idle time by the innermost function of the program's own."""
+        """Return the idle time by the innermost function of the program's own, with a name if there is one."""
         idle: Counter[str] = Counter()
         for path in self.paths:
-            idle[path.own.frames[-1]] += path.idle_ns
+            named = [name for name in path.own.frames if not is_unnamed(name)]
+            idle[(named or path.own.frames)[-1]] += path.idle_ns
         return +idle
 
     def is_endless(self, lead: Lead) -> bool:

@@ -50,7 +50,7 @@ def _choices(leads: Leads, best: list[Lead], is_attached: bool) -> list[_Choice]
     if not best:
         paths = [path for path in leads.paths if path.weight and not path.is_sampled and path.own.wrapper]
         wrapper = max(paths, key=_weight).own.wrapper if paths else None
-        return [_Choice(wrapper, "--tree")] if wrapper else []
+        return [_Choice(wrapper, "--files")] if wrapper else []
     # A Python function needs the program to be started anew, and all its threads to be stopped at each syscall.
     alike = [each for each in found if _is_python(each.function) == _is_python(found[0].function)]
     return list({each.function.func: each for each in reversed(alike)}.values())[::-1]
@@ -63,7 +63,6 @@ def _choice(leads: Leads, lead: Lead, is_attached: bool) -> _Choice | None:
     function = path.own.main if lead.name == IN_MAIN else lead.function
     if function and not (is_attached and (lead.name == IN_MAIN or leads.is_endless(lead))):
         return _Choice(function, option)
-    # The tree under a wrapper has nothing, but a slow call's stack and its files still say what it was for.
     return _Choice(path.own.wrapper, option) if path.own.wrapper and not path.is_sampled else None
 
 

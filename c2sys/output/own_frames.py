@@ -8,7 +8,7 @@ from c2sys.report.model import INCOMPLETE_STACK, Survey, SurveyFunction
 from c2sys.report.standing import PYTHON, Standing, is_unnamed, standing
 
 IN_MAIN = "(main itself)"
-IN_RUNTIME = "(start-up, libraries and runtime)"
+IN_RUNTIME = "(start-up and runtime)"
 FINDING_MODULES = "(finding modules to import)"
 IMPORT = "import "
 
@@ -16,7 +16,8 @@ _MAIN = re.compile(r"(\w+::|main\.)?main$|void [\w$.]+\.main\(java")
 _MUSL_THREAD = ["__clone", "start"]
 _IMPORTER, _MODULE_BODY = "py:importlib._bootstrap", ".<module>"
 _JAVA_METHOD = re.compile(r"\S+ ([\w$./]+\.[\w$<>]+)\(.*")
-_PYTHON_HELPER = re.compile(r"py:.*\._[a-z]\w*$")
+# Python's private functions, and the methods through which Go passes all its input and output.
+_LIBRARY_HELPER = re.compile(r"py:.*\._[a-z]\w*$|net/.*\.(Read|Write)$")
 
 
 class OwnStack(NamedTuple):
@@ -100,11 +101,12 @@ class OwnFrames:
 
     def _is_in_shared_library(self, name: str) -> bool:
         """Under Python, a library such as libcrypto is a part of some module that the user does know."""
-        module = os.path.basename(((function := self.function(name)) and function.module) or "")
+        function = self.function(name)
+        module = os.path.basename(function.module or "") if function else ""
         return module.startswith("lib") and ".so" in module and ".cpython-" not in module
 
     def _library(self, frames: list[str]) -> list[str]:
-        return [name for name in frames if self._standing(name) is Standing.LIBRARY and not _PYTHON_HELPER.match(name)]
+        return [name for name in frames if self._standing(name) is Standing.LIBRARY and not _LIBRARY_HELPER.match(name)]
 
 
 def _instead(frames: list[str], has_main: bool) -> str:

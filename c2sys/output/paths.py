@@ -7,9 +7,10 @@ from c2sys.base.units import MILLISECOND
 from c2sys.output.call_tree import OTHER, OWN_CODE
 from c2sys.output.own_frames import OwnFrames, OwnStack
 from c2sys.report.model import Run, StackRow, Survey, SyscallTotal
+from c2sys.syscalls.waits import SHORTEST_WAIT
 
-# All the syscalls of a run together weigh this much beside their time, so that counts decide where times are alike.
-_LEAST_WEIGHT_OF_COUNTS, _SHARE_FOR_COUNTS = 40 * MILLISECOND, 0.2
+# So that counts decide where times are alike, a path with all the syscalls weighs this much more than its time.
+_TIME_FOR_COUNTS, _SHARE_FOR_COUNTS = 40 * MILLISECOND, 0.25
 _UNKNOWN = OwnStack((OTHER,), None, None)
 
 
@@ -47,12 +48,9 @@ def paths_of(survey: Survey, frames: OwnFrames, runs: list[Run]) -> list[Path]:
             Path(row.frames, frames.of(row.frames) if row.frames else _UNKNOWN, OWN_CODE, 0, row.time_ns)
             for row in survey.samples or ()
         ]
-    for_counts = max(_LEAST_WEIGHT_OF_COUNTS, _SHARE_FOR_COUNTS * sum(path.time_ns for path in paths))
     for path in paths:
-        is_idle = path.idle_ns > path.time_ns
-        path.weight = path.time_ns + (
-            0 if is_idle else round(for_counts * path.syscall_count / (survey.syscall_count or 1))
-        )
+        share = 0 if path.idle_ns > path.time_ns else path.syscall_count / (survey.syscall_count or 1)
+        path.weight = path.time_ns + round(share * (_TIME_FOR_COUNTS + _SHARE_FOR_COUNTS * path.time_ns))
     return paths
 
 
@@ -60,5 +58,6 @@ def _of_syscalls(survey: Survey, frames: OwnFrames) -> Iterator[Path]:
     for row in survey.stacks:
         idle = idle_time(row, survey)
         own = frames.of(row.frames) if row.frames else _UNKNOWN
-        blocked = max(min(row.wait_ns, row.time_ns) - idle, 0)
+        # A quick transfer that now and then loses its CPU looks like a wait too.
+        blocked = max(min(row.wait_ns, row.time_ns) - idle, 0) if row.time_ns > SHORTEST_WAIT * row.count else 0
         yield Path(row.frames, own, row.syscall or OTHER, row.count, row.time_ns - idle, blocked, idle, row.sources)

@@ -54,9 +54,9 @@ def survey_blocks(survey: Survey, leads: Leads, runs: list[Run], long_tree: bool
     yield listed(survey_commands(survey, _SURVEY_COMMANDS)._replace(unlisted=0))[1:]
     yield _clipped([*listed(survey_functions(leads, _SURVEY_FUNCTIONS)), *_idleness(leads)])
     if leads.paths and long_tree:
-        yield ["Call tree:", *pruning.render(_tree(leads.paths, is_whole=True), MOST_TREE_LINES)]
-    elif working := [path for path in leads.paths if path.weight]:
-        yield _clipped(["Call tree:", *pruning.render_briefly(_tree(working, is_whole=False), _SURVEY_TREE_LINES)])
+        yield ["Call tree:", *pruning.render(_whole_tree(leads), MOST_TREE_LINES)]
+    elif any(path.weight for path in leads.paths):
+        yield _clipped(["Call tree:", *pruning.render_briefly(_brief_tree(leads), _SURVEY_TREE_LINES)])
     yield from file_blocks(survey.files, survey.findings)
 
 
@@ -71,13 +71,14 @@ def _clip(line: str) -> str:
 
 
 def survey_syscalls(survey: Survey, leads: Leads, most: int) -> Listing:
-    """List the syscalls that weigh the most, and the commonest."""
+    """List the syscalls that weigh the most, the commonest, and the one with the most idle time."""
     rows = survey.syscalls
     weights: Counter[str] = Counter()
     for path in leads.paths:
         weights[path.activity] += path.weight
     heaviest = sorted(rows, key=lambda name: -weights[name])
-    chosen = list(dict.fromkeys([*list(rows)[:1], *heaviest]))[:most]
+    idlest = sorted((name for name in rows if idle_time(rows[name], survey)), key=lambda name: -rows[name].time_ns)
+    chosen = list(dict.fromkeys([*list(rows)[:1], *idlest[:1], *heaviest]))[:most]
     rest = SyscallTotals()
     for name in rows.keys() - chosen:
         rest.absorb({OTHER: rows[name]})
@@ -143,16 +144,27 @@ def _idleness(leads: Leads) -> Block:
     return [f"Threads were idle for {format_duration(idle.total())}{where}"] if idle else []
 
 
-def _tree(paths: list[Path], is_whole: bool) -> Node:
+def _whole_tree(leads: Leads) -> Node:
     root = Node("")
-    for path in paths:
-        frames, sources = (path.whole, path.sources) if is_whole else (list(path.own.frames), None)
-        syscall = None if path.is_sampled or not path.whole else path.activity
-        nodes = call_tree.add(root, StackRow(frames, syscall, path.syscall_count, path.time_ns, sources))
-        nodes[-1].own_ns += path.time_ns * path.is_sampled
-        for node in nodes:
-            node.rank = (node.rank or 0) + path.weight
+    for path in leads.paths:
+        _add(root, path, path.whole, path.sources)
     return root
+
+
+def _brief_tree(leads: Leads) -> Node:
+    root = Node("")
+    for path, frames in leads.frames.items():
+        if path.weight:
+            _add(root, path, list(frames), None)
+    return root
+
+
+def _add(root: Node, path: Path, frames: list[str] | None, sources: list[list[str]] | None) -> None:
+    syscall = None if path.is_sampled or not path.whole else path.activity
+    nodes = call_tree.add(root, StackRow(frames, syscall, path.syscall_count, path.time_ns, sources))
+    nodes[-1].own_ns += path.time_ns * path.is_sampled
+    for node in nodes:
+        node.rank = (node.rank or 0) + path.weight
 
 
 def _duration(nanoseconds: int | None) -> str:

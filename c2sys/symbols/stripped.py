@@ -28,9 +28,9 @@ def stripped_advice(binary: Binary, name: str | None = None) -> str | None:
 def remedy(binary: Binary) -> str:
     """What to do to get a stripped binary's symbols."""
     if _PACKAGED.match(binary.path):
-        local = "install its debug package (PACKAGE-dbgsym, or PACKAGE-debuginfo)"
+        local = "install the debug package (PACKAGE-dbgsym, or PACKAGE-debuginfo)"
     else:
-        local = "use an unstripped build, or install its debug package"
+        local = "use an unstripped build, or install the debug package"
     # A debuginfod knows a file only by its build id.
     return f"{local}, or fetch them with --debuginfod" if binary.elf.build_id else local
 
