@@ -43,7 +43,7 @@ _SYSCALLS_BY_KIND = {
     Kind.SLEEP: "clock_nanosleep nanosleep sched_yield",
     Kind.CHILD: "wait4 waitid",
 }
-WAITING = {name: kind for kind, names in _SYSCALLS_BY_KIND.items() for name in names.split()}
+_WAITING = {name: kind for kind, names in _SYSCALLS_BY_KIND.items() for name in names.split()}
 _QUICK = dict.fromkeys(READS, Kind.READ) | dict.fromkeys(WRITES, Kind.WRITE) | dict.fromkeys(OPENS, Kind.OPEN)
 _PAUSES = (Kind.SLEEP, Kind.CHILD)
 
@@ -65,8 +65,8 @@ _FAIR_SHARE = 0.1
 
 def kind_of(syscall: str, is_wait: bool, file: File | None) -> Kind | None:
     """Return what a syscall is, as far as that shows without its stack. `file` is what a transfer has waited on."""
-    if syscall in WAITING or not is_wait:
-        return WAITING.get(syscall) or _QUICK.get(syscall)
+    if syscall in _WAITING or not is_wait:
+        return _WAITING.get(syscall) or _QUICK.get(syscall)
     if syscall in WRITES or syscall.startswith("sendfile"):
         return Kind.HOLD_UP
     if file and (file.listener or file.path.startswith("/dev/")):
@@ -97,7 +97,7 @@ class Process:
     is_command: bool = False
     serves: bool = False
     connects: bool = False
-    # It has started threads or processes, for which it may be waiting.
+    # It has other threads, or has started processes, for which it may be waiting.
     has_helpers: bool = False
     places: dict[tuple[Stack, str, Kind], Place] = field(default_factory=dict)
 
@@ -109,14 +109,21 @@ def idle_places(process: Process) -> Iterator[Place]:
     threads = defaultdict(list)
     for place in process.places.values():
         root, place.path = _root_and_path(place.stack)
-        place.kind = Kind.HOLD_UP if _is_for_a_lock(place) else place.kind
+        place.kind = Kind.HOLD_UP if _is_for_a_lock(place) or _is_for_the_gil(place) else place.kind
         threads[root].append(place)
     for root, places in threads.items():
-        loop = _Loop(places)
-        for place in places:
-            verdict = _holds_main_thread_up(place, process) if root == _MAIN_THREAD else None
-            if place.waits and not (loop.is_held_up_at(place) if verdict is None else verdict):
-                yield place
+        yield from _idle_among(places, process if root == _MAIN_THREAD else None)
+
+
+def _idle_among(places: list[Place], main_thread_of: Process | None) -> list[Place]:
+    loop, idle = _Loop(places), []
+    for place in [place for place in places if place.waits]:
+        verdict = main_thread_of and _holds_main_thread_up(place, main_thread_of)
+        if not (loop.is_held_up_at(place) if verdict is None else verdict):
+            idle.append(place)
+    # A Python thread needs the GIL even to go back to sleep.
+    paths = {place.path for place in idle}
+    return idle + [place for place in places if place.waits and place.path in paths and _is_for_the_gil(place)]
 
 
 def _root_and_path(stack: Stack) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -140,9 +147,14 @@ def _is_for_a_lock(place: Place) -> bool:
     names = place.stack.names[-_LOCK_FRAMES:]
     if any(map(_AWAITS_A_CONDITION.search, names)):
         return False
-    # Python's own locks are semaphores, so this is a wait for the GIL.
-    is_gil = "pthread_cond_timedwait" in names and place.path[-1].startswith(PYTHON)
-    return is_gil or any(map(takes_a_lock, names)) or (place.kind is Kind.EVENT and any(map(_WAKES.search, names[-3:])))
+    return any(map(takes_a_lock, names)) or (place.kind is Kind.EVENT and any(map(_WAKES.search, names[-3:])))
+
+
+def _is_for_the_gil(place: Place) -> bool:
+    """Python's own locks are semaphores, and it has no other use for a condition."""
+    return "pthread_cond_timedwait" in place.stack.names[-4:] and any(
+        name.startswith(PYTHON) for name in place.path[-1:]
+    )
 
 
 def _holds_main_thread_up(place: Place, process: Process) -> bool | None:

@@ -3,11 +3,11 @@
 import errno
 from collections import Counter, defaultdict
 
-from c2sys.analysis.idleness import WAITING, Kind, Place, Process, idle_places, kind_of
+from c2sys.analysis.idleness import Kind, Place, Process, idle_places, kind_of
 from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
-from c2sys.records import Lifetime, Needs, Syscalls
+from c2sys.records import Caller, Lifetime, Needs, Syscalls
 from c2sys.report.model import FunctionId, Report, Survey
 from c2sys.report.sums import Cost, Costs, StackKey
 from c2sys.report.table import CAPS
@@ -68,6 +68,7 @@ class Waiting(Analysis):
 
     def add_syscalls(self, syscalls: Syscalls) -> None:
         name = syscalls.name
+        self.add_share(syscalls.caller, syscalls.count)
         if name in _SERVES:
             self._processes[syscalls.caller.pid].serves = True
         elif name in _STARTS:
@@ -76,6 +77,10 @@ class Waiting(Analysis):
             self._processes[syscalls.caller.pid].connects = True
         if kind := kind_of(name, syscalls.is_wait, syscalls.waited_on):
             self._add_place(syscalls, kind)
+
+    def add_share(self, caller: Caller, count: int) -> None:
+        if caller.tid not in (0, caller.pid):
+            self._processes[caller.pid].has_helpers = True
 
     def _add_place(self, syscalls: Syscalls, kind: Kind) -> None:
         process = self._processes[syscalls.caller.pid]
@@ -88,7 +93,7 @@ class Waiting(Analysis):
         if syscalls.is_wait:
             place.waits += syscalls.count
             place.wait_ns += syscalls.time_ns
-            process.serves |= bool(syscalls.waited_on and syscalls.waited_on.listener and syscalls.name not in WAITING)
+            process.serves |= bool(syscalls.waited_on and syscalls.waited_on.listener)
         self._make_room()
 
     def _make_room(self) -> None:
