@@ -17,8 +17,8 @@ from c2sys.syscalls.waits import SHORTEST_WAIT
 _NEARLY_ALL = 0.9
 # The shares from which a function is listed, and a row that is no function.
 _LEAST_SHARE, _NOTABLE_SHARE = 0.005, 0.05
-# Stalls lead from this much time on, and from this share of all.
-_LEAST_STALLS, _FAIR_SHARE = 20 * MILLISECOND, 0.01
+# Stalls lead from this much time on, and this share of all. Unlike a sample's, a syscall's has waits for a CPU in it.
+_LEAST_SAMPLED, _LEAST_IN_SYSCALLS, _FAIR_SHARE = 15 * MILLISECOND, 45 * MILLISECOND, 0.01
 # Syscalls are stalls if their mean is so many times that of the run's usual one. Stops and load slow all alike.
 _TIMES_THE_USUAL = 5
 _NO_FUNCTIONS = (IN_RUNTIME, FINDING_MODULES, INCOMPLETE_STACK, OTHER)
@@ -118,13 +118,16 @@ class Leads:
             return []
         heaviest = max(leads, key=lambda lead: lead.own_weight)
         shortest = max(SHORTEST_WAIT, _TIMES_THE_USUAL * _usual_time(self.paths))
-        stalls = {
-            lead: sum(path.time_ns for path in lead.charged if path.time_ns >= shortest * path.syscall_count)
-            for lead in leads
-        }
+        stalls = {lead: _stall_time(lead.charged, shortest) for lead in leads}
         stalling = max(leads, key=stalls.__getitem__)
-        is_fair_share = stalls[stalling] >= max(_LEAST_STALLS, _FAIR_SHARE * self.time_ns)
+        is_fair_share = stalls[stalling] > _FAIR_SHARE * self.time_ns
         return list(dict.fromkeys([stalling, heaviest])) if is_fair_share else [heaviest]
+
+
+def _stall_time(paths: list[Path], shortest: float) -> int:
+    sampled = sum(path.time_ns for path in paths if path.is_sampled)
+    slow = sum(path.ranked_ns for path in paths if path.time_ns >= shortest * path.syscall_count > 0)
+    return sampled * (sampled >= _LEAST_SAMPLED) + slow * (slow >= _LEAST_IN_SYSCALLS)
 
 
 def _usual_time(paths: list[Path]) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from c2sys.base.units import MILLISECOND
+from c2sys.engines.catalog import PTRACE
 from c2sys.output.call_tree import OTHER, OWN_CODE
 from c2sys.output.own_frames import OwnFrames, OwnStack
 from c2sys.report.model import Run, StackRow, Survey, SyscallTotal
@@ -11,6 +12,10 @@ from c2sys.syscalls.waits import SHORTEST_WAIT
 
 # So that counts decide where times are alike, a path with all the syscalls weighs this much more than its time.
 _TIME_FOR_COUNTS, _SHARE_FOR_COUNTS = 40 * MILLISECOND, 0.25
+# The ptrace engine's stops are most of a quick syscall's time, and vary widely.
+_TIME_FOR_STOPPED_COUNTS = 100 * MILLISECOND
+# Every engine stops a thread in these, for far longer than they take. A fork is left out, since it can be a true stall.
+_MOSTLY_TRACING = frozenset({"clone3", "execve", "execveat", "vfork"})
 _UNKNOWN = OwnStack((OTHER,), None, None)
 
 
@@ -34,10 +39,18 @@ class Path:
     def is_sampled(self) -> bool:
         return self.activity == OWN_CODE
 
+    @property
+    def ranked_ns(self) -> int:
+        return 0 if self.activity in _MOSTLY_TRACING else self.time_ns
+
 
 def idle_time(row: StackRow | SyscallTotal, survey: Survey) -> int:
     """A report that does not tell one kind of wait from the other is ranked by its work alone."""
     return min(row.wait_ns if survey.idle_ns is None else row.idle_ns, row.time_ns)
+
+
+def has_stops(runs: list[Run]) -> bool:
+    return any(PTRACE in (run.engines or [run.engine]) for run in runs)
 
 
 def paths_of(survey: Survey, frames: OwnFrames, runs: list[Run]) -> list[Path]:
@@ -48,9 +61,10 @@ def paths_of(survey: Survey, frames: OwnFrames, runs: list[Run]) -> list[Path]:
             Path(row.frames, frames.of(row.frames) if row.frames else _UNKNOWN, OWN_CODE, 0, row.time_ns)
             for row in survey.samples or ()
         ]
+    for_counts = _TIME_FOR_STOPPED_COUNTS if has_stops(runs) else _TIME_FOR_COUNTS
     for path in paths:
         share = 0 if path.idle_ns > path.time_ns else path.syscall_count / (survey.syscall_count or 1)
-        path.weight = path.time_ns + round(share * (_TIME_FOR_COUNTS + _SHARE_FOR_COUNTS * path.time_ns))
+        path.weight = path.ranked_ns + round(share * (for_counts + _SHARE_FOR_COUNTS * path.ranked_ns))
     return paths
 
 

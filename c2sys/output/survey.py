@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from c2sys.base.units import counted, format_duration
-from c2sys.engines.catalog import PTRACE
 from c2sys.output import call_tree, pruning
 from c2sys.output.blocks import MOST_TREE_LINES, Block, file_blocks, listed
 from c2sys.output.call_tree import Node
 from c2sys.output.leads import Lead, Leads
 from c2sys.output.listings import OTHER, Listing, results, without_empty_columns
-from c2sys.output.paths import Path, idle_time
+from c2sys.output.paths import Path, has_stops, idle_time
 from c2sys.output.tables import shortened
 from c2sys.report.model import Run, StackRow, Survey, SurveyCommand
 from c2sys.report.sums import SyscallTotals
@@ -39,7 +38,7 @@ def _headlines(survey: Survey, leads: Leads, runs: list[Run]) -> Block:
 def _times(leads: Leads, runs: list[Run]) -> str:
     own = sum(path.time_ns for path in leads.paths if path.is_sampled)
     blocked = sum(path.blocked_ns for path in leads.paths)
-    stops = " and tracing" * any(PTRACE in (run.engines or [run.engine]) for run in runs)
+    stops = " and tracing" * has_stops(runs)
     parts = {
         f"in syscalls{stops}": leads.time_ns - own - blocked,
         "in long stretches of own code": own,

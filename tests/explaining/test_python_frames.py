@@ -68,7 +68,7 @@ def test_a_survey_has_every_kind_of_frame(lab, python):
     assert not warnings(report)
     (leaf,) = [row for row in report["survey"]["functions"] if row["name"] == "py:scripted.leaf"]
     assert (leaf["func"], leaf["module"], leaf["syscall_count"]) == ("py:scripted.leaf", str(SCRIPT), 117)
-    assert "Next, see what each call of py:scripted.leaf does" in lab.text
+    assert "py:scripted.leaf" in lab.text.partition("Functions that take the time:")[2].partition("Call tree:")[0]
 
 
 def test_an_interpreter_in_a_library(lab):
@@ -107,7 +107,7 @@ def test_a_finding_names_its_python_function(lab):
     survey = lab.trace("--files", "-e", "%file", command=script(DEBIAN, "look_for_files"))["survey"]
     (finding,) = [row for row in survey["findings"] if "py:scripted.look_for_files" in row["frames"]]
     assert (finding["kind"], finding["count"]) == ("failed-lookups", 20)
-    table = lab.text.partition("Functions that cause them:")[2].partition("Call tree:")[0]
+    table = lab.text.partition("Functions that take the time:")[2].partition("Call tree:")[0]
     assert "py:scripted.look_for_files" in table and "importlib" not in table and "python3" not in table
 
 

@@ -34,6 +34,11 @@ def words_from(line, shell="bash", locale="C.UTF-8"):
     return subprocess.run(SHELLS[shell], input=script, **options).stdout.split(b"\0")[:-1]
 
 
+def command_in(line):
+    words = words_from(line)
+    return words[words.index(b"--") + 1 :]
+
+
 @pytest.mark.parametrize(("shell", "locale"), [("bash", "C.UTF-8"), ("bash", "C"), ("zsh", "C.UTF-8")])
 @given(words=st.lists(st.lists(st.sampled_from(PIECES), max_size=6).map(b"".join), min_size=1))
 def test_any_bytes_survive_a_shell(shell, locale, words):
@@ -46,11 +51,11 @@ def test_any_bytes_survive_a_shell(shell, locale, words):
 def test_the_text_has_every_word_and_the_page_and_a_saved_report_all_but_the_secrets(lab):
     lab.compile("surveyed.c")
     live = lab.c2sys("--json", "report.json", "--html", "page", "--", "./prog", *map(os.fsdecode, AWKWARD), "KEY=x")
-    assert words_from(live.stderr.splitlines()[-1])[5:] == [b"./prog", *AWKWARD, b"KEY=x"]
+    assert command_in(live.stderr.splitlines()[-1]) == [b"./prog", *AWKWARD, b"KEY=x"]
     assert lab.report()["runs"][0]["command"][2:4] == ["caf\\xe9"] * 2
     on_page = html.unescape(re.search("<pre>(c2sys .*)</pre>", (lab.folder / "page").read_text())[1])
     for line in (on_page, lab.c2sys("--load", "report.json").stdout.splitlines()[-1]):
-        assert words_from(line)[5:] == [b"./prog", *AWKWARD, b"KEY=***"]
+        assert command_in(line) == [b"./prog", *AWKWARD, b"KEY=***"]
 
 
 @pytest.mark.parametrize("flags", ["-O2", "-O2 -s"])

@@ -29,10 +29,10 @@ def test_two_commands_find_what_makes_the_stats_of_git_status(lab):
         (lab.folder / f"work/{number}").touch()
         os.utime(lab.folder / f"work/{number}", (0, 0))  # git reads a file again if it is as new as the index.
     lab.run(["sh", "-c", "git init -q work && git -C work add ."])
-    survey = lab.trace(command=["git", "-C", "work", "status", "-s"])["survey"]
+    survey = lab.trace("-e", "%file", command=["git", "-C", "work", "status", "-s"])["survey"]
     program, *arguments = shlex.split(lab.text.splitlines()[-1])
     assert program == "c2sys" and lab.c2sys("--json", "report.json", *arguments).returncode == 0
-    (function,) = lab.report()["functions"]
+    function = max(lab.report()["functions"], key=stats)
     assert FILES <= stats(function) <= stats(survey) < 1.2 * FILES
     assert any(re.search(r"/work/\d+$", row["path"] or "") for row in function["files"])
 

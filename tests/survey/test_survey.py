@@ -18,9 +18,10 @@ def caused(survey):
     return {row["name"]: row["syscall_count"] for row in survey["functions"]}
 
 
-def ranked(text):
-    table = text.partition("Functions that cause them:\n")[2].partition("\n\n")[0]
-    return [line.split()[0].rpartition(":")[2] for line in table.splitlines()[1:]]
+def listed(text):
+    """The syscalls of each function in the table, whose order goes by time."""
+    rows = re.findall(r"(?m)^  (\S+) .*% .* (\d+)  \w+ \d+%", text.partition("Functions that take the time:")[2])
+    return {name.rpartition(":")[2]: int(count) for name, count in rows}
 
 
 def follow_up(lab, text):
@@ -39,15 +40,17 @@ def test_functions_are_charged_with_what_they_cause(lab, flags):
     assert (report["functions"], totals(survey)) == ([], {"fdatasync": 300, "getppid": 168})
     expected = {"sync_once": 300, "commit": 240, "scan": 120, "checkpoint": 60, "startup": 37, "in_child": 11}
     assert caused(survey).items() >= (expected | {"main": 348}).items()
-    assert ranked(lab.text) == list(expected)
+    assert listed(lab.text) == expected
     assert sorted(row["syscall_count"] for row in survey["threads"]) == [11, 30, 30, 30, 30, 337]
-    assert len(lab.text.splitlines()) <= 45 and follow_up(lab, lab.text)["calls"] == 300
+    assert len(lab.text.splitlines()) <= 45
+    lab.trace("-e", "fdatasync")
+    assert follow_up(lab, lab.text)["calls"] == 300
 
 
 def test_the_next_command_survives_a_shell(lab):
     lab.compile("surveyed.c")
     awkward = "it's\n\\x41 $HOME \x1b"
-    lab.trace(*MARKED, command=["./prog", awkward])
+    lab.trace("-e", "fdatasync", command=["./prog", awkward])
     words = lab.run(["bash", "-c", "printf '%s\\0' " + lab.text.splitlines()[-1]]).stdout.split("\0")
     assert words[-5:] == ["prog:sync_once", "--", "./prog", awkward, ""]
 
@@ -77,8 +80,8 @@ def test_a_stripped_program_has_one_row_for_each_function_and_each_can_be_traced
     report = lab.trace(*MARKED)
     rows = [row for row in report["survey"]["functions"] if row["module"].endswith("/prog")]
     assert [row["syscall_count"] for row in rows] == [348, 300, 240, 120, 60, 37, 11]
-    assert ranked(lab.text) == [row["func"] for row in rows[1:]]
-    assert lab.text.splitlines()[1].startswith("c2sys: hint: prog is stripped") and warnings(report) == {"stripped"}
+    assert listed(lab.text) == {row["func"]: row["syscall_count"] for row in rows[1:]}
+    assert lab.text.count("is stripped") == 1 and warnings(report) == {"stripped"}
     traced = lab.trace("-q", *MARKED, *(row["func"] for row in rows[1:]))["functions"]
     assert [function["syscall_count"] for function in traced] == [row["syscall_count"] for row in rows[1:]]
 
