@@ -163,6 +163,8 @@ def _holds_main_thread_up(place: Place, process: Process) -> bool | None:
         return False
     if not process.is_command or process.serves:
         return None
+    if place.kind is Kind.CHILD:
+        return False
     is_alone = not (process.has_helpers or place.syscall.startswith("epoll"))
     return True if place.kind is Kind.SLEEP or (place.kind is Kind.POLL and (process.connects or is_alone)) else None
 
@@ -195,7 +197,7 @@ class _Loop:
         if source.count < 2 and source.wait_ns < _FAIR_SHARE * pause.wait_ns:
             return False
         if source.kind in _PAUSES:
-            return len(source.path) < len(pause.path)
+            return pause.kind is Kind.SLEEP and len(source.path) < len(pause.path)
         is_sure = source.kind in (Kind.ARRIVAL, Kind.EVENT) or source.syscall.startswith("epoll")
         if _leads_to(pause.path, source.path):  # The loop itself pauses, as a housekeeper's does.
             return is_sure and pause.path == source.path

@@ -15,8 +15,8 @@ from c2sys.syscalls.waits import SHORTEST_WAIT
 
 # Two functions explain the same time if this share of that of each passes through both.
 _NEARLY_ALL = 0.9
-# The shares from which a function is listed, and a row that is no function.
-_LEAST_SHARE, _NOTABLE_SHARE = 0.005, 0.05
+# From this share of the time or of the syscalls a function is listed, and a row that is no function.
+_LEAST_SHARE, _NOTABLE_SHARE = 0.01, 0.05
 # Stalls lead from this much time on, and this share of all. Unlike a sample's, a syscall's has waits for a CPU in it.
 _LEAST_SAMPLED, _LEAST_IN_SYSCALLS, _FAIR_SHARE = 15 * MILLISECOND, 45 * MILLISECOND, 0.01
 # Syscalls are stalls if their mean is so many times that of the run's usual one. Stops and load slow all alike.
@@ -50,6 +50,7 @@ class Leads:
         self._own_frames = OwnFrames(survey)
         self.paths = paths_of(survey, self._own_frames, runs)
         self.time_ns = sum(path.time_ns for path in self.paths)
+        self._weight, self._count = sum(path.weight for path in self.paths), survey.syscall_count
         self._charging = Charging(self.paths)
         self._leads: dict[str, Lead] = {}
         # The frames of each path that are worth showing.
@@ -89,13 +90,15 @@ class Leads:
             if weight >= _NEARLY_ALL * max(leads[caller].weight, leads[callee].weight)
         }
         repeating |= {name for name in leads if self._charging.is_mostly_idle(name)}
-        total = sum(path.weight for path in self.paths)
         return [
             lead
             for name, lead in leads.items()
-            if lead.weight > total * (_NOTABLE_SHARE if name in (IN_MAIN, *_NO_FUNCTIONS) else _LEAST_SHARE)
-            and (name not in repeating or lead.own_weight > (1 - _NEARLY_ALL) * lead.weight)
+            if self._is_notable(lead) and (name not in repeating or lead.own_weight > (1 - _NEARLY_ALL) * lead.weight)
         ]
+
+    def _is_notable(self, lead: Lead) -> bool:
+        share = _NOTABLE_SHARE if lead.name in (IN_MAIN, *_NO_FUNCTIONS) else _LEAST_SHARE
+        return lead.weight > share * self._weight or (lead.weight > 0 and lead.syscall_count > share * self._count)
 
     def idle(self) -> Counter[str]:
         """Return the idle time by the innermost function of the program's own, with a name if there is one."""

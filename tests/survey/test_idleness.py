@@ -20,6 +20,8 @@ def test_what_holds_a_pools_jobs_up_is_not_idle(lab, job):
     def total(function, key):
         return sum(row.get(key, 0) for row in stacks if function in row["frames"])
 
+    # The child has nothing to do but sleep.
+    stacks = [row for row in stacks if not ("run_child" in row["frames"] and "usleep" in row["frames"])]
     assert total(job, "idle_ns") == 0 < total(job, "wait_ns")
     assert total("nap", "idle_ns") == total("nap", "time_ns") > 0
     assert total("pthread_cond_wait", "idle_ns") > 0

@@ -33,6 +33,12 @@ def test_counts_decide_where_times_are_alike(often_ms, seldom_ms):
     assert (survey.table(), survey.leads()) == (["often", "seldom"], ["often"])
 
 
+def test_callers_are_listed_too_but_of_a_chain_only_the_innermost():
+    survey = Recorded().work(f"{MAIN} run commit sync_once", "fdatasync", 240, 24)
+    survey.work(f"{MAIN} checkpoint sync_once", "fdatasync", 60, 6).work(f"{THREAD} scan", "read", 120, 12)
+    assert survey.table() == ["sync_once", "commit", "scan", "checkpoint"]
+
+
 def test_an_idle_loop_is_neither_listed_nor_a_lead():
     survey = server()
     assert (survey.table(), survey.leads()) == (["reply", "read_query"], ["reply"])
