@@ -21,7 +21,7 @@ class Kind(enum.Enum):
 
     # It waits in the middle of a job, wherever it is made.
     HOLD_UP = enum.auto()
-    # It waits for a job, wherever it is made.
+    # It waits for a job, unless a poll has done that.
     ARRIVAL = enum.auto()
     # These can be either. An event is a condition, a semaphore, a join, or data in a pipe.
     POLL = enum.auto()
@@ -186,8 +186,11 @@ class _Loop:
         self._writers = {path[:depth] for path in writing for depth in range(1, len(path) + 1)}
 
     def is_held_up_at(self, wait: Place) -> bool:
-        if wait.kind in (Kind.HOLD_UP, Kind.ARRIVAL) or not wait.path:
+        if wait.kind is Kind.HOLD_UP or not wait.path:
             return wait.kind is Kind.HOLD_UP
+        if wait.kind is Kind.ARRIVAL:
+            polls = [source for source in self._sources if source.kind is Kind.POLL and source.count > 1]
+            return wait.syscall in READS and any(len(poll.path) < len(wait.path) for poll in polls)
         is_inside = self._is_pause_in_a_job if wait.kind in _PAUSES else self._is_wait_in_a_job
         return any(is_inside(wait, source) for source in self._sources if source is not wait)
 

@@ -129,7 +129,7 @@ class Leads:
 
 def _stall_time(paths: list[Path], shortest: float) -> int:
     sampled = sum(path.time_ns for path in paths if path.is_sampled)
-    slow = sum(path.ranked_ns for path in paths if path.time_ns >= shortest * path.syscall_count > 0)
+    slow = sum(path.time_ns for path in paths if path.time_ns >= shortest * path.syscall_count > 0)
     return sampled * (sampled >= _LEAST_SAMPLED) + slow * (slow >= _LEAST_IN_SYSCALLS)
 
 

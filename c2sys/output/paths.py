@@ -14,8 +14,9 @@ from c2sys.syscalls.waits import SHORTEST_WAIT
 _TIME_FOR_COUNTS, _SHARE_FOR_COUNTS = 40 * MILLISECOND, 0.25
 # The ptrace engine's stops are most of a quick syscall's time, and vary widely.
 _TIME_FOR_STOPPED_COUNTS = 100 * MILLISECOND
-# Every engine stops a thread in these, for far longer than they take. A fork is left out, since it can be a true stall.
-_MOSTLY_TRACING = frozenset({"clone3", "execve", "execveat", "vfork"})
+# Every engine stops a thread in these for far longer than they take, so their time is no function's. It stops in a fork
+# too, but that can be a true stall.
+MOSTLY_TRACING = frozenset({"clone3", "execve", "execveat", "vfork"})
 _UNKNOWN = OwnStack((OTHER,), None, None)
 
 
@@ -39,10 +40,6 @@ class Path:
     def is_sampled(self) -> bool:
         return self.activity == OWN_CODE
 
-    @property
-    def ranked_ns(self) -> int:
-        return 0 if self.activity in _MOSTLY_TRACING else self.time_ns
-
 
 def idle_time(row: StackRow | SyscallTotal, survey: Survey) -> int:
     """A report that does not tell one kind of wait from the other is ranked by its work alone."""
@@ -64,7 +61,7 @@ def paths_of(survey: Survey, frames: OwnFrames, runs: list[Run]) -> list[Path]:
     for_counts = _TIME_FOR_STOPPED_COUNTS if has_stops(runs) else _TIME_FOR_COUNTS
     for path in paths:
         share = 0 if path.idle_ns > path.time_ns else path.syscall_count / (survey.syscall_count or 1)
-        path.weight = path.ranked_ns + round(share * (for_counts + _SHARE_FOR_COUNTS * path.ranked_ns))
+        path.weight = path.time_ns + round(share * (for_counts + _SHARE_FOR_COUNTS * path.time_ns))
     return paths
 
 
@@ -74,4 +71,5 @@ def _of_syscalls(survey: Survey, frames: OwnFrames) -> Iterator[Path]:
         own = frames.of(row.frames) if row.frames else _UNKNOWN
         # A quick transfer that now and then loses its CPU looks like a wait too.
         blocked = max(min(row.wait_ns, row.time_ns) - idle, 0) if row.time_ns > SHORTEST_WAIT * row.count else 0
-        yield Path(row.frames, own, row.syscall or OTHER, row.count, row.time_ns - idle, blocked, idle, row.sources)
+        time_ns = 0 if row.syscall in MOSTLY_TRACING else row.time_ns - idle
+        yield Path(row.frames, own, row.syscall or OTHER, row.count, time_ns, min(blocked, time_ns), idle, row.sources)

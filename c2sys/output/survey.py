@@ -9,7 +9,7 @@ from c2sys.output.blocks import MOST_TREE_LINES, Block, file_blocks, listed
 from c2sys.output.call_tree import Node
 from c2sys.output.leads import Lead, Leads
 from c2sys.output.listings import OTHER, Listing, results, without_empty_columns
-from c2sys.output.paths import Path, has_stops, idle_time
+from c2sys.output.paths import MOSTLY_TRACING, Path, has_stops, idle_time
 from c2sys.output.tables import shortened
 from c2sys.report.model import Run, StackRow, Survey, SurveyCommand
 from c2sys.report.sums import SyscallTotals
@@ -27,22 +27,23 @@ def survey_headline(survey: Survey, leads: Leads, runs: list[Run]) -> str:
 def _headlines(survey: Survey, leads: Leads, runs: list[Run]) -> Block:
     duration = format_duration(sum(run.duration_ns for run in runs))
     if not survey.syscall_count:
-        return [f"Survey: no syscall ended in {duration}", *([_times(leads, runs)] if leads.time_ns else [])]
+        return [f"Survey: no syscall ended in {duration}", *([_times(survey, leads, runs)] if leads.time_ns else [])]
     threads = [row for row in survey.threads if not row.other]
     who = "over " * (len(threads) < len(survey.threads)) + counted(len(threads), "thread")
     processes = len({(row.run, row.pid) for row in threads})
     who += f" of {processes} processes" if processes > 1 else ""
-    return [f"Survey: {counted(survey.syscall_count, 'syscall')} by {who} in {duration}", _times(leads, runs)]
+    return [f"Survey: {counted(survey.syscall_count, 'syscall')} by {who} in {duration}", _times(survey, leads, runs)]
 
 
-def _times(leads: Leads, runs: list[Run]) -> str:
+def _times(survey: Survey, leads: Leads, runs: list[Run]) -> str:
     own = sum(path.time_ns for path in leads.paths if path.is_sampled)
     blocked = sum(path.blocked_ns for path in leads.paths)
     stops = " and tracing" * has_stops(runs)
     parts = {
         f"in syscalls{stops}": leads.time_ns - own - blocked,
-        "in long stretches of own code": own,
+        "in own code": own,
         "blocked": blocked,
+        "in exec and clone3": sum(row.time_ns for name, row in survey.syscalls.items() if name in MOSTLY_TRACING),
     }
     return "Time: " + (", ".join(f"{format_duration(ns)} {what}" for what, ns in parts.items() if ns) or "all idle")
 

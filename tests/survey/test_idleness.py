@@ -57,6 +57,11 @@ def test_a_poll_for_a_request_is_idle_and_one_for_a_backend_is_not():
     assert survey.idle() == {"receive", "until_readable"}
 
 
+def test_a_read_for_which_an_event_loop_has_polled_is_work_however_slow():
+    survey = Recorded().wait(f"{MAIN} loop", "epoll_wait", 9, 900)
+    assert survey.wait(f"{MAIN} loop receive", "read", 9, 9, waited_on=ACCEPTED).idle() == {"loop"}
+
+
 @pytest.mark.parametrize(("file", "is_idle"), [(CONNECTED, False), (ACCEPTED, True), (PIPE, True)])
 def test_a_read_holds_work_up_on_a_socket_that_the_program_has_connected(file, is_idle):
     assert bool(Recorded().wait(f"{MAIN} receive", "read", 9, 900, waited_on=file).idle()) == is_idle

@@ -50,7 +50,7 @@ def test_a_stretch_of_own_code_leads_to_the_function_that_spans_it():
     survey.sample(f"{COMMAND} keys", 5).sample(f"{COMMAND} set", 4).work(f"{COMMAND} keys allocate", "mmap", 1, 0.01)
     assert survey.leads() == ["keys", "reply"]
     assert "keys" in survey.table() and "next_key" not in survey.table()
-    assert "94 ms in long stretches of own code" in survey.text()
+    assert "94 ms in own code" in survey.text()
 
 
 def test_the_steps_of_one_stretch_are_no_leads_though_their_caller_makes_syscalls():
@@ -84,6 +84,11 @@ def test_a_wait_leads_past_the_helpers_that_idle_processes_use_too(holder, lead)
     survey.wait(f"{MAIN} Master Backend ReadCommand Receive Wait", "epoll_wait", 50, 8000, pid=9)
     survey.wait(f"{MAIN} Master Backend Query Update {holder} WaitLatch Wait", "epoll_wait", 4, 900, pid=9)
     assert survey.leads() == [lead]
+
+
+def test_the_start_of_a_thread_is_mostly_tracing_and_so_ranks_by_its_count():
+    survey = Recorded().work(f"{MAIN} start_pool", "clone3", 6, 90).work(f"{THREAD} scan", "read", 3000, 5)
+    assert survey.leads() == ["scan"] and "5.0 ms in syscalls, 90 ms in exec and clone3" in survey.text()
 
 
 def test_a_function_with_no_name_gives_way_to_its_caller():
