@@ -152,9 +152,8 @@ def _is_for_a_lock(place: Place) -> bool:
 
 def _is_for_the_gil(place: Place) -> bool:
     """Python's own locks are semaphores, and it has no other use for a condition."""
-    return "pthread_cond_timedwait" in place.stack.names[-4:] and any(
-        name.startswith(PYTHON) for name in place.path[-1:]
-    )
+    is_in_python = bool(place.path) and place.path[-1].startswith(PYTHON)
+    return is_in_python and "pthread_cond_timedwait" in place.stack.names[-4:]
 
 
 def _holds_main_thread_up(place: Place, process: Process) -> bool | None:
@@ -163,6 +162,8 @@ def _holds_main_thread_up(place: Place, process: Process) -> bool | None:
         return False
     if not process.is_command or process.serves:
         return None
+    if place.kind is Kind.SLEEP and place.waits > 1 and len(place.path) <= 1:
+        return False  # Main itself sets the pace of a loop.
     if place.kind is Kind.CHILD:
         return False
     is_alone = not (process.has_helpers or place.syscall.startswith("epoll"))

@@ -73,6 +73,11 @@ def test_the_main_thread_of_a_command_has_a_job_unless_it_serves(first, is_idle)
     assert bool(survey.idle()) == is_idle
 
 
+@pytest.mark.parametrize(("frames", "sleeps", "is_idle"), [("", 1, False), ("", 9, True), ("retry", 9, False)])
+def test_a_commands_sleep_holds_it_up_unless_main_paces_a_loop_with_it(frames, sleeps, is_idle):
+    assert bool(Recorded(["./prog"]).wait(f"{MAIN} {frames}", "nanosleep", sleeps, 900).idle()) == is_idle
+
+
 def test_a_master_is_idle_while_its_workers_run():
     survey = Recorded(["./prog"]).work(MAIN, "clone", 4, 1).wait(MAIN, "nanosleep", 1, 900)
     assert survey.wait(f"{MAIN} reap", "wait4", 4, 900).idle() == {"main", "reap"}
