@@ -51,7 +51,7 @@ _MAIN_THREAD = ("main",)
 _BEGINS_MAIN = re.compile(r"_start$|_*libc_start_|runtime\.main$")
 # Threads of many kinds begin in one of these.
 _BEGINS_THREADS = re.compile(
-    r"thread\W?_?(start|entry|proxy|wrapper|shim|run\b)|(start|spawn|launch)_?thread|trampoline", re.IGNORECASE
+    r"thread\W?_?(start|entry|proxy|wrapper|shim|run\b)|(start|spawn|launch)_?thread|trampoline|^start$", re.IGNORECASE
 )
 _WAKES = re.compile(r"cond_(signal|broadcast)|unlock|sem_post|futex_?wake|notify_(one|all)", re.IGNORECASE)
 _AWAITS_A_CONDITION = re.compile(r"Condition(Object)?\.a?wait|Queue\.(get|take)")

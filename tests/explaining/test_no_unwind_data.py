@@ -70,7 +70,9 @@ def test_musl_is_unwound_from_start_to_exit_and_left_out_of_the_summary(lab, lin
     lab.build(f"musl-gcc -O2 {link} -I$SRC $SRC/surveyed.c -o prog", "musl-gcc")
     report = lab.trace()
     assert not [row for row in report["survey"]["stacks"] if INCOMPLETE_STACK in row["frames"]]
-    assert "+0x" not in lab.text and " start " not in lab.text and "prog:sync_once" in lab.text.splitlines()[-1]
+    assert "+0x" not in lab.text and " start " not in lab.text
+    lab.trace("-e", "fdatasync")
+    assert "prog:sync_once" in lab.text.splitlines()[-1]
 
 
 @pytest.mark.parametrize("options", [[], ["-q", "--tree", "target"], ["-q", "--files", "target"]])
