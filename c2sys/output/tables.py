@@ -16,19 +16,19 @@ _CUT = "..."
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> list[str]:
     """Align the columns to the right, except those in `left`. Only the last may be of any width."""
     cells = [[*(shortened(str(cell)) for cell in row[:-1]), printable(str(row[-1]))] for row in (header, *rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
     return [
         "  " + "  ".join(_padded(cell, widths[index], index in left) for index, cell in enumerate(row)).rstrip()
         for row in cells
     ]
 
 
-def _padded(cell: str, width: int, is_left: bool) -> str:
-    padding = " " * (width - _width(cell))
+def _padded(cell: str, room: int, is_left: bool) -> str:
+    padding = " " * (room - width(cell))
     return cell + padding if is_left else padding + cell
 
 
-def _width(text: str) -> int:
+def width(text: str) -> int:
     """How many of a terminal's columns it takes."""
     if text.isascii():
         return len(text)
@@ -41,10 +41,10 @@ def _width(text: str) -> int:
 def shortened(text: str, widest: int = _WIDEST_COLUMN) -> str:
     """Make text printable, and cut its middle if it is too wide: names, paths and queries differ most at their ends."""
     text = printable(text)
-    if _width(text) <= widest:
+    if width(text) <= widest:
         return text
     room = (widest - len(_CUT)) // 2
-    head, tail = (sum(used <= room for used in accumulate(map(_width, end))) for end in (text, text[::-1]))
+    head, tail = (sum(used <= room for used in accumulate(map(width, end))) for end in (text, text[::-1]))
     return text[:head] + _CUT + text[len(text) - tail :]
 
 
