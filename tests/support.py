@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import select
 import shutil
 import signal
@@ -216,6 +217,16 @@ class Lab(ExitStack):
             tracer.send_signal(number)
         assert tracer.wait(PATIENCE) == 0, tracer.stderr.read()
         return self.report()
+
+
+def unwrapped(text):
+    """The text with each warning, verdict, finding and pattern on one line again."""
+    text = re.sub(r"(?m)^((?:warning|ok|FAILED): .*)((?:\n  (?! |warning: ).*)+)", _joined, text)
+    return re.sub(r"(?m)^(  \S.*)((?:\n    \S.*)+)", _joined, text)
+
+
+def _joined(match):
+    return " ".join([match[1], *map(str.strip, match[2].splitlines()[1:])])
 
 
 def ask(server, line):

@@ -3,25 +3,32 @@
 from collections.abc import Iterator
 
 from c2sys.output import listings
+from c2sys.output.findings import sentences
 from c2sys.output.listings import Listing
-from c2sys.output.tables import table
+from c2sys.output.tables import is_crowded, table
 from c2sys.report.model import FileRow, Finding
 
 MOST_ROWS = 10
 MOST_TREE_LINES = 50
+# A crowded table of functions or labels does without these columns, in this order.
+_SPARE_COLUMNS = ("p50", "per call")
 Block = list[str]
 
 
 def file_blocks(files: list[FileRow] | None, findings: list[Finding] | None) -> Iterator[Block]:
     if files is not None:
         yield listed(listings.files(files, MOST_ROWS))
-        yield ["Findings:", *some([f"  {finding.message}" for finding in findings or []] or ["  none"])]
+        yield ["Findings:", *some([f"  {sentence}" for sentence in sentences(findings or [])] or ["  none"])]
 
 
 def listed(listing: Listing) -> Block:
     if not listing.rows:
         return []
-    return [f"{listing.title}:", *table(listing.header, listing.rows, listing.left), *summed(listing.unlisted)]
+    for spare in _SPARE_COLUMNS:
+        if listing.is_by_time and is_crowded(listing.header, listing.rows):
+            listing = listings.without_columns(listing, [spare])
+    lines = table(listing.header, listing.rows, listing.left, keeps_names=listing.is_by_time)
+    return [f"{listing.title}:", *lines, *summed(listing.unlisted)]
 
 
 def summed(count: int) -> Block:
@@ -29,5 +36,8 @@ def summed(count: int) -> Block:
 
 
 def some(lines: list[str]) -> Block:
-    more = len(lines) - MOST_ROWS
-    return lines[:MOST_ROWS] + ([f"  ... and {more} more, which --json has"] if more > 0 else [])
+    return lines[:MOST_ROWS] + left_out(len(lines) - MOST_ROWS)
+
+
+def left_out(count: int) -> Block:
+    return [f"  ... and {count} more, which --json has"] if count > 0 else []

@@ -20,10 +20,12 @@ _FAMILIES = {
     "syscall_errnos_total": ("counter", "Failed system calls in finished calls, by the name of the error."),
     "syscall_bytes_total": ("counter", "Bytes that the system calls in finished calls read or wrote."),
     "syscall_duration_seconds_total": ("counter", "Wall time of the system calls in finished calls."),
+    "own_duration_seconds_total": ("counter", "Wall time of finished calls outside their system calls."),
     "syscalls_per_call": ("histogram", "System calls in one call."),
     "call_duration_seconds": ("histogram", "Wall time of one call, tracing included."),
     "labelled_calls_total": ("counter", "Finished calls by their label."),
     "labelled_syscalls_total": ("counter", "System calls by the label of their call."),
+    "labelled_duration_seconds_total": ("counter", "Wall time of finished calls by their label."),
     "survey_syscalls_total": ("counter", "System calls that a survey saw."),
     "survey_syscall_errors_total": ("counter", "System calls that a survey saw fail."),
     "survey_function_syscalls_total": ("counter", "System calls made while a function was on the stack."),
@@ -104,12 +106,16 @@ def _function(function: Function) -> Iterator[Sample]:
             yield "syscall_errnos_total", {"syscall": name, "errno": error}, count
         if row.bytes:
             yield "syscall_bytes_total", {"syscall": name}, row.bytes
+    if function.causes is not None:
+        yield "own_duration_seconds_total", {}, sum(row.own_ns for row in function.causes) / SECOND
     yield from _histogram("syscalls_per_call", function.syscalls_per_call, _SYSCALL_BITS, 1)
     yield from _histogram("call_duration_seconds", function.latency_ns, _LATENCY_BITS, SECOND)
     for labelled in function.labels or []:
         label = {"label": "(other)" if labelled.label is None else labelled.label}
         yield "labelled_calls_total", label, labelled.calls
         yield "labelled_syscalls_total", label, labelled.syscall_count
+        if labelled.latency_ns:
+            yield "labelled_duration_seconds_total", label, labelled.latency_ns.sum / SECOND
     yield "unfinished_calls", {}, len(function.unfinished)
 
 

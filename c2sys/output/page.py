@@ -1,7 +1,7 @@
 """The report as one HTML file that needs no network."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 from string import Template
@@ -10,38 +10,33 @@ from typing import Any
 from c2sys.base.shell import typed
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
-from c2sys.output import call_tree, listings, summary
+from c2sys.output import call_tree, histograms, listings, overview, page_times, summary
 from c2sys.output.call_tree import Node
+from c2sys.output.findings import sentences
 from c2sys.output.leads import Leads
 from c2sys.output.listings import Listing
+from c2sys.output.markup import card, count_bar, listed, text
 from c2sys.output.survey import next_step, survey_functions, survey_headline, survey_syscalls
-from c2sys.output.tables import framed_buckets
 from c2sys.report.commands import command_words
 from c2sys.report.compare import Change
-from c2sys.report.histogram import Histogram
 from c2sys.report.model import FileRow, Finding, Function, Profile, Report, Run, Survey
 
-_MOST_ROWS, _LONGEST_TABLE = 25, 100
-_NARROW_COLUMNS = 5
+_MOST_ROWS = 25
 
 
 def render(report: Report, changes: Sequence[Change] = ()) -> str:
     names = ", ".join(list(report)[:3]) + (", ..." if len(report.functions) > 3 else "")
     title = names or ("survey" if report.survey else "profile")
     parts = [
-        f"<header><h1>{_text(title)}</h1><p class='quiet'>{_text(_provenance(report.runs))}</p></header>",
+        f"<header><h1>{text(title)}</h1><p class='quiet'>{text(_provenance(report.runs))}</p></header>",
         *_notes(report),
-        _listed(listings.comparison(changes)),
+        listed(listings.comparison(changes)),
         *(_survey(report.survey, report.runs) if report.survey else ()),
         *(_profile(report.profile) if report.profile else ()),
-        *(part for function in report.functions for part in _function(function, report.runs)),
+        *_functions(report.functions, report.runs),
     ]
     page, style, script = (Path(__file__).with_suffix(suffix).read_text() for suffix in (".html", ".css", ".js"))
-    return Template(page).substitute(title=_text(title), style=style, script=script, body="\n".join(parts))
-
-
-def _text(value: object) -> str:
-    return escape(printable(str(value)))
+    return Template(page).substitute(title=text(title), style=style, script=script, body="\n".join(parts))
 
 
 def _notes(report: Report) -> Iterator[str]:
@@ -50,7 +45,7 @@ def _notes(report: Report) -> Iterator[str]:
     notes = [("warning", caveat.message) for caveat in report.warnings if caveat not in reservations]
     notes += [("passed" if check.passed else "failed", summary.check_text(check)) for check in report.checks]
     notes += [("warning", caveat.message) for caveat in reservations]
-    return (f"<p class='{kind}'>{_text(message)}</p>" for kind, message in notes)
+    return (f"<p class='{kind}'>{text(message)}</p>" for kind, message in notes)
 
 
 def _provenance(runs: list[Run]) -> str:
@@ -70,55 +65,64 @@ def _provenance(runs: list[Run]) -> str:
 
 def _survey(survey: Survey, runs: list[Run]) -> Iterator[str]:
     leads = Leads(survey)
-    yield f"<section><h2>{_text(survey_headline(survey, runs))}</h2>"
+    yield f"<section><h2>{text(survey_headline(survey, runs))}</h2>"
     if step := next_step(leads, runs[0]):
-        yield _card(step[0], f"<pre>{_text(step[1].strip())}</pre>")
-    yield _listed(survey_functions(survey, leads, _MOST_ROWS // 2))
+        yield card(step[0], f"<pre>{text(step[1].strip())}</pre>")
+    yield listed(survey_functions(survey, leads, _MOST_ROWS // 2))
     if survey.stacks:
         yield _flame_graph("Where the syscalls come from", call_tree.build(survey.stacks), "syscalls")
     yield from _files(survey.files, survey.findings)
-    yield "<div class='cards'>" + _listed(survey_syscalls(survey, _MOST_ROWS))
-    yield from map(_listed, listings.callers(survey.threads, survey.commands, _MOST_ROWS, has_calls=False))
+    yield "<div class='cards'>" + listed(survey_syscalls(survey, _MOST_ROWS))
+    yield from map(listed, listings.callers(survey.threads, survey.commands, _MOST_ROWS, has_calls=False))
     yield "</div></section>"
 
 
+def _functions(functions: list[Function], runs: list[Run]) -> Iterator[str]:
+    """Those that the text leaves out are folded."""
+    yield listed(overview.listing(functions, len(functions)))
+    unfolded = {function.name for function in overview.in_full(functions)}
+    for function in overview.ranked(functions, len(functions)):
+        yield f"<details class='function'{' open' * (function.name in unfolded)}>"
+        yield f"<summary><h2>{text(summary.headline(function))}</h2></summary>"
+        yield from _function(function, runs)
+        yield "</details>"
+
+
 def _function(function: Function, runs: list[Run]) -> Iterator[str]:
-    yield f"<section><h2>{_text(summary.headline(function))}</h2><div class='cards'>"
+    yield "<div class='cards'>"
     if function.calls:
-        yield _card("Syscalls per call", _histogram(function.syscalls_per_call, _count_range))
-        notes = "".join(f"<p class='quiet'>{_text(line)}</p>" for line in summary.latency_notes(function, runs))
-        yield _card("Latency", _histogram(function.latency_ns, lambda low, _: format_duration(low)) + notes)
+        yield from page_times.cards(function, summary.latency_notes(function, runs))
+        yield card("Syscalls per call", _syscalls_per_call(function))
     yield from _tables(function)
     yield "</div>"
     if function.stacks:
         yield _flame_graph("Where the syscalls come from", call_tree.build(function.stacks), "syscalls")
     yield from _files(function.files, function.findings)
-    yield "</section>"
 
 
 def _tables(function: Function) -> Iterator[str]:
     if function.syscall_count:
-        yield _listed(listings.syscalls(function))
         patterns, unlisted = listings.patterns(function, _MOST_ROWS)
         rows = [(listings.pattern_text(row.syscalls), row.calls) for row in patterns]
-        yield _listed(Listing("Patterns", ("syscalls", "calls"), rows, unlisted=unlisted))
-    yield from map(_listed, listings.breakdowns(function, _MOST_ROWS, _MOST_ROWS))
+        yield listed(Listing("Patterns", ("syscalls", "calls"), rows, unlisted=unlisted))
+        yield listed(listings.syscalls(function))
+    yield from map(listed, listings.breakdowns(function, _MOST_ROWS, _MOST_ROWS))
     unfinished = [
         (listings.pattern_text(call.syscalls), call.tid, format_duration(call.elapsed_ns))
         for call in function.unfinished
     ]
-    yield _listed(Listing("Unfinished calls", ("syscalls so far", "thread", "elapsed"), unfinished))
+    yield listed(Listing("Unfinished calls", ("syscalls so far", "thread", "elapsed"), unfinished))
 
 
 def _files(files: list[FileRow] | None, findings: list[Finding] | None) -> Iterator[str]:
     if files is not None:
-        items = "".join(f"<li>{_text(finding.message)}</li>" for finding in findings or [])
-        yield _card("Findings", f"<ul>{items}</ul>" if items else "<p class='quiet'>None.</p>")
-        yield _listed(listings.files(files, _MOST_ROWS))
+        items = "".join(f"<li>{text(sentence)}</li>" for sentence in sentences(findings or []))
+        yield card("Findings", f"<ul>{items}</ul>" if items else "<p class='quiet'>None.</p>")
+        yield listed(listings.files(files, _MOST_ROWS))
 
 
 def _profile(profile: Profile) -> Iterator[str]:
-    yield f"<section><h2>{_text(summary.profile_headline(profile))}</h2>"
+    yield f"<section><h2>{text(summary.profile_headline(profile))}</h2>"
     root = Node("", profile.samples)
     for row in profile.stacks:
         node = root
@@ -129,41 +133,20 @@ def _profile(profile: Profile) -> Iterator[str]:
     yield _flame_graph("Where the CPU time goes", root, "samples") + "<div class='cards'>"
     for title, rows in (("user", profile.user), ("kernel", profile.kernel)):
         cells = [summary.profile_cells(row, profile)[::-1] for row in rows]
-        yield _listed(Listing(f"Top {title} functions", summary.PROFILE_HEADER[::-1], cells))
+        yield listed(Listing(f"Top {title} functions", summary.PROFILE_HEADER[::-1], cells))
     yield "</div></section>"
 
 
-def _card(title: str, content: str, is_wide: bool = False) -> str:
-    return f"<div class='card{' wide' * is_wide}'><h3>{_text(title)}</h3>{content}</div>"
-
-
-def _listed(listing: Listing) -> str:
-    def row(cells: Sequence[object], tag: str) -> str:
-        kinds = [" class='text'" * (index in listing.left) for index in range(len(cells))]
-        return "".join(f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True))
-
-    if not listing.rows:
-        return ""
-    body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in listing.rows[:_LONGEST_TABLE])
-    table = f"<div class='scroll'><table><tr>{row(listing.header, 'th')}</tr>{body}</table></div>"
-    if listing.unlisted:
-        table += f"<p class='quiet'>The last row takes in {listing.unlisted} more.</p>"
-    elif unshown := listing.rows[_LONGEST_TABLE:]:
-        table += f"<p class='quiet'>And {len(unshown)} more.</p>"
-    return _card(listing.title, table, len(listing.header) > _NARROW_COLUMNS)
-
-
-def _count_range(low: int, high: int) -> str:
-    return str(low) if low == high else f"{low}-{high}"
-
-
-def _histogram(histogram: Histogram, show: Callable[[int, int], str]) -> str:
-    buckets = framed_buckets(histogram)
+def _syscalls_per_call(function: Function) -> str:
+    if sentence := histograms.syscalls_sentence(function):
+        return f"<p>{text(sentence)}</p>"
+    buckets = histograms.framed_buckets(function.syscalls_per_call)
     tallest = max(bucket.count for bucket in buckets)
-    rows = ""
-    for bucket in buckets:
-        bar = f"<div class='bar' style='width:max({bucket.count / tallest:.1%}, {min(bucket.count, 2)}px)'></div>"
-        rows += f"<tr><td>{show(bucket.low, bucket.high)}</td><td>{bar}</td><td>{bucket.count}</td></tr>"
+    rows = "".join(
+        f"<tr><td>{each.low}{f'-{each.high}' * (each.high > each.low)}</td>"
+        f"<td>{count_bar(each.count, tallest)}</td><td>{each.count}</td></tr>"
+        for each in buckets
+    )
     return f"<table class='histogram'>{rows}</table>"
 
 

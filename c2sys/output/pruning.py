@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from c2sys.base.units import counted, format_duration
 from c2sys.output.call_tree import Node
-from c2sys.output.tables import shortened, syscall_list, table
+from c2sys.output.fitting import shortened
+from c2sys.output.tables import syscall_list, table
 
 _MOST_CANDIDATES = 2000
 _LONGEST_NAME, _LONGEST_SOURCES, _LONGEST_CHAIN = 60, 40, 64

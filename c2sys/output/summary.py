@@ -1,5 +1,6 @@
 """The summary, for people."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -7,20 +8,23 @@ from itertools import chain
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.engines.catalog import PTRACE
-from c2sys.output import call_tree, listings, pruning
-from c2sys.output.blocks import MOST_ROWS, MOST_TREE_LINES, Block, file_blocks, listed, some, summed
+from c2sys.output import call_tree, histograms, listings, overview, pruning, slow_calls
+from c2sys.output.blocks import MOST_ROWS, MOST_TREE_LINES, Block, file_blocks, left_out, listed, some, summed
+from c2sys.output.fitting import wrapped
 from c2sys.output.leads import Leads
 from c2sys.output.listings import pattern_text
 from c2sys.output.notices import way_without_stops
 from c2sys.output.survey import next_step, survey_blocks
-from c2sys.output.tables import distribution, table
+from c2sys.output.tables import table
 from c2sys.report.compare import Change
 from c2sys.report.delays import SWAMPED_BELOW
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Check, Function, Pattern, Profile, ProfileRow, Report, Run
+from c2sys.report.model import Caveat, Check, Function, Pattern, Profile, ProfileRow, Report, Run
 from c2sys.report.warnings import Code
 
-MOST_LABELS = 20
+MOST_LABELS, MOST_FUNCTIONS = 20, 40
+# Of the warnings that many functions have alike, the text shows so many.
+_MOST_ALIKE = 5
 MOST_PROFILE_ROWS = 15
 PROFILE_HEADER = ("share", "samples", "command", "module", "function")
 
@@ -31,13 +35,20 @@ def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = Fal
     blocks = chain(
         [_warnings(report, leading=True)],
         survey_blocks(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),
-        [_overview(report.functions)],
-        *(_function(function, report.runs) for function in report.functions),
+        _functions(report.functions, report.runs),
         _profile(report.profile) if report.profile else (),
         [listed(listings.comparison(changes)), _warnings(report), _verdicts(report)],
-        [next_step(leads, report.runs[0], command)] if leads else (),
     )
-    return "\n".join("".join(printable(line) + "\n" for line in block) for block in blocks if block)
+    fitted = [[piece for line in block for piece in wrapped(line)] for block in blocks]
+    # A command is never wrapped, so that it can be copied.
+    fitted += [next_step(leads, report.runs[0], command)] if leads else []
+    return "\n".join("".join(printable(line) + "\n" for line in block) for block in fitted if block)
+
+
+def dateline(report: Report) -> str:
+    """Return the line that tells the reports of -i apart."""
+    elapsed = format_duration(sum(run.duration_ns for run in report.runs))
+    return f"--- {time.strftime('%H:%M:%S')}, after {elapsed} ---\n"
 
 
 def headline(function: Function) -> str:
@@ -57,7 +68,11 @@ def percentiles(histogram: Histogram) -> str:
 
 
 def latency_notes(function: Function, runs: list[Run]) -> list[str]:
-    """Give the percentiles, and as much as is known of tracing's part in them."""
+    """Give the percentiles, which say nothing new of a single call, and what is known of tracing's part in them."""
+    return [*_measures(function, runs)[function.calls == 1 :], *_stops_note(function, runs)]
+
+
+def _measures(function: Function, runs: list[Run]) -> list[str]:
     measured = percentiles(function.latency_ns)
     if function.tracing_ns is None:
         return [measured, *_unknown_delay(runs)]
@@ -73,6 +88,12 @@ def latency_notes(function: Function, runs: list[Run]) -> list[str]:
     if part < 1 - SWAMPED_BELOW:
         share = "tracing is most of a typical call"
     return [measured, f"{share}, too much to tell the latency without it", *_remedy(runs)]
+
+
+def _stops_note(function: Function, runs: list[Run]) -> list[str]:
+    """Warn that stops pass for own code, wherever the report speaks of that."""
+    was_stopped = function.tracing_ns is not None or any(run.stops_every_call for run in runs)
+    return ["own code includes the stops that tracing causes"] * (was_stopped and bool(function.causes))
 
 
 def _unknown_delay(runs: list[Run]) -> list[str]:
@@ -93,12 +114,14 @@ def _remedy(runs: list[Run]) -> list[str]:
     return [f"{way_without_stops(stops_for)} measures latency without stopping threads"] if stops_for else []
 
 
-def _overview(functions: list[Function]) -> Block:
-    rows = [
-        (each.name, *listings.per_call(each), format_duration(each.latency_ns.p50 or 0))
-        for each in sorted(functions, key=lambda each: -each.syscall_count)
-    ]
-    return table(("function", "calls", "syscalls", "per call", "p50"), rows) if len(rows) > 3 else []
+def _functions(functions: list[Function], runs: list[Run]) -> Iterator[Block]:
+    shown = overview.in_full(functions)
+    yield listed(overview.listing(functions, MOST_FUNCTIONS))[1:] + left_out(len(functions) - MOST_FUNCTIONS)
+    for function in shown:
+        yield from _function(function, runs)
+    names = {function.name for function in shown}
+    if others := sum(bool(each.calls or each.unfinished) for each in functions if each.name not in names):
+        yield [f"For {others} more functions in full, name fewer, or see --html or --json."]
 
 
 def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
@@ -107,9 +130,10 @@ def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
         yield ["Total syscalls witnessed:"]
         yield listed(listings.syscalls(function))[1:]
     if function.calls:
-        yield distribution("syscalls per invocation", function.syscalls_per_call)
-        yield distribution("latency", function.latency_ns, format_duration)
+        yield histograms.syscalls_per_call(function)
+        yield histograms.latency(function)
         yield [f"  {line}" for line in latency_notes(function, runs)]
+        yield slow_calls.render(function.slowest or [])
         yield from _breakdowns(function)
     if function.unfinished:
         lines = [
@@ -161,7 +185,20 @@ def _warnings(report: Report, leading: bool = False) -> Block:
     """That stacks are incomplete is said first, since it changes how all the rest is to be read."""
     reservations = report.reservations
     chosen = [caveat for caveat in report.warnings if (caveat.code == Code.INCOMPLETE_STACKS) == leading]
-    return [f"warning: {caveat.message}" for caveat in chosen if caveat not in reservations]
+    return _few_of_each_kind([caveat for caveat in chosen if caveat not in reservations])
+
+
+def _few_of_each_kind(caveats: list[Caveat]) -> Block:
+    """A glob can give dozens of functions the same warning."""
+    functions: dict[str, dict[str | None, int]] = {}
+    lines, unshown = [], Counter[str]()
+    for caveat in caveats:
+        places = functions.setdefault(caveat.code, {})
+        if caveat.function is None or places.setdefault(caveat.function, len(places)) < _MOST_ALIKE:
+            lines.append(f"warning: {caveat.message}")
+        else:
+            unshown[caveat.code] += 1
+    return lines + [f"warning: and {more} more of the kind {code}, which --json has" for code, more in unshown.items()]
 
 
 def _verdicts(report: Report) -> Block:

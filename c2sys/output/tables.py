@@ -1,59 +1,99 @@
-"""Aligned columns and DTrace's histogram, for the terminal."""
+"""Aligned columns for the terminal, and the cells that several tables have."""
 
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from c2sys.base.text import printable
-from c2sys.report.histogram import Bucket, Histogram
+from c2sys.output.fitting import (
+    WIDEST_COLUMN,
+    WIDTH,
+    Wordings,
+    choices,
+    first_to_fit,
+    padded,
+    shortened,
+    width,
+    wrapped,
+)
 from c2sys.report.sums import commonest_first, describe_syscalls
 
-_BAR_WIDTH = 40
-_WIDEST_COLUMN = 48
-_CUT = "..."
+_GAP = "  "
+# A column of text gives way to the others only down to this width.
+_NARROWEST_NAME, _NARROWEST_LAST = 12, 36
+
+Row = Sequence[object]
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> list[str]:
-    """Align the columns to the right, except those in `left`. Only the last may be of any width."""
-    cells = [[*(shortened(str(cell)) for cell in row[:-1]), printable(str(row[-1]))] for row in (header, *rows)]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  " + "  ".join(_padded(cell, widths[index], index in left) for index, cell in enumerate(row)).rstrip()
-        for row in cells
-    ]
+def table(
+    header: Sequence[str],
+    rows: Iterable[Row],
+    left: Sequence[int] = (0,),
+    room: int = WIDTH,
+    keeps_names: bool = False,
+) -> list[str]:
+    """Align the columns to the right, except those in `left`, which give way until the table fits the room.
+
+    The last column is put more briefly, or wrapped. Another is cut; but with `keeps_names`, a first cell that is too
+    wide stands whole on a line above its row.
+    """
+    all_rows = [header, *rows]
+    widths = _fitted_widths(all_rows, left, room, keeps_names)
+    return [line for row in all_rows for line in _lines(row, widths, left, room, keeps_names)]
 
 
-def _padded(cell: str, room: int, is_left: bool) -> str:
-    padding = " " * (room - width(cell))
-    return cell + padding if is_left else padding + cell
+def is_crowded(header: Sequence[str], rows: Iterable[Row]) -> bool:
+    """Tell whether a name would have to give way, or the last column be put very briefly."""
+    all_rows = [header, *rows]
+    last = min(max(width(choices(row[-1])[0]) for row in all_rows), _NARROWEST_LAST)
+    return _spanned([*_wanted_widths(all_rows)[:-1], last]) > WIDTH
 
 
-def width(text: str) -> int:
-    """How many of a terminal's columns it takes."""
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.category(letter) in ("Mn", "Me") else 1 + (unicodedata.east_asian_width(letter) in "WF")
-        for letter in text
+def _spanned(widths: Sequence[int]) -> int:
+    return sum(widths) + len(_GAP) * len(widths)
+
+
+def _wanted_widths(rows: Sequence[Row]) -> list[int]:
+    """The last column asks only for the room of its briefest wordings."""
+    *others, last = (max(min(map(width, choices(cell))) for cell in column) for column in zip(*rows, strict=True))
+    return [*(min(each, WIDEST_COLUMN) for each in others), min(last, _NARROWEST_LAST)]
+
+
+def _fitted_widths(rows: Sequence[Row], left: Sequence[int], room: int, keeps_names: bool) -> list[int]:
+    widths = _wanted_widths(rows)
+    last = len(widths) - 1
+    while _spanned(widths) > room and (wide := [at for at in left if at < last and widths[at] > _NARROWEST_NAME]):
+        widths[max(wide, key=widths.__getitem__)] -= 1
+    if keeps_names:
+        names = (width(choices(row[0])[0]) for row in rows)
+        widths[0] = max((name for name in names if name <= widths[0]), default=widths[0])
+    if last in left:
+        widths[last] = max(room - _spanned(widths[:last]) - len(_GAP), widths[last])
+    return widths
+
+
+def _lines(row: Row, widths: list[int], left: Sequence[int], room: int, keeps_names: bool) -> Iterator[str]:
+    cells = [first_to_fit(choices(cell), each) for cell, each in zip(row, widths, strict=True)]
+    if keeps_names and width(cells[0]) > widths[0]:
+        yield from wrapped(_GAP + cells[0], room)
+        cells[0] = ""
+    start = "".join(
+        _GAP + padded(shortened(cell, widths[at]), widths[at], at in left) for at, cell in enumerate(cells[:-1])
     )
+    if len(cells) - 1 in left:
+        first, *others = wrapped(cells[-1], widths[-1], hang=4)
+    else:
+        first, others = padded(cells[-1], widths[-1], is_left=False), []
+    yield (start + _GAP + first).rstrip()
+    yield from (" " * width(start) + _GAP + line for line in others)
 
 
-def shortened(text: str, widest: int = _WIDEST_COLUMN) -> str:
-    """Make text printable, and cut its middle if it is too wide: names, paths and queries differ most at their ends."""
-    text = printable(text)
-    if width(text) <= widest:
-        return text
-    room = (widest - len(_CUT)) // 2
-    head, tail = (sum(used <= room for used in accumulate(map(width, end))) for end in (text, text[::-1]))
-    return text[:head] + _CUT + text[len(text) - tail :]
-
-
-def syscall_list(counts: Mapping[str, int], most: int) -> str:
-    """The commonest by name, and the sum of the others."""
+def syscall_list(counts: Mapping[str, int], most: int) -> Wordings:
+    """Name the commonest, and sum the others. A table that is short of room names fewer."""
     rows = list(commonest_first(counts).items())
-    if len(rows) <= most + 1:
-        return describe_syscalls(counts)
-    return f"{describe_syscalls(dict(rows[:most]))}, others {sum(count for _, count in rows[most:])}"
+    return Wordings(
+        describe_syscalls(counts)
+        if len(rows) <= named + 1
+        else f"{describe_syscalls(dict(rows[:named]))}, others {sum(count for _, count in rows[named:])}"
+        for named in range(most, 0, -1)
+    )
 
 
 def format_bytes(amount: int) -> str:
@@ -61,20 +101,3 @@ def format_bytes(amount: int) -> str:
         if amount >= 10 * size:
             return f"{amount / size:.0f} {unit}"
     return f"{amount} B"
-
-
-def framed_buckets(histogram: Histogram) -> list[Bucket]:
-    """The buckets with an empty one at each end, as DTrace shows them."""
-    buckets = histogram.log2
-    if not buckets:
-        return []
-    first, last = buckets[0].low, buckets[-1].high
-    return [*([Bucket(first // 2, first - 1, 0)] if first else []), *buckets, Bucket(last + 1, 2 * last + 1, 0)]
-
-
-def distribution(title: str, histogram: Histogram, show: Callable[[int], str] = str) -> list[str]:
-    lines = [f"  {title}", f"{'value':>16}  {' Distribution '.center(_BAR_WIDTH, '-')} count"]
-    for bucket in framed_buckets(histogram):
-        bar = "@" * ((2 * _BAR_WIDTH * bucket.count + histogram.count) // (2 * histogram.count))
-        lines.append(f"{show(bucket.low):>16} |{bar:<{_BAR_WIDTH}} {bucket.count}")
-    return lines

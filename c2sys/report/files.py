@@ -1,6 +1,6 @@
 """Running totals by file, and the waste that they show: failed look-ups, repeated ones, and tiny reads and writes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from c2sys.report.model import Caveat, FileRow, Finding
 from c2sys.report.sums import add_counts, commonest_first
@@ -8,11 +8,14 @@ from c2sys.report.table import CAPS, ROOM, Table
 from c2sys.report.warnings import Code
 
 FAILED_LOOKUPS, REPEATED, SMALL_READS, SMALL_WRITES = "failed-lookups", "repeated", "small-reads", "small-writes"
+KINDS = (FAILED_LOOKUPS, REPEATED, SMALL_READS, SMALL_WRITES)
 FEWEST_SYSCALLS, FEWEST_REPEATS, SMALL_BELOW = 10, 3, 64
+MOSTLY_FROM = "mostly from"
 
 _MOST_SUSPECTS = 10_000
 _MOST_EXAMPLES = 8
-_FRAMES_IN_A_MESSAGE = 5
+# How much of a call path a message shows: frames, and characters.
+_FEWEST_FRAMES, _MOST_FRAMES, _LONG_PATH = 3, 5, 160
 
 # A file, and the call path that touched it.
 Example = tuple[str, tuple[str, ...]]
@@ -73,7 +76,7 @@ class Findings:
 
     def absorb_rows(self, rows: Iterable[Finding]) -> None:
         for row in rows:
-            if row.kind in _SENTENCES and row.path is not None and row.frames is not None:
+            if row.kind in KINDS and row.path is not None and row.frames is not None:
                 self.add(row.kind, (row.path, tuple(row.frames)), row.count, row.bytes)
             else:
                 self._unlisted += row.count
@@ -99,23 +102,45 @@ class Findings:
         return [_finding(subject and subject[0], suspect) for subject, suspect in self._found().ranked()]
 
 
+# For one file, and for several.
 _SENTENCES = {
-    FAILED_LOOKUPS: "{count} look-ups found no file, such as {path}",
-    REPEATED: "{path} was opened or examined again and again, {count} times",
-    SMALL_READS: "{count} reads of {path} got {mean} each",
-    SMALL_WRITES: "{count} writes to {path} carried {mean} each",
+    FAILED_LOOKUPS: ("{count} look-ups found no file, such as {path}",) * 2,
+    REPEATED: (
+        "{path} was opened or examined again and again, {count} times",
+        "{files} paths, such as {path}, were opened or examined again and again, {count} times",
+    ),
+    SMALL_READS: (
+        "{count} reads of {path} got {mean} each",
+        "{count} reads of {files} files, such as {path}, got {mean} each",
+    ),
+    SMALL_WRITES: (
+        "{count} writes to {path} carried {mean} each",
+        "{count} writes to {files} files, such as {path}, carried {mean} each",
+    ),
 }
+
+
+def what_happened(kind: str, count: int, moved: int, path: str, files: int = 1) -> str:
+    mean = f"{moved / count:.1f}".removesuffix(".0")
+    sentence = _SENTENCES[kind][files > 1]
+    return sentence.format(count=count, path=path, files=files, mean=f"{mean} byte{'s' * (mean != '1')}")
+
+
+def call_path(frames: Sequence[str], is_whole: bool = True) -> str:
+    """Show the innermost frames, and fewer of them if their names are long."""
+    shown = list(frames if len(frames) <= _MOST_FRAMES + 1 else frames[-_MOST_FRAMES:])
+    while len(shown) > _FEWEST_FRAMES and len(" > ".join(shown)) > _LONG_PATH:
+        del shown[0]
+    return " > ".join(shown if is_whole and len(shown) == len(frames) else ["...", *shown])
 
 
 def _finding(kind: str | None, suspect: Suspect) -> Finding:
     if kind is None:
         return Finding(None, suspect.count, None, None, f"{suspect.count} syscalls are in smaller findings", other=True)
     path, frames = max(sorted(suspect.examples), key=suspect.examples.__getitem__)
-    mean = f"{suspect.bytes / suspect.count:.1f}".removesuffix(".0")
-    what = _SENTENCES[kind].format(count=suspect.count, path=path, mean=f"{mean} byte{'s' * (mean != '1')}")
-    source = "mostly from" if len({each for _, each in suspect.examples}) > 1 else "from"
-    shown = frames if len(frames) <= _FRAMES_IN_A_MESSAGE + 1 else ("...", *frames[-_FRAMES_IN_A_MESSAGE:])
-    return Finding(kind, suspect.count, path, list(frames), f"{what}, {source} {' > '.join(shown)}", suspect.bytes)
+    source = MOSTLY_FROM if len({each for _, each in suspect.examples}) > 1 else "from"
+    message = f"{what_happened(kind, suspect.count, suspect.bytes, path)}, {source} {call_path(frames)}"
+    return Finding(kind, suspect.count, path, list(frames), message, suspect.bytes)
 
 
 class FileSums:

@@ -1,5 +1,7 @@
 """--list: the functions that match, found without tracing anything."""
 
+import sys
+
 from c2sys.errors import Error, UsageError
 from c2sys.lookup.search import Search
 from c2sys.output.notices import print_notice
@@ -30,7 +32,8 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
         for module in modules
         for match in search.matches(module)
     )
-    lines = table(("address", "module", "function"), rows, left=(1, 2)) if rows else []
+    # A name stays on one line however long it is, so that it can be copied.
+    lines = table(("address", "module", "function"), rows, left=(1, 2), room=sys.maxsize) if rows else []
     return "".join(line + "\n" for line in lines), search.error(library.problems) if search.missing() else None
 
 

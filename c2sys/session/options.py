@@ -222,7 +222,7 @@ class Options:
 
     def _check_numbers(self) -> None:
         _require(self.count is None or self.count > 0, "--count must be at least 1")
-        _require(0 <= self.most_slowest <= MOST_SLOWEST, f"--slowest must be from 0 to {MOST_SLOWEST}; try 20")
+        self.check_slowest()
         _require((self.min_syscalls or 0) >= 0, "--min-syscalls must be 0 or more")
         _require(self.hz is None or self.profile, "--hz sets the rate of --profile; add that")
         _require(self.hz is None or 0 < self.hz <= HIGHEST_HZ, f"--hz must be from 1 to {HIGHEST_HZ}; try {DEFAULT_HZ}")
@@ -236,6 +236,9 @@ class Options:
             "-F prints a call before its end is known, so --min-syscalls and --min-latency cannot apply; try -v",
         )
         self.check_growth()
+
+    def check_slowest(self) -> None:
+        _require(0 <= self.most_slowest <= MOST_SLOWEST, f"--slowest must be from 0 to {MOST_SLOWEST}; try 20")
 
     def check_growth(self) -> None:
         _require(self.max_growth is None or self.baseline is not None, "--max-growth needs --baseline FILE; add that")

@@ -190,7 +190,8 @@ class Outputs:
 
             # The command has the secrets that the report lacks, and that the suggested next command needs.
             text = summary.render(report, self.exports.changes, self._options.tree, self._options.command_words)
-            self._write(("\n" if self._has_written else "") + text)
+            dateline = "" if self._options.interval is None else summary.dateline(report)
+            self._write(("\n" if self._has_written else "") + dateline + text)
 
     def _write(self, text: str) -> None:
         if self._sink and text:

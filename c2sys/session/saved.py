@@ -22,6 +22,7 @@ _APPLICABLE = (
     "no_new_syscalls",
     "tree",
     "files",
+    "slowest",
     "profile",
     "debug",
 )
@@ -33,6 +34,7 @@ def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], Non
             name = {"pids": "pid", "follow": "no-follow", "command": ""}.get(field.name, field.name.replace("_", "-"))
             raise UsageError(f"--{name} needs a live run, which --load is not; give it when you record")
     options.check_growth()
+    options.check_slowest()
     outputs = Outputs(options, notify, paths)
     report = load_reports(paths)
     if options.tree and not report.survey and all(function.stacks is None for function in report.functions):
@@ -41,6 +43,8 @@ def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], Non
         raise UsageError("the report has no table of files; record it with --files")
     if options.profile and report.profile is None:
         raise UsageError("the report has no profile; record it with --profile")
+    if options.slowest is not None:
+        _keep_slowest(report, options.slowest)
     outputs.limits.require_comparable(report.runs[0])
     outputs.check_and_show(report)
     outputs.export(report)
@@ -48,3 +52,11 @@ def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], Non
     if outputs.failure:
         raise outputs.failure
     return report
+
+
+def _keep_slowest(report: Report, most: int) -> None:
+    """The runs say so too, since a later merge must know for how many calls each list had room."""
+    for function in report.functions:
+        function.slowest = function.slowest and function.slowest[:most]
+    for run in report.runs:
+        run.options.slowest = run.options.slowest and min(run.options.slowest, most)
