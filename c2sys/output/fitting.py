@@ -10,12 +10,19 @@ from c2sys.base.text import printable
 WIDTH = 100
 WIDEST_COLUMN = 48
 CUT = "..."
-# Where a line is best broken, the best first. A phrase that someone may grep for has none of these inside it.
-_BREAKS = [re.compile(pattern) for pattern in (r"; |, (?=(mostly )?from )", r": ", r", | (?=> |-> )")]
+# Where a line is best broken, the best first. A phrase that someone may grep for seldom spans two clauses.
+_BREAKS = [
+    re.compile(r"; |, (?=(mostly )?from )"),
+    re.compile(r": "),
+    re.compile(r", | (?=> |-> )"),
+    # An option stays with its value, and a command with its option.
+    re.compile(r"(?<!\S)[^-\s]\S* (?!-\w )"),
+]
 _SPACE = re.compile(r"(?<=\S) ")
 # A break between clauses must leave the line at least this full.
 _FULL_ENOUGH = 0.5
 _LEAST_ROOM = 20
+_DEEPEST_INDENT = 20
 
 
 class Wordings(str):
@@ -62,6 +69,11 @@ def width(text: str) -> int:
 def padded(text: str, room: int, is_left: bool = True) -> str:
     padding = " " * (room - width(text))
     return text + padding if is_left else padding + text
+
+
+def indentation(depth: int) -> str:
+    """Indent a line of a tree. Where that would leave too little room, its depth is given as a number."""
+    return "  " * depth if depth <= _DEEPEST_INDENT else "  " * _DEEPEST_INDENT + f"[{depth}] "
 
 
 def shortened(text: str, widest: int = WIDEST_COLUMN) -> str:

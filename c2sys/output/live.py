@@ -4,14 +4,13 @@ from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
 from c2sys.engines.catalog import PTRACE
 from c2sys.output.arguments import arguments_text
-from c2sys.output.fitting import CUT, WIDTH, first_to_fit, shortened, shorter_lists, width, wrapped
+from c2sys.output.fitting import CUT, WIDTH, first_to_fit, indentation, shortened, shorter_lists, width, wrapped
 from c2sys.output.shares import OWN_CODE, counts_and_shares
 from c2sys.protocol.messages import UNFINISHED, CallEnded, Events, Flow, SyscallEnded
 from c2sys.protocol.request import Request
 from c2sys.syscalls.arguments import Descriptor
 from c2sys.syscalls.results import errno_name, is_error
 
-_DEEPEST_INDENT = 20
 # A label gives way only down to this width, unless that keeps a name whole. So does the path of a descriptor.
 _SHORT_LABEL, _SHORT_PATH = 16, 24
 
@@ -95,8 +94,7 @@ def _syscall(margin: str, syscall: SyscallEnded) -> str:
 def _flow(event: Flow | SyscallEnded) -> str:
     """A goroutine moves between threads, so it goes by its own address."""
     owner = f"g{event.goroutine & 0xFFFFFFF:07x}" if event.goroutine else event.tid
-    indent = "  " * min(event.depth, _DEEPEST_INDENT) + (f"[{event.depth}] " if event.depth > _DEEPEST_INDENT else "")
-    margin = f"{owner:>8}  {indent}"
+    margin = f"{owner:>8}  {indentation(event.depth)}"
     if isinstance(event, SyscallEnded):
         return _syscall(margin, event)
     room = WIDTH - len(margin) - len("-> ")

@@ -15,6 +15,7 @@ from c2sys.report.model import CauseRow, Function, SlowCall
 _OFF_CPU = "own code, off the CPU"
 # The style sheet has a colour for so many kinds of syscall.
 _COLOURS = 6
+_VISIBLE_SHARE = 0.005
 
 Parts = list[tuple[str, int]]
 
@@ -44,10 +45,15 @@ class Palette:
         return f"<span class='parts' style='width:max({length:.1%}, 3px)'>{pieces}</span>"
 
     def legend(self, of_calls: bool) -> str:
-        names = {name for parts in (self._of_calls if of_calls else self._of_rows) for name, _ in parts}
+        names = {name for parts in (self._of_calls if of_calls else self._of_rows) for name in _visible(parts)}
         keys = [(name, kind) for name, kind in self._classes.items() if name in names]
         keys += [(OTHER_SYSCALLS, "rest")] * bool(names - self._classes.keys())
         return f"<p class='legend'>{''.join(map(_key, keys))}</p>" if keys else ""
+
+
+def _visible(parts: Parts) -> list[str]:
+    least = _VISIBLE_SHARE * sum(time for _, time in parts)
+    return [name for name, time in parts if time >= least]
 
 
 def _key(key: tuple[str, str]) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from c2sys.base.units import counted, format_duration
 from c2sys.output.call_tree import Node
-from c2sys.output.fitting import shortened
+from c2sys.output.fitting import indentation, shortened
 from c2sys.output.tables import syscall_list, table
 
 _MOST_CANDIDATES = 2000
@@ -50,7 +50,7 @@ def render_briefly(root: Node, most_lines: int) -> list[str]:
 
 
 def _table(header: tuple[str, ...], lines: list[Line]) -> list[str]:
-    rows = [(line.syscalls, format_duration(line.time_ns), "  " * line.depth + _text(line)) for line in lines]
+    rows = [(line.syscalls, format_duration(line.time_ns), indentation(line.depth) + _text(line)) for line in lines]
     return table(header, rows, left=(2,))
 
 

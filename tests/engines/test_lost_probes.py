@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support import PATIENCE, ask, code_of, eventually, per_call, warnings
+from support import PATIENCE, ask, code_of, eventually, per_call, unwrapped, warnings
 
 FLAGS = "-O2 -w -fno-toplevel-reorder -fno-reorder-functions"
 
@@ -86,4 +86,4 @@ def test_an_interim_report_tells_of_the_loss(each_lab):
     server, _ = attach(each_lab, "--interval", "100ms")
     ask(server, "drop")
     path = each_lab.folder / "report.json"
-    eventually(lambda: path.exists() and "has gone" in path.read_text(), "no warning came")
+    eventually(lambda: path.exists() and "has gone" in unwrapped(path.read_text()), "no warning came")

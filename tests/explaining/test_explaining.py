@@ -115,7 +115,7 @@ def test_verbose_shows_paths_and_data(lab):
 def test_which_calls_get_a_line(each_lab, options, lines):
     each_lab.compile("mail_queue.c", "-O2 -g")
     assert each_lab.function(*options, "maintain")["calls"] == 204
-    assert len(re.findall(r"(?m)^maintain induced \d+ syscalls over [\d.]+ [num]?s$", each_lab.text)) == lines
+    assert len(re.findall(r"(?m)^maintain induced \d+ syscalls over [\d.]+ [num]?s: \w.* \d+%", each_lab.text)) == lines
 
 
 @pytest.mark.parametrize("flags", ["-O0 -g", "-O2 -g"])

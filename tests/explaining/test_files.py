@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT, assert_refused, totals
+from support import ROOT, assert_refused, totals, unwrapped
 
 import c2sys
 
@@ -58,7 +58,9 @@ def test_findings_name_the_waste_and_nothing_else(wasteful):
     }
     causes = {row["kind"]: row["frames"][:2] for row in function["findings"]}
     assert causes["failed-lookups"] == ["target", "find_settings"] and causes["repeated"][1] == "check_rotation"
-    assert re.search(r"100 writes to /.*/out.log carried 2 bytes each, from target > log_line > write\n", wasteful.text)
+    assert re.search(
+        r"100 writes to /.*/out.log carried 2 bytes each, from target > log_line > write\n", unwrapped(wasteful.text)
+    )
 
 
 def test_files_and_findings_merge_unless_a_run_lacks_them(wasteful):
@@ -85,7 +87,7 @@ def test_what_an_older_report_lacks_is_null_after_a_merge(lab):
 
 def test_only_failed_syscalls_are_shown(wasteful):
     wasteful.trace("-Z", "target", "log_line")
-    shown = re.findall(r"(?m)^  \w+\(.*\) = (\S+ \S*)", wasteful.text)
+    shown = re.findall(r"(?m)^  \w+\(.*\) = (\S+ \S*)", unwrapped(wasteful.text))
     assert sorted(set(shown)) == ["-1 EBADF", "-1 EISDIR", "-1 ENOENT"] and len(shown) == 25
     assert "log_line induced" not in wasteful.text and "more\n" not in wasteful.text
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 import pytest
-from support import ask, totals, warnings
+from support import ask, totals, unwrapped, warnings
 
 pytestmark = pytest.mark.explains
 
@@ -60,7 +60,7 @@ def test_a_broken_syscall_keeps_its_stack_and_its_file(lab, function):
 def test_a_handlers_syscalls_come_before_the_one_that_it_breaks(lab):
     lab.compile("broken_reads.c")
     lab.trace("-v", "-e", "read,getppid,rt_sigreturn", "wait_for")
-    shown = re.findall(r"(?m)^  (\w+)\((?:\d+<.*/(\w+)>)?.*\) = (-1 \w+|\w+)", lab.text)
+    shown = re.findall(r"(?m)^  (\w+)\((?:\d+<.*/(\w+)>)?.*\) = (-1 \w+|\w+)", unwrapped(lab.text))
     assert [each[0] for each in shown] == ["rt_sigreturn", "read", "getppid", "rt_sigreturn", "read", "read"]
     assert [each[1:] for each in shown if each[0] == "read"] == [("fifo", "3"), *[("fifo", "-1 EINTR")] * 2]
 

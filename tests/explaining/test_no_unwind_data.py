@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from support import warnings
+from support import unwrapped, warnings
 
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.binary import Binary
@@ -77,7 +77,7 @@ def test_musl_is_unwound_from_start_to_exit_and_left_out_of_the_summary(lab, lin
 def test_lost_frames_are_warned_of_first(lab, options):
     lab.compile("stacks.c")
     report = lab.trace("-e", "getppid", *options)
-    first = next(line for line in lab.text.splitlines() if not line.startswith("c2sys: "))
+    first = next(line for line in unwrapped(lab.text).splitlines() if not line.startswith("c2sys: "))
     assert warnings(report) == {"incomplete-stacks"} and lab.text.count("warning: ") == 1
     assert first.startswith("warning: 25% of the syscalls have an incomplete stack: prog lacks unwind data")
     assert "-fasynchronous-unwind-tables" in first

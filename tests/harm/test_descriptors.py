@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import ask, eventually, need, per_call, status_field, warnings
+from support import ask, eventually, need, per_call, status_field, unwrapped, warnings
 
 CHILDREN = 70
 
@@ -18,7 +18,7 @@ def test_more_children_than_descriptors(each_lab, way):
     # Uprobes and execs take more descriptors, so that no child need be left.
     if way == "fork" and each_lab.engine != "bpf":
         assert report["functions"][0]["calls"], "not even the first children were kept"
-    assert "released" in warnings(report) and "ulimit -n" in each_lab.text
+    assert "released" in warnings(report) and "ulimit -n" in unwrapped(each_lab.text)
 
 
 def test_descriptors_do_not_pile_up_over_execs(each_lab):

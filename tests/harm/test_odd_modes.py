@@ -1,7 +1,7 @@
 """Modes of the CPU in which a moved instruction does not behave as usual."""
 
 import pytest
-from support import per_call, warnings, x86_only
+from support import per_call, unwrapped, warnings, x86_only
 
 pytestmark = x86_only
 
@@ -21,4 +21,4 @@ def test_a_program_that_single_steps_itself(each_lab):
     report = each_lab.trace("-q", "-e", "getppid", "target", command=["./prog", "single-step"])
     expected = ({1: 3}, set()) if each_lab.engine == "bpf" else ({1: 1}, {"released"})
     assert (per_call(report["functions"][0]), warnings(report)) == expected
-    assert ("single-steps itself" in each_lab.text) == (each_lab.engine != "bpf")
+    assert ("single-steps itself" in unwrapped(each_lab.text)) == (each_lab.engine != "bpf")

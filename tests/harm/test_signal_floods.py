@@ -1,7 +1,7 @@
 """Signals that come faster than a tracer can pass them on."""
 
 import pytest
-from support import per_call, warnings
+from support import per_call, unwrapped, warnings
 
 
 @pytest.mark.parametrize("timer", ["setitimer", "timer_create"])
@@ -9,7 +9,7 @@ def test_a_timer_that_outruns_the_tracer(each_lab, timer):
     each_lab.compile("fast_timer.c")
     report = each_lab.trace("-q", "target", command=["./prog", timer])
     assert (per_call(report["functions"][0]), warnings(report)) == ({1: 1}, {"released"})
-    assert "has a timer that fires faster" in each_lab.text
+    assert "has a timer that fires faster" in unwrapped(each_lab.text)
 
 
 @pytest.mark.parametrize("engine", ["ptrace", "inline"])
@@ -17,7 +17,7 @@ def test_a_handler_that_tracing_makes_longer_than_its_period(lab, engine):
     lab.engine = engine
     lab.compile("long_handler.c")
     assert "released" in warnings(lab.trace("-q", "target"))
-    assert "has a timer that fires faster" in lab.text
+    assert "has a timer that fires faster" in unwrapped(lab.text)
 
 
 def test_much_work_between_short_handlers_is_no_reason_to_let_go(lab):
@@ -29,7 +29,7 @@ def test_much_work_between_short_handlers_is_no_reason_to_let_go(lab):
 def test_a_function_that_runs_after_the_release_is_not_said_to_be_uncalled(lab):
     lab.compile("fast_timer.c")
     lab.trace("-q", "puts", command=["./prog", "setitimer"])
-    assert "no call of puts was seen, but c2sys let go early" in lab.text
+    assert "no call of puts was seen, but c2sys let go early" in unwrapped(lab.text)
 
 
 def test_a_long_chain_of_signals_is_no_reason_to_let_go(lab):

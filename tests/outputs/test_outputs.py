@@ -12,10 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reports import make_report
 from support import IS_ROOT, ROOT, ask, assert_refused, checked, eventually, need, read_line
+from timed_reports import MS, QUICK, SYNC, call, function, report
 
 import c2sys
 from c2sys.base.text import printable
 from c2sys.output import metrics
+from c2sys.output.page import render
 
 SAVED = ROOT / "tests/saved/c2sys-1.json"
 
@@ -116,10 +118,11 @@ window.alert = () => { document.title = "hijacked"; };
 addEventListener("load", () => {
   const widths = () => [...document.querySelectorAll(".frame")].map(frame => [frame.textContent, frame.style.width]);
   const found = {before: widths(), images: document.images.length, text: document.body.innerText};
-  const search = document.querySelector("input");
+  const flame = [...document.querySelectorAll(".flame")].find(card => card.dataset.tree.includes("onerror"));
+  const search = flame.querySelector("input");
   search.value = "ONERROR";
   search.dispatchEvent(new Event("input"));
-  found.matches = [document.querySelectorAll(".match").length, document.querySelector(".matches").textContent];
+  found.matches = [document.querySelectorAll(".match").length, flame.querySelector(".matches").textContent];
   document.querySelector(".match").click();
   found.zoomed = widths();
   found.title = document.title;
@@ -128,19 +131,53 @@ addEventListener("load", () => {
 </script>"""
 
 
+def in_a_browser(lab, page, script):
+    (lab.folder / "driven.html").write_text(page.replace("<body>", "<body>" + script))
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    flags = ["--headless", "--disable-gpu", "--no-first-run", "--user-data-dir=profile", *quiet]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * IS_ROOT]
+    dump = lab.run(["chromium", *flags, "--dump-dom", (lab.folder / "driven.html").as_uri()]).stdout
+    return json.loads(unquote(dump.split("RESULT")[-2]))
+
+
 def test_the_page_in_a_browser(lab):
     lab.build("$CC -O2 $SRC/labels.c -o prog", "chromium")
     lab.trace("--label", "str(arg0)", "--html", "page.html", "--folded", "stacks", "named", "target")
     page = (lab.folder / "page.html").read_text()
     assert not re.search(r"https?:|<link|<img", page)
     assert "named;</script><img src=x onerror=alert(1)>\\x3bx;" in (lab.folder / "stacks").read_text()
-    (lab.folder / "driven.html").write_text(page.replace("<body>", "<body>" + BROWSER_SCRIPT))
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--user-data-dir=profile", *quiet]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * IS_ROOT]
-    dump = lab.run(["chromium", *flags, "--dump-dom", (lab.folder / "driven.html").as_uri()]).stdout
-    found = json.loads(unquote(dump.split("RESULT")[-2]))
+    found = in_a_browser(lab, page, BROWSER_SCRIPT)
     assert (found["images"], found["title"]) == (0, "c2sys: named, target")
     assert "</script><script>alert(1)</script>" in found["text"]
     assert ["</script><img src=x onerror=alert(1)>;x", "100%"] in found["zoomed"]
     assert found["matches"] == [1, "Matched 5 syscalls, 100.0%"]
+
+
+BARS_SCRIPT = """<script>
+addEventListener("load", () => {
+  const width = element => element.getBoundingClientRect().width;
+  const parts = bar => [...bar.children].map(part => [part.className, Math.round(100 * width(part) / width(bar))]);
+  const calls = [...document.querySelectorAll(".call .parts")];
+  const found = {
+    rows: [...document.querySelectorAll(".causes .parts")].map(parts),
+    calls: calls.map(parts),
+    ratio: width(calls[1]) / width(calls[0]),
+    folded: document.body.innerText,
+  };
+  document.querySelectorAll(".call summary").forEach(summary => summary.click());
+  found.opened = document.body.innerText;
+  found.overflows = document.documentElement.scrollWidth > innerWidth;
+  document.body.textContent = "RESULT" + encodeURIComponent(JSON.stringify(found)) + "RESULT";
+});
+</script>"""
+
+
+def test_the_page_draws_time_by_its_causes(lab):
+    need("chromium")
+    waiting = call(20 * MS, "x" * 300, cpu=5 * MS, samples=[("serve <b>sort</b>", 1)])
+    found = in_a_browser(lab, render(report(function("serve", [QUICK, SYNC, waiting], slowest=2))), BARS_SCRIPT)
+    assert found["rows"] == [[["own", 61], ["kind1", 39]], [["own", 1], ["kind0", 99]], [["own", 100]]]
+    assert found["calls"] == [[["own", 25], ["off", 75]], [["own", 1], ["kind0", 99]]]
+    assert found["ratio"] == pytest.approx(7.9 / 20, abs=0.01) and not found["overflows"]
+    for stack in ("serve > flush_log > fdatasync", "serve > <b>sort</b>"):
+        assert stack in found["opened"] and stack not in found["folded"]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from timed_reports import MS, call, function, long_syscall, report
 
 from c2sys.base.text import printable
-from c2sys.output import live, page
+from c2sys.output import call_tree, live, page, pruning
 from c2sys.output.fitting import WIDTH, width, wrapped
 from c2sys.output.tables import syscall_list, table
 from c2sys.protocol.messages import CallEnded, Events, Flow, SyscallEnded
@@ -69,6 +69,16 @@ def test_lines(name, label, path, depth, flow):
     text = live.render(Events(events, 0, 0), Request(("f",), lines=not flow, flow=flow, verbose=not flow))
     assert_fits(text)
     assert flow or " induced 180 syscalls over 1.0 ms (unwound)" in text.partition("\n")[0]
+
+
+def test_an_option_stays_with_its_value():
+    assert wrapped("word " * 17 + "write --label 'arg1,arg2'")[1] == "  --label 'arg1,arg2'"
+
+
+def test_a_deep_tree_gives_its_depth_as_a_number():
+    frames = [f"f{depth}" for depth in range(40)]
+    lines = pruning.render(call_tree.build([StackRow(frames, "read", 1, 1)]), 50)
+    assert lines[-1].endswith(" " * 40 + "[39] f39 -> read")
 
 
 def test_a_list_of_syscalls_gives_way_and_still_adds_up():

@@ -5,7 +5,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 from reports import make_report
-from support import checked, warnings
+from support import checked, unwrapped, warnings
 
 import c2sys
 from c2sys.labels.mask import Mask
@@ -41,7 +41,7 @@ def test_the_label_that_makes_every_syscall_is_kept(each_lab):
     report = each_lab.trace("-q", "--label", "str(arg0)", "target", command=["./prog", "5000"])
     rows = {row["label"]: row for row in report["functions"][0]["labels"]}
     assert rows["insert 7 and 8"]["syscalls"] == {"fsync": 65} and warnings(report) == {"capped"}
-    assert re.search(r"(?m)^  insert 7 and 8 +13 +65 .* fsync 65$", each_lab.text)
+    assert re.search(r"(?m)^  insert 7 and 8 +13 +65 .* fsync x65\b", each_lab.text)
     assert re.search(r"(?m)^  \(other\) +4981 +0 ", each_lab.text)
 
 
@@ -55,7 +55,7 @@ def test_masked_labels_share_a_row_with_its_own_latency(each_lab):
         ("insert ? and ?", {"fsync": 65}, 13),
     ]
     assert each_lab.text.count("target [insert ? and ?] induced") == 13
-    assert warnings(report) == {"label"} and "--label 'arg1,str(arg0)'" in each_lab.text
+    assert warnings(report) == {"label"} and "--label 'arg1,str(arg0)'" in unwrapped(each_lab.text)
 
 
 def test_a_rare_heavy_pattern_is_kept_and_shown(tmp_path):
