@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from c2sys.output import listings
 from c2sys.output.findings import sentences
 from c2sys.output.listings import Listing
-from c2sys.output.tables import is_crowded, table
+from c2sys.output.tables import spare_room, table
 from c2sys.report.model import FileRow, Finding
 
 MOST_ROWS = 10
 MOST_TREE_LINES = 50
-# A crowded table of functions or labels does without these columns, in this order.
-_SPARE_COLUMNS = ("p50", "per call")
+# A table of functions or labels does without each of these columns if it has less room than this to spare.
+_SPARE_COLUMNS = {"p50": 12, "per call": 0}
 Block = list[str]
 
 
@@ -24,9 +24,9 @@ def file_blocks(files: list[FileRow] | None, findings: list[Finding] | None) -> 
 def listed(listing: Listing) -> Block:
     if not listing.rows:
         return []
-    for spare in _SPARE_COLUMNS:
-        if listing.is_by_time and is_crowded(listing.header, listing.rows):
-            listing = listings.without_columns(listing, [spare])
+    for column, least in _SPARE_COLUMNS.items():
+        if listing.is_by_time and spare_room(listing.header, listing.rows) < least:
+            listing = listings.without_columns(listing, [column])
     lines = table(listing.header, listing.rows, listing.left, keeps_names=listing.is_by_time)
     return [f"{listing.title}:", *lines, *summed(listing.unlisted)]
 

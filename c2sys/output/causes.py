@@ -12,7 +12,6 @@ from c2sys.report.model import LongSyscall, SlowCall
 
 _ROOM = 90
 _MOST_SHARES, _SMALLEST_SHARE = 3, 0.05
-# A slow call's other parts are named if they took this much of it.
 _LARGE_PART = 0.25
 _NEARLY_ALL = 0.9
 _CPU_ERROR, _SAMPLE_PERIOD = MILLISECOND, 4 * MILLISECOND
@@ -68,9 +67,12 @@ def slow_call_cause(call: SlowCall, room: int = _ROOM) -> str:
 
 
 def slow_call_causes(call: SlowCall) -> list[Cause]:
-    """Explain its longest part, and any other that is large."""
+    """Explain its longest part, and the next ones while they are large or half of it is unexplained."""
     parts = call_parts(call) or [(OWN_CODE, 0)]
-    large = parts[:1] + [part for part in parts[1:] if part[1] >= _LARGE_PART * call.latency_ns]
+    large = parts[:1]
+    for part in parts[1:_MOST_SHARES]:
+        if part[1] >= _LARGE_PART * call.latency_ns or 2 * sum(time for _, time in large) < call.latency_ns:
+            large.append(part)
     return [_own_code(call) if name == OWN_CODE else _syscall(call, name, time) for name, time in large]
 
 

@@ -9,7 +9,8 @@ from c2sys.output.fitting import WIDTH, first_to_fit, padded, shortened, width, 
 from c2sys.report.model import SlowCall
 
 # A longer label takes the rest of its line, and the causes go below.
-_SHORT_LABEL = 20
+_SHORT_LABEL = 30
+_LONGEST_OUTCOME = 12
 _BELOW = " " * 4
 
 
@@ -38,7 +39,7 @@ def label_text(call: SlowCall) -> str:
 
 def _facts(call: SlowCall, with_date: bool) -> list[str]:
     when = began(call).strftime("%b %d ") * with_date + time_of_day(call)
-    outcome = "" if call.outcome == "returned" else shortened(f"({call.outcome})", _SHORT_LABEL)
+    outcome = "" if call.outcome == "returned" else shortened(f"({call.outcome})", _LONGEST_OUTCOME)
     return [format_duration(call.latency_ns), when, f"thread {call.tid}", outcome]
 
 

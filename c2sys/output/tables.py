@@ -39,11 +39,9 @@ def table(
     return [line for row in all_rows for line in _lines(row, widths, left, room, keeps_names)]
 
 
-def is_crowded(header: Sequence[str], rows: Iterable[Row]) -> bool:
-    """Tell whether a name would have to give way, or the last column be put very briefly."""
-    all_rows = [header, *rows]
-    last = min(max(width(choices(row[-1])[0]) for row in all_rows), _NARROWEST_LAST)
-    return _spanned([*_wanted_widths(all_rows)[:-1], last]) > WIDTH
+def spare_room(header: Sequence[str], rows: Iterable[Row]) -> int:
+    """Count the columns that are left over when the last cells are put most briefly. Below 0, names give way."""
+    return WIDTH - _spanned(_wanted_widths([header, *rows]))
 
 
 def _spanned(widths: Sequence[int]) -> int:

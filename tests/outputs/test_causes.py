@@ -86,6 +86,11 @@ def test_two_large_parts_are_both_named():
     assert slow_call_cause(call(4 * MS, fsync=6 * MS, read=US)) == "fsync 6.0 ms; own code 4.0 ms"
 
 
+def test_a_largest_part_that_is_small_does_not_stand_alone():
+    spread = call(2 * MS, socket=3 * MS, connect=2 * MS - US, close=2 * MS - 2 * US, write=MS)
+    assert slow_call_cause(spread) == "socket 3.0 ms; own code 2.0 ms"
+
+
 def test_less_room_costs_the_least_useful_words_first():
     lock = call(US, epoll_wait=2000 * MS, longest=[long_syscall("epoll_wait", 2000 * MS, LOCK)])
     assert slow_call_cause(lock, 60) == "epoll_wait 2.0 s, from LockAcquireExtended > ProcSleep > ..."
