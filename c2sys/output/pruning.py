@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from c2sys.base.units import counted, format_duration
 from c2sys.output.call_tree import OWN_CODE, Node
-from c2sys.output.tables import shortened, syscall_list, table
+from c2sys.output.fitting import Wordings, indentation, shortened, shorter_lists
+from c2sys.output.tables import syscall_list, table
 
 _MOST_CANDIDATES = 2000
 _LONGEST_NAME, _LONGEST_SOURCES, _LONGEST_CHAIN = 60, 40, 78
@@ -47,12 +48,19 @@ def render(root: Node, most_lines: int) -> list[str]:
 def render_briefly(root: Node, most_lines: int) -> list[str]:
     """A line for each chain of functions. What is left out gets a line only if it is a fair share."""
     lines, _ = _fit(root, most_lines, _joined_chain, root.weight // 20)
-    return _table(("syscalls", "time", "call path -> what it does itself"), lines)
+    return _table(("syscalls", "time", "call path -> what it does itself"), lines, _on_one_line)
 
 
-def _table(header: tuple[str, ...], lines: list[Line]) -> list[str]:
-    rows = [(line.syscalls, format_duration(line.time_ns), "  " * line.depth + _text(line)) for line in lines]
+def _table(header: tuple[str, ...], lines: list[Line], cell: Callable[[str], str] = str) -> list[str]:
+    rows = [
+        (line.syscalls, format_duration(line.time_ns), cell(indentation(line.depth) + _text(line))) for line in lines
+    ]
     return table(header, rows, left=(2,))
+
+
+def _on_one_line(text: str) -> Wordings:
+    """Offer a row without the last items of its list, and at worst without its middle."""
+    return Wordings([*shorter_lists(text.split(", ")), shortened(text, _LONGEST_NAME)])
 
 
 def _text(line: Line) -> str:

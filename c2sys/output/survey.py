@@ -7,16 +7,16 @@ from c2sys.base.units import counted, format_duration
 from c2sys.output import call_tree, pruning
 from c2sys.output.blocks import MOST_TREE_LINES, Block, file_blocks, listed
 from c2sys.output.call_tree import Node
+from c2sys.output.fitting import WIDTH, Wordings, first_to_fit, shortened, shorter_lists
 from c2sys.output.leads import Lead, Leads
 from c2sys.output.listings import OTHER, Listing, results, without_empty_columns
 from c2sys.output.paths import MOSTLY_TRACING, Path, has_stops, idle_time
-from c2sys.output.tables import shortened
 from c2sys.report.model import Run, StackRow, Survey, SurveyCommand
 from c2sys.report.sums import SyscallTotals
 
 # A survey is to fit one screen.
 _SURVEY_SYSCALLS, _SURVEY_FUNCTIONS, _SURVEY_TREE_LINES, _SURVEY_COMMANDS = 5, 8, 11, 5
-_WIDEST_LINE, _WIDEST_NAME, _WIDEST_ACTIVITIES = 100, 40, 26
+_WIDEST_NAME = 40
 _NOTABLE_SHARE = 0.1
 
 
@@ -50,24 +50,14 @@ def _times(survey: Survey, leads: Leads, runs: list[Run]) -> str:
 
 def survey_blocks(survey: Survey, leads: Leads, runs: list[Run], long_tree: bool) -> Iterator[Block]:
     yield _headlines(survey, leads, runs)
-    yield _clipped(listed(survey_syscalls(survey, leads, _SURVEY_SYSCALLS))[1:])
+    yield listed(survey_syscalls(survey, leads, _SURVEY_SYSCALLS))[1:]
     yield listed(survey_commands(survey, _SURVEY_COMMANDS)._replace(unlisted=0))[1:]
-    yield _clipped([*listed(survey_functions(leads, _SURVEY_FUNCTIONS)), *_idleness(leads)])
+    yield [*listed(survey_functions(leads, _SURVEY_FUNCTIONS)), *_idleness(leads)]
     if leads.paths and long_tree:
         yield ["Call tree:", *pruning.render(_whole_tree(leads), MOST_TREE_LINES)]
     elif any(path.weight for path in leads.paths):
-        yield _clipped(["Call tree:", *pruning.render_briefly(_brief_tree(leads), _SURVEY_TREE_LINES)])
+        yield ["Call tree:", *pruning.render_briefly(_brief_tree(leads), _SURVEY_TREE_LINES)]
     yield from file_blocks(survey.files, survey.findings)
-
-
-def _clipped(lines: Block) -> Block:
-    """Drop the last items of a line that is too long. Its lists have the least at their ends."""
-    return [line if len(line) <= _WIDEST_LINE else _clip(line) for line in lines]
-
-
-def _clip(line: str) -> str:
-    head = line[: _WIDEST_LINE - len(", ...") + len(", ")]
-    return f"{head.rpartition(', ')[0]}, ..." if ", " in head else f"{line[: _WIDEST_LINE - 3]}..."
 
 
 def survey_syscalls(survey: Survey, leads: Leads, most: int) -> Listing:
@@ -134,14 +124,15 @@ def _activities(lead: Lead) -> str:
     parts = [
         f"{name} {share:.0%}" for index, (name, share) in enumerate(shares) if not index or share >= _NOTABLE_SHARE
     ]
-    return ", ".join(parts if len(", ".join(parts)) <= _WIDEST_ACTIVITIES else parts[:1])
+    return Wordings([", ".join(parts), *parts[:1]])
 
 
 def _idleness(leads: Leads) -> Block:
     idle = leads.idle()
     places = [shortened(name, _WIDEST_NAME) for name, ns in idle.most_common(3) if ns >= _NOTABLE_SHARE * idle.total()]
-    where = f", mostly in {', '.join(places)}" if places else ""
-    return [f"Threads were idle for {format_duration(idle.total())}{where}"] if idle else []
+    said = f"Threads were idle for {format_duration(idle.total())}"
+    wordings = [f"{said}, mostly in {each}" for each in shorter_lists(places) if each]
+    return [first_to_fit([*wordings, said], WIDTH)] if idle else []
 
 
 def _whole_tree(leads: Leads) -> Node:
