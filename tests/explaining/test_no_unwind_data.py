@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from support import warnings
+from support import unwrapped, warnings
 
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.binary import Binary
@@ -70,14 +70,16 @@ def test_musl_is_unwound_from_start_to_exit_and_left_out_of_the_summary(lab, lin
     lab.build(f"musl-gcc -O2 {link} -I$SRC $SRC/surveyed.c -o prog", "musl-gcc")
     report = lab.trace()
     assert not [row for row in report["survey"]["stacks"] if INCOMPLETE_STACK in row["frames"]]
-    assert "+0x" not in lab.text and " start " not in lab.text and "prog:sync_once" in lab.text.splitlines()[-1]
+    assert "+0x" not in lab.text and " start " not in lab.text
+    lab.trace("-e", "fdatasync")
+    assert "prog:sync_once" in lab.text.splitlines()[-1]
 
 
 @pytest.mark.parametrize("options", [[], ["-q", "--tree", "target"], ["-q", "--files", "target"]])
 def test_lost_frames_are_warned_of_first(lab, options):
     lab.compile("stacks.c")
     report = lab.trace("-e", "getppid", *options)
-    first = next(line for line in lab.text.splitlines() if not line.startswith("c2sys: "))
+    first = next(line for line in unwrapped(lab.text).splitlines() if not line.startswith("c2sys: "))
     assert warnings(report) == {"incomplete-stacks"} and lab.text.count("warning: ") == 1
     assert first.startswith("warning: 25% of the syscalls have an incomplete stack: prog lacks unwind data")
     assert "-fasynchronous-unwind-tables" in first
