@@ -14,7 +14,7 @@ from c2sys.session.keywords import make_options
 from c2sys.session.options import Options
 from c2sys.session.session import Session
 
-_NOT_FOR_BLOCKS = ("command", "children", "duration", "count", "label", "overhead", "interval", "profile")
+_NOT_FOR_BLOCKS = ("command", "children", "duration", "count", "label", "overhead", "interval", "top", "profile")
 # A block within another shares its tracer, which does these for both or for neither.
 _SHARED = ("syscalls", "spawned")
 _NEEDED_OUTSIDE = ("tree", "files")

@@ -68,7 +68,7 @@ check() {
             program strace && program dwz && program llvm llvm-dwp && program binutils ld.gold && program iproute2 ip
             program debuginfod && unless libpython3.11 has_library libpython3.11.so
             unless libboost-context-dev test -e /usr/include/boost/context/fiber.hpp
-            server prometheus promtool
+            program tmux && server prometheus promtool
             ;;
     esac
 }

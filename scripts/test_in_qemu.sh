@@ -39,7 +39,8 @@ install_python_packages() {
     version=$(basename "$(readlink "$root/usr/bin/python3")" | sed s/python//)
     pip install -q --target "$site" --python-version "$version" --only-binary :all: --no-compile \
         --platform manylinux2014_"$cpu" --platform manylinux_2_28_"$cpu" click multi-demangle pyelftools \
-        python-ptrace regex zstandard pytest hypothesis jsonschema-rs 'capstone<6' $([ "$cpu" = aarch64 ] || echo iced-x86)
+        python-ptrace regex rich zstandard pytest hypothesis jsonschema-rs 'capstone<6' \
+        $([ "$cpu" = aarch64 ] || echo iced-x86)
     pip download -q --no-deps --no-binary hdrhistogram --dest "$work" hdrhistogram
     tar -xf "$work"/hdrhistogram-*.tar.gz -C "$work"
     cp -r "$work"/hdrhistogram-*/hdrh "$site"

@@ -159,6 +159,7 @@ def _views() -> list[click.Option]:
         _option("-F --flow", None, "entries, returns and syscalls as they happen"),
         _option("--profile", None, "sample user and kernel stacks; FUNC is optional"),
         _option("--hz", "N", "samples a second (default 997)", type=int),
+        _option("--top", None, "a live table of the last second, and slow calls"),
         _option("-i --interval", "TIME", "print the summary and export this often"),
     ]
 

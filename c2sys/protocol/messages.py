@@ -81,6 +81,7 @@ class Ready(NamedTuple):
     pids: list[int]
     places: int
     awaited: list[str]
+    time: int = 0
 
 
 class Events(NamedTuple):
@@ -104,6 +105,8 @@ class Snapshot(NamedTuple):
     report: Report
     # For --top, each function's slowest calls since the last of these.
     recent: dict[str, list[SlowCall]]
+    # The moment up to which it counts.
+    time: int = 0
 
 
 class Part(NamedTuple):

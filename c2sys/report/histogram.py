@@ -53,6 +53,14 @@ class Histogram:
         for low, times in other.buckets.items():
             self.buckets[low] = self.buckets.get(low, 0) + times
 
+    def without(self, part: "Histogram") -> "Histogram":
+        """Return the values that are not in `part`. Their extremes are right to three digits."""
+        buckets = {low: left for low, times in self.buckets.items() if (left := times - part.buckets.get(low, 0)) > 0}
+        if not buckets:
+            return Histogram()
+        least, most = max(min(buckets), self.min or 0), min(max(buckets) + _width(max(buckets)) - 1, self.max or 0)
+        return Histogram(sum(buckets.values()), self.sum - part.sum, least, most, buckets)
+
     def copy(self) -> "Histogram":
         return Histogram(self.count, self.sum, self.min, self.max, dict(self.buckets))
 

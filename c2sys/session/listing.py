@@ -16,7 +16,7 @@ from c2sys.symbols.tables import Kind, Symbol
 
 def list_functions(options: Options) -> tuple[str, Error | None]:
     """The table, and the error if some FUNC matched nothing."""
-    for name in ("json", "html", "folded", "timeline", "metrics", "max", "baseline"):
+    for name in ("json", "html", "folded", "timeline", "metrics", "max", "baseline", "top"):
         if getattr(options, name):
             raise UsageError(f"--list traces nothing, so --{name} has no report to work on; drop one of them")
     if python_functions(options.functions):

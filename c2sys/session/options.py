@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import IO, Any, TextIO, TypeAlias
 
 from c2sys.base.text import alternatives, from_system
-from c2sys.base.units import MILLISECOND, parse_duration
+from c2sys.base.units import MILLISECOND, SECOND, parse_duration
 from c2sys.engines.catalog import AUTO, BPF, INLINE, PTRACE, Capabilities, choices, engines
 from c2sys.errors import UsageError
 from c2sys.labels.syntax import parse_label
@@ -67,6 +67,7 @@ class Options:
     min_syscalls: int | None = None
     min_latency: str | float | None = None
     interval: str | float | None = None
+    top: bool = False
     json: PathLike | None = None
     folded: PathLike | None = None
     html: PathLike | None = None
@@ -101,6 +102,11 @@ class Options:
         return DEFAULT_SLOWEST if self.slowest is None else self.slowest
 
     @property
+    def shows_top(self) -> bool:
+        """Like all text, the live view is made only if it has somewhere to go."""
+        return self.top and self.output is not None
+
+    @property
     def has_budgets(self) -> bool:
         """Whether the run can fail a check, by --max or against its baseline."""
         return bool(self.budgets()) or self.is_held_to_baseline
@@ -112,7 +118,7 @@ class Options:
     @property
     def may_sample(self) -> bool:
         """Whether --overhead could be added."""
-        is_refused = self.has_budgets or python_functions(self.functions)
+        is_refused = self.has_budgets or self.top or python_functions(self.functions)
         return self.overhead is None and not is_refused and "overhead" not in self._ablest_engine.refusals
 
     @property
@@ -155,6 +161,7 @@ class Options:
         """Check every option, and return what the tracer needs of them. Raises UsageError."""
         self._check_target()
         self._check_numbers()
+        self._check_top()
         self._check_engine()
         self._check_functions()
         self._check_label()
@@ -182,7 +189,8 @@ class Options:
             overhead=self.overhead,
             interval_ns=self._interval(),
             slowest=self.most_slowest,
-            lines=bool(self.functions) and self.output is not None and not (self.quiet or self.flow),
+            top=self.shows_top,
+            lines=bool(self.functions) and self.output is not None and not (self.quiet or self.flow or self.top),
             min_syscalls=int(self.min_latency is None) if self.min_syscalls is None else self.min_syscalls,
             min_latency_ns=parse_duration(self.min_latency or 0),
             verbose=(self.verbose or self.failed_only) and not self.flow,
@@ -199,7 +207,8 @@ class Options:
         return tuple(dict.fromkeys([*self.path, *map(os.path.abspath, anchored), *map(os.path.realpath, anchored)]))
 
     def _interval(self) -> int | None:
-        interval = None if self.interval is None else parse_duration(self.interval)
+        default = SECOND if self.top else None
+        interval = default if self.interval is None else parse_duration(self.interval)
         _require(interval is None or interval >= SHORTEST_INTERVAL, "--interval must be at least 10ms; try 1s")
         return interval
 
@@ -239,6 +248,15 @@ class Options:
 
     def check_slowest(self) -> None:
         _require(0 <= self.most_slowest <= MOST_SLOWEST, f"--slowest must be from 0 to {MOST_SLOWEST}; try 20")
+
+    def _check_top(self) -> None:
+        if not self.top:
+            return
+        for name in ("flow", "verbose", "failed_only", "min_syscalls"):
+            is_absent = getattr(self, name) is None or getattr(self, name) is False
+            _require(is_absent, f"--top prints no line per call, so {_option(name)} would show nothing; drop one")
+        _require(self.mode is not Mode.PROFILE, "--top has no rows for a profile alone; name a FUNC, or drop --profile")
+        _require(self.overhead is None, "--top cannot tell rates from a sample of calls; drop --overhead")
 
     def check_growth(self) -> None:
         _require(self.max_growth is None or self.baseline is not None, "--max-growth needs --baseline FILE; add that")

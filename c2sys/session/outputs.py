@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from c2sys.base.debug import log
 from c2sys.base.text import from_system
@@ -18,6 +19,9 @@ from c2sys.report.merge import require_same_syscalls
 from c2sys.report.model import Report, Run
 from c2sys.report.warnings import Code
 from c2sys.session.options import Options
+
+if TYPE_CHECKING:
+    from c2sys.session.live_view import LiveView
 
 _BEING_READ = "a report that is being read"
 # Each option's module in c2sys.output. They are imported when they are needed, for start-up time.
@@ -160,6 +164,13 @@ class Outputs:
         if self._sink and (request.lines or request.flow):
             self._write(live.render(message, request))
         self.exports.add_events(message.events)
+
+    def live_view(self, notify: Callable[[str], None]) -> "LiveView | None":
+        if not self._options.shows_top:
+            return None
+        from c2sys.session.live_view import live_view  # Here, for start-up time.
+
+        return live_view(self._options, self._write, notify)
 
     def show_interim(self, report: Report) -> None:
         self._show_summary(report)

@@ -4,7 +4,7 @@ import os
 import select
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 from c2sys.base.debug import log
@@ -152,15 +152,21 @@ class Session:
 
     def follow(self) -> None:
         """Show what happens until tracing ends."""
+        view = self._progress.view
         if self._tracer:
-            self._follow_tracer(self._tracer)
+            with view.showing() if view else nullcontext():
+                self._follow_tracer(self._tracer)
         else:
             self._follow_profile()
 
     def _follow_tracer(self, tracer: TracerLink) -> None:
         sources = [tracer.descriptor, self.command.descriptor] if self.command else [tracer.descriptor]
+        view = self._progress.view
         while not self._progress.result:
-            for descriptor in _readable(sources, _SIGNAL_CHECK_MILLISECONDS):
+            if view and view.tend():
+                log("stopping: q was pressed")
+                self.stop()
+            for descriptor in _readable(sources, (view and view.period_milliseconds) or _SIGNAL_CHECK_MILLISECONDS):
                 if descriptor == tracer.descriptor:
                     self._receive(tracer)
                 else:

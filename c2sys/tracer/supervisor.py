@@ -163,7 +163,7 @@ class Supervisor:
         self._next_snapshot = request.interval_ns and now + request.interval_ns
         pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
         awaited = [spec.text for spec in self._entries.search.missing()]
-        self._outbox.announce(Ready(pids, sum(map(len, self._entries.found.values())), awaited))
+        self._outbox.announce(Ready(pids, sum(map(len, self._entries.found.values())), awaited, now))
 
     def _release_command(self) -> None:
         command, self._held_command = self._held_command, None
@@ -296,7 +296,7 @@ class Supervisor:
             if not self._targets.detacher.is_final:
                 self._lifetimes.send_all()
                 report = self._reporter.report(self.engine.open_calls(), monotonic_ns())
-                self._channel.post(Snapshot(report, self._recorder.take_recent(report)))
+                self._channel.post(Snapshot(report, self._recorder.take_recent(report), start))
                 if self._request.top:
                     self.engine.forget_slowest()
         # However long the snapshot took, the targets get as long again before the next.
