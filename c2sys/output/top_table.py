@@ -18,10 +18,10 @@ _BY_TIME, _BY_NAME = "t", "n"
 _GAP = "  "
 # Columns of numbers give way before names and causes are cut to less than this.
 _NAME_ROOM, _CAUSE_ROOM = 14, 13
-_CAUSE_WISH = 28
+_CAUSE_WISH, _SLOW_CAUSE_ROOM = 28, 18
 # A window needs so many lines to have a title and keys, and slow calls.
 _ROOM_FOR_FRAME, _ROOM_FOR_CALLS = 4, 8
-_WIDE_ENOUGH_FOR_THREADS = 100
+_WIDE_ENOUGH_FOR_MILLISECONDS, _WIDE_ENOUGH_FOR_THREADS = 70, 100
 
 
 class TopTable:
@@ -30,8 +30,8 @@ class TopTable:
     def __init__(self, is_survey: bool) -> None:
         self.interval = Interval(time.time(), 0, is_survey, [])
         self.outliers = LatestOutliers()
-        # What the title says of the numbers.
-        self.caveat = ""
+        # What the title says of the numbers, and a notice that the table would hide.
+        self.caveat = self.notice = ""
         self._key = _BY_TIME
         self._console = Console(file=io.StringIO(), force_terminal=True, force_jupyter=False, color_system="standard")
 
@@ -48,9 +48,10 @@ class TopTable:
         if height < _ROOM_FOR_FRAME:
             lines = self._table(width, max(height - 1, 1))[-height:]
         else:
-            body = self._body(width, height - 2)
-            padding = [Text() for _ in range(height - 2 - len(body))]
-            lines = [self._title(), *body, *padding, self._keys(width, has_keys)]
+            foot = [*self._notice(width, height // _ROOM_FOR_CALLS), self._keys(width, has_keys)]
+            room = height - 1 - len(foot)
+            body = self._body(width, room)
+            lines = [self._title(), *body, *(Text() for _ in range(room - len(body))), *foot]
         return [self._styled(line, width) for line in lines] + [""] * (height - len(lines))
 
     def _styled(self, line: Text, width: int) -> str:
@@ -71,9 +72,12 @@ class TopTable:
         span = f"the last {format_duration(interval.duration_ns)}" if interval.duration_ns else "starting"
         return Text(f"{interval.time_of_day}  {span}, by {self._orders()[self._key]}{self.caveat}", "bold")
 
+    def _notice(self, width: int, most: int) -> list[Text]:
+        return list(Text(printable(self.notice)).wrap(self._console, width))[:most] if self.notice else []
+
     def _keys(self, width: int, has_keys: bool) -> Text:
         if not has_keys:
-            return Text("Keys are left to the command; run it with </dev/null to sort and quit.", "dim")
+            return Text("Keys go to the command. Ctrl-C ends it.", "dim")
         line = Text.assemble((QUIT_KEY, "bold"), " quit  sort:")
         is_brief = width < len(line) + sum(len(f" k {title} ") for title in self._orders().values())
         for key, title in self._orders().items():
@@ -96,9 +100,10 @@ class TopTable:
         names = [self._name(row.function, row.label) for row in shown]
         title = printable(self._only_function() or "function")
         widest = max(map(cell_len, [title, *names]))
-        columns = self._fitting_columns(width - min(widest, _NAME_ROOM))
+        needed = min(widest, _name_room(width))
+        columns = self._fitting_columns(width - needed)
         room = width - _width_of(columns)
-        room = max(min(widest, max(room - _CAUSE_WISH, _NAME_ROOM), room), 1)
+        room = max(min(widest, max(room - _CAUSE_WISH, needed), room), 1)
         heading = _line(title, room, columns, [column.title for column in columns], self.interval.cause_title)
         heading.align("left", width)
         heading.stylize("reverse")
@@ -130,13 +135,18 @@ class TopTable:
 
     def _calls(self, calls: Sequence[Outlier], width: int) -> Iterable[Text]:
         names = [self._name(each.function, each.label) for each in calls]
-        room = min(max(map(cell_len, names)), max(width // 5, _NAME_ROOM))
+        room = min(max(map(cell_len, names)), _name_room(width))
         digits = max(len(str(each.call.tid)) for each in calls)
         for name, each in zip(names, calls, strict=True):
             thread = f"thread {each.call.tid:<{digits}}{_GAP}" if width >= _WIDE_ENOUGH_FOR_THREADS else ""
-            start = f"{format_duration(each.latency_ns):>6}{_GAP}{each.start:12}{_GAP}{thread}"
-            line = Text.assemble(start, _cell(name, room), _GAP)
-            yield line + each.cause(max(width - line.cell_len, _CAUSE_ROOM))
+            start = f"{each.start:12}" if width >= _WIDE_ENOUGH_FOR_MILLISECONDS else f"{each.start:8.8}"
+            line = Text.assemble(f"{format_duration(each.latency_ns):>6}{_GAP}{start}{_GAP}{thread}", _cell(name, room))
+            left = width - line.cell_len - len(_GAP)
+            yield line + _GAP + each.cause(left) if left >= _SLOW_CAUSE_ROOM else line
+
+
+def _name_room(width: int) -> int:
+    return max(width // 4, _NAME_ROOM)
 
 
 def _width_of(columns: Iterable[Column]) -> int:

@@ -1,6 +1,7 @@
 """--top: from each snapshot to the rows of its interval, on a screen or as lines."""
 
 import io
+import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -14,7 +15,7 @@ from c2sys.protocol.request import Mode
 from c2sys.report.model import Report, SlowCall
 from c2sys.report.warnings import INEXACT, Code
 from c2sys.session.options import Options
-from c2sys.session.screen import Screen, can_draw
+from c2sys.session.screen import Screen, SharedScreen, can_draw, prints_to
 
 _LINE_WIDTH = 100
 # The warnings that bear on the rows, and so cannot wait for the summary.
@@ -38,6 +39,9 @@ class LiveView:
 
     def begin(self, now: int) -> None:
         self._since = now
+
+    def notify(self, line: str) -> None:
+        self._notify(line)
 
     def showing(self) -> AbstractContextManager[None]:
         """Hold whatever the view needs of the terminal."""
@@ -77,7 +81,7 @@ class LiveView:
         for caveat in report.warnings:
             if caveat.code in _URGENT and caveat.code not in self._told:
                 self._told.add(caveat.code)
-                self._notify(f"warning: {caveat.message}")
+                self.notify(f"warning: {caveat.message}")
 
 
 class ScreenView(LiveView):
@@ -92,7 +96,17 @@ class ScreenView(LiveView):
 
         super().__init__(options, write, notify)
         self._table = TopTable(is_survey=options.mode is Mode.SURVEY)
-        self._screen = Screen(terminal, self._table.render, has_command=options.command is not None)
+        has_command = options.command is not None
+        self._is_shared = has_command or options.debug or prints_to(terminal, options.pids)
+        shares_keys = has_command or os.getpid() in options.pids
+        self._screen = (SharedScreen if self._is_shared else Screen)(terminal, self._table.render, shares_keys)
+
+    def notify(self, line: str) -> None:
+        """The alternate screen is not kept, so a notice goes behind it, and the table repeats the last hint."""
+        if not self._is_shared:
+            self._screen.erase()
+            self._table.notice = line if line.startswith(("hint", "warning")) else ""
+        self._notify(line)
 
     def showing(self) -> AbstractContextManager[None]:
         if self._screen.is_in_background:

@@ -150,7 +150,9 @@ class Outputs:
         self.failure: Error | None = None
         files = _checked_destinations(options, inputs, program)
         self.limits = Limits(options)
-        self.exports = Exports(options, files, notify, self._fail)
+        self.view = self._live_view(notify) if options.shows_top else None
+        self.notify = self.view.notify if self.view else notify
+        self.exports = Exports(options, files, self.notify, self._fail)
         target = files["output"] if isinstance(options.output, str | os.PathLike) else options.output
         # With no place for the text, which is the API's default, none is made.
         self._sink = None if target is None else TextSink(target)
@@ -165,9 +167,7 @@ class Outputs:
             self._write(live.render(message, request))
         self.exports.add_events(message.events)
 
-    def live_view(self, notify: Callable[[str], None]) -> "LiveView | None":
-        if not self._options.shows_top:
-            return None
+    def _live_view(self, notify: Callable[[str], None]) -> "LiveView":
         from c2sys.session.live_view import live_view  # Here, for start-up time.
 
         return live_view(self._options, self._write, notify)

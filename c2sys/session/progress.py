@@ -107,7 +107,7 @@ class Progress:
         self._notify = notify
         self._dropped_events = 0
         self.run = RunRecord(options)
-        self.view = outputs.live_view(notify)
+        self._view = outputs.view
         self.profiler: Profiler | None = None
         self.is_seized = self.is_ready = False
         self.result: Finished | None = None
@@ -136,8 +136,8 @@ class Progress:
             case Finished():
                 log("the result has come; its error: %s", message.error)
                 self.result = message
-                if self.view and message.report and self.run.ended:
-                    self.view.finish(message.report, self.run.ended)
+                if self._view and message.report and self.run.ended:
+                    self._view.finish(message.report, self.run.ended)
 
     def complete(self, report: Report, exit_status: int | None = None) -> Report:
         """Add the run, the profile and their warnings to a report of the tracer's."""
@@ -169,8 +169,8 @@ class Progress:
 
     def _on_snapshot(self, snapshot: Snapshot) -> None:
         report = self.complete(snapshot.report)
-        if self.view:
-            self.view.add(report, snapshot.recent, snapshot.time)
+        if self._view:
+            self._view.add(report, snapshot.recent, snapshot.time)
             self._outputs.exports.write_interim(report)
         else:
             self._outputs.show_interim(report)
@@ -178,8 +178,8 @@ class Progress:
     def _on_ready(self, ready: Ready) -> None:
         self.is_ready = True
         self.run.begin(ready.pids)
-        if self.view:
-            self.view.begin(ready.time)
+        if self._view:
+            self._view.begin(ready.time)
         program = os.fspath(self._options.command[0]) if self._options.command else None
         self._notify(notices.announcement(self._request, program, ready))
         for caveat in self._usage_caveats():

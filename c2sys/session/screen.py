@@ -1,24 +1,24 @@
-"""The lower part of a terminal, kept for --top.
+"""The terminal of --top: the whole window, or its lower part if others print there too.
 
-The lines above it go on scrolling, so what a command prints there, and c2sys's own notices, are neither garbled nor
-lost, as they would be on the alternate screen. Nothing here needs a signal handler, which the API may not set.
+Nothing here needs a signal handler, which the API may not set.
 """
 
 import os
 import signal
 import termios
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from c2sys.base.threads import signals_blocked
 from c2sys.output.files import TextSink
 from c2sys.session.keyboard import Keyboard, SharedKeyboard
 
-# The VT100's sequences. Setting the lines that scroll moves the cursor, so that is saved around it.
+# rich has no sequences for a region that scrolls. Setting one moves the cursor, so that is saved around it.
 _SAVE, _RESTORE, _DOWN_OR_SCROLL = "\x1b7", "\x1b8", "\x1bD"
 _PLAIN, _ERASE_BELOW, _NO_WRAP, _WRAP = "\x1b[m", "\x1b[J", "\x1b[?7l", "\x1b[?7h"
 _SCROLL_ALL = f"{_SAVE}\x1b[r{_RESTORE}"
 _ERASE_LINES_BELOW = f"{_SAVE}\x1b[B\r{_PLAIN}{_ERASE_BELOW}{_RESTORE}"
+_ENTER_ALTERNATE, _LEAVE_ALTERNATE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 # A terminal scrolls no fewer lines than this.
 _FEWEST_SCROLLING = 2
 _USUAL_SIZE = (80, 24)
@@ -31,14 +31,25 @@ def can_draw(descriptor: int) -> bool:
     return os.isatty(descriptor) and os.environ.get("TERM", "") not in ("", "dumb", "unknown")
 
 
-class Screen:
-    """Draws below the cursor while c2sys is in the foreground, and reads keys. Call `tend` many times a second."""
+def prints_to(descriptor: int, pids: Iterable[int]) -> bool:
+    """Whether one of the processes has this terminal for its stdout or stderr."""
+    for path in (f"/proc/{pid}/fd/{number}" for pid in pids for number in (1, 2)):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return True
+    return False
 
-    def __init__(self, descriptor: int, render: Render, has_command: bool) -> None:
+
+class Screen:
+    """Draws on the alternate screen while c2sys is in the foreground, and reads keys. Call `tend` often."""
+
+    _entering, _leaving = _ENTER_ALTERNATE, _LEAVE_ALTERNATE
+
+    def __init__(self, descriptor: int, render: Render, shares_keys: bool) -> None:
         self._descriptor = descriptor
         self._sink = TextSink(descriptor)
         self._render = render
-        self._has_command = has_command
+        self._shares_keys = shares_keys
         self._keyboard: Keyboard | None = None
         # What the lines on the screen were made for, if there are any.
         self._drawn: tuple[int, int, bool] | None = None
@@ -54,7 +65,7 @@ class Screen:
                 path = "/dev/tty" if self._foreground() is not None else f"/proc/self/fd/{self._descriptor}"
                 keys = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
                 cleanup.callback(os.close, keys)
-                self._keyboard = SharedKeyboard(keys) if self._has_command else Keyboard(keys)
+                self._keyboard = SharedKeyboard(keys) if self._shares_keys else Keyboard(keys)
             cleanup.callback(self._leave)
             yield
 
@@ -83,6 +94,18 @@ class Screen:
             return keys
         return ""
 
+    def erase(self) -> None:
+        """Show the terminal's ordinary text again, until the next `tend`."""
+        if self._drawn:
+            self._drawn = None
+            self._sink.write(self._leaving)
+
+    def _leave(self) -> None:
+        self.erase()
+        with suppress(termios.error):
+            if self._keyboard:
+                self._keyboard.release()
+
     def _suspend(self) -> None:
         self._leave()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
@@ -92,27 +115,32 @@ class Screen:
         size = os.get_terminal_size(self._descriptor)
         width, height = size if all(size) else _USUAL_SIZE
         state = (width, height, self._keyboard is not None and self._keyboard.has_keys)
-        if state == self._drawn and not self.is_stale:
-            return
-        self._drawn, self.is_stale = state, False
-        scrolling = max(height // 3 if self._has_command else min(height // 8, 4), _FEWEST_SCROLLING)
-        if height > scrolling:
-            self._sink.write(_frame(self._render(width, height - scrolling, state[2]), scrolling))
+        if state != self._drawn or self.is_stale:
+            # One write keeps the output of others from getting in between.
+            self._sink.write(("" if self._drawn else self._entering) + self._frame(*state))
+            self._drawn, self.is_stale = state, False
 
-    def _leave(self) -> None:
-        if self._drawn:
-            self._drawn = None
-            self._sink.write(_SCROLL_ALL + _ERASE_LINES_BELOW)
-        with suppress(termios.error):
-            if self._keyboard:
-                self._keyboard.release()
+    def _frame(self, width: int, height: int, has_keys: bool) -> str:
+        return _placed(self._render(width, height, has_keys), 1)
 
 
-def _frame(lines: list[str], scrolling: int) -> str:
-    """Make room below the cursor, which stays where it was in the text, and fill that.
+class SharedScreen(Screen):
+    """Draws below the cursor. The lines above go on scrolling, so what others print is neither garbled nor lost."""
 
-    Each frame does it all, since a resize undoes it. One write keeps a command's output from getting in between.
-    """
-    room = f"{_SCROLL_ALL}{_DOWN_OR_SCROLL * len(lines)}\x1b[{len(lines)}A{_ERASE_LINES_BELOW}"
-    placed = "".join(f"\x1b[{number}H{line}" for number, line in enumerate(lines, scrolling + 1) if line)
-    return f"{room}{_SAVE}\x1b[1;{scrolling}r{_PLAIN}{_NO_WRAP}{placed}{_WRAP}{_RESTORE}"
+    _entering, _leaving = "", _SCROLL_ALL + _ERASE_LINES_BELOW
+
+    def _frame(self, width: int, height: int, has_keys: bool) -> str:
+        """Make room below the cursor, which keeps its place in the text. A resize undoes that, so each frame does."""
+        scrolling = max(height // 3, _FEWEST_SCROLLING)
+        ours = height - scrolling
+        if ours < 1:
+            return self._leaving
+        room = f"{_SCROLL_ALL}{_DOWN_OR_SCROLL * ours}\x1b[{ours}A"
+        lines = _placed(self._render(width, ours, has_keys), scrolling + 1)
+        return f"{room}{_ERASE_LINES_BELOW}{_SAVE}\x1b[1;{scrolling}r{lines}{_RESTORE}"
+
+
+def _placed(lines: list[str], first: int) -> str:
+    """Terminals disagree on the width of some characters, so a line must not be able to wrap."""
+    placed = "".join(f"\x1b[{number}H\x1b[K{line}" for number, line in enumerate(lines, first))
+    return f"{_PLAIN}{_NO_WRAP}{placed}{_WRAP}"

@@ -50,7 +50,7 @@ class Session:
         self._inheritance = inheritance or Inheritance()
         self._program = find_program(options) if self._request.is_command else None
         self._outputs = Outputs(options, notify, program=self._program)
-        self._progress = Progress(options, self._request, self._outputs, notify)
+        self._progress = Progress(options, self._request, self._outputs, self._outputs.notify)
         self._outputs.limits.require_comparable(self._progress.run.describe())
         self._cleanup = ExitStack()
         self._running_tracer = tracer
@@ -152,7 +152,7 @@ class Session:
 
     def follow(self) -> None:
         """Show what happens until tracing ends."""
-        view = self._progress.view
+        view = self._outputs.view
         if self._tracer:
             with view.showing() if view else nullcontext():
                 self._follow_tracer(self._tracer)
@@ -161,7 +161,7 @@ class Session:
 
     def _follow_tracer(self, tracer: TracerLink) -> None:
         sources = [tracer.descriptor, self.command.descriptor] if self.command else [tracer.descriptor]
-        view = self._progress.view
+        view = self._outputs.view
         while not self._progress.result:
             if view and view.tend():
                 log("stopping: q was pressed")
