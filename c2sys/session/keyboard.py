@@ -1,6 +1,7 @@
 """Single key presses from a terminal, which a command may want too."""
 
 import os
+import re
 import select
 import termios
 import time
@@ -9,6 +10,8 @@ from typing import Any
 
 _LOCAL_FLAGS, _SPECIAL_CHARACTERS = 3, 6
 _LINE_MODE = termios.ICANON | termios.ECHO
+# An arrow or a function key comes as an escape and letters, which must not count as keys.
+_SPECIAL_KEY = re.compile(rb"\x1b(\[\[?[0-?]*|O)[@-~]")
 # How long a command has to show that it uses the terminal, and then to pick up a key.
 _HEAD_START_SECONDS, _FIRST_REFUSAL_SECONDS = 0.5, 0.1
 
@@ -47,9 +50,8 @@ class Keyboard:
         self._ours = termios.tcgetattr(self._descriptor)
 
     def _pressed(self) -> str:
-        """An arrow or a function key comes as an escape and letters, which must not count as keys."""
         with suppress(BlockingIOError):
-            return os.read(self._descriptor, 4096).partition(b"\x1b")[0].decode(errors="ignore")
+            return _SPECIAL_KEY.sub(b"", os.read(self._descriptor, 4096)).decode(errors="ignore")
         return ""
 
 

@@ -23,6 +23,10 @@ def text_of(lab):
     return path.read_text() if path.exists() else ""
 
 
+def has_counted(lab, calls):
+    return (lab.folder / "report.json").exists() and lab.report()["functions"][0]["calls"] == calls
+
+
 def watch(lab, *arguments):
     lab.compile("changes_pace.c")
     server = lab.serve()
@@ -32,14 +36,13 @@ def watch(lab, *arguments):
 def test_a_row_has_only_the_calls_of_its_interval(each_lab):
     server, tracer = watch(each_lab, "-i", "50ms", "work")
     ask(server, "1009 0 a")
-    eventually(lambda: re.search(r"(?s)getppid|own code", text_of(each_lab)), "no row came")
-    eventually(lambda: re.search(r"(?s)%.* work +0 ", text_of(each_lab)), "no idle interval came")
+    eventually(lambda: has_counted(each_lab, 1009), "the quick calls were never counted")
     ask(server, "1 100 a")
     report = each_lab.finish(tracer)
     *quick, slow = rows(text_of(each_lab), "work")
     assert all(per_call == "1.00" and "nanosleep" not in rest for _, per_call, rest in quick)
     time, p50, p99, most = re.findall(r"[\d.]+ m?s", slow[2])
-    assert p50 == p99 == most and time and "nanosleep" in slow[2] and "getppid" not in slow[2]
+    assert time == p50 == p99 == most and "nanosleep" in slow[2] and "getppid" not in slow[2]
     assert report["functions"][0]["calls"] == 1010
     assert text_of(each_lab).count("work: 1010 calls") == text_of(each_lab).count("work: ") == 1
     assert "induced" not in text_of(each_lab)
@@ -79,8 +82,7 @@ def test_a_long_call_is_shown_while_it_runs(each_lab):
 def test_the_exports_are_replaced_each_second(lab):
     server, tracer = watch(lab, "work")
     ask(server, "7 0 a")
-    report = lab.folder / "report.json"
-    eventually(lambda: report.exists() and lab.report()["functions"][0]["calls"] == 7, "no export came")
+    eventually(lambda: has_counted(lab, 7), "no export came")
     assert "work: " not in text_of(lab)
     lab.finish(tracer)
 

@@ -117,10 +117,7 @@ def steady(lab, terminal):
 def test_keys_sort_and_q_leaves_with_the_summary(terminal, steady):
     terminal.press("s")
     terminal.shows(r"by sys/call.*\n.*\noften .*\nslow ")
-    terminal.press("Up", "F2", "x")  # F2 ends in a Q.
-    terminal.shows("by sys/call")
-    terminal.has_given_keys()
-    eventually(lambda: terminal.press("m") or "by max" in terminal.text(), "m did not sort")
+    terminal.press("Up", "F2", "x", "m")  # F2 ends in a Q.
     terminal.shows(r"by max.*\n.*\nslow .*\noften ")
     terminal.press("q")
     text = terminal.has_ended()

@@ -53,7 +53,7 @@ def test_histograms_subtract(before, since):
     left, true = histogram_of(before + since).without(histogram_of(before)), histogram_of(since)
     assert (left.count, left.sum, left.buckets) == (true.count, true.sum, true.buckets)
     for name in ("min", "p50", "p99", "max"):
-        assert getattr(left, name) == pytest.approx(getattr(true, name), rel=0.001)
+        assert (getattr(left, name) or 0) == pytest.approx(getattr(true, name) or 0, rel=0.001)
 
 
 def test_a_row_has_the_figures_of_its_interval():
