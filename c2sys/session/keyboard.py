@@ -1,13 +1,20 @@
 """Single key presses from a terminal, which a command may want too."""
 
+import fcntl
 import os
 import re
 import select
+import signal
+import struct
 import termios
+import threading
 import time
 from contextlib import suppress
 from typing import Any
 
+# The kernel sends it for each key. It must be blocked meanwhile, and is ignored if one is left over.
+KEY_SIGNAL = signal.SIGURG
+_F_SETOWN_EX, _F_OWNER_TID, _POLL_IN = 15, 0, 1
 _LOCAL_FLAGS, _SPECIAL_CHARACTERS = 3, 6
 _LINE_MODE = termios.ICANON | termios.ECHO
 # An arrow or a function key comes as an escape and letters, which must not count as keys.
@@ -63,6 +70,9 @@ class SharedKeyboard(Keyboard):
         self._start = time.monotonic() + _HEAD_START_SECONDS
         self._is_taken = False
         self._waiting_since: float | None = None
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, KEY_SIGNAL)
+        fcntl.fcntl(descriptor, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, threading.get_native_id()))
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
 
     def read(self) -> str:
         self.has_keys = self.has_keys and not self._is_wanted()
@@ -73,6 +83,7 @@ class SharedKeyboard(Keyboard):
         elif time.monotonic() >= self._start:
             self._take()
             self._is_taken = True
+            _was_key_signalled()
         return ""
 
     def release(self) -> None:
@@ -86,7 +97,8 @@ class SharedKeyboard(Keyboard):
             return True
         if not self._is_taken:
             return termios.tcgetattr(self._descriptor)[_LOCAL_FLAGS] & _LINE_MODE != _LINE_MODE or self._has_input()
-        return not self._is_as_we_set_it() or (self._waiting_since is not None and not self._has_input())
+        has_come = _was_key_signalled() or self._waiting_since is not None
+        return not self._is_as_we_set_it() or (has_come and not self._has_input())
 
     def _has_a_reader(self) -> bool:
         """A thread that sleeps in a read holds the terminal's lock, and then even a read of nothing would block."""
@@ -102,11 +114,19 @@ class SharedKeyboard(Keyboard):
         return bool(poller.poll(0))
 
     def _unclaimed_keys(self) -> str:
-        """A command that waits in poll cannot be seen, so each key lies there for a moment first."""
+        """A command that waits in poll shows only by taking a key, so each key lies there for a moment first."""
         if not self._has_input():
             return ""
         self._waiting_since = self._waiting_since or time.monotonic()
         if time.monotonic() - self._waiting_since < _FIRST_REFUSAL_SECONDS:
             return ""
         self._waiting_since = None
-        return self._pressed()
+        keys = self._pressed()
+        _was_key_signalled()
+        return keys
+
+
+def _was_key_signalled() -> bool:
+    """Say whether a key has come since this was last asked, even if another process has read it at once."""
+    notice = signal.sigtimedwait([KEY_SIGNAL], 0)
+    return notice is not None and notice.si_code == _POLL_IN

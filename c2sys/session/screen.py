@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from c2sys.base.threads import signals_blocked
 from c2sys.output.files import TextSink
-from c2sys.session.keyboard import Keyboard, SharedKeyboard
+from c2sys.session.keyboard import KEY_SIGNAL, Keyboard, SharedKeyboard
 
 # rich has no sequences for a region that scrolls. Setting one moves the cursor, so that is saved around it.
 _SAVE, _RESTORE, _DOWN_OR_SCROLL = "\x1b7", "\x1b8", "\x1bD"
@@ -58,8 +58,9 @@ class Screen:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Ctrl-Z waits until the terminal has been put back. The others would stop us for touching it meanwhile."""
-        with signals_blocked([signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN]) as before, ExitStack() as cleanup:
+        """Ctrl-Z waits until the terminal has been put back. Nor may a touch of it from the background stop us."""
+        held = [signal.SIGTSTP, signal.SIGTTOU, signal.SIGTTIN, KEY_SIGNAL]
+        with signals_blocked(held) as before, ExitStack() as cleanup:
             self._may_suspend = signal.SIGTSTP not in before
             with suppress(OSError):
                 path = "/dev/tty" if self._foreground() is not None else f"/proc/self/fd/{self._descriptor}"
@@ -85,7 +86,7 @@ class Screen:
         if self._may_suspend and signal.SIGTSTP in signal.sigpending():
             self._suspend()
         if self.is_in_background:
-            if self._drawn:
+            if self._drawn:  # As after a SIGSTOP, which gives no time to leave.
                 self._leave()
             return ""
         with suppress(OSError, termios.error):  # The terminal has hung up.

@@ -190,12 +190,13 @@ class Supervisor:
                 self._targets.let_all_go()
             finally:
                 self._release_command()
+        end = monotonic_ns()
         self._tasks.jobs.add(self.engine.drain())
         while self._tasks.jobs:
             self._tasks.jobs.work()
             self._serve_those_waiting()
         self._outbox.send(monotonic_ns(), always=True)
-        self._channel.post(Stopped(monotonic_ns()))
+        self._channel.post(Stopped(end))
 
     def _let_go_in_turn(self) -> None:
         self._targets.detacher.is_final = True

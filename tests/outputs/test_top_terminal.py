@@ -270,6 +270,16 @@ def test_a_command_that_wants_the_keys_gets_them(lab, terminal, way, is_late):
     assert "got QUIT" in terminal.has_ended()
 
 
+def test_a_command_that_polls_the_terminal_gets_it_once_it_has_taken_a_key(lab, terminal):
+    (lab.folder / "polls.py").write_text("import os, select\nwhile select.select([0], [], []): os.read(0, 100)\n")
+    terminal.start("libc:write", "--", sys.executable, "polls.py")
+    terminal.has_given_keys()
+    eventually(lambda: terminal.press("x") or "Keys go to the command" in terminal.text(), "the keys were kept")
+    terminal.press("C-c")
+    eventually(lambda: not terminal.jobs(), "c2sys did not end")
+    assert terminal.is_restored()
+
+
 def test_the_api_draws_too(lab, terminal):
     lab.compile("steady.c")
     code = f"import c2sys, sys; c2sys.trace('slow', pid={lab.serve().pid}, top=True, output=sys.stdout)"
