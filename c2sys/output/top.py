@@ -6,19 +6,20 @@ from typing import NamedTuple
 
 from c2sys.base.text import printable
 from c2sys.base.units import SECOND, format_duration
+from c2sys.output.call_tree import OWN_CODE
 from c2sys.output.causes import time_went_on
-from c2sys.output.leads import Leads
+from c2sys.output.leads import Lead, Leads
 from c2sys.output.listings import OTHER
 from c2sys.output.tables import width
 from c2sys.report.interval import Calls, calls_between, survey_between
-from c2sys.report.model import Report, Survey, SurveyFunction
+from c2sys.report.model import Report
 
 QUIT_KEY = "q"
+CAUSE_TITLE = "time went on"
 _MOST_SURVEY_ROWS = 50
 # Of a survey, and of functions that were not called, an interval gets so many lines at most.
 _FEW_LINES = 10
 _WIDEST_PADDING = 32
-_MOST_KINDS = 3
 
 
 class Column(NamedTuple):
@@ -47,7 +48,7 @@ CALL_COLUMNS = (
     Column("p99", "p", 4),
     Column("max", "m", 3),
 )
-SURVEY_COLUMNS = (Column("syscalls/s", "s", 2, is_time=False), Column("work", "t", 1), Column("waiting", "", 0))
+SURVEY_COLUMNS = (Column("syscalls/s", "s", 2, is_time=False), Column("time", "t", 1))
 
 
 class Row(NamedTuple):
@@ -76,10 +77,6 @@ class Interval(NamedTuple):
         return SURVEY_COLUMNS if self.is_survey else CALL_COLUMNS
 
     @property
-    def cause_title(self) -> str:
-        return "which" if self.is_survey else "time went on"
-
-    @property
     def time_of_day(self) -> str:
         return time.strftime("%H:%M:%S", time.localtime(self.ended))
 
@@ -91,7 +88,8 @@ def call_name(function: str, label: str | None) -> str:
 def interval_between(earlier: Report | None, later: Report, duration_ns: int, ended: float) -> Interval:
     seconds = max(duration_ns, 1) / SECOND
     if later.survey:
-        rows = _survey_rows(survey_between(earlier.survey if earlier else None, later.survey), seconds)
+        survey = survey_between(earlier.survey if earlier else None, later.survey)
+        rows = _survey_rows(Leads(survey, later.runs), seconds)
     else:
         rows = [_call_row(calls, seconds) for calls in sorted(calls_between(earlier, later), key=_weight, reverse=True)]
     return Interval(ended, duration_ns, later.survey is not None, rows)
@@ -108,15 +106,16 @@ def _call_row(calls: Calls, seconds: float) -> Row:
     return Row(calls.function, OTHER if calls.other else calls.label, values, time_went_on(*calls.times()))
 
 
-def _survey_rows(survey: Survey, seconds: float) -> list[Row]:
-    ranked = Leads(survey).ranked(_MOST_SURVEY_ROWS)
-    is_one_module = len({row.module for row in ranked}) == 1
-    return [_survey_row((row.name if is_one_module else row.func) or OTHER, row, seconds) for row in ranked]
+def _survey_rows(leads: Leads, seconds: float) -> list[Row]:
+    return [
+        Row(lead.name, None, (lead.syscall_count / seconds, lead.time_ns), _activities(lead))
+        for lead in leads.ranked(_MOST_SURVEY_ROWS)
+    ]
 
 
-def _survey_row(name: str, function: SurveyFunction, seconds: float) -> Row:
-    values = (function.syscall_count / seconds, function.time_ns - function.wait_ns, function.wait_ns or None)
-    return Row(name, None, values, ", ".join(list(function.syscalls)[:_MOST_KINDS]))
+def _activities(lead: Lead) -> str:
+    syscalls = dict(lead.activities)
+    return time_went_on(syscalls.pop(OWN_CODE, 0), syscalls)
 
 
 def _amount(value: float) -> str:
@@ -140,7 +139,7 @@ class Lines:
         if widest > self._name_width:
             self._name_width = widest
             titles = [column.title for column in interval.columns]
-            lines.append(self._line(interval, "ended", "function", titles, interval.cause_title))
+            lines.append(self._line(interval, "ended", "function", titles, CAUSE_TITLE))
         for row in rows:
             cells = list(map(Column.text, interval.columns, row.values))
             lines.append(self._line(interval, interval.time_of_day, row.name, cells, row.cause))

@@ -11,7 +11,7 @@ from rich.text import Text
 from c2sys.base.text import printable
 from c2sys.base.units import format_duration
 from c2sys.output.tables import shortened
-from c2sys.output.top import QUIT_KEY, Column, Interval, Row, call_name
+from c2sys.output.top import CAUSE_TITLE, QUIT_KEY, Column, Interval, Row, call_name
 from c2sys.output.top_calls import LatestOutliers, Outlier
 
 _BY_TIME, _BY_NAME = "t", "n"
@@ -104,7 +104,7 @@ class TopTable:
         columns = self._fitting_columns(width - needed)
         room = width - _width_of(columns)
         room = max(min(widest, max(room - _CAUSE_WISH, needed), room), 1)
-        heading = _line(title, room, columns, [column.title for column in columns], self.interval.cause_title)
+        heading = _line(title, room, columns, [column.title for column in columns], CAUSE_TITLE)
         heading.align("left", width)
         heading.stylize("reverse")
         lines = [

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from c2sys.report.causes import split_time
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Function, LabelRow, Report, StackRow, Survey, SurveyFunction, SyscallTotal
+from c2sys.report.model import Function, LabelRow, Report, StackRow, Survey, SurveySample
 from c2sys.report.sums import add_counts, commonest_first
 from c2sys.report.table import CAPS
 
-_Row = TypeVar("_Row", LabelRow, StackRow, SurveyFunction)
-_Sums = TypeVar("_Sums", StackRow, SurveyFunction, SyscallTotal)
-# The fields that only grow, in whichever of those records has them.
-_SUMS = ("count", "syscall_count", "errors", "time_ns", "wait_ns", "own_ns")
+_Row = TypeVar("_Row", LabelRow, StackRow, SurveySample)
+_Place = TypeVar("_Place", StackRow, SurveySample)
+_SUMS = ("count", "time_ns", "wait_ns", "idle_ns")
 
 
 @dataclass
@@ -94,41 +93,40 @@ def _total(function: str, rows: Iterable[Calls]) -> Calls:
 
 
 def survey_between(earlier: Survey | None, later: Survey) -> Survey:
-    """Return the syscalls, functions and stacks of the interval, as if it were a run of its own."""
+    """Return the stacks and samples of the interval. Its functions, which say what frames mean, are the run's."""
     earlier = earlier or Survey(0, {}, [], [], [], [])
-    syscalls = {name: _grown(earlier.syscalls.get(name), row) for name, row in later.syscalls.items()}
-    functions = _pairs(earlier.functions, later.functions, CAPS["functions"], _function_key, _function_weight)
-    stacks = _pairs(earlier.stacks, later.stacks, CAPS["stacks"], _stack_key, lambda row: (row.count, 0))
-    grown = [_grown_function(old, new) for old, new in functions if old != new]
-    return Survey(
+    return replace(
+        later,
         syscall_count=later.syscall_count - earlier.syscall_count,
-        syscalls={name: row for name, row in syscalls.items() if row.count},
-        functions=sorted(grown, key=lambda row: -row.syscall_count),
-        threads=[],
-        commands=[],
-        stacks=[_grown(old, new) for old, new in stacks if old != new],
+        stacks=_places_between(earlier.stacks, later.stacks, CAPS["stacks"]),
+        samples=_places_between(earlier.samples or [], later.samples or [], CAPS["samples"]),
     )
 
 
-def _function_key(row: SurveyFunction) -> Hashable:
-    return row.name, row.module, row.func
+def _places_between(earlier: list[_Place], later: list[_Place], cap: int) -> list[_Place]:
+    """What cannot be given to a stack for sure goes to the row for the rest."""
+    pairs = _pairs(earlier, later, cap, _place_key, lambda row: (row.count, 0), lambda row: row.time_ns)
+    rows: list[_Place] = [_less(new, [old]) if old else new for old, new in pairs if not old or new.count > old.count]
+    if later and later[-1].other:
+        everything: _Place = replace(later[-1], **_sums(later[-1], later))
+        rows.append(_less(everything, [*earlier, *rows]))
+    return [row for row in rows if row.count]
 
 
-def _function_weight(row: SurveyFunction) -> tuple[int, int]:
-    return row.syscall_count, 0
+def _place_key(row: StackRow | SurveySample) -> Hashable:
+    return *(row.frames or ()), getattr(row, "syscall", None)
 
 
-def _stack_key(row: StackRow) -> Hashable:
-    return *(row.frames or ()), row.syscall
+def _sums(kind: _Place, rows: Sequence[_Place]) -> dict[str, Any]:
+    return {name: sum(getattr(row, name) for row in rows) for name in _SUMS if hasattr(kind, name)}
 
 
-def _grown_function(earlier: SurveyFunction | None, later: SurveyFunction) -> SurveyFunction:
-    return replace(_grown(earlier, later), syscalls=_growth(earlier.syscalls if earlier else {}, later.syscalls))
-
-
-def _grown(earlier: _Sums | None, later: _Sums) -> _Sums:
-    sums = {name: value for name in _SUMS if (value := getattr(later, name, None))}
-    return replace(later, **{name: value - (getattr(earlier, name, None) or 0) for name, value in sums.items()})
+def _less(whole: _Place, parts: Sequence[_Place]) -> _Place:
+    """Each report judges anew which waits were idle, so that sum can fall, or rise by more than the time."""
+    left: dict[str, Any] = {name: getattr(whole, name) - part for name, part in _sums(whole, parts).items()}
+    if "idle_ns" in left:
+        left["idle_ns"] = min(max(left["idle_ns"], 0), left["time_ns"])
+    return replace(whole, **left)
 
 
 def _growth(earlier: Mapping[str, int], later: Mapping[str, int]) -> dict[str, int]:
@@ -142,16 +140,20 @@ def _pairs(
     cap: int,
     key: Callable[[_Row], Hashable],
     weight: Callable[[_Row], tuple[int, int]],
+    time: Callable[[_Row], int] | None = None,
 ) -> list[tuple[_Row | None, _Row]]:
     """Pair each row of a capped table with its earlier self, if their difference is sure to be the interval's.
 
-    In a full table, a row may have been unlisted before, or dropped and begun anew. But a row is dropped only if `cap`
-    others weigh as much, and those only grow. So one that outweighed even today's lightest has been kept throughout.
+    In a full table, a row may have been unlisted before, or dropped and begun anew. But it is dropped only if enough
+    others outdo it, and those only grow. So one that would have made even today's list has been kept throughout.
+    `time` is for a table that gives a quarter of its cap to the slowest rows.
     """
     listed = [row for row in later if not row.other]
     known = {key(row): row for row in earlier or () if not row.other}
     pairs = [(known.get(key(row)), row) for row in listed]
     if len(listed) < cap or len(listed) == len(later):
         return pairs
-    lightest = min(map(weight, listed))
-    return [(old, new) for old, new in pairs if old and weight(old) > lightest]
+    slow_places = cap // 4 if time else 0
+    lightest = sorted(map(weight, listed))[slow_places]
+    quickest = sorted(map(time, listed))[-slow_places] if time else 0
+    return [(old, new) for old, new in pairs if old and (weight(old) > lightest or (time and time(old) > quickest))]

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from c2sys.arch import cpu
@@ -137,7 +138,7 @@ class Progress:
                 log("the result has come; its error: %s", message.error)
                 self.result = message
                 if self._view and message.report and self.run.ended:
-                    self._view.finish(message.report, self.run.ended)
+                    self._view.finish(replace(message.report, runs=[self.run.describe()]), self.run.ended)
 
     def complete(self, report: Report, exit_status: int | None = None) -> Report:
         """Add the run, the profile and their warnings to a report of the tracer's."""

@@ -2,7 +2,6 @@
 
 import random
 import re
-from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -15,9 +14,8 @@ from c2sys.output.top_calls import LatestOutliers, Outlier, outliers
 from c2sys.output.top_table import TopTable
 from c2sys.report.histogram import Histogram
 from c2sys.report.interval import calls_between, survey_between
-from c2sys.report.model import FunctionId, Report, SlowCall, UnfinishedCall
-from c2sys.report.sums import Cost, SyscallCount
-from c2sys.report.survey import SurveyTally
+from c2sys.report.model import Report, SlowCall, StackRow, Survey, SurveyFunction, UnfinishedCall
+from c2sys.report.sums import Stacks, SyscallCount
 from c2sys.report.table import CAPS
 from c2sys.report.tally import FunctionTally
 
@@ -104,20 +102,41 @@ def test_a_heavy_label_keeps_its_row_in_a_full_table(monkeypatch):
     assert [(row.label, row.other, row.count) for row in rows] == [("heavy", False, 101), (None, True, 101)]
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_survey_functions_that_come_and_go_are_exact_or_left_out(monkeypatch, seed):
-    monkeypatch.setitem(CAPS, "functions", 4)
-    chance, tally, earlier, cost = random.Random(seed), SurveyTally(), None, Cost()
-    cost.add(1, 7, 2)
+def survey_of(stacks):
+    return Survey(sum(row.count for row in stacks), {}, [], [], [], stacks, samples=[], idle_ns=0)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_stacks_that_come_and_go_are_exact_or_in_the_rest(monkeypatch, seed):
+    monkeypatch.setitem(CAPS, "stacks", 4)
+    chance, table, earlier = random.Random(seed), Stacks(keeps_slow=True), None
     for _ in range(30):
-        counts = Counter(keys := shifting_keys(chance))
-        for key in keys:
-            tally.functions.row(FunctionId(key, "prog", key)).add("write", cost)
-        later = tally.finish()
-        for row in survey_between(earlier, later).functions:
-            count = counts[row.name]
-            assert (row.syscalls, row.time_ns, row.wait_ns) == ({"write": count}, 7 * count, 2 * count)
-        earlier = later
+        syscalls = [(key, 10 ** chance.randrange(7)) for key in shifting_keys(chance)]
+        for key, time in syscalls:
+            table.add(((key,), "write"), 1, time)
+        later = survey_of(table.finish())
+        rows, earlier = survey_between(earlier, later).stacks, later
+        named = [row.frames for row in rows]
+        assert sum(row.count for row in rows) == len(syscalls)
+        for row in rows:
+            times = [time for key, time in syscalls if ([key] if [key] in named else None) == row.frames]
+            assert (row.count, row.time_ns) == (len(times), sum(times))
+
+
+def test_a_survey_ranks_the_work_of_the_interval_and_no_idle_wait():
+    def report(turn, idle_ns):
+        stacks = [
+            StackRow(["busy_before"], "write", 999, 99 * SECOND),
+            StackRow(["loop"], "epoll_wait", 50 * turn, turn * SECOND, wait_ns=turn * SECOND, idle_ns=idle_ns),
+            StackRow(["commit"], "fdatasync", 7 * turn, 70 * turn * MILLISECOND),
+        ]
+        survey = survey_of(stacks)
+        survey.functions = [SurveyFunction(row.frames[0], "/prog", row.frames[0], row.count, {}) for row in stacks]
+        return Report([], [], [], survey=survey)
+
+    # The second report has come to see that the loop's waits were idle all along.
+    rows = interval_between(report(1, 0), report(2, 2 * SECOND), SECOND, 0).rows
+    assert rows == [Row("commit", None, (7.0, 70 * MILLISECOND), "fdatasync 100%")]
 
 
 def test_only_calls_that_stand_out_are_slow():
