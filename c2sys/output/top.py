@@ -7,10 +7,10 @@ from typing import NamedTuple
 from c2sys.base.text import printable
 from c2sys.base.units import SECOND, format_duration
 from c2sys.output.call_tree import OWN_CODE
-from c2sys.output.causes import time_went_on
+from c2sys.output.causes import share_wordings
+from c2sys.output.fitting import WIDTH, first_to_fit, padded, width
 from c2sys.output.leads import Lead, Leads
 from c2sys.output.listings import OTHER
-from c2sys.output.tables import width
 from c2sys.report.interval import Calls, calls_between, survey_between
 from c2sys.report.model import Report
 
@@ -57,7 +57,8 @@ class Row(NamedTuple):
     function: str
     label: str | None
     values: tuple[float | None, ...]
-    cause: str
+    # Ways to put it, the fullest first.
+    causes: list[str]
 
     @property
     def name(self) -> str:
@@ -103,7 +104,7 @@ def _call_row(calls: Calls, seconds: float) -> Row:
     latency = calls.latency if calls.count else None
     times = (latency.sum, latency.p50, latency.p99, latency.max) if latency else (None,) * 4
     values = (calls.count / seconds, calls.syscall_count / calls.count if calls.count else None, *times)
-    return Row(calls.function, OTHER if calls.other else calls.label, values, time_went_on(*calls.times()))
+    return Row(calls.function, OTHER if calls.other else calls.label, values, share_wordings(*calls.times()))
 
 
 def _survey_rows(leads: Leads, seconds: float) -> list[Row]:
@@ -113,9 +114,9 @@ def _survey_rows(leads: Leads, seconds: float) -> list[Row]:
     ]
 
 
-def _activities(lead: Lead) -> str:
+def _activities(lead: Lead) -> list[str]:
     syscalls = dict(lead.activities)
-    return time_went_on(syscalls.pop(OWN_CODE, 0), syscalls)
+    return share_wordings(syscalls.pop(OWN_CODE, 0), syscalls)
 
 
 def _amount(value: float) -> str:
@@ -139,15 +140,16 @@ class Lines:
         if widest > self._name_width:
             self._name_width = widest
             titles = [column.title for column in interval.columns]
-            lines.append(self._line(interval, "ended", "function", titles, CAUSE_TITLE))
+            lines.append(self._line(interval, "ended", "function", titles, [CAUSE_TITLE]))
         for row in rows:
             cells = list(map(Column.text, interval.columns, row.values))
-            lines.append(self._line(interval, interval.time_of_day, row.name, cells, row.cause))
+            lines.append(self._line(interval, interval.time_of_day, row.name, cells, row.causes))
         return lines
 
-    def _line(self, interval: Interval, start: str, name: str, cells: list[str], cause: str) -> str:
+    def _line(self, interval: Interval, start: str, name: str, cells: list[str], causes: list[str]) -> str:
         numbers = [cell.rjust(column.width) for cell, column in zip(cells, interval.columns, strict=True)]
-        return "  ".join([f"{start:8} {name}{' ' * (self._name_width - width(name))}", *numbers, cause]).rstrip()
+        head = "  ".join([f"{start:8} {padded(name, self._name_width)}", *numbers, ""])
+        return (head + first_to_fit(causes, WIDTH - width(head))).rstrip()
 
 
 def _worth_a_line(interval: Interval, is_last: bool) -> list[Row]:

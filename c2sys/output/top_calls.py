@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from c2sys.base.units import MICROSECOND, MILLISECOND, SECOND, format_duration
 from c2sys.output.causes import slow_call_cause, time_of_day
+from c2sys.output.fitting import WIDTH, choices, first_to_fit
 from c2sys.output.tables import syscall_list
 from c2sys.output.top import call_name
 from c2sys.report.model import Function, Report, SlowCall, UnfinishedCall
@@ -43,13 +44,14 @@ class Outlier(NamedTuple):
     def cause(self, room: int) -> str:
         if isinstance(self.call, SlowCall):
             return slow_call_cause(self.call, room)
-        return f"so far {syscall_list(self.call.syscalls, 3) or 'no syscalls'}"
+        lists = choices(syscall_list(self.call.syscalls, 3) if self.call.syscalls else "no syscalls")
+        return first_to_fit([*(f"so far {each}" for each in lists), ""], room)
 
-    def line(self, columns: int) -> str:
+    def line(self) -> str:
         """It is indented, since only a row starts with a time of day."""
         name = call_name(self.function, self.label)
         head = f"  slow: {format_duration(self.latency_ns):>6}  {self.start:12}  thread {self.call.tid}  {name}  "
-        return head + self.cause(max(columns - len(head), columns // 2))
+        return head + self.cause(max(WIDTH - len(head), WIDTH // 3))
 
 
 def outliers(report: Report, recent: Mapping[str, Sequence[SlowCall]], shortest: int | None) -> list[Outlier]:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from c2sys.base.text import printable
 from c2sys.base.units import format_duration
-from c2sys.output.tables import shortened
+from c2sys.output.fitting import first_to_fit, shortened
 from c2sys.output.top import CAUSE_TITLE, QUIT_KEY, Column, Interval, Row, call_name
 from c2sys.output.top_calls import LatestOutliers, Outlier
 
@@ -107,8 +107,9 @@ class TopTable:
         heading = _line(title, room, columns, [column.title for column in columns], CAUSE_TITLE)
         heading.align("left", width)
         heading.stylize("reverse")
+        left = width - room - _width_of(columns) - len(_GAP)
         lines = [
-            _line(name, room, columns, self._cells(row, columns), _whole_items(row.cause, width, room, columns))
+            _line(name, room, columns, self._cells(row, columns), _cause(row, left))
             for name, row in zip(names, shown, strict=True)
         ]
         more = [Text(f"... and {len(rows) - len(shown)} more", "dim")] if len(shown) < min(len(rows), most) else []
@@ -165,11 +166,6 @@ def _cell(text: str, room: int) -> Text:
     return cell
 
 
-def _whole_items(cause: str, width: int, room: int, columns: Sequence[Column]) -> str:
-    """A share that was cut short would be a wrong number."""
-    items = cause.split(", ")
-    left = width - room - _width_of(columns) - len(_GAP)
-    while len(items) > 1 and len(", ".join(items)) > left:
-        items.pop()
-    text = ", ".join(items)
-    return text if len(text) <= left else text.rpartition(" ")[0] or text
+def _cause(row: Row, room: int) -> str:
+    """A share that was cut short would be a wrong number, so the last resort has none."""
+    return first_to_fit([*row.causes, *(each.rpartition(" ")[0] for each in row.causes[-1:])], room)

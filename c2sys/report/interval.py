@@ -109,7 +109,7 @@ def _places_between(earlier: list[_Place], later: list[_Place], cap: int) -> lis
     rows: list[_Place] = [_less(new, [old]) if old else new for old, new in pairs if not old or new.count > old.count]
     if later and later[-1].other:
         everything: _Place = replace(later[-1], **_sums(later[-1], later))
-        rows.append(_less(everything, [*earlier, *rows]))
+        rows.append(_less(everything, earlier + rows))
     return [row for row in rows if row.count]
 
 

@@ -17,7 +17,6 @@ from c2sys.report.warnings import INEXACT, Code
 from c2sys.session.options import Options
 from c2sys.session.screen import Screen, SharedScreen, can_draw, prints_to
 
-_LINE_WIDTH = 100
 # The warnings that bear on the rows, and so cannot wait for the summary.
 _URGENT = INEXACT | {Code.CAPPED, Code.LABEL}
 
@@ -75,7 +74,7 @@ class LiveView:
         self._write_lines(self._lines.render(interval), slow)
 
     def _write_lines(self, rows: list[str], slow: list[Outlier]) -> None:
-        self._write("".join(f"{line}\n" for line in (*rows, *(each.line(_LINE_WIDTH) for each in slow))))
+        self._write("".join(f"{line}\n" for line in (*rows, *(each.line() for each in slow))))
 
     def _warn(self, report: Report) -> None:
         for caveat in report.warnings:

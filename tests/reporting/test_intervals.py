@@ -62,7 +62,7 @@ def test_a_row_has_the_figures_of_its_interval():
     for latency in (400, 800, 2000):
         add_call(tally, latency, writes=7)
     rows = interval_between(earlier, report_of(tally), 1500 * MILLISECOND, 0).rows
-    assert rows == [Row("work", None, (2.0, 7.0, 3200, 800, 2000, 2000), "own code 75%, write 25%")]
+    assert rows == [Row("work", None, (2.0, 7.0, 3200, 800, 2000, 2000), ["own code 75%, write 25%", "own code 75%"])]
 
 
 def shifting_keys(chance):
@@ -136,7 +136,7 @@ def test_a_survey_ranks_the_work_of_the_interval_and_no_idle_wait():
 
     # The second report has come to see that the loop's waits were idle all along.
     rows = interval_between(report(1, 0), report(2, 2 * SECOND), SECOND, 0).rows
-    assert rows == [Row("commit", None, (7.0, 70 * MILLISECOND), "fdatasync 100%")]
+    assert rows == [Row("commit", None, (7.0, 70 * MILLISECOND), ["fdatasync 100%"])]
 
 
 def test_only_calls_that_stand_out_are_slow():
@@ -168,7 +168,7 @@ def plain(lines):
 def table_of(labels):
     table = TopTable(is_survey=False)
     values = (123456.0, 2.0, 5 * MILLISECOND, 1000, 2000, 3000)
-    table.interval = Interval(0, SECOND, False, [Row("work", label, values, "own code 61%") for label in labels])
+    table.interval = Interval(0, SECOND, False, [Row("work", label, values, ["own code 61%"]) for label in labels])
     table.outliers.add([Outlier(label, slow_call(0, SECOND)) for label in labels], 0)
     return table
 
