@@ -29,10 +29,8 @@ FUNC is [MODULE:]NAME: a symbol, a C++, Rust or Go name, a glob, or 0xADDRESS.
 """
 _EXAMPLES = """\b
 c2sys -- git status
-c2sys -p $(pidof redis-server) flushAppendOnlyFile
-c2sys --tree --label 'str(arg0)' libc:fopen -- ./server
+c2sys --top -p $(pidof redis-server) flushAppendOnlyFile
 c2sys -q --max 7 --max fsync=0 'mail::Queue::flush' -- ./queue_test
-c2sys --profile --html build.html -- make
 """
 _EPILOG = """\b
 Exit status: the command's own; 123 for a broken budget; 125 if c2sys failed.

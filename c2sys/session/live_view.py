@@ -18,7 +18,7 @@ from c2sys.session.options import Options
 from c2sys.session.screen import Screen, SharedScreen, can_draw, prints_to
 
 # The warnings that bear on the rows, and so cannot wait for the summary.
-_URGENT = INEXACT | {Code.CAPPED, Code.LABEL}
+_URGENT = INEXACT | {Code.CAPPED, Code.FALLBACK, Code.LABEL}
 
 
 class LiveView:
