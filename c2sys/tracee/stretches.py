@@ -107,6 +107,8 @@ class StretchSampler:
             return
         # A thread that was only waiting for a CPU has not been busy.
         span = thread.stopped_at - stretch.since - (_time_waited(thread) - stretch.waited)
+        if span > PERIOD // 2 and stretch.samples == 1:
+            span += PERIOD  # On average, so much of a stretch lies before the first look at it and after the last.
         stretch.waited = None
         hooks.expect_sample(False)
         is_as_planned = thread.stop is Stop.INTERRUPT and thread.space.is_traced and hooks.stretch() == stretch.number
