@@ -43,7 +43,7 @@ def test_python_snippets(clone, page):
 )
 def test_transcripts_show_the_true_counts(clone, page):
     need("sqlite3", "cmake")
-    for block in blocks(page, "console"):
+    for block in [each for each in blocks(page, "console") if " -p " not in each]:  # An attach needs a server.
         for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n|\n)*)", block):
             result = clone.run(["bash", "-c", command])
             output = result.stdout + result.stderr

@@ -1,21 +1,14 @@
 """From no function's name to the answer, on Debian's stripped git and PostgreSQL, as in examples/."""
 
-import glob
 import os
 import re
 import shlex
-import shutil
-import signal
-import tempfile
 from itertools import pairwise
 
-import pytest
-from support import IS_ROOT, PATIENCE, eventually, need
+from servers import start_postgres
+from support import need
 
 FILES = 3000
-SERVERS = sorted(glob.glob("/usr/lib/postgresql/*/bin"))
-# The server refuses to run as root.
-AS_ITS_OWNER = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] * IS_ROOT
 
 
 def stats(entry):
@@ -37,38 +30,18 @@ def test_two_commands_find_what_makes_the_stats_of_git_status(lab):
     assert any(re.search(r"/work/\d+$", row["path"] or "") for row in function["files"])
 
 
-@pytest.fixture
-def postgres(lab):
-    """The postmaster's pid, and a way to run SQL. It listens only on a unix socket."""
-    need(f"{SERVERS[-1]}/postgres" if SERVERS else "postgres", "psql")
-    folder = lab.enter_context(tempfile.TemporaryDirectory())
-    if IS_ROOT:
-        shutil.chown(folder, "nobody")
-    lab.run([*AS_ITS_OWNER, f"{SERVERS[-1]}/initdb", "--no-sync", "-A", "trust", "-U", "app", f"{folder}/data"])
-    settings = ["-c", "listen_addresses=", "-c", "wal_sync_method=fdatasync", "-c", "wal_writer_delay=10s"]
-    server = lab.spawn([*AS_ITS_OWNER, f"{SERVERS[-1]}/postgres", "-D", f"{folder}/data", "-k", folder, *settings])
-    lab.callback(server.wait, PATIENCE)
-    lab.callback(server.send_signal, signal.SIGQUIT)
-
-    def run(sql):
-        return lab.run(["psql", "-qX", "-v", "ON_ERROR_STOP=1", "-h", folder, "-U", "app", "postgres"], sql.encode())
-
-    eventually(lambda: run("create table t(x int)").returncode == 0, "PostgreSQL does not answer")
-    return server.pid, run
-
-
-def test_two_commands_go_from_the_postmaster_to_the_queries_that_sync(lab, postgres):
-    pid, run = postgres
+def test_two_commands_go_from_the_postmaster_to_the_queries_that_sync(lab):
+    pid, psql = start_postgres(lab)
     queries = "".join(f"insert into t values ({n});\nselect x from t where x = {n};\n" for n in range(40))
     tracer = lab.attach(pid, "--children", "-o", "text")
-    assert run(queries).returncode == 0
+    assert lab.run(psql, queries.encode()).returncode == 0
     stacks = [row["frames"] for row in lab.finish(tracer)["survey"]["stacks"] if row["syscall"] == "fdatasync"]
     calls = {pair for frames in stacks if "CommitTransactionCommand" in frames for pair in pairwise(frames)}
     (per_query,) = {callee for caller, callee in calls if caller == "PostgresMain"}
     assert per_query in (lab.folder / "text").read_text()
 
     tracer = lab.attach(pid, "-q", "--label", "str(arg0)", "--label-mask", "[0-9]+", per_query)
-    assert run(queries).returncode == 0
+    assert lab.run(psql, queries.encode()).returncode == 0
     rows = {row["label"]: row for row in lab.finish(tracer)["functions"][0]["labels"]}
     inserts, selects = rows["insert into t values (?);"], rows["select x from t where x = ?;"]
     assert inserts["calls"] == selects["calls"] == 40
