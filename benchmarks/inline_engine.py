@@ -29,6 +29,7 @@ def run(bench: Bench) -> None:
         print_added(_race(bench, "A function with no syscalls", load(10_000, 0, 0)), "c2sys", "bpftrace", "0.1x")
     _outside(bench)
     _latency(bench)
+    _slowest(bench)
     _threads(bench)
     _start_up(bench)
     _memory(bench)
@@ -59,6 +60,12 @@ def _latency(bench: Bench) -> None:
 
     rounds = bench.repeat("The mean latency of a call of 7, us", measure)
     print_ratio("it is {} the untraced time", ratios_of(rounds, "as measured", "untraced"), "1.2x")
+
+
+def _slowest(bench: Bench) -> None:
+    ways = WAYS | {"--slowest 0": [*INLINE, "--slowest", 0, "target", "--"]}
+    title = "A call of 7, with and without keeping the slowest, us"
+    print_added(bench.repeat(title, lambda: bench.take_turns(load(20_000, 7, 0), ways)), "c2sys", "--slowest 0", "1.2x")
 
 
 def _threads(bench: Bench) -> None:

@@ -11,7 +11,7 @@ from support import ROOT, need
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*.md"))]
 # These pages need servers or a repository, which other tests set up in their own way.
-LIVE_PAGES = ("flask.md", "git.md", "postgresql.md", "redis.md", "nginx.md", "prometheus.md", "profile.md")
+LIVE_PAGES = ("flask.md", "git.md", "nginx.md", "prometheus.md", "profile.md")
 
 
 def blocks(page, language):
