@@ -128,6 +128,7 @@ class InlineEngine(Engine):
         found: dict[Thread, int] = {}
         for space, inline in self._shared.spaces.items():
             if inline.counters and not space.is_leaving:
+                inline.counters.results.keep_up()
                 found |= inline.counters.threads.stretches()
         self._silent.look(self._shared.spaces)
         return found

@@ -65,6 +65,9 @@ class AgentResults(Results):
     def refresh_names(self, tids: set[int]) -> Steps:
         return self.threads.refresh_names(tids) if tids else iter(())
 
+    def keep_up(self) -> None:
+        """Do a moment's work that saves the agent a stop later."""
+
     def take_groups(self, epoch: int) -> Iterator[core.Call | None]:
         sums, groups = self._state.sums[epoch], self._state.groups
         yield from self.threads.refresh_names()

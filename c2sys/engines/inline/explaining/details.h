@@ -144,5 +144,5 @@ static void sum_details(struct call *call, u32 epoch)
 INLINE bool is_behind_on_details(void)
 {
     u64 rows = FRESH(tables.sums[shared.epoch & 1].count);
-    return rows > MOST_SUMS / 2 || is_log_crowded() || (s64)(FRESH(tables.entries_told) - FRESH(tables.entries_done)) > MOST_BACKLOG;
+    return rows > MOST_SUMS / 2 || slots_in_use() > tables.log_slots / 4 || (s64)(FRESH(tables.entries_told) - FRESH(tables.entries_done)) > MOST_BACKLOG;
 }

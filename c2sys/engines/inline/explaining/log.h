@@ -41,7 +41,7 @@ RARE u64 ask(u32 reason, u64 key)
     return workspace->answer;
 }
 
-INLINE bool is_log_crowded(void) { return FRESH(tables.log_head) - FRESH(tables.log_tail) > tables.log_slots / 4; }
+INLINE u64 slots_in_use(void) { return FRESH(tables.log_head) - FRESH(tables.log_tail); }
 
 /* Take room in the log. Returns NULL if another thread has stalled in the middle of an entry, for a whole round. */
 static struct entry *begin_entry(u32 kind, u32 size, u64 key, u64 first, u64 second)

@@ -43,6 +43,10 @@ class Log:
     def __len__(self) -> int:
         return len(self._newer)
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._tables.log_head != self._tail)
+
     def reading(self) -> Steps:
         """Read the entries that are whole. Several of these may be under way."""
         position = self._tail

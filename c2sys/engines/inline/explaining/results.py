@@ -24,7 +24,7 @@ from c2sys.syscalls import arguments
 from c2sys.syscalls.files import Access, Role
 from c2sys.syscalls.results import LARGEST_ERRNO
 from c2sys.syscalls.waits import is_wait
-from c2sys.tracee.jobs import Steps, finish
+from c2sys.tracee.jobs import Steps, advance, finish
 
 _DETAIL = struct.Struct("=8xQQQIIHBB??2xQQQ")
 _ROLES = {role.value: role for role in Role}
@@ -223,11 +223,20 @@ class ExplainedResults(AgentResults):
         while self._noted:
             yield from self._sending_notes(next(iter(self._noted.values())))
         self.tables.entries_done = max(entries, self.tables.entries_done)
-        if len(self.log) > _MOST_DEFINITIONS and not self.is_behind:
-            self.log.age(self._words_in_use())
+        self._age_log()
         if self.log.has_gaps and not self.shared.is_closed:
             cause = "a table in the target was full; the totals are exact"
             self._run.warnings.add(Code.CAPPED, f"some syscalls have no stack or no file, since {cause}")
+
+    def keep_up(self) -> None:
+        """Read the log before it is crowded. Where every syscall is explained, it is emptied with the sums."""
+        if not self._explains_all and self.log.has_news:
+            advance(self.log.reading())
+            self._age_log()
+
+    def _age_log(self) -> None:
+        if len(self.log) > _MOST_DEFINITIONS and not self.is_behind:
+            self.log.age(self._words_in_use())
 
     def _words_in_use(self) -> set[int]:
         """Return every word that may be a hash which the agent has yet to hand over."""

@@ -80,8 +80,8 @@ def first_bytes(request: Request, needs: Needs, room: Room, unnamed_frame: int) 
     start.leaves_every_call = request.wants_every_call
     start.most_invocations = _NO_LIMIT if request.timeline else MOST_SHOWN
     names_every_socket = start.wants_invocations or any("socket" in glob for glob in request.paths)
-    names_only_slow = request.keeps_slowest and not (start.wants_files or request.paths)
-    start.most_sockets = _NO_LIMIT if names_every_socket or names_only_slow else sockets.MOST_NAMED * start.wants_files
+    names_some = start.wants_files or request.keeps_slowest
+    start.most_sockets = _NO_LIMIT if names_every_socket else sockets.MOST_NAMED * names_some
     saved = cpu.signal_frame_registers
     link = 0 if cpu.link is None else saved[cpu.dwarf_return]
     start.signal_frame[:] = (cpu.signal_frame_pc, saved[cpu.dwarf_sp], saved[cpu.dwarf_frame_pointer], link)

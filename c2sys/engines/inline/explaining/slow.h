@@ -62,6 +62,6 @@ RARE void explain_slow_syscall(struct workspace *workspace, struct known_thread 
     explain_in_calls(known, &thread->stack, 0, time);
     if (goroutine) explain_in_calls(known, host_goroutine(thread, goroutine), stack_word(goroutine + STACK_TOP_OFFSET), time);
     workspace->page_tag = 0;
-    if (is_log_crowded()) make_upcall(workspace, CROWDED, 0);
+    if (slots_in_use() > tables.log_slots * 3 / 4) make_upcall(workspace, CROWDED, 0);
     leave_out_time(workspace, thread);
 }
