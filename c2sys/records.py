@@ -231,6 +231,9 @@ class Sink:
     def add_share(self, caller: Caller, count: int) -> None:
         """Take how many of a survey's syscalls one thread has made, of those that came as sums."""
 
+    def add_open_wait(self, syscall: Syscalls) -> None:
+        """Take a long syscall that was under way when its thread or the survey ended. It is in no total."""
+
     def add_lifetime(self, lifetime: Lifetime) -> None:
         """Take time for which a process of a survey has lived."""
 

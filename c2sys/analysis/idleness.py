@@ -5,10 +5,12 @@ top, and whatever it waits for further in is part of a job. The main thread of a
 """
 
 import enum
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from c2sys.records import Stack
 from c2sys.report.standing import PYTHON, Standing, is_unnamed, standing, takes_a_lock
@@ -47,20 +49,30 @@ _WAITING = {name: kind for kind, names in _SYSCALLS_BY_KIND.items() for name in 
 _QUICK = dict.fromkeys(READS, Kind.READ) | dict.fromkeys(WRITES, Kind.WRITE) | dict.fromkeys(OPENS, Kind.OPEN)
 _PAUSES = (Kind.SLEEP, Kind.CHILD)
 
-_MAIN_THREAD = ("main",)
+_MAIN_THREAD, _CLOSURES = ("main",), ("closures",)
 _BEGINS_MAIN = re.compile(r"_start$|_*libc_start_|runtime\.main$")
 # Threads of many kinds begin in one of these.
 _BEGINS_THREADS = re.compile(
     r"thread\W?_?(start|entry|proxy|wrapper|shim|run\b)|(start|spawn|launch)_?thread|trampoline|^start$", re.IGNORECASE
 )
-_WAKES = re.compile(r"cond_(signal|broadcast)|unlock|sem_post|futex_?wake|notify_(one|all)", re.IGNORECASE)
-_AWAITS_A_CONDITION = re.compile(r"Condition(Object)?\.a?wait|Queue\.(get|take)")
+# The body of a thread, if it is a closure, is compiled into one of these. All such threads then look alike.
+_RUNS_A_CLOSURE = re.compile(r"::_M_run$|__rust_begin_short_backtrace|std::__1::__thread_proxy")
+_RUST_MAIN = re.compile(r"\w+::main$")
+_WAKES = re.compile(r"cond_(signal|broadcast)|unlock(?!ed)|sem_post|futex_?wake|notify_(one|all)", re.IGNORECASE)
+_RECEIVES = re.compile(r"::mp[sm]c::.*recv")
+_AWAITS_A_CONDITION = re.compile(r"Condition(Object)?\.a?wait|Queue\.(get|take)|Thread\.join$|threading\._shutdown$")
 # A lock is taken within so many frames of its syscall.
 _LOCK_FRAMES = 8
+# Threads that share the helper in which they begin part ways within so many frames.
+_DEEPEST_BODY = 4
 # A loop's own wait is among the outermost, and comes back with the jobs or else takes a fair share of the time.
 _MOST_CANDIDATES = 16
 _MOST_WAITS_PER_JOB = 20
 _FAIR_SHARE = 0.1
+# A thread that lives in one function is seen to wait there for this much less than its process's life, or more.
+_UNSEEN_SHARE, _EXCESS_SHARE = 0.25, 0.05
+# So many jobs tell whether a syscall is made once for each. Waiting for a job may take two.
+_ENOUGH_JOBS, _LEAST_PER_WAIT, _MOST_PER_WAIT = 10, 0.45, 1.1
 
 
 def kind_of(syscall: str, is_wait: bool, file: File | None) -> Kind | None:
@@ -85,8 +97,14 @@ class Place:
     time_ns: int = 0
     waits: int = 0
     wait_ns: int = 0
+    # The time of waits that had not ended, which are in none of those sums.
+    open_ns: int = 0
     # The program's own frames, once the process is judged.
     path: tuple[str, ...] = ()
+
+    @property
+    def has_waited(self) -> bool:
+        return bool(self.waits or self.open_ns)
 
 
 @dataclass
@@ -99,12 +117,13 @@ class Process:
     connects: bool = False
     # It has other threads, or has started processes, for which it may be waiting.
     has_helpers: bool = False
+    life_ns: int = 0
     places: dict[tuple[Stack, str, Kind], Place] = field(default_factory=dict)
 
 
 def idle_places(process: Process) -> Iterator[Place]:
     """Yield the places at which a process has waited with nothing to do."""
-    if not any(place.waits for place in process.places.values()):
+    if not any(place.has_waited for place in process.places.values()):
         return
     threads = defaultdict(list)
     for place in process.places.values():
@@ -112,18 +131,25 @@ def idle_places(process: Process) -> Iterator[Place]:
         place.kind = Kind.HOLD_UP if _is_for_a_lock(place) or _is_for_the_gil(place) else place.kind
         threads[root].append(place)
     for root, places in threads.items():
-        yield from _idle_among(places, process if root == _MAIN_THREAD else None)
+        yield from _idle_among(places, root, process)
 
 
-def _idle_among(places: list[Place], main_thread_of: Process | None) -> list[Place]:
-    loop, idle = _Loop(places), []
-    for place in [place for place in places if place.waits]:
-        verdict = main_thread_of and _holds_main_thread_up(place, main_thread_of)
+def _idle_among(places: list[Place], root: tuple[str, ...], process: Process) -> list[Place]:
+    loop, idle = _Loop(places, root, process.life_ns), []
+    for place in [place for place in places if place.has_waited]:
+        verdict = _holds_main_thread_up(place, process) if root == _MAIN_THREAD else None
         if not (loop.is_held_up_at(place) if verdict is None else verdict):
             idle.append(place)
     # A Python thread needs the GIL even to go back to sleep.
     paths = {place.path for place in idle}
-    return idle + [place for place in places if place.waits and place.path in paths and _is_for_the_gil(place)]
+    # Rust's workers share a channel behind a lock, which the first holds while it waits for a job.
+    receiving = {place.path for place in idle if any(map(_RECEIVES.search, place.stack.names))}
+    return idle + [
+        place
+        for place in places
+        if place.has_waited and place.kind is Kind.HOLD_UP and place.syscall == "futex" and place.path in paths
+        if _is_for_the_gil(place) or place.path in receiving
+    ]
 
 
 def _root_and_path(stack: Stack) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -133,7 +159,9 @@ def _root_and_path(stack: Stack) -> tuple[tuple[str, ...], tuple[str, ...]]:
     known = [(each.name, standing(each.name, each.function and each.function.module)) for each in stack.frames[start:]]
     path = tuple(name for name, whose in known if whose is Standing.OWN)
     if start:
-        return _MAIN_THREAD, path
+        return _MAIN_THREAD, path[1:] if any(map(_RUST_MAIN.match, path[1:2])) else path
+    if any(_RUNS_A_CLOSURE.search(name) for name, _ in takewhile(lambda each: each[1] is not Standing.OWN, known)):
+        return _CLOSURES, path
     if all(map(is_unnamed, names)):  # The C library is linked in, and takes two frames to start a thread.
         return names[:3], path
     roots = (name for name, whose in known if whose is not Standing.RUNTIME and not _BEGINS_THREADS.search(name))
@@ -160,7 +188,7 @@ def _holds_main_thread_up(place: Place, process: Process) -> bool | None:
     """Judge a wait of the main thread, or leave that to its loop. Helpers are traced, so their time counts already."""
     if place.kind in _PAUSES and process.has_helpers and len(place.path) <= 1:
         return False
-    if not process.is_command or process.serves:
+    if not process.is_command or process.serves or (process.has_helpers and not place.count):
         return None
     if place.kind is Kind.SLEEP and place.waits > 1 and len(place.path) <= 1:
         return False  # Main itself sets the pace of a loop.
@@ -173,13 +201,19 @@ def _holds_main_thread_up(place: Place, process: Process) -> bool | None:
 class _Loop:
     """Judges the waits of the threads that begin in one function, by where else those get their jobs."""
 
-    def __init__(self, places: list[Place]) -> None:
+    def __init__(self, places: list[Place], root: tuple[str, ...], life_ns: int) -> None:
+        self._root, self._life_ns = root, life_ns
+        self._below: dict[tuple[str, ...], list[Place]] = defaultdict(list)
+        for place in places:
+            for depth in range(1, min(len(place.path), _DEEPEST_BODY) + 1):
+                self._below[place.path[:depth]].append(place)
         opening = {place.path[:2] for place in places if place.kind is Kind.OPEN}
         sources = [
             place
             for place in places
             if place.kind not in (Kind.HOLD_UP, Kind.WRITE, Kind.OPEN)
             and (place.kind is not Kind.READ or place.path[:2] not in opening)
+            and place.count
             and (place.waits or place.kind in (Kind.ARRIVAL, Kind.POLL, Kind.READ))
         ]
         self._sources = sorted(sources, key=lambda place: (len(place.path), -place.count))[:_MOST_CANDIDATES]
@@ -187,13 +221,39 @@ class _Loop:
         self._writers = {path[:depth] for path in writing for depth in range(1, len(path) + 1)}
 
     def is_held_up_at(self, wait: Place) -> bool:
+        if not wait.count:  # It has never ended. Most such threads have had no job, so only a clear case counts.
+            awaits_reply = wait.path[: max(len(wait.path) - 1, 1)] in self._writers
+            return wait.kind is Kind.HOLD_UP and (wait.syscall not in READS or awaits_reply)
         if wait.kind is Kind.HOLD_UP or not wait.path:
             return wait.kind is Kind.HOLD_UP
         if wait.kind is Kind.ARRIVAL:
             polls = [source for source in self._sources if source.kind is Kind.POLL and source.count > 1]
             return wait.syscall in READS and any(len(poll.path) < len(wait.path) for poll in polls)
         is_inside = self._is_pause_in_a_job if wait.kind in _PAUSES else self._is_wait_in_a_job
-        return any(is_inside(wait, source) for source in self._sources if source is not wait)
+        outer = (source for source in self._sources if source is not wait and is_inside(wait, source))
+        return any(not self._are_of_two_kinds(wait, source) for source in outer)
+
+    def _are_of_two_kinds(self, wait: Place, source: Place) -> bool:
+        """Say whether two places lie in different kinds of thread, which only begin alike."""
+        depth = _shared(wait.path, source.path)
+        body = self._below.get(wait.path[: depth + 1]) if len(wait.path) > depth else [wait]
+        if not body or self._root == _MAIN_THREAD:
+            return False
+        does_its_own_jobs = len(source.path) > depth and source.path[: depth + 1] in self._writers
+        if self._root == _CLOSURES and all("{{closure}}" in name for name in wait.path[:depth]):
+            return does_its_own_jobs or self._is_a_threads_life(body, source)
+        return does_its_own_jobs and self._is_a_threads_life(body, source)
+
+    def _is_a_threads_life(self, body: list[Place], source: Place) -> bool:
+        """Say whether these places take all the time of some threads, and keep no step with the jobs from `source`."""
+        steps = (place.count / source.count for place in body if source.count >= _ENOUGH_JOBS)
+        if not self._life_ns or any(_LEAST_PER_WAIT <= each <= _MOST_PER_WAIT for each in steps):
+            return False
+        lives = sum(place.time_ns + place.open_ns for place in body) / self._life_ns
+        threads = max(math.ceil(lives - _EXCESS_SHARE), 1)
+        # An attach misses the wait that is under way.
+        missed = max(place.wait_ns / max(place.waits, 1) for place in body) / self._life_ns
+        return threads - lives <= _UNSEEN_SHARE + threads * missed
 
     @staticmethod
     def _is_pause_in_a_job(pause: Place, source: Place) -> bool:

@@ -7,6 +7,7 @@ from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
 from c2sys.records import Caller, Lifetime, Needs, Sample, Stack, Syscalls
 from c2sys.report.model import Caveat, FunctionId, Report, SurveyFunction
+from c2sys.report.standing import is_runtime_library
 from c2sys.report.sums import Cost
 from c2sys.report.survey import SurveyTally
 from c2sys.report.warnings import Code
@@ -63,6 +64,12 @@ class Survey(Analysis):
         for function in self._functions_on(sample.stack):
             self._tally.functions.row(function).own_ns += sample.time_ns
 
+    def add_open_wait(self, syscall: Syscalls) -> None:
+        stack, time_ns = syscall.stacks[0], syscall.time_ns
+        self._tally.open_waits.row((stack.names, syscall.name)).add(1, time_ns, time_ns * syscall.is_wait)
+        for function in self._functions_on(stack):
+            self._tally.functions.row(function)  # The row says whose code a frame is, and how to trace it.
+
     def add_lifetime(self, lifetime: Lifetime) -> None:
         self._tally.commands.row(lifetime.command).wall_ns += lifetime.time_ns
 
@@ -93,7 +100,8 @@ class Survey(Analysis):
             for row in survey.functions
             if row.syscall_count >= _NOTABLE_SHARE * survey.syscall_count or _work(row) > _NOTABLE_SHARE * most_time
         ]
-        stripped = dict.fromkeys(self._stripped[row.module] for row in heavy if row.module in self._stripped)
+        shown = [row.module for row in heavy if row.module and not is_runtime_library(row.module)]
+        stripped = dict.fromkeys(self._stripped[module] for module in shown if module in self._stripped)
         report.warnings += [*self._tally.caveats(), *list(stripped)[:_MOST_STRIPPED_NAMED], *self._about_scripts]
 
 

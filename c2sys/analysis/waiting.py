@@ -8,7 +8,7 @@ from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
 from c2sys.records import Caller, Lifetime, Needs, Syscalls
-from c2sys.report.model import FunctionId, Report, Survey
+from c2sys.report.model import FunctionId, Report, StackRow, Survey
 from c2sys.report.sums import Cost, Costs, StackKey
 from c2sys.report.table import CAPS
 
@@ -25,9 +25,12 @@ class _Idle:
         self.syscalls: Counter[str] = Counter()
         self.stacks: Costs[StackKey] = Costs(CAPS["stacks"], Cost)
         self.functions: Costs[FunctionId] = Costs(CAPS["functions"], Cost)
+        self.open_waits: Costs[StackKey] = Costs(CAPS["stacks"], Cost)
 
     def add(self, processes: dict[int, Process]) -> None:
         for place in (place for process in processes.values() for place in idle_places(process)):
+            if place.open_ns:
+                self.open_waits.add((place.stack.names, place.syscall), place.open_ns)
             self.syscalls[place.syscall] += place.time_ns
             self.stacks.add((place.stack.names, place.syscall), place.time_ns)
             for function in {frame.function for frame in place.stack.frames if frame.function}:
@@ -37,12 +40,17 @@ class _Idle:
         survey.idle_ns = (survey.idle_ns or 0) + self.syscalls.total()
         for name, total in survey.syscalls.items():
             total.idle_ns = min(total.idle_ns + self.syscalls[name], total.time_ns)
-        for stack in survey.stacks:
-            if cost := self.stacks.rows.get((tuple(stack.frames or ()), stack.syscall or "")):
-                stack.idle_ns = min(stack.idle_ns + cost.count, stack.time_ns)
+        _add_to_rows(self.stacks, survey.stacks)
+        _add_to_rows(self.open_waits, survey.open_waits or [])
         for row in survey.functions:
             cost = self.functions.rows.get(FunctionId(row.name or "", row.module or "", row.func or ""))
             row.idle_ns = min((row.idle_ns or 0) + (cost.count if cost else 0), row.time_ns)
+
+
+def _add_to_rows(idle: Costs[StackKey], rows: list[StackRow]) -> None:
+    for row in rows:
+        if cost := idle.rows.get((tuple(row.frames or ()), row.syscall or "")):
+            row.idle_ns = min(row.idle_ns + cost.count, row.time_ns)
 
 
 class Waiting(Analysis):
@@ -63,6 +71,7 @@ class Waiting(Analysis):
 
     def add_lifetime(self, lifetime: Lifetime) -> None:
         self._processes[lifetime.pid].is_command |= lifetime.is_command
+        self._processes[lifetime.pid].life_ns += lifetime.time_ns
         (self._living.discard if lifetime.has_ended else self._living.add)(lifetime.pid)
         self._make_room()
 
@@ -82,12 +91,20 @@ class Waiting(Analysis):
         if caller.tid not in (0, caller.pid):
             self._processes[caller.pid].has_helpers = True
 
-    def _add_place(self, syscalls: Syscalls, kind: Kind) -> None:
-        process = self._processes[syscalls.caller.pid]
+    def add_open_wait(self, syscall: Syscalls) -> None:
+        if syscall.is_wait and (kind := kind_of(syscall.name, True, syscall.waited_on)):
+            self._place(syscall, kind).open_ns += syscall.time_ns
+
+    def _place(self, syscalls: Syscalls, kind: Kind) -> Place:
+        places = self._processes[syscalls.caller.pid].places
         key = (syscalls.stacks[0], syscalls.name, kind)
-        if (place := process.places.get(key)) is None:
-            place = process.places[key] = Place(*key)
+        if key not in places:
+            places[key] = Place(*key)
             self._held += 1
+        return places[key]
+
+    def _add_place(self, syscalls: Syscalls, kind: Kind) -> None:
+        process, place = self._processes[syscalls.caller.pid], self._place(syscalls, kind)
         place.count += syscalls.count
         place.time_ns += syscalls.time_ns
         if syscalls.is_wait:
@@ -102,6 +119,7 @@ class Waiting(Analysis):
             self._processes = defaultdict(Process, {pid: self._processes[pid] for pid in self._living})
             for process in self._processes.values():
                 process.places.clear()
+                process.life_ns = 0
             self._held = 0
 
     def add_to(self, report: Report) -> None:
@@ -115,6 +133,8 @@ class Waiting(Analysis):
 
 
 def _put_rest_in_last_row(survey: Survey) -> None:
+    if survey.open_waits and (last := survey.open_waits[-1]).other:
+        last.idle_ns = last.wait_ns
     if survey.stacks and (last := survey.stacks[-1]).other:
         last.idle_ns = min(max((survey.idle_ns or 0) - sum(row.idle_ns for row in survey.stacks), 0), last.time_ns)
 

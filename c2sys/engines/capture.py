@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import monotonic_ns
 
 from c2sys.arch import cpu
+from c2sys.base.units import MILLISECOND
 from c2sys.base.words import signed
 from c2sys.engines.attempts import OpenSyscall
 from c2sys.linux import procfs, ptrace
@@ -14,10 +16,12 @@ from c2sys.syscalls.files import Access, Files, PathFilter
 from c2sys.syscalls.results import READS
 from c2sys.syscalls.selection import parse_selection
 from c2sys.syscalls.sockets import Sockets
-from c2sys.syscalls.waits import SHORTEST_WAIT, is_wait
+from c2sys.syscalls.waits import SHORTEST_WAIT, WAIT_FOR_A_PEER, is_wait
 from c2sys.tracee.tasks import Thread
 
 EXECS = ("execve", "execveat")
+_NO_WAITS = (*EXECS, "exit", "exit_group")
+_SHORTEST_OPEN_WAIT = 20 * MILLISECOND
 
 
 class Capture:
@@ -46,6 +50,18 @@ class Capture:
         if record and record.name in EXECS and not thread.space.is_leaving:
             record.caller, record.time_ns, record.result = _after_exec(thread), max(thread.stopped_at - start, 0), 0
             sink.add_syscalls(record)
+
+    def send_open_wait(self, record: Syscalls, thread: Thread, start: int, first_argument: int, sink: Sink) -> None:
+        """Send a survey's syscall that has been under way since `start`, if that is long. The thread may be gone."""
+        elapsed = monotonic_ns() - start
+        if elapsed < _SHORTEST_OPEN_WAIT or record.name in _NO_WAITS or not record.stacks[0].frames:
+            return
+        wait = Syscalls(record.name, record.caller, (), record.stacks, time_ns=elapsed)
+        path = files.descriptor_path(thread.tid, first_argument)
+        wait.is_wait = is_wait(wait.name, path) or (wait.name in WAIT_FOR_A_PEER and not path)
+        if path and wait.is_wait and wait.name in READS:
+            wait.waited_on = self.sockets.describe(thread.process.pid, thread.tid, signed(first_argument, 32))
+        sink.add_open_wait(wait)
 
     def is_counted(self, name: str, thread: Thread) -> bool:
         """Say whether -e and -P select the syscall that a thread is entering. Only -P needs it to be stopped."""

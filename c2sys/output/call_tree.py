@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from c2sys.report.model import RECURSION, StackRow
 
 OTHER = "[other]"
-OWN_CODE = "own code"
 _DEEPEST = 200
 
 

@@ -6,9 +6,11 @@ from itertools import accumulate, pairwise
 
 from c2sys.base.units import MILLISECOND
 from c2sys.output.call_tree import OTHER
+from c2sys.output.causes import share_wordings
 from c2sys.output.charging import Charging
 from c2sys.output.own_frames import FINDING_MODULES, IMPORT, IN_MAIN, IN_RUNTIME, OwnFrames
 from c2sys.output.paths import Path, paths_of
+from c2sys.output.shares import OWN_CODE
 from c2sys.report.model import INCOMPLETE_STACK, Run, Survey, SurveyFunction
 from c2sys.report.standing import is_unnamed
 from c2sys.syscalls.waits import SHORTEST_WAIT
@@ -37,6 +39,12 @@ class Lead:
     # Its time by the name of the syscall, or OWN_CODE.
     activities: Counter[str] = field(default_factory=Counter)
     charged: list[Path] = field(default_factory=list)
+
+    @property
+    def shares(self) -> list[str]:
+        """Put into words what its time went on, the fullest way first."""
+        syscalls = dict(self.activities)
+        return share_wordings(syscalls.pop(OWN_CODE, 0), syscalls)
 
     @property
     def own_weight(self) -> int:
@@ -114,6 +122,13 @@ class Leads:
             each.own.frames[0] == lead.name for each in lead.charged
         )
 
+    @property
+    def is_mostly_unnamed_code(self) -> bool:
+        """Say whether most of the time is own code that has no function to trace, as a JIT's with no map has not."""
+        charged = [path for name in _NO_FUNCTIONS if name in self._leads for path in self._leads[name].charged]
+        time_ns = sum(path.time_ns for path in charged if path.is_sampled)
+        return time_ns >= _LEAST_IN_SYSCALLS and time_ns > _NEARLY_ALL * self.time_ns
+
     def best(self) -> list[Lead]:
         """Return the one with the most stalls, if those are a fair share, and the one with the most time in all."""
         leads = [lead for lead in self._leads.values() if lead.own_weight and lead.name not in _NO_FUNCTIONS]
@@ -129,7 +144,7 @@ class Leads:
 
 def _stall_time(paths: list[Path], shortest: float) -> int:
     sampled = sum(path.time_ns for path in paths if path.is_sampled)
-    slow = sum(path.time_ns for path in paths if path.time_ns >= shortest * path.syscall_count > 0)
+    slow = sum(path.time_ns for path in paths if not path.is_sampled and path.time_ns >= shortest * path.syscall_count)
     return sampled * (sampled >= _LEAST_SAMPLED) + slow * (slow >= _LEAST_IN_SYSCALLS)
 
 

@@ -31,10 +31,11 @@ def next_step(leads: Leads, run: Run, command: Sequence[str] = ()) -> Block:
     words = command or command_words(run)
     gaps = f", with each {MASK} filled in" if not command and any(MASK in word for word in words) else ""
     best = leads.best()
-    if choices := _choices(leads, best, is_attached=not run.command):
+    if not leads.is_mostly_unnamed_code and (choices := _choices(leads, best, is_attached=not run.command)):
         names = " and ".join(shortened(each.function.name or "", _ROOM_FOR_NAMES) for each in choices)
+        gaps = ", started anew as COMMAND" if not words and _is_python(choices[0].function) else gaps
         return [f"Next, see what each call of {names} does{gaps}:", f"  {_tracing(choices, run, words)}"]
-    if best:
+    if best or leads.is_mostly_unnamed_code:
         return [
             f"Next, see where the CPU's time goes{gaps}:",
             f"  {typed(['c2sys', '--profile', *_target(run, words)])}",

@@ -3,14 +3,19 @@
 from c2sys.base.text import from_system, printable
 from c2sys.base.units import counted, format_duration
 from c2sys.output.files import TextSink
+from c2sys.output.fitting import WIDTH, first_to_fit, shortened, shorter_lists, wrapped
 from c2sys.protocol.messages import Ready, Slow
 from c2sys.protocol.request import Mode, Request
 
 STDOUT, STDERR = 1, 2
+_PREFIX = "c2sys: "
+_ROOM = WIDTH - len(_PREFIX)
 
 
 def print_notice(line: str) -> None:
-    TextSink(STDERR).write(f"c2sys: {printable(line)}\n")
+    """Advice is wrapped. Anything else is one line, since scripts read it."""
+    lines = wrapped(line, _ROOM) if line.startswith(("hint: ", "warning: ")) else [printable(line)]
+    TextSink(STDERR).write("".join(f"{_PREFIX}{each}\n" for each in lines))
 
 
 def print_debug(line: str) -> None:
@@ -20,13 +25,17 @@ def print_debug(line: str) -> None:
 def announcement(request: Request, program: str | None, ready: Ready) -> str:
     """Say that the probes are in place. `program` is None for an attach."""
     functions = request.functions
-    what = ", ".join(functions) or ("every syscall" if request.mode is Mode.SURVEY else "CPU samples")
+    names = functions or ["every syscall" if request.mode is Mode.SURVEY else "CPU samples"]
     places = f" ({ready.places} functions)" if ready.places > len(functions) else ""
-    if program is not None:
-        return from_system(f"tracing {what}{places} in {program}")
+    where = _processes(ready) if program is None else program
+    lines = (from_system(f"tracing {what}{places} in {where}") for what in shorter_lists(names))
+    return shortened(first_to_fit(lines, _ROOM), _ROOM)
+
+
+def _processes(ready: Ready) -> str:
     where = f"process {ready.pids[0]}" if len(ready.pids) == 1 else counted(len(ready.pids), "process")
     awaited = f"; waiting for a library that has {', '.join(ready.awaited)}" if ready.awaited else ""
-    return from_system(f"tracing {what}{places} in {where}{awaited}; Ctrl-C to stop")
+    return f"{where}{awaited}; Ctrl-C to stop"
 
 
 def slow_hint(slow: Slow, stops_for: list[str] | None, may_sample: bool) -> str:

@@ -15,9 +15,9 @@ from c2sys.output.call_tree import Node
 from c2sys.output.findings import sentences
 from c2sys.output.leads import Leads
 from c2sys.output.listings import Listing
-from c2sys.output.markup import card, count_bar, listed, text
+from c2sys.output.markup import card, count_bar, listed, note, text
 from c2sys.output.next_step import next_step
-from c2sys.output.survey import survey_commands, survey_functions, survey_headline, survey_syscalls
+from c2sys.output.survey import still_waiting, survey_commands, survey_functions, survey_headline, survey_syscalls
 from c2sys.report.commands import command_words
 from c2sys.report.compare import Change
 from c2sys.report.model import FileRow, Finding, Function, Profile, Report, Run, Survey
@@ -70,6 +70,7 @@ def _survey(survey: Survey, runs: list[Run]) -> Iterator[str]:
     if step := next_step(leads, runs[0]):
         yield card(step[0], f"<pre>{text(step[1].strip())}</pre>")
     yield listed(survey_functions(leads, _MOST_ROWS // 2))
+    yield from map(note, still_waiting(leads))
     if survey.stacks:
         yield _flame_graph("Where the syscalls come from", call_tree.build(survey.stacks), "syscalls")
     yield from _files(survey.files, survey.findings)

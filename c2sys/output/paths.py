@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from c2sys.base.units import MILLISECOND
 from c2sys.engines.catalog import PTRACE
-from c2sys.output.call_tree import OTHER, OWN_CODE
+from c2sys.output.call_tree import OTHER
 from c2sys.output.own_frames import OwnFrames, OwnStack
+from c2sys.output.shares import OWN_CODE
 from c2sys.report.model import Run, StackRow, Survey, SyscallTotal
 from c2sys.syscalls.waits import SHORTEST_WAIT
 
@@ -16,7 +17,7 @@ _TIME_FOR_COUNTS, _SHARE_FOR_COUNTS = 40 * MILLISECOND, 0.25
 _TIME_FOR_STOPPED_COUNTS = 100 * MILLISECOND
 # Every engine stops a thread in these for far longer than they take, so their time is no function's. It stops in a fork
 # too, but that can be a true stall.
-MOSTLY_TRACING = frozenset({"clone3", "execve", "execveat", "vfork"})
+MOSTLY_TRACING = frozenset({"clone3", "execve", "execveat", "rt_sigreturn", "vfork"})
 _UNKNOWN = OwnStack((OTHER,), None, None)
 
 
@@ -34,6 +35,8 @@ class Path:
     blocked_ns: int = 0
     idle_ns: int = 0
     sources: list[list[str]] | None = None
+    # How many were still under way at the end, which `syscall_count` leaves out.
+    open_waits: int = 0
     weight: int = 0
 
     @property
@@ -52,7 +55,7 @@ def has_stops(runs: list[Run]) -> bool:
 
 def paths_of(survey: Survey, frames: OwnFrames, runs: list[Run]) -> list[Path]:
     """Whoever picks syscalls with -e or -P asks about those, so the samples are then left out."""
-    paths = list(_of_syscalls(survey, frames))
+    paths = [*_of_syscalls(survey, frames), *_of_open_waits(survey, frames)]
     if not any(run.options.syscalls or run.options.paths for run in runs):
         paths += [
             Path(row.frames, frames.of(row.frames) if row.frames else _UNKNOWN, OWN_CODE, 0, row.time_ns)
@@ -73,3 +76,12 @@ def _of_syscalls(survey: Survey, frames: OwnFrames) -> Iterator[Path]:
         blocked = max(min(row.wait_ns, row.time_ns) - idle, 0) if row.time_ns > SHORTEST_WAIT * row.count else 0
         time_ns = 0 if row.syscall in MOSTLY_TRACING else row.time_ns - idle
         yield Path(row.frames, own, row.syscall or OTHER, row.count, time_ns, min(blocked, time_ns), idle, row.sources)
+
+
+def _of_open_waits(survey: Survey, frames: OwnFrames) -> Iterator[Path]:
+    for row in survey.open_waits or ():
+        if row.frames and row.syscall:
+            time_ns = max(row.time_ns - row.idle_ns, 0)
+            blocked = min(max(row.wait_ns - row.idle_ns, 0), time_ns)
+            own = frames.of(row.frames)
+            yield Path(row.frames, own, row.syscall, 0, time_ns, blocked, row.idle_ns, open_waits=row.count)

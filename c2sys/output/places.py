@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from c2sys.report.model import INCOMPLETE_STACK, RECURSION, SampleRow
-from c2sys.report.standing import Standing, standing
+from c2sys.report.standing import PYTHON, Standing, is_unnamed, standing
 
 _NEARLY_ALL = 0.9
-_PYTHON = "py:"
 # A function with such a name says how a thread waited or synced, and only its callers say why.
 _HELPER = re.compile(r"wait|sleep|poll|latch|futex|sema|park|cond_?var|f(data)?sync|syscall", re.IGNORECASE)
 
@@ -57,7 +56,7 @@ def _shared_frames(stacks: list[tuple[list[str], int]]) -> list[str]:
 def without_wrappers(frames: Sequence[str]) -> list[str]:
     """Drop the native frames of the C library and of runtimes that lie between the program and the syscall."""
     kept = list(frames[:-1])
-    while kept and not kept[-1].startswith(_PYTHON) and _is_runtime(kept[-1]):
+    while kept and not kept[-1].startswith(PYTHON) and _is_runtime(kept[-1]):
         kept.pop()
     return kept
 
@@ -67,15 +66,15 @@ def _known(frames: Sequence[str]) -> list[str]:
 
     Where the program's frames have no names, its innermost one stays, since that works as a FUNC.
     """
-    python = [name for name in frames[1:] if name.startswith(_PYTHON)]
-    if python or frames[0].startswith(_PYTHON):
+    python = [name for name in frames[1:] if name.startswith(PYTHON)]
+    if python or frames[0].startswith(PYTHON):
         return [frames[0], *python]
     own = [name for name in frames[1:] if name not in (INCOMPLETE_STACK, RECURSION) and not _is_runtime(name)]
     return [frames[0], *(list(filter(_is_named, own)) or own[-1:])]
 
 
 def _is_named(frame: str) -> bool:
-    return "+0x" not in frame and frame not in (INCOMPLETE_STACK, RECURSION)
+    return not is_unnamed(frame) and frame not in (INCOMPLETE_STACK, RECURSION)
 
 
 def _is_runtime(frame: str) -> bool:

@@ -8,8 +8,9 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from c2sys.base.units import counted, format_duration
-from c2sys.output.call_tree import OWN_CODE, Node
+from c2sys.output.call_tree import Node
 from c2sys.output.fitting import Wordings, indentation, shortened, shorter_lists
+from c2sys.output.shares import OWN_CODE
 from c2sys.output.tables import syscall_list, table
 
 _MOST_CANDIDATES = 2000

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from c2sys.base.units import counted, format_duration
 from c2sys.output import call_tree, pruning
@@ -39,20 +40,38 @@ def _times(survey: Survey, leads: Leads, runs: list[Run]) -> str:
     own = sum(path.time_ns for path in leads.paths if path.is_sampled)
     blocked = sum(path.blocked_ns for path in leads.paths)
     stops = " and tracing" * has_stops(runs)
+    slowed = [row.time_ns for name, row in survey.syscalls.items() if name in MOSTLY_TRACING]
     parts = {
         f"in syscalls{stops}": leads.time_ns - own - blocked,
         "in own code": own,
         "blocked": blocked,
-        "in exec and clone3": sum(row.time_ns for name, row in survey.syscalls.items() if name in MOSTLY_TRACING),
+        "in brief own code and tracing": _unseen_time(survey, runs),
+        "in exec, clone3 or sigreturn": sum(slowed) * (sum(slowed) >= _NOTABLE_SHARE * leads.time_ns),
     }
     return "Time: " + (", ".join(f"{format_duration(ns)} {what}" for what, ns in parts.items() if ns) or "all idle")
+
+
+def _unseen_time(survey: Survey, runs: list[Run]) -> int:
+    """Return what is left of the processes' lives, if it is much. Only a command's single threads are seen whole."""
+    lives = sum(row.wall_ns or 0 for row in survey.commands)
+    processes = {(row.run, row.pid) for row in survey.threads}
+    if len(processes) < len(survey.threads) or not all(map(_sees_all, runs)):
+        return 0
+    rows = chain(survey.syscalls.values(), survey.samples or (), survey.open_waits or ())
+    rest = lives - sum(row.time_ns for row in rows)
+    return rest if rest > _NOTABLE_SHARE * sum(run.duration_ns for run in runs) else 0
+
+
+def _sees_all(run: Run) -> bool:
+    options = run.options
+    return bool(run.command) and not (options.syscalls or options.paths) and options.overhead is None
 
 
 def survey_blocks(survey: Survey, leads: Leads, runs: list[Run], long_tree: bool) -> Iterator[Block]:
     yield _headlines(survey, leads, runs)
     yield listed(survey_syscalls(survey, leads, _SURVEY_SYSCALLS))[1:]
     yield listed(survey_commands(survey, _SURVEY_COMMANDS)._replace(unlisted=0))[1:]
-    yield [*listed(survey_functions(leads, _SURVEY_FUNCTIONS)), *_idleness(leads)]
+    yield [*listed(survey_functions(leads, _SURVEY_FUNCTIONS)), *still_waiting(leads), *_idleness(leads)]
     if leads.paths and long_tree:
         yield ["Call tree:", *pruning.render(_whole_tree(leads), MOST_TREE_LINES)]
     elif any(path.weight for path in leads.paths):
@@ -106,7 +125,7 @@ def survey_functions(leads: Leads, most: int) -> Listing:
             f"{lead.time_ns / (leads.time_ns or 1):.0%}",
             _duration(sum(path.time_ns for path in lead.charged)),
             lead.syscall_count,
-            _activities(lead),
+            Wordings(lead.shares[-2:]),
         )
         for lead in ranked
     ]
@@ -119,12 +138,15 @@ def _with_module(lead: Lead) -> str:
     return func if func.endswith(f":{lead.name}") and len(func) <= _WIDEST_NAME else lead.name
 
 
-def _activities(lead: Lead) -> str:
-    shares = [(name, ns / lead.time_ns) for name, ns in (+lead.activities).most_common(2)]
-    parts = [
-        f"{name} {share:.0%}" for index, (name, share) in enumerate(shares) if not index or share >= _NOTABLE_SHARE
-    ]
-    return Wordings([", ".join(parts), *parts[:1]])
+def still_waiting(leads: Leads) -> Block:
+    """Name the place at which threads had been held up the longest when the survey ended."""
+    paths = [path for path in leads.paths if path.open_waits and path.time_ns > path.idle_ns]
+    path = max(paths, key=lambda each: each.time_ns, default=None)
+    if path is None or path.time_ns < _NOTABLE_SHARE * leads.time_ns:
+        return []
+    mean = format_duration((path.time_ns + path.idle_ns) // path.open_waits)
+    said = f"At the end, {counted(path.open_waits, 'thread')} had been in {path.activity} for {mean}, from "
+    return [said + shortened(leads.frames[path][-1], max(WIDTH - len(said), _WIDEST_NAME))]
 
 
 def _idleness(leads: Leads) -> Block:
@@ -151,7 +173,7 @@ def _brief_tree(leads: Leads) -> Node:
 
 
 def _add(root: Node, path: Path, frames: list[str] | None, sources: list[list[str]] | None) -> None:
-    syscall = None if path.is_sampled or not path.whole else path.activity
+    syscall = path.activity if path.syscall_count and path.whole else None
     nodes = call_tree.add(root, StackRow(frames, syscall, path.syscall_count, path.time_ns, sources))
     nodes[-1].own_ns += path.time_ns * path.is_sampled
     for node in nodes:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from c2sys.base.text import printable
 from c2sys.base.units import SECOND, format_duration
-from c2sys.output.call_tree import OWN_CODE
 from c2sys.output.causes import share_wordings
 from c2sys.output.fitting import WIDTH, first_to_fit, padded, width
-from c2sys.output.leads import Lead, Leads
+from c2sys.output.leads import Leads
 from c2sys.output.listings import OTHER
 from c2sys.report.interval import Calls, calls_between, survey_between
 from c2sys.report.model import Report
@@ -109,14 +108,9 @@ def _call_row(calls: Calls, seconds: float) -> Row:
 
 def _survey_rows(leads: Leads, seconds: float) -> list[Row]:
     return [
-        Row(lead.name, None, (lead.syscall_count / seconds, lead.time_ns), _activities(lead))
+        Row(lead.name, None, (lead.syscall_count / seconds, lead.time_ns), lead.shares)
         for lead in leads.ranked(_MOST_SURVEY_ROWS)
     ]
-
-
-def _activities(lead: Lead) -> list[str]:
-    syscalls = dict(lead.activities)
-    return share_wordings(syscalls.pop(OWN_CODE, 0), syscalls)
 
 
 def _amount(value: float) -> str:

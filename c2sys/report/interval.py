@@ -100,6 +100,7 @@ def survey_between(earlier: Survey | None, later: Survey) -> Survey:
         syscall_count=later.syscall_count - earlier.syscall_count,
         stacks=_places_between(earlier.stacks, later.stacks, CAPS["stacks"]),
         samples=_places_between(earlier.samples or [], later.samples or [], CAPS["samples"]),
+        open_waits=None,
     )
 
 

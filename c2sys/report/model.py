@@ -362,6 +362,8 @@ class Survey:
     samples: list[SurveySample] | None = None
     # The time of the syscalls in which threads had nothing to do.
     idle_ns: int | None = None
+    # Long syscalls that were still under way at the end. They are in no total.
+    open_waits: list[StackRow] | None = None
 
     def __post_init__(self) -> None:
         self.syscalls = _commonest_first(self.syscalls)

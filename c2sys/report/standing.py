@@ -17,7 +17,7 @@ _RUNTIME_MODULE = re.compile(
 )
 # What a static C library, C++, Rust and Go put into the program itself.
 _RUNTIME_NAME = re.compile(
-    r"""__|_(IO|dl|int|nl)_|_start(_c)?$|start_thread$|libc_start_|clone3?$|_Fork$
+    r"""__|_(IO|dl|int|nl)_|_start(_c)?$|start_thread$|libc_start_|clone3?$|_Fork$|x?_cgo_
     | (f|v|vf|d|vd)?printf$|f?puts$|f?putc(har)?$|f?getc(har)?$|f(open|close|read|write|flush|gets|seek|tell)(64)?$
     | (m|c|re|sysm)alloc$|free$|s?brk$|(open|read|close)dir(64)?$|new_do_write$|u?sleep$|syscall$|pthread_|call_init$
     | <?&?(mut\ )?(std|core|alloc)::
@@ -64,9 +64,13 @@ def _of_native(name: str, module: str) -> Standing:
     if _GO_LIBRARY.match(name):
         return Standing.LIBRARY
     is_wrapper = name.removesuffix("64") in syscall_numbers.ALL_NAMES or name in syscall_numbers.ALL_NAMES
-    if is_wrapper or _RUNTIME_MODULE.match(os.path.basename(module)) or _PYTHON_BINARY.match(module):
+    if is_wrapper or is_runtime_library(module) or _PYTHON_BINARY.match(module):
         return Standing.RUNTIME
     return Standing.RUNTIME if _RUNTIME_NAME.match(name) and not is_unnamed(name) else Standing.OWN
+
+
+def is_runtime_library(module: str) -> bool:
+    return bool(_RUNTIME_MODULE.match(os.path.basename(module)))
 
 
 def is_unnamed(name: str) -> bool:

@@ -43,6 +43,7 @@ class SurveyTally(CallerTally):
         self.syscalls = SyscallTotals()
         self.files = FileTally(room) if files else None
         self._stacks = Stacks(room, keeps_slow=True)
+        self.open_waits = Stacks(room, keeps_slow=True)
         self.samples: Costs[tuple[str, ...]] = Costs(CAPS["samples"], Cost, room, attrgetter("time_ns"))
         self.functions: Table[FunctionId, Caused] = Table(
             CAPS["functions"], Caused, room, lambda row: row.time_ns + row.own_ns
@@ -59,6 +60,7 @@ class SurveyTally(CallerTally):
             self.commands.add(command.name, 0, command.syscall_count).wall_ns += command.wall_ns or 0
         self.files = merged(self.files, survey.files, survey.findings)
         self._stacks.absorb_rows(survey.stacks)
+        self.open_waits.absorb_rows(survey.open_waits or ())
         for sample in survey.samples or ():
             self.samples.add(tuple(sample.frames) if sample.frames else None, sample.count, sample.time_ns)
         for row in survey.functions:
@@ -93,6 +95,7 @@ class SurveyTally(CallerTally):
                 for key, row in self.samples.ranked(attrgetter("time_ns"))
             ],
             idle_ns=sum(row.idle_ns for row in syscalls.values()),
+            open_waits=self.open_waits.finish(),
         )
         return survey if self._knows_times else _without_times(survey)
 
@@ -104,7 +107,7 @@ def _function(key: FunctionId | None, row: Caused) -> SurveyFunction:
 
 
 def _without_times(survey: Survey) -> Survey:
-    survey.samples = survey.idle_ns = None
+    survey.samples = survey.idle_ns = survey.open_waits = None
     survey.functions = [row for row in survey.functions if row.syscall_count]
     survey.commands = [row for row in survey.commands if row.syscall_count]
     for function in survey.functions:

@@ -193,7 +193,8 @@ class Progress:
 
     def _may_lack_a_name(self, ready: Ready) -> bool:
         """Say whether a native function is awaited, which a stripped program would never bring."""
-        return bool(ready.awaited) and not (self._request.thread or python_functions(self._request.functions))
+        has_name = any("+0x" not in func for func in ready.awaited)
+        return has_name and not (self._request.thread or python_functions(self._request.functions))
 
     def _on_stopped(self, time: int) -> None:
         self.run.ended = time

@@ -67,6 +67,9 @@ class StopHooks:
         """Take a sample that stands for so much time. Return the rest of the work, for when the thread runs again."""
         return None
 
+    def send_open_wait(self, began: int) -> None:
+        """Tell a survey that `began` then, and now ends, of the syscall that the thread is in. It may be running."""
+
     def on_exit(self) -> None:
         """Take note that the thread is about to end. Only an engine that has asked for this stop hears of it."""
 

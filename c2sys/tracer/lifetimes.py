@@ -15,11 +15,12 @@ class Lifetimes(Onlooker):
         self._tasks = tasks
         self._sink = sink
         self._is_on = False
+        self.began = 0
         # Each process's name, and the time up to which it has been sent. The one that was sent last comes last.
         self._living: dict[int, tuple[str, int]] = {}
 
     def start(self, is_command: bool) -> None:
-        self._is_on = True
+        self._is_on, self.began = True, monotonic_ns()
         for process in self._tasks.processes.values():
             self.on_birth(process, is_command)
 

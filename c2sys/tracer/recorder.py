@@ -53,6 +53,10 @@ class Recorder(Recording):
         for analysis in self.analyses:
             analysis.add_share(caller, count)
 
+    def add_open_wait(self, syscall: Syscalls) -> None:
+        for analysis in self.analyses:
+            analysis.add_open_wait(syscall)
+
     def add_lifetime(self, lifetime: Lifetime) -> None:
         for analysis in self.analyses:
             analysis.add_lifetime(lifetime)

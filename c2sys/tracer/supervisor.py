@@ -183,6 +183,7 @@ class Supervisor:
 
     def _stop_counting(self) -> None:
         try:
+            self._send_open_waits()
             self._lifetimes.stop()
             self._let_go_in_turn()
         finally:
@@ -197,6 +198,12 @@ class Supervisor:
             self._serve_those_waiting()
         self._outbox.send(monotonic_ns(), always=True)
         self._channel.post(Stopped(end))
+
+    def _send_open_waits(self) -> None:
+        if self._lifetimes.began and not self._error:
+            for hooks in self._targets.family.hooks.values():
+                if not hooks.thread.space.is_leaving:
+                    hooks.send_open_wait(self._lifetimes.began)
 
     def _let_go_in_turn(self) -> None:
         self._targets.detacher.is_final = True

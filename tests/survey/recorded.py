@@ -40,6 +40,16 @@ class Recorded:
     def wait(self, frames, syscall, count, ms, **facts):
         return self.work(frames, syscall, count, ms, is_wait=True, **facts)
 
+    def still_waiting(self, frames, syscall, ms, **facts):
+        stack = Stack(tuple(map(frame, frames.split())))
+        caller = Caller(7, 7, "prog", "prog")
+        self.sink.add_open_wait(Syscalls(syscall, caller, (), [stack], time_ns=ms * MS, is_wait=True, **facts))
+        return self
+
+    def lived(self, ms):
+        self.sink.add_lifetime(Lifetime(7, "prog", ms * MS))
+        return self
+
     def sample(self, frames, ms):
         self.sink.add_sample(Sample(Caller(7, 7, "prog", "prog"), Stack(tuple(map(frame, frames.split()))), ms * MS))
         return self

@@ -45,6 +45,35 @@ def test_threads_that_begin_in_one_helper_are_judged_apart():
     assert survey.wait(f"{THREAD} g_thread_proxy tidy nap", "nanosleep", 9, 900).idle() == {"log", "nap"}
 
 
+def test_a_helper_whose_name_says_nothing_does_not_make_a_housekeeper_look_held_up():
+    pool, survey = f"{THREAD} guarded worker", Recorded().lived(1000)
+    survey.wait(f"{pool} take", "futex", 500, 2000).work(f"{pool} handle", "write", 500, 1)
+    survey.wait(f"{pool} handle retry", "nanosleep", 9, 990).wait(f"{THREAD} guarded tidy nap", "nanosleep", 5, 990)
+    assert survey.idle() == {"take", "nap"}
+
+
+@pytest.mark.parametrize("closure", ["std::thread::_State_impl::_M_run", "std::sys::__rust_begin_short_backtrace"])
+@pytest.mark.parametrize("take", ["take", "syscall"], ids=["in a function", "inlined"])
+@pytest.mark.parametrize(("sleeps", "ms"), [(9, 300), (500, 990)], ids=["now and then", "in every job"])
+def test_closures_that_run_a_pool_and_a_housekeeper_are_told_apart(closure, take, sleeps, ms):
+    start, survey = f"{THREAD} {closure}", Recorded().lived(1000)
+    survey.wait(f"{start} {take}", "futex", 500, 2000).wait(f"{start} handle retry", "nanosleep", sleeps, ms)
+    assert survey.wait(f"{start} tidy nap", "nanosleep", 5, 990).idle() == {take, "nap"}
+
+
+def test_workers_that_queue_for_a_channel_are_idle():
+    lock = "std::sys::sync::mutex::Mutex::lock_contended"
+    survey = Recorded().wait(f"{THREAD} work std::sync::mpmc::Channel::recv syscall", "futex", 99, 900)
+    survey.wait(f"{THREAD} work {lock}", "futex", 99, 1800).wait(f"{THREAD} work count {lock}", "futex", 9, 90)
+    assert survey.leads() == ["count"]
+
+
+def test_a_python_thread_that_joins_another_is_idle():
+    main, library = f"{MAIN} py:app.<module>@/srv/app.py", "@/usr/lib/python3.11/threading.py"
+    joins = f"{main} py:threading.Thread.join{library} py:threading.Thread._wait_for_tstate_lock{library}"
+    assert Recorded().wait(joins, "futex", 1, 900).idle()
+
+
 def test_a_wait_at_the_start_does_not_make_the_loop_a_job():
     survey = Recorded().wait(MAIN, "futex", 4, 2).wait(f"{MAIN} run loop", "poll", 900, 9000)
     assert "loop" in survey.idle()

@@ -88,7 +88,7 @@ def test_a_wait_leads_past_the_helpers_that_idle_processes_use_too(holder, lead)
 
 def test_the_start_of_a_thread_is_mostly_tracing_and_so_ranks_by_its_count():
     survey = Recorded().work(f"{MAIN} start_pool", "clone3", 6, 90).work(f"{THREAD} scan", "read", 3000, 5)
-    assert survey.leads() == ["scan"] and "5.0 ms in syscalls, 90 ms in exec and clone3" in survey.text()
+    assert survey.leads() == ["scan"] and "5.0 ms in syscalls, 90 ms in exec, clone3 or sigreturn" in survey.text()
 
 
 def test_a_function_with_no_name_gives_way_to_its_caller():
@@ -182,3 +182,13 @@ def test_an_older_survey_leaves_the_new_times_unknown_and_is_ranked_by_its_work(
         survey = report.survey
         assert survey.samples is survey.idle_ns is survey.commands[0].wall_ns is survey.functions[0].own_ns is None
         assert summary.render(report).endswith(" prog:reply\n")
+
+
+def test_what_no_syscall_or_sample_covers_is_in_the_headline_of_a_command():
+    assert "900 ms in brief own code" in Recorded(["./prog"]).lived(1000).work(f"{MAIN} save", "write", 9, 100).text()
+    assert "brief own code" not in Recorded().lived(1000).work(f"{MAIN} save", "write", 9, 100).text()
+
+
+def test_own_code_with_no_names_leads_to_a_profile():
+    survey = Recorded().sample(f"{THREAD} [jit]@", 500).work(f"{THREAD} write_bytes", "write", 99, 1)
+    assert "--profile" in survey.text().splitlines()[-1]

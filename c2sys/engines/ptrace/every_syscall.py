@@ -170,7 +170,14 @@ class EverySyscallHooks(SyscallHooks):
             if syscall.name == name and syscall.record:
                 syscall.record.is_wait = True
 
+    def send_open_wait(self, began: int) -> None:
+        if (syscall := self.attempts.current) and syscall.record and syscall.running_since:
+            start = max(syscall.running_since - syscall.elapsed, began)
+            self.capture.send_open_wait(syscall.record, self.thread, start, syscall.first_argument, self.run.sink)
+
     def end(self) -> None:
+        if not self.thread.space.is_leaving:
+            self.send_open_wait(0)
         if syscall := self.attempts.current:
             self.capture.count_exec(syscall.record, self.thread, syscall.running_since, self.run.sink)
         self.attempts.fail_interrupted()

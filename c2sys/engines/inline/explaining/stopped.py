@@ -3,7 +3,7 @@
 import errno
 import signal
 from collections.abc import Callable
-from ctypes import addressof, memmove, sizeof
+from ctypes import addressof, c_uint64, memmove, sizeof
 from itertools import groupby
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ from c2sys.engines.inline.explaining.results import ExplainedResults
 from c2sys.engines.inline.patching.patches import Patches
 from c2sys.engines.interface import Run
 from c2sys.engines.stacks import CallFrame, ThreadStacks
-from c2sys.linux import ptrace
-from c2sys.records import EMPTY_STACK, Needs, Stack
+from c2sys.linux import procfs, ptrace
+from c2sys.records import EMPTY_STACK, Needs, Stack, Syscalls
 from c2sys.report.model import INCOMPLETE_STACK
 from c2sys.symbols.scripts import SIGNAL_FRAME
 from c2sys.syscalls.files import descriptor_path
@@ -144,6 +144,25 @@ class ThreadExplainer(NamedTuple):
             if record.ticket == ticket:
                 details = self.results.details_of(record)
                 details.open_stack, details.is_open = key, True
+
+    def send_open_wait(self, start: int) -> None:
+        """Send a survey the syscall that the agent has noted. The thread may be running."""
+        pending = layout.Pending.from_buffer_copy(self._pending)
+        if pending.is_open:
+            record = self.results.record_of_pending(pending, [], [])
+            record.caller = self.results.threads.caller(self.thread.tid)
+            start -= pending.detail.time
+            self.run.capture.send_open_wait(record, self.thread, start, pending.invocation.arguments[0], self.run.sink)
+
+    def send_wait_from_before(self, began: int) -> None:
+        """Send the syscall in which the thread has slept since before the attach. A stop might break that."""
+        tid, capture = self.thread.tid, self.run.capture
+        blocked = None if capture.path_filter else procfs.blocked_syscall(tid)
+        if blocked and capture.is_counted(name := syscall_numbers.name_of(blocked.number), self.thread):
+            registers = (c_uint64 * cpu.register_count)()
+            registers[cpu.pc], registers[cpu.sp] = self.patches.in_program(blocked.pc), procfs.stack_pointer(tid)
+            record = Syscalls(name, self.results.threads.caller(tid), (), [self.stacks.whole(registers)])
+            capture.send_open_wait(record, self.thread, began, blocked.arguments[0], self.run.sink)
 
     def end(self, calls: list[OpenCall], start: int | None) -> None:
         """Send the syscalls that the thread's end has cut off. `start` is that of the agent's, if it has one."""

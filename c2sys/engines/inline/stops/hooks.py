@@ -198,6 +198,10 @@ class InlineHooks(StopHooks):
         upcalls = self._upcalls
         return upcalls.samples.take(span) if upcalls else None
 
+    def send_open_wait(self, began: int) -> None:
+        if upcalls := self._upcalls:
+            upcalls.slow_path.send_open_wait(began)
+
     def on_exit(self) -> None:
         if (counters := self._space.counters) and counters.threads.record_of(self.thread):
             counters.threads.refresh_name(self.thread)

@@ -277,11 +277,20 @@ class SlowPath:
                 )
             self.attempts.end_attempt(syscall, info)
 
+    def send_open_wait(self, began: int) -> None:
+        record = self._counters.threads.record_of(self._thread)
+        if self._explainer and record and record.in_syscall:
+            self._explainer.send_open_wait(max(record.syscall.start, began))
+        elif self._explainer and not (record and record.syscall.start):
+            self._explainer.send_wait_from_before(began)
+
     def end(self) -> None:
         """Settle the syscalls of a thread that has gone."""
         record = self._counters.threads.record_of(self._thread)
         if record is None or self._thread.space.is_leaving:
             return
+        if record.in_syscall and self._is_survey:
+            self.send_open_wait(0)
         if record.in_syscall:
             syscall = core.Syscall.from_buffer_copy(record.syscall)
             self._amend(syscall, time_ns=self._cut_short(syscall, None))
