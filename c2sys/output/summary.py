@@ -11,11 +11,11 @@ from c2sys.engines.catalog import PTRACE
 from c2sys.output import call_tree, histograms, listings, overview, pruning, slow_calls
 from c2sys.output.blocks import MOST_ROWS, MOST_TREE_LINES, Block, file_blocks, left_out, listed, some, summed
 from c2sys.output.fitting import wrapped
-from c2sys.output.leads import Leads
 from c2sys.output.listings import pattern_text
-from c2sys.output.next_step import next_step
 from c2sys.output.notices import way_without_stops
-from c2sys.output.survey import survey_blocks
+from c2sys.output.survey.leads import Leads
+from c2sys.output.survey.next_step import next_step
+from c2sys.output.survey.text import survey_blocks
 from c2sys.output.tables import table
 from c2sys.report.compare import Change
 from c2sys.report.delays import SWAMPED_BELOW

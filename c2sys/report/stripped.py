@@ -20,6 +20,6 @@ def with_one_for_stripped(warnings: list[Caveat]) -> list[Caveat]:
     if not said:
         return warnings
     first = next(iter(said))
-    names = list(dict.fromkeys(name for found in said.values() for name in found[1].split(", ")))
+    names = sorted({name for found in said.values() for name in found[1].split(", ")})
     joined = Caveat(first.code, stripped_message(names, said[first][2]))
     return [joined if each == first else each for each in dict.fromkeys(warnings) if each == first or each not in said]

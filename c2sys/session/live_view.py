@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from c2sys.base.units import SECOND, parse_duration
 from c2sys.engines.catalog import PTRACE
 from c2sys.output.notices import STDOUT
-from c2sys.output.top import QUIT_KEY, Interval, Lines, interval_between
-from c2sys.output.top_calls import Outlier, outliers
+from c2sys.output.top.calls import Outlier, outliers
+from c2sys.output.top.rows import QUIT_KEY, Interval, Lines, interval_between
 from c2sys.protocol.request import Mode
 from c2sys.report.model import Report, SlowCall
 from c2sys.report.warnings import INEXACT, Code
@@ -91,7 +91,7 @@ class ScreenView(LiveView):
     def __init__(
         self, options: Options, write: Callable[[str], None], notify: Callable[[str], None], terminal: int
     ) -> None:
-        from c2sys.output.top_table import TopTable  # Here, for start-up time: it loads rich.
+        from c2sys.output.top.table import TopTable  # Here, for start-up time: it loads rich.
 
         super().__init__(options, write, notify)
         self._table = TopTable(is_survey=options.mode is Mode.SURVEY)

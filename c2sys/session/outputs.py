@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _BEING_READ = "a report that is being read"
 # Each option's module in c2sys.output. They are imported when they are needed, for start-up time.
-_FORMATS = {"json": "json_file", "metrics": "metrics", "folded": "folded", "html": "page"}
+_FORMATS = {"json": "json_file", "metrics": "metrics", "folded": "folded", "html": "page.document"}
 _EXPORTS = (*_FORMATS, "timeline")
 
 

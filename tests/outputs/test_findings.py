@@ -3,8 +3,8 @@
 import pytest
 from timed_reports import server
 
-from c2sys.output import page
 from c2sys.output.findings import sentences
+from c2sys.output.page import document
 from c2sys.report.files import Findings
 from c2sys.report.model import Finding
 
@@ -31,7 +31,7 @@ def test_the_same_code_on_many_files(kind, moved, expected):
     report["serve"].files, report["serve"].findings = [], found(kind, *places, moved=moved)
     assert len(report["serve"].findings) == 12
     assert sentences(report["serve"].findings) == [f"{expected}, from ... > load > find > syscall"]
-    assert str(report).count("such as") == page.render(report).count("such as") == 1
+    assert str(report).count("such as") == document.render(report).count("such as") == 1
 
 
 def test_one_missing_file_from_many_places():

@@ -7,7 +7,7 @@ import pytest
 from timed_reports import KEYS, QUICK, SYNC, function, report
 
 import c2sys
-from c2sys.output import metrics, page
+from c2sys.output import metrics
 from c2sys.report.codec import Malformed, decoder
 from c2sys.report.consistency import verify
 
@@ -32,6 +32,6 @@ def test_each_value_replaced(part):
                 verify(loaded := decoder(c2sys.Report)(document))
             except Malformed:
                 continue
-            texts = [str(loaded), page.render(loaded), metrics.render(loaded)]
+            texts = [str(loaded), document.render(loaded), metrics.render(loaded)]
             assert b"\x1b" not in "".join(texts).encode() and "<i>" not in texts[1]
         place[key] = kept

@@ -17,7 +17,7 @@ from timed_reports import MS, QUICK, SYNC, call, function, report
 import c2sys
 from c2sys.base.text import printable
 from c2sys.output import metrics
-from c2sys.output.page import render
+from c2sys.output.page.document import render
 
 SAVED = ROOT / "tests/saved/c2sys-1.json"
 

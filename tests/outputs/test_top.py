@@ -133,4 +133,4 @@ def test_the_api_takes_it(lab):
 
 def test_lines_need_no_terminal_library(lab):
     result = lab.run([sys.executable, "-X", "importtime", "-m", "c2sys", "--top", "libc:write", "--", "true"])
-    assert "c2sys.output.top\n" in result.stderr and " rich" not in result.stderr
+    assert "c2sys.output.top.rows\n" in result.stderr and " rich" not in result.stderr

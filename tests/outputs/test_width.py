@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from timed_reports import MS, call, function, long_syscall, report
 
 from c2sys.base.text import printable
-from c2sys.output import call_tree, live, page, pruning
+from c2sys.output import call_tree, live, pruning
 from c2sys.output.fitting import WIDTH, width, wrapped
+from c2sys.output.page import document
 from c2sys.output.tables import syscall_list, table
 from c2sys.protocol.messages import CallEnded, Events, Flow, SyscallEnded
 from c2sys.protocol.request import Request
@@ -57,7 +58,7 @@ def test_a_whole_report(name, label, path, count, depth):
     whole.warnings = [Caveat("inlined", f"{name} is inlined", name)]
     whole.checks = [Check(name, "total", 1, 2, False, f"{name} broke it", [" > ".join(frames)])]
     assert_fits(str(whole))
-    assert "<i>" not in page.render(whole)
+    assert "<i>" not in document.render(whole)
 
 
 @given(names, st.none() | names, names, st.integers(0, 3000), st.booleans())

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from c2sys.base.units import MILLISECOND, SECOND
-from c2sys.output.top import Interval, Row, interval_between
-from c2sys.output.top_calls import LatestOutliers, Outlier, outliers
-from c2sys.output.top_table import TopTable
+from c2sys.output.top.calls import LatestOutliers, Outlier, outliers
+from c2sys.output.top.rows import Interval, Row, interval_between
+from c2sys.output.top.table import TopTable
 from c2sys.report.histogram import Histogram
 from c2sys.report.interval import calls_between, survey_between
 from c2sys.report.model import Report, SlowCall, StackRow, Survey, SurveyFunction, UnfinishedCall

@@ -8,8 +8,8 @@ from c2sys.base.text import printable
 from c2sys.base.units import SECOND, format_duration
 from c2sys.output.causes import share_wordings
 from c2sys.output.fitting import WIDTH, first_to_fit, padded, width
-from c2sys.output.leads import Leads
 from c2sys.output.listings import OTHER
+from c2sys.output.survey.leads import Leads
 from c2sys.report.interval import Calls, calls_between, survey_between
 from c2sys.report.model import Report
 

@@ -11,8 +11,8 @@ from rich.text import Text
 from c2sys.base.text import printable
 from c2sys.base.units import format_duration
 from c2sys.output.fitting import first_to_fit, shortened
-from c2sys.output.top import CAUSE_TITLE, QUIT_KEY, Column, Interval, Row, call_name
-from c2sys.output.top_calls import LatestOutliers, Outlier
+from c2sys.output.top.calls import LatestOutliers, Outlier
+from c2sys.output.top.rows import CAUSE_TITLE, QUIT_KEY, Column, Interval, Row, call_name
 
 _BY_TIME, _BY_NAME = "t", "n"
 _GAP = "  "

@@ -7,10 +7,10 @@ from itertools import accumulate, pairwise
 from c2sys.base.units import MILLISECOND
 from c2sys.output.call_tree import OTHER
 from c2sys.output.causes import share_wordings
-from c2sys.output.charging import Charging
-from c2sys.output.own_frames import FINDING_MODULES, IMPORT, IN_MAIN, IN_RUNTIME, OwnFrames
-from c2sys.output.paths import Path, paths_of
 from c2sys.output.shares import OWN_CODE
+from c2sys.output.survey.charging import Charging
+from c2sys.output.survey.own_frames import FINDING_MODULES, IMPORT, IN_MAIN, IN_RUNTIME, OwnFrames
+from c2sys.output.survey.paths import Path, paths_of
 from c2sys.report.model import INCOMPLETE_STACK, Run, Survey, SurveyFunction
 from c2sys.report.standing import is_unnamed
 from c2sys.syscalls.waits import SHORTEST_WAIT

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from c2sys.base.units import MILLISECOND
 from c2sys.engines.catalog import PTRACE
 from c2sys.output.call_tree import OTHER
-from c2sys.output.own_frames import OwnFrames, OwnStack
 from c2sys.output.shares import OWN_CODE
+from c2sys.output.survey.own_frames import OwnFrames, OwnStack
 from c2sys.report.model import Run, StackRow, Survey, SyscallTotal
 from c2sys.syscalls.waits import SHORTEST_WAIT
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from c2sys.output.own_frames import IMPORT
-from c2sys.output.paths import Path
+from c2sys.output.survey.own_frames import IMPORT
+from c2sys.output.survey.paths import Path
 from c2sys.report.standing import is_unnamed, takes_a_lock
 
 # One call of a callee is taken to span a stretch of own code if it has this share of the samples. A callee that calls

@@ -10,14 +10,15 @@ from typing import Any
 from c2sys.base.shell import typed
 from c2sys.base.text import printable
 from c2sys.base.units import counted, format_duration
-from c2sys.output import call_tree, histograms, listings, overview, page_times, summary
+from c2sys.output import call_tree, histograms, listings, overview, summary
 from c2sys.output.call_tree import Node
 from c2sys.output.findings import sentences
-from c2sys.output.leads import Leads
 from c2sys.output.listings import Listing
-from c2sys.output.markup import card, count_bar, listed, note, text
-from c2sys.output.next_step import next_step
-from c2sys.output.survey import still_waiting, survey_commands, survey_functions, survey_headline, survey_syscalls
+from c2sys.output.page import times
+from c2sys.output.page.markup import card, count_bar, listed, note, text
+from c2sys.output.survey.leads import Leads
+from c2sys.output.survey.next_step import next_step
+from c2sys.output.survey.text import still_waiting, survey_commands, survey_functions, survey_headline, survey_syscalls
 from c2sys.report.commands import command_words
 from c2sys.report.compare import Change
 from c2sys.report.model import FileRow, Finding, Function, Profile, Report, Run, Survey
@@ -94,7 +95,7 @@ def _functions(functions: list[Function], runs: list[Run]) -> Iterator[str]:
 def _function(function: Function, runs: list[Run]) -> Iterator[str]:
     yield "<div class='cards'>"
     if function.calls:
-        yield from page_times.cards(function, summary.latency_notes(function, runs))
+        yield from times.cards(function, summary.latency_notes(function, runs))
         yield card("Syscalls per call", _syscalls_per_call(function))
     yield from _tables(function)
     yield "</div>"

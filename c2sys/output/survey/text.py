@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 
 from c2sys.base.units import counted, format_duration
 from c2sys.output import call_tree, pruning
 from c2sys.output.blocks import MOST_TREE_LINES, Block, file_blocks, listed
 from c2sys.output.call_tree import Node
 from c2sys.output.fitting import WIDTH, Wordings, first_to_fit, shortened, shorter_lists
-from c2sys.output.leads import Lead, Leads
 from c2sys.output.listings import OTHER, Listing, results, without_empty_columns
-from c2sys.output.paths import MOSTLY_TRACING, Path, has_stops, idle_time
+from c2sys.output.survey.leads import Lead, Leads
+from c2sys.output.survey.paths import MOSTLY_TRACING, Path, has_stops, idle_time
 from c2sys.report.model import Run, StackRow, Survey, SurveyCommand
 from c2sys.report.sums import SyscallTotals
 
@@ -57,8 +56,8 @@ def _unseen_time(survey: Survey, runs: list[Run]) -> int:
     processes = {(row.run, row.pid) for row in survey.threads}
     if len(processes) < len(survey.threads) or not all(map(_sees_all, runs)):
         return 0
-    rows = chain(survey.syscalls.values(), survey.samples or (), survey.open_waits or ())
-    rest = lives - sum(row.time_ns for row in rows)
+    rest = lives - sum(row.time_ns for row in survey.syscalls.values())
+    rest -= sum(row.time_ns for row in survey.samples or ()) + sum(row.time_ns for row in survey.open_waits or ())
     return rest if rest > _NOTABLE_SHARE * sum(run.duration_ns for run in runs) else 0
 
 

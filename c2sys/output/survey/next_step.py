@@ -8,9 +8,9 @@ from c2sys.base.masking import MASK
 from c2sys.base.shell import typed
 from c2sys.output.blocks import Block
 from c2sys.output.fitting import shortened
-from c2sys.output.leads import Lead, Leads
-from c2sys.output.own_frames import IN_MAIN
-from c2sys.output.paths import Path
+from c2sys.output.survey.leads import Lead, Leads
+from c2sys.output.survey.own_frames import IN_MAIN
+from c2sys.output.survey.paths import Path
 from c2sys.report.commands import command_words
 from c2sys.report.model import Run, SurveyFunction
 from c2sys.report.standing import PYTHON

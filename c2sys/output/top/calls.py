@@ -8,7 +8,7 @@ from c2sys.base.units import MICROSECOND, MILLISECOND, SECOND, format_duration
 from c2sys.output.causes import slow_call_cause, time_of_day
 from c2sys.output.fitting import WIDTH, choices, first_to_fit
 from c2sys.output.tables import syscall_list
-from c2sys.output.top import call_name
+from c2sys.output.top.rows import call_name
 from c2sys.report.model import Function, Report, SlowCall, UnfinishedCall
 
 _TIMES_THE_MEDIAN = 4

@@ -7,7 +7,7 @@ from c2sys.base.units import format_duration
 from c2sys.output import causes, histograms
 from c2sys.output.listings import Listing, without_empty_columns
 from c2sys.output.live import result_text
-from c2sys.output.markup import card, count_bar, note, table, text
+from c2sys.output.page.markup import card, count_bar, note, table, text
 from c2sys.output.shares import OTHER_SYSCALLS, OWN_CODE, parts_by_time
 from c2sys.output.slow_calls import label_text
 from c2sys.report.model import CauseRow, Function, SlowCall
