@@ -32,6 +32,6 @@ def test_each_value_replaced(part):
                 verify(loaded := decoder(c2sys.Report)(document))
             except Malformed:
                 continue
-            texts = [str(loaded), document.render(loaded), metrics.render(loaded)]
+            texts = [str(loaded), page.render(loaded), metrics.render(loaded)]
             assert b"\x1b" not in "".join(texts).encode() and "<i>" not in texts[1]
         place[key] = kept
