@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.output.top.calls import LatestOutliers, Outlier, outliers
-from c2sys.output.top.rows import Interval, Row, interval_between
+from c2sys.output.top.rows import Interval, Lines, Row, interval_between
 from c2sys.output.top.table import TopTable
 from c2sys.report.histogram import Histogram
 from c2sys.report.interval import calls_between, survey_between
@@ -189,3 +189,11 @@ def test_wide_characters_keep_the_columns_aligned(width):
     starts = [cell_len(line.partition("123456")[0]) for line in lines if "123456" in line]
     assert len(starts) == 5 and len(set(starts)) == 1
     assert any(line.startswith("[bold]:smile:") for line in lines)
+
+
+def test_lines_with_a_long_name_keep_it_and_their_width():
+    row = Row("mail::Queue::flush_every_message", None, (453, 0.96, 233e6, 2e6, 3e6, 4e6), ["clock_nanosleep 100%"])
+    lines, interval = Lines(), Interval(0, 10**9, False, [row])
+    heading, line = lines.render(interval)
+    assert row.name in line and line.endswith(row.causes[0]) and max(len(heading), len(line)) <= 100
+    assert lines.render(interval) == [line]

@@ -124,25 +124,36 @@ class Lines:
 
     def __init__(self) -> None:
         self._name_width = 0
+        # Long names have cost the lines their least column, and a space between the others.
+        self._is_tight = False
 
     def render(self, interval: Interval, is_last: bool = False) -> list[str]:
         rows = _worth_a_line(interval, is_last)
         if not rows:
             return [] if is_last else [f"{interval.time_of_day} (nothing to show)"]
-        lines = []
         widest = min(max(len("function"), *(width(row.name) for row in rows)), _WIDEST_PADDING)
-        if widest > self._name_width:
-            self._name_width = widest
-            titles = [column.title for column in interval.columns]
-            lines.append(self._line(interval, "ended", "function", titles, [CAUSE_TITLE]))
+        before = (self._name_width, self._is_tight)
+        self._name_width = max(self._name_width, widest)
+        if not self._is_tight:
+            self._is_tight = any(width(line) > WIDTH for line in self._lines(interval, rows))
+        return self._lines(interval, rows)[before == (self._name_width, self._is_tight) :]
+
+    def _lines(self, interval: Interval, rows: list[Row]) -> list[str]:
+        titles = [column.title for column in interval.columns]
+        lines = [self._line(interval, "ended", "function", titles, [CAUSE_TITLE])]
         for row in rows:
             cells = list(map(Column.text, interval.columns, row.values))
             lines.append(self._line(interval, interval.time_of_day, row.name, cells, row.causes))
         return lines
 
     def _line(self, interval: Interval, start: str, name: str, cells: list[str], causes: list[str]) -> str:
-        numbers = [cell.rjust(column.width) for cell, column in zip(cells, interval.columns, strict=True)]
-        head = "  ".join([f"{start:8} {padded(name, self._name_width)}", *numbers, ""])
+        """A name is never cut, since a program may look for it."""
+        numbers = [
+            cell.rjust(column.width)
+            for cell, column in zip(cells, interval.columns, strict=True)
+            if column.worth or not self._is_tight
+        ]
+        head = (" " if self._is_tight else "  ").join([f"{start:8} {padded(name, self._name_width)}", *numbers, ""])
         return (head + first_to_fit(causes, WIDTH - width(head))).rstrip()
 
 
