@@ -8,6 +8,7 @@ from timed_reports import KEYS, QUICK, SYNC, function, report
 
 import c2sys
 from c2sys.output import metrics
+from c2sys.output.page import document as page
 from c2sys.report.codec import Malformed, decoder
 from c2sys.report.consistency import verify
 
