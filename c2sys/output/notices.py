@@ -3,7 +3,7 @@
 from c2sys.base.text import from_system, printable
 from c2sys.base.units import counted, format_duration
 from c2sys.output.files import TextSink
-from c2sys.output.fitting import WIDTH, first_to_fit, shortened, shorter_lists, wrapped
+from c2sys.output.fitting import WIDTH, first_to_fit, shorter_lists, wrapped
 from c2sys.protocol.messages import Ready, Slow
 from c2sys.protocol.request import Mode, Request
 
@@ -13,9 +13,10 @@ _ROOM = WIDTH - len(_PREFIX)
 
 
 def print_notice(line: str) -> None:
-    """Advice is wrapped. Anything else is one line, since scripts read it."""
-    lines = wrapped(line, _ROOM) if line.startswith(("hint: ", "warning: ")) else [printable(line)]
-    TextSink(STDERR).write("".join(f"{_PREFIX}{each}\n" for each in lines))
+    """Advice is wrapped, with its kind on each line. Anything else is one line, since scripts read it."""
+    kind = next(filter(line.startswith, ("hint: ", "warning: ")), "")
+    lines = wrapped(line.removeprefix(kind), _ROOM - len(kind)) if kind else [printable(line)]
+    TextSink(STDERR).write("".join(f"{_PREFIX}{kind}{each}\n" for each in lines))
 
 
 def print_debug(line: str) -> None:
@@ -27,14 +28,15 @@ def announcement(request: Request, program: str | None, ready: Ready) -> str:
     functions = request.functions
     names = functions or ["every syscall" if request.mode is Mode.SURVEY else "CPU samples"]
     places = f" ({ready.places} functions)" if ready.places > len(functions) else ""
-    where = _processes(ready) if program is None else program
+    where = _processes(ready, len(functions)) if program is None else program
     lines = (from_system(f"tracing {what}{places} in {where}") for what in shorter_lists(names))
-    return shortened(first_to_fit(lines, _ROOM), _ROOM)
+    return first_to_fit(lines, _ROOM)
 
 
-def _processes(ready: Ready) -> str:
+def _processes(ready: Ready, functions: int) -> str:
     where = f"process {ready.pids[0]}" if len(ready.pids) == 1 else counted(len(ready.pids), "process")
-    awaited = f"; waiting for a library that has {', '.join(ready.awaited)}" if ready.awaited else ""
+    missing = "it" if functions == 1 else ", ".join(ready.awaited)
+    awaited = f"; waiting for a library that has {missing}" if ready.awaited else ""
     return f"{where}{awaited}; Ctrl-C to stop"
 
 

@@ -170,6 +170,7 @@ def test_a_target_that_is_slowed_badly_gets_a_hint(lab, option):
     lab.compile(LOAD)
     tracer = lab.spawn(lab.command_line("-q", *option.split(), "target", "--", "./prog", 10**9, 7, 0), stderr=PIPE)
     assert read_line(tracer.stderr).startswith("c2sys: tracing")
+    assert read_line(tracer.stderr).startswith("c2sys: hint: stops cost the target")
     assert f"dropping {option} or " in read_line(tracer.stderr)
 
 

@@ -81,7 +81,7 @@ def test_an_option_that_spoils_the_latency_is_named(lab):
 def test_a_survey_names_its_engine(lab, options, engine):
     (run,) = lab.trace(*options, command=["true"])["runs"]
     assert (run["engine"], run["engines"]) == (engine, {engine: 1})
-    assert ("of work and tracing" in lab.text) == (engine == "ptrace")
+    assert ("in syscalls and tracing" in lab.text) == (engine == "ptrace")
 
 
 def test_an_interim_report_has_the_count(lab):
