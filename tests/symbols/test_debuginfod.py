@@ -5,7 +5,7 @@ import signal
 from subprocess import PIPE
 
 import pytest
-from support import PATIENCE, ask, assert_refused, eventually, need, read_line, root_only, warnings
+from support import PATIENCE, ask, assert_refused, eventually, need, read_line, root_only, status_field, warnings
 
 PORT = 8002
 # The served file has a supplement, as Debian's have.
@@ -32,6 +32,12 @@ class Server:
     def client(self, cache, port=PORT):
         settings = [f"DEBUGINFOD_URLS=http://127.0.0.1:{port}", f"DEBUGINFOD_CACHE_PATH={cache}", "no_proxy=*"]
         return ["nsenter", f"--net=/proc/{self.process.pid}/ns/net", "env", *settings]
+
+    def fall_silent(self):
+        """Its other threads serve on until the one that takes the signal has had a CPU."""
+        self.process.send_signal(signal.SIGSTOP)
+        tasks = f"/proc/{self.process.pid}/task"
+        eventually(lambda: all(status_field(tid, "State") == "T" for tid in os.listdir(tasks)), "it never stopped")
 
     def _has_indexed(self, lab):
         # The client remembers a miss, so each try has a cache of its own.
@@ -77,7 +83,7 @@ def test_a_silent_server_does_not_hold_a_live_process(lab, server):
     tracer = lab.spawn([*server.prefix, "DEBUGINFOD_TIMEOUT=0", *command], stderr=PIPE)
     while not (line := tracer.stderr.readline()).startswith(b"c2sys: tracing"):
         assert line
-    server.process.send_signal(signal.SIGSTOP)
+    server.fall_silent()
     assert ask(shell, "") == "done"
     report = lab.finish(tracer)
     assert report["functions"][0]["calls"] > 0 and "stripped" in warnings(report)
@@ -86,7 +92,7 @@ def test_a_silent_server_does_not_hold_a_live_process(lab, server):
 
 @root_only
 def test_a_download_can_be_interrupted(lab, server):
-    server.process.send_signal(signal.SIGSTOP)
+    server.fall_silent()
     front = lab.spawn([*server.prefix, *lab.command_line(*LABELLED, "--", "./prog")], stderr=PIPE)
     assert "asking debuginfod" in read_line(front.stderr)
     front.send_signal(signal.SIGINT)
