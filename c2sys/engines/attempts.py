@@ -36,6 +36,8 @@ class OpenSyscall:
     # When its present attempt began, and the time of the earlier ones.
     running_since: int = 0
     elapsed: int = 0
+    # When its first attempt began, once that has ended.
+    began: int = 0
     # The time of attempts that were taken for its last, and has been counted.
     earlier: int = 0
     # This names the file of a slow one. On aarch64 the result takes its register.
@@ -95,6 +97,7 @@ class Attempts:
     def end_attempt(self, syscall: OpenSyscall, info: SyscallInfo) -> None:
         """Settle the syscall that the thread is leaving, unless the kernel may run it again."""
         self.current, self.last = None, syscall
+        syscall.began = syscall.began or syscall.running_since
         syscall.elapsed += self._thread.stopped_at - syscall.running_since
         if syscall.name in SIGRETURNS:
             # It has no result of its own: the register holds whatever the interrupted code had.
@@ -124,6 +127,7 @@ class Attempts:
         """Expect another attempt at a syscall that has just given this result, since c2sys will run it again."""
         syscall, self.current = self.current, None
         if syscall:
+            syscall.began = syscall.began or syscall.running_since
             syscall.elapsed += self._thread.stopped_at - syscall.running_since
         elif self.last and self.last.name == name and self.last not in self.interrupted:
             syscall = self.last
@@ -180,7 +184,7 @@ class Attempts:
 
     def _note_longest(self, syscall: OpenSyscall, call: Call, result: int | None) -> None:
         time = syscall.earlier + syscall.elapsed
-        offset = max(self._thread.stopped_at - time - call.start, 0)
+        offset = max((syscall.began or self._thread.stopped_at - time) - call.start, 0)
         stack = syscall.stacks[syscall.calls.index(call)] if syscall.stacks else None
         signed = None if result is None else Signed(result)
         call.note_longest(TimedSyscall(time, syscall.name, offset, signed, stack, syscall.file))

@@ -210,6 +210,8 @@ class Dispatcher:
 
     def on_syscall(self, thread: Thread, info: SyscallInfo) -> None:
         is_entry = info.phase == ptrace.SYSCALL_ENTRY
+        if is_entry and self.sampler.put_off_syscall(thread, info):
+            return
         if is_entry:
             thread.syscall_start = thread.stopped_at
         else:

@@ -17,6 +17,7 @@ from c2sys.arch.interface import Registers
 from c2sys.base.words import WORD_MASK, signed
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.memory import PAGE_SIZE
+from c2sys.linux.ptrace import SyscallInfo
 from c2sys.linux.stops import Stop, classify
 from c2sys.tracee.tasks import Thread
 
@@ -27,6 +28,7 @@ ALL_BUT_SIGSYS = WORD_MASK & ~(1 << signal.SIGSYS - 1)
 _IGNORED_BY_DEFAULT = (signal.SIGWINCH, signal.SIGURG, signal.SIGCHLD)
 # The C library's own real-time signal. In a process that catches all others, the inline engine has it ignored.
 _RESERVED = 32
+_I386_GETPID = 20
 # Of an ELF header and the program header after it: where the sections are listed, and the size of what is loaded.
 _VDSO_HEAD = struct.Struct("=4s36xQ10xHH2x32xQ")
 
@@ -162,6 +164,24 @@ def injecting(thread: Thread, pending: int = 0) -> Iterator[Injector]:
             yield injector
         finally:
             injector.finish()
+
+
+def use_up_interrupt(thread: Thread, entry: SyscallInfo) -> None:
+    """Put a thread that is entering a syscall back before it, with no interrupt pending.
+
+    The kernel would have the syscall see that as a signal, and a read of /dev/zero would end after one page. Only a
+    return from the kernel clears it, so the thread makes a getpid instead.
+    """
+    registers = ptrace.registers(thread.tid)
+    is_32_bit = entry.architecture == syscall_numbers.AUDIT_ARCH_I386
+    ptrace.change_syscall(thread.tid, _I386_GETPID if is_32_bit else syscall_numbers.NUMBERS["getpid"])
+    ptrace.request(ptrace.SYSCALL, thread.tid)
+    ptrace.await_stop(thread.tid)
+    registers[cpu.syscall_number] = registers[cpu.entered_syscall]
+    registers[cpu.pc] -= len(cpu.syscall_instruction)
+    cpu.forget_syscall(registers)
+    ptrace.set_registers(thread.tid, registers)
+    thread.is_interrupted = False
 
 
 @contextmanager

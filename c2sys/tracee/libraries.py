@@ -38,6 +38,7 @@ class Libraries:
         self._family = family
         self._entries = entries
         self._unwinds = request.tree or request.overhead is not None or request.mode is Mode.SURVEY
+        self._explains_time = request.explains_time
         warn = partial(warnings.add, Code.STRIPPED)
         self.files = fetching_library(request.is_command, warn) if request.debuginfod else Library()
         # Kept open until the attach is done, so that the work on them is not lost.
@@ -51,6 +52,7 @@ class Libraries:
         modules = self.files.scan(procfs.live_thread(pid), memory).modules
         self.previewed.update(module.binary for module in modules)
         finish(self._prepare(modules, modules))
+        self._prepare_unwinding(modules, is_likely=True)
         return [(module.path, module.bias) for module in modules]
 
     def _prepare(self, added: list[Module], modules: list[Module], deadline: float = inf) -> Steps:
@@ -172,8 +174,9 @@ class Libraries:
             for address in [address for address in table if address in module]:
                 del table[address]
 
-    def _prepare_unwinding(self, modules: list[Module]) -> None:
-        if self._unwinds:
+    def _prepare_unwinding(self, modules: list[Module], is_likely: bool = False) -> None:
+        """Load what a first stack would wait for: if every syscall has one, or if a slow one `is_likely` to need it."""
+        if self._unwinds or (is_likely and self._explains_time):
             for module in modules:
                 module.binary.prepare_unwinding()
 
@@ -203,6 +206,7 @@ class Libraries:
                 watched[address] = watches.RESOLVER
             else:
                 space.waiting.append((module, match))
+                self._prepare_unwinding([module], is_likely=True)
 
     def _add_entries(self, space: Space, matches: list[tuple[Module, Match]]) -> dict[int, Entry]:
         """Make entries of these matches, and return those that are new or have a new name."""

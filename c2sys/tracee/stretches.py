@@ -11,7 +11,9 @@ from time import monotonic_ns
 
 from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.linux import procfs, ptrace
+from c2sys.linux.ptrace import SyscallInfo
 from c2sys.linux.stops import Stop
+from c2sys.tracee.inject import use_up_interrupt
 from c2sys.tracee.probing import Instrumenter, StopHooks
 from c2sys.tracee.tasks import Life, Tasks, Thread
 
@@ -86,6 +88,8 @@ class StretchSampler:
         stretch.samples += 1
         stretch.waited = None
         hooks = self._hooks.get(thread.tid)
+        if thread.syscall_stops and thread.has_own_filter():
+            return  # Its filter might kill it for the syscall that `put_off_syscall` makes.
         if not (hooks and thread.life is Life.TRACED and thread.stop is not Stop.GROUP and hooks.expect_sample(True)):
             return
         waited = _time_waited(thread)
@@ -97,6 +101,17 @@ class StretchSampler:
             stretch.waited = waited
         else:
             hooks.expect_sample(False)
+
+    def put_off_syscall(self, thread: Thread, info: SyscallInfo) -> bool:
+        """Have a syscall begin anew if a sample's interrupt has reached the thread only at its entry. Say if so."""
+        stretch = self._stretches.get(thread)
+        if not (thread.is_interrupted and stretch and stretch.waited is not None) or thread.has_own_filter():
+            return False
+        stretch.waited = None
+        self._hooks[thread.tid].expect_sample(False)
+        use_up_interrupt(thread, info)
+        self._tasks.resume(thread)
+        return True
 
     def on_interrupt(self, hooks: StopHooks) -> None:
         """Have the engine serve an interrupt, and take a sample if that is what it was for."""

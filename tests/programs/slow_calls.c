@@ -19,6 +19,12 @@ static long cpu_us(void) {
     return time.tv_sec * 1000000 + time.tv_nsec / 1000;
 }
 
+static long wall_us(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000 + time.tv_nsec / 1000;
+}
+
 KEEP void spin(long rounds) { for (volatile long round = 0; round < rounds; round++) {} }
 KEEP void compute(void) { for (long end = cpu_us() + LONG_US; cpu_us() < end;) spin(30000000); }
 KEEP void wait_for_lock(void) { usleep(LONG_US); NO_TAIL_CALL(); }
@@ -40,6 +46,16 @@ KEEP void take_job(void) {
     has_begun = 1;
     if (read(open("queue", O_RDONLY), job, sizeof job) != 3) abort();
 }
+
+/* The read goes on waiting for the pipe, while its descriptor comes to stand for a file. */
+static void *replace_reader(void *unused) {
+    while (!has_begun) usleep(1000);
+    usleep(LONG_US);
+    dup2(open("/dev/null", O_RDONLY), ends[0]);
+    return (void *)write(ends[1], "x", 1);
+}
+
+static void on_long_tick(int number) { wait_for_lock(); if (write(ends[1], "x", 1) != 1) abort(); alarm(0); }
 
 static void on_tick(int number) {
     static int ticks;
@@ -68,6 +84,16 @@ KEEP void compute_then_block(void) {
     }
 }
 
+/* So many stretches that some end in the microseconds in which a sample's interrupt is being sent. */
+KEEP void race_with_samples(void) {
+    static char zeros[1 << 16];
+    int zero = open("/dev/zero", O_RDONLY);
+    TIMES(2500) {
+        for (long end = wall_us() + 3000 + rand() % 6000; wall_us() < end;) {}
+        if (read(zero, zeros, sizeof zeros) != sizeof zeros) abort();
+    }
+}
+
 KEEP void target(const char *what) {
     INSIDE(2);
     if (!strcmp(what, "sleep")) wait_for_lock();
@@ -79,11 +105,15 @@ KEEP void target(const char *what) {
     if (!strcmp(what, "jump")) read_with_alarms(on_timeout, LONG_US);
     if (!strcmp(what, "exit")) has_begun = 1, pause();
     if (!strcmp(what, "block")) compute_then_block();
+    if (!strcmp(what, "race")) race_with_samples();
+    if (!strcmp(what, "handler")) read_with_alarms(on_long_tick, 2 * LONG_US);
+    if (!strcmp(what, "replace") && (has_begun = 1, read(ends[0], &(char){0}, 1) != 1)) abort();
     NO_TAIL_CALL();
 }
 
 static void prepare(const char *what) {
     if (!strcmp(what, "file")) unlink("queue"), mkfifo("queue", 0600), start(late_writer);
+    if (!strcmp(what, "replace")) start(replace_reader);
     if (!strcmp(what, "exit")) start(end_process);
     if (!strcmp(what, "share")) {
         cpu_set_t one = {};

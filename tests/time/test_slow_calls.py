@@ -105,7 +105,18 @@ def test_a_syscall_that_is_run_again_is_one_long_syscall(each_lab):
 def test_a_syscall_that_never_returns_is_not_taken_for_own_code(each_lab, what, outcome, names):
     _, call = slow_call(each_lab, what)
     assert (call["outcome"], call["longest"][0]["syscall"] in names) == (outcome, True)
-    assert call["longest"][0]["time_ns"] > call["own_ns"]
+    assert LONG // 2 <= call["longest"][0]["time_ns"] <= call["latency_ns"] - call["own_ns"]
+
+
+def test_a_syscall_that_is_run_again_begins_before_its_handler(each_lab):
+    _, call = slow_call(each_lab, "handler")
+    by_name = {each["syscall"]: each for each in reversed(call["longest"])}
+    assert by_name["read"]["offset_ns"] + LONG <= by_name["clock_nanosleep"]["offset_ns"] - LONG // 2
+
+
+def test_a_descriptor_that_was_replaced_meanwhile_names_no_file(lab):
+    _, call = slow_call(lab, "replace")
+    assert (call["longest"][0]["syscall"], call["longest"][0]["path"]) == ("read", None)
 
 
 @pytest.mark.explains
@@ -118,11 +129,25 @@ def test_a_sample_breaks_no_syscall(lab, function):
     assert (waits["count"], waits["errors"], warnings(report)) == (75, 0, set())
 
 
-def test_a_sandbox_gets_stacks_and_files_with_no_syscall_of_the_agents(lab):
+@pytest.mark.slow
+def test_a_sample_that_comes_as_a_syscall_begins_does_not_cut_it_short(lab):
+    lab.compile("slow_calls.c")
+    function = lab.function("-q", "--engine", "ptrace", "target", command=["./prog", "race"])
+    assert function["syscalls"]["read"]["count"] == 2500 and "getpid" not in function["syscalls"]
+    assert function["slowest"][0]["samples"]
+
+
+def test_a_stack_that_the_table_has_no_room_for_costs_no_stop(lab):
+    lab.compile("many_sleepers.c")
+    traced = lab.c2sys("-q", "target", "--", "./prog")
+    assert (traced.returncode, traced.stdout) == (0, "it ran freely\n")
+
+
+def test_a_sandbox_gets_stacks_with_no_syscall_of_the_agents_and_no_stop_for_a_file(lab):
     lab.build("$CC -O2 -I$SRC $SRC/confine.c -o confine")
     _, call = slow_call(lab, "file", prefix=["./confine", str(syscall_numbers.NUMBERS["getsockname"])])
     (read,) = [each for each in call["longest"] if each["syscall"] == "read"]
-    assert (read["frames"][:2], read["path"]) == (["target", "take_job"], str(lab.folder / "queue"))
+    assert (read["frames"][:2], read["path"]) == (["target", "take_job"], None)
     assert call["cpu_ns"] is None
 
 

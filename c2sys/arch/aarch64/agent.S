@@ -44,7 +44,7 @@ agent_saved:
         b.ne 5f
         mov w16, w8
 6:      and w16, w16, CONCERNS_SIZE - 1
-        adr x19, may_concern_tracer
+        adr x19, is_notable
         ldrb w16, [x19, x16]
         cbz w16, agent_leave
 5:      adrp x30, workspaces

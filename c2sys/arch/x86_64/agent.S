@@ -46,7 +46,7 @@ agent_saved:
         jne 4f
         mov (%rsp), %eax
 6:      and $(CONCERNS_SIZE - 1), %eax
-        lea may_concern_tracer(%rip), %rcx
+        lea is_notable(%rip), %rcx
         cmpb $0, (%rcx, %rax)
         jz agent_leave
         rdfsbase %rcx

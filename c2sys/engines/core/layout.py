@@ -120,7 +120,7 @@ class StackSpan(Structure):
 
 
 class Syscall(Structure):
-    _fields_ = fields((c_uint64, "pc sp start earlier"), (c_uint32, "id is_counted"))
+    _fields_ = fields((c_uint64, "pc sp start earlier began"), (c_uint32, "id is_counted"))
 
 
 class Thread(Structure):

@@ -217,6 +217,8 @@ class Results(ABC):
 
     def _explain(self, call: Call, record: layout.Call, samples: Samples | None) -> None:
         call.samples = samples
+        if record.ticket != _ABANDONED:  # A ticket is the time at which its call began.
+            call.began = min(record.ticket, call.start)
         is_cpu_known = record.stage in _ENDED and not (record.is_cpu_unknown or record.owner.goroutine)
         call.on_cpu = record.on_cpu if is_cpu_known else None
         for raw in sorted(record.timed[: min(record.timed_count, layout.MOST_TIMED)], key=lambda raw: -raw.time):

@@ -55,7 +55,7 @@ INLINE bool is_among_slowest(struct call *call, u64 elapsed)
     return false;
 }
 
-/* What to add to a row. `errors` is 1, 0, or -1 to take an error back. The last two are as in the syscall. */
+/* What to add to a row. `errors` is 1, 0, or -1 to take an error back. `start` is that of the syscall's first attempt. */
 struct charge { u32 id, count, errors, error; u64 time, result, start, earlier; };
 
 INLINE struct timed_syscall *timed_at(struct call *call, u32 index)
@@ -101,7 +101,7 @@ HOT int note_time(struct call *call, struct charge *charge)
     if (charge->earlier) drop_earlier_attempts(call, charge->id, charge->earlier);
     if (call->timed_count >= MOST_TIMED) drop_shorter_syscalls(call);
     *timed_at(call, call->timed_count) = (struct timed_syscall){
-        charge->time + charge->earlier, charge->start - charge->earlier - call->start,
+        charge->time + charge->earlier, charge->start - call->start,
         charge->error ? -(s64)charge->error : charge->result, charge->id};
     BARRIER();
     call->timed_count++;

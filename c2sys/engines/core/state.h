@@ -214,7 +214,8 @@ struct syscall {
     u64 pc;         /* The instruction after it. With `sp`, this shows when the kernel runs it again. */
     u64 sp;
     u64 start;      /* When this attempt at it began. */
-    u64 earlier;    /* The time of the attempts before. */
+    u64 earlier;    /* The time of the attempts before... */
+    u64 began;      /* ...and when the first of those began. */
     u32 id;         /* Which syscall. */
     u32 is_counted; /* -e and -P select it. */
 };

@@ -117,11 +117,13 @@ INLINE void begin_syscall(struct thread *thread, u32 id, u64 pc, u64 sp, bool is
         if (sp != thread->syscall.sp || id == SYS_SIGRETURN)
             for (int frames = 0; frames < MOST_FRAMES && end_if_abandoned(thread, sp + (id == SYS_SIGRETURN)); frames++) {}
         if (id == SYS_CLONE || id == SYS_CLONE3 || IS_FORK(id)) note_clone(thread, sp);
-        thread->syscall = (struct syscall){pc, sp, 0, 0, id, is_counted};
+        thread->syscall = (struct syscall){pc, sp, .id = id, .is_counted = is_counted};
         charge_thread(thread, (struct charge){id, .count = 1});
     }
     thread->syscall.start = host_quick_now();
 }
+
+INLINE u64 first_start(struct syscall *syscall) { return syscall->earlier ? syscall->began : syscall->start; }
 
 /* End a failed syscall, or a sigreturn. After that, `pc` and `sp` are those of the code that the signal interrupted. */
 RARE void end_without_result(struct thread *thread, s64 result, u64 time, u64 pc, u64 sp)
@@ -135,8 +137,9 @@ RARE void end_without_result(struct thread *thread, s64 result, u64 time, u64 pc
     }
     bool is_restarting = result == -512 || result == -513 || result == -514 || result == -516;
     u32 error = is_restarting ? EINTR : -result & 4095;
-    charge_thread(thread, (struct charge){syscall->id, 0, 1, error, time, 0, syscall->start, syscall->earlier});
+    charge_thread(thread, (struct charge){syscall->id, 0, 1, error, time, 0, first_start(syscall), syscall->earlier});
     if (is_restarting) {
+        syscall->began = first_start(syscall);
         syscall->earlier += time;
         u32 index = thread->interrupted_count++;
         PIN(index);
@@ -153,6 +156,6 @@ INLINE u64 end_syscall(struct thread *thread, s64 result, u64 pc, u64 sp)
     if ((result < 0 && result > -4096) || thread->syscall.id == SYS_SIGRETURN)
         end_without_result(thread, result, time, pc, sp);
     else
-        charge_thread(thread, (struct charge){thread->syscall.id, 0, 0, 0, time, result, thread->syscall.start, thread->syscall.earlier});
+        charge_thread(thread, (struct charge){thread->syscall.id, 0, 0, 0, time, result, first_start(&thread->syscall), thread->syscall.earlier});
     return time;
 }

@@ -20,7 +20,7 @@ from c2sys.linux import procfs
 from c2sys.linux.stops import Stop
 from c2sys.records import Call, Needs
 from c2sys.symbols.modules import Module
-from c2sys.tracee.jobs import Steps, finish
+from c2sys.tracee.jobs import Steps, advance, finish
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Space, Thread
 
@@ -129,6 +129,8 @@ class InlineEngine(Engine):
         for space, inline in self._shared.spaces.items():
             if inline.counters and not space.is_leaving:
                 inline.counters.results.keep_up()
+                if not inline.counters.state.may_call:  # A sandbox does not ask for its pool to be emptied.
+                    advance(inline.counters.results.sending_slow_calls())
                 found |= inline.counters.threads.stretches()
         self._silent.look(self._shared.spaces)
         return found

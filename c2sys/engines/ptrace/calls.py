@@ -165,6 +165,16 @@ class Calls:
             call.start, call.caller = start, caller
             call.on_cpu = None if stack.context else 0
 
+    def leave_out(self, time: int) -> None:
+        """Keep a stack walk out of the open calls' latency. A first one takes milliseconds, and is no own code."""
+        for syscall in self._hooks.attempts.interrupted:
+            syscall.began += time
+        for frame in [*self.stack.frames, *(self.context_stack.frames if self.context_stack else ())]:
+            frame.start += time
+            frame.delay_before += time
+            for call in frame.calls:
+                call.began, call.start = call.began or call.start, call.start + time
+
     def read_cpu_clock(self, ending: Sequence[Call] = ()) -> None:
         self.cpu_clock.read([*self.stack.running_calls, *ending])
 

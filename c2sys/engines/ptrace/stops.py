@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Callable, Sequence
 from functools import partial
 from signal import SIGTRAP
+from time import monotonic_ns
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -121,7 +122,9 @@ class CallHooks(SyscallHooks):
         calls = [*stack.running_calls, *(context_stack.own_calls if context_stack else ())]
         if not (calls and self._paths) or self.is_in_engine_code(registers[_PC]):
             return None
-        return partial(_add_samples, calls, self._paths.sample(registers, partial(self._stacks_of, calls)))
+        stacks = self._paths.sample(registers, partial(self._stacks_of, calls))
+        self.calls.leave_out(monotonic_ns() - self.thread.stopped_at)
+        return partial(_add_samples, calls, stacks)
 
     def _after_slow_syscall(self, syscall: OpenSyscall) -> None:
         if syscall.name not in SIGRETURNS:
@@ -136,7 +139,8 @@ class CallHooks(SyscallHooks):
         clock.in_syscalls += time
         if thread.stopped_at > clock.due:
             self.calls.read_cpu_clock()
-        if syscall and time + syscall.elapsed + syscall.earlier >= SLOW_SYSCALL:
+        is_slow = syscall and time + syscall.elapsed + syscall.earlier >= SLOW_SYSCALL
+        if syscall and is_slow:
             self._after_slow_syscall(syscall)
         if syscall and syscall.record:
             self.capture.end(syscall, thread, info.value)
@@ -145,6 +149,8 @@ class CallHooks(SyscallHooks):
             self.attempts.end_attempt(syscall, info)
             if syscall.name in SIGRETURNS:
                 self.calls.stack.leave_handler()
+            elif is_slow and syscall.stacks and not self._needs_stacks:
+                self.calls.leave_out(thread.resumed_at - thread.stopped_at)
 
     def syscall_rewound(self, name: str, result: int) -> None:
         if not self.calls.stack.calls:  # The thread may have made syscalls that were not seen.

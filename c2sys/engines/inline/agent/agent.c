@@ -53,11 +53,15 @@ INLINE struct known_thread *find_thread(struct workspace *workspace, struct stub
 }
 
 /* Outside a call, agent.S lets every other syscall pass without coming here. */
-__attribute__((visibility("hidden"))) const bool may_concern_tracer[CONCERNS_SIZE] = {
+__attribute__((visibility("hidden"))) const bool is_notable[CONCERNS_SIZE] = {
     [SYS_MMAP] = 1, [SYS_MPROTECT] = 1, [SYS_PKEY_MPROTECT] = 1, [SYS_PRCTL] = 1,
     [SYS_CLONE] = 1, [SYS_CLONE3] = 1, [SYS_SECCOMP] = 1, [SYS_SHMAT] = 1,
     [SYS_SETRLIMIT] = 1, [SYS_PRLIMIT] = 1, [SYS_MLOCKALL] = 1, [SYS_PERSONALITY] = 1,
     [SYS_SET_TID_ADDRESS] = 1,
+    [SYS_CLOSE] = 1, [SYS_DUP3] = 1, [SYS_CLOSE_RANGE] = 1, [SYS_CHDIR] = 1, [SYS_FCHDIR] = 1,
+#ifdef __x86_64__
+    [SYS_DUP2] = 1,
+#endif
 };
 
 /* Returns whether the tracer has listed this caller as one whose new code needs no following, as the loader is. */
@@ -137,8 +141,10 @@ INLINE void before_syscall(struct workspace *workspace, struct stub *stub, struc
 {
     struct registers *registers = &workspace->registers;
     u64 number = syscall_number(stub, registers), pc = probed_address(stub) + stub->before_distance, sp = registers->values[SP];
-    if (may_concern_tracer[number % CONCERNS_SIZE] && !(stub->flags & IS_32_BIT) && concerns_tracer(stub, registers, number))
-        announce_syscall(workspace, stub, number);
+    if (is_notable[number % CONCERNS_SIZE] && !(stub->flags & IS_32_BIT)) {
+        note_replacement(stub, number);
+        if (concerns_tracer(stub, registers, number)) announce_syscall(workspace, stub, number);
+    }
     /* No probe can run after this munmap, so the tracer counts it, and the exit that follows. */
     if (stub->flags & UNMAPS_STACK) {
         if (thread->stack.depth || region.surveys) make_upcall(workspace, TAKE_OVER, 0);
@@ -230,6 +236,7 @@ INLINE void note_arguments(struct stub *stub, struct known_thread *known, u64 sp
     if (subject == 'a' && !read_source(stub, FIRST_ARGUMENT + 1, &known->noted_second)) known->noted_second = UNKNOWN_PATH;
     known->noted_pc = is_known ? probed_address(stub) + stub->before_distance : 0;
     known->noted_sp = sp;
+    if (subject) known->noted_replacements = replacements_of(subject, known->noted_first);
 }
 
 void agent_main(struct workspace *workspace, u64 return_address)

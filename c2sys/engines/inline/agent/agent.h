@@ -8,6 +8,7 @@ enum {
     MOST_AREAS = 4000,         /* Mappings that hold stubs. */
     MOST_RECIPES = 1024,
     MOST_LISTED = 64,          /* Syscalls with unusual numbers that -e can name. */
+    REPLACEMENT_COUNTS = 1024, /* Descriptors that are this far apart share a count. */
     MOST_THREADS = 8192,
     THREAD_INDEX = 1 << 14,    /* Places in the hash table of thread pointers. */
     MOST_GOROUTINES = 8192,    /* Goroutines and parked fibers with open calls. */
@@ -125,11 +126,12 @@ struct known_thread {
     u64 noted_sp;
     u64 noted_first; /* ...to name its file, or because the result takes the place of this one. */
     u64 noted_second;
+    u64 noted_replacements; /* How often its descriptor had been replaced before. */
     u64 stretch;     /* The number of its present stretch of own code, or 0 if it is in none that is to be sampled. */
     u64 stretch_count;
     u64 is_awaited;  /* The tracer is about to interrupt that stretch. */
     struct cpu_reading cpu;
-    u64 padding[3];
+    u64 padding;
     struct thread thread;
 };
 
@@ -200,6 +202,7 @@ struct region {
     u32 listed[MOST_LISTED];      /* The ids that -e names, and that `is_listed` has no room for. */
     u32 site_chains[SITE_CHAINS]; /* By the hash of an address, the number of the newest site. */
     u8 is_listed[2048];           /* For 1,024 syscalls, and as many of 32 bits, whether -e names it. */
+    u16 replacements[REPLACEMENT_COUNTS + 1]; /* How often each descriptor has been closed. The last counts for all. */
     struct recipe recipes[MOST_RECIPES];
     struct index_entry bindings[THREAD_INDEX];           /* From a thread pointer, or an id, to one of `threads`. */
     struct index_entry goroutine_index[MOST_GOROUTINES]; /* From a goroutine or a fiber to one of `goroutines`. */

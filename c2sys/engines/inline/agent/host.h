@@ -151,7 +151,8 @@ INLINE u64 register_at(struct registers *registers, u32 index) { return index < 
 
 INLINE u32 host_pool_size(void) { return region.sizes[CALLS]; }
 INLINE bool host_widen_pool(void) { return widen(CALLS); }
-INLINE bool host_has_room_to_keep(void) { return true; } /* The tracer frees records when the pool is to be widened. */
+/* The tracer frees records when the pool is to be widened. A sandbox should not have to stop for that. */
+INLINE bool host_has_room_to_keep(void) { return region.may_call || (s64)(shared.kept_calls - shared.freed_calls) < host_pool_size() / 2; }
 INLINE u32 host_last_tries(void) { return host_pool_size(); }
 INLINE struct call *host_call(u32 index) { return index < host_pool_size() ? &region.pool[index] : NULL; }
 RARE void host_spill(struct call *call) { make_upcall(own_workspace(), SPILL, call - region.pool); }

@@ -15,6 +15,7 @@ SITE_CHAINS = 4096
 MOST_AREAS = 4000
 MOST_RECIPES = 1024
 MOST_LISTED = 64
+REPLACEMENT_COUNTS = 1024
 MOST_THREADS = 8192
 THREAD_INDEX = 16384
 MOST_GOROUTINES = 8192
@@ -89,10 +90,10 @@ class CpuReading(Structure):
 
 class KnownThread(Structure):
     _fields_ = fields(
-        (c_uint64, "is_busy stripe is_followed noted_pc noted_sp noted_first noted_second stretch"),
-        (c_uint64, "stretch_count is_awaited"),
+        (c_uint64, "is_busy stripe is_followed noted_pc noted_sp noted_first noted_second noted_replacements"),
+        (c_uint64, "stretch stretch_count is_awaited"),
         (CpuReading, "cpu"),
-        (c_uint64 * 3, "padding"),
+        (c_uint64, "padding"),
         (core.Thread, "thread"),
     )
 
@@ -139,11 +140,12 @@ class Region(Structure):
         (c_uint32 * 64, "listed"),
         (c_uint32 * 4096, "site_chains"),
         (c_uint8 * 2048, "is_listed"),
+        (c_uint16 * 1025, "replacements"),
         (core.Recipe * 1024, "recipes"),
         (IndexEntry * 16384, "bindings"),
         (IndexEntry * 8192, "goroutine_index"),
         (Sums * 2, "sums"),
-        (c_uint8 * 4720, "_alignment"),
+        (c_uint8 * 2664, "_alignment"),
         (KnownThread * 8192, "threads"),
         (core.Call * 8192, "pool groups"),
         (KnownGoroutine * 8192, "goroutines"),

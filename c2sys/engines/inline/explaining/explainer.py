@@ -141,9 +141,8 @@ class Explainer:
         return 1
 
     def _read_map(self, thread: Thread, stamp: int) -> None:
-        if (
-            self._code_mappings != self._tables.code_mappings or not self.explains_all
-        ):  # V8 maps a part of its own file a second time.
+        # V8 maps a part of its own file a second time.
+        if self._code_mappings != self._tables.code_mappings or not self.explains_all:
             self._code_mappings = self._tables.code_mappings
             self._rules.update_modules(self._shared.run.targets.mapped_modules(thread))
         self._rules.read_map(stamp)

@@ -273,7 +273,8 @@ struct explaining {
     u32 most_sockets;      /* So many get a name of their own. */
     u32 most_rules;        /* How much of the rules, the log and the memo is mapped. The last two are powers of two. */
     u32 log_slots;
-    u64 memo_size;
+    u32 memo_size;
+    u32 free_rules;
     u64 shortest_wait;
     u64 generation;        /* The tracer changes it to have everything defined anew, and then forgets older definitions. */
     u32 has_our_root;      /* Its links in /proc read as they do for the tracer. */

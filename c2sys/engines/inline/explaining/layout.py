@@ -176,8 +176,8 @@ class DetailSums(Structure):
 class Explaining(Structure):
     _fields_ = fields(
         (c_uint32, "wants_stacks wants_files wants_invocations wants_failed_only has_path_filter"),
-        (c_uint32, "leaves_every_call most_invocations most_sockets most_rules log_slots"),
-        (c_uint64, "memo_size shortest_wait generation"),
+        (c_uint32, "leaves_every_call most_invocations most_sockets most_rules log_slots memo_size free_rules"),
+        (c_uint64, "shortest_wait generation"),
         (c_uint32, "has_our_root closes_unseen is_unshared learns_generated unnamed_frame"),
         (c_uint32 * 4, "signal_frame"),
         (c_uint32, "has_gap"),

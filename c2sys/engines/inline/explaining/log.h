@@ -41,6 +41,10 @@ RARE u64 ask(u32 reason, u64 key)
     return workspace->answer;
 }
 
+/* A sandbox stops by a trap, which is fatal if the tracer is killed just then. So unless explaining was asked for, it
+ * stops only to learn a rule, and does without whatever would cost a stop each time. */
+INLINE bool shuns_stops(void) { return !region.explains && !region.may_call; }
+
 INLINE u64 slots_in_use(void) { return FRESH(tables.log_head) - FRESH(tables.log_tail); }
 
 /* Take room in the log. Returns NULL if another thread has stalled in the middle of an entry, for a whole round. */

@@ -16,7 +16,7 @@ INLINE bool is_in_calls_stack(u64 page)
 RARE bool check_page(u64 page)
 {
     u64 unmappings = FRESH(tables.unmappings);
-    if (!region.explains && !region.may_call) return is_in_calls_stack(page);
+    if (shuns_stops()) return is_in_calls_stack(page);
     u32 answer = !page ? UNREADABLE_PAGE : region.may_call ? is_readable(page * PAGE) * STAYS_READABLE : ask(IS_READABLE, page * PAGE);
     if (answer != STAYS_READABLE) return answer;
     __atomic_store_n(&tables.pages[page % MOST_PAGES], page_mark(page), __ATOMIC_SEQ_CST);
@@ -52,7 +52,7 @@ static bool can_read_argument(u64 page)
 {
     struct workspace *workspace = own_workspace();
     if (page == workspace->checked_page) return page;
-    if (!(region.may_call ? is_readable(page * PAGE) : region.explains ? can_read_page(page) : ask(IS_READABLE, page * PAGE))) return false;
+    if (!(region.may_call ? is_readable(page * PAGE) : can_read_page(page))) return false;
     workspace->checked_page = page;
     return true;
 }

@@ -194,6 +194,7 @@ class RuleTable:
                 start = numbers[key] * _RULE.size + layout.Rule.frame.offset
                 memory[start + 4 : start + len(rule)] = rule[4:]
                 self._tables.rules[numbers[key]].frame = _FIELDS.unpack(rule)[0]
+        self._tables.free_rules = self._most_rules - 1 - len(numbers)
 
     def _generated_frame(self, address: int) -> int:
         return self._names.of_generated(self._known.scripts.perf_map().lookup(address))

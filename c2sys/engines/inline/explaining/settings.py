@@ -72,6 +72,7 @@ def first_bytes(request: Request, needs: Needs, room: Room, unnamed_frame: int) 
     """Return what every `Explaining` of a run starts with."""
     start = _Start(shortest_wait=waits.SHORTEST_WAIT, unnamed_frame=unnamed_frame, map_stamp=WORD_MASK)
     start.most_rules, start.log_slots, start.memo_size = room.rules, room.log_slots, room.memo
+    start.free_rules = room.rules - 1
     start.wants_stacks = Needs.STACKS in needs
     start.wants_files = Needs.FILES in needs
     start.wants_invocations = Needs.ARGUMENTS in needs

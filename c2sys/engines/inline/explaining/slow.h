@@ -5,23 +5,37 @@
 /* In place of the address of a path. */
 #define UNKNOWN_PATH (~0ULL)
 
+/* Another thread may give a descriptor, or the current folder, a new meaning while a syscall waits on the old one. */
+LOCAL void note_replacement(struct stub *stub, u32 number)
+{
+    u64 descriptor = AT_FDCWD;
+    bool is_dup = number == SYS_DUP2 || number == SYS_DUP3, is_one = number == SYS_CHDIR || number == SYS_FCHDIR;
+    if (is_dup || number == SYS_CLOSE) is_one = read_source(stub, FIRST_ARGUMENT + is_dup, &descriptor);
+    else if (!is_one && number != SYS_CLOSE_RANGE) return;
+    __sync_fetch_and_add(&region.replacements[is_one ? (u32)descriptor % REPLACEMENT_COUNTS : REPLACEMENT_COUNTS], 1);
+}
+
+INLINE u32 replacements_of(u8 subject, u32 first_argument)
+{
+    u32 descriptor = subject == 'p' ? (u32)AT_FDCWD : first_argument;
+    return FRESH(region.replacements[descriptor % REPLACEMENT_COUNTS]) + FRESH(region.replacements[REPLACEMENT_COUNTS]);
+}
+
+static u64 noted_file(struct known_thread *known, struct explainer *own, u8 subject)
+{
+    if (subject == 'p') return named_file(own, AT_FDCWD, known->noted_first, LONGEST_PATH);
+    if (subject == 'a' && known->noted_second == UNKNOWN_PATH) return 0;
+    if (subject == 'a' && !is_empty_path(known->noted_second)) return named_file(own, known->noted_first, known->noted_second, LONGEST_PATH);
+    return name_of(own, known->noted_first).file;
+}
+
 /* Returns the file of the syscall that has just ended, by the arguments that were noted before it, or 0. */
 static u64 subject_of(struct known_thread *known, struct explainer *own)
 {
     struct syscall *syscall = &known->thread.syscall;
     u8 subject = known->noted_pc == syscall->pc && known->noted_sp == syscall->sp ? shape_of(syscall->id)->subject : 0;
-    if (subject == 'p') return named_file(own, AT_FDCWD, known->noted_first, LONGEST_PATH);
-    if (subject == 'a' && known->noted_second == UNKNOWN_PATH) return 0;
-    if (subject == 'a' && !is_empty_path(known->noted_second)) return named_file(own, known->noted_first, known->noted_second, LONGEST_PATH);
-    return subject ? name_of(own, known->noted_first).file : 0;
-}
-
-/* In a sandbox a file's name costs a stop, so it is found only for a call that is sure to be among the slowest. */
-INLINE bool is_worth_a_name(struct call *call)
-{
-    if (region.may_call) return true;
-    int row = find_ranking(call->function);
-    return row >= 0 && host_quick_now() - call->start >= *ranking_word(row + BAR);
+    u64 file = subject ? noted_file(known, own, subject) : 0;
+    return replacements_of(subject, known->noted_first) == known->noted_replacements ? file : 0;
 }
 
 /* Returns the call's note of the syscall that has just ended, if that is among its longest. */
@@ -47,7 +61,7 @@ static void explain_in_calls(struct known_thread *known, struct stack *stack, u6
         if (!site) continue;
         workspace->stack_end = stack->handler_count || stack->has_switched ? 0 : frame->position + top;
         timed->stack = take_stack(own, frame->position + top, frame->return_address, site->entry);
-        if (is_worth_a_name(call)) timed->file = file = file ?: subject_of(known, own);
+        if (!shuns_stops()) timed->file = file = file ?: subject_of(known, own);
     }
 }
 

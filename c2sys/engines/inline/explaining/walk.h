@@ -27,7 +27,7 @@ INLINE struct rule *find_rule(u64 key)
  * A sandbox cannot look at the map, and goes by the clock. */
 LOCAL void check_map(struct explainer *own, struct walk *walk)
 {
-    if (walk->has_checked_map) return;
+    if (walk->has_checked_map || shuns_stops()) return;
     walk->has_checked_map = true;
     u64 *status = own->text, stamp = 0;
     if (!region.may_call)
@@ -53,13 +53,15 @@ LOCAL struct rule *new_rule(struct explainer *own, struct walk *walk, u64 key)
         own->rule = (struct rule){key, 0, tables.unnamed_frame, 16, -8, -16, FROM_FP, FP_AT_CFA, IS_GUESSED};
         if (!FRESH(tables.learns_generated) || !can_read(walk->at.pc - 1, 1)) return &own->rule;
     }
+    if (walk->at.place == INTERRUPTED && shuns_stops()) return NULL;
+    if (!region.explains && !FRESH(tables.free_rules)) return NULL; /* It would be asked for again each time. */
     own->step = walk->at;
     return ask(LEARN_RULES, walk->last_cfa) ? &own->rule : NULL;
 }
 
 RARE bool step_by_tracer(struct explainer *own, struct walk *walk)
 {
-    if (!ask(TAKE_STEP, walk->depth)) return false;
+    if (shuns_stops() || !ask(TAKE_STEP, walk->depth)) return false;
     walk->at = own->step;
     return true;
 }

@@ -59,6 +59,8 @@ class _Handler(NamedTuple):
     is_uncounted: bool = False
     # What explains the syscall.
     aside: "Aside | None" = None
+    # How much time had been left out of the open calls' latency by then.
+    left_out: int = 0
 
 
 class SlowPath:
@@ -160,7 +162,7 @@ class SlowPath:
         if stack.depth and stack.handler_count < core.MOST_HANDLERS:
             stack.handlers[stack.handler_count] = signed(registers[cpu.sp])
             stack.handler_count += 1
-        handler = _Handler(syscall, None, stack.handler_count, registers[cpu.pc])
+        handler = _Handler(syscall, None, stack.handler_count, registers[cpu.pc], left_out=self._left_out())
         if record.in_syscall:
             record.in_syscall = 0
             result = None if is_dispatched else self._result_so_far(syscall, registers, was_at_probe)
@@ -178,10 +180,11 @@ class SlowPath:
     def _cut_short(self, syscall: core.Syscall, result: int | None) -> int:
         """Note the attempt that the thread was making among the longest syscalls, and return its time."""
         time = max(self._thread.stopped_at - syscall.start, 0)
+        syscall.began = syscall.began if syscall.earlier else syscall.start
         syscall.earlier += time
         shown = None if result is None else Signed(-errno.EINTR if result in RESTARTING else result)
         for call in self._tracers_calls() if syscall.is_counted else ():
-            offset = max(self._thread.stopped_at - syscall.earlier - call.start, 0)
+            offset = max(syscall.began - call.start, 0)
             call.note_longest(TimedSyscall(syscall.earlier, syscall_name(syscall.id), offset, shown))
         return time
 
@@ -331,6 +334,7 @@ class SlowPath:
                 call.drop_longest(syscall_name(record.syscall.id), record.syscall.earlier)
             record.in_syscall = 1
             record.syscall.start = self._thread.stopped_at
+            record.syscall.began += self._left_out() - handler.left_out  # The calls' starts have moved on as far.
             self._restarted_at = record.syscall.start if handler.result is not None else 0
             if self._explainer and handler.aside:
                 self._explainer.put_back(handler.aside)
@@ -340,6 +344,9 @@ class SlowPath:
     def _call_of(self, frame: core.Frame) -> core.Call | None:
         call = self._counters.results.pool[frame.call % core.POOL_SIZE]
         return call if call.ticket == frame.ticket else None
+
+    def _left_out(self) -> int:
+        return next((call.record.start - call.frame.ticket for call in self._open_calls()), 0)
 
     def _open_calls(self) -> list[OpenCall]:
         record = self._counters.threads.record_of(self._thread)
