@@ -70,7 +70,7 @@ def percentiles(histogram: Histogram) -> str:
 
 def latency_notes(function: Function, runs: list[Run]) -> list[str]:
     """Give the percentiles, which say nothing new of a single call, and what is known of tracing's part in them."""
-    return [*_measures(function, runs)[function.calls == 1 :], *_stops_note(function, runs)]
+    return [*_measures(function, runs)[function.calls == 1 :], *_own_code_notes(function, runs)]
 
 
 def _measures(function: Function, runs: list[Run]) -> list[str]:
@@ -91,10 +91,12 @@ def _measures(function: Function, runs: list[Run]) -> list[str]:
     return [measured, f"{share}, too much to tell the latency without it", *_remedy(runs)]
 
 
-def _stops_note(function: Function, runs: list[Run]) -> list[str]:
-    """Warn that stops pass for own code, wherever the report speaks of that."""
+def _own_code_notes(function: Function, runs: list[Run]) -> list[str]:
+    """Say what else passes for own code, wherever the report speaks of that."""
     was_stopped = function.tracing_ns is not None or any(run.stops_every_call for run in runs)
-    return ["own code includes the stops that tracing causes"] * (was_stopped and bool(function.causes))
+    is_filtered = any(run.options.syscalls or run.options.paths for run in runs)
+    parts = ["the stops that tracing causes"] * was_stopped + ["the syscalls that -e or -P leaves out"] * is_filtered
+    return [f"own code includes {part}" for part in parts if function.causes]
 
 
 def _unknown_delay(runs: list[Run]) -> list[str]:

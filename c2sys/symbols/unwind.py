@@ -75,9 +75,13 @@ class Walk:
         """Yield each frame. The last of a stack that cannot be followed has no CFA and no return address."""
         for _ in range(DEPTH_LIMIT):
             pc = self._pc
-            rule = rule_in(modules.at(pc - is_return), pc, is_return)
+            module = modules.at(pc - is_return)
+            rule = rule_in(module, pc, is_return)
             try:
                 cfa = self._step(rule)
+                # Go moves to another stack to read the clock, with no rule for that. What lies there is no caller.
+                if module and module.binary.is_go(pc - module.bias) and not modules.at(self._pc):
+                    raise Lost
             except (Lost, RecursionError):  # Damaged rules can refer to one another all the way up.
                 self.reached_the_end = rule is not None and rule.is_outermost
                 yield StackFrame(pc - is_return, 0, 0)

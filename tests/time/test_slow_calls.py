@@ -226,3 +226,9 @@ def test_a_label_is_masked_before_it_is_cut(each_lab):
 )
 def test_a_mask_sees_the_whole_label(expression, values, expected):
     assert finished(Mask(expression).apply(joined(values))) == expected
+
+
+def test_own_code_is_said_to_include_the_syscalls_that_are_left_out(lab):
+    lab.compile("slow_calls.c")
+    traced = lab.c2sys("-q", "-e", "getppid", "target", "--", "./prog", "sleep")
+    assert "own code includes the syscalls that -e or -P leaves out" in traced.stderr
