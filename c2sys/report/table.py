@@ -76,8 +76,9 @@ class Table(Generic[Key, Row]):
         return row
 
     def _drop_light_rows(self) -> None:
-        weights = {key: row.weight for key, row in self.rows.items()}
-        hopes = {key: (first + self._credits.get(key, 0), second) for key, (first, second) in weights.items()}
+        # Between equals, a row that is still whole stays.
+        weights = {key: (row.weight[0], key not in self._credits, row.weight[1]) for key, row in self.rows.items()}
+        hopes = {key: (first + self._credits.get(key, 0), *rest) for key, (first, *rest) in weights.items()}
         kept = {key for each in (weights, hopes) for key in heapq.nlargest(self.cap, each, key=each.__getitem__)}
         for key in weights.keys() - kept - self._slowest():
             self.row(None).absorb(self.rows.pop(key))
