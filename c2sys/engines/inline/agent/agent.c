@@ -187,6 +187,7 @@ INLINE void after_syscall(struct workspace *workspace, struct stub *stub, struct
 INLINE bool is_crowded(void)
 {
     struct sums *sums = &region.sums[shared.epoch & 1];
+    if (shared.label_words && sums->group_count > MOST_GROUPS * 3 / 16) return true; /* At a quarter, labels are left out. */
     return sums->group_count > region.most_groups || shared.buckets[shared.epoch & 1] > LATENCY_INDEX * 3 / 8;
 }
 

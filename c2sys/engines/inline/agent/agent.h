@@ -13,7 +13,7 @@ enum {
     THREAD_INDEX = 1 << 14,    /* Places in the hash table of thread pointers. */
     MOST_GOROUTINES = 8192,    /* Goroutines and parked fibers with open calls. */
     GOROUTINE_WINDOW = 16,     /* How many places of their index one may be in. */
-    GROUP_INDEX = 4096,        /* Places in the hash table of one epoch's groups. */
+    GROUP_INDEX = 8192,        /* Places in the hash table of one epoch's groups. */
     SERIES_SHIFT = 19,         /* The key of a bucket of latency has its series above so many bits. */
     MOST_LINES = 8192,
     SEARCHED = 32,             /* How many places of a hash table a key may be in. */

@@ -20,7 +20,7 @@ MOST_THREADS = 8192
 THREAD_INDEX = 16384
 MOST_GOROUTINES = 8192
 GOROUTINE_WINDOW = 16
-GROUP_INDEX = 4096
+GROUP_INDEX = 8192
 SERIES_SHIFT = 19
 MOST_LINES = 8192
 SEARCHED = 32
@@ -117,9 +117,9 @@ class LineSlot(Structure):
 class Sums(Structure):
     _fields_ = fields(
         (c_uint64, "group_count"),
-        (c_uint16 * 4096, "used_groups group_ranks"),
+        (c_uint16 * 8192, "used_groups group_ranks"),
         (c_uint16 * 32768, "used_latencies"),
-        (c_uint64 * 4096, "group_keys"),
+        (c_uint64 * 8192, "group_keys"),
         (c_uint64 * 32768, "latency_keys"),
         (core.Latency * 32768, "latencies"),
     )
@@ -145,9 +145,10 @@ class Region(Structure):
         (IndexEntry * 16384, "bindings"),
         (IndexEntry * 8192, "goroutine_index"),
         (Sums * 2, "sums"),
-        (c_uint8 * 2664, "_alignment"),
+        (c_uint8 * 35432, "_alignment"),
         (KnownThread * 8192, "threads"),
-        (core.Call * 8192, "pool groups"),
+        (core.Call * 8192, "pool"),
+        (core.Call * 16384, "groups"),
         (KnownGoroutine * 8192, "goroutines"),
         (KnownSite * 131072, "sites"),
         (c_uint8 * 5767168, "lines"),
