@@ -91,9 +91,13 @@ def _measures(function: Function, runs: list[Run]) -> list[str]:
     return [measured, f"{share}, too much to tell the latency without it", *_remedy(runs)]
 
 
+def _was_stopped(function: Function, runs: list[Run]) -> bool:
+    return function.tracing_ns is not None or any(run.stops_every_call for run in runs)
+
+
 def _own_code_notes(function: Function, runs: list[Run]) -> list[str]:
     """Say what else passes for own code, wherever the report speaks of that."""
-    was_stopped = function.tracing_ns is not None or any(run.stops_every_call for run in runs)
+    was_stopped = _was_stopped(function, runs)
     is_filtered = any(run.options.syscalls or run.options.paths for run in runs)
     parts = ["the stops that tracing causes"] * was_stopped + ["the syscalls that -e or -P leaves out"] * is_filtered
     return [f"own code includes {part}" for part in parts if function.causes]
@@ -136,7 +140,7 @@ def _function(function: Function, runs: list[Run]) -> Iterator[Block]:
         yield histograms.syscalls_per_call(function)
         yield histograms.latency(function)
         yield [f"  {line}" for line in latency_notes(function, runs)]
-        yield slow_calls.render(function.slowest or [])
+        yield slow_calls.render(function.slowest or [], _was_stopped(function, runs))
         yield from _breakdowns(function)
     if function.unfinished:
         lines = [

@@ -46,6 +46,15 @@ def test_the_slowest_calls_in_local_time():
     ]
 
 
+def test_the_slowest_calls_that_were_quick_share_a_line():
+    quick = [call(30 * US, write=60 * US), call(10 * US, write=20 * US)]
+    assert paragraph(str(report(function("f", quick))), "Slowest")[1:] == [
+        "  the slowest 2 took 90 us or less: write 67%, own code 33%"
+    ]
+    lines = paragraph(str(report(function("f", [call(9 * MS), quick[1]]))), "Slowest")
+    assert (len(lines), lines[-1]) == (3, "  the next took 30 us: write 67%, own code 33%")
+
+
 def test_a_long_place_is_given_whole_and_once():
     path = "/var/lib/redis/appendonlydir/appendonly.aof.1.incr.aof"
     calls = [
@@ -156,7 +165,7 @@ def test_own_time_and_syscall_time_add_up_in_the_metrics():
 
 
 def test_a_loaded_report_can_show_fewer_slow_calls(lab):
-    report(function("f", [KEYS, SYNC, QUICK])).save(lab.folder / "all.json")
+    report(function("f", [KEYS, SYNC, call(MS)])).save(lab.folder / "all.json")
     for asked, shown in ((0, 0), (2, 2), (50, 3)):
         result = lab.c2sys("--load", "all.json", "--slowest", asked, "--json", "few.json")
         assert (result.returncode, result.stdout.count("thread 4101")) == (0, shown)

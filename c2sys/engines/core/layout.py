@@ -22,7 +22,7 @@ LABEL_SIZE = 528
 MOST_LONGEST = 4
 MOST_TIMED = 12
 MOST_SLOWEST = 1000
-RANKING_WORDS = 32768
+RANKING_WORDS = 16384
 RANKING_TRIES = 16
 MOST_LINE_ROWS = 6
 POOL_SIZE = 8192
@@ -222,5 +222,5 @@ class Shared(Structure):
         (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function tracer"),
         (c_uint64, "untraced_children kept_calls freed_calls has_lost_slowest"),
         (Shard * 8, "shards"),
-        (c_uint64 * 32768, "rankings"),
+        (c_uint64 * 16384, "rankings"),
     )

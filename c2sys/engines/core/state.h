@@ -62,7 +62,7 @@ enum {
     MOST_LONGEST = 4,        /* Syscalls of one call that are kept singly... */
     MOST_TIMED = 12,         /* ...and how many pile up before those are picked out. */
     MOST_SLOWEST = 1000,     /* Calls of one function, likewise. */
-    RANKING_WORDS = 1 << 15, /* For the latencies of those, in all functions together. */
+    RANKING_WORDS = 1 << 14, /* For the latencies of those, in all functions together. */
     RANKING_TRIES = 16,      /* How many rows of those a function may be in. */
     MOST_LINE_ROWS = 6,      /* Kinds of syscall that a call's line names. */
     POOL_SIZE = 8192,        /* Calls that are open at once. */
