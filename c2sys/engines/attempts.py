@@ -51,6 +51,11 @@ class OpenSyscall:
     result: int | None = -errno.EINTR
     is_settled: bool = False
 
+    def add_attempt(self, end: int) -> None:
+        """Count the time of the present attempt, which has ended then."""
+        self.began = self.began or self.running_since
+        self.elapsed += end - self.running_since
+
 
 def counted_syscall(name: str, pc: int, sp: int, calls: Sequence[Call]) -> OpenSyscall:
     """Count a new syscall for these calls. It belongs to them from its entry, even if it never returns."""
@@ -97,8 +102,7 @@ class Attempts:
     def end_attempt(self, syscall: OpenSyscall, info: SyscallInfo) -> None:
         """Settle the syscall that the thread is leaving, unless the kernel may run it again."""
         self.current, self.last = None, syscall
-        syscall.began = syscall.began or syscall.running_since
-        syscall.elapsed += self._thread.stopped_at - syscall.running_since
+        syscall.add_attempt(self._thread.stopped_at)
         if syscall.name in SIGRETURNS:
             # It has no result of its own: the register holds whatever the interrupted code had.
             self._settle(syscall, 0)
@@ -127,8 +131,7 @@ class Attempts:
         """Expect another attempt at a syscall that has just given this result, since c2sys will run it again."""
         syscall, self.current = self.current, None
         if syscall:
-            syscall.began = syscall.began or syscall.running_since
-            syscall.elapsed += self._thread.stopped_at - syscall.running_since
+            syscall.add_attempt(self._thread.stopped_at)
         elif self.last and self.last.name == name and self.last not in self.interrupted:
             syscall = self.last
             self._take_back(syscall, result)

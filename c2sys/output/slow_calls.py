@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from c2sys.base.text import printable
-from c2sys.base.units import MICROSECOND, MILLISECOND, format_duration
+from c2sys.base.units import MILLISECOND, format_duration
 from c2sys.output.causes import Cause, began, slow_call_causes, time_of_day, time_went_on
 from c2sys.output.fitting import WIDTH, first_to_fit, padded, shortened, width, wrapped
+from c2sys.records import SLOW_SYSCALL
 from c2sys.report.model import SlowCall
 
 # A quicker call has no stack, file or sample, so its line would say little. Stops alone can take milliseconds.
-_SLOW, _SLOW_WITH_STOPS = 200 * MICROSECOND, 2 * MILLISECOND
+_SLOW, _SLOW_WITH_STOPS = SLOW_SYSCALL, 2 * MILLISECOND
 # A longer label takes the rest of its line, and the causes go below.
 _SHORT_LABEL = 30
 _LONGEST_OUTCOME = 12
