@@ -1,4 +1,4 @@
-"""Threads that take no signal away from the program that they run in."""
+"""Threads that take no signal away from the program that they run in, and the order of writes to shared memory."""
 
 import signal
 import threading
@@ -24,3 +24,14 @@ def start_thread(work: Callable[[], None]) -> threading.Thread:
     with signals_blocked(signal.valid_signals()):
         thread.start()
     return thread
+
+
+def fence() -> None:
+    """Make this thread's writes visible to other CPUs before it reads or writes anything more.
+
+    Python has no memory barrier as such, but releasing a lock and then taking it is one.
+    """
+    lock = threading.Lock()
+    for _ in range(2):
+        lock.acquire()
+        lock.release()

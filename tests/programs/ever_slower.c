@@ -1,4 +1,5 @@
-/* In each of three threads of two processes, calls tend to get slower, so nearly all are among the slowest so far. */
+/* In each of three threads of two processes, calls tend to get slower, so nearly all are among the slowest so far.
+ * With no argument, one thread makes as many such calls as each line asks for. */
 #include "marks.h"
 
 KEEP void target(long rounds) { INSIDE(1); for (volatile long round = 0; round < rounds; round++) {} }
@@ -10,6 +11,11 @@ static void *work(void *calls) {
 }
 
 int main(int argc, char **argv) {
+    if (argc == 1) {
+        long calls;
+        for (puts("ready"); !fflush(stdout) && scanf("%ld", &calls) == 1; puts("done")) work((void *)calls);
+        return 0;
+    }
     pthread_t threads[3];
     pid_t child = fork();
     TIMES(3) pthread_create(&threads[i_], 0, work, (void *)atol(argv[1]));

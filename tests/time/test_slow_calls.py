@@ -4,12 +4,13 @@ Every report is also held to the sums of `consistency.py`, by which the causes a
 """
 
 import os
+import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import MACHINE, assert_refused, warnings
+from support import MACHINE, ask, assert_refused, status_field, warnings
 
 from c2sys.arch import syscall_numbers
 from c2sys.labels.mask import Mask
@@ -175,6 +176,23 @@ def test_the_slowest_calls_are_exactly_the_top_of_the_histogram(each_lab, most):
     for function in report["functions"]:
         assert function["calls"] == 6 * calls
         assert [bucket_of(call["latency_ns"]) for call in function["slowest"]] == greatest(function["latency_ns"], most)
+
+
+def test_the_slowest_calls_are_exact_however_late_the_tracer_reads_them(bpf_lab):
+    bpf_lab.compile("ever_slower.c")
+    server = bpf_lab.serve()
+    front = bpf_lab.attach(server.pid, "-q", "--slowest", 300, "target", "other")
+    assert ask(server, 1) == "done"
+    tracer = int(status_field(server.pid, "TracerPid"))
+    os.kill(tracer, signal.SIGSTOP)
+    try:
+        assert ask(server, 10_000) == "done"
+    finally:
+        os.kill(tracer, signal.SIGCONT)
+    report = bpf_lab.finish(front)
+    assert warnings(report) == set()
+    for function in report["functions"]:
+        assert [bucket_of(call["latency_ns"]) for call in function["slowest"]] == greatest(function["latency_ns"], 300)
 
 
 def test_a_merge_keeps_as_many_as_every_run_did(lab):

@@ -86,7 +86,7 @@ class Call(Structure):
     _fields_ = fields(
         (c_uint64, "ticket start end calls series latency_bits"),
         (c_uint32, "function pid tid outcome row_count last_row stage has_spawned failure_count needs_syscall"),
-        (c_uint64, "has_tracer_rows on_cpu"),
+        (c_uint64, "has_tracer_rows is_being_freed on_cpu"),
         (c_uint32, "is_cpu_unknown timed_count"),
         (c_uint64, "too_short"),
         (GoroutineKey, "owner"),
@@ -220,7 +220,7 @@ class Shared(Structure):
         (c_uint64, "epoch"),
         (c_uint64 * 2, "groups group_syscalls buckets"),
         (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function tracer"),
-        (c_uint64, "untraced_children kept_calls freed_calls has_lost_slowest"),
+        (c_uint64, "untraced_children kept_calls freed_calls being_read has_lost_slowest"),
         (Shard * 8, "shards"),
         (c_uint64 * 16384, "rankings"),
     )

@@ -3,7 +3,6 @@
 A target can write what its agent leaves here, so no number is used before it has been checked.
 """
 
-import os
 import struct
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
@@ -14,6 +13,7 @@ from time import monotonic_ns, sleep
 from typing import NamedTuple
 
 from c2sys.base.text import decode
+from c2sys.base.threads import fence
 from c2sys.base.units import counted
 from c2sys.base.words import WORD_MASK
 from c2sys.engines import caveats
@@ -236,13 +236,23 @@ class Results(ABC):
         if self.shared.kept_calls == self.shared.freed_calls and not is_last:
             return
         stages = self._stages[: min(self.shared.next_call + 1, self.pool_size)]
-        kept = [self.pool[index] for index, stage in enumerate(stages) if stage == Stage.KEPT]
-        for record in sorted(kept, key=lambda each: each.start - each.end):  # After the slowest, few are wanted.
-            if record.stage == Stage.KEPT:
-                self._send_slow_call(record)
-                record.stage, record.ticket = Stage.COUNTED, 0
-                self.shared.freed_calls += 1
+        kept = [index for index, stage in enumerate(stages) if stage == Stage.KEPT]
+        kept.sort(key=lambda index: self.pool[index].start - self.pool[index].end)  # After the slowest, few are wanted.
+        for index in kept:
+            self._take_slow_call(index)
             yield
+
+    def _take_slow_call(self, index: int) -> None:
+        """Send a kept call and free its record, unless the core is freeing that: see `free_displaced`."""
+        record = self.pool[index]
+        self.shared.being_read = index + 1
+        fence()
+        if not record.is_being_freed and record.stage == Stage.KEPT:
+            self._send_slow_call(record)
+            record.stage, record.ticket = Stage.COUNTED, 0
+            self.shared.freed_calls += 1
+        fence()
+        self.shared.being_read = 0
 
     def _send_slow_call(self, record: layout.Call) -> None:
         sink, end = self._run.sink, min(record.end, monotonic_ns())
@@ -306,7 +316,7 @@ class Results(ABC):
         for record in self.records(pid):
             if record.ticket and record.stage == Stage.RUNNING:
                 record.ticket = _ABANDONED
-                os.sched_yield()
+                fence()
                 if record.ticket == _ABANDONED and record.stage == Stage.RUNNING:
                     self._send_unfinished(record, now)
 
@@ -393,7 +403,7 @@ class Results(ABC):
         if self._closing is None and (is_last or self.has_sums(shared.epoch & 1)):
             self._closing = shared.epoch & 1
             shared.epoch = self._closing ^ 1
-            os.sched_yield()  # The new epoch must be visible before the old one's users are counted.
+            fence()  # The new epoch must be visible before the old one's users are counted.
         yield from self.finish_delivery(is_last)  # Another of these may have closed the epoch meanwhile.
         yield from self.sending_slow_calls(is_last)
         yield from self.sending_single_calls()

@@ -1,12 +1,13 @@
 /* Finding the calls that may be among a function's slowest, and the longest syscalls of each call.
  *
- * Such a call is summed like any other. Its record then stays in the pool, until the tracer has read it.
+ * Such a call is summed like any other. Its record then stays in the pool, until the tracer has read it or a slower
+ * call has taken its place.
  */
 #pragma once
 #include "host.h"
 
-/* The words of a function's row of `rankings`. No call that is quicker than the bar can be among the slowest. */
-enum { RANKED_FUNCTION, BAR, FIRST_LATENCY };
+/* The words of a function's row of `rankings`. No call that ranks below the bar can be among the slowest. */
+enum { RANKED_FUNCTION, BAR, FIRST_RANK };
 
 INLINE u64 *ranking_word(u32 index)
 {
@@ -25,32 +26,68 @@ HOT int find_ranking(u32 function)
     return -1;
 }
 
-/* Returns where the least of a row's latencies is. */
-SEPARATE int least_in_ranking(u32 row)
+/* Returns a call's rank, which grows with its latency and ends in the index of its record. 0 is an empty place. */
+INLINE u64 rank_of(struct call *call, u32 record)
 {
-    u32 least = row + FIRST_LATENCY, count = shared.slowest;
-    for (u32 index = 1; index < MOST_SLOWEST && index < count; index++)
-        if (*ranking_word(row + FIRST_LATENCY + index) < *ranking_word(least)) least = row + FIRST_LATENCY + index;
-    return least;
+    u64 elapsed = call->end > call->start ? call->end - call->start : 0, longest = ~0ULL / POOL_SIZE - 1;
+    return ((elapsed < longest ? elapsed : longest) + 1) * POOL_SIZE + record;
 }
 
-/* Put a latency in place of the least, and say whether it was greater. A thread that loses a race only leaves the bar low. */
-SEPARATE int enter_ranking(u32 row, u64 latency)
+struct least { u64 rank; u32 place; };
+
+/* Find the least of a row's ranks. Each is read once: they only grow, so while that one stays, it is the least. */
+SEPARATE int find_least(u32 row, struct least *least)
 {
-    u64 *least = ranking_word(least_in_ranking(row)), seen = *(volatile u64 *)least;
-    if (seen >= latency) return 0;
-    __sync_val_compare_and_swap(least, seen, latency);
-    *ranking_word(row + BAR) = *ranking_word(least_in_ranking(row));
+    if (!least) return 0;
+    least->rank = ~0ULL;
+    for (u32 index = 0, count = shared.slowest; index < MOST_SLOWEST && index < count; index++) {
+        u64 rank = *(volatile u64 *)ranking_word(row + FIRST_RANK + index);
+        if (rank < least->rank) *least = (struct least){rank, row + FIRST_RANK + index};
+    }
+    return 0;
+}
+
+/* Free the record of a call that has lost its place, so that the room needed does not depend on the tracer's speed.
+ * The core and the tracer each say what they are about to free, and then look whether the other has said the same. */
+SEPARATE int free_displaced(u32 function, u64 rank)
+{
+    u32 record = rank % POOL_SIZE;
+    struct call *call = rank ? host_call(record) : NULL;
+    if (!call || call->stage != KEPT || __sync_val_compare_and_swap(&call->is_being_freed, 0, 1)) return 0;
+    bool is_left_to_core = __sync_fetch_and_add(&shared.being_read, 0) != record + 1; /* Fetching makes a barrier. */
+    if (is_left_to_core && call->stage == KEPT && call->function == function && rank_of(call, record) == rank) {
+        call->stage = COUNTED;
+        __sync_fetch_and_add(&shared.kept_calls, -1);
+        RELEASE(call->ticket);
+    }
+    RELEASE(call->is_being_freed);
+    return 0;
+}
+
+/* Put a rank in place of the least. Returns 0 if it is no greater, 1 if it is, and -1 if another thread came first. */
+SEPARATE int enter_ranking(u32 row, u32 function, u64 rank)
+{
+    struct least least = {};
+    find_least(row, &least);
+    if (least.rank >= rank) return 0;
+    if (__sync_val_compare_and_swap(ranking_word(least.place), least.rank, rank) != least.rank) return -1;
+    free_displaced(function, least.rank);
+    find_least(row, &least);
+    *ranking_word(row + BAR) = least.rank;
     return 1;
 }
 
-/* Returns whether a call that has ended must be kept. Latencies are ranked as one more, so that 0 is an empty place. */
-INLINE bool is_among_slowest(struct call *call, u64 elapsed)
+/* Returns whether a call that has ended must be kept. One that loses every race is kept with no place. */
+INLINE bool is_among_slowest(struct call *call, u32 record)
 {
     if (!shared.slowest) return false;
-    int row = find_ranking(call->function);
-    if (row >= 0 && elapsed < *(volatile u64 *)ranking_word(row + BAR)) return false;
-    if (row >= 0 && host_has_room_to_keep()) return enter_ranking(row, elapsed + 1);
+    int row = find_ranking(call->function), entered = -1;
+    u64 rank = rank_of(call, record);
+    if (row >= 0 && rank <= *(volatile u64 *)ranking_word(row + BAR)) return false;
+    for (int tries = 0; row >= 0 && entered < 0 && tries < RANKING_TRIES; tries++)
+        entered = enter_ranking(row, call->function, rank);
+    if (!entered) return false;
+    if (row >= 0 && host_has_room_to_keep()) return true;
     if (!shared.has_lost_slowest) shared.has_lost_slowest = true;
     return false;
 }

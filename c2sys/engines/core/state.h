@@ -162,6 +162,7 @@ struct call {
     u32 failure_count;          /* How many of `failures` are used. */
     u32 needs_syscall;          /* It counts as a call only if it makes one, as in `Entry`. */
     u64 has_tracer_rows;        /* The tracer has some of its syscalls, so it is left for that, not summed. */
+    u64 is_being_freed;         /* It is KEPT, and a thread is about to free it, unless it is `being_read`. */
     u64 on_cpu;                 /* How much of its own time it has been on a CPU, if the host can tell. */
     u32 is_cpu_unknown;         /* It has been parked, or the host has failed to tell. */
     u32 timed_count;            /* How many of `timed` are used. */
@@ -382,9 +383,10 @@ struct shared {
     u64 switched_function; /* One more than a function whose frame has gone in a way that no probe saw, or 0. */
     u64 tracer;            /* For bpf: the tracer's pid. */
     u64 untraced_children; /* For bpf: a target has made a child with CLONE_UNTRACED. */
-    u64 kept_calls;        /* How many calls have been KEPT... */
+    u64 kept_calls;        /* How many calls have been KEPT, less those that the core has freed... */
     u64 freed_calls;       /* ...and how many of those the tracer has taken. */
+    u64 being_read;        /* One more than the index of the one that it is about to take, or 0. */
     u64 has_lost_slowest;  /* One that might have been among the slowest has found no room. */
     struct shard shards[SHARDS];
-    u64 rankings[RANKING_WORDS]; /* For each function that has had a call, its greatest latencies. See slowest.h. */
+    u64 rankings[RANKING_WORDS]; /* For each function that has had a call, its slowest calls' ranks. See slowest.h. */
 };

@@ -156,10 +156,8 @@ SEPARATE int tally(u32 record, u64 now)
     if (!call || (call->needs_syscall && !call->row_count && !call->has_spawned && !call->has_tracer_rows)) return 0;
     if (shared.call_limit && __sync_fetch_and_add(&shared.finished, 1) >= shared.call_limit - 1) return 0;
     host_end_call(call, now);
-    if (call->has_tracer_rows) {
-        call->end = now;
-        return __sync_val_compare_and_swap(&call->stage, ENDING, LEFT_FOR_TRACER) == ENDING;
-    }
+    call->end = now;
+    if (call->has_tracer_rows) return __sync_val_compare_and_swap(&call->stage, ENDING, LEFT_FOR_TRACER) == ENDING;
     u64 elapsed = now > call->start ? now - call->start : 0, syscalls = 0;
     call->latency_bits = host_bit_length(elapsed);
     u64 kind = call->latency_bits << 8 | call->outcome << 1 | call->has_spawned;
@@ -172,8 +170,7 @@ SEPARATE int tally(u32 record, u64 now)
     u32 tid = call->tid, epoch = enter_epoch(tid);
     if (!add_to_epoch(call, record, hash, elapsed, epoch, syscalls)) __sync_fetch_and_add(&shared.lost_calls, 1);
     leave_epoch(tid, epoch);
-    if (call->stage != COUNTED || !is_among_slowest(call, elapsed)) return 0;
-    call->end = now;
+    if (call->stage != COUNTED || !is_among_slowest(call, record)) return 0;
     if (__sync_val_compare_and_swap(&call->stage, COUNTED, KEPT) != COUNTED) return 0;
     return __sync_fetch_and_add(&shared.kept_calls, 1) | 1;
 }

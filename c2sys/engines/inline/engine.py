@@ -1,9 +1,9 @@
 """The inline engine as a whole, and how an address space gets the agent: at an attach, an exec or a fork."""
 
-import os
 from collections.abc import Iterator
 
 from c2sys.base.debug import log
+from c2sys.base.threads import fence
 from c2sys.base.units import MILLISECOND
 from c2sys.engines.catalog import INLINE
 from c2sys.engines.code import jump_targets
@@ -146,7 +146,7 @@ class InlineEngine(Engine):
         )
         for counters in regions:
             counters.state.wakes_tracer = is_wanted and is_idle
-        os.sched_yield()  # A thread that has missed the flag must be seen to have begun its stretch.
+        fence()  # A thread that has missed the flag must be seen to have begun its stretch.
         return is_idle and self._stretch_count == sum(counters.threads.stretch_count for counters in regions)
 
     def forget_slowest(self) -> None:
