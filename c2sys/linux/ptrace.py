@@ -36,7 +36,7 @@ OPTIONS: int = (
 )
 TRACE_EXIT: int = binding.PTRACE_O_TRACEEXIT
 SUSPEND_SECCOMP = 1 << 21
-_TRAP_TRACE, _SI_TIMER, _SYS_USER_DISPATCH = 2, -2, 2
+_TRAP_TRACE, _SI_TIMER, _SI_TKILL, _SYS_USER_DISPATCH = 2, -2, -6, 2
 WAIT_ALL = 0x40000000
 SYSCALL_ENTRY, SYSCALL_EXIT = 1, 2
 _SECONDS_BETWEEN_LOOKS = 0.001
@@ -187,6 +187,11 @@ def signal_is_from_kernel(tid: int) -> bool:
 
 def signal_is_from_posix_timer(tid: int) -> bool:
     return _signal_code(tid) == _SI_TIMER
+
+
+def signalling_process(tid: int) -> int | None:
+    """The process that has sent this stop's signal with tgkill, by its id in the thread's own PID namespace."""
+    return signed(_scratch[2], 32) if _signal_code(tid) == _SI_TKILL else None
 
 
 def is_single_step(tid: int) -> bool:

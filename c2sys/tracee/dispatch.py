@@ -29,6 +29,7 @@ from c2sys.tracee.hazards import Hazards, StarvationWatch, untraceable
 from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.jobs import Steps, advance, finish
 from c2sys.tracee.libraries import Libraries, awaits_libraries
+from c2sys.tracee.preemption import Preemptions
 from c2sys.tracee.refusals import foreign_program
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
@@ -59,6 +60,7 @@ class Dispatcher:
         self.reserve = Reserve()
         self._hazards = Hazards(tasks, self.detacher)
         self._starvation = StarvationWatch()
+        self._preemptions = Preemptions()
         self._follow = request.follow
         self._has_snapshots = request.interval_ns is not None
         self._command = request.pids[0] if request.is_command else None
@@ -75,7 +77,7 @@ class Dispatcher:
     @property
     def deadline(self) -> int | None:
         """Say when `tick` is next needed."""
-        times = [*self.restarts.deadlines.values(), self.family.deadline]
+        times = [*self.restarts.deadlines.values(), self.family.deadline, self._preemptions.deadline]
         times += [self._next_poll] if self.detacher.is_busy or self.borrower.requests else []
         return min((time for time in times if time is not None), default=None)
 
@@ -85,12 +87,14 @@ class Dispatcher:
             self.detacher.await_stop(thread)
         for orphan in self.family.adopt_orphans(now):
             self._adopt(orphan, now)
+        self._preemptions.tick(now)
         self.borrower.tick(now)
         self.detacher.tick(now)
         if self._has_snapshots:
             self._inspector.spot_check_next(self.tasks.spaces)
 
     def let_all_go(self) -> None:
+        self._preemptions.repay_all()
         for space in list(self.borrower.requests):
             self.borrower.cancel(space)
         self.detacher.let_all_go()
@@ -235,6 +239,9 @@ class Dispatcher:
         fields = procfs.signal_status(thread.tid)
         uses_traps = self.family.probes[thread.space].uses_traps
         is_caught = procfs.has_signal(fields, "SigCgt", number)
+        if is_caught and number == signal.SIGURG and self._preemptions.put_off(thread, registers):
+            self.tasks.resume(thread)
+            return
         is_ignored = procfs.has_signal(fields, "SigIgn", number) or (number in _IGNORED_BY_DEFAULT and not is_caught)
         is_fatal = not (is_caught or is_ignored or number in _STOPPING)
         if is_fatal and procfs.own_id(fields, "NStgid") == 1:

@@ -153,12 +153,12 @@ class _Streak:
     def is_long(self, now: int) -> bool:
         return self.signals >= _MOST_SIGNALS or (self.signals >= _FEWEST_SIGNALS and now - self.start > _LONGEST_TIME)
 
-    def has_outrun_stops(self, is_at_syscall: bool) -> bool:
+    def has_outrun_stops(self, was_at_syscall: bool) -> bool:
         """Say whether signals come faster than their stops. An idle thread's registers at a syscall prove little."""
-        return self.overtaken > (0.9 if is_at_syscall else 0.25) * self.signals
+        return self.overtaken > (0.9 if was_at_syscall else 0.25) * self.signals
 
-    def is_mostly_stopped(self, thread: Thread, is_at_syscall: bool) -> bool:
-        return self.free_time < (0.1 if is_at_syscall else 0.5) * (thread.delay - self.delay_before)
+    def is_mostly_stopped(self, thread: Thread, was_at_syscall: bool) -> bool:
+        return self.free_time < (0.1 if was_at_syscall else 0.5) * (thread.delay - self.delay_before)
 
 
 @dataclass(slots=True)
@@ -193,11 +193,11 @@ class StarvationWatch:
         del self._streaks[thread][number]
         if not _is_from_timer(thread, number):
             return False
-        is_at_syscall = _is_at_syscall(thread, registers)
-        if not suspicion and streak.is_mostly_stopped(thread, is_at_syscall):
+        was_at_syscall = is_at_syscall(thread, registers)
+        if not suspicion and streak.is_mostly_stopped(thread, was_at_syscall):
             self._suspicions[thread] = _Suspicion(number, deadline=now + 4 * (now - streak.start))
             thread.syscall_stops |= FOR_STARVATION
-        return streak.has_outrun_stops(is_at_syscall)
+        return streak.has_outrun_stops(was_at_syscall)
 
     def _extend_streak(self, thread: Thread, number: int, registers: Registers, status: dict[str, str]) -> _Streak:
         values = registers[:]
@@ -234,6 +234,6 @@ def _is_from_timer(thread: Thread, number: int) -> bool:
     return ptrace.signal_is_from_posix_timer(thread.tid)
 
 
-def _is_at_syscall(thread: Thread, registers: Registers) -> bool:
+def is_at_syscall(thread: Thread, registers: Registers) -> bool:
     memory = thread.space.memory
     return cpu.restarting_syscall(registers, memory) is not None or cpu.left_syscall(registers, memory) is not None
