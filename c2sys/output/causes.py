@@ -8,13 +8,14 @@ from c2sys.base.units import MILLISECOND, format_duration
 from c2sys.output import places
 from c2sys.output.fitting import CUT, first_to_fit, shortened
 from c2sys.output.shares import OWN_CODE, parts_by_time
+from c2sys.report.causes import SAMPLE_PERIOD
 from c2sys.report.model import LongSyscall, SlowCall
 
 _ROOM = 90
 _MOST_SHARES, _SMALLEST_SHARE = 3, 0.05
 _LARGE_PART = 0.25
 _NEARLY_ALL = 0.9
-_CPU_ERROR, _SAMPLE_PERIOD = MILLISECOND, 4 * MILLISECOND
+_CPU_ERROR = MILLISECOND
 _SHORT_NAME = 32
 _MOST_CALLERS = 8
 
@@ -95,7 +96,7 @@ def _own_code(call: SlowCall) -> Cause:
     if not (busy := places.busy(call.samples)):
         return Cause(spent, [""], [time])
     # Only long stretches are sampled, and a call with many syscalls may have spent its time in short ones.
-    sampled = sum(row.count for row in call.samples) * _SAMPLE_PERIOD
+    sampled = sum(row.count for row in call.samples) * SAMPLE_PERIOD
     is_covered = not call.syscalls or 3 * sampled >= (call.own_ns if call.cpu_ns is None else call.cpu_ns)
     word = ", in " if is_covered else ", partly in "
     names = _busy_names(busy)

@@ -6,9 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import count
 
+from c2sys.base.units import MILLISECOND
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import CauseRow, SlowCall
 from c2sys.report.sums import add_counts, commonest_first
+
+# How often the tracer looks for long stretches of own code, and so the time that one sample stands for.
+SAMPLE_PERIOD = 4 * MILLISECOND
 
 
 def split_time(total: int, times: Mapping[str, int]) -> tuple[int, dict[str, int]]:

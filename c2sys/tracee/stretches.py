@@ -13,11 +13,11 @@ from c2sys.base.units import MILLISECOND, SECOND
 from c2sys.linux import procfs, ptrace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.linux.stops import Stop
+from c2sys.report.causes import SAMPLE_PERIOD
 from c2sys.tracee.inject import use_up_interrupt
 from c2sys.tracee.probing import Instrumenter, StopHooks
 from c2sys.tracee.tasks import Life, Tasks, Thread
 
-PERIOD = 4 * MILLISECOND
 _MOST_AT_ONCE = 4
 _IDLE_AFTER = SECOND
 # Looking and sampling take at most one part in so many of the tracer's time, with pauses up to this long.
@@ -34,7 +34,7 @@ class _Stretch:
     # When it was first seen, or last sampled.
     since: int
     # For how long it is to be left alone after that.
-    rest: int = PERIOD // 2
+    rest: int = SAMPLE_PERIOD // 2
     samples: int = 0
     # While an interrupt is on its way: for how long the thread had waited for a CPU, in its whole life, before that.
     waited: int | None = None
@@ -82,7 +82,7 @@ class StretchSampler:
         for thread in sorted(due, key=lambda each: self._stretches[each].samples)[:_MOST_AT_ONCE]:
             self._interrupt(thread, self._stretches[thread])
         cost, self._cost = self._cost + monotonic_ns() - now, 0
-        self.deadline = now + min(max(PERIOD, _SHARE * cost), _LONGEST_PAUSE)
+        self.deadline = now + min(max(SAMPLE_PERIOD, _SHARE * cost), _LONGEST_PAUSE)
 
     def _interrupt(self, thread: Thread, stretch: _Stretch) -> None:
         stretch.samples += 1
@@ -122,15 +122,17 @@ class StretchSampler:
             return
         # A thread that was only waiting for a CPU has not been busy.
         span = thread.stopped_at - stretch.since - (_time_waited(thread) - stretch.waited)
-        if span > PERIOD // 2 and stretch.samples == 1:
-            span += PERIOD  # On average, so much of a stretch lies before the first look at it and after the last.
+        if span > SAMPLE_PERIOD // 2 and stretch.samples == 1:
+            # On average, so much of a stretch lies before the first look at it and after the last.
+            span += SAMPLE_PERIOD
         stretch.waited = None
         hooks.expect_sample(False)
         is_as_planned = thread.stop is Stop.INTERRUPT and thread.space.is_traced and hooks.stretch() == stretch.number
         finish = hooks.take_sample(max(span, 0)) if is_as_planned else None
         hooks.on_interrupt()
         stretch.number, stretch.since = hooks.stretch() if is_as_planned else 0, monotonic_ns()
-        stretch.rest = min(max(PERIOD // 2, _TARGETS_SHARE * (stretch.since - thread.stopped_at)), _LONGEST_PAUSE // 2)
+        held = stretch.since - thread.stopped_at
+        stretch.rest = min(max(SAMPLE_PERIOD // 2, _TARGETS_SHARE * held), _LONGEST_PAUSE // 2)
         if finish:
             finish()
         self._cost += min(monotonic_ns() - thread.stopped_at, MILLISECOND)  # A first look at a file is no guide.
