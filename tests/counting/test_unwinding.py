@@ -93,3 +93,8 @@ def test_longjmp_when_at_random_no_longer_holds_the_key(each_lab, flags):
 def test_exceptions_in_a_stripped_program_with_its_own_unwinder(each_lab):
     each_lab.compile("exceptions.cc", "-O2 -static-libgcc -static-libstdc++ -s -Wl,--export-dynamic-symbol=*flush*")
     assert_ends(each_lab.trace("mail::Queue::flush"), {2: 20}, {"returned": 10, "unwound": 10})
+
+
+def test_threads_jump_to_a_new_place_while_it_is_being_probed(each_lab):
+    each_lab.compile("first_jumps.c")
+    assert_ends(each_lab.trace("-q", *MARKS, "target"), {1: 512}, {"unwound": 512})

@@ -128,7 +128,8 @@ int on_new_task(u64 *context)
 {
     if ((context[1] & (CLONE_UNTRACED | CLONE_VM)) != CLONE_UNTRACED) return 0;
     struct task_struct *task = bpf_get_current_task_btf();
-    if (task->ptrace && id_for_tracer(BPF_CORE_READ(task, parent, group_leader, thread_pid)) == shared.tracer)
+    u32 tracer = task->ptrace ? id_for_tracer(BPF_CORE_READ(task, parent, group_leader, thread_pid)) : 0;
+    if (tracer && tracer == shared.tracer) /* Both are 0 until the tracer has written its settings. */
         shared.untraced_children = 1;
     return 0;
 }

@@ -166,8 +166,9 @@ Returning = enum.IntEnum("Returning", "NOT_ASKED PROBED UNSEEN NEVER SIGRETURN K
 class Site(Structure):
     _fields_ = fields(
         (c_uint32 * 8, "functions"),
-        (c_uint32, "function_count is_go recipe needs_syscall watch landing returning is_forced ends_syscall"),
-        (c_uint32, "entry"),
+        (c_uint32, "function_count is_go recipe needs_syscall watch"),
+        (c_uint16, "landing is_known_destination"),
+        (c_uint32, "returning is_forced ends_syscall entry"),
         (c_int64, "entry_growth return_growth"),
         (c_uint64, "returns_to"),
         (WatchDetail, "detail"),

@@ -214,7 +214,7 @@ class CoreProbes(Probes):
             site.is_forced |= watch.is_forced
             for reason in self.activate([placement.address]).values():
                 self.warn_unprobed(address, reason)
-            self.site(address).landing = watch.landing  # The core asks for it under its own address.
+            self.site(address).is_known_destination = True  # Only now may other threads jump there with no upcall.
             self.publish(address)
         if watch.landing is not Landing.NATIVE:
             self.unwatch(hit.address)

@@ -83,7 +83,7 @@ INLINE void land(struct thread *thread, struct place *place, struct site *site)
 INLINE bool is_landing(struct thread *thread, u64 address)
 {
     struct site *site = host_site(thread, CODE_ADDRESS(address));
-    return site && site->landing;
+    return site && site->is_known_destination;
 }
 
 /* Returns whether the tracer must see this hit of a watch. A jump matters only until its destination has a probe. */

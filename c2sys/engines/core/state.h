@@ -282,7 +282,8 @@ struct site {
     u32 recipe;                /* The first recipe of their label, or 0. */
     u32 needs_syscall;         /* As in their calls. */
     u32 watch;                 /* A `watch_kind`, which says which member of `detail` holds. */
-    u32 landing;               /* What it means when a jump lands here, or NO_LANDING. */
+    u16 landing;               /* What it means when a jump lands here, or NO_LANDING. */
+    u16 is_known_destination;  /* The probe for a jump to this very address is in place. */
     u32 returning;             /* A `returning`, for this very address as a return address. */
     u32 is_forced;             /* A forced unwinding begins or lands here. */
     u32 ends_syscall;          /* A syscall's wrapper returns here, with its result. */
