@@ -18,12 +18,13 @@ from c2sys.tracee.inject import use_up_interrupt
 from c2sys.tracee.probing import Instrumenter, StopHooks
 from c2sys.tracee.tasks import Life, Tasks, Thread
 
-_MOST_AT_ONCE = 4
+_MOST_AT_ONCE, _CROWD = 4, 32
 _IDLE_AFTER = SECOND
 # Looking and sampling take at most one part in so many of the tracer's time, with pauses up to this long.
 _SHARE, _LONGEST_PAUSE = 10, 100 * MILLISECOND
 # The same for the time for which a thread is stopped in one stretch.
 _TARGETS_SHARE = 30
+_ASLEEP, _STOPPED = ([b"D"], [b"S"]), [b"t"]
 
 
 @dataclass(slots=True)
@@ -36,8 +37,29 @@ class _Stretch:
     # For how long it is to be left alone after that.
     rest: int = SAMPLE_PERIOD // 2
     samples: int = 0
-    # While an interrupt is on its way: for how long the thread had waited for a CPU, in its whole life, before that.
+    # For how long the thread had waited for a CPU by then, in its whole life. In a crowd, that is read later.
     waited: int | None = None
+    # Its CPU time at its last sample.
+    cpu_time: int | None = None
+    # An interrupt is on its way.
+    is_expected: bool = False
+    # When that was sent, or None if the thread was asleep in a page fault, and so stops only after that.
+    interrupted_at: int | None = None
+
+    def close_span(self, thread: Thread) -> int:
+        """Return for how long the thread has run its own code since `since`. It has stopped for the interrupt.
+
+        It was not busy while it waited for a CPU, or for the tracer. Some of its wait for a CPU may have come after
+        the interrupt, so on a busy machine too much is taken off, and the CPU time is the better guide.
+        """
+        waited, cpu_time = _time_waited(thread), procfs.cpu_time(thread.tid)
+        span = (self.interrupted_at or thread.stopped_at) - self.since - (waited - (self.waited or 0))
+        if span > SAMPLE_PERIOD // 2 and self.samples == 1:
+            # On average, so much of a stretch lies before the first look at it and after the last.
+            span += SAMPLE_PERIOD
+        span = max(span, 0 if self.cpu_time is None else cpu_time - self.cpu_time)
+        self.waited, self.cpu_time, self.is_expected = waited, cpu_time, False
+        return span
 
 
 class StretchSampler:
@@ -75,7 +97,7 @@ class StretchSampler:
         due = []
         for thread, number in found.items():
             if (stretch := earlier.get(thread)) is None or stretch.number != number:
-                stretch = _Stretch(number, now)
+                stretch = _Stretch(number, now, waited=_time_waited(thread) if len(found) <= _CROWD else None)
             elif not thread.is_interrupted and now - stretch.since > stretch.rest:
                 due.append(thread)
             self._stretches[thread] = stretch
@@ -86,28 +108,30 @@ class StretchSampler:
 
     def _interrupt(self, thread: Thread, stretch: _Stretch) -> None:
         stretch.samples += 1
-        stretch.waited = None
+        stretch.is_expected = False
         hooks = self._hooks.get(thread.tid)
         if thread.syscall_stops and thread.has_own_filter():
             return  # Its filter might kill it for the syscall that `put_off_syscall` makes.
         if not (hooks and thread.life is Life.TRACED and thread.stop is not Stop.GROUP and hooks.expect_sample(True)):
             return
-        waited = _time_waited(thread)
-        # These two come last, so that the thread has next to no time in which to begin a syscall.
-        if procfs.blocked_syscall(thread.tid) is None and hooks.stretch() == stretch.number:
+        if stretch.waited is None:
+            stretch.waited = _time_waited(thread)
+        now, state = monotonic_ns(), procfs.statistics(thread.tid)[:1]
+        # Its syscall and its stretch are looked at last, so that it has next to no time in which to begin a syscall.
+        if state != _STOPPED and procfs.blocked_syscall(thread.tid) is None and hooks.stretch() == stretch.number:
             with suppress(ptrace.Vanished):
                 ptrace.request(ptrace.INTERRUPT, thread.tid)
             thread.is_interrupted, thread.slept_in = True, None
-            stretch.waited = waited
+            stretch.is_expected, stretch.interrupted_at = True, None if state in _ASLEEP else now
         else:
             hooks.expect_sample(False)
 
     def put_off_syscall(self, thread: Thread, info: SyscallInfo) -> bool:
         """Have a syscall begin anew if a sample's interrupt has reached the thread only at its entry. Say if so."""
         stretch = self._stretches.get(thread)
-        if not (thread.is_interrupted and stretch and stretch.waited is not None) or thread.has_own_filter():
+        if not (thread.is_interrupted and stretch and stretch.is_expected) or thread.has_own_filter():
             return False
-        stretch.waited = None
+        stretch.is_expected = False
         self._hooks[thread.tid].expect_sample(False)
         use_up_interrupt(thread, info)
         self._tasks.resume(thread)
@@ -117,18 +141,13 @@ class StretchSampler:
         """Have the engine serve an interrupt, and take a sample if that is what it was for."""
         thread = hooks.thread
         stretch = self._stretches.get(thread)
-        if stretch is None or stretch.waited is None:
+        if stretch is None or not stretch.is_expected:
             hooks.on_interrupt()
             return
-        # A thread that was only waiting for a CPU has not been busy.
-        span = thread.stopped_at - stretch.since - (_time_waited(thread) - stretch.waited)
-        if span > SAMPLE_PERIOD // 2 and stretch.samples == 1:
-            # On average, so much of a stretch lies before the first look at it and after the last.
-            span += SAMPLE_PERIOD
-        stretch.waited = None
+        span = stretch.close_span(thread)
         hooks.expect_sample(False)
         is_as_planned = thread.stop is Stop.INTERRUPT and thread.space.is_traced and hooks.stretch() == stretch.number
-        finish = hooks.take_sample(max(span, 0)) if is_as_planned else None
+        finish = hooks.take_sample(span) if is_as_planned else None
         hooks.on_interrupt()
         stretch.number, stretch.since = hooks.stretch() if is_as_planned else 0, monotonic_ns()
         held = stretch.since - thread.stopped_at
