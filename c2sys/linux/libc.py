@@ -1,12 +1,15 @@
 """The few kernel calls that Python's os module lacks."""
 
 import ctypes
+import fcntl
 import os
+import struct
 
 from c2sys.arch.syscall_numbers import NUMBERS
 
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_PTRACER = 1, 15, 0x59616D61
 _MFD_CLOEXEC = 1
+_F_SETOWN_EX, _F_OWNER_TID = 15, 0
 _PERF_FLAG_FD_CLOEXEC = 8
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
@@ -46,6 +49,13 @@ def borrow_descriptor(pid: int, number: int) -> int:
         return syscall("pidfd_getfd", process, number, 0)
     finally:
         os.close(process)
+
+
+def signal_when_ready(descriptor: int, tid: int, number: int) -> None:
+    """Have the kernel send one thread this signal at each event of a descriptor, until its flags are set anew."""
+    fcntl.fcntl(descriptor, fcntl.F_SETSIG, number)
+    fcntl.fcntl(descriptor, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, tid))
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
 
 
 def open_event(attributes: bytes, tid: int, processor: int) -> int:

@@ -1,20 +1,20 @@
 """Single key presses from a terminal, which a command may want too."""
 
-import fcntl
 import os
 import re
 import select
 import signal
-import struct
 import termios
 import threading
 import time
 from contextlib import suppress
 from typing import Any
 
+from c2sys.linux import libc
+
 # The kernel sends it for each key. It must be blocked meanwhile, and is ignored if one is left over.
 KEY_SIGNAL = signal.SIGURG
-_F_SETOWN_EX, _F_OWNER_TID, _POLL_IN = 15, 0, 1
+_POLL_IN = 1
 _LOCAL_FLAGS, _SPECIAL_CHARACTERS = 3, 6
 _LINE_MODE = termios.ICANON | termios.ECHO
 # An arrow or a function key comes as an escape and letters, which must not count as keys.
@@ -70,9 +70,7 @@ class SharedKeyboard(Keyboard):
         self._start = time.monotonic() + _HEAD_START_SECONDS
         self._is_taken = False
         self._waiting_since: float | None = None
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, KEY_SIGNAL)
-        fcntl.fcntl(descriptor, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, threading.get_native_id()))
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
+        libc.signal_when_ready(descriptor, threading.get_native_id(), KEY_SIGNAL)
 
     def read(self) -> str:
         self.has_keys = self.has_keys and not self._is_wanted()

@@ -109,6 +109,10 @@ class ModuleMap:
         self.unread: list[Mapping] = []
         self._ranges = sorted(((*span, module) for module in modules for span in module.ranges), key=itemgetter(0))
 
+    @property
+    def has_go(self) -> bool:
+        return any(module.binary.go for module in self.modules)
+
     def at(self, address: int) -> Module | None:
         index = bisect_right(self._ranges, address, key=itemgetter(0)) - 1
         return self._ranges[index][2] if index >= 0 and address < self._ranges[index][1] else None

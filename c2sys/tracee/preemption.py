@@ -7,7 +7,6 @@ while one is still to be handled, so the tracer takes one away, lets the thread 
 
 import fcntl
 import os
-import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from signal import SIGURG
@@ -23,7 +22,6 @@ from c2sys.tracee.tasks import Life, Thread
 # It is a storm once so many signals in a row have each left the thread less CPU time than this.
 _STORM_SIGNALS, _LITTLE_TIME = 3, 500 * MICROSECOND
 _DELAY, _DELAY_WHILE_ASLEEP = 2 * MILLISECOND, 10 * MILLISECOND
-_F_SETOWN_EX, _F_OWNER_TID = 15, 0
 _FUTEX_WAIT_PRIVATE = 128
 
 
@@ -39,9 +37,7 @@ class _OwedSignal:
         libc.syscall("tgkill", *self._ids, 0)
         self._pipe = os.pipe()
         for end in self._pipe:
-            fcntl.fcntl(end, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, thread.tid))
-            fcntl.fcntl(end, fcntl.F_SETSIG, SIGURG)
-            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+            libc.signal_when_ready(end, thread.tid, SIGURG)
 
     def send(self) -> None:
         with suppress(OSError):
@@ -81,7 +77,7 @@ class Preemptions:
         if owed := self._owed.pop(thread, None):
             owed.cancel()  # Someone else's has come, and will do as well.
             return False
-        if not any(module.binary.go for module in thread.space.modules.modules) or not self._is_in_storm(thread):
+        if not thread.space.modules.has_go or not self._is_in_storm(thread):
             return False
         if thread.life is not Life.TRACED or is_at_syscall(thread, registers) or not _may_take_signal(thread):
             return False

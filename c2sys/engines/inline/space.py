@@ -235,7 +235,7 @@ class AgentSpace(CoreProbes):
         self.run.targets.catch_up(thread)
 
     def _note_modules(self, counters: Counters, may_have_missed_sandbox: bool) -> None:
-        counters.state.is_go = any(module.binary.go for module in self.space.modules.modules)
+        counters.state.is_go = self.space.modules.has_go
         if may_have_missed_sandbox:
             self.run.tasks.jobs.start(counters.looking_for_sandbox(self.space))
         self.update_counters()
