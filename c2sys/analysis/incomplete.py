@@ -8,7 +8,6 @@ from c2sys.analysis.interface import Analysis
 from c2sys.base.text import from_system
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
-from c2sys.python.launching import PREFIX
 from c2sys.records import Frame, Needs, Stack, Syscalls
 from c2sys.report.model import INCOMPLETE_STACK, RECURSION, Caveat, Report
 from c2sys.report.warnings import Code
@@ -57,9 +56,8 @@ class Incomplete(Analysis):
 
 
 def _break_in(stack: Stack) -> _Break | None:
-    """Under a Python function, the mark means that its own frame was not found, and not that the walk has ended."""
     frames = stack.frames[stack.names.index(INCOMPLETE_STACK) + 1 :]
-    if not frames or stack.names[0].startswith(PREFIX):
+    if not frames:
         return None
     return _Break(_module_of(frames[0]), RECURSION in stack.names)
 

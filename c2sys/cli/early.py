@@ -10,8 +10,8 @@ from c2sys.session.tracer import Tracer
 # The variable through which a shell asks for completions.
 COMPLETION_VARIABLE = "_C2SYS_COMPLETE"
 _MAY_NEED_NO_TRACER = frozenset({"--load", "--list", "-l", "--help", "-h", "--version", "--profile"})
-# The start of a word with which the default comes to the ptrace engine: a long option, a short one, a Python function.
-_WANTS_STOPS = "|".join([*(f"--{name.replace('_', '-')}" for name in NEEDS_STOPS), "-[qfvZ]*F", "py:"])
+# The start of a word with which the default comes to the ptrace engine: a long option, or a short one.
+_WANTS_STOPS = "|".join([*(f"--{name.replace('_', '-')}" for name in NEEDS_STOPS), "-[qfvZ]*F"])
 
 
 def start_tracer(arguments: list[str]) -> Tracer | None:

@@ -11,6 +11,7 @@ from c2sys.report.model import INCOMPLETE_STACK, RECURSION, Caveat, FunctionId
 from c2sys.report.warnings import Code
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.cpython.builds import unread_advice
+from c2sys.symbols.hook import is_hook
 from c2sys.symbols.modules import VDSO, Module, ModuleMap
 from c2sys.symbols.script_frame import JIT_ADVICE, UNNAMED_JIT, ScriptFrame
 from c2sys.symbols.scripts import SIGNAL_FRAME
@@ -30,10 +31,13 @@ class Root(NamedTuple):
     # This is kept open, so a root that is never held against places in the code goes without.
     binary: Binary | None
     address: int
+    # For a Python function, the name of its own frame.
+    script: str | None = None
 
     @classmethod
     def of(cls, entry: Entry) -> "Root":
-        return cls(entry.title, entry.module.binary, entry.symbol.address)
+        script = entry.symbol.name if is_hook(entry.module.binary) else None
+        return cls(entry.title, entry.module.binary, entry.symbol.address, script)
 
     def has(self, frame: Frame) -> bool:
         if frame.place is None or isinstance(frame.place, ScriptFrame) or frame.place[0] is not self.binary:
@@ -61,6 +65,8 @@ class FrameNamer:
 
     def stack_at_call(self, root: Root, first: Frame, is_reached: bool) -> tuple[Stack, int]:
         """Return how a call's stack begins, given a walk's outermost frame, and 1 if that is included or else 0."""
+        if root.script and is_reached:  # The hook's frame stands for the function, until the function's own follows.
+            return self.stack_of(Frame(root.title, ScriptFrame(root.script))), 1
         if root.has(first):
             return self.stack_of(first._replace(name=root.title)), 1
         # A tail call has replaced the function's own frame, or the walk did not get that far.
@@ -96,6 +102,8 @@ def _extended(stack: Stack, frame: Frame) -> Stack:
     Otherwise a recursion would give as many stacks as it is deep, each as long.
     """
     frames, names = stack.frames, stack.names
+    if len(frames) == 1 and frames[0].place == ScriptFrame(frame.name):
+        return Stack((frame._replace(name=names[0]),))
     if len(names) < UNFOLDED_FRAMES or frame.name not in names:
         return Stack((*frames, frame), (*names, frame.name))
     if names[-2] == RECURSION:

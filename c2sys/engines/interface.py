@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from c2sys.arch import cpu
 from c2sys.engines.capture import Capture
-from c2sys.lookup.marked import Marked
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.request import Request
 from c2sys.records import Call, Needs, Sink
@@ -37,7 +36,8 @@ class Run(NamedTuple):
     sink: Recording
     warnings: Warnings
     journal: Journal
-    marked: Marked
+    # The names of the blocks that have begun.
+    blocks: list[str]
     tasks: Tasks
     sigtrap: SigtrapGuard
     targets: Targets

@@ -232,3 +232,9 @@ def has_own_filter(tid: int, fields: dict[str, str], is_descendant: bool) -> boo
     if is_descendant or has_thread(os.getppid(), tid):
         return False
     return not (count == _filter_count(1) and descends_from_init(tid) and descends_from_init(os.getpid()))
+
+
+def stack_limit(tid: int) -> int:
+    """Return how large the main stack may grow. prlimit would need the same user and group."""
+    found = re.search(rb"Max stack size +(\d+)", read(f"/proc/{tid}/limits"))
+    return int(found[1]) if found else 1 << 64

@@ -7,7 +7,7 @@ from c2sys.base.debug import log
 from c2sys.errors import UsageError
 from c2sys.labels.recipe import Label
 from c2sys.labels.syntax import parse_label
-from c2sys.lookup.marked import Marked
+from c2sys.lookup.python import PythonFunctions
 from c2sys.lookup.search import Match, Search
 from c2sys.report.warnings import Code, Warnings
 from c2sys.runtimes.catalog import runtimes
@@ -49,7 +49,9 @@ class Entries:
         self.found: dict[str, dict[tuple[str, int], tuple[Match, Module]]] = {}
         # For each FUNC, the report entries that it has matched.
         self.names: dict[Spec, set[str]] = {spec: set() for spec in search.specs}
-        self.marked = Marked(search, self.names, warnings)
+        self.python = PythonFunctions(search, self.names, warnings)
+        # The names of the blocks that have begun.
+        self.blocks: list[str] = []
         # Until tracing has begun, a label that cannot be compiled is refused rather than warned of.
         self.is_strict = True
 

@@ -13,6 +13,7 @@ from c2sys.lookup.addresses import function_starting_at, why_no_function
 from c2sys.report.model import Location
 from c2sys.symbols import futures, names
 from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.hook import HOOK
 from c2sys.symbols.modules import VDSO, Module
 from c2sys.symbols.spec import Pattern, Spec
 from c2sys.symbols.stripped import remedy
@@ -50,11 +51,13 @@ class Search:
         self._placed: set[Spec] = set()
         # For each FUNC that no module can have, why it has not been found so far.
         self.causes: dict[Spec, str] = {}
+        # For those of them of which that is known, whether they may yet be.
+        self.awaited: dict[Spec, bool] = {}
 
     def matches(self, module: Module) -> list[Match]:
         """Return the functions in the module that the FUNCs mean."""
         # The vDSO repeats libc's names, and makes no syscall that libc's function would not.
-        if module.path == VDSO:
+        if module.path in (VDSO, HOOK):
             return []
         found = [match for spec in self.specs for match in self._matches_of(spec, module)]
         self._remember(module)
@@ -100,6 +103,8 @@ class Search:
 
     def may_yet_appear(self, spec: Spec) -> bool:
         """Whether waiting is more use than refusing: the name looks like one of a library still to come."""
+        if spec in self.causes:
+            return self.awaited.get(spec, False)
         modules = self._searched(spec)
         # Only Go has dots in its names, and no interpreter loads Go.
         is_foreign = spec.module is not None or "." in spec.text

@@ -10,6 +10,9 @@ from c2sys.runtimes.catalog import runtimes
 from c2sys.runtimes.interface import Watch
 from c2sys.symbols import golang
 from c2sys.symbols.binary import Binary, per_binary
+from c2sys.symbols.cpython.builds import is_readable_python
+from c2sys.symbols.cpython.calling import is_greenlet
+from c2sys.symbols.hook import is_hook
 from c2sys.symbols.tables import CODE, Kind, Symbol
 
 PR_SET_DUMPABLE = 4
@@ -22,8 +25,20 @@ PTRACE = Watch(title="ptrace", symbols=("ptrace",))
 PRCTL = Watch(title="prctl", symbols=("prctl",), only_if_first=(PR_SET_DUMPABLE,))
 EXIT = Watch(title="exit", symbols=("exit",))
 LEAK_CHECK = Watch(title="leak check", symbols=("__lsan_do_leak_check", "__lsan_do_recoverable_leak_check"))
-# Where the hook in a Python program marks the start and the end of a call.
-MARK = Watch(title="mark", symbols=("unsetenv",))
+
+# Each interpreter of Python's calls one of these as it starts, and greenlet has been relocated by the last.
+PYTHON_IMPORT = Watch(
+    title="Python import", symbols=("PyImport_ImportFrozenModuleObject", "PyModule_ExecDef", "PyInit__greenlet")
+)
+SET_EVALUATOR = Watch(title="frame evaluator", symbols=("_PyInterpreterState_SetEvalFrameFunc",))
+QUESTION = Watch(title="question of the Python hook", symbols=("hook_ask",))
+# The hook's events. Each takes the position of a slot's frames, or 0 for all the frames of a greenlet. The last two also
+# take the key under which those wait: the Python frame of a coroutine, or the greenlet.
+RAISE = Watch(title="exception that ends a call", symbols=("hook_raise",))
+SUSPEND = Watch(title="call that waits", symbols=("hook_suspend",))
+RESUME = Watch(title="call that goes on", symbols=("hook_resume",))
+PYTHON_EVENTS = (RAISE, SUSPEND, RESUME)
+FOR_PYTHON = (PYTHON_IMPORT, QUESTION, *PYTHON_EVENTS)
 
 # The three ways to a clone whose flags the program chooses: libc's wrapper, its syscall(), and inline assembly.
 CLONE = Watch(title="clone", symbols=("clone",))
@@ -45,7 +60,7 @@ SIGMASK = Watch(title="signal mask", symbols=("sigprocmask", "pthread_sigmask"))
 
 # Only an engine that may leave a trap in the code needs these.
 FOR_TRAPS = frozenset({CLONE, SYSCALL, RAW_CLONE, SIGACTION, GO_SIGACTION, SIGMASK})
-_NAMED = (LOADER, PTRACE, PRCTL, EXIT, LEAK_CHECK, CLONE, SYSCALL, SIGACTION, GO_SIGACTION, SIGMASK, MARK)
+_NAMED = (LOADER, PTRACE, PRCTL, EXIT, LEAK_CHECK, CLONE, SYSCALL, SIGACTION, GO_SIGACTION, SIGMASK)
 _DT_NEEDED = 1
 _LARGEST_WRAPPER = 1024
 # By a part of a function's name: others of its library, of which the binary must have one.
@@ -66,6 +81,14 @@ def watches_in(binary: Binary) -> dict[int, Watch]:
         if watch.find_unnamed and watch not in found.values():
             found |= dict.fromkeys(watch.find_unnamed(binary), watch)
     return found
+
+
+@per_binary
+def python_watches_in(binary: Binary) -> dict[int, Watch]:
+    """Find the functions that are watched only where Python functions are traced."""
+    is_python = is_readable_python(binary) or is_greenlet(binary)
+    watches = (QUESTION, *PYTHON_EVENTS) if is_hook(binary) else (PYTHON_IMPORT, SET_EVALUATOR) if is_python else ()
+    return {each.address: watch for watch in watches for each in binary.named(watch.symbols) if each.kind in CODE}
 
 
 @per_binary

@@ -15,7 +15,6 @@ from c2sys.base.text import from_system
 from c2sys.base.threads import signals_blocked
 from c2sys.errors import CommandError, CommandNotFoundError
 from c2sys.linux import libc, procfs
-from c2sys.python.launching import with_hook, with_hook_kept
 from c2sys.session.options import Options
 from c2sys.symbols.elf import PT_LOAD, BadElf, ElfFile, NotElf
 
@@ -66,8 +65,7 @@ def _orders(options: Options, path: str, inheritance: Inheritance) -> bytes:
     if options.env is not None or environment is None:
         variables = os.environ if options.env is None else options.env
         environment = [os.fsencode(f"{name}={value}") for name, value in variables.items()]
-    environment = with_hook(environment, options.functions)
-    arguments = with_hook_kept([os.fsencode(word) for word in options.command or ()], options.functions)
+    arguments = [os.fsencode(word) for word in options.command or ()]
     return marshal.dumps((os.fsencode(path), arguments, environment, list(map(int, inheritance.ignored_signals))))
 
 

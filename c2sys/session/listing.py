@@ -6,7 +6,7 @@ from c2sys.errors import Error, UsageError
 from c2sys.lookup.search import Search
 from c2sys.output.notices import print_notice
 from c2sys.output.tables import table
-from c2sys.python.launching import python_functions
+from c2sys.python import python_functions
 from c2sys.session.options import Options
 from c2sys.session.target_modules import fetch_debug_files, target_modules
 from c2sys.symbols import names

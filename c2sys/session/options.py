@@ -12,7 +12,7 @@ from c2sys.engines.catalog import AUTO, BPF, INLINE, PTRACE, Capabilities, choic
 from c2sys.errors import UsageError
 from c2sys.labels.syntax import parse_label
 from c2sys.protocol.request import Mode, Request
-from c2sys.python.launching import isolating_option, python_functions
+from c2sys.python import python_functions
 from c2sys.report.budget import Budget, parse_budget
 from c2sys.report.model import DEFAULT_SLOWEST, MOST_SLOWEST
 from c2sys.symbols.spec import Spec
@@ -128,7 +128,7 @@ class Options:
 
     def stops_for(self) -> list[str] | None:
         """Name the options without which no thread need stop at each syscall, or return None if it must anyway."""
-        if self.mode is Mode.PROFILE or self.thread or python_functions(self.functions):
+        if self.mode is Mode.PROFILE or self.thread:
             return None
         if not self._ablest_engine.stops_threads:
             return []
@@ -137,7 +137,7 @@ class Options:
 
     def avoidable_stops(self) -> list[str] | None:
         """Return `stops_for`, for a hint. No option at all means that the bpf engine would do without stops."""
-        is_refused = self.mode is Mode.SURVEY or self._refused_by(engines()[BPF])
+        is_refused = self.mode is Mode.SURVEY or python_functions(self.functions) or self._refused_by(engines()[BPF])
         return self.stops_for() or (None if is_refused else self.stops_for())
 
     @property
@@ -294,17 +294,9 @@ class Options:
         if self.thread or not (named := python_functions(self.functions)):
             return
         cannot = f"cannot trace {from_system(named[0])}"
-        survey = "a survey, with no FUNC, which shows Python frames"
-        _require(
-            self.command is not None,
-            f"{cannot} in a running process, since its hook is loaded as Python starts; use --, or try {survey}",
-        )
-        flag = isolating_option(self.command_words)
-        _require(flag is None, f"{cannot}: python {flag} keeps its hook out; drop {flag}, or try {survey}")
-        _require(self._ablest_engine.stops_threads, f"{cannot} with --engine {self.engine}; drop --engine")
+        _require(self.engine != BPF, f"{cannot} with --engine {self.engine}; drop --engine")
         for name in ("label", "overhead"):
             _require(getattr(self, name) is None, f"{cannot} with {_option(name)}, which needs a native function")
-        _require(all("\n" not in each for each in named), f"{cannot}: no Python name has a line break")
 
     def _check_label(self) -> None:
         if self.label is not None:

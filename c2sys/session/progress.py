@@ -27,7 +27,7 @@ from c2sys.protocol.messages import (
     Stopped,
 )
 from c2sys.protocol.request import Request
-from c2sys.python.launching import python_functions
+from c2sys.python import python_functions
 from c2sys.report.commands import with_command
 from c2sys.report.model import Caveat, Report, Run, RunOptions
 from c2sys.report.stripped import with_one_for_stripped

@@ -17,6 +17,7 @@ from c2sys.linux.memory import PAGE_SIZE, Memory
 from c2sys.linux.procfs import Mapping
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.elf import BadElf, ElfFile, NotElf
+from c2sys.symbols.hook import HOOK, hook_bias, hook_binary, hook_code
 from c2sys.symbols.run_names import run_name
 
 VDSO = "[vdso]"
@@ -98,6 +99,10 @@ class Module:
         return (symbol and not symbol.size and self.binary.name_at(start)) or f"{self.name}+{start:#x}"
 
 
+def hook_module(bias: int) -> Module:
+    return Module(hook_binary(), bias, HOOK, ((bias + hook_code().start, bias + hook_code().stop),))
+
+
 class ModuleMap:
     """Finds the modules of one process at one time, by address. It is never changed once it has been made."""
 
@@ -117,7 +122,7 @@ class ModuleMap:
         index = bisect_right(self._ranges, address, key=itemgetter(0)) - 1
         return self._ranges[index][2] if index >= 0 and address < self._ranges[index][1] else None
 
-    def changed(self, gone: list[Module], added: list[Module], maps: Maps) -> "ModuleMap":
+    def changed(self, gone: list[Module], added: list[Module], maps: Maps | None) -> "ModuleMap":
         """Make the next map without sorting again what stays."""
         new = ModuleMap([])
         new.modules = self.modules + added
@@ -182,6 +187,8 @@ class Library:
         gone = _unmapped(before, maps)
         code = _new_code(before, gone, maps)
         added = self._new_modules(tid, memory, code, maps.mappings)
+        hooks = [hook_bias(each, memory) for each in maps.added if each.executable and not before.at(each.start)]
+        added += [hook_module(bias) for bias in hooks if bias is not None]
         # It is held so that a look before attaching leaves nothing to be read again while threads are stopped.
         self._latest_scan = after = before.changed(gone, added, maps)
         after.unread = [each for each in before.unread if any(each.inode == part.inode for part in maps.mappings)]

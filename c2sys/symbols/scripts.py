@@ -8,7 +8,7 @@ from itertools import chain, takewhile
 from typing import TypeVar
 
 from c2sys.linux.memory import Memory
-from c2sys.symbols.cpython.builds import is_interpreter_code, is_readable_python, python_in
+from c2sys.symbols.cpython.builds import is_folded_away, is_interpreter_code, python_in
 from c2sys.symbols.cpython.codes import Unreadable
 from c2sys.symbols.cpython.stacks import Interpreter, RawRun, Run
 from c2sys.symbols.modules import Module, ModuleMap
@@ -64,7 +64,7 @@ def generated_frame(name: str | None) -> ScriptFrame:
 def may_run_scripts(frame: StackFrame, modules: ModuleMap) -> bool:
     """Whether its address alone does not say what a native frame stands for."""
     module = modules.at(frame.address)
-    return is_readable_python(module.binary) if module else not frame.is_trampoline
+    return is_folded_away(module.binary) if module else not frame.is_trampoline
 
 
 class NativeStack:
@@ -94,11 +94,11 @@ class NativeStack:
     def _add(self, index: int, frame: StackFrame, module: Module, sp: int) -> None:
         build = python_in(module.binary)
         address = frame.address - module.bias
+        if is_folded_away(module.binary) and is_interpreter_code(module.binary, address):
+            self.interpreting.add(index)
         if build is None or build.layout is None:
             return
         self.python = module
-        if is_interpreter_code(module.binary, address):
-            self.interpreting.add(index)
         if address in build.loop:
             self.loops.add(index)
         if frame.cfa or sp:  # The last frame of a walk has no CFA.

@@ -15,6 +15,7 @@ from c2sys.errors import AttachError
 from c2sys.linux import libc, procfs, ptrace
 from c2sys.linux.memory import Memory
 from c2sys.lookup.search import Search
+from c2sys.lookup.watches import python_watches_in
 from c2sys.report.warnings import Code, Warnings
 from c2sys.symbols.modules import Module
 from c2sys.tracee.detach import Progress, asleep_at
@@ -140,7 +141,8 @@ class Attacher:
 
     def _begin(self, space: Space) -> None:
         engine = self._family.instrumenter
-        if engine.needs_stopped_thread or (engine.uses_traps and self._targets.sigtrap.must_learn_first(space)):
+        needs_memory = engine.needs_stopped_thread or self._targets.libraries.python.is_wanted
+        if needs_memory or (engine.uses_traps and self._targets.sigtrap.must_learn_first(space)):
             places = self._targets.libraries.places_to_probe(space)
             entries = [address for module in places if is_permanent(module) for address in places[module]]
             self._targets.borrower.ask(space, partial(self._instrument, space, places), entries)
@@ -153,8 +155,13 @@ class Attacher:
         if stopped and self._family.instrumenter.uses_traps:
             self._targets.sigtrap.learn_handler(stopped)
         self._family.instrument(space, stopped)
-        self._family.probes[space].make_room({module: len(addresses) for module, addresses in places.items()})
-        if stopped and (any(places.values()) or space.is_surveyed):
+        needs = {module: len(addresses) for module, addresses in places.items()}
+        if hook := stopped and self._targets.libraries.python.map(stopped, list(places)):
+            needs |= {
+                module: needs.get(module, 0) + len(python_watches_in(module.binary)) for module in (*places, hook)
+            }
+        self._family.probes[space].make_room(needs)
+        if stopped and (any(needs.values()) or space.is_surveyed):
             expect_exit(stopped, has_functions=True)
         self._tasks.jobs.add(_while_traced(space, self._targets.libraries.begin(space)))
 

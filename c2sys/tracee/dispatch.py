@@ -53,8 +53,9 @@ class Dispatcher:
         self.family = Family(tasks, self.sigtrap, warnings, are_descendants=request.is_command)
         self.restarts = Restarts(tasks, self.family.hooks, warnings)
         self.detacher = Detacher(tasks, self.family, self.restarts, warnings)
-        self._inspector = self.detacher.inspector
         self.libraries = Libraries(self.family, entries, request, warnings)
+        self._inspector = self.detacher.inspector
+        self._inspector.look_at_python = self.libraries.python.inspect
         self.borrower = Borrower(tasks, self.sigtrap, journal)
         self.sampler = StretchSampler(tasks, self.family.hooks)
         self.reserve = Reserve()
@@ -179,6 +180,13 @@ class Dispatcher:
             self.libraries.on_resolver(thread, hit)
         elif hit.watch is watches.RESOLVED:
             self.libraries.on_resolved(thread, hit)
+        elif hit.watch is watches.QUESTION:
+            self.libraries.on_question(thread.space, hit)
+        elif hit.watch is watches.PYTHON_IMPORT:
+            self.libraries.on_python_import(thread)
+        elif hit.watch is watches.SET_EVALUATOR:
+            if self.libraries.python.is_rival(thread.space, *hit.arguments[:2]):
+                self.family.probes[thread.space].unwatch(hit.address)
         elif hit.watch in (watches.SIGACTION, watches.GO_SIGACTION, watches.SIGMASK):
             return self.sigtrap.on_hit(thread, hit)
         else:
@@ -300,6 +308,7 @@ class Dispatcher:
             is_copy = child.space is not parent.space
             if is_copy:
                 self.borrower.on_fork(parent.space, child.space)
+                self.libraries.python.on_fork(child.space)
             # Another thread of the parent may have loaded a library while the memory was being copied, or the
             # engine may have forgotten the child's probes.
             is_stale = len(parent.process.threads) > 1 or not child.space.modules.modules or child.space.waiting

@@ -4,7 +4,7 @@ Nothing announces either, so the code is looked at: now and then, at the detach,
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from time import monotonic_ns
 
@@ -30,6 +30,8 @@ class Inspector:
     def __init__(self, warnings: Warnings) -> None:
         self._warnings = warnings
         self._next_check = self._turn = 0
+        # The Python hook's part in the last look at a space. `Dispatcher` sets it.
+        self.look_at_python: Callable[[Space], None] = lambda space: None
 
     def spot_check(self, space: Space) -> None:
         """Look for lost probes, unless that has lately been done in any space."""
@@ -65,6 +67,7 @@ class Inspector:
 
     def _inspect(self, space: Space) -> None:
         if _counts_calls(space):
+            self.look_at_python(space)
             self._look_for_lost_probes(space)
             self._look_for_writable_code(space)
 
@@ -101,7 +104,11 @@ def expect_exit(thread: Thread, has_functions: bool = False) -> None:
 
 
 def _counts_calls(space: Space) -> bool:
-    return bool(space.entries or space.is_surveyed) and space.is_counted and not space.has_had_last_look
+    return (
+        bool(space.entries or space.is_surveyed or space.has_python)
+        and space.is_counted
+        and not space.has_had_last_look
+    )
 
 
 @per_binary

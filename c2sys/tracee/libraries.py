@@ -18,10 +18,12 @@ from c2sys.runtimes.interface import Hit, Watch
 from c2sys.symbols import ifunc
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.debuginfod import fetching_library
+from c2sys.symbols.hook import is_hook
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap
 from c2sys.symbols.tables import Kind, Symbol
 from c2sys.tracee.family import Family
 from c2sys.tracee.jobs import Steps, finish
+from c2sys.tracee.python_hook import PythonHooks
 from c2sys.tracee.tasks import Space, Thread
 
 # In struct r_debug. From its second version on, each of dlmopen's namespaces has one, in a list.
@@ -37,6 +39,7 @@ class Libraries:
     def __init__(self, family: Family, entries: Entries, request: Request, warnings: Warnings) -> None:
         self._family = family
         self._entries = entries
+        self.python = PythonHooks(entries.python, warnings)
         self._unwinds = request.tree or request.overhead is not None or request.mode is Mode.SURVEY
         self._explains_time = request.explains_time
         warn = partial(warnings.add, Code.STRIPPED)
@@ -51,6 +54,7 @@ class Libraries:
         """Do the slow work and find the faults before a process is touched. Return what is mapped, and where."""
         modules = self.files.scan(procfs.live_thread(pid), memory).modules
         self.previewed.update(module.binary for module in modules)
+        self.python.preview(modules, memory)
         finish(self._prepare(modules, modules))
         self._prepare_unwinding(modules, is_likely=True)
         return [(module.path, module.bias) for module in modules]
@@ -58,7 +62,7 @@ class Libraries:
     def _prepare(self, added: list[Module], modules: list[Module], deadline: float = inf) -> Steps:
         probed = []
         for module in added:
-            has_watches = bool(watches.watches_in(module.binary))
+            has_watches = bool(self._watches_in(module))
             yield
             self._prepare_unwinding([module])
             probed += [module] if self._entries.matches(module, modules) or has_watches else []
@@ -129,6 +133,23 @@ class Libraries:
             space.watches.pop(hit.address, None)
             self._family.probes[space].unwatch(hit.address)
 
+    def on_python_import(self, thread: Thread) -> None:
+        space = thread.space
+        hook = self.python.map(thread, space.modules.modules)
+        if hook and hook not in space.modules.modules:
+            modules = space.modules.changed([], [hook], space.modules.maps)
+            modules.unread = space.modules.unread
+            self._install(space, modules)
+        else:
+            self.python.install(space)
+
+    def on_question(self, space: Space, hit: Hit) -> None:
+        if entry := self.python.answer(space, hit.arguments[0]):
+            address = entry.module.bias + entry.symbol.address
+            if address not in space.entries:
+                space.entries[address] = entry
+                self._probe(space, {address: entry}, {}, [])
+
     def _install(self, space: Space, modules: ModuleMap) -> None:
         before, after = set(space.modules.modules), set(modules.modules)
         has_news = space.modules.maps is None or space.modules.unread != modules.unread
@@ -140,6 +161,7 @@ class Libraries:
             return
         log("process %d has mapped %s", space.processes[0].pid, [module.name for module in added])
         self._prepare_unwinding(added)
+        space.has_python |= self.python.note_modules(added)
         watched = self._watches(space, added)
         for module in added:
             self._add_matches(space, module, watched)
@@ -150,6 +172,8 @@ class Libraries:
         # An entry and a watch at one address share a probe, which must be placed for both.
         shared = [each for each in space.waiting if each[0].bias + each[1].symbol.address in watched]
         self._probe(space, self._add_entries(space, shared), watched, added)
+        if any(is_hook(module.binary) for module in added):
+            self.python.start(space, self._family.probes[space].heartbeat)
 
     def _probe_waiting(self, space: Space) -> Steps:
         while space.waiting:
@@ -187,15 +211,17 @@ class Libraries:
             if module.path != VDSO:
                 if probes.wants(watches.RAW_CLONE):
                     found |= {module.bias + at: watches.RAW_CLONE for at in watches.raw_clones_in(module.binary)}
-                found |= {module.bias + at: watch for at, watch in watches.watches_in(module.binary).items()}
+                found |= {module.bias + at: watch for at, watch in self._watches_in(module).items()}
         return {at: watch for at, watch in found.items() if probes.wants(watch) and self._matters(watch, space)}
+
+    def _watches_in(self, module: Module) -> dict[int, Watch]:
+        for_python = watches.python_watches_in(module.binary) if self._entries.python.patterns else {}
+        return watches.watches_in(module.binary) | for_python
 
     def _matters(self, watch: Watch, space: Space) -> bool:
         if watch is watches.EXIT:  # Only a leak check makes it of any interest.
             modules = space.modules.modules
             return any(watches.LEAK_CHECK in watches.watches_in(module.binary).values() for module in modules)
-        if watch is watches.MARK:
-            return bool(self._entries.marked.specs)
         return watch is not watches.PRCTL or not self._is_privileged
 
     def _add_matches(self, space: Space, module: Module, watched: dict[int, Watch]) -> None:

@@ -105,6 +105,8 @@ class Probes(ABC):
     signals: tuple[int, ...] = ()
     # Whether such a signal can be a trap, which resets the program's own SIGTRAP.
     uses_traps = False
+    # Where probes outlive a tracer: the address of a pointer to a futex that the kernel clears when that dies.
+    heartbeat = 0
 
     @abstractmethod
     def wants(self, watch: Watch) -> bool:

@@ -59,6 +59,8 @@ class Space:
     is_leaving: bool = False
     # Probes count its every syscall.
     is_surveyed: bool = False
+    # It has a Python whose functions are traced. Each gets its entry only as it is first called.
+    has_python: bool = False
     # It has its descriptors or its current folder in common with a process in another space.
     shares_files: bool = False
     # The engine's answer to where it has probes now, each with the bytes that should stand there.
@@ -79,7 +81,9 @@ class Space:
 
     def forked(self, memory: Memory) -> "Space":
         copies = (dict(self.entries), dict(self.watches), dict(self.resolvers), list(self.waiting))
-        return Space(memory, self.modules, [], *copies, self.is_loading, self.is_leaving, self.is_surveyed)
+        return Space(
+            memory, self.modules, [], *copies, self.is_loading, self.is_leaving, self.is_surveyed, self.has_python
+        )
 
     def forget_probes(self) -> None:
         """Have its modules found, and probed, anew."""
@@ -98,7 +102,7 @@ class Space:
     @property
     def has_syscalls_counted(self) -> bool:
         """Say whether it is surveyed, or any function is traced in it or is about to be."""
-        return bool(self.entries or self.waiting) or self.is_surveyed
+        return bool(self.entries or self.waiting) or self.is_surveyed or self.has_python
 
     @property
     def threads(self) -> Iterator["Thread"]:

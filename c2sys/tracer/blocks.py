@@ -33,7 +33,7 @@ class BlockSupervisor(Supervisor):
             report.functions = [report[key]]
             report.warnings = [caveat for caveat in report.warnings if caveat.function in (None, key)]
             report.functions[0].name = name
-            self._entries.marked.blocks.remove(key)
+            self._entries.blocks.remove(key)
             self._recorder.forget(key)
             self._channel.post(Part(report))
             self._channel.flush(wait=True)

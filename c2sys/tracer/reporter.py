@@ -43,7 +43,7 @@ class Reporter:
 
     def _entry_names(self, called: Container[str]) -> dict[str, None]:
         """Return them in the order typed. A glob has an entry only for each name that was called."""
-        names = dict.fromkeys(self._entries.marked.blocks)
+        names = dict.fromkeys(self._entries.blocks)
         for spec, found in self._entries.names.items():
             matched = sorted(filter(called.__contains__, found)) if spec.pattern.is_glob else [from_system(spec.text)]
             names |= dict.fromkeys(matched)
@@ -51,7 +51,7 @@ class Reporter:
 
     def _empty_entry(self, name: str) -> Function:
         locations = [match.location(module) for match, module in self._entries.found.get(name, {}).values()]
-        locations += self._entries.marked.locations.get(name, ())
+        locations += sorted(self._entries.python.locations.get(name, ()), key=repr)
         return Function(name, locations, 0, {}, 0, {}, Histogram(), Histogram(), None, [], [], [], [])
 
     def _no_calls(self, spec: Spec) -> Caveat:
@@ -66,7 +66,7 @@ class Reporter:
             elsewhere = "only on other input"
         else:
             elsewhere = "in an existing child process (try --children), or only on other input"
-        inlined = "" if spec in self._entries.marked.specs else "be inlined into its callers, or "
+        inlined = "" if spec in self._entries.python.patterns else "be inlined into its callers, or "
         message = f"{name} was never called: it may {inlined}run {elsewhere}"
         return Caveat(Code.NO_CALLS.value, message, name)
 

@@ -56,7 +56,7 @@ class Supervisor:
         self._lifetimes = targets.family.onlooker = Lifetimes(targets.tasks, self._recorder)
         self._reporter = Reporter(request, self._recorder, entries, warnings)
         sink, capture = self._recorder, Capture(request, self._recorder.needs)
-        run = Run(request, sink, warnings, journal, entries.marked, targets.tasks, targets.sigtrap, targets, capture)
+        run = Run(request, sink, warnings, journal, entries.blocks, targets.tasks, targets.sigtrap, targets, capture)
         self.engine = targets.family.instrumenter = engine(run)
         self._outbox = Outbox(channel, request, self._recorder, targets.tasks)
         self._waiter = Waiter(targets.is_upcall)
@@ -163,7 +163,14 @@ class Supervisor:
         self._next_snapshot = request.interval_ns and now + request.interval_ns
         pids = [pid for pid, process in self._tasks.processes.items() if process.is_counted] or list(request.pids)
         awaited = [spec.text for spec in self._entries.search.missing()]
-        self._outbox.announce(Ready(pids, sum(map(len, self._entries.found.values())), awaited, now))
+        self._outbox.announce(
+            Ready(
+                pids,
+                sum(map(len, [*self._entries.found.values(), *self._entries.python.locations.values()])),
+                awaited,
+                now,
+            )
+        )
 
     def _release_command(self) -> None:
         command, self._held_command = self._held_command, None

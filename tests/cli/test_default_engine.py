@@ -13,9 +13,9 @@ NEED_STOPS = [
     ("-F", {"flow": True}),
     ("--spawned", {"spawned": True}),
     ("--overhead=5", {"overhead": 5}),
-    ("py:a.f", {"functions": ["f", "py:a.f"]}),
 ]
 NEED_NONE = [
+    ("py:a.f", {"functions": ["f", "py:a.f"]}),
     ("--tree", {"tree": True}),
     ("--files", {"files": True}),
     ("-v", {"verbose": True}),

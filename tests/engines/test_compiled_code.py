@@ -28,15 +28,17 @@ def need_pinned_toolchain():
 
 
 @pytest.mark.parametrize("architecture", build_engines.ARCHITECTURES)
-@pytest.mark.parametrize(("engine", "name"), [("bpf", "engine.{}.o"), ("inline", "agent.{}.elf")])
+@pytest.mark.parametrize(
+    ("engine", "name"), [("bpf", "engine.{}.o"), ("inline", "agent.{}.elf"), ("python", "hook.{}.elf")]
+)
 def test_the_objects_match_their_source(tmp_path, engine, name, architecture):
-    shipped = (ROOT / "c2sys/engines" / build_engines.FOLDERS[engine] / name.format(architecture)).read_bytes()
+    shipped = (ROOT / "c2sys" / build_engines.FOLDERS[engine] / name.format(architecture)).read_bytes()
     assert build_engines.source_digest(engine, architecture).encode() in shipped, "run make engines"
     need_pinned_toolchain()
     assert build_engines.BUILDERS[engine](architecture, tmp_path).read_bytes() == shipped, "run make engines"
 
 
-@pytest.mark.parametrize("header", [generate_layouts.CORE, generate_layouts.AGENT])
+@pytest.mark.parametrize("header", [generate_layouts.CORE, generate_layouts.AGENT, generate_layouts.HOOK])
 def test_the_layouts_match_their_source(header):
     need_pinned_toolchain()
     shipped = (ROOT / "c2sys" / header).with_name("layout.py").read_text()

@@ -42,9 +42,9 @@ def test_a_glob_and_a_recursion_have_nothing_of_the_hooks(store, python):
 
 
 @each_hook
-def test_a_generator_and_a_coroutine_count_per_resumption(store, python):
+def test_a_generator_counts_per_resumption_and_a_coroutine_once(store, python):
     report = store.trace(*MARKS, "py:store.numbers", "py:store.fetch", command=run(python, "resume_all"))
-    assert [per_call(function) for function in report["functions"]] == [{1: 4, 2: 2}, {1: 1, 2: 1}]
+    assert [per_call(function) for function in report["functions"]] == [{1: 4, 2: 2}, {3: 1}]
     assert warnings(report) == {"async"}
 
 
@@ -79,11 +79,8 @@ def test_native_and_python_functions_flow_together(store):
     ("arguments", "phrase"),
     [
         (("py:store.nothing", "--", DEBIANS, "store.py", "save_five"), "py:MODULE.QUALNAME"),
-        (("py:os.path.join", "--", DEBIANS, "-c", "pass"), "try py:posixpath.join"),
-        (("py:store.mark", "--", "true"), "no Python loaded"),
-        (("py:store.mark", "--", DEBIANS, "-uI", "store.py"), "drop -I"),
-        (("-p", "1", "py:store.mark"), "survey"),
-        (("--engine", "inline", "py:store.mark", "--", DEBIANS), "with --engine inline; drop --engine"),
+        (("py:store.mark", "--", "true"), "no traced process ran Python"),
+        (("--engine", "bpf", "py:store.mark", "--", DEBIANS), "with --engine bpf; drop --engine"),
         (("store.mark", "--", DEBIANS, "-c", "pass"), "write py:store.mark"),
         (("checkConfig", "--", "node", "-e", "0"), "--perf-basic-prof"),
     ],

@@ -35,14 +35,19 @@ SEPARATE int move_frames(struct stack *to, struct stack *from, u64 owner)
     return 0;
 }
 
-/* Park the frames of a fiber. One that is still parked at this place has been thrown away, and its stack used again. */
-INLINE void save_fiber(struct thread *thread, s64 sp)
+/* End what is still parked under a key that has a new owner. It has been thrown away, and its memory used again. */
+INLINE void drop_parked(struct thread *thread, u64 key)
 {
-    struct stack *old = host_goroutine(thread, fiber_key(sp));
+    struct stack *old = host_goroutine(thread, key);
     if (old) {
         end_frames(thread, old, 0, EXITED);
-        host_drop_goroutine(thread, fiber_key(sp));
+        host_drop_goroutine(thread, key);
     }
+}
+
+INLINE void save_fiber(struct thread *thread, s64 sp)
+{
+    drop_parked(thread, fiber_key(sp));
     thread->stack.saved_sp = sp;
     thread->stack.saved_depth = thread->stack.depth;
 }

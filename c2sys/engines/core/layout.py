@@ -2,13 +2,8 @@
 
 import enum
 from ctypes import Structure, Union, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
-from typing import Any
 
-
-def fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
-    """Return a structure's fields, given each type with the names that have it."""
-    return [(name, kind) for kind, names in groups for name in names.split()]
-
+from c2sys.base.words import fields
 
 MOST_FRAMES = 256
 MOST_ROWS = 80
@@ -136,7 +131,9 @@ class Thread(Structure):
 
 
 WatchKind = enum.IntEnum(
-    "WatchKind", "NO_WATCH UPCALL UPCALL_IF JUMP_TO_ADDRESS JUMP_TO_BUFFER UCONTEXT FCONTEXT SPAWN", start=0
+    "WatchKind",
+    "NO_WATCH UPCALL UPCALL_IF JUMP_TO_ADDRESS JUMP_TO_BUFFER UCONTEXT FCONTEXT SPAWN RAISE SUSPEND RESUME",
+    start=0,
 )
 
 

@@ -87,7 +87,7 @@ class Numbering:
         return self._functions[names]
 
     def root_number(self, entry: Entry) -> int:
-        root = Root.of(entry) if self._request.tree else Root(entry.title, None, 0)
+        root = Root.of(entry) if self._request.tree else Root.of(entry)._replace(binary=None, address=0)
         if root not in self._root_numbers:
             self.roots.append(root)
             self._root_numbers[root] = len(self.roots)

@@ -85,7 +85,12 @@ class CoreProbes(Probes):
             address = probes[probe]
             log("no probe at %#x: %s", address, reason)
             watch = watched.get(address)
-            if address in entries or watch is watches.LOADER or isinstance(watch, Jump | FiberSwitch):
+            if (
+                address in entries
+                or watch is watches.LOADER
+                or isinstance(watch, Jump | FiberSwitch)
+                or watch in watches.FOR_PYTHON
+            ):
                 self.warn_unprobed(address, reason)
 
     def warn_unprobed(self, address: int, reason: str) -> None:
@@ -222,6 +227,8 @@ class CoreProbes(Probes):
 
 def _describe(watch: Watch, detail: layout.WatchDetail, module: Module | None, address: int) -> WatchKind:
     """Return what the core is to do at a watch, and fill in the details of that."""
+    if watch in watches.PYTHON_EVENTS:
+        return WatchKind(WatchKind.RAISE + watches.PYTHON_EVENTS.index(watch))
     match watch:
         case Jump(address_argument=int(index)):
             detail.jump = layout.Jump(watch.arguments[index])

@@ -235,8 +235,9 @@ struct thread {
     struct stack stack;
 };
 
-/* What the core does at a watch. UPCALL leaves it all to the tracer, and each kind after it has a `watch_detail`. */
-enum watch_kind { NO_WATCH, UPCALL, UPCALL_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN };
+/* What the core does at a watch. UPCALL leaves it all to the tracer, and each kind up to SPAWN has a `watch_detail`.
+ * The rest are the events of lookup/watches.py, which only the agent has. */
+enum watch_kind { NO_WATCH, UPCALL, UPCALL_IF, JUMP_TO_ADDRESS, JUMP_TO_BUFFER, UCONTEXT, FCONTEXT, SPAWN, RAISE, SUSPEND, RESUME };
 
 /* For UPCALL_IF. */
 struct condition {

@@ -15,7 +15,7 @@ from c2sys.engines.core.numbering import Numbering
 from c2sys.engines.core.probes import CoreProbes, Placement, ProbeSpec
 from c2sys.engines.inline.agent.counters import AgentResults, Counters, find_clock, line_size
 from c2sys.engines.inline.agent.image import Agent, Unfit, injecting_or_unfit, try_in
-from c2sys.engines.inline.agent.layout import Table
+from c2sys.engines.inline.agent.layout import Control, Table
 from c2sys.engines.inline.agent.region import Annex, RobustList, map_region, unmapping_regions
 from c2sys.engines.inline.patching.areas import Areas
 from c2sys.engines.inline.patching.coverage import Coverage, needed_patches
@@ -86,6 +86,7 @@ class AgentSpace(CoreProbes):
         super().__init__(space, shared.run, shared.numbering)
         self._shared = shared
         self.agent = agent
+        self.heartbeat = agent.control + Control.tracer.offset
         self.counters: Counters | None = None
         self.explainer: Explainer | None = None
         self.annex = shared.annex
@@ -213,7 +214,7 @@ class AgentSpace(CoreProbes):
         if is_first and not is_running:
             self._make_room_at_start()
         self.coverage.cover(modules, self._is_idle)
-        is_due = self.space.has_syscalls_counted if self.is_new else entries or self._is_survey_due
+        is_due = self.space.has_syscalls_counted if self.is_new else entries or self._is_due_unasked
         if is_due and not self.coverage.has_looked:
             self.counters.state.watches_code = True  # Before the look, so that nothing is mapped unseen after it.
             self.coverage.look_for_unknown_code(self.is_new)
@@ -223,9 +224,13 @@ class AgentSpace(CoreProbes):
         super().install(entries, watched, [])
 
     @property
-    def _is_survey_due(self) -> bool:
-        """Say whether every syscall is to be counted by now. An attach comes to the libraries last."""
-        return self.space.is_surveyed and self.coverage.has_begun and self.space.modules.maps is not None
+    def _is_due_unasked(self) -> bool:
+        """Say whether syscalls are to be seen by now, with no entry. An attach comes to the libraries last."""
+        return (
+            (self.space.is_surveyed or self.space.has_python)
+            and self.coverage.has_begun
+            and self.space.modules.maps is not None
+        )
 
     def probe_early(self, thread: Thread) -> None:
         """Probe the libraries that a new program's loader has mapped. glibc makes syscalls before it says so."""
@@ -265,7 +270,7 @@ class AgentSpace(CoreProbes):
             did_follow, did_survey = state.follows_calls, state.surveys
             state.core.has_go = self.has_go
             state.identifies_all |= self.has_go or bool(state.explains and self.space.has_syscalls_counted)
-            state.surveys = self._is_survey_due
+            state.surveys = self.space.is_surveyed and self._is_due_unasked
             state.follows_calls = self.coverage.gap is not None
             state.watches_code = self.coverage.watches_code
             if self.explainer:

@@ -7,9 +7,10 @@ import mmap
 
 from c2sys.arch import syscall_numbers
 from c2sys.base.words import signed
-from c2sys.engines.ptrace.marks import read_mark
+from c2sys.engines.ptrace.marks import Marks, read_mark
 from c2sys.engines.ptrace.probes import PtraceProbes
-from c2sys.engines.ptrace.stops import CallHooks
+from c2sys.engines.ptrace.space import SpaceState
+from c2sys.engines.ptrace.stops import CallHooks, Shared
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
 from c2sys.lookup import watches
@@ -25,9 +26,17 @@ _READLINKAT, _MMAP = (syscall_numbers.NUMBERS[name] for name in ("readlinkat", "
 class BlockHooks(CallHooks):
     """Serves the stops of the thread that runs a block, or of one that the block has started."""
 
-    _has_mapped_code = False
-    # Since when the open blocks have been waiting for c2sys's own work on one within them.
-    _paused_at = 0
+    def __init__(self, thread: Thread, state: SpaceState, shared: Shared) -> None:
+        super().__init__(thread, state, shared)
+        self.marks = Marks(thread, self.calls, shared.run, shared.spawned)
+        self._has_mapped_code = False
+        # Since when the open blocks have been waiting for c2sys's own work on one within them.
+        self._paused_at = 0
+
+    def end(self) -> None:
+        if not self.thread.space.is_leaving:
+            self.marks.end_all()
+        super().end()
 
     def on_interrupt(self) -> None:
         if self.thread.tid == self.run.request.thread and not self.thread.resumed_at:
@@ -58,14 +67,14 @@ class BlockHooks(CallHooks):
         self.attempts.current = None
         if kind == "begin":
             self._resume_counting()
-            self.run.marked.blocks.append(words[0])
+            self.run.blocks.append(words[0])
             outer = self._paths.whole(ptrace.registers(thread.tid), EMPTY_STACK).names if self._paths else ()
-            self.marks.begin(words[0], "", thread.space.modules.modules[0], outer)
+            self.marks.begin(words[0], thread.space.modules.modules[0], outer)
         elif kind == "resume":
             self._resume_counting()
         else:
             if kind != "pause":
-                self.marks.end(words[0], "", kind)
+                self.marks.end(words[0], kind)
             self.marks.count_for(list(self.calls.stack.marked), False)
             self._paused_at = thread.stopped_at - thread.delay
         thread.syscall_stops &= ~FOR_MARKS

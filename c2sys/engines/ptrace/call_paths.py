@@ -8,9 +8,8 @@ from c2sys.arch.interface import Registers
 from c2sys.engines.frames import Root
 from c2sys.engines.ptrace.space import CallStack, SpaceState
 from c2sys.engines.stacks import CallFrame, SpaceStacks, ThreadStacks, Walked
-from c2sys.python.launching import PREFIX
+from c2sys.python import PREFIX
 from c2sys.records import EMPTY_STACK, Call, Frame, Stack
-from c2sys.report.model import INCOMPLETE_STACK
 
 SPAWNED = "[spawned]"
 _PLUGIN = "py:c2sys.pytest_plugin."
@@ -57,13 +56,8 @@ class CallPaths(ThreadStacks):
 
 @lru_cache(10_000)
 def _from_mark(whole: Stack, function: str, outer: tuple[str, ...]) -> Stack:
-    """Cut a thread's stack at a Python function's own frame, or at the frame that opened a block under `outer`."""
+    """Cut a thread's stack at the frame that opened a block under `outer`."""
     names = whole.names
-    if not outer:  # The main module goes by several names.
-        ending = "." + function.partition(".")[2] if function.startswith("py:__main__.") else None
-        own = next((at for at, name in enumerate(names) if name == function or (ending and name.endswith(ending))), -1)
-        root = (whole.frames[own]._replace(name=function),) if own >= 0 else (Frame(function), Frame(INCOMPLETE_STACK))
-        return Stack((*root, *whole.frames[own + 1 :]))
     shared = next((at for at, (one, other) in enumerate(zip(outer, names, strict=False)) if one != other), len(outer))
     opener = max((at for at, name in enumerate(names[:shared]) if name.startswith(PREFIX)), default=0)
     if names[opener].startswith(_PLUGIN):  # It names the block for the test, whose frame is further in.

@@ -18,10 +18,11 @@ from c2sys.engines.ptrace.throttle import CallThrottle
 from c2sys.engines.rules import StackSpan
 from c2sys.labels.recipe import UNAVAILABLE, joined
 from c2sys.linux import procfs
+from c2sys.lookup import watches
 from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow, Window
 from c2sys.records import Call
-from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, Spawn, ThreadView
+from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, Spawn, ThreadView, Watch
 from c2sys.tracee.tasks import FOR_ENGINE
 
 _MOST_PENDING_JUMPS = 64
@@ -217,6 +218,23 @@ class Calls:
                 self._expect_landing(stack, watch, hit, registers[_SP])
         if not (self._state.open_frames or self._spawned):
             self._state.watch_frames(False)
+
+    def on_python_event(self, watch: Watch, position: int, key: int) -> None:
+        """Follow an event of the Python hook. The key is odd, and so is no fiber's sp."""
+        stack = self.stack
+        outside = sum(position not in (0, frame.position) for frame in stack.frames)
+        if watch is watches.RAISE:
+            while len(stack.frames) > outside:
+                self._end(stack, "unwound")
+        elif watch is watches.SUSPEND and len(stack.frames) > outside:
+            if thrown_away := self._state.parked.pop(key, None):
+                self.end_all(thrown_away)
+            self._state.parked[key] = stack.set_aside(outside, self._thread)
+        elif watch is watches.RESUME and (parked := self._state.parked.pop(key, None)):
+            if stack.frames and not position:
+                self._warn_of_switch(stack)
+            stack.take_up(parked, self._thread, position)
+        self._update_interest()
 
     def on_spawn(self, watch: Spawn, hit: Hit) -> None:
         """Await the context that the thread is about to make, if it may count for a call."""

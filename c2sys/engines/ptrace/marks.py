@@ -1,6 +1,6 @@
-"""Calls that the target marks itself: those of Python functions, and blocks.
+"""The calls of blocks, which the target marks itself.
 
-A mark is text: "c2sys:", its kind, and words after tabs. A call's marks name its entry, and a token for its frame.
+A mark is text: "c2sys:", its kind, and after a tab the block's name.
 """
 
 from c2sys.base.text import decode
@@ -39,29 +39,16 @@ class Marks:
         self._calls = calls
         self._run = run
         self._spawned = spawned
-        # By entry and token, the outermost first.
-        self.frames: dict[tuple[str, str], OpenFrame] = {}
+        # By name, the outermost first.
+        self.frames: dict[str, OpenFrame] = {}
 
-    def on_mark(self, kind: str, words: list[str], module: Module) -> None:
-        """Act on a mark that the Python hook has passed to a function in this module."""
-        if kind == "begin" and len(words) == 2 and words[0] in self._run.marked.locations:
-            self.begin(words[0], words[1], module)
-        elif kind in ("returned", "unwound") and len(words) == 2:
-            self.end(words[0], words[1], kind)
-        else:
-            self._run.marked.note(kind, words)
-
-    def begin(self, name: str, token: str, module: Module, outer_frames: tuple[str, ...] = ()) -> None:
+    def begin(self, name: str, module: Module, outer_frames: tuple[str, ...]) -> None:
         stack = self._calls.stack
-        if (name, token) in self.frames:
-            return
-        is_nested = any(call.function == name for call in stack.marked)
-        calls = [] if is_nested else [Call(name, self._calls.names.last, self._thread.stopped_at)]
+        calls = [Call(name, self._calls.names.last, self._thread.stopped_at)]
         entry = Entry((name,), module, Symbol(name, 0, 0, Kind.FUNCTION), name, None, None)
         if self._run.request.flow:
             self._run.sink.add_event(Flow(self._thread.tid, stack.depth, name))
-        frame = self.frames[name, token] = OpenFrame(0, 0, 0, entry=entry, calls=calls, start=self._thread.stopped_at)
-        stack.marked_depth += 1
+        frame = self.frames[name] = OpenFrame(0, 0, 0, entry=entry, calls=calls, start=self._thread.stopped_at)
         stack.marked |= dict.fromkeys(calls, outer_frames)
         self._calls.beginning = (stack, frame)
         self.count_for(calls, True)
@@ -73,11 +60,11 @@ class Marks:
         stack.resume(calls if are_counted else ())
         self._calls.on_calls_changed(stack)
 
-    def end(self, name: str, token: str, outcome: str) -> None:
-        """End a marked call. One that began before a fork, or before the hook could see it, has no frame to end."""
-        if (name, token) not in self.frames:
+    def end(self, name: str, outcome: str) -> None:
+        """End a block. One that began before a fork has no frame to end."""
+        if name not in self.frames:
             return
-        while next(reversed(self.frames)) != (name, token):
+        while next(reversed(self.frames)) != name:
             caveats.stack_switch(self._run.warnings, self._end_last("unwound"))
         self._end_last(outcome)
 
@@ -86,12 +73,11 @@ class Marks:
             self._end_last("exited")
 
     def _end_last(self, outcome: str) -> str:
-        (name, _), frame = self.frames.popitem()
+        name, frame = self.frames.popitem()
         stack = self._calls.stack
         for call in frame.calls:
             del stack.marked[call]
             self._spawned.end(call)
         self.count_for(frame.calls, False)
-        stack.marked_depth -= 1
         self._calls.note_end(stack, frame, outcome)
         return name

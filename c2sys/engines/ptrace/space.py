@@ -62,10 +62,8 @@ class CallStack(rules.FrameStack[OpenFrame]):
     # The calls that its syscalls count for just now: those of its frames, marked ones, and with --spawned those that
     # started it. Only `resume` and `suspend` change it, and they make a new list, so a syscall can keep the old one.
     calls: list[Call] = field(default_factory=list)
-    # The calls of Python functions and blocks. For a block, the frames that led to it.
+    # The calls of blocks, each with the frames that led to it.
     marked: dict[Call, tuple[str, ...]] = field(default_factory=dict)
-    # How many marked frames there are, with those of a recursion.
-    marked_depth: int = 0
     jumps: dict[int, PendingJump] = field(default_factory=dict)
     # The thread that ran it last. Add that thread's delay to the offset, to get its own.
     runner: Thread | None = None
@@ -74,7 +72,7 @@ class CallStack(rules.FrameStack[OpenFrame]):
     @property
     def depth(self) -> int:
         """Say how far a flow trace is indented."""
-        return len(self.frames) + self.marked_depth
+        return len(self.frames) + len(self.marked)
 
     @property
     def own_calls(self) -> list[Call]:
@@ -115,6 +113,30 @@ class CallStack(rules.FrameStack[OpenFrame]):
         for frame in self.frames:
             frame.level = 0
 
+    def set_aside(self, depth: int, thread: Thread) -> "CallStack":
+        """Give up the frames of a coroutine or a greenlet. While that waits, the thread's stops do not delay it."""
+        waiting = CallStack(self.frames[depth:])
+        waiting.calls = waiting.own_calls
+        for frame in waiting.frames:
+            frame.delay_before -= thread.delay + self.delay_offset
+            frame.waits_before = None
+        for call in waiting.calls:
+            call.on_cpu = None
+        self.suspend(waiting.calls)
+        del self.frames[depth:]
+        self.saved_depth = min(self.saved_depth, depth)
+        if not depth:
+            self.reset()
+        return waiting
+
+    def take_up(self, waiting: "CallStack", thread: Thread, position: int) -> None:
+        """Go on with frames that were set aside. A coroutine's have a new position."""
+        for frame in waiting.frames:
+            frame.delay_before += thread.delay + self.delay_offset
+            frame.position, frame.level = position or frame.position, len(self.handlers)
+        self.frames += waiting.frames
+        self.resume(waiting.calls)
+
     def run_on(self, thread: Thread) -> None:
         """Note which thread runs the context now. Its delay goes on from where the last one left it."""
         if self.runner is not thread:
@@ -139,7 +161,8 @@ class SpaceState:
     placed: dict[Thread, Placed] = field(default_factory=dict)
     contexts: Contexts | None = None
     context_stacks: dict[int, CallStack] = field(default_factory=dict)
-    # The fibers that have open calls and are not running, by the sp with which they were saved.
+    # The fibers that have open calls and are not running, by the sp with which they were saved; and Python's coroutines
+    # and greenlets, by their keys.
     parked: dict[int, CallStack] = field(default_factory=dict)
     # The walks of its stacks, if any analysis needs those.
     stacks: "SpaceStacks | None" = None

@@ -17,7 +17,6 @@ from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.calls import Calls
 from c2sys.engines.ptrace.copies import Builder, Placed
 from c2sys.engines.ptrace.delays import RoundTrips
-from c2sys.engines.ptrace.marks import Marks, read_mark
 from c2sys.engines.ptrace.space import SpaceState
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.syscalls import SyscallHooks
@@ -59,7 +58,6 @@ class CallHooks(SyscallHooks):
         self._round_trips = shared.round_trips
         self._spawned = shared.spawned
         self.calls = Calls(self, state, shared.spawned, shared.throttle)
-        self.marks = Marks(thread, self.calls, shared.run, shared.spawned)
         self._needs_records = bool(shared.run.sink.needs or shared.run.request.paths)
         self._needs_stacks = Needs.STACKS in shared.run.sink.needs
         self._paths = None
@@ -228,9 +226,8 @@ class CallHooks(SyscallHooks):
             self.calls.on_spawn(watch, hit)
         if watch in state.frame_watches:
             self.calls.on_hit(registers, hit)
-        elif watch is watches.MARK:
-            if self.is_counted and (module := state.space.modules.at(address)):
-                self.marks.on_mark(*read_mark(self.thread, arguments[0]), module)
+        elif watch in watches.PYTHON_EVENTS:
+            self.calls.on_python_event(watch, arguments[0], arguments[1] | 1)
         elif not self.run.targets.on_hit(self.thread, hit):
             state.breakpoints.pause(frozenset({watch}), True)
         elif watch is watches.LOADER and not state.space.is_loading:
@@ -289,7 +286,6 @@ class CallHooks(SyscallHooks):
         self._spawned.remove_child(calls.stack)
         if state.space.is_leaving:
             return
-        self.marks.end_all()
         if self.attempts.current and calls.context_stack:
             calls.end_all(calls.context_stack)
         calls.end_all(calls.stack)

@@ -9,6 +9,7 @@ from c2sys.base.text import from_system
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.cpython import layouts
 from c2sys.symbols.cpython.layouts import Layout
+from c2sys.symbols.hook import is_hook
 
 # The function that runs Python code, since 3.6 and before.
 _LOOPS = ("_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx")
@@ -63,6 +64,11 @@ def is_readable_python(binary: Binary) -> bool:
     return build is not None and build.layout is not None
 
 
+def is_folded_away(binary: Binary) -> bool:
+    """Whether it has frames that only run Python's, and that a stack shows in their place."""
+    return is_hook(binary) or is_readable_python(binary)
+
+
 def is_only_python(binary: Binary) -> bool:
     """Whether all its frames are folded away."""
     build = python_in(binary)
@@ -70,10 +76,10 @@ def is_only_python(binary: Binary) -> bool:
 
 
 def is_interpreter_code(binary: Binary, address: int) -> bool:
-    """Whether the address is in CPython. Where that is linked into a program, only the names tell the two apart."""
+    """Whether the address is in CPython or its hook. In a program that embeds it, only the names tell."""
     build = python_in(binary)
     if build is None:
-        return False
+        return is_hook(binary)
     return not build.is_embedded or (binary.name_at(address) or "").lstrip("_").startswith("Py")
 
 

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Iterator
 from itertools import chain
 
+from c2sys.base.text import decode
 from c2sys.linux.memory import Memory, gather
 from c2sys.symbols.cpython.layouts import CODE_SIZE, Layout
 from c2sys.symbols.script_frame import ScriptFrame
@@ -14,10 +15,12 @@ _CACHED_CODES = 20_000
 # The count of references and the type come before this.
 _HEAD = 16
 _IMPORTLIB = re.compile(r"<frozen (importlib\..+)>")
+# What two of its modules are called until it is first imported.
+FROZEN_NAMES = ("_frozen_importlib", "_frozen_importlib_external")
 # The second is a script's name in a worker that multiprocessing has spawned.
-_SCRIPT_NAMES = ("__main__", "__mp_main__")
+SCRIPT_NAMES = ("__main__", "__mp_main__")
 # c2sys's own code, and that of the frame, with no globals, that the interpreter puts around a call of __init__.
-_HIDDEN = re.compile(r"/c2sys/(python/hook/|blocks\.py$)|^__init__$")
+_HIDDEN = re.compile(r"/c2sys/blocks\.py$|^__init__$")
 # In a line table, an entry is a byte with its top bit set, which holds a kind and a count of instructions, and the
 # bytes up to the next such.
 _ENTRY = re.compile(rb"[\x80-\xff][\0-\x7f]{0,24}")
@@ -29,9 +32,9 @@ _IS_COMPACT, _IS_ASCII = 1 << 5, 1 << 6
 _LETTER_FORMATS = {1: "B", 2: "H", 4: "I"}
 _KEYS_HEAD = struct.Struct("<9xBB13xQ")
 
-_LONGEST_STRING, _LONGEST_BYTES = 4096, 4 << 20
+_LONGEST_STRING, _LONGEST_BYTES, _LONGEST_TYPE_NAME = 4096, 4 << 20, 64
 # A module's own attributes come first in its dictionary.
-_ENTRIES_SEARCHED = 32
+_ENTRIES_SEARCHED, _MOST_ENTRIES = 32, 1 << 16
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # The addresses of a code object, and of the globals that it runs with.
@@ -50,7 +53,7 @@ class Objects:
 
     def __init__(self, memory: Memory, layout: Layout) -> None:
         self._memory = memory
-        self._layout = layout
+        self.layout = layout
         self.contents: list[tuple[int, bytes]] = []
 
     def read(self, address: int, size: int) -> bytes:
@@ -62,12 +65,14 @@ class Objects:
     def word(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little")
 
-    def is_a(self, address: int, type_name: bytes) -> bool:
-        return self._memory.string(self.word(self.word(address + _TYPE) + _TYPE_NAME), 8) == type_name
+    def type_name(self, address: int) -> str:
+        return decode(
+            self._memory.string(self.word(self.word(address + _TYPE) + _TYPE_NAME), _LONGEST_TYPE_NAME) or b""
+        )
 
     def bytes_at(self, address: int) -> bytes:
         size = self.word(address + _SIZE)
-        if size > _LONGEST_BYTES or not self.is_a(address, b"bytes"):
+        if size > _LONGEST_BYTES or self.type_name(address) != "bytes":
             raise Unreadable
         return self._keep(address + _BYTES_DATA, size)
 
@@ -75,9 +80,9 @@ class Objects:
         length = self.word(address + _SIZE)
         state = self.word(address + _STRING_STATE)
         width = state >> 2 & 7
-        if not (state & _IS_COMPACT and width in _LETTER_FORMATS and self.is_a(address, b"str")):
+        if not (state & _IS_COMPACT and width in _LETTER_FORMATS and self.type_name(address) == "str"):
             raise Unreadable
-        start = address + (self._layout.ascii_text if state & _IS_ASCII else self._layout.other_text)
+        start = address + (self.layout.ascii_text if state & _IS_ASCII else self.layout.other_text)
         # The zero at the end is read too, so that a longer string at this address differs.
         raw = self._keep(start, (min(length, _LONGEST_STRING) + 1) * width)
         try:
@@ -91,18 +96,37 @@ class Objects:
         self.contents.append((address, self.read(address, size)))
         return self.contents[-1][1]
 
-    def text_in(self, dictionary: int, key: str) -> str | None:
-        """The value of one of a dictionary's first keys, if it is a string."""
-        for name, value in self._entries(dictionary):
-            if self.word(name + _SIZE) == len(key) and self.is_a(name, b"str") and self.string(name) == key:
-                return self.string(value) if self.is_a(value, b"str") else None
-        return None
+    def text_at(self, address: int) -> str | None:
+        """Return an object's text, if it is a string."""
+        return self.string(address) if address and self.type_name(address) == "str" else None
 
-    def _entries(self, dictionary: int) -> Iterator[tuple[int, int]]:
+    def text_in(self, dictionary: int, key: str) -> str | None:
+        """Return the value of one of a dictionary's first keys, if it is a string."""
+        return self.text_at(self.value_in(dictionary, key, _ENTRIES_SEARCHED))
+
+    def value_in(self, dictionary: int, key: str, most: int = _MOST_ENTRIES) -> int:
+        """Return the value of a key, or 0."""
+        entries = self._entries(dictionary, most)
+        return next(
+            (value for name, value in entries if self.word(name + _SIZE) == len(key) and self.text_at(name) == key), 0
+        )
+
+    def values_before(self, dictionary: int, dotted: str) -> dict[str, int]:
+        """Return the entries whose keys are the parts of a name up to one of its dots."""
+        wanted = {at: dotted[:at] for at, letter in enumerate(dotted) if letter == "."}
+        found = {}
+        for name, value in self._entries(dictionary, _MOST_ENTRIES):
+            if (key := wanted.get(self.word(name + _SIZE))) and self.text_at(name) == key:
+                found[key] = value
+        return found
+
+    def _entries(self, dictionary: int, most: int) -> Iterator[tuple[int, int]]:
+        if not dictionary:
+            return iter(())
         keys = self.word(dictionary + _DICT_KEYS)
         index_bits, has_only_strings, count = _KEYS_HEAD.unpack(self.read(keys, _KEYS_HEAD.size))
         entry = struct.Struct("<QQ" if has_only_strings else "<8xQQ")
-        raw = self.read(keys + _KEYS_HEAD.size + (1 << index_bits), entry.size * min(count, _ENTRIES_SEARCHED))
+        raw = self.read(keys + _KEYS_HEAD.size + (1 << index_bits), entry.size * min(count, most))
         return ((name, value) for name, value in entry.iter_unpack(raw) if name and value)
 
 
@@ -124,7 +148,7 @@ class Code:
     def __init__(self, memory: Memory, layout: Layout, address: int, module_globals: int) -> None:
         objects = Objects(memory, layout)
         raw = objects.read(address, CODE_SIZE)
-        if not objects.is_a(address, b"code"):
+        if objects.type_name(address) != "code":
             raise Unreadable
         words = memoryview(raw).cast("Q")
         self._file = objects.string(words[layout.code_file // 8])
@@ -135,7 +159,7 @@ class Code:
         contents = [] if layout.code_has_version else objects.contents
         self.snapshot = _Snapshot([(address + _HEAD, raw[_HEAD:]), *contents])
         self.is_hidden = bool(_HIDDEN.search(self._file))
-        self._name = "" if self.is_hidden else f"py:{_module_name(objects, module_globals, self._file)}.{qualname}"
+        self._name = "" if self.is_hidden else f"py:{module_name(objects, module_globals, self._file)}.{qualname}"
         self._frames: dict[int, ScriptFrame] = {}
         first = address + layout.code_instructions
         self.instructions = range(first, first + 2 * words[_HEAD // 8])
@@ -155,12 +179,14 @@ class Code:
         return frame
 
 
-def _module_name(objects: Objects, module_globals: int, file: str) -> str:
+def module_name(objects: Objects, module_globals: int, file: str) -> str:
     """A script goes by its stem, and a module that -m runs by the name that it would be imported under."""
     if frozen := _IMPORTLIB.fullmatch(file):  # importlib renames its frozen modules when it is first imported.
         return frozen[1]
     name = objects.text_in(module_globals, "__name__")
-    if name and (name not in _SCRIPT_NAMES or file.startswith("<")):
+    if name in SCRIPT_NAMES and file.startswith("<"):  # The script has generated this code, as a dataclass does.
+        file = objects.text_in(module_globals, "__file__") or file
+    if name and (name not in SCRIPT_NAMES or file.startswith("<")):
         return name
     package, stem = objects.text_in(module_globals, "__package__"), os.path.splitext(os.path.basename(file))[0]
     return f"{package}.{stem}" if package else stem

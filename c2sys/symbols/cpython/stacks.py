@@ -41,6 +41,16 @@ class Run(NamedTuple):
     instructions: range
 
 
+def chain_of(memory: Memory, head: int, link: int) -> Iterator[int]:
+    """Yield the members of a linked list, given where its head is and the offset of each one's link."""
+    seen: set[int] = set()
+    address = memory.word(head)
+    while address and address not in seen and len(seen) < _MOST_LINKS:
+        seen.add(address)
+        yield address
+        address = memory.word(address + link)
+
+
 class Interpreter:
     """Reads the stacks of CPython in one address space."""
 
@@ -53,16 +63,8 @@ class Interpreter:
     def thread_states(self) -> Iterator[int]:
         """Yield the thread states of every interpreter, the newest first."""
         layout = self._layout
-        for interpreter in self._chain(self._runtime + layout.runtime_interpreters, layout.interpreter_next):
-            yield from self._chain(interpreter + layout.interpreter_threads, layout.thread_next)
-
-    def _chain(self, head: int, link: int) -> Iterator[int]:
-        seen: set[int] = set()
-        address = self._memory.word(head)
-        while address and address not in seen and len(seen) < _MOST_LINKS:
-            seen.add(address)
-            yield address
-            address = self._memory.word(address + link)
+        for interpreter in chain_of(self._memory, self._runtime + layout.runtime_interpreters, layout.interpreter_next):
+            yield from chain_of(self._memory, interpreter + layout.interpreter_threads, layout.thread_next)
 
     def raw_runs(self, thread_state: int) -> Iterator[RawRun]:
         """Yield a thread's runs, the innermost first, as far as they can be followed."""

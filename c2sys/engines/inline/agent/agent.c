@@ -3,6 +3,7 @@
 #include "upcall.h"
 #include "syscalls.h"
 #include "own_time.h"
+#include "python_events.h"
 #include "slow.h"
 
 /* A later attach knows by this that it can use the agent which it finds. */
@@ -19,7 +20,7 @@ INLINE struct site *site_of(struct stub *stub) { return stub->has_site ? host_si
 
 INLINE bool may_bring_calls(struct site *site)
 {
-    return site && (site->function_count || site->watch == UCONTEXT || site->watch == FCONTEXT);
+    return site && (site->function_count || site->watch == UCONTEXT || site->watch == FCONTEXT || site->watch == RESUME);
 }
 
 /* Returns a thread's number. It is known by its thread pointer, or by its id if it shares that, as after vfork. */
@@ -195,6 +196,7 @@ LOCAL void serve_site(struct workspace *workspace, struct stub *stub, struct thr
 {
     struct site *site = site_of(stub);
     if (!site) return;
+    if (site->watch >= RAISE) return at_python_event(thread, site, &workspace->registers);
     workspace->upcall.is_watch = 0;
     /* A switch of fibers follows a syscall too, and may come before the probe that would end it. */
     bool is_switch = site->watch == UCONTEXT && thread->tid;

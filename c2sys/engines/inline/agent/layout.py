@@ -4,8 +4,8 @@ import enum
 from ctypes import Structure, c_int8, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 
 from c2sys.arch import cpu
+from c2sys.base.words import fields
 from c2sys.engines.core import layout as core
-from c2sys.engines.core.layout import fields
 
 WORKSPACE_BITS = 12
 WORKSPACE_OFFSET = 3072

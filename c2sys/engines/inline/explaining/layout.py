@@ -3,7 +3,7 @@
 import enum
 from ctypes import Structure, c_int16, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 
-from c2sys.engines.core.layout import fields
+from c2sys.base.words import fields
 from c2sys.engines.inline.agent.layout import Area
 
 MOST_RULES = 32768

@@ -16,7 +16,7 @@ from c2sys.engines.inline.explaining.naming import StackNames
 from c2sys.engines.stacks import SpaceStacks, begins_processes
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.cfi import BY_FRAME_POINTER, Expression, Rule, RuleKind
-from c2sys.symbols.cpython.builds import is_interpreter_code, is_readable_python, may_be_loop, python_in
+from c2sys.symbols.cpython.builds import is_folded_away, is_interpreter_code, may_be_loop, python_in
 from c2sys.symbols.modules import Module, ModuleMap
 from c2sys.symbols.scripts import FrameKind
 from c2sys.symbols.unwind import Lost, Walk, rule_in
@@ -167,7 +167,7 @@ class RuleTable:
         if rule is None and place == _AT_PROBE:  # As in `_unwindable` in stacks.py.
             rule = rule_in(module, pc - 1, False)
         address = shown_pc - (place == _AT_RETURN)
-        is_python = is_readable_python(module.binary)
+        is_python = is_folded_away(module.binary)
         is_interpreter = is_python and is_interpreter_code(module.binary, address - module.bias)
         frame = self._names.namer.frame_at(self.modules, 0 if rule and rule.is_signal_frame else address)
         number = self._names.of_frame(FrameKind.INTERPRETER if is_interpreter else FrameKind.PLAIN, frame)

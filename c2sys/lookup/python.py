@@ -1,0 +1,189 @@
+"""The Python functions that the FUNCs mean, and why one was not found."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, reduce
+from itertools import accumulate
+
+from c2sys.lookup.search import Search
+from c2sys.python import PREFIX, layout
+from c2sys.report.model import Location
+from c2sys.report.warnings import Code, Warnings
+from c2sys.symbols.cpython.codes import FROZEN_NAMES, SCRIPT_NAMES
+from c2sys.symbols.cpython.functions import Function, Meaning
+from c2sys.symbols.spec import Spec
+
+_MOST_LOCATIONS, _MOST_PASSED_OVER = 100, 100_000
+_SURVEY = "a survey, with no FUNC, shows the names"
+_NO_PYTHON = "no traced process ran Python; c2sys needs CPython 3.11 to 3.14"
+_NOT_SEEN = f"no Python function of that name ran; write py:MODULE.QUALNAME, with a script's stem as MODULE; {_SURVEY}"
+_NATIVE = "it is not written in Python; name a Python function that calls it, or its native function without py:"
+
+# Says what a dotted name leads to in the process at hand.
+LookUp = Callable[[str], tuple[Meaning, Function | None] | None]
+
+
+class PythonFunctions:
+    """Gives each function that a FUNC means a slot in the hook, which is the same in every process of a run."""
+
+    def __init__(self, search: Search, names: dict[Spec, set[str]], warnings: Warnings) -> None:
+        self._search = search
+        self._names = names
+        self._warnings = warnings
+        # Each FUNC, without its prefix.
+        self.patterns = {spec: spec.text.removeprefix(PREFIX) for spec in search.specs if spec.text.startswith(PREFIX)}
+        self.locations: dict[str, set[Location]] = {}
+        # By the report entries that a function counts for and its name in a stack, its slot.
+        self._slots: dict[tuple[tuple[str, ...], str], int] = {}
+        # The functions that a FUNC has been seen to lead to, though it is none of their own names.
+        self._aliases: dict[Function, set[Spec]] = {}
+        # Those that have run, and were not traced.
+        self._passed_over: set[Function] = set()
+        search.causes |= dict.fromkeys(self.patterns, _NO_PYTHON)
+
+    @property
+    def generation(self) -> int:
+        """Return a number that grows whenever a function may get another answer than it has had."""
+        return sum(map(len, self._aliases.values()))
+
+    def note_python(self, obstacle: str | None) -> None:
+        """Note that a process has CPython, and why its functions cannot be traced if they cannot."""
+        for spec in self.patterns:
+            if self._search.causes[spec] == _NO_PYTHON or (obstacle is None and spec not in self._search.awaited):
+                self._search.causes[spec] = obstacle or _NOT_SEEN
+        if obstacle is None:
+            self._search.awaited |= dict.fromkeys(self.patterns.keys() - self._search.awaited.keys(), True)
+
+    def may_mean(self, own_name: str) -> bool:
+        """Say whether a FUNC may mean a function of this name, in some class."""
+        last_parts = [pattern.rpartition(".")[2] for pattern in self.patterns.values()]
+        return any(part == own_name or _is_glob(part) for part in last_parts)
+
+    def interests(self) -> bytes:
+        """Return the table by which the hook picks the functions to ask about."""
+        table = bytearray(layout.INTERESTS)
+        marks = [(name, layout.MODULE_NAME | layout.BODY_NAME) for name in (*SCRIPT_NAMES, *FROZEN_NAMES)]
+        marks += [(function.own_name, layout.FUNCTION_NAME) for function in self._aliases]
+        for name, flags in [*marks, *(mark for pattern in self.patterns.values() for mark in _marks_for(pattern))]:
+            table[reduce(lambda sum, letter: sum * layout.NAME_FACTOR + ord(letter), name, 0) % len(table)] |= flags
+        return bytes(table)
+
+    def slot_of(self, function: Function, look_up: LookUp) -> tuple[int, tuple[str, ...]] | None:
+        """Return the slot of a function that is about to run, and its report entries, if it is to be traced."""
+        for spec, pattern in self.patterns.items():
+            if self._may_be_alias(spec, function):
+                self._resolve(spec, pattern, look_up, is_ending=False)
+        found = {spec: name for spec in self.patterns if (name := self._entry_for(spec, function))}
+        if not found:
+            if len(self._passed_over) < _MOST_PASSED_OVER:
+                self._passed_over.add(function)
+            return None
+        key = (tuple(dict.fromkeys(found.values())), function.names[0])
+        if key not in self._slots and len(self._slots) == layout.SLOTS:
+            self._warnings.add(Code.LOST, f"only {layout.SLOTS} Python functions are traced; narrow the glob")
+            return None
+        for spec, name in found.items():
+            self._add(spec, name, function)
+            if function.is_generator:
+                message = f"{name} is a generator: a call is one resumption, and not the whole of it"
+                self._warnings.add(Code.ASYNC, message, name)
+        return self._slots.setdefault(key, len(self._slots)), key[0]
+
+    def _may_be_alias(self, spec: Spec, function: Function) -> bool:
+        """Say whether a FUNC ends as the function's name does, and so may be that in another module."""
+        pattern = self.patterns[spec]
+        if function.is_body or pattern in function.names or spec in self._aliases.get(function, ()):
+            return False
+        return not (_is_glob(pattern) or self._names[spec]) and pattern.endswith(f".{function.qualname}")
+
+    def _entry_for(self, spec: Spec, function: Function) -> str | None:
+        """A glob means functions with names, and no module's or class's body, lambda or comprehension."""
+        pattern = self.patterns[spec]
+        if _is_glob(pattern):
+            names = [] if function.is_body or function.own_name.startswith("<") else function.names
+            matched = [name for name in names if _compiled(pattern).match(name)]
+            is_own = matched and matched[0].endswith(f".{function.qualname}")
+            return PREFIX + (function.names[0] if is_own else matched[0]) if matched else None
+        if pattern in function.names and function.is_body and function.own_name != "<module>":
+            self._refuse(spec, _class_advice(spec))
+            return None
+        return PREFIX + pattern if pattern in function.names or spec in self._aliases.get(function, ()) else None
+
+    def _add(self, spec: Spec, name: str, function: Function | None) -> None:
+        self._search.note_found(spec)
+        self._names[spec].add(name)
+        locations = self.locations.setdefault(name, set())
+        if function and len(locations) < _MOST_LOCATIONS:
+            locations.add(Location(function.file, function.names[0], "0x0"))
+
+    def _refuse(self, spec: Spec, cause: str) -> None:
+        self._search.causes[spec] = cause
+        self._search.awaited[spec] = False
+
+    def resolve(self, look_up: LookUp, module: str | None = None) -> None:
+        """See what the FUNCs lead to: all, or those within a module that has just run.
+
+        So a function that is never called is no mistake, and one is found by a name that an import has given it.
+        """
+        for spec, pattern in self.patterns.items():
+            if module is None or module in SCRIPT_NAMES or pattern.startswith(f"{module}."):
+                self._resolve(spec, pattern, look_up, is_ending=module in SCRIPT_NAMES)
+
+    def _resolve(self, spec: Spec, pattern: str, look_up: LookUp, is_ending: bool) -> None:
+        if _is_glob(pattern):
+            scope = _literal_start(pattern).rpartition(".")[0]
+            if scope and not self._names[spec] and look_up(scope):
+                self._add(spec, PREFIX + pattern, None)
+            return
+        meaning, function = look_up(pattern) or (None, None)
+        if meaning is Meaning.NATIVE:
+            self._refuse(spec, _NATIVE)
+        elif meaning in (Meaning.CLASS, Meaning.MODULE):
+            self._refuse(spec, _class_advice(spec, meaning.name.lower()))
+        elif meaning is Meaning.OTHER or (function and pattern in function.names):
+            self._add(spec, PREFIX + pattern, function)
+        elif function and spec not in self._aliases.get(function, ()):
+            # A closure's code is that of all its kin, and a base class's method counts for all the other classes too.
+            if meaning is Meaning.INHERITED or "<" in function.qualname or is_ending:
+                advice = f"it is another name for a function; try {PREFIX}{function.names[0]}"
+                self._search.causes[spec] = advice
+                self._search.awaited[spec] = meaning is not Meaning.INHERITED
+            else:
+                self._add_alias(spec, function)
+
+    def _add_alias(self, spec: Spec, function: Function) -> None:
+        name = PREFIX + self.patterns[spec]
+        self._aliases.setdefault(function, set()).add(spec)
+        self._add(spec, name, function)
+        if function in self._passed_over:
+            advice = f"to count them, trace {PREFIX}{function.names[0]}"
+            self._warnings.add(Code.LOST, f"{name} had calls before an import gave it that name; {advice}", name)
+
+
+def _class_advice(spec: Spec, kind: str = "class") -> str:
+    return f"that is a {kind}; name one of its functions, or all of them with {spec.text}.*"
+
+
+def _is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+def _literal_start(pattern: str) -> str:
+    return re.split(r"[*?]", pattern)[0]
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
+
+
+def _marks_for(pattern: str) -> Iterator[tuple[str, int]]:
+    """Yield the names that a function which the pattern means, or its module, must have one of."""
+    scopes = list(accumulate(_literal_start(pattern).split(".")[:-1], "{}.{}".format))
+    yield from ((scope, layout.BODY_NAME) for scope in scopes)
+    if not _is_glob(last := pattern.rpartition(".")[2]):
+        yield last, layout.FUNCTION_NAME
+    else:
+        yield from ((scope, layout.MODULE_NAME) for scope in scopes)
+        yield scopes[-1] if scopes else "", layout.PACKAGE_NAME

@@ -1,0 +1,228 @@
+/* The Python hook: a frame evaluator (PEP 523), which makes each call of a traced Python function a native call.
+ *
+ * It runs with the GIL held, makes no syscall, and calls no function of Python's but the evaluator that it has replaced.
+ * It stays mapped for good, since threads may have its frames on their stacks.
+ */
+#include "verdicts.h"
+
+/* A later attach knows the hook by this. */
+__attribute__((section(".signature"), used)) const char signature[128] = "c2sys agent for Python " SOURCE_DIGEST;
+
+typedef void *evaluator(void *thread, void *frame, int is_thrown);
+evaluator hook_evaluate;
+
+#define TAIL __attribute__((musttail))
+
+/* How many threads have stepped aside. The tracer leaves the interpreter alone meanwhile. */
+u64 hook_asides;
+
+/* Python 3.12 and 3.13 count down how deep C may yet recurse. This is the count within the frame that began last. */
+static struct { void *thread; int left, most; } c_recursion;
+enum { UNITS_PER_EVALUATOR = 2 };
+
+/* Evaluate a frame, at no cost to that count if Python would have inlined the call: if no C function has taken from it. */
+LOCAL void *evaluate_for_free(void *thread, void *frame, int is_thrown)
+{
+    int *left = &FIELD(int, thread, at.thread_c_recursion), before = *left;
+    bool is_inlined = c_recursion.thread == thread ? c_recursion.left == before : running_frame(thread) != NULL;
+    int refund = is_inlined ? UNITS_PER_EVALUATOR : 0, outer = c_recursion.thread == thread ? c_recursion.left : before;
+    if (before > c_recursion.most) c_recursion.most = before;
+    c_recursion.thread = thread;
+    c_recursion.left = (*left += refund) - UNITS_PER_EVALUATOR;
+    void *result = ((evaluator *)hook_settings.next)(thread, frame, is_thrown);
+    *left -= refund;
+    c_recursion.thread = thread;
+    c_recursion.left = outer;
+    return result;
+}
+
+INLINE evaluator *next_evaluator(void) { return at.thread_c_recursion ? evaluate_for_free : (evaluator *)hook_settings.next; }
+
+/* The greenlets of a thread take turns on one stack. Each has its own chunks of Python frames, and goes by the first. */
+static void *greenlet_of(void *thread)
+{
+    void *chunk = POINTER(thread, at.thread_chunk);
+    while (chunk && POINTER(chunk, 0)) chunk = POINTER(chunk, 0);
+    return chunk ?: thread;
+}
+
+/* The thread state that has left a greenlet, and is not yet known to be in another. A switch can fail, unannounced. */
+static void *switching;
+
+LOCAL void end_switch(void *thread)
+{
+    switching = NULL;
+    hook_resume(0, greenlet_of(thread));
+}
+
+/* One run of a frame: a function's whole call, or a generator's or a coroutine's until it yields. */
+struct step {
+    void *thread, *frame;
+    int is_thrown;
+    u32 verdict;
+    void *awaiter; /* The next frame out that may be a coroutine which has passed an exception on to this one. */
+};
+
+typedef void *runner(struct step *step, u64 position, void *key);
+
+/* Every traced call returns to this one place, and its position is this function's sp. */
+LOCAL void *call_here(runner *run, struct step *step, void *key)
+{
+    u64 position;
+    __asm__ volatile(READ_SP : "=r"(position) : "r"(__builtin_frame_address(0)));
+    void *result = run(step, position, key);
+    ROOM_FOR_PROBE();
+    return result;
+}
+
+/* The traced call that has begun last, while it may be yet to run its first instruction. */
+static struct beginning { void *frame; u64 position; } beginning;
+
+/* Each slot jumps here. */
+void *hook_run(struct step *step, u64 position, void *frame)
+{
+    bool is_coroutine = flags_of(frame) & IS_COROUTINE;
+    beginning = (struct beginning){frame, position};
+    void *result = next_evaluator()(step->thread, frame, step->is_thrown);
+    beginning.frame = NULL;
+    if (switching == step->thread) end_switch(step->thread);
+    if (!result) hook_raise(position);
+    else if (is_coroutine && is_suspended(frame)) hook_suspend(position, frame);
+    return result;
+}
+
+static void *take_step(struct step *step);
+
+static void *run_resumed(struct step *step, u64 position, void *frame)
+{
+    hook_resume(position, frame);
+    if (frame == step->frame) return hook_run(step, position, frame);
+    void *result = take_step(step);
+    hook_suspend(position, frame);
+    return result;
+}
+
+INLINE void *take_own_step(struct step *step)
+{
+    void *frame = step->frame;
+    u32 slot = step->verdict & VERDICT_MASK, flags = flags_of(frame);
+    /* The call that only makes a generator or a coroutine runs none of its body. */
+    if (!slot || (flags & (IS_GENERATOR | IS_COROUTINE | IS_ASYNC_GENERATOR) && !is_in_generator(frame)))
+        return next_evaluator()(step->thread, frame, step->is_thrown);
+    bool is_resumed = flags & IS_COROUTINE && progress_of(frame) >= 0;
+    return call_here(is_resumed ? run_resumed : (runner *)&hook_slots[(slot - 1) * SLOT_SIZE], step, frame);
+}
+
+/* An exception that is thrown into a coroutine goes straight to the innermost one that it awaits. The others are not
+ * evaluated, but are linked in as its callers, and its syscalls are theirs too. */
+static void *take_step(struct step *step)
+{
+    while (is_in_generator(step->awaiter)) {
+        void *awaiter = step->awaiter;
+        step->awaiter = POINTER(awaiter, at.frame_previous);
+        if (flags_of(awaiter) & IS_COROUTINE && verdict_on(step->thread, awaiter)) return call_here(run_resumed, step, awaiter);
+    }
+    return take_own_step(step);
+}
+
+LOCAL void *evaluate_traced(void *thread, void *frame, int is_thrown, u32 verdict)
+{
+    struct step step = {thread, frame, is_thrown, verdict, is_thrown ? running_frame(thread) : NULL};
+    return step.awaiter ? take_step(&step) : take_own_step(&step);
+}
+
+/* Before a function's first instruction, Python runs the finalizers and signal handlers that its caller has left due.
+ * Those are no part of the call. */
+LOCAL void *evaluate_first_callee(void *thread, void *frame, int is_thrown)
+{
+    struct beginning caller = beginning;
+    beginning.frame = NULL;
+    if (running_frame(thread) != caller.frame || progress_of(caller.frame)) TAIL return hook_evaluate(thread, frame, is_thrown);
+    hook_suspend(caller.position, caller.frame);
+    void *result = hook_evaluate(thread, frame, is_thrown);
+    hook_resume(caller.position, caller.frame);
+    beginning = caller;
+    return result;
+}
+
+/* The frame is gone by the end, but whoever runs a module's body still holds its globals. */
+RARE void *evaluate_body(void *thread, void *frame, int is_thrown, u32 verdict)
+{
+    struct question question = question_on(MODULE_HAS_RUN, thread, frame);
+    void *result = evaluate_traced(thread, frame, is_thrown, verdict);
+    hook_ask(&question);
+    return result;
+}
+
+/* Take the hook out of the thread's interpreter, or put it back. Returns false if another tool has had its turn since. */
+static bool set_evaluator(void *thread, bool is_hooked)
+{
+    u64 *pointer = &FIELD(u64, POINTER(thread, THREAD_INTERPRETER), at.interpreter_evaluator);
+    if (*pointer != (is_hooked ? hook_settings.previous : (u64)hook_evaluate)) return false;
+    *pointer = is_hooked ? (u64)hook_evaluate : hook_settings.previous;
+    if (hook_settings.opcode_target)
+        *(u64 *)hook_settings.opcode_target = is_hooked ? hook_settings.general_code : hook_settings.inlining_code;
+    return true;
+}
+
+/* Under the hook each Python call takes C stack. */
+INLINE bool has_room(void *thread)
+{
+    u64 sp = (u64)__builtin_frame_address(0);
+    if (at.thread_c_recursion && FIELD(int, thread, at.thread_c_recursion) < c_recursion.most / 2) return false;
+    if (hook_settings.main_stack_end - sp < hook_settings.main_stack_size / STACK_SHARE) return true;
+    if (!hook_settings.stack_field) return false;
+    u64 *stack = &FIELD(u64, __builtin_thread_pointer(), hook_settings.stack_field);
+    return stack[0] && stack[0] + stack[1] - sp < stack[1] / STACK_SHARE;
+}
+
+/* Leave the interpreter to itself until this frame is done, so that the calls within it take no more stack. */
+RARE void *step_aside(void *thread, void *frame, int is_thrown)
+{
+    if (hook_settings.cramped_thread != (u64)__builtin_thread_pointer()) {
+        hook_settings.cramped_thread = (u64)__builtin_thread_pointer();
+        struct question question = question_on(NO_ROOM, thread, frame);
+        hook_ask(&question);
+        if (!hook_settings.cramped_thread) return hook_evaluate(thread, frame, is_thrown);
+    }
+    bool was_hooked = set_evaluator(thread, false);
+    __sync_fetch_and_add(&hook_asides, 1);
+    void *result = next_evaluator()(thread, frame, is_thrown);
+    __sync_fetch_and_sub(&hook_asides, 1);
+    if (was_hooked && has_tracer()) set_evaluator(thread, true);
+    return result;
+}
+
+RARE void *leave(void *thread, void *frame, int is_thrown)
+{
+    if (set_evaluator(thread, false)) hook_settings.is_installed = false;
+    watch_code_type(code_of(frame), false);
+    TAIL return next_evaluator()(thread, frame, is_thrown);
+}
+
+void *hook_evaluate(void *thread, void *frame, int is_thrown)
+{
+    if (!has_tracer()) TAIL return leave(thread, frame, is_thrown);
+    if (!has_room(thread)) TAIL return step_aside(thread, frame, is_thrown);
+    if (switching == thread) end_switch(thread);
+    if (beginning.frame) TAIL return evaluate_first_callee(thread, frame, is_thrown);
+    u32 verdict = verdict_on(thread, frame);
+    if (verdict & WANTS_END) return evaluate_body(thread, frame, is_thrown, verdict);
+    if (verdict || is_thrown) return evaluate_traced(thread, frame, is_thrown, verdict);
+    TAIL return next_evaluator()(thread, frame, is_thrown);
+}
+
+/* The greenlet module calls these two in place of Python's. It gets the frame only as a switch begins... */
+void *hook_get_frame(void *thread)
+{
+    void *frame = ((void *(*)(void *))hook_settings.get_frame)(thread);
+    hook_suspend(0, greenlet_of(switching = thread));
+    return frame;
+}
+
+/* ...and looks for an error as soon as a greenlet that has run before goes on. */
+void *hook_error_occurred(void)
+{
+    end_switch(((void *(*)(void))hook_settings.get_thread)());
+    return ((void *(*)(void))hook_settings.error_occurred)();
+}
