@@ -24,7 +24,7 @@ enum { UNITS_PER_EVALUATOR = 2 };
 LOCAL void *evaluate_for_free(void *thread, void *frame, int is_thrown)
 {
     int *left = &FIELD(int, thread, at.thread_c_recursion), before = *left;
-    bool is_inlined = c_recursion.thread == thread ? c_recursion.left == before : running_frame(thread) != NULL;
+    bool is_inlined = running_frame(thread) && (c_recursion.thread != thread || c_recursion.left == before);
     int refund = is_inlined ? UNITS_PER_EVALUATOR : 0, outer = c_recursion.thread == thread ? c_recursion.left : before;
     if (before > c_recursion.most) c_recursion.most = before;
     c_recursion.thread = thread;

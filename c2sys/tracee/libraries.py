@@ -19,7 +19,7 @@ from c2sys.symbols import ifunc
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.debuginfod import fetching_library
 from c2sys.symbols.hook import is_hook
-from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap
+from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, hook_module
 from c2sys.symbols.tables import Kind, Symbol
 from c2sys.tracee.family import Family
 from c2sys.tracee.jobs import Steps, finish
@@ -61,6 +61,9 @@ class Libraries:
 
     def _prepare(self, added: list[Module], modules: list[Module], deadline: float = inf) -> Steps:
         probed = []
+        if pythons := self.python.traceable(added):  # Its hook will come when no thread can wait.
+            added = [*added, hook_module(0)]
+            self._prepare_unwinding([*pythons, hook_module(0)], is_likely=True)
         for module in added:
             has_watches = bool(self._watches_in(module))
             yield
@@ -161,7 +164,7 @@ class Libraries:
             return
         log("process %d has mapped %s", space.processes[0].pid, [module.name for module in added])
         self._prepare_unwinding(added)
-        space.has_python |= self.python.note_modules(added)
+        space.has_python |= bool(self.python.traceable(added))
         watched = self._watches(space, added)
         for module in added:
             self._add_matches(space, module, watched)

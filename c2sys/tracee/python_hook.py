@@ -134,18 +134,18 @@ class PythonHooks:
         # No earlier tracer has used this generation.
         self._first_generation = monotonic_ns()
 
-    def note_modules(self, modules: Sequence[Module]) -> bool:
-        """Note any CPython among these, and say whether there is one whose functions are to be traced."""
+    def traceable(self, modules: Sequence[Module]) -> list[Module]:
+        """Note any CPython among these, and return those whose functions are to be traced."""
         pythons = [each for each in modules if python_in(each.binary)] if self.is_wanted else []
         for module in pythons:
             self._functions.note_python(obstacle(module))
             if reason := obstacle(module):
                 self._lose(reason)
-        return not all(map(obstacle, pythons))
+        return [each for each in pythons if not obstacle(each)]
 
     def preview(self, modules: Sequence[Module], memory: Memory) -> None:
         """Do the slow work for a process that has not been touched, and see what the FUNCs lead to there."""
-        if self.note_modules(modules) and (python := Python.among(modules, memory)):
+        if self.traceable(modules) and (python := Python.among(modules, memory)):
             if python.layout.inlining:
                 calling.opcode_table(python.module, python.build, python.layout.inlining, memory)
             self._functions.resolve(partial(python.look_up, python.interpreters()))

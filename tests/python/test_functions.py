@@ -3,12 +3,11 @@
 import shutil
 
 import pytest
-from support import PROGRAMS, ROOT, assert_refused, need, outcomes, per_call, totals, warnings
+from pythons import DEBIANS, MARKS, caveats, each_python, oldest_and_newest
+from support import PROGRAMS, ROOT, assert_refused, need, outcomes, per_call, totals
 
-MARKS = ("-e", "getppid,getuid")
-DEBIANS = "/usr/bin/python3"
-each_python = pytest.mark.parametrize("python", [DEBIANS, "python3.12", "python3.13", "python3.14"])
-each_hook = pytest.mark.parametrize("python", [DEBIANS, "python3.14"])
+
+pytestmark = pytest.mark.explains
 
 
 @pytest.fixture
@@ -27,11 +26,11 @@ def test_a_method_in_threads_and_a_child(store, python):
     report = store.trace(*MARKS, "py:store.Store.save", command=run(python, "in_threads_and_a_child"))
     (function,) = report["functions"]
     assert (per_call(function), totals(function)) == ({2: 20}, {"getppid": 40})
-    assert (outcomes(function), warnings(report)) == ({"returned": 12, "unwound": 8}, set())
+    assert (outcomes(function), caveats(report)) == ({"returned": 12, "unwound": 8}, set())
     assert function["locations"][0]["module"].endswith("store.py")
 
 
-@each_hook
+@oldest_and_newest
 def test_a_glob_and_a_recursion_have_nothing_of_the_hooks(store, python):
     report = store.trace("py:store.*", command=run(python, "recursively"))
     assert {function["name"]: (function["calls"], totals(function)) for function in report["functions"]} == {
@@ -41,20 +40,20 @@ def test_a_glob_and_a_recursion_have_nothing_of_the_hooks(store, python):
     }
 
 
-@each_hook
+@oldest_and_newest
 def test_a_generator_counts_per_resumption_and_a_coroutine_once(store, python):
     report = store.trace(*MARKS, "py:store.numbers", "py:store.fetch", command=run(python, "resume_all"))
     assert [per_call(function) for function in report["functions"]] == [{1: 4, 2: 2}, {3: 1}]
-    assert warnings(report) == {"async"}
+    assert caveats(report) == {"async"}
 
 
-@each_hook
+@oldest_and_newest
 def test_the_programs_own_profiler_and_tracer_keep_working(store, python):
     report = store.trace(*MARKS, "py:store.Store.save", command=run(python, "under_a_profiler_and_then_a_tracer"))
-    assert (per_call(report["functions"][0]), warnings(report)) == ({2: 10}, set())
+    assert (per_call(report["functions"][0]), caveats(report)) == ({2: 10}, set())
 
 
-@each_hook
+@oldest_and_newest
 def test_the_programs_own_sitecustomize_and_path_are_kept(store, python):
     (store.folder / "own").mkdir()
     (store.folder / "own/sitecustomize.py").write_text("OWNER = 'the program'")
@@ -67,7 +66,7 @@ def test_the_programs_own_sitecustomize_and_path_are_kept(store, python):
 
 def test_a_function_that_exists_but_never_ran_is_no_error(store):
     report = store.trace("py:store.Store.unused", command=run(DEBIANS, "save_five"))
-    assert (report["functions"][0]["calls"], warnings(report)) == (0, {"no-calls"})
+    assert (report["functions"][0]["calls"], caveats(report)) == (0, {"no-calls"})
 
 
 def test_native_and_python_functions_flow_together(store):
@@ -90,7 +89,7 @@ def test_what_cannot_work_says_what_does(store, arguments, phrase):
     assert_refused(store.c2sys(*arguments), phrase)
 
 
-@each_hook
+@oldest_and_newest
 def test_a_tree_starts_at_the_function(store, python):
     function = store.function(*MARKS, "--tree", "py:store.Store.save", command=run(python, "save_five"))
     (row,) = function["stacks"]
@@ -98,7 +97,7 @@ def test_a_tree_starts_at_the_function(store, python):
     assert row["sources"][:2] == [["store.py:17"], ["store.py:12"]]
 
 
-@each_hook
+@oldest_and_newest
 def test_the_hook_outlasts_a_recursion_error(store, python):
     command = run(python, "past_the_recursion_limit")
     descend, save = store.trace(*MARKS, "py:store.descend", "py:store.Store.save", command=command)["functions"]

@@ -3,10 +3,9 @@
 import textwrap
 
 import pytest
+from pythons import DEBIANS, oldest_and_newest
 from support import PATIENCE, assert_refused, need, per_call
 
-DEBIANS = "/usr/bin/python3"
-each_hook = pytest.mark.parametrize("python", [DEBIANS, "python3.14"])
 MAIN = "import os\ndef main(): os.getppid()\nmain()\n"
 
 
@@ -14,7 +13,7 @@ def write_app(lab, source):
     (lab.folder / "app.py").write_text(textwrap.dedent(source))
 
 
-@each_hook
+@oldest_and_newest
 def test_finalizers_run_while_python_empties_its_modules(lab, python):
     need(python)
     write_app(
@@ -33,7 +32,7 @@ def test_finalizers_run_while_python_empties_its_modules(lab, python):
     assert (lab.folder / "log").read_text() == "closed " * 3
 
 
-@each_hook
+@oldest_and_newest
 def test_the_hook_calls_none_of_the_programs_mocks(lab, python):
     need(python)
     write_app(

@@ -118,10 +118,13 @@ class CallStack(rules.FrameStack[OpenFrame]):
         waiting = CallStack(self.frames[depth:])
         waiting.calls = waiting.own_calls
         for frame in waiting.frames:
-            frame.delay_before -= thread.delay + self.delay_offset
+            # What it will wait for may have been under way during a stack walk, which is then not left out after all.
+            left_out = max([call.start - call.began for call in frame.calls if call.began], default=0)
+            frame.start -= left_out
+            frame.delay_before -= thread.delay + self.delay_offset + left_out
             frame.waits_before = None
         for call in waiting.calls:
-            call.on_cpu = None
+            call.start, call.on_cpu = call.began or call.start, None
         self.suspend(waiting.calls)
         del self.frames[depth:]
         self.saved_depth = min(self.saved_depth, depth)

@@ -18,6 +18,8 @@ static void hand_over_frames(struct stack *to, struct stack *from, u32 depth, u6
         if (!call) continue;
         call->owner.goroutine = owner;
         call->is_cpu_unknown = true;
+        /* What it will wait for may have been under way during a stop, so that time cannot be left out after all. */
+        if (owner) call->start = call->ticket;
         if (to && to->depth < MOST_FRAMES) {
             to->frames[to->depth] = from->frames[index];
             to->frames[to->depth].level = to->handler_count;
