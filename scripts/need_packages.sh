@@ -69,6 +69,8 @@ check() {
             program debuginfod && unless libpython3.11 has_library libpython3.11.so
             unless libboost-context-dev test -e /usr/include/boost/context/fiber.hpp
             program tmux && server prometheus promtool
+            # Unlike the package uwsgi, this one starts no service.
+            program uwsgi-plugin-python3 uwsgi_python3
             ;;
     esac
 }
@@ -78,9 +80,12 @@ apt_get() {
     DEBIAN_FRONTEND=noninteractive "$@" -qq -o DPkg::Lock::Timeout=120 -o Acquire::Retries=3 >/dev/null
 }
 
+# For what needs no root, since it writes only to a folder of ours.
+apt_get_here() { apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Acquire::Retries=3 "$@"; }
+
 unpack() {
     mkdir -p "$tools/bin" "$tools/$1"
-    (cd "$tools/$1" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1" && dpkg-deb -x ./*.deb . && rm ./*.deb)
+    (cd "$tools/$1" && apt_get_here download "$1" && dpkg-deb -x ./*.deb . && rm ./*.deb)
     # Debian's redis-server is a link to a program in redis-tools.
     [ "$1" != redis-server ] || ln -sf "$(command -v redis-check-rdb)" "$tools/$1/usr/bin"
     find "$tools/$1/usr" -path "*bin/$2" -exec ln -sf {} "$tools/bin" \;
@@ -102,7 +107,27 @@ newer_runtimes() {
     for version in 3.12 3.13 3.14; do from_conda "python$version" python "python=$version"; done
 }
 
-[ "$1" != test ] || newer_runtimes
+# Takes a version of CPython, and the release of Debian that has it. conda-forge's builds come without their tests, and
+# to install Debian's would upgrade the system's Python. So the package `test` is only unpacked, into build/tools.
+cpython_tests() (
+    [ ! -d "$tools/cpython-tests/$1" ] || exit 0
+    work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT && cd "$work" && mkdir -p lists/partial || exit
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$') || exit
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >sources.list
+    release_apt() {
+        apt_get_here -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts=- -o Dir::State="$work" \
+            -o Dir::State::status=/dev/null -o Dir::Cache="$work" "$@"
+    }
+    # The tests' helpers are in the package of the standard library.
+    release_apt update && release_apt download "libpython$1-testsuite" "libpython$1-stdlib" || exit
+    for package in *.deb; do dpkg-deb -x "$package" . || exit; done
+    mkdir tests && mv "usr/lib/python$1/test" tests && mkdir -p "$tools/cpython-tests" && mv tests "$tools/cpython-tests/$1"
+)
+
+case $1 in test | bench) newer_runtimes ;; esac
+if [ "$1" = test ]; then
+    cpython_tests 3.11 bookworm && cpython_tests 3.13 trixie || echo "CPython's own tests could not be fetched." >&2
+fi
 check "$1"
 [ -n "$packages$servers" ] || exit 0
 if command -v apt-get >/dev/null; then
