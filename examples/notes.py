@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from contextlib import closing
 
 from flask import Flask, request
@@ -19,3 +20,14 @@ def store(text):
 @app.post("/notes")
 def add_note():
     return {"number": store(request.get_data(as_text=True))}
+
+
+@app.get("/changes")
+def wait_for_change():
+    """A long poll, which gives up after 30 ms."""
+    before = os.path.getmtime(DATABASE)
+    for _ in range(3):
+        time.sleep(0.01)
+        if os.path.getmtime(DATABASE) != before:
+            return {"changed": True}
+    return {"changed": False}
