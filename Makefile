@@ -36,7 +36,7 @@ lint: $(VENV)/development
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 
-bench: $(VENV)/runtime
+bench: $(VENV)/development
 	@$(NEED) bench
 	$(VENV)/bin/python -m benchmarks $(BENCHMARKS)
 

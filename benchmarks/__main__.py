@@ -7,7 +7,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import accuracy, explaining, inline_engine, kernel_engine, kills, postgres, ptrace_engine, scale, server
+from benchmarks import (
+    accuracy,
+    explaining,
+    inline_engine,
+    kernel_engine,
+    kills,
+    postgres,
+    ptrace_engine,
+    python_functions,
+    scale,
+    server,
+)
 from benchmarks.harness import Bench
 
 GROUPS = {
@@ -18,11 +29,12 @@ GROUPS = {
     "bpf": kernel_engine.run,
     "redis": server.run,
     "postgres": postgres.run,
+    "python": python_functions.run,
     "scale": scale.run,
     "kills": kills.run,
 }
 # The groups of which some rows can be run alone, as in explaining:redis,du.
-ROWS = {"explaining": explaining.ROWS, "kills": kills.ROWS}
+ROWS = {"explaining": explaining.ROWS, "python": python_functions.ROWS, "kills": kills.ROWS}
 
 
 def _selection(word: str) -> Callable[[Bench], None]:

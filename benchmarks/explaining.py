@@ -1,7 +1,6 @@
 """What it costs to explain syscalls: the survey, --tree, --files and -v, beside strace, bpftrace and ptrace."""
 
 import json
-import math
 import os
 import re
 import statistics
@@ -14,11 +13,13 @@ from benchmarks.harness import (
     C2SYS,
     PTRACE,
     Bench,
+    Goal,
     Rounds,
     added_ratios,
     available,
     has_bpftrace,
     load,
+    print_table,
     ratios_of,
     spread,
 )
@@ -34,17 +35,6 @@ SAVING = ["--json", REPORT]
 ON_PTRACE = "c2sys --engine ptrace"
 # A tracer that stops threads gets this many times less work, so that its turn is not much longer.
 STOPS_SHARE = 20
-
-
-class Goal(NamedTuple):
-    """The bounds between which a median should lie."""
-
-    text: str
-    low: float = -math.inf
-    high: float = math.inf
-
-    def verdict(self, ratios: list[float]) -> str:
-        return f"{self.text}: {'met' if self.low <= statistics.median(ratios) <= self.high else 'MISSED'}"
 
 
 KEEPS_RATE = Goal("at least 0.85x", low=0.85)
@@ -65,17 +55,7 @@ def _line(bench: Bench, what: str, rounds: Rounds, peer: str, goal: Goal | None,
     """Set the default, and the ptrace engine if it ran, against the peer."""
     pairs = [(name, peer) for name in ("c2sys", ON_PTRACE)]
     ours, on_ptrace = (ratios(rounds, *pair) if rounds[0].keys() >= set(pair) else [] for pair in pairs)
-    return Line(what, ours, on_ptrace, goal, _engine(bench))
-
-
-def _engine(bench: Bench) -> str:
-    """Name the default's last engine, with the warnings that say it did not see everything, or not by itself."""
-    report = json.loads((bench.folder / REPORT).read_text())
-    (bench.folder / REPORT).unlink()
-    if not any(entry["syscall_count"] for entry in report["functions"] or [report["survey"]]):
-        raise RuntimeError("c2sys saw no syscall")
-    doubts = {each["code"] for each in report["warnings"]} & {"fallback", "lost", "released", "unprobed", "untraced"}
-    return ", ".join([report["runs"][0]["engine"], *sorted(doubts)])
+    return Line(what, ours, on_ptrace, goal, bench.engine(REPORT))
 
 
 def _with_peers(bench: Bench, ours: dict, peers: dict) -> dict:
@@ -232,10 +212,7 @@ ROWS = {
 def run(bench: Bench, rows: Iterable[str] = tuple(ROWS)) -> None:
     table = [("row", "ratio", "the default", "goal", "its engine", "--engine ptrace")]
     table += [(row, *_cells(line)) for row in rows for line in ROWS[row](bench)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print("\nExplaining, in all")
-    for cells in table:
-        print("  " + "  ".join(map(str.ljust, cells, widths)).rstrip(), flush=True)
+    print_table("Explaining, in all", table)
 
 
 def _cells(line: Line) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Building the programs, running contenders in turn, and printing what they measured."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -13,6 +14,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
+from typing import NamedTuple
+
+from c2sys.report.warnings import INEXACT
 
 HERE = Path(__file__).resolve().parent
 C2SYS = [sys.executable, "-m", "c2sys", "-q"]
@@ -22,6 +26,17 @@ TURNS = 40
 MOST_LONG_ROUNDS = 3
 
 Rounds = list[dict[str, float]]
+
+
+class Goal(NamedTuple):
+    """The bounds between which a median should lie."""
+
+    text: str
+    low: float = -math.inf
+    high: float = math.inf
+
+    def verdict(self, ratios: list[float]) -> str:
+        return f"{self.text}: {'met' if self.low <= statistics.median(ratios) <= self.high else 'MISSED'}"
 
 
 def available(*tools: str, as_root: bool = False) -> bool:
@@ -118,6 +133,15 @@ class Bench:
     def last_function(self) -> dict:
         return json.loads((self.folder / "report.json").read_text())["functions"][0]
 
+    def engine(self, name: str) -> str:
+        """Name a report's engine, with the warnings that say it did not see everything, or not by itself."""
+        report = json.loads((self.folder / name).read_text())
+        (self.folder / name).unlink()
+        if not any(entry["syscall_count"] or entry.get("calls") for entry in report["functions"] or [report["survey"]]):
+            raise RuntimeError("c2sys saw no call and no syscall")
+        doubts = {each["code"] for each in report["warnings"]} & {*INEXACT, "fallback", "untraced"}
+        return ", ".join([report["runs"][0]["engine"], *sorted(doubts)])
+
     @contextmanager
     def running(self, command: list, sign: str, end: int = signal.SIGINT) -> Iterator[subprocess.Popen]:
         """Inside the block, the command has printed its sign."""
@@ -162,6 +186,13 @@ def _turn(process: subprocess.Popen) -> float:
 def print_ratio(what: str, ratios: list[float], goal: str = "") -> None:
     """`what` has a place for the median."""
     print(f"  {what.format(spread(ratios))}" + (f"; the goal is {goal}" if goal else ""))
+
+
+def print_table(title: str, table: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print(f"\n{title}")
+    for cells in table:
+        print("  " + "  ".join(map(str.ljust, cells, widths)).rstrip(), flush=True)
 
 
 def spread(ratios: list[float]) -> str:
