@@ -12,6 +12,7 @@ from c2sys.symbols import golang
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.cpython.builds import is_readable_python
 from c2sys.symbols.cpython.calling import is_greenlet
+from c2sys.symbols.cpython.monitoring import register_callback_in
 from c2sys.symbols.hook import is_hook
 from c2sys.symbols.tables import CODE, Kind, Symbol
 
@@ -31,6 +32,7 @@ PYTHON_IMPORT = Watch(
     title="Python import", symbols=("PyImport_ImportFrozenModuleObject", "PyModule_ExecDef", "PyInit__greenlet")
 )
 SET_EVALUATOR = Watch(title="frame evaluator", symbols=("_PyInterpreterState_SetEvalFrameFunc",))
+MONITOR = Watch(title="sys.monitoring.register_callback")
 QUESTION = Watch(title="question of the Python hook", symbols=("hook_ask",))
 # The hook's events. Each takes the position of a slot's frames, or 0 for all the frames of a greenlet. The last two
 # also take the key under which those wait: the Python frame of a coroutine, or the greenlet.
@@ -88,7 +90,8 @@ def python_watches_in(binary: Binary) -> dict[int, Watch]:
     """Find the functions that are watched only where Python functions are traced."""
     is_python = is_readable_python(binary) or is_greenlet(binary)
     watches = (QUESTION, *PYTHON_EVENTS) if is_hook(binary) else (PYTHON_IMPORT, SET_EVALUATOR) if is_python else ()
-    return {each.address: watch for watch in watches for each in binary.named(watch.symbols) if each.kind in CODE}
+    found = {each.address: watch for watch in watches for each in binary.named(watch.symbols) if each.kind in CODE}
+    return found | dict.fromkeys(register_callback_in(binary) if is_readable_python(binary) else (), MONITOR)
 
 
 @per_binary

@@ -189,7 +189,7 @@ RARE void *step_aside(void *thread, void *frame, int is_thrown)
     __sync_fetch_and_add(&hook_asides, 1);
     void *result = next_evaluator()(thread, frame, is_thrown);
     __sync_fetch_and_sub(&hook_asides, 1);
-    if (was_hooked && has_tracer()) set_evaluator(thread, true);
+    if (was_hooked && has_tracer() && !hook_settings.is_shelved) set_evaluator(thread, true);
     return result;
 }
 

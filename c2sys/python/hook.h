@@ -37,6 +37,7 @@ struct settings {
     u64 previous;         /* The frame evaluator that the hook has replaced, or 0 for none. */
     u64 next;             /* The one that it calls: that, or else CPython's own. */
     u64 is_installed;     /* It has been made the frame evaluator, and has not taken itself out since. */
+    u64 is_shelved;       /* The program would notice it, so it stays out for good. */
     u64 opcode_target;    /* The place in the interpreter's table of the instruction that inlines calls unasked, or 0. */
     u64 inlining_code;    /* What CPython has there... */
     u64 general_code;     /* ...and the code of the general instruction, which takes its place. */

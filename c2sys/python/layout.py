@@ -26,8 +26,9 @@ class Offsets(Structure):
 
 class Settings(Structure):
     _fields_ = fields(
-        (c_uint64, "generation heartbeat unprobed_code previous next is_installed opcode_target inlining_code"),
-        (c_uint64, "general_code get_frame get_thread error_occurred main_stack_end main_stack_size"),
+        (c_uint64, "generation heartbeat unprobed_code previous next is_installed is_shelved opcode_target"),
+        (c_uint64, "inlining_code general_code get_frame get_thread error_occurred main_stack_end"),
+        (c_uint64, "main_stack_size"),
         (c_int64, "stack_field"),
         (c_uint64, "cramped_thread"),
         (Offsets, "offsets"),

@@ -26,6 +26,7 @@ from c2sys.symbols.cpython import calling
 from c2sys.symbols.cpython.builds import python_in
 from c2sys.symbols.cpython.codes import Objects, Unreadable
 from c2sys.symbols.cpython.functions import Function, Meaning, look_up, read_function
+from c2sys.symbols.cpython.monitoring import would_notice
 from c2sys.symbols.cpython.stacks import chain_of
 from c2sys.symbols.hook import hook_binary, hook_code, hook_symbols, is_hook
 from c2sys.symbols.modules import Module, hook_module
@@ -40,6 +41,8 @@ _LARGEST_STACK = 64 << 20
 _RECORD_SIZE, _MOST_ABOVE = 4096, 1 << 20
 # The functions of Python's that greenlet is made to call through the hook: their names there, and in the settings.
 _GREENLET_IMPORTS = {"PyThreadState_GetFrame": "get_frame", "PyErr_Occurred": "error_occurred"}
+_CRAMPED = "a thread was deep in its stack, or on one of the program's own, where c2sys must not add to it"
+_MONITORED = "a sys.monitoring tool of the program's wants events that tracing would change"
 _PERF_SETTING = re.compile(rb"\0(-[a-zA-Z]*X\0?perf(_jit)?\0|PYTHON(PERFSUPPORT|_PERF_JIT_SUPPORT)=0*[1-9])")
 
 
@@ -115,7 +118,7 @@ class Hook:
 
     @property
     def has_stepped_aside(self) -> bool:
-        return bool(self._memory.word(self.address_of("hook_asides")))
+        return bool(self._memory.word(self.address_of("hook_asides")) or self.get("is_shelved"))
 
     def switch(self, interpreter: int, is_on: bool) -> None:
         """Do as `set_evaluator` in hook.c."""
@@ -184,6 +187,8 @@ class PythonHooks:
         inlining = hook.python.layout.inlining
         if inlining and not hook.get("opcode_target") and self._functions.may_mean(inlining.method):
             self._lose(f"this build of {hook.python.build.title} may call {inlining.method} unseen")
+        if hook.has_stepped_aside:
+            self._lose(_MONITORED if hook.get("is_shelved") else _CRAMPED)
         self.install(space)
 
     def install(self, space: Space) -> None:
@@ -222,6 +227,20 @@ class PythonHooks:
             self._note_rival()
             return True
         return False
+
+    def on_monitor(self, space: Space, arguments: int, count: int) -> None:
+        """Take the hook out, if the callback that sys.monitoring is being given would get other events with it."""
+        hook = Hook.of(space)
+        if hook is None or count != 3 or hook.get("is_shelved"):
+            return
+        interpreters = hook.python.interpreters()
+        with suppress(Unreadable):
+            if would_notice(Objects(space.memory, hook.python.layout), interpreters[0], arguments):
+                hook.set(is_shelved=1)
+                for interpreter in interpreters:
+                    if hook.python.evaluator_of(interpreter) == hook.evaluator:
+                        hook.switch(interpreter, False)
+                self._lose(_MONITORED)
 
     def on_fork(self, child: Space) -> None:
         """Give a child back its perf trampolines, which Python keeps after a fork only if they are the evaluator."""
@@ -296,7 +315,7 @@ class PythonHooks:
         if field:
             hook.set(stack_field=field, cramped_thread=0)
         else:
-            self._lose("a thread was deep in its stack, or on one of the program's own, where c2sys must not add to it")
+            self._lose(_CRAMPED)
 
     def _note_rival(self) -> None:
         self._lose("another tool, such as a JIT compiler, has set Python's frame evaluator")

@@ -6,7 +6,6 @@ import pytest
 from pythons import DEBIANS, MARKS, caveats, each_python, oldest_and_newest
 from support import PROGRAMS, ROOT, assert_refused, need, outcomes, per_call, totals
 
-
 pytestmark = pytest.mark.explains
 
 

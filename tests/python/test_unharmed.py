@@ -106,17 +106,18 @@ def test_what_is_due_as_a_call_begins_is_no_part_of_it(lab, python):
 @each_python
 def test_a_warm_server_is_attached_to_twice_and_left_as_it_was(lab, python):
     server = lab.serve(*app(lab, SERVER, python))
+    before = code_of(server.pid)
     for _ in range(2):
         tracer = lab.attach(server.pid, *MARKS, "py:app.Store.*")
         assert (ask(server, HANDLE), ask(server, "is_hooked()")) == ("200", "True")
         report = lab.finish(tracer)
         assert (counts(report), caveats(report), ask(server, "is_hooked()")) == (SERVED, set(), "False")
+    assert code_of(server.pid) == before
 
 
 @each_python
 def test_a_server_outlives_a_killed_tracer(lab, python):
     server = lab.serve(*app(lab, SERVER, python))
-    before = code_of(server.pid)
     tracer = lab.attach(server.pid, *MARKS, "py:app.Store.*")
     assert ask(server, HANDLE) == "200"
     os.kill(int(status_field(int(status_field(server.pid, "TracerPid")), "Tgid")), signal.SIGKILL)
@@ -124,7 +125,7 @@ def test_a_server_outlives_a_killed_tracer(lab, python):
     assert [ask(server, each) for each in ("is_hooked()", "down(100_000)", HANDLE)] == ["False", "100000", "200"]
     tracer = lab.attach(server.pid, *MARKS, "py:app.Store.*")
     assert ask(server, HANDLE) == "200"
-    assert (counts(lab.finish(tracer)), code_of(server.pid) == before) == (SERVED, True)
+    assert counts(lab.finish(tracer)) == SERVED
 
 
 def test_a_native_attach_is_as_cheap_after_a_python_one(lab):
@@ -161,7 +162,8 @@ def test_another_frame_evaluator_is_warned_of(lab, python):
     api = ctypes.pythonapi
     api.PyInterpreterState_Get.restype = ctypes.c_void_p
     work()
-    api._PyInterpreterState_SetEvalFrameFunc(ctypes.c_void_p(api.PyInterpreterState_Get()), api._PyEval_EvalFrameDefault)
+    interpreter = ctypes.c_void_p(api.PyInterpreterState_Get())
+    api._PyInterpreterState_SetEvalFrameFunc(interpreter, api._PyEval_EvalFrameDefault)
     work()
     """
     assert caveats(lab.trace(*MARKS, "py:app.work", command=app(lab, source, python))) == {"lost"}
@@ -174,3 +176,22 @@ def test_a_subinterpreter_is_traced_too(lab, python):
     interpreters.run_string(interpreters.create(), "import os\\nfor _ in range(5): os.getenv('A')")
     """
     assert lab.function("py:os.getenv", command=app(lab, source, python))["calls"] == 5
+
+
+@pytest.mark.parametrize("python", PYTHONS[1:])
+@pytest.mark.parametrize(("event", "expected"), [("PY_START", set()), ("C_RETURN", {"lost"})])
+def test_a_monitoring_tool_gets_its_usual_events(lab, python, event, expected):
+    source = f"""
+    import cProfile
+    def work(): os.getppid()
+    cProfile.Profile().runcall(work)
+    monitoring, events, seen = sys.monitoring, sys.monitoring.events, []
+    monitoring.use_tool_id(3, "test")
+    monitoring.register_callback(3, events.{event}, lambda code, *rest: seen.append(code.co_name))
+    monitoring.set_events(3, events.CALL | events.PY_START)
+    work()
+    monitoring.set_events(3, 0)
+    print(seen)
+    """
+    report = lab.trace(*MARKS, "py:app.work", command=app(lab, source, python))
+    assert (counts(report), caveats(report)) == ({"py:app.work": (1, 1) if expected else (2, 2)}, expected)

@@ -10,6 +10,7 @@ _CODE_FLAGS, _CODE_NAME = 48, 120
 _IS_FUNCTION, _IS_GENERATOR = 0x1, 0x20 | 0x200
 _FUNCTION_GLOBALS, _FUNCTION_QUALNAME, _FUNCTION_CODE, _FUNCTION_MODULE = 16, 40, 48, 104
 _TYPE, _TYPE_FLAGS, _TYPE_BASE, _TYPE_DICT, _TYPE_DICT_OFFSET = 8, 168, 256, 264, 288
+_SIZE, _LIST_ITEMS = 16, 24
 _IS_TYPE_OF_TYPES = 1 << 31
 # Each of these holds its function in its first field.
 _WRAPPERS, _FIRST_FIELD = ("classmethod", "staticmethod", "property", "method", "functools.partial"), 16
@@ -77,12 +78,30 @@ def look_up(objects: Objects, interpreter: int, name: str) -> tuple[Meaning, Fun
     modules = objects.word(interpreter + objects.layout.interpreter_modules)
     starts = objects.values_before(modules, f"{name}.")
     if main := objects.values_before(modules, "__main__.").get("__main__"):
-        starts = dict.fromkeys(_module_names(objects, _dictionary_of(objects, main), "<"), main) | starts
+        variables = _dictionary_of(objects, main)
+        # A script loses its __file__ when it has run, though its threads may go on.
+        file = objects.text_in(variables, "__file__") or _first_argument(objects, interpreter)
+        starts = dict.fromkeys(_module_names(objects, variables, file), main) | starts
     # A package's function may have the name of one of its modules, which it then hides.
     for start in sorted(starts, key=len):
         if f"{name}.".startswith(f"{start}.") and (found := _follow(objects, starts[start], name[len(start) + 1 :])):
             return found
     return None
+
+
+def in_sys(objects: Objects, interpreter: int, path: str) -> int:
+    """Return the object that has this dotted name within the sys module, or 0. Raises Unreadable."""
+    value = objects.value_in(objects.word(interpreter + objects.layout.interpreter_modules), "sys")
+    for part in path.split("."):
+        value = value and objects.value_in(_dictionary_of(objects, value), part)
+    return value
+
+
+def _first_argument(objects: Objects, interpreter: int) -> str:
+    words = in_sys(objects, interpreter, "argv")
+    has_any = words and objects.type_name(words) == "list" and objects.word(words + _SIZE)
+    first = objects.text_at(objects.word(objects.word(words + _LIST_ITEMS))) if has_any else None
+    return first if first and not first.startswith("-") else "<string>"
 
 
 def _follow(objects: Objects, value: int, path: str) -> tuple[Meaning, Function | None] | None:
