@@ -21,6 +21,7 @@ from c2sys.report.compare import Change
 from c2sys.report.delays import SWAMPED_BELOW
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Caveat, Check, Function, Pattern, Profile, ProfileRow, Report, Run
+from c2sys.report.standing import PYTHON
 from c2sys.report.warnings import Code
 
 MOST_LABELS, MOST_FUNCTIONS = 20, 40
@@ -100,6 +101,9 @@ def _own_code_notes(function: Function, runs: list[Run]) -> list[str]:
     was_stopped = _was_stopped(function, runs)
     is_filtered = any(run.options.syscalls or run.options.paths for run in runs)
     parts = ["the stops that tracing causes"] * was_stopped + ["the syscalls that -e or -P leaves out"] * is_filtered
+    # A call that has been suspended has no time on a CPU.
+    if function.name.startswith(PYTHON) and any(call.cpu_ns is None for call in function.slowest or ()):
+        parts.append("the time for which a call awaited, or its greenlet waited")
     return [f"own code includes {part}" for part in parts if function.causes]
 
 

@@ -69,6 +69,7 @@ typedef void *runner(struct step *step, u64 position, void *key);
 LOCAL void *call_here(runner *run, struct step *step, void *key)
 {
     u64 position;
+    /* Asking for the frame's address keeps this after the prologue. */
     __asm__ volatile(READ_SP : "=r"(position) : "r"(__builtin_frame_address(0)));
     void *result = run(step, position, key);
     ROOM_FOR_PROBE();
@@ -168,7 +169,8 @@ static bool set_evaluator(void *thread, bool is_hooked)
 /* Under the hook each Python call takes C stack. */
 INLINE bool has_room(void *thread)
 {
-    u64 sp = (u64)__builtin_frame_address(0);
+    u64 sp;
+    __asm__(READ_SP : "=r"(sp));
     if (at.thread_c_recursion && FIELD(int, thread, at.thread_c_recursion) < c_recursion.most / 2) return false;
     if (hook_settings.main_stack_end - sp < hook_settings.main_stack_size / STACK_SHARE) return true;
     if (!hook_settings.stack_field) return false;
@@ -200,15 +202,22 @@ RARE void *leave(void *thread, void *frame, int is_thrown)
     TAIL return next_evaluator()(thread, frame, is_thrown);
 }
 
-void *hook_evaluate(void *thread, void *frame, int is_thrown)
+LOCAL void *evaluate_with_care(void *thread, void *frame, int is_thrown)
 {
-    if (!has_tracer()) TAIL return leave(thread, frame, is_thrown);
-    if (!has_room(thread)) TAIL return step_aside(thread, frame, is_thrown);
     if (switching == thread) end_switch(thread);
     if (beginning.frame) TAIL return evaluate_first_callee(thread, frame, is_thrown);
     u32 verdict = verdict_on(thread, frame);
     if (verdict & WANTS_END) return evaluate_body(thread, frame, is_thrown, verdict);
     if (verdict || is_thrown) return evaluate_traced(thread, frame, is_thrown, verdict);
+    TAIL return next_evaluator()(thread, frame, is_thrown);
+}
+
+/* Nearly every call is of a function that is known not to be traced. */
+void *hook_evaluate(void *thread, void *frame, int is_thrown)
+{
+    if (!has_tracer()) TAIL return leave(thread, frame, is_thrown);
+    if (!has_room(thread)) TAIL return step_aside(thread, frame, is_thrown);
+    if (known_verdict(frame) | (u64)switching | (u64)beginning.frame | is_thrown) TAIL return evaluate_with_care(thread, frame, is_thrown);
     TAIL return next_evaluator()(thread, frame, is_thrown);
 }
 

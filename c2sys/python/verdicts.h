@@ -16,12 +16,13 @@ INLINE u64 mix(u64 hash, u64 value)
     return hash ^ hash >> 29;
 }
 
-INLINE u64 *known_code(void *code) { return &known_codes[(u64)code * 0x9e3779b97f4a7c15 >> (64 - KNOWN_CODE_BITS)]; }
+/* Returns the pair of places that a code object may be in. */
+INLINE volatile u64 *known_code(void *code) { return &known_codes[((u64)code * 0x9e3779b97f4a7c15 >> (64 - KNOWN_CODE_BITS)) & ~1]; }
 
 /* Stands in for the code type's tp_dealloc, since another code object will get this one's address. */
 static void forget_code(void *code)
 {
-    *known_code(code) = 0;
+    known_code(code)[0] = known_code(code)[1] = 0;
     free_code(code);
 }
 
@@ -110,12 +111,23 @@ LOCAL u32 find_verdict(void *thread, void *frame)
     watch_code_type(code_of(frame), true);
     u32 verdict = may_be_traced(frame, module) ? verdict_by_names(thread, frame, module) : 0;
     /* The same body is run again with other globals, at the address that the last ones had. */
-    if (flags_of(frame) & IS_FUNCTION) *known_code(code_of(frame)) = (hash & ~VERDICT_MASK) | (verdict & VERDICT_MASK);
+    if (!(flags_of(frame) & IS_FUNCTION)) return verdict;
+    volatile u64 *pair = known_code(code_of(frame));
+    pair[1] = pair[0];
+    pair[0] = (hash & ~VERDICT_MASK) | verdict;
     return verdict;
+}
+
+/* Returns the verdict on a frame if that is known, or else a number above VERDICT_MASK. */
+INLINE u64 known_verdict(void *frame)
+{
+    volatile u64 *pair = known_code(code_of(frame));
+    u64 hash = hash_addresses(frame) & ~VERDICT_MASK, first = pair[0] ^ hash, second = pair[1] ^ hash;
+    return first < second ? first : second;
 }
 
 INLINE u32 verdict_on(void *thread, void *frame)
 {
-    u64 entry = *(volatile u64 *)known_code(code_of(frame));
-    return __builtin_expect(is_for(entry, hash_addresses(frame)), 1) ? entry & VERDICT_MASK : find_verdict(thread, frame);
+    u64 verdict = known_verdict(frame);
+    return verdict <= VERDICT_MASK ? verdict : find_verdict(thread, frame);
 }

@@ -46,6 +46,7 @@ def test_a_coroutine_is_one_call_with_its_own_steps(lab, python):
     view, query, main = report["functions"]
     assert (per_call(view), per_call(query), caveats(report)) == ({3: 10, 4: 10}, {1: 40}, set())
     assert view["latency_ns"]["min"] >= 40e6 and outcomes(view) == {"returned": 20}
+    assert "own code includes the time for which a call awaited" in lab.text
     assert totals(main)["getppid"] == 70 and totals(main)["getuid"] > 0
 
 

@@ -33,7 +33,6 @@ def next_step(leads: Leads, run: Run, command: Sequence[str] = ()) -> Block:
     best = leads.best()
     if not leads.is_mostly_unnamed_code and (choices := _choices(leads, best, is_attached=not run.command)):
         names = " and ".join(shortened(each.function.name or "", _ROOM_FOR_NAMES) for each in choices)
-        gaps = ", started anew as COMMAND" if not words and _is_python(choices[0].function) else gaps
         return [f"Next, see what each call of {names} does{gaps}:", f"  {_tracing(choices, run, words)}"]
     if best or leads.is_mostly_unnamed_code:
         return [
@@ -52,9 +51,7 @@ def _choices(leads: Leads, best: list[Lead], is_attached: bool) -> list[_Choice]
         paths = [path for path in leads.paths if path.weight and not path.is_sampled and path.own.wrapper]
         wrapper = max(paths, key=_weight).own.wrapper if paths else None
         return [_Choice(wrapper, "--files")] if wrapper else []
-    # A Python function needs the program to be started anew, and all its threads to be stopped at each syscall.
-    alike = [each for each in found if _is_python(each.function) == _is_python(found[0].function)]
-    return list({each.function.func: each for each in reversed(alike)}.values())[::-1]
+    return list({each.function.func: each for each in reversed(found)}.values())[::-1]
 
 
 def _choice(leads: Leads, lead: Lead, is_attached: bool) -> _Choice | None:
@@ -83,11 +80,11 @@ def _tracing(choices: list[_Choice], run: Run, command: Sequence[str]) -> str:
     ]
     options += [word for glob in run.options.paths or () for word in ("-P", glob)]
     options += ["--debuginfod"] if run.options.debuginfod else []
-    options += [] if run.options.overhead is None else ["--overhead", f"{run.options.overhead:g}"]
+    if run.options.overhead is not None and not any(_is_python(each.function) for each in choices):
+        options += ["--overhead", f"{run.options.overhead:g}"]
     funcs = [_as_argument(each.function) for each in choices]
-    # A Python function can be traced only in a program that c2sys starts.
-    if command or _is_python(choices[0].function):
-        return typed(["c2sys", *options, *funcs, "--", *(command or ["COMMAND"])])
+    if command:
+        return typed(["c2sys", *options, *funcs, "--", *command])
     return typed(["c2sys", *options, *_target(run, command), *funcs])
 
 
