@@ -3,7 +3,7 @@
 #include "events.h"
 
 /* A verdict is one more than a slot, or 0. It shares a word with the hash that it is for, so no entry is seen half made. */
-enum { VERDICT_BITS = 16, VERDICT_MASK = (1 << VERDICT_BITS) - 1, WANTS_END = 1 << VERDICT_BITS };
+enum { VERDICT_BITS = 16, VERDICT_MASK = (1 << VERDICT_BITS) - 1, WANTS_END = 1 << VERDICT_BITS, UNANSWERED = 2 << VERDICT_BITS };
 enum { KNOWN_CODE_BITS = 13, KNOWN_NAMES = 1 << 14, NAME_TRIES = 8 };
 
 /* The first is by address, and is what nearly every call finds. The second is by names, which outlast a code object. */
@@ -91,7 +91,8 @@ static u32 verdict_by_names(void *thread, void *frame, void *module)
     }
     struct question question = question_on(NEW_FUNCTION, thread, frame);
     hook_ask(&question);
-    if (question.is_answered) *place = (hash & ~VERDICT_MASK) | question.slot;
+    if (!question.is_answered) return UNANSWERED;
+    *place = (hash & ~VERDICT_MASK) | question.slot;
     return question.slot | (question.wants_end ? WANTS_END : 0);
 }
 
@@ -110,6 +111,7 @@ LOCAL u32 find_verdict(void *thread, void *frame)
     u64 hash = hash_addresses(frame);
     watch_code_type(code_of(frame), true);
     u32 verdict = may_be_traced(frame, module) ? verdict_by_names(thread, frame, module) : 0;
+    if (verdict == UNANSWERED) return 0;
     /* The same body is run again with other globals, at the address that the last ones had. */
     if (!(flags_of(frame) & IS_FUNCTION)) return verdict;
     volatile u64 *pair = known_code(code_of(frame));

@@ -23,7 +23,7 @@ from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, hook_module
 from c2sys.symbols.tables import Kind, Symbol
 from c2sys.tracee.family import Family
 from c2sys.tracee.jobs import Steps, finish
-from c2sys.tracee.python_hook import PythonHooks
+from c2sys.tracee.python.installing import PythonHooks
 from c2sys.tracee.tasks import Space, Thread
 
 # In struct r_debug. From its second version on, each of dlmopen's namespaces has one, in a list.
@@ -147,7 +147,7 @@ class Libraries:
             self.python.install(space)
 
     def on_question(self, space: Space, hit: Hit) -> None:
-        if entry := self.python.answer(space, hit.arguments[0]):
+        if entry := self.python.questions.answer(space, hit.arguments[0]):
             address = entry.module.bias + entry.symbol.address
             if address not in space.entries:
                 space.entries[address] = entry

@@ -1,0 +1,168 @@
+"""Keeping the hook in each interpreter, beside whatever other tools the program has."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from c2sys.linux import procfs
+from c2sys.linux.memory import Memory
+from c2sys.lookup.python import PythonFunctions
+from c2sys.report.warnings import Code, Warnings
+from c2sys.symbols.cpython.builds import python_in
+from c2sys.symbols.cpython.calling import import_slots, is_greenlet
+from c2sys.symbols.cpython.codes import Unreadable
+from c2sys.symbols.cpython.monitoring import would_notice
+from c2sys.symbols.hook import is_hook
+from c2sys.symbols.modules import Module
+from c2sys.tracee.inject import Forbidden
+from c2sys.tracee.python.hook import CRAMPED, Hook, Python, obstacle, warn_of_loss
+from c2sys.tracee.python.mapping import GREENLET_IMPORTS, map_hook
+from c2sys.tracee.python.questions import Questions
+from c2sys.tracee.tasks import Space, Thread
+
+# However high its limit, a main stack has at least this much room to grow in.
+_LARGEST_STACK = 64 << 20
+_MONITORED = "a sys.monitoring tool of the program's wants events that tracing would change"
+_RIVAL = "another tool, such as a JIT compiler, has set Python's frame evaluator"
+_PERF_SETTING = re.compile(rb"\0(-[a-zA-Z]*X\0?perf(_jit)?\0|PYTHON(PERFSUPPORT|_PERF_JIT_SUPPORT)=0*[1-9])")
+
+
+class PythonHooks:
+    """Looks after the hook of each process of a run that has Python functions to trace."""
+
+    def __init__(self, functions: PythonFunctions, warnings: Warnings) -> None:
+        self._functions = functions
+        self._warnings = warnings
+        self._lose = partial(warn_of_loss, warnings)
+        self.is_wanted = bool(functions.patterns)
+        self.questions = Questions(functions, warnings)
+
+    def traceable(self, modules: Sequence[Module]) -> list[Module]:
+        """Note any CPython among these, and return those whose functions are to be traced."""
+        pythons = [each for each in modules if python_in(each.binary)] if self.is_wanted else []
+        for module in pythons:
+            self._functions.note_python(obstacle(module))
+            if reason := obstacle(module):
+                self._lose(reason)
+        return [each for each in pythons if not obstacle(each)]
+
+    def preview(self, modules: Sequence[Module], memory: Memory) -> None:
+        """Do the slow work for a process that has not been touched, and see what the FUNCs lead to there."""
+        if python := Python.among(self.traceable(modules), memory):
+            python.opcode_table()
+            self._functions.resolve(partial(python.look_up, python.interpreters()))
+
+    def map(self, thread: Thread, modules: Sequence[Module]) -> Module | None:
+        """Return the hook of a stopped thread's process, if that needs one. It is mapped unless it is there."""
+        python = Python.among(modules, thread.space.memory) if self.is_wanted else None
+        if python is None:
+            return None
+        try:
+            return next((each for each in modules if is_hook(each.binary)), None) or map_hook(thread, python)
+        except Forbidden as forbidden:
+            self._lose(f"{thread.process} {forbidden}")
+            return None
+
+    def start(self, space: Space, heartbeat: int) -> None:
+        """Set a hook going, now that it has its probes. An earlier attach may have used it."""
+        if (hook := Hook.of(space)) is None:
+            return
+        end, size = _main_stack(space)
+        hook.set(heartbeat=heartbeat, main_stack_size=size, main_stack_end=end, cramped_thread=0)
+        self.questions.resolve(hook, hook.python.interpreters())
+        inlining = hook.python.layout.inlining
+        if inlining and not hook.get("opcode_target") and self._functions.may_mean(inlining.method):
+            self._lose(f"this build of {hook.python.build.title} may call {inlining.method} unseen")
+        if hook.has_stepped_aside:
+            self._lose(_MONITORED if hook.get("is_shelved") else CRAMPED)
+        self.install(space)
+
+    def install(self, space: Space) -> None:
+        """Put the hook into each interpreter that lacks it, and before greenlet's switches."""
+        if (hook := Hook.of(space)) is None:
+            return
+        self._follow_greenlets(hook, space)
+        for interpreter in () if hook.has_stepped_aside else hook.python.interpreters():
+            found = hook.python.evaluator_of(interpreter)
+            if found is None or hook.is_in(interpreter) or (not found and _awaits_perf(hook, interpreter, space)):
+                continue
+            # A tool that has come after the hook may call it, and must not be called by it.
+            if not hook.get("is_installed"):
+                hook.set(previous=found, next=found or hook.python.own_evaluator)
+            if found == hook.get("previous"):
+                hook.set(is_installed=1)
+                hook.switch(interpreter, True)
+            else:
+                self._lose(_RIVAL)
+
+    def _follow_greenlets(self, hook: Hook, space: Space) -> None:
+        """The end of a switch is followed first, since frames that are parked without that would never go on."""
+        slots = list(_greenlet_slots(space))
+        if any(is_greenlet(each.binary) for each in space.modules.modules) and len(slots) < len(GREENLET_IMPORTS):
+            message = "c2sys cannot follow the switches of this version of greenlet, so counts are not exact"
+            self._warnings.add(Code.STACK_SWITCH, message)
+            return
+        for address, field in slots:
+            hook.write(address, hook.address_of(f"hook_{field}"))
+
+    def is_rival(self, space: Space, interpreter: int, evaluator: int) -> bool:
+        """Say whether a frame evaluator that the program is setting takes the hook's place, and warn if it does."""
+        hook = Hook.of(space)
+        if hook and hook.is_in(interpreter) and evaluator != hook.evaluator:
+            self._lose(_RIVAL)
+            return True
+        return False
+
+    def on_monitor(self, space: Space, arguments: int, count: int) -> None:
+        """Take the hook out, if the callback that sys.monitoring is being given would get other events with it."""
+        hook = Hook.of(space)
+        if hook is None or count != 3 or hook.get("is_shelved"):
+            return
+        interpreters = hook.python.interpreters()
+        with suppress(Unreadable):
+            if would_notice(hook.python.objects(), interpreters[0], arguments):
+                hook.set(is_shelved=1)
+                for interpreter in filter(hook.is_in, interpreters):
+                    hook.switch(interpreter, False)
+                self._lose(_MONITORED)
+
+    def on_fork(self, child: Space) -> None:
+        """Give a child back its perf trampolines, which Python keeps after a fork only if they are the evaluator."""
+        hook = Hook.of(child)
+        if hook and hook.get("next") in hook.python.module and hook.get("next") != hook.python.own_evaluator:
+            for interpreter in filter(hook.is_in, hook.python.interpreters()):
+                hook.switch(interpreter, False)
+            self._lose("a child of a Python with -X perf is not traced; drop that option")
+
+    def inspect(self, space: Space) -> None:
+        """Take a last look at a process that is ending, or is about to be let go."""
+        if (hook := Hook.of(space)) is None:
+            return
+        is_due = hook.get("is_installed") and not hook.has_stepped_aside
+        if is_due and not all(map(hook.is_in, hook.python.interpreters())):
+            self._lose(_RIVAL)
+        for address, field in reversed(list(_greenlet_slots(space))):
+            if space.memory.word(address) == hook.address_of(f"hook_{field}"):
+                hook.write(address, hook.get(field))
+
+
+def _greenlet_slots(space: Space) -> Iterator[tuple[int, str]]:
+    for module in space.modules.modules:
+        for name, field in GREENLET_IMPORTS.items() if is_greenlet(module.binary) else ():
+            yield from ((module.bias + address, field) for address in import_slots(module.binary, name))
+
+
+def _awaits_perf(hook: Hook, interpreter: int, space: Space) -> bool:
+    """Say whether Python is starting with -X perf. It would fail if it found a frame evaluator there before its own."""
+    if not hook.python.layout.code_has_version or hook.python.look_up([interpreter], "os"):
+        return False
+    tid = space.live_thread()
+    return bool(_PERF_SETTING.search(procfs.read(f"/proc/{tid}/cmdline") + procfs.read(f"/proc/{tid}/environ")))
+
+
+def _main_stack(space: Space) -> tuple[int, int]:
+    """Return where the first thread's stack ends, and how large it may grow."""
+    mappings = space.modules.maps.mappings if space.modules.maps else []
+    end = max((each.end for each in mappings if each.path == "[stack]"), default=0)
+    return end, min(procfs.stack_limit(space.live_thread()), _LARGEST_STACK)
