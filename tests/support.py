@@ -76,12 +76,15 @@ def status_field(pid, key):
     return next(line.split()[1] for line in lines if line.startswith(key + ":"))
 
 
-def code_of(pid):
-    """Every byte of every file that the process has mapped as code."""
+def code_spans(pid):
     rows = [line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
-    spans = [[int(end, 16) for end in row[0].split("-")] for row in rows if "x" in row[1] and row[4] != "0"]
+    return [[int(end, 16) for end in row[0].split("-")] for row in rows if "x" in row[1] and row[4] != "0"]
+
+
+def code_of(pid, spans=None):
+    """Every byte of every file that the process has mapped as code, or had when `spans` were taken."""
     with open(f"/proc/{pid}/mem", "rb", 0) as memory:
-        return [os.pread(memory.fileno(), high - low, low) for low, high in spans]
+        return [os.pread(memory.fileno(), high - low, low) for low, high in spans or code_spans(pid)]
 
 
 @cache

@@ -11,7 +11,7 @@ from c2sys.python import PREFIX, layout
 from c2sys.report.model import Location
 from c2sys.report.warnings import Code, Warnings
 from c2sys.symbols.cpython.codes import FROZEN_NAMES, SCRIPT_NAMES
-from c2sys.symbols.cpython.functions import Function, Meaning
+from c2sys.symbols.cpython.functions import Found, Function, Meaning
 from c2sys.symbols.spec import Spec
 
 _MOST_LOCATIONS, _MOST_PASSED_OVER = 100, 100_000
@@ -21,7 +21,7 @@ _NOT_SEEN = f"no Python function of that name ran; write py:MODULE.QUALNAME, wit
 _NATIVE = "it is not written in Python; name a Python function that calls it, or its native function without py:"
 
 # Says what a dotted name leads to in the process at hand.
-LookUp = Callable[[str], tuple[Meaning, Function | None] | None]
+LookUp = Callable[[str], Found | None]
 
 
 class PythonFunctions:
@@ -38,14 +38,16 @@ class PythonFunctions:
         self._slots: dict[tuple[tuple[str, ...], str], int] = {}
         # The functions that a FUNC has been seen to lead to, though it is none of their own names.
         self._aliases: dict[Function, set[Spec]] = {}
-        # Those that have run, and were not traced.
+        # For a glob within a module or a class that goes by another name, the same glob within that.
+        self._other_globs: dict[Spec, set[str]] = {}
+        # The functions that have run, and were not traced.
         self._passed_over: set[Function] = set()
         search.causes |= dict.fromkeys(self.patterns, _NO_PYTHON)
 
     @property
     def generation(self) -> int:
         """Return a number that grows whenever a function may get another answer than it has had."""
-        return sum(map(len, self._aliases.values()))
+        return sum(map(len, self._aliases.values())) + sum(map(len, self._other_globs.values()))
 
     def note_python(self, obstacle: str | None) -> None:
         """Note that a process has CPython, and why its functions cannot be traced if they cannot."""
@@ -65,7 +67,8 @@ class PythonFunctions:
         table = bytearray(layout.INTERESTS)
         marks = [(name, layout.MODULE_NAME | layout.BODY_NAME) for name in (*SCRIPT_NAMES, *FROZEN_NAMES)]
         marks += [(function.own_name, layout.FUNCTION_NAME) for function in self._aliases]
-        for name, flags in [*marks, *(mark for pattern in self.patterns.values() for mark in _marks_for(pattern))]:
+        patterns = [*self.patterns.values(), *(each for globs in self._other_globs.values() for each in globs)]
+        for name, flags in [*marks, *(mark for pattern in patterns for mark in _marks_for(pattern))]:
             table[reduce(lambda sum, letter: sum * layout.NAME_FACTOR + ord(letter), name, 0) % len(table)] |= flags
         return bytes(table)
 
@@ -102,7 +105,8 @@ class PythonFunctions:
         pattern = self.patterns[spec]
         if _is_glob(pattern):
             names = [] if function.is_body or function.own_name.startswith("<") else function.names
-            matched = [name for name in names if _compiled(pattern).match(name)]
+            globs = (pattern, *self._other_globs.get(spec, ()))
+            matched = [name for name in names if any(_compiled(each).match(name) for each in globs)]
             is_own = matched and matched[0].endswith(f".{function.qualname}")
             return PREFIX + (function.names[0] if is_own else matched[0]) if matched else None
         if pattern in function.names and function.is_body and function.own_name != "<module>":
@@ -131,19 +135,20 @@ class PythonFunctions:
                 self._resolve(spec, pattern, look_up, is_ending=module in SCRIPT_NAMES)
 
     def _resolve(self, spec: Spec, pattern: str, look_up: LookUp, is_ending: bool) -> None:
-        if _is_glob(pattern):
-            scope = _literal_start(pattern).rpartition(".")[0]
-            if scope and not self._names[spec] and look_up(scope):
-                self._add(spec, PREFIX + pattern, None)
-            return
-        meaning, function = look_up(pattern) or (None, None)
-        if meaning is Meaning.NATIVE:
+        found = None if _is_glob(pattern) else look_up(pattern)
+        function = found and found.function
+        if found is None:
+            self._resolve_glob(spec, pattern, look_up, is_ending)
+        elif found.meaning is Meaning.NATIVE:
             self._refuse(spec, _NATIVE)
-        elif meaning in (Meaning.CLASS, Meaning.MODULE):
-            self._refuse(spec, _class_advice(spec, meaning.name.lower()))
-        elif meaning is Meaning.OTHER or (function and pattern in function.names):
-            self._add(spec, PREFIX + pattern, function)
-        elif function and spec not in self._aliases.get(function, ()):
+        elif found.meaning in (Meaning.CLASS, Meaning.MODULE):
+            self._refuse(spec, _class_advice(spec, found.type_name))
+        elif found.type_name == "cached_property" or (function and pattern in function.names):
+            self._add(spec, PREFIX + pattern, function or None)
+        elif not function:
+            self._search.causes[spec] = f"it is a {found.type_name}, and no Python function of that name ran; {_SURVEY}"
+        elif spec not in self._aliases.get(function, ()):
+            meaning = found.meaning
             # A closure's code is that of all its kin, and a base class's method counts for all the other classes too.
             if meaning is Meaning.INHERITED or "<" in function.qualname or is_ending:
                 advice = f"it is another name for a function; try {PREFIX}{function.names[0]}"
@@ -151,6 +156,20 @@ class PythonFunctions:
                 self._search.awaited[spec] = meaning is not Meaning.INHERITED
             else:
                 self._add_alias(spec, function)
+
+    def _resolve_glob(self, spec: Spec, pattern: str, look_up: LookUp, is_ending: bool) -> None:
+        """A glob within a module or a class that exists is no mistake, though none of its functions has run."""
+        scope = _literal_start(pattern).rpartition(".")[0]
+        found = look_up(scope) if _is_glob(pattern) and scope else None
+        if found is None or found.home is None:
+            return
+        other = found.home + pattern.removeprefix(scope)
+        if found.home != scope and found.home not in SCRIPT_NAMES and other not in self._other_globs.get(spec, ()):
+            if is_ending:
+                self._search.causes[spec] = f"that {found.type_name} goes by another name; try {PREFIX}{other}"
+                return
+            self._other_globs.setdefault(spec, set()).add(other)
+        self._add(spec, PREFIX + pattern, None)
 
     def _add_alias(self, spec: Spec, function: Function) -> None:
         name = PREFIX + self.patterns[spec]

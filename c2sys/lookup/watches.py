@@ -11,8 +11,7 @@ from c2sys.runtimes.interface import Watch
 from c2sys.symbols import golang
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.cpython.builds import is_readable_python
-from c2sys.symbols.cpython.calling import is_greenlet
-from c2sys.symbols.cpython.monitoring import register_callback_in
+from c2sys.symbols.cpython.calling import builtins_named, is_greenlet
 from c2sys.symbols.hook import is_hook
 from c2sys.symbols.tables import CODE, Kind, Symbol
 
@@ -32,7 +31,12 @@ PYTHON_IMPORT = Watch(
     title="Python import", symbols=("PyImport_ImportFrozenModuleObject", "PyModule_ExecDef", "PyInit__greenlet")
 )
 SET_EVALUATOR = Watch(title="frame evaluator", symbols=("_PyInterpreterState_SetEvalFrameFunc",))
-MONITOR = Watch(title="sys.monitoring.register_callback")
+MONITOR, PERF_SWITCH = Watch(title="sys.monitoring.register_callback"), Watch(title="switch of perf's trampolines")
+_BUILTINS = {
+    "register_callback": MONITOR,
+    "activate_stack_trampoline": PERF_SWITCH,
+    "deactivate_stack_trampoline": PERF_SWITCH,
+}
 QUESTION = Watch(title="question of the Python hook", symbols=("hook_ask",))
 # The hook's events. Each takes the position of a slot's frames, or 0 for all the frames of a greenlet. The last two
 # also take the key under which those wait: the Python frame of a coroutine, or the greenlet.
@@ -40,7 +44,7 @@ RAISE = Watch(title="exception that ends a call", symbols=("hook_raise",))
 SUSPEND = Watch(title="call that waits", symbols=("hook_suspend",))
 RESUME = Watch(title="call that goes on", symbols=("hook_resume",))
 PYTHON_EVENTS = (RAISE, SUSPEND, RESUME)
-FOR_PYTHON = (PYTHON_IMPORT, QUESTION, *PYTHON_EVENTS)
+FOR_PYTHON = (PYTHON_IMPORT, SET_EVALUATOR, MONITOR, PERF_SWITCH, QUESTION, *PYTHON_EVENTS)
 
 # The three ways to a clone whose flags the program chooses: libc's wrapper, its syscall(), and inline assembly.
 CLONE = Watch(title="clone", symbols=("clone",))
@@ -91,7 +95,8 @@ def python_watches_in(binary: Binary) -> dict[int, Watch]:
     is_python = is_readable_python(binary) or is_greenlet(binary)
     watches = (QUESTION, *PYTHON_EVENTS) if is_hook(binary) else (PYTHON_IMPORT, SET_EVALUATOR) if is_python else ()
     found = {each.address: watch for watch in watches for each in binary.named(watch.symbols) if each.kind in CODE}
-    return found | dict.fromkeys(register_callback_in(binary) if is_readable_python(binary) else (), MONITOR)
+    builtins = builtins_named(binary, tuple(_BUILTINS)) if is_readable_python(binary) else {}
+    return found | {address: _BUILTINS[name] for address, name in builtins.items()}
 
 
 @per_binary

@@ -1,8 +1,10 @@
 /* The Python hook: a frame evaluator (PEP 523), which makes each call of a traced Python function a native call.
  *
  * It runs with the GIL held, makes no syscall, and calls no function of Python's but the evaluator that it has replaced.
+ * Interpreters with a GIL each run it at once, so what it keeps between calls is only ever a hint, or is one word.
  * It stays mapped for good, since threads may have its frames on their stacks.
  */
+#include "awaiters.h"
 #include "verdicts.h"
 
 /* A later attach knows the hook by this. */
@@ -60,7 +62,7 @@ struct step {
     void *thread, *frame;
     int is_thrown;
     u32 verdict;
-    void *awaiter; /* The next frame out that may be a coroutine which has passed an exception on to this one. */
+    u64 *searched, *end; /* The part of the stack that may yet show a coroutine which has passed an exception on. */
 };
 
 typedef void *runner(struct step *step, u64 position, void *key);
@@ -79,6 +81,12 @@ LOCAL void *call_here(runner *run, struct step *step, void *key)
 /* The traced call that has begun last, while it may be yet to run its first instruction. */
 static struct beginning { void *frame; u64 position; } beginning;
 
+INLINE void suspend(u64 position, void *frame)
+{
+    note_waiting(frame, true);
+    hook_suspend(position, frame);
+}
+
 /* Each slot jumps here. */
 void *hook_run(struct step *step, u64 position, void *frame)
 {
@@ -88,7 +96,7 @@ void *hook_run(struct step *step, u64 position, void *frame)
     beginning.frame = NULL;
     if (switching == step->thread) end_switch(step->thread);
     if (!result) hook_raise(position);
-    else if (is_coroutine && is_suspended(frame)) hook_suspend(position, frame);
+    else if (is_coroutine && state_of(frame) < RUNNING) suspend(position, frame);
     return result;
 }
 
@@ -96,10 +104,11 @@ static void *take_step(struct step *step);
 
 static void *run_resumed(struct step *step, u64 position, void *frame)
 {
+    note_waiting(frame, false);
     hook_resume(position, frame);
     if (frame == step->frame) return hook_run(step, position, frame);
     void *result = take_step(step);
-    hook_suspend(position, frame);
+    suspend(position, frame);
     return result;
 }
 
@@ -114,31 +123,40 @@ INLINE void *take_own_step(struct step *step)
     return call_here(is_resumed ? run_resumed : (runner *)&hook_slots[(slot - 1) * SLOT_SIZE], step, frame);
 }
 
-/* An exception that is thrown into a coroutine goes straight to the innermost one that it awaits. The others are not
- * evaluated, but are linked in as its callers, and its syscalls are theirs too. */
+/* The syscalls with which a frame handles an exception are also those of the coroutines that have passed it on. */
 static void *take_step(struct step *step)
 {
-    while (is_in_generator(step->awaiter)) {
-        void *awaiter = step->awaiter;
-        step->awaiter = POINTER(awaiter, at.frame_previous);
-        if (flags_of(awaiter) & IS_COROUTINE && verdict_on(step->thread, awaiter)) return call_here(run_resumed, step, awaiter);
+    while (step->searched < step->end) {
+        void *awaiter = awaiter_at(*step->searched++);
+        if (awaiter && awaiter != step->frame) return call_here(run_resumed, step, awaiter);
     }
     return take_own_step(step);
 }
 
+LOCAL void *evaluate_thrown(void *thread, void *frame, u32 verdict)
+{
+    struct step step = {thread, frame, true, verdict};
+    __builtin_unwind_init(); /* That puts the callers' registers on the stack too. */
+    __asm__ volatile(READ_SP : "=r"(step.searched) : "r"(&step));
+    step.end = end_of_callers(thread, step.searched);
+    return take_step(&step);
+}
+
 LOCAL void *evaluate_traced(void *thread, void *frame, int is_thrown, u32 verdict)
 {
-    struct step step = {thread, frame, is_thrown, verdict, is_thrown ? running_frame(thread) : NULL};
-    return step.awaiter ? take_step(&step) : take_own_step(&step);
+    if (is_thrown) return evaluate_thrown(thread, frame, verdict);
+    struct step step = {thread, frame, false, verdict};
+    return take_own_step(&step);
 }
 
 /* Before a function's first instruction, Python runs the finalizers and signal handlers that its caller has left due.
  * Those are no part of the call. */
 LOCAL void *evaluate_first_callee(void *thread, void *frame, int is_thrown)
 {
-    struct beginning caller = beginning;
+    struct beginning caller = {*(void *volatile *)&beginning.frame, beginning.position};
     beginning.frame = NULL;
-    if (running_frame(thread) != caller.frame || progress_of(caller.frame)) TAIL return hook_evaluate(thread, frame, is_thrown);
+    if (!caller.frame || running_frame(thread) != caller.frame || progress_of(caller.frame))
+        TAIL return hook_evaluate(thread, frame, is_thrown);
     hook_suspend(caller.position, caller.frame);
     void *result = hook_evaluate(thread, frame, is_thrown);
     hook_resume(caller.position, caller.frame);
@@ -192,6 +210,7 @@ RARE void *step_aside(void *thread, void *frame, int is_thrown)
     void *result = next_evaluator()(thread, frame, is_thrown);
     __sync_fetch_and_sub(&hook_asides, 1);
     if (was_hooked && has_tracer() && !hook_settings.is_shelved) set_evaluator(thread, true);
+    else if (was_hooked) hook_settings.is_installed = false;
     return result;
 }
 

@@ -26,18 +26,20 @@ enum {
 struct offsets {
     u32 interpreter_evaluator, thread_frame, has_cframes, cframe_frame, thread_chunk, thread_c_recursion;
     u32 frame_previous, frame_code, frame_globals, frame_function, frame_instruction, frame_kind;
-    u32 code_instructions, code_first_resume, ascii_text, other_text;
+    u32 frame_owner, generator_frame, code_instructions, code_first_resume, ascii_text, other_text;
 };
 
 /* What the tracer has set up. A forked child inherits it. */
 struct settings {
     u64 generation;       /* It changes whenever the tracer's earlier answers no longer hold. */
+    u64 attach;           /* The number of this attach, from 1 and in 16 bits. */
     u64 heartbeat;        /* The address of a pointer to the tracer's robust futex, or 0 if the engine has none. */
     u64 unprobed_code;    /* The first four bytes of `hook_ask`, as they are with no probe there. */
     u64 previous;         /* The frame evaluator that the hook has replaced, or 0 for none. */
     u64 next;             /* The one that it calls: that, or else CPython's own. */
     u64 is_installed;     /* It has been made the frame evaluator, and has not taken itself out since. */
     u64 is_shelved;       /* The program would notice it, so it stays out for good. */
+    u64 watches_codes;    /* It hears of each code object that is freed. */
     u64 opcode_target;    /* The place in the interpreter's table of the instruction that inlines calls unasked, or 0. */
     u64 inlining_code;    /* What CPython has there... */
     u64 general_code;     /* ...and the code of the general instruction, which takes its place. */

@@ -20,15 +20,16 @@ class Offsets(Structure):
     _fields_ = fields(
         (c_uint32, "interpreter_evaluator thread_frame has_cframes cframe_frame thread_chunk"),
         (c_uint32, "thread_c_recursion frame_previous frame_code frame_globals frame_function"),
-        (c_uint32, "frame_instruction frame_kind code_instructions code_first_resume ascii_text other_text"),
+        (c_uint32, "frame_instruction frame_kind frame_owner generator_frame code_instructions"),
+        (c_uint32, "code_first_resume ascii_text other_text"),
     )
 
 
 class Settings(Structure):
     _fields_ = fields(
-        (c_uint64, "generation heartbeat unprobed_code previous next is_installed is_shelved opcode_target"),
-        (c_uint64, "inlining_code general_code get_frame get_thread error_occurred main_stack_end"),
-        (c_uint64, "main_stack_size"),
+        (c_uint64, "generation attach heartbeat unprobed_code previous next is_installed is_shelved"),
+        (c_uint64, "watches_codes opcode_target inlining_code general_code get_frame get_thread error_occurred"),
+        (c_uint64, "main_stack_end main_stack_size"),
         (c_int64, "stack_field"),
         (c_uint64, "cramped_thread"),
         (Offsets, "offsets"),

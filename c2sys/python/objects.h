@@ -18,7 +18,7 @@ enum { DICT_KEYS = 32, KEYS_INDEX_BITS = 9, KEYS_ARE_STRINGS = 10, KEYS_COUNT = 
 enum { IS_STRING_TYPE = 1 << 28, IS_COMPACT = 1 << 5, IS_ASCII = 1 << 6 };
 enum { IS_FUNCTION = 1, IS_GENERATOR = 0x20, IS_COROUTINE = 0x80, IS_ASYNC_GENERATOR = 0x200 };
 /* A generator's state lies just before its frame, and is negative while it is suspended. */
-enum { OWNED_BY_GENERATOR = 1, GENERATOR_STATE = -5 };
+enum { OWNED_BY_GENERATOR = 1, OWNED_BY_THE_LOOP = 3, GENERATOR_STATE = -5, RUNNING = 0 };
 /* From 3.14, the lowest bits of a frame's references are flags. */
 enum { FLAG_BITS = 3, ENTRIES_SEARCHED = 32 };
 
@@ -29,8 +29,8 @@ INLINE void *code_of(void *frame) { return (void *)(FIELD(u64, frame, at.frame_c
 INLINE void *function_of(void *frame) { return (void *)(FIELD(u64, frame, at.frame_function) & ~FLAG_BITS); }
 INLINE void *globals_of(void *frame) { return POINTER(frame, at.frame_globals); }
 INLINE u32 flags_of(void *frame) { return FIELD(u32, code_of(frame), CODE_FLAGS); }
-INLINE bool is_in_generator(void *frame) { return frame && FIELD(u8, frame, at.frame_kind) == OWNED_BY_GENERATOR; }
-INLINE bool is_suspended(void *frame) { return FIELD(signed char, frame, GENERATOR_STATE) < 0; }
+INLINE bool is_in_generator(void *frame) { return FIELD(u8, frame, at.frame_kind) == OWNED_BY_GENERATOR; }
+INLINE int state_of(void *frame) { return FIELD(signed char, frame, GENERATOR_STATE); }
 
 /* Returns how far the frame has got past the instruction with which its body begins, in bytes. */
 INLINE s64 progress_of(void *frame)

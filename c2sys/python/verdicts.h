@@ -29,11 +29,14 @@ static void forget_code(void *code)
 static void watch_code_type(void *code, bool is_wanted)
 {
     void (**dealloc)(void *) = &FIELD(void (*)(void *), POINTER(code, OBJECT_TYPE), TYPE_DEALLOC);
-    static bool is_watched;
-    if (is_wanted && !is_watched) free_code = *dealloc;
-    if (is_wanted != is_watched && *dealloc == (is_wanted ? free_code : forget_code)) {
-        *dealloc = is_wanted ? forget_code : free_code;
-        is_watched = is_wanted;
+    void (*found)(void *) = *(void (*volatile *)(void *))dealloc;
+    if (is_wanted && !hook_settings.watches_codes && found != forget_code) {
+        __atomic_store_n(&free_code, found, __ATOMIC_SEQ_CST);
+        __atomic_store_n(dealloc, forget_code, __ATOMIC_SEQ_CST);
+        hook_settings.watches_codes = true;
+    } else if (!is_wanted && found == forget_code) {
+        *dealloc = free_code;
+        hook_settings.watches_codes = false;
     }
 }
 

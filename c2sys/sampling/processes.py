@@ -1,7 +1,7 @@
 """What each sampled process had mapped and was called at the time of each sample, and so the names of its frames."""
 
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -20,7 +20,8 @@ from c2sys.sampling.records import Exited, Forked, Mapped, Named, Sample
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.cpython.builds import is_readable_python, unread_advice
 from c2sys.symbols.cpython.stacks import Run
-from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, load_bias
+from c2sys.symbols.hook import hook_bias, hook_symbols
+from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, hook_module, load_bias
 from c2sys.symbols.perf_map import PerfMap
 from c2sys.symbols.script_frame import JIT_ADVICE, UNNAMED_JIT, ScriptFrame
 from c2sys.symbols.scripts import SIGNAL_FRAME, MixedFrame, NativeStack
@@ -158,6 +159,12 @@ class Processes:
         for mapping in procfs.mappings(procfs.live_thread(pid)):
             if mapping.executable:
                 self._map(pid, mapping)
+        if self.python(pid):
+            with suppress(OSError), closing(Memory(procfs.live_thread(pid), writable=False)) as memory:
+                biases = [hook_bias(mapping, memory) for mapping in procfs.mappings(procfs.live_thread(pid))]
+                self.image(pid).modules = ModuleMap(
+                    [*self.image(pid).modules.modules, *map(hook_module, filter(None, biases))]
+                )
 
     def image(self, pid: int) -> Image:
         return self._images.get(pid) or self._images.setdefault(pid, Image(pid))
@@ -211,6 +218,8 @@ class Processes:
             modules.append(Module.mapped(binary, bias, list(dict.fromkeys([mapping, *parts]))).named_as_run(pid))
             if is_readable_python(binary):
                 image.python = modules[-1]
+        elif image.python and not mapping.inode and mapping.end - mapping.start == hook_symbols()["hook_end"]:
+            modules.append(hook_module(mapping.start))  # It is mapped whole, before its code is there to know it by.
         elif mapping.inode:
             image.unreadable = [mapping, *image.unreadable[:100]]
         image.modules = ModuleMap(modules)

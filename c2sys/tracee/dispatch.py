@@ -180,15 +180,8 @@ class Dispatcher:
             self.libraries.on_resolver(thread, hit)
         elif hit.watch is watches.RESOLVED:
             self.libraries.on_resolved(thread, hit)
-        elif hit.watch is watches.QUESTION:
-            self.libraries.on_question(thread.space, hit)
-        elif hit.watch is watches.PYTHON_IMPORT:
-            self.libraries.on_python_import(thread)
-        elif hit.watch is watches.MONITOR:
-            self.libraries.python.on_monitor(thread.space, *hit.arguments[1:3])
-        elif hit.watch is watches.SET_EVALUATOR:
-            if self.libraries.python.is_rival(thread.space, *hit.arguments[:2]):
-                self.family.probes[thread.space].unwatch(hit.address)
+        elif hit.watch in watches.FOR_PYTHON:
+            self.libraries.on_python(thread, hit)
         elif hit.watch in (watches.SIGACTION, watches.GO_SIGACTION, watches.SIGMASK):
             return self.sigtrap.on_hit(thread, hit)
         else:

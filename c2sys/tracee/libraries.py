@@ -136,7 +136,20 @@ class Libraries:
             space.watches.pop(hit.address, None)
             self._family.probes[space].unwatch(hit.address)
 
-    def on_python_import(self, thread: Thread) -> None:
+    def on_python(self, thread: Thread, hit: Hit) -> None:
+        space = thread.space
+        if hit.watch is watches.QUESTION:
+            self._on_question(space, hit)
+        elif hit.watch is watches.PYTHON_IMPORT:
+            self._on_python_import(thread)
+        elif hit.watch is watches.MONITOR:
+            self.python.on_monitor(space, *hit.arguments[1:3])
+        elif hit.watch is watches.PERF_SWITCH:
+            self.python.shelve(space, "the program turns perf's trampolines on or off, which needs the frame evaluator")
+        elif hit.watch is watches.SET_EVALUATOR and self.python.is_rival(space, *hit.arguments[:2]):
+            self._family.probes[space].unwatch(hit.address)
+
+    def _on_python_import(self, thread: Thread) -> None:
         space = thread.space
         hook = self.python.map(thread, space.modules.modules)
         if hook and hook not in space.modules.modules:
@@ -146,7 +159,7 @@ class Libraries:
         else:
             self.python.install(space)
 
-    def on_question(self, space: Space, hit: Hit) -> None:
+    def _on_question(self, space: Space, hit: Hit) -> None:
         if entry := self.python.questions.answer(space, hit.arguments[0]):
             address = entry.module.bias + entry.symbol.address
             if address not in space.entries:
@@ -195,6 +208,7 @@ class Libraries:
     def _forget(self, space: Space, module: Module) -> None:
         log("process %d has unmapped %s", space.processes[0].pid, module.name)
         self._family.probes[space].forget(module)
+        self.python.forget(space, module)
         space.lost_probes = {address for address in space.lost_probes if address not in module}
         space.waiting = [each for each in space.waiting if each[0] != module]
         for table in (space.entries, space.watches, space.resolvers):

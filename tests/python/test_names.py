@@ -109,3 +109,23 @@ def test_a_wrapper_that_hides_its_function_is_not_taken_for_it(lab):
     app(lab, source)
     report = lab.trace(*MARKS, "py:app.one", command=("/usr/bin/python3", "-c", "import app; app.one(); app.other()"))
     assert counts(report) == {"py:app.one": (1, 1)}
+
+
+@oldest_and_newest
+def test_a_glob_works_within_a_public_name(shop, python):
+    report = shop.trace(
+        *MARKS, "py:shop.Cart.*", "py:os.path.isabs*", command=app(shop, USE + "\nos.path.isabs('')", python)
+    )
+    assert counts(report)["py:shop._files.Cart.total"] == (3, 3) and counts(report)["py:posixpath.isabs"][0] >= 1
+
+
+@pytest.mark.parametrize(("name", "advice"), [("handler", "it is a Handler"), ("part", "it is a functools.partial")])
+def test_another_kind_of_callable_is_not_shown_as_uncalled(lab, name, advice):
+    source = """
+    import functools
+    class Handler:
+        def __call__(self): pass
+    handler, part = Handler(), functools.partial(os.getenv, "A")
+    handler(), part()
+    """
+    assert_refused(lab.c2sys(f"py:app.{name}", "--", *app(lab, source)), advice)

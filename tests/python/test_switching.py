@@ -131,3 +131,29 @@ def test_a_switch_that_fails_leaves_the_call_running(lab):
     """
     main = lab.function(*MARKS, "py:app.main", command=app(lab, source, sys.executable))
     assert (outcomes(main), totals(main)) == ({"returned": 2}, {})
+
+
+@each_python
+@pytest.mark.parametrize("ending", ["throw(KeyError)", "close()"])
+def test_cleanup_counts_through_whatever_is_awaited(lab, python, ending):
+    source = f"""
+    class Pause:
+        def __await__(self):
+            try: yield
+            finally: os.getppid()
+    async def rows():
+        yield await Pause()
+    async def direct(): await Pause()
+    async def through_a_generator():
+        async for _ in rows(): pass
+    async def outer(inner): await inner()
+    bystander = direct(); bystander.send(None)
+    for inner in (direct, through_a_generator)[: 1 if "close" in "{ending}" else 2]:
+        coroutine = outer(inner); coroutine.send(None)
+        try: coroutine.{ending}
+        except KeyError: print(inner.__name__, flush=True)
+    os._exit(0)
+    """
+    report = lab.trace(*MARKS, "py:app.outer", "py:app.direct", command=app(lab, source, python))
+    calls = 1 if "close" in ending else 2
+    assert counts(report) == {"py:app.outer": (calls, calls), "py:app.direct": (2, 1)}

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from pythons import MARKS, PYTHONS, app, caveats, counts, each_python, oldest_and_newest
-from support import PATIENCE, ask, assert_refused, code_of, status_field
+from support import PATIENCE, ask, assert_refused, code_of, code_spans, status_field
 
 pytestmark = pytest.mark.explains
 
@@ -106,13 +106,13 @@ def test_what_is_due_as_a_call_begins_is_no_part_of_it(lab, python):
 @each_python
 def test_a_warm_server_is_attached_to_twice_and_left_as_it_was(lab, python):
     server = lab.serve(*app(lab, SERVER, python))
-    before = code_of(server.pid)
+    before = code_of(server.pid, spans := code_spans(server.pid))
     for _ in range(2):
         tracer = lab.attach(server.pid, *MARKS, "py:app.Store.*")
         assert (ask(server, HANDLE), ask(server, "is_hooked()")) == ("200", "True")
         report = lab.finish(tracer)
         assert (counts(report), caveats(report), ask(server, "is_hooked()")) == (SERVED, set(), "False")
-    assert code_of(server.pid) == before
+    assert code_of(server.pid, spans) == before
 
 
 @each_python
@@ -195,3 +195,19 @@ def test_a_monitoring_tool_gets_its_usual_events(lab, python, event, expected):
     """
     report = lab.trace(*MARKS, "py:app.work", command=app(lab, source, python))
     assert (counts(report), caveats(report)) == ({"py:app.work": (1, 1) if expected else (2, 2)}, expected)
+
+
+@pytest.mark.parametrize("python", PYTHONS[1:])
+def test_the_program_may_turn_perf_trampolines_on(lab, python):
+    source = """
+    def work(): pass
+    work(); sys.activate_stack_trampoline("perf"); work()
+    print(sys.is_stack_trampoline_active()); sys.deactivate_stack_trampoline()
+    os.unlink(f"/tmp/perf-{os.getpid()}.map")
+    """
+    assert caveats(lab.trace("py:app.work", command=app(lab, source, python))) == {"lost"}
+
+
+def test_an_attach_to_a_python_with_a_jit_is_warned_of(lab):
+    server = lab.serve("env", "PYTHON_JIT=1", *app(lab, SERVER, PYTHONS[-1]))
+    assert "lost" in caveats(lab.finish(lab.attach(server.pid, "py:app.handle")))

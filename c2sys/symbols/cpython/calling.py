@@ -1,5 +1,8 @@
 """The words of a process that decide how Python calls a function, and through which greenlet calls Python."""
 
+import re
+from itertools import count
+
 from c2sys.arch import cpu
 from c2sys.linux.memory import Memory
 from c2sys.symbols.binary import Binary, per_binary
@@ -58,6 +61,23 @@ def _table_among(words: memoryview, unused: range, loop: range) -> int | None:
             if is_that_run and sum(word in loop for word in words[start : start + _OPCODES]) > _OPCODES // 4:
                 return start
     return None
+
+
+def builtins_named(binary: Binary, names: tuple[str, ...]) -> dict[int, str]:
+    """Find functions of Python's own modules. They have no symbols, but each follows its name in a table of methods."""
+    elf = binary.elf
+    strings, data = elf.section(".rodata"), elf.section(".data")
+    if strings is None or data is None:
+        return {}
+    text, raw = elf.contents(strings), elf.contents(data)
+    # The linker lets a string be the end of a longer one.
+    places = {
+        strings.address + each.start(): name for name in names for each in re.finditer(f"{name}\0".encode(), text)
+    }
+    words = dict(zip(count(data.address, 8), memoryview(raw[: len(raw) & -8]).cast("Q") if places else ()))
+    words |= {address: addend for address, _, symbol, addend in elf.relocations() if not symbol and address in words}
+    found = {words.get(address + 8, 0): places[word] for address, word in words.items() if word in places}
+    return {address: name for address, name in found.items() if elf.is_code(address)}
 
 
 @per_binary

@@ -32,7 +32,7 @@ _IS_COMPACT, _IS_ASCII = 1 << 5, 1 << 6
 _LETTER_FORMATS = {1: "B", 2: "H", 4: "I"}
 _KEYS_HEAD = struct.Struct("<9xBB13xQ")
 
-_LONGEST_STRING, _LONGEST_BYTES, _LONGEST_TYPE_NAME = 4096, 4 << 20, 64
+_LONGEST_STRING, _LONGEST_BYTES, _LONGEST_TYPE_NAME = 4096, 4 << 20, 256
 # A module's own attributes come first in its dictionary.
 _ENTRIES_SEARCHED, _MOST_ENTRIES = 32, 1 << 16
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -66,9 +66,10 @@ class Objects:
         return int.from_bytes(self.read(address, 8), "little")
 
     def type_name(self, address: int) -> str:
-        return decode(
-            self._memory.string(self.word(self.word(address + _TYPE) + _TYPE_NAME), _LONGEST_TYPE_NAME) or b""
-        )
+        return self.text_in_c(self.word(self.word(address + _TYPE) + _TYPE_NAME))
+
+    def text_in_c(self, address: int) -> str:
+        return decode(self._memory.string(address, _LONGEST_TYPE_NAME) or b"")
 
     def bytes_at(self, address: int) -> bytes:
         size = self.word(address + _SIZE)
@@ -106,7 +107,7 @@ class Objects:
 
     def value_in(self, dictionary: int, key: str, most: int = _MOST_ENTRIES) -> int:
         """Return the value of a key, or 0."""
-        entries = self._entries(dictionary, most)
+        entries = self.entries(dictionary, most)
         return next(
             (value for name, value in entries if self.word(name + _SIZE) == len(key) and self.text_at(name) == key), 0
         )
@@ -115,12 +116,12 @@ class Objects:
         """Return the entries whose keys are the parts of a name up to one of its dots."""
         wanted = {at: dotted[:at] for at, letter in enumerate(dotted) if letter == "."}
         found = {}
-        for name, value in self._entries(dictionary, _MOST_ENTRIES):
+        for name, value in self.entries(dictionary):
             if (key := wanted.get(self.word(name + _SIZE))) and self.text_at(name) == key:
                 found[key] = value
         return found
 
-    def _entries(self, dictionary: int, most: int) -> Iterator[tuple[int, int]]:
+    def entries(self, dictionary: int, most: int = _MOST_ENTRIES) -> Iterator[tuple[int, int]]:
         if not dictionary:
             return iter(())
         keys = self.word(dictionary + _DICT_KEYS)

@@ -10,10 +10,10 @@ _CODE_FLAGS, _CODE_NAME = 48, 120
 _IS_FUNCTION, _IS_GENERATOR = 0x1, 0x20 | 0x200
 _FUNCTION_GLOBALS, _FUNCTION_QUALNAME, _FUNCTION_CODE, _FUNCTION_MODULE = 16, 40, 48, 104
 _TYPE, _TYPE_FLAGS, _TYPE_BASE, _TYPE_DICT, _TYPE_DICT_OFFSET = 8, 168, 256, 264, 288
-_SIZE, _LIST_ITEMS = 16, 24
+_SIZE, _LIST_ITEMS, _TYPE_NAME = 16, 24, 24
 _IS_TYPE_OF_TYPES = 1 << 31
 # Each of these holds its function in its first field.
-_WRAPPERS, _FIRST_FIELD = ("classmethod", "staticmethod", "property", "method", "functools.partial"), 16
+_WRAPPERS, _FIRST_FIELD = ("classmethod", "staticmethod", "property", "method"), 16
 _NATIVE_ENDINGS = ("function_or_method", "method_descriptor", "wrapper_descriptor")
 _MOST_STEPS = 32
 
@@ -49,6 +49,16 @@ class Meaning(enum.Enum):
     OTHER = enum.auto()
 
 
+class Found(NamedTuple):
+    """Describes what a dotted name leads to."""
+
+    meaning: Meaning
+    type_name: str
+    function: Function | None = None
+    # For a module or a class, how the names of its own functions begin, if it has any.
+    home: str | None = None
+
+
 def read_function(objects: Objects, function: int, code: int = 0, module_globals: int = 0) -> Function:
     """Read a function object, which may be running other code than it holds now. Raises Unreadable."""
     code = code or objects.word(function + _FUNCTION_CODE)
@@ -73,7 +83,7 @@ def _module_names(objects: Objects, module_globals: int, file: str) -> list[str]
     return [name, os.path.splitext(name)[1][1:] or name, own] if own in SCRIPT_NAMES else [name]
 
 
-def look_up(objects: Objects, interpreter: int, name: str) -> tuple[Meaning, Function | None] | None:
+def look_up(objects: Objects, interpreter: int, name: str) -> Found | None:
     """Follow a dotted name from sys.modules. Returns None if it leads nowhere yet. Raises Unreadable."""
     modules = objects.word(interpreter + objects.layout.interpreter_modules)
     starts = objects.values_before(modules, f"{name}.")
@@ -104,7 +114,7 @@ def _first_argument(objects: Objects, interpreter: int) -> str:
     return first if first and not first.startswith("-") else "<string>"
 
 
-def _follow(objects: Objects, value: int, path: str) -> tuple[Meaning, Function | None] | None:
+def _follow(objects: Objects, value: int, path: str) -> Found | None:
     is_inherited = False
     for part in path.split(".") if path else ():
         owners = _with_bases(objects, value)
@@ -115,10 +125,23 @@ def _follow(objects: Objects, value: int, path: str) -> tuple[Meaning, Function 
     value = _unwrapped(objects, value)
     kind = objects.type_name(value)
     if kind == "function":
-        return Meaning.INHERITED if is_inherited else Meaning.FUNCTION, read_function(objects, value)
-    if kind.endswith(_NATIVE_ENDINGS):
-        return Meaning.NATIVE, None
-    return Meaning.CLASS if _is_class(objects, value) else Meaning.MODULE if kind == "module" else Meaning.OTHER, None
+        return Found(Meaning.INHERITED if is_inherited else Meaning.FUNCTION, kind, read_function(objects, value))
+    if _is_class(objects, value):
+        return Found(Meaning.CLASS, "class", home=_home_of_class(objects, value))
+    if kind == "module":
+        return Found(Meaning.MODULE, kind, home=objects.text_in(_dictionary_of(objects, value), "__name__"))
+    return Found(Meaning.NATIVE if kind.endswith(_NATIVE_ENDINGS) else Meaning.OTHER, kind)
+
+
+def _home_of_class(objects: Objects, value: int) -> str | None:
+    """Its __module__ may be the package that exports it, so this goes by one of its methods."""
+    own_name = objects.text_in_c(objects.word(value + _TYPE_NAME))
+    for _, member in objects.entries(_dictionary_of(objects, value)):
+        if objects.type_name(member := _unwrapped(objects, member)) == "function":
+            homes = [name.rpartition(".")[0] for name in read_function(objects, member).names]
+            if home := next((each for each in homes if each.endswith(f".{own_name}")), None):
+                return home
+    return None
 
 
 def _is_class(objects: Objects, value: int) -> bool:

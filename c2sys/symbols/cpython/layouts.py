@@ -46,6 +46,7 @@ class Layout(NamedTuple):
     frame_kind: int
     # The same, but None in 3.11, which has no entry frames to tell from the others.
     frame_owner: int | None
+    generator_frame: int
     code_file: int
     code_qualname: int
     code_line_table: int
@@ -79,6 +80,7 @@ _3_11 = Layout(
     frame_function=0,
     frame_kind=69,
     frame_owner=None,
+    generator_frame=80,
     code_file=112,
     code_qualname=128,
     code_line_table=136,
@@ -102,6 +104,7 @@ _3_12 = _3_11._replace(
     frame_function=16,
     frame_kind=70,
     frame_owner=70,
+    generator_frame=72,
     code_first_line=68,
     code_instructions=192,
     code_first_resume=176,

@@ -4,28 +4,11 @@ With one, a call of a Python function ends in C_RETURN or C_RAISE as if it were 
 exhausted gives RAISE in place of STOP_ITERATION. Python's own profilers and tracers take no notice of either.
 """
 
-import struct
-
-from c2sys.symbols.binary import Binary
 from c2sys.symbols.cpython.codes import Objects
 from c2sys.symbols.cpython.functions import in_sys
 
-_NAME = b"register_callback\0"
 _DEBUGGER_ID = 0
 _INT_DIGITS = 24
-
-
-def register_callback_in(binary: Binary) -> list[int]:
-    """Find sys.monitoring.register_callback. It has no symbol, but follows its name in a table of methods."""
-    elf = binary.elf
-    strings, data = elf.section(".rodata"), elf.section(".data")
-    if strings is None or data is None or (offset := elf.contents(strings).find(_NAME)) < 0:
-        return []
-    raw = elf.contents(data)
-    words = {data.address + 8 * at: word for at, (word,) in enumerate(struct.iter_unpack("Q", raw[: len(raw) & -8]))}
-    words |= {address: addend for address, _, symbol, addend in elf.relocations() if not symbol and address in words}
-    found = [words.get(address + 8, 0) for address, word in words.items() if word == strings.address + offset]
-    return list(filter(elf.is_code, found))
 
 
 def would_notice(objects: Objects, interpreter: int, arguments: int) -> bool:

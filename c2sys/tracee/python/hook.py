@@ -10,7 +10,7 @@ from c2sys.report.warnings import Code, Warnings
 from c2sys.symbols.cpython import calling
 from c2sys.symbols.cpython.builds import python_in
 from c2sys.symbols.cpython.codes import Objects, Unreadable
-from c2sys.symbols.cpython.functions import Function, Meaning, look_up
+from c2sys.symbols.cpython.functions import Found, look_up
 from c2sys.symbols.cpython.stacks import chain_of
 from c2sys.symbols.hook import hook_symbols, is_hook
 from c2sys.symbols.modules import Module
@@ -64,7 +64,7 @@ class Python:
         inlining = self.layout.inlining
         return calling.opcode_table(self.module, self.build, inlining, self.memory) if inlining else None
 
-    def look_up(self, interpreters: Sequence[int], name: str) -> tuple[Meaning, Function | None] | None:
+    def look_up(self, interpreters: Sequence[int], name: str) -> Found | None:
         """Follow a dotted name. The process may be running, and changing what is read."""
         for interpreter in interpreters:
             with suppress(Unreadable):

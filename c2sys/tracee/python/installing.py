@@ -23,8 +23,10 @@ from c2sys.tracee.tasks import Space, Thread
 
 # However high its limit, a main stack has at least this much room to grow in.
 _LARGEST_STACK = 64 << 20
-_MONITORED = "a sys.monitoring tool of the program's wants events that tracing would change"
+_SHELVED = "the program has a sys.monitoring tool, or perf's trampolines, that tracing would disturb"
+_COMPILED = "Python's JIT may have compiled them into their callers before the attach; start the program with c2sys"
 _RIVAL = "another tool, such as a JIT compiler, has set Python's frame evaluator"
+_JIT_SETTING = re.compile(rb"\0PYTHON_JIT=[^0\0]")
 _PERF_SETTING = re.compile(rb"\0(-[a-zA-Z]*X\0?perf(_jit)?\0|PYTHON(PERFSUPPORT|_PERF_JIT_SUPPORT)=0*[1-9])")
 
 
@@ -59,7 +61,7 @@ class PythonHooks:
         if python is None:
             return None
         try:
-            return next((each for each in modules if is_hook(each.binary)), None) or map_hook(thread, python)
+            return map_hook(thread, python, next((each for each in modules if is_hook(each.binary)), None))
         except Forbidden as forbidden:
             self._lose(f"{thread.process} {forbidden}")
             return None
@@ -69,13 +71,16 @@ class PythonHooks:
         if (hook := Hook.of(space)) is None:
             return
         end, size = _main_stack(space)
+        hook.set(attach=hook.get("attach") % 0x7FFF + 1)
         hook.set(heartbeat=heartbeat, main_stack_size=size, main_stack_end=end, cramped_thread=0)
         self.questions.resolve(hook, hook.python.interpreters())
         inlining = hook.python.layout.inlining
         if inlining and not hook.get("opcode_target") and self._functions.may_mean(inlining.method):
             self._lose(f"this build of {hook.python.build.title} may call {inlining.method} unseen")
         if hook.has_stepped_aside:
-            self._lose(_MONITORED if hook.get("is_shelved") else CRAMPED)
+            self._lose(_SHELVED if hook.get("is_shelved") else CRAMPED)
+        if _JIT_SETTING.search(_settings_of(space)) and hook.python.look_up(hook.python.interpreters(), "os"):
+            self._lose(_COMPILED)
         self.install(space)
 
     def install(self, space: Space) -> None:
@@ -106,6 +111,12 @@ class PythonHooks:
         for address, field in slots:
             hook.write(address, hook.address_of(f"hook_{field}"))
 
+    def forget(self, space: Space, module: Module) -> None:
+        """Note that a module has been unmapped, which may be the Python that the hook was in."""
+        hook = next((each for each in space.modules.modules if is_hook(each.binary)), None)
+        if hook and space.has_python and self.traceable([module]):
+            Hook(hook, Python(module, space.memory)).set(is_installed=0, is_shelved=0, watches_codes=0, opcode_target=0)
+
     def is_rival(self, space: Space, interpreter: int, evaluator: int) -> bool:
         """Say whether a frame evaluator that the program is setting takes the hook's place, and warn if it does."""
         hook = Hook.of(space)
@@ -117,15 +128,17 @@ class PythonHooks:
     def on_monitor(self, space: Space, arguments: int, count: int) -> None:
         """Take the hook out, if the callback that sys.monitoring is being given would get other events with it."""
         hook = Hook.of(space)
-        if hook is None or count != 3 or hook.get("is_shelved"):
-            return
-        interpreters = hook.python.interpreters()
         with suppress(Unreadable):
-            if would_notice(hook.python.objects(), interpreters[0], arguments):
-                hook.set(is_shelved=1)
-                for interpreter in filter(hook.is_in, interpreters):
-                    hook.switch(interpreter, False)
-                self._lose(_MONITORED)
+            if hook and count == 3 and would_notice(hook.python.objects(), hook.python.interpreters()[0], arguments):
+                self.shelve(space, "a sys.monitoring tool of the program's wants events that tracing would change")
+
+    def shelve(self, space: Space, reason: str) -> None:
+        """Take the hook out for good."""
+        if hook := Hook.of(space):
+            hook.set(is_shelved=1)
+            for interpreter in filter(hook.is_in, hook.python.interpreters()):
+                hook.switch(interpreter, False)
+            self._lose(reason)
 
     def on_fork(self, child: Space) -> None:
         """Give a child back its perf trampolines, which Python keeps after a fork only if they are the evaluator."""
@@ -157,8 +170,13 @@ def _awaits_perf(hook: Hook, interpreter: int, space: Space) -> bool:
     """Say whether Python is starting with -X perf. It would fail if it found a frame evaluator there before its own."""
     if not hook.python.layout.code_has_version or hook.python.look_up([interpreter], "os"):
         return False
+    return bool(_PERF_SETTING.search(_settings_of(space)))
+
+
+def _settings_of(space: Space) -> bytes:
+    """Return the command line and the environment with which a process began."""
     tid = space.live_thread()
-    return bool(_PERF_SETTING.search(procfs.read(f"/proc/{tid}/cmdline") + procfs.read(f"/proc/{tid}/environ")))
+    return procfs.read(f"/proc/{tid}/cmdline") + procfs.read(f"/proc/{tid}/environ")
 
 
 def _main_stack(space: Space) -> tuple[int, int]:

@@ -18,11 +18,16 @@ GREENLET_IMPORTS = {"PyErr_Occurred": "error_occurred", "PyThreadState_GetFrame"
 _RUNNABLE, _WRITABLE = mmap.PROT_READ | mmap.PROT_EXEC, mmap.PROT_READ | mmap.PROT_WRITE
 
 
-def map_hook(thread: Thread, python: Python) -> Module:
-    """Map the hook with the help of a stopped thread. Raises Forbidden."""
+def map_hook(thread: Thread, python: Python, known: Module | None) -> Module:
+    """Map the hook with the help of a stopped thread, unless it is `known` to be there. Raises Forbidden.
+
+    One that is not in use is told all anew, since a program may have unloaded its Python and loaded it again.
+    """
+    hook = Hook(known or hook_module(_map_code(thread)), python)
+    if hook.get("is_installed") or hook.get("is_shelved"):
+        return hook.module
     table, inlining = python.opcode_table(), python.layout.inlining
     target = table + 8 * inlining.opcode if table and inlining else 0
-    hook = Hook(hook_module(_map_code(thread)), python)
     log("the Python hook of process %d is at %#x", thread.process.pid, hook.module.bias)
     _describe_build(hook)
     if table and inlining and _make_writable(thread, python.module, target & -PAGE_SIZE):
