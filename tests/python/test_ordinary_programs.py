@@ -3,8 +3,8 @@
 import textwrap
 
 import pytest
-from pythons import DEBIANS, oldest_and_newest
-from support import PATIENCE, assert_refused, need, per_call
+from pythons import DEBIANS, app, oldest_and_newest
+from support import PATIENCE, ask, assert_refused, need, per_call, warnings
 
 MAIN = "import os\ndef main(): os.getppid()\nmain()\n"
 
@@ -136,3 +136,20 @@ def test_a_first_block_among_mocks(pytester):
         """
     )
     pytester.runpytest_subprocess(timeout=PATIENCE).assert_outcomes(passed=1)
+
+
+@oldest_and_newest
+def test_a_ctypes_callback_costs_no_stops_but_code_that_ctypes_maps_does(lab, python):
+    source = """
+    import ctypes
+    work = ctypes.CFUNCTYPE(None)(callback := lambda: os.getppid())
+    def handle(): work()
+    print("ready", flush=True)
+    for line in sys.stdin: print(bool(eval(line)), flush=True)
+    """
+    server = lab.serve(*app(lab, source, python))
+    own = "ctypes.CDLL(None).mmap(None, 4096, 7, 0x22, -1, 0)"
+    for line, expected in (("1", set()), (own, {"fallback"})):
+        tracer = lab.attach(server.pid, "py:app.handle")
+        assert (ask(server, line), ask(server, "handle()")) == ("True", "False")
+        assert warnings(lab.finish(tracer)) == expected

@@ -164,7 +164,7 @@ class Upcalls:
             caller = workspace.registers[cpu.link] & cpu.code_address_mask
         # musl's loader is its C library too.
         maker = module if is_loader(module) and not module.binary.is_c_library else space.modules.at(caller)
-        if maker is None or not jit.is_trusted_maker(maker):
+        if maker is None or not jit.is_trusted_maker(maker, caller):
             return False
         self._counters.trust(workspace.answer + caller & WORD_MASK, growth)
         return True
