@@ -100,7 +100,7 @@ def test_attaching(lab):
     tracer = lab.attach(server.pid, "-e", "getppid", "-o", "text")
     assert [ask(server, "go") for _ in range(3)] == ["done"] * 3
     assert python_paths(lab.finish(tracer)["survey"]["stacks"]) == {"<module> serve first leaf": 3}
-    assert (lab.folder / "text").read_text().endswith("py:scripted.leaf -- COMMAND\n")
+    assert (lab.folder / "text").read_text().endswith(f"-p {server.pid} py:scripted.leaf\n")
 
 
 def test_a_finding_names_its_python_function(lab):
