@@ -204,7 +204,12 @@ class Plan:
         """List the ways to patch a spot, the safest first. Code that restartable sequences name must stay in place."""
         if _SHORT == _LONG or self._binary.elf.section("__rseq_cs"):
             return [self._jump, self._island_in_padding]
-        return [self._jump, self._island_in_padding, self._island_in_guarded_donor, self._run, self._short_run]
+        with_islands = [self._island_in_padding, self._island_in_guarded_donor]
+        return [self._jump, self._run_in_go, *with_islands, self._run, self._short_run]
+
+    def _run_in_go(self, spot: Spot, in_one_page: bool) -> Patch | None:
+        """Go dies if it preempts a goroutine in padding, and only a living tracer moves one out before that."""
+        return self._run(spot, in_one_page) if self._binary.is_go(spot.address) else None
 
     def _jump(self, spot: Spot, in_one_page: bool) -> Patch | None:
         patch = self._cover(spot, spot.at, Method.JUMP, in_one_page) if spot.room >= _LONG else None
