@@ -156,15 +156,14 @@ class Processes:
     def add_running(self, pid: int) -> None:
         self._threads[pid] = set(procfs.threads(pid))
         self._names.update((tid, procfs.name(tid)) for tid in self._threads[pid])
-        for mapping in procfs.mappings(procfs.live_thread(pid)):
-            if mapping.executable:
-                self._map(pid, mapping)
-        if self.python(pid):
-            with suppress(OSError), closing(Memory(procfs.live_thread(pid), writable=False)) as memory:
-                biases = [hook_bias(mapping, memory) for mapping in procfs.mappings(procfs.live_thread(pid))]
-                self.image(pid).modules = ModuleMap(
-                    [*self.image(pid).modules.modules, *map(hook_module, filter(None, biases))]
-                )
+        tid, image = procfs.live_thread(pid), self.image(pid)
+        code = [mapping for mapping in procfs.mappings(tid) if mapping.executable]
+        for mapping in code:
+            self._map(pid, mapping)
+        if image.python:
+            with suppress(OSError), closing(Memory(tid, writable=False)) as memory:
+                hooks = [hook_module(bias) for mapping in code if (bias := hook_bias(mapping, memory))]
+                image.modules = ModuleMap(image.modules.modules + hooks)
 
     def image(self, pid: int) -> Image:
         return self._images.get(pid) or self._images.setdefault(pid, Image(pid))

@@ -112,14 +112,11 @@ class Objects:
             (value for name, value in entries if self.word(name + _SIZE) == len(key) and self.text_at(name) == key), 0
         )
 
-    def values_before(self, dictionary: int, dotted: str) -> dict[str, int]:
-        """Return the entries whose keys are the parts of a name up to one of its dots."""
-        wanted = {at: dotted[:at] for at, letter in enumerate(dotted) if letter == "."}
-        found = {}
-        for name, value in self.entries(dictionary):
-            if (key := wanted.get(self.word(name + _SIZE))) and self.text_at(name) == key:
-                found[key] = value
-        return found
+    def values_in(self, dictionary: int, keys: set[str]) -> dict[str, int]:
+        """Return the entries that have these keys, with one pass over the dictionary."""
+        sizes = set(map(len, keys))
+        likely = [(name, value) for name, value in self.entries(dictionary) if self.word(name + _SIZE) in sizes]
+        return {key: value for name, value in likely if (key := self.text_at(name)) and key in keys}
 
     def entries(self, dictionary: int, most: int = _MOST_ENTRIES) -> Iterator[tuple[int, int]]:
         if not dictionary:

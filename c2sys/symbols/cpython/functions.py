@@ -2,6 +2,7 @@
 
 import enum
 import os
+from itertools import accumulate
 from typing import NamedTuple
 
 from c2sys.symbols.cpython.codes import SCRIPT_NAMES, Objects, module_name
@@ -86,8 +87,8 @@ def _module_names(objects: Objects, module_globals: int, file: str) -> list[str]
 def look_up(objects: Objects, interpreter: int, name: str) -> Found | None:
     """Follow a dotted name from sys.modules. Returns None if it leads nowhere yet. Raises Unreadable."""
     modules = objects.word(interpreter + objects.layout.interpreter_modules)
-    starts = objects.values_before(modules, f"{name}.")
-    if main := objects.values_before(modules, "__main__.").get("__main__"):
+    starts = objects.values_in(modules, {*accumulate(name.split("."), "{}.{}".format), "__main__"})
+    if main := starts.get("__main__"):
         variables = _dictionary_of(objects, main)
         # A script loses its __file__ when it has run, though its threads may go on.
         file = objects.text_in(variables, "__file__") or _first_argument(objects, interpreter)

@@ -108,6 +108,10 @@ class Hook:
     def is_in(self, interpreter: int) -> bool:
         return self.python.evaluator_of(interpreter) == self.evaluator
 
+    def take_out(self) -> None:
+        for interpreter in filter(self.is_in, self.python.interpreters()):
+            self.switch(interpreter, False)
+
     def switch(self, interpreter: int, is_on: bool) -> None:
         """Do as `set_evaluator` in hook.c."""
         if target := self.get("opcode_target"):

@@ -136,16 +136,14 @@ class PythonHooks:
         """Take the hook out for good."""
         if hook := Hook.of(space):
             hook.set(is_shelved=1)
-            for interpreter in filter(hook.is_in, hook.python.interpreters()):
-                hook.switch(interpreter, False)
+            hook.take_out()
             self._lose(reason)
 
     def on_fork(self, child: Space) -> None:
         """Give a child back its perf trampolines, which Python keeps after a fork only if they are the evaluator."""
         hook = Hook.of(child)
         if hook and hook.get("next") in hook.python.module and hook.get("next") != hook.python.own_evaluator:
-            for interpreter in filter(hook.is_in, hook.python.interpreters()):
-                hook.switch(interpreter, False)
+            hook.take_out()
             self._lose("a child of a Python with -X perf is not traced; drop that option")
 
     def inspect(self, space: Space) -> None:
@@ -168,9 +166,8 @@ def _greenlet_slots(space: Space) -> Iterator[tuple[int, str]]:
 
 def _awaits_perf(hook: Hook, interpreter: int, space: Space) -> bool:
     """Say whether Python is starting with -X perf. It would fail if it found a frame evaluator there before its own."""
-    if not hook.python.layout.code_has_version or hook.python.look_up([interpreter], "os"):
-        return False
-    return bool(_PERF_SETTING.search(_settings_of(space)))
+    wants_perf = hook.python.layout.code_has_version and _PERF_SETTING.search(_settings_of(space))
+    return bool(wants_perf) and not hook.python.look_up([interpreter], "os")
 
 
 def _settings_of(space: Space) -> bytes:
