@@ -85,8 +85,9 @@ def test_every_name_of_a_survey_is_a_func(lab, python):
     scope["hook"](outer)
     """
     command = app(lab, source, python)
-    names = [row["func"] for row in lab.trace("-e", "getppid", command=command)["survey"]["functions"]]
-    names = [name for name in names if name.startswith("py:")]
+    rows = lab.trace("-e", "getppid", command=command)["survey"]["functions"]
+    # A slow import gives rows too, which have only samples of own code.
+    names = [row["func"] for row in rows if row["syscall_count"] and row["func"].startswith("py:")]
     report = lab.trace("-e", "getppid", "--tree", *names, command=command)
     assert len(names) == 6 and counts(report) == dict.fromkeys(names, (1, 1))
     (stack,) = next(each["stacks"] for each in report["functions"] if each["name"] == "py:app.<module>")
