@@ -131,6 +131,7 @@ def _targets() -> list[click.Option]:
         _option("-p --pid pids", "PID", "attach to all its threads; repeatable", multiple=True),
         _option("--children", None, "also attach to descendants that already exist"),
         _option("-f --follow/--no-follow", None, "trace new child processes; on by default", default=True),
+        _option("--until", "FUNC", "end each call when this returns; repeatable", multiple=True),
         _option("--spawned", None, "also count threads and children that a call starts"),
         _option("-d --duration", "TIME", "stop after 10, 1.5s, 200ms or 2m"),
         _option("-n --count", "N", "stop after N finished calls", type=int),

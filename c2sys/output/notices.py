@@ -1,6 +1,6 @@
 """The lines that c2sys says about itself on stderr."""
 
-from c2sys.base.text import from_system, printable
+from c2sys.base.text import alternatives, from_system, printable
 from c2sys.base.units import counted, format_duration
 from c2sys.output.files import TextSink
 from c2sys.output.fitting import WIDTH, first_to_fit, shorter_lists, wrapped
@@ -25,11 +25,12 @@ def print_debug(line: str) -> None:
 
 def announcement(request: Request, program: str | None, ready: Ready) -> str:
     """Say that the probes are in place. `program` is None for an attach."""
-    functions = request.functions
-    names = functions or ["every syscall" if request.mode is Mode.SURVEY else "CPU samples"]
+    functions = request.all_functions
+    names = request.functions or ["every syscall" if request.mode is Mode.SURVEY else "CPU samples"]
     places = f" ({ready.places} functions)" if ready.places > len(functions) else ""
+    until = f" until {alternatives(request.until)}" if request.until else ""
     where = _processes(ready, len(functions)) if program is None else program
-    lines = (from_system(f"tracing {what}{places} in {where}") for what in shorter_lists(names))
+    lines = (from_system(f"tracing {what}{until}{places} in {where}") for what in shorter_lists(names))
     return first_to_fit(lines, _ROOM)
 
 

@@ -38,6 +38,8 @@ class Request:
     paths: tuple[str, ...] = ()
     label: str | None = None
     label_mask: str | None = None
+    # The FUNCs at whose return each call ends, in place of its own.
+    until: tuple[str, ...] = ()
     spawned: bool = False
     debuginfod: bool = False
     tree: bool = False
@@ -63,6 +65,10 @@ class Request:
     windows: bool = False
 
     mode: Mode = Mode.CALLS
+
+    @property
+    def all_functions(self) -> tuple[str, ...]:
+        return (*self.functions, *self.until)
 
     @property
     def stops_every_call(self) -> bool:

@@ -43,6 +43,8 @@ class RunOptions:
     paths: list[str] | None = None
     # How many of the slowest calls each function keeps.
     slowest: int | None = None
+    # The FUNCs of --until.
+    until: list[str] | None = None
 
 
 @dataclass

@@ -30,6 +30,7 @@ class Code(enum.StrEnum):
     STRIPPED = "stripped"
     UNKNOWN_RETURN = "unknown-return"
     UNPROBED = "unprobed"
+    UNTIL = "until"
     UNTRACED = "untraced"
 
     @property

@@ -43,6 +43,8 @@ def _plain(name: str, value: Any) -> Any:
     if name == "path":
         globs = _listed([value] if isinstance(value, _PATH) else value, _PATH, 'path takes globs; try path="*.log"')
         return list(map(os.fspath, globs))
+    if name == "until":
+        return _listed([value] if isinstance(value, str) else value, (str,), 'until takes FUNCs; try until="commit"')
     if name == "max":
         budgets = [value] if isinstance(value, str | int) else value
         return _listed(budgets, (str, int), 'max takes budgets; try max=7, or max=[7, "fsync=0"]')

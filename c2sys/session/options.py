@@ -25,7 +25,7 @@ DEFAULT_HZ, HIGHEST_HZ = 997, 20_000
 SHORTEST_INTERVAL = 10 * MILLISECOND
 LARGEST_PID = 1 << 22
 _ABOUT_LINES = ("flow", "verbose", "failed_only", "timeline")
-_ABOUT_CALLS = ("count", "label", "spawned", "baseline", "max")
+_ABOUT_CALLS = ("count", "label", "until", "spawned", "baseline", "max")
 _ABOUT_SYSCALLS = ("syscalls", "path", "tree", "files", "overhead")
 
 
@@ -40,6 +40,7 @@ class Options:
     thread: int | None = None
     children: bool = False
     follow: bool = True
+    until: Sequence[str] = ()
     spawned: bool = False
     duration: str | float | None = None
     count: int | None = None
@@ -118,7 +119,7 @@ class Options:
     @property
     def may_sample(self) -> bool:
         """Whether --overhead could be added."""
-        is_refused = self.has_budgets or self.top or python_functions(self.functions)
+        is_refused = self.has_budgets or self.top or self.until or python_functions(self.functions)
         return self.overhead is None and not is_refused and "overhead" not in self._ablest_engine.refusals
 
     @property
@@ -180,6 +181,7 @@ class Options:
             paths=self._globs(),
             label=self.label,
             label_mask=self.label_mask,
+            until=tuple(dict.fromkeys(self.until)),
             spawned=self.spawned,
             debuginfod=self.debuginfod,
             duration_ns=None if self.duration is None else parse_duration(self.duration),
@@ -280,8 +282,9 @@ class Options:
         for name in (*_ABOUT_CALLS, *_ABOUT_LINES, *(() if self.mode is Mode.SURVEY else _ABOUT_SYSCALLS)):
             is_absent = getattr(self, name) in (None, (), []) or getattr(self, name) is False
             _require(self.mode is Mode.CALLS or is_absent, f"{_option(name)} is about a function's calls; name a FUNC")
-        for function in self.functions:
+        for function in (*self.functions, *self.until):
             Spec(function)
+        _require(self.overhead is None or not self.until, "--overhead would miss the ends that --until names; drop one")
         selection = parse_selection(self.syscalls)
         for budget in self.budgets():
             budget.require_counted(selection)

@@ -88,6 +88,7 @@ class RunRecord:
                 follow=options.follow,
                 overhead=options.overhead,
                 label_mask=options.label_mask and from_system(options.label_mask),
+                until=[from_system(name) for name in options.until] or None,
                 spawned=options.spawned,
                 debuginfod=options.debuginfod,
                 children=options.children,
@@ -194,7 +195,7 @@ class Progress:
     def _may_lack_a_name(self, ready: Ready) -> bool:
         """Say whether a native function is awaited, which a stripped program would never bring."""
         has_name = any("+0x" not in func for func in ready.awaited)
-        return has_name and not (self._request.thread or python_functions(self._request.functions))
+        return has_name and not (self._request.thread or python_functions(self._request.all_functions))
 
     def _on_stopped(self, time: int) -> None:
         self.run.ended = time
