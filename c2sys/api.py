@@ -1,13 +1,14 @@
 """c2sys from Python. It works from any thread, sets no signal handler, and reaps only its own children."""
 
 import os
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from c2sys.base import debug
-from c2sys.base.threads import start_thread
+from c2sys.base.resources import advice_on, ran_out_of
+from c2sys.base.threads import Flag, Thread
+from c2sys.base.unpatched import thread_id
 from c2sys.errors import BudgetError, Error, UsageError
 from c2sys.output import json_file, summary
 from c2sys.output.files import Destination
@@ -60,7 +61,8 @@ def running(options: Options) -> Iterator[None]:
     if options.debug:
         debug.enable(print_debug)
     try:
-        yield
+        with _explaining_refusals():
+            yield
     except Error as error:
         if error.report is not None:
             error.report = public(error.report)
@@ -68,6 +70,22 @@ def running(options: Options) -> Iterator[None]:
     finally:
         if options.debug:
             debug.disable()
+
+
+@contextmanager
+def _explaining_refusals() -> Iterator[None]:
+    """Turn what the system has refused into an Error. An OSError with no number is the caller's, as from a timeout."""
+    try:
+        yield
+    except OSError as error:
+        if not error.errno:
+            raise
+        advice = advice_on(error, "check the limits of this process, and any sandbox that it runs in")
+        raise Error(f"the system refused a request of c2sys's ({error}); {advice}") from error
+    except RuntimeError as error:
+        if not (lacking := ran_out_of(error)):
+            raise
+        raise Error(f"c2sys ran out of {lacking}; raise the limit") from error
 
 
 def trace(
@@ -82,7 +100,7 @@ def trace(
     checked = make_options(functions, pid, {"command": command, **options})
     with running(checked), Session(checked) as session:
         session.start()
-        session.follow()
+        session.follow(lets_greenlets_run=True)
         report = public(session.conclude())
     report.check()
     return report
@@ -97,7 +115,8 @@ def load(*paths: PathLike) -> Report:
     """Read a saved report, or merge several."""
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise UsageError('each path is an argument of its own; try c2sys.load("a.json", "b.json")')
-    return public(load_reports(paths))
+    with _explaining_refusals():
+        return public(load_reports(paths))
 
 
 class Tracing:
@@ -108,9 +127,10 @@ class Tracing:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._session = Session(options)
-        self._worker: threading.Thread | None = None
-        self._has_begun, self._has_ended = threading.Event(), threading.Event()
+        with _explaining_refusals():
+            self._session = Session(options)
+        self._worker: Thread | None = None
+        self._has_begun, self._has_ended = Flag(), Flag()
         self._failure: BaseException | None = None
         self._report: Report | None = None
         self._owner = os.getpid()
@@ -124,22 +144,24 @@ class Tracing:
     def __enter__(self) -> "Tracing":
         if self._worker:
             raise UsageError("this tracing has been used; call c2sys.attach again")
-        self._worker = start_thread(self._work)
+        with _explaining_refusals():
+            self._worker = Thread(self._work)
         try:
             self._has_begun.wait()
         except BaseException:
             self._has_ended.set()
             raise
-        if self._has_ended.is_set() and self._failure:
+        if self._has_ended.is_set and self._failure:
             self._worker.join()
             raise self._failure
         return self
 
     def _work(self) -> None:
-        stopper = start_thread(self._stop_at_end)
+        stopper = None
         try:
             with running(self._options), self._session as session:
-                session.start(own_threads=(threading.get_native_id(), stopper.native_id or 0))
+                stopper = Thread(self._stop_at_end)
+                session.start(own_threads=(thread_id(), stopper.tid))
                 self._has_begun.set()
                 session.follow()
                 stopper.join()
@@ -147,7 +169,8 @@ class Tracing:
         except BaseException as failure:
             self._failure = failure
         self._has_ended.set()
-        stopper.join()
+        if stopper:
+            stopper.join()
         self._has_begun.set()
 
     def _stop_at_end(self) -> None:

@@ -5,6 +5,13 @@ import os
 import resource
 
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_ADVICE = {
+    errno.EMFILE: "close some descriptors, or raise ulimit -n",
+    errno.ENFILE: "close some files, or raise fs.file-max",
+    errno.ENOMEM: "free some memory, or raise ulimit -v",
+    errno.EAGAIN: "end some processes, or raise ulimit -u",
+    errno.EFBIG: "raise ulimit -f",
+}
 _SHARE_OF_DESCRIPTORS = 16
 _KEPT = 4
 # A process that is followed may need this many more at once: for its libraries, debug files and probes.
@@ -15,6 +22,11 @@ def raise_if_shortage(error: BaseException) -> None:
     """Raise the error again if descriptors or memory ran out, which says nothing about what was being read."""
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in SHORTAGES):
         raise error
+
+
+def advice_on(error: OSError, otherwise: str) -> str:
+    """Say what to try if the error comes from a limit."""
+    return _ADVICE.get(error.errno or 0, otherwise)
 
 
 def files_to_keep(wanted: int) -> int:

@@ -1,9 +1,11 @@
 """Threads that take no signal away from the program that they run in, and the order of writes to shared memory."""
 
+import posix
 import signal
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+
+from c2sys.base import unpatched
 
 
 @contextmanager
@@ -18,12 +20,53 @@ def signals_blocked(numbers: Iterable[int]) -> Iterator[set[int]]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def start_thread(work: Callable[[], None]) -> threading.Thread:
-    """Start a thread with every signal blocked, so that signals still wake the threads of the caller."""
-    thread = threading.Thread(target=work, name="c2sys", daemon=True)
-    with signals_blocked(signal.valid_signals()):
-        thread.start()
-    return thread
+class Flag:
+    """Lets threads wait until one of them has set it, as `threading.Event` does where nothing is patched."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._setting, self._gate = unpatched.new_lock(), unpatched.new_lock()
+        self._gate.acquire()
+
+    def set(self) -> None:
+        if self._setting.acquire(blocking=False):
+            self.is_set = True
+            self._gate.release()
+
+    def wait(self, seconds: float = -1) -> bool:
+        if not self.is_set and self._gate.acquire(timeout=seconds):
+            self._gate.release()
+        return self.is_set
+
+
+class Thread:
+    """Runs work in a thread of the kernel's with every signal blocked, so that signals still wake the caller's."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self.tid = 0
+        self._has_begun, self._has_ended = Flag(), Flag()
+        with signals_blocked(signal.valid_signals()):
+            unpatched.start_new_thread(self._run, (work,))
+            self._has_begun.wait()
+
+    def _run(self, work: Callable[[], None]) -> None:
+        self.tid = unpatched.thread_id()
+        self._has_begun.set()
+        try:
+            work()
+        finally:
+            self._has_ended.set()
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._has_ended.is_set
+
+    def join(self, seconds: float = -1) -> None:
+        """Wait until the thread has gone. Until then it wants the GIL, which would cost the caller a syscall."""
+        if self._has_ended.wait(seconds):
+            # A traced thread stays listed until its tracer has heard of its end, but it has no program by then.
+            while posix.access(f"/proc/self/task/{self.tid}/exe", posix.F_OK):
+                posix.sched_yield()
 
 
 def fence() -> None:
@@ -31,7 +74,7 @@ def fence() -> None:
 
     Python has no memory barrier as such, but releasing a lock and then taking it is one.
     """
-    lock = threading.Lock()
+    lock = unpatched.new_lock()
     for _ in range(2):
         lock.acquire()
         lock.release()

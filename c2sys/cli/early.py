@@ -5,6 +5,7 @@ import re
 from itertools import pairwise, takewhile
 
 from c2sys.engines.catalog import AUTO, NEEDS_STOPS, PTRACE, choices
+from c2sys.errors import Error
 from c2sys.session.tracer import Tracer
 
 # The variable through which a shell asks for completions.
@@ -24,7 +25,7 @@ def start_tracer(arguments: list[str]) -> Tracer | None:
         return None
     try:
         return Tracer(engine)
-    except (OSError, RuntimeError):
+    except (Error, RuntimeError):
         return None  # The session tries again, and says what is wrong.
 
 

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import mmap
 import os
+import posix
 import re
 import select
 import signal
@@ -37,7 +38,7 @@ def write_all(descriptor: int, data: bytes) -> None:
     view = memoryview(data)
     while view:
         try:
-            view = view[os.write(descriptor, view) :]
+            view = view[posix.write(descriptor, view) :]
         except BlockingIOError:  # The command may have made a shared terminal non-blocking.
             select.select([], [descriptor], [])
 
@@ -85,7 +86,7 @@ class Destination:
             if fcntl.fcntl(self._standard, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
                 raise _failure(errno.EBADF)
         elif not stat.S_ISFIFO(os.stat(self._path).st_mode):
-            os.close(os.open(self._path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY))
+            posix.close(os.open(self._path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY))
         elif not os.access(self._path, os.W_OK):  # Its reader would take a trial for the end of the data.
             raise _failure(errno.EACCES)
 
@@ -112,7 +113,7 @@ class Destination:
 
     def discard(self) -> None:
         if self._descriptor is not None:
-            os.close(self._descriptor)
+            posix.close(self._descriptor)
         self._descriptor = None
 
     def open(self) -> int:
@@ -211,7 +212,7 @@ class TextSink:
     def close(self) -> None:
         """A reader that left is its own business, but text lost to a full disk is a failure."""
         if self._opened is not None:
-            os.close(self._opened)
+            posix.close(self._opened)
             self._opened = None
         if self.failure and self.failure.errno not in (errno.EPIPE, errno.EIO, errno.EBADF):
             raise _explained(self._target.name if isinstance(self._target, Destination) else "the text", self.failure)

@@ -6,6 +6,7 @@ file, because of a hard link, a mount, its owner or its folder, the file is over
 
 import errno
 import os
+import posix
 import re
 import stat
 from collections.abc import Iterator
@@ -69,7 +70,7 @@ def _find(path: str, cleanup: ExitStack) -> _Place:
         return _Place(_open_folder(path, cleanup), os.path.basename(path), None)
     is_dangling = is_link and not os.path.exists(path)
     file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
-    cleanup.callback(os.close, file)
+    cleanup.callback(posix.close, file)
     place = _place_of(file, os.path.realpath(path) if is_link else path, cleanup)
     if is_dangling and place.folder is not None:
         os.unlink(place.name, dir_fd=place.folder)  # It was made only to learn where the link leads.
@@ -89,7 +90,7 @@ def _place_of(file: int, path: str, cleanup: ExitStack) -> _Place:
 
 def _open_folder(path: str, cleanup: ExitStack) -> int:
     folder = os.open(os.path.dirname(path) or ".", os.O_PATH | os.O_DIRECTORY)
-    cleanup.callback(os.close, folder)
+    cleanup.callback(posix.close, folder)
     return folder
 
 
@@ -134,7 +135,7 @@ def _new_temporary(place: _Place, cleanup: ExitStack) -> _TemporaryFile:
     mode = 0o666 if place.file is None else 0o600
     file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=place.folder)
     cleanup.callback(_remove_if_left, name, place.folder)
-    cleanup.callback(os.close, file)
+    cleanup.callback(posix.close, file)
     return _TemporaryFile(name, file)
 
 

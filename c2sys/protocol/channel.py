@@ -5,13 +5,15 @@ import socket
 import struct
 from typing import Any
 
+from c2sys.base.unpatched import Socket
+
 _LENGTH = struct.Struct("Q")
 
 
 class Channel:
     """One end of the socket. Both ends run as one user from one installation, so they can exchange pickles."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: Socket) -> None:
         self.connection = connection
         self.is_closed = False
         self._unsent = bytearray()

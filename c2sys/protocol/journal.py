@@ -7,30 +7,40 @@ import io
 import mmap
 import socket
 import struct
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 from c2sys.arch import cpu
+from c2sys.base.resources import advice_on
+from c2sys.base.unpatched import Socket
+from c2sys.errors import Error
 from c2sys.linux import libc, procfs
 from c2sys.linux.memory import Memory
 
 _RECORD = struct.Struct("=QI4s")
+_DESCRIPTOR = struct.Struct("i")
 _PTRACE_SEIZE = 0x4206
 _CAPACITY = 1 << 22  # Only the pages in use take memory.
 
 
-def create_and_send(connection: socket.socket) -> "Journal":
+def create_and_send(connection: Socket) -> "Journal":
     """Make a journal, and send it to the tracer before any message."""
-    with io.FileIO(libc.memfd_create("c2sys-journal"), "r+") as file:  # A block's test may have mocked open.
-        file.truncate(_CAPACITY * _RECORD.size)
-        socket.send_fds(connection, [b"j"], [file.fileno()])
-        return Journal(file.fileno())
+    try:
+        with io.FileIO(libc.memfd_create("c2sys-journal"), "r+") as file:  # A block's test may have mocked open.
+            file.truncate(_CAPACITY * _RECORD.size)
+            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, _DESCRIPTOR.pack(file.fileno()))
+            with suppress(ConnectionError):  # The tracer has died, and what it has printed says why.
+                connection.sendmsg([b"j"], [rights], socket.MSG_NOSIGNAL)
+            return Journal(file.fileno())
+    except OSError as error:
+        advice = advice_on(error, "let this process call memfd_create, which a sandbox may forbid")
+        raise Error(f"cannot make the tracer's journal in memory: {error.strerror}; {advice}") from None
 
 
-def receive_journal(connection: socket.socket) -> "Journal | None":
+def receive_journal(connection: Socket) -> "Journal | None":
     """Return the journal that the front process has sent, or None if that has gone."""
-    descriptors = socket.recv_fds(connection, 1, 1)[1]
-    return Journal(descriptors[0]) if descriptors else None
+    rights = connection.recvmsg(1, socket.CMSG_LEN(_DESCRIPTOR.size))[1]
+    return Journal(*_DESCRIPTOR.unpack(rights[0][2])) if rights and rights[0][2] else None
 
 
 class Journal:
@@ -55,6 +65,9 @@ class Journal:
     def remove(self, index: int) -> None:
         _RECORD.pack_into(self._records, index * _RECORD.size, 1, 0, b"")
         self._free.append(index)
+
+    def close(self) -> None:
+        self._records.close()
 
     def undo(self) -> None:
         patches: dict[int, list[tuple[int, bytes]]] = {}

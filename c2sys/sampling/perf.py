@@ -4,12 +4,13 @@ import errno
 import fcntl
 import mmap
 import os
+import posix
 import resource
-import select
 import struct
 import time
 
 from c2sys.arch import cpu
+from c2sys.base import unpatched
 from c2sys.base.units import SECOND
 from c2sys.errors import AttachError, Error
 from c2sys.linux import procfs
@@ -114,11 +115,11 @@ class Sampler:
     def wait(self, seconds: float) -> None:
         """Wait until a sample comes. Any event of a ring tells of that, until its threads have gone."""
         waited = {events[-1]: events for events in self._live.values() if events}
-        poll = select.poll()
+        poll = unpatched.poll()
         for descriptor in waited:
-            poll.register(descriptor, select.POLLIN)
+            poll.register(descriptor, unpatched.POLLIN)
         for descriptor, happened in poll.poll(seconds * 1000):
-            if happened & ~select.POLLIN:
+            if happened & ~unpatched.POLLIN:
                 waited[descriptor].pop()
 
     def disable(self) -> None:
@@ -129,7 +130,7 @@ class Sampler:
         while self.rings:
             self.rings.popitem()[1].close()
         while self._descriptors:
-            os.close(self._descriptors.pop())
+            posix.close(self._descriptors.pop())
 
 
 def paranoia_advice(level: int) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import threading
 import time
 from bisect import bisect_right
 from collections import Counter, deque
@@ -11,8 +10,9 @@ from functools import cache, cached_property
 from operator import attrgetter
 
 from c2sys.base.text import decode
-from c2sys.base.threads import start_thread
+from c2sys.base.threads import Flag, Thread
 from c2sys.base.units import MICROSECOND, MILLISECOND, counted
+from c2sys.base.unpatched import new_lock
 from c2sys.linux import libc, procfs
 from c2sys.protocol.messages import Events, Window
 from c2sys.protocol.request import Mode, Request
@@ -99,11 +99,11 @@ class Profiler:
         # For each piece of advice on frames that lack names, the samples that it bears on.
         self._advice: Counter[tuple[Code, str]] = Counter()
         self._python_stacks = PythonStacks(Pythons(self._processes.python))
-        self._draining = threading.Lock()
+        self._draining = new_lock()
         self._drained_until = self._overflowed = 0
         self._are_windows_lost = False
-        self._must_stop = threading.Event()
-        self._drainer = start_thread(self._drain_until_stopped)
+        self._must_stop = Flag()
+        self._drainer = Thread(self._drain_until_stopped)
         if not request.is_command:
             for pid in self._pids:
                 self._processes.add_running(pid)
@@ -114,7 +114,7 @@ class Profiler:
         Where there is Python, it wakes for each sample, to read the Python stack while that still holds.
         """
         _ask_to_wake_promptly()
-        while not self._must_stop.is_set():
+        while not self._must_stop.is_set:
             (self._sampler.wait if self._python_stacks.is_in_use else self._must_stop.wait)(_DRAIN_SECONDS)
             with self._draining:
                 self._drain()

@@ -3,16 +3,18 @@
 import errno
 import marshal
 import os
+import posix
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 
 from c2sys.base.text import from_system
 from c2sys.base.threads import signals_blocked
+from c2sys.base.unpatched import Socket, socket_pair, thread_id
 from c2sys.errors import CommandError, CommandNotFoundError
 from c2sys.linux import libc, procfs
 from c2sys.session.options import Options
@@ -77,10 +79,23 @@ class Command:
         self._name = from_system(path)
         self._orders = _orders(options, path, inheritance)
         self.has_orders = False
-        self._link, theirs = socket.socketpair()
+        if subprocess.Popen.__module__.startswith("gevent") and thread_id() != os.getpid():
+            raise CommandError(f"cannot run {self._name}: gevent allows that in the main thread only; use a greenlet")
+        self._link, theirs = socket_pair()
+        with ExitStack() as undo:
+            undo.callback(self._link.close)
+            self._launch(options, inheritance, tracer, theirs)
+            undo.callback(self.cancel)
+            self.pid = self._process.pid
+            self.descriptor = libc.pidfd_open(self.pid)
+            undo.pop_all()
+        self._link.recv(1)
+
+    def _launch(self, options: Options, inheritance: Inheritance, tracer: int, theirs: Socket) -> None:
+        """gevent's loop reaps every child, so only the Popen that it has put in place can learn the status."""
         # The launcher unblocks SIGINT when Ctrl-C can no longer make its Python print a traceback.
-        with theirs, signals_blocked([signal.SIGINT]) as blocked:
-            theirs.set_inheritable(inheritance.keeps_descriptors)
+        with closing(theirs), signals_blocked([signal.SIGINT]) as blocked:
+            os.set_inheritable(theirs.fileno(), inheritance.keeps_descriptors)
             launcher = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "launcher.py")]
             self._process = subprocess.Popen(
                 [*launcher, str(theirs.fileno()), str(tracer), str(int(signal.SIGINT in blocked))],
@@ -94,14 +109,11 @@ class Command:
                 close_fds=not inheritance.keeps_descriptors,
                 pass_fds=() if inheritance.keeps_descriptors else (theirs.fileno(),),
             )
-        self.pid = self._process.pid
-        self.descriptor = libc.pidfd_open(self.pid)
-        self._link.recv(1)
 
     def run(self) -> None:
         """Let the launcher become the command. Raises CommandError if exec fails."""
         self.has_orders = True
-        with self._link, suppress(ConnectionError):
+        with closing(self._link), suppress(ConnectionError):
             self._link.sendall(self._orders, socket.MSG_NOSIGNAL)
             if failure := self._link.recv(16):
                 raise self._error(int(failure))
@@ -134,4 +146,4 @@ class Command:
         if not self.has_orders:
             self.cancel()
         self._link.close()
-        os.close(self.descriptor)
+        posix.close(self.descriptor)

@@ -1,13 +1,12 @@
 """Tracer processes that serve one block after another, since starting one takes longer than most tests."""
 
 import os
-import subprocess
-import threading
 from contextlib import suppress
 
+from c2sys.base.unpatched import new_lock
 from c2sys.errors import Error
 from c2sys.protocol.request import BLOCK
-from c2sys.session.tracer import TracerLink, spawn_tracer, start_failure
+from c2sys.session.tracer import TracerLink, TracerProcess, start_failure
 
 
 class KeptTracer(TracerLink):
@@ -17,12 +16,14 @@ class KeptTracer(TracerLink):
     """
 
     def __init__(self) -> None:
-        parent, channel, _ = spawn_tracer(BLOCK, subprocess.PIPE)
-        output, errors = parent.communicate()
-        if not output.strip().isdigit():
-            channel.connection.close()
-            raise start_failure(errors, parent.returncode)
-        super().__init__(int(output), channel)
+        parent = TracerProcess(BLOCK)
+        parent.journal.close()
+        output, status = parent.wait()
+        pid = output.rpartition(b"\n")[2]
+        if not pid.isdigit():
+            parent.channel.connection.close()
+            raise start_failure(output, status)
+        super().__init__(int(pid), parent.channel)
 
     def _failure(self) -> Error:
         return Error("the tracer process has gone, so there is no report; try again")
@@ -42,7 +43,7 @@ class Pool:
         self.idle: list[KeptTracer] = []
         self._all: set[KeptTracer] = set()
         # Yama lets a process name one tracer at a time, so blocks start one after another.
-        self.starting = threading.Lock()
+        self.starting = new_lock()
         self._is_registered = False
 
     def take(self) -> KeptTracer:
@@ -69,7 +70,7 @@ class Pool:
         for tracer in list(self._all):
             self.discard(tracer)
         self.idle = []
-        self.starting = threading.Lock()
+        self.starting = new_lock()
 
 
 POOL = Pool()

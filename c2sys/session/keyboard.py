@@ -1,8 +1,7 @@
 """Single key presses from a terminal, which a command may want too."""
 
-import os
+import posix
 import re
-import select
 import signal
 import termios
 import threading
@@ -10,6 +9,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from c2sys.base import unpatched
 from c2sys.linux import libc
 
 # The kernel sends it for each key. It must be blocked meanwhile, and is ignored if one is left over.
@@ -58,7 +58,7 @@ class Keyboard:
 
     def _pressed(self) -> str:
         with suppress(BlockingIOError):
-            return _SPECIAL_KEY.sub(b"", os.read(self._descriptor, 4096)).decode(errors="ignore")
+            return _SPECIAL_KEY.sub(b"", posix.read(self._descriptor, 4096)).decode(errors="ignore")
         return ""
 
 
@@ -101,15 +101,13 @@ class SharedKeyboard(Keyboard):
     def _has_a_reader(self) -> bool:
         """A thread that sleeps in a read holds the terminal's lock, and then even a read of nothing would block."""
         try:
-            os.read(self._descriptor, 0)
+            posix.read(self._descriptor, 0)
         except BlockingIOError:
             return True
         return False
 
     def _has_input(self) -> bool:
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
-        return bool(poller.poll(0))
+        return bool(unpatched.readable([self._descriptor], 0))
 
     def _unclaimed_keys(self) -> str:
         """A command that waits in poll shows only by taking a key, so each key lies there for a moment first."""

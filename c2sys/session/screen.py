@@ -4,6 +4,7 @@ Nothing here needs a signal handler, which the API may not set.
 """
 
 import os
+import posix
 import signal
 import termios
 from collections.abc import Callable, Iterable, Iterator
@@ -65,7 +66,7 @@ class Screen:
             with suppress(OSError):
                 path = "/dev/tty" if self._foreground() is not None else f"/proc/self/fd/{self._descriptor}"
                 keys = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-                cleanup.callback(os.close, keys)
+                cleanup.callback(posix.close, keys)
                 self._keyboard = SharedKeyboard(keys) if self._shares_keys else Keyboard(keys)
             cleanup.callback(self._leave)
             yield

@@ -1,13 +1,14 @@
 """One run, from the start of its processes to the finished report."""
 
 import os
-import select
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
 
 from c2sys.base.debug import log
+from c2sys.base.unpatched import readable
 from c2sys.errors import Error, FunctionNotFoundError
 from c2sys.linux import libc, procfs
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Snapshot, Stopped, Take
@@ -24,6 +25,8 @@ _CANCEL_CHECK_MILLISECONDS = 50
 # Python runs no handler for a signal that comes just before a wait begins, until that wait ends.
 _SIGNAL_CHECK_MILLISECONDS = 500
 _LINGERING_SECONDS = 0.2
+
+_Wait = Callable[[list[int], int], list[int]]
 
 
 class Cancelled(Exception):
@@ -47,6 +50,8 @@ class Session:
         self._options = options
         self._request = options.request()
         self._notify = notify
+        # Only the command line, which has a process to itself, hands anything on.
+        self._is_guest = inheritance is None
         self._inheritance = inheritance or Inheritance()
         self._program = find_program(options) if self._request.is_command else None
         self._outputs = Outputs(options, notify, program=self._program)
@@ -64,6 +69,7 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
         self._outputs.close()
+        self._progress.profiler = None  # It has files open, which would be closed at some later time.
 
     @property
     def is_tracing(self) -> bool:
@@ -89,7 +95,7 @@ class Session:
             fetch_debug_files(self._options, self._request, self._notify, lambda: not self._is_cancelled)
             self._raise_if_cancelled()
         if self._request.mode is not Mode.PROFILE:
-            self._tracer = self._running_tracer() if self._running_tracer else Tracer(self._request.engine)
+            self._tracer = self._running_tracer() if self._running_tracer else self._new_tracer()
             self._cleanup.callback(self._tracer.close)
             log("the tracer is process %d", self._tracer.pid)
         request = replace(self._request, own_threads=own_threads)
@@ -101,6 +107,9 @@ class Session:
             if self.command:
                 self.command.cancel()
             raise
+
+    def _new_tracer(self) -> Tracer:
+        return Tracer(self._request.engine, leaves_nothing=self._is_guest)
 
     def _start_launcher(self, program: str) -> int:
         self.command = Command(self._options, program, self._inheritance, self._tracer.pid if self._tracer else 0)
@@ -141,7 +150,7 @@ class Session:
     def _receive_until(self, tracer: TracerLink, condition: Callable[[], bool]) -> None:
         while not condition() and not self._progress.result:
             self._raise_if_cancelled()
-            if _readable([tracer.descriptor], _CANCEL_CHECK_MILLISECONDS):
+            if readable([tracer.descriptor], _CANCEL_CHECK_MILLISECONDS):
                 self._receive(tracer)
         if self._progress.result and self._progress.result.error and not condition():
             raise self._progress.result.error
@@ -150,23 +159,24 @@ class Session:
         for message in tracer.receive():
             self._progress.handle(message)
 
-    def follow(self) -> None:
-        """Show what happens until tracing ends."""
+    def follow(self, lets_greenlets_run: bool = False) -> None:
+        """Show what happens until tracing ends. The target may need the caller's other greenlets meanwhile."""
+        wait = partial(readable, lets_greenlets_run=lets_greenlets_run)
         view = self._outputs.view
         if self._tracer:
             with view.showing() if view else nullcontext():
-                self._follow_tracer(self._tracer)
+                self._follow_tracer(self._tracer, wait)
         else:
-            self._follow_profile()
+            self._follow_profile(wait)
 
-    def _follow_tracer(self, tracer: TracerLink) -> None:
+    def _follow_tracer(self, tracer: TracerLink, wait: _Wait) -> None:
         sources = [tracer.descriptor, self.command.descriptor] if self.command else [tracer.descriptor]
         view = self._outputs.view
         while not self._progress.result:
             if view and view.tend():
                 log("stopping: q was pressed")
                 self.stop()
-            for descriptor in _readable(sources, (view and view.period_milliseconds) or _SIGNAL_CHECK_MILLISECONDS):
+            for descriptor in wait(sources, (view and view.period_milliseconds) or _SIGNAL_CHECK_MILLISECONDS):
                 if descriptor == tracer.descriptor:
                     self._receive(tracer)
                 else:
@@ -177,7 +187,7 @@ class Session:
                 log("stopping: nothing reads the text any more")
                 self.stop()
 
-    def _follow_profile(self) -> None:
+    def _follow_profile(self, wait: _Wait) -> None:
         """A profile alone has no tracer, so the front process keeps the time and makes the messages itself."""
         request = self._request
         progress = self._progress
@@ -191,7 +201,7 @@ class Session:
                 snapshots = elapsed // request.interval_ns
                 progress.handle(Snapshot(Report([], [], []), {}))
             progress.profiler.catch_up(time.monotonic_ns())
-            _readable([self.command.descriptor] if self.command else [], _PROFILE_PERIOD_MILLISECONDS)
+            wait([self.command.descriptor] if self.command else [], _PROFILE_PERIOD_MILLISECONDS)
         progress.handle(Stopped(time.monotonic_ns()))
         progress.handle(Finished(Report([], [], []), None))
 
@@ -234,11 +244,3 @@ class Session:
             self._outputs.exports.write_interim(report)
             report.runs[0].exit_status = self.command.wait()
         self._outputs.export(report)
-
-
-def _readable(descriptors: list[int], timeout_milliseconds: int) -> list[int]:
-    """select cannot take a descriptor past 1023, which a caller of the API may well give us."""
-    poller = select.poll()
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poller.poll(timeout_milliseconds)]

@@ -3,14 +3,13 @@
 import ctypes
 import errno
 import os
-import threading
 import time
 from collections.abc import Callable
 from functools import cache, partial
 
 from c2sys.base.debug import log
 from c2sys.base.text import from_system
-from c2sys.base.threads import start_thread
+from c2sys.base.threads import Thread
 from c2sys.errors import Error, UsageError
 from c2sys.symbols.binary import Binary
 from c2sys.symbols.modules import Library
@@ -28,20 +27,20 @@ class Fetcher:
             raise UsageError("--debuginfod has no server to ask; set DEBUGINFOD_URLS to your distribution's debuginfod")
         self._client = _client()
         self._asked: set[str] = set()
-        self._download: threading.Thread | None = None
+        self._download: Thread | None = None
         # Why the servers are of no use, once that is known. They are then asked no more.
         self.failure: str | None = None
 
     @property
     def is_busy(self) -> bool:
-        return self._download is not None and self._download.is_alive()
+        return self._download is not None and self._download.is_alive
 
     def complete(self, binary: Binary, keep_waiting: Callable[[], bool]) -> Binary:
         """Return the binary with as much of its debugging information as could be had in time."""
         # The debug file may name a supplement, which takes a second round.
         while (wanted := binary.missing_build_id) and not (wanted in self._asked or self.failure or self.is_busy):
             self._asked.add(wanted)
-            self._download = start_thread(partial(self._fetch, wanted))
+            self._download = Thread(partial(self._fetch, wanted))
             while self.is_busy and keep_waiting():
                 self._download.join(_POLL_SECONDS)
             if not self.is_busy:

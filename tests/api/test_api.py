@@ -58,7 +58,7 @@ def test_a_start_that_fails_leaves_no_child(lab):
     script = (
         "import c2sys, os, pytest, resource\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))\n"
-        "pytest.raises(OSError, c2sys.trace, 'main', command=['true'])\n"
+        "pytest.raises(c2sys.Error, c2sys.trace, 'main', command=['true'])\n"
         "pytest.raises(ChildProcessError, os.waitpid, -1, os.WNOHANG)"
     )
     result = lab.run([sys.executable, "-c", script])
