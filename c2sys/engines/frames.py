@@ -22,6 +22,7 @@ from c2sys.symbols.tables import Symbol
 # Up to this depth, a stack has every frame.
 UNFOLDED_FRAMES = 64
 _MOST_CACHED = 50_000
+AFTER_RETURN = "[after]"
 
 
 class Root(NamedTuple):
@@ -71,6 +72,10 @@ class FrameNamer:
             return self.stack_of(first._replace(name=root.title)), 1
         # A tail call has replaced the function's own frame, or the walk did not get that far.
         return self.stack_of(Frame(root.title), *([] if is_reached else [Frame(INCOMPLETE_STACK)])), 0
+
+    def stack_after_return(self, root: Root) -> Stack:
+        """Return how the stack of a call begins that --until has carried on. The thread's whole stack follows."""
+        return self.stack_of(Frame(root.title), Frame(AFTER_RETURN))
 
     def with_frame(self, stack: Stack, frame: Frame | ScriptFrame) -> Stack:
         longer = self._longer.get((stack, frame))

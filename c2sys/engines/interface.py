@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from c2sys.arch import cpu
@@ -42,6 +42,8 @@ class Run(NamedTuple):
     sigtrap: SigtrapGuard
     targets: Targets
     capture: Capture
+    # Says whether a frame of this name is of a function of --until.
+    is_end: Callable[[str], bool]
 
 
 class Engine(Instrumenter):

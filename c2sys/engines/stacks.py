@@ -328,6 +328,10 @@ class ThreadStacks:
             known.remember(key, inputs, found)
         return self.finish(found[0])
 
+    def after_return(self, registers: Registers, root: Root) -> Stack:
+        """Return the path from a call that --until has carried on past its function's return."""
+        return self.whole(registers, self.known.namer.stack_after_return(root))
+
     def from_calls(self, registers: Registers, calls: Sequence[CallFrame]) -> tuple[WalkInputs | None, list[Walked]]:
         """Return what a walk has read, and the path from each of these calls. The outermost must come first."""
         inputs = self._call_walker.follow(registers, self.memory, self.known.space.modules, calls[0][:2])

@@ -34,6 +34,12 @@ class Entry:
     label: Label | None
     # It starts or destroys a coroutine, which is a call only if it makes a syscall.
     needs_syscall: bool = False
+    # It is a function of --until. Unless a FUNC means it too, it has no names.
+    is_end: bool = False
+
+    @property
+    def first_name(self) -> str | None:
+        return self.names[0] if self.names else None
 
 
 class Entries:
@@ -47,6 +53,9 @@ class Entries:
         self._expressions = None if label is None else parse_label(label)
         # For each report entry, its functions by module path and address.
         self.found: dict[str, dict[tuple[str, int], tuple[Match, Module]]] = {}
+        # The same for --until, and what its functions are called in a stack.
+        self.found_ends: dict[str, dict[tuple[str, int], tuple[Match, Module]]] = {}
+        self._end_frames: set[str] = set()
         # For each FUNC, the report entries that it has matched.
         self.names: dict[Spec, set[str]] = {spec: set() for spec in search.specs}
         self.python = PythonFunctions(search, self.names, warnings)
@@ -71,11 +80,19 @@ class Entries:
     def add(self, entry: Entry | None, module: Module, match: Match, modules: Sequence[Module]) -> Entry | None:
         """Add a match to the entry that its address has so far. Returns None if that changes nothing."""
         self.names[match.spec].add(match.name)
-        known = self.found.setdefault(match.name, {})
+        is_end = match.spec in self.search.ends
+        known = (self.found_ends if is_end else self.found).setdefault(match.name, {})
         if len(known) < _MOST_LOCATIONS:
             known.setdefault((module.path, match.symbol.address), (match, module))
         entry = entry or self._new_entry(module, match, modules)
+        if is_end:
+            self._end_frames.add(module.frame_name(module.bias + match.symbol.address))
+            return None if entry.is_end else replace(entry, is_end=True)
         return None if match.name in entry.names else replace(entry, names=(*entry.names, match.name))
+
+    def is_end(self, frame: str) -> bool:
+        """Say whether a frame of this name is of a function of --until."""
+        return frame in self._end_frames or self.python.is_end(frame)
 
     def _new_entry(self, module: Module, match: Match, modules: Sequence[Module]) -> Entry:
         symbol = match.symbol
@@ -94,7 +111,7 @@ class Entries:
                 self._warnings.add(Code.STACK_SWITCH, f"{module.name} {obstacle}, {outcome}")
 
     def _label(self, module: Module, match: Match, modules: Sequence[Module]) -> Label | None:
-        if self._expressions is None:
+        if self._expressions is None or match.spec in self.search.ends:
             return None
         symbol = match.symbol
         program = next((each for each in modules if each.is_executable), None)

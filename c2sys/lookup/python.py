@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from itertools import accumulate
+from typing import NamedTuple
 
 from c2sys.lookup.search import Search
 from c2sys.python import PREFIX, layout
@@ -24,6 +25,14 @@ _NATIVE = "it is not written in Python; name a Python function that calls it, or
 LookUp = Callable[[str], Found | None]
 
 
+class Slot(NamedTuple):
+    """Holds the number of a function's slot, the report entries that it counts for, and whether --until means it."""
+
+    number: int
+    names: tuple[str, ...]
+    is_end: bool
+
+
 class PythonFunctions:
     """Gives each function that a FUNC means a slot in the hook, which is the same in every process of a run."""
 
@@ -34,8 +43,8 @@ class PythonFunctions:
         # Each FUNC, without its prefix.
         self.patterns = {spec: spec.text.removeprefix(PREFIX) for spec in search.specs if spec.text.startswith(PREFIX)}
         self.locations: dict[str, set[Location]] = {}
-        # By the report entries that a function counts for and its name in a stack, its slot.
-        self._slots: dict[tuple[tuple[str, ...], str], int] = {}
+        # By the report entries that a function counts for, whether it ends calls, and its name in a stack: its slot.
+        self._slots: dict[tuple[tuple[str, ...], bool, str], int] = {}
         # The functions that a FUNC has been seen to lead to, though it is none of their own names.
         self._aliases: dict[Function, set[Spec]] = {}
         # For a glob within a module or a class that goes by another name, the same glob within that.
@@ -72,8 +81,8 @@ class PythonFunctions:
             table[reduce(lambda sum, letter: sum * layout.NAME_FACTOR + ord(letter), name, 0) % len(table)] |= flags
         return bytes(table)
 
-    def slot_of(self, function: Function, look_up: LookUp) -> tuple[int, tuple[str, ...]] | None:
-        """Return the slot of a function that is about to run, and its report entries, if it is to be traced."""
+    def slot_of(self, function: Function, look_up: LookUp) -> Slot | None:
+        """Return the slot of a function that is about to run, if it is to be traced."""
         for spec, pattern in self.patterns.items():
             if self._may_be_alias(spec, function):
                 self._resolve(spec, pattern, look_up, is_ending=False)
@@ -82,16 +91,30 @@ class PythonFunctions:
             if len(self._passed_over) < _MOST_PASSED_OVER:
                 self._passed_over.add(function)
             return None
-        key = (tuple(dict.fromkeys(found.values())), function.names[0])
+        names = tuple(dict.fromkeys(name for spec, name in found.items() if spec not in self._search.ends))
+        key = (names, not self._search.ends.isdisjoint(found), function.names[0])
         if key not in self._slots and len(self._slots) == layout.SLOTS:
             self._warnings.add(Code.LOST, f"only {layout.SLOTS} Python functions are traced; narrow the glob")
             return None
         for spec, name in found.items():
             self._add(spec, name, function)
-            if function.is_generator:
-                message = f"{name} is a generator: a call is one resumption, and not the whole of it"
-                self._warnings.add(Code.ASYNC, message, name)
-        return self._slots.setdefault(key, len(self._slots)), key[0]
+            if doubt := self._doubt(function):
+                self._warnings.add(Code.ASYNC, f"{name} {doubt}", name if name in names else None)
+        return Slot(self._slots.setdefault(key, len(self._slots)), *key[:2])
+
+    def _doubt(self, function: Function) -> str | None:
+        if function.is_generator:
+            return "is a generator: a call is one resumption, and not the whole of it"
+        if function.is_coroutine and self._search.ends:
+            return "is a coroutine, but --until follows the thread: other tasks count for a call, and can end it"
+        return None
+
+    def is_end(self, frame: str) -> bool:
+        """Say whether a frame of this name is of a function of --until."""
+        ends, name = self._search.ends & self.patterns.keys(), frame.removeprefix(PREFIX)
+        globs = [glob for spec in ends for glob in (self.patterns[spec], *self._other_globs.get(spec, ()))]
+        is_alias = any(name in function.names and ends & specs for function, specs in self._aliases.items())
+        return frame != name and (is_alias or any(_compiled(glob).match(name) for glob in globs))
 
     def _may_be_alias(self, spec: Spec, function: Function) -> bool:
         """Say whether a FUNC ends as the function's name does, and so may be that in another module."""
@@ -117,6 +140,8 @@ class PythonFunctions:
     def _add(self, spec: Spec, name: str, function: Function | None) -> None:
         self._search.note_found(spec)
         self._names[spec].add(name)
+        if spec in self._search.ends:
+            return
         locations = self.locations.setdefault(name, set())
         if function and len(locations) < _MOST_LOCATIONS:
             locations.add(Location(function.file, function.names[0], "0x0"))

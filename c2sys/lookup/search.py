@@ -43,8 +43,10 @@ class Match(NamedTuple):
 class Search:
     """Looks for the FUNCs in each module that it is shown, and can explain those that it never found."""
 
-    def __init__(self, functions: tuple[str, ...]) -> None:
-        self.specs = [Spec(text) for text in functions]
+    def __init__(self, functions: tuple[str, ...], until: tuple[str, ...] = ()) -> None:
+        self.specs = [Spec(text) for text in (*functions, *until)]
+        # Those of --until, which end calls and have none counted.
+        self.ends = frozenset(self.specs[len(functions) :])
         self._found: set[Spec] = set()
         self._seen: dict[Binary, Module] = {}
         # The FUNCs that are addresses, and whose MODULE has been the whole name of a file.

@@ -39,7 +39,8 @@ _BUILTINS = {
 }
 QUESTION = Watch(title="question of the Python hook", symbols=("hook_ask",))
 # The hook's events. Each takes the position of a slot's frames, or 0 for all the frames of a greenlet. The last two
-# also take the key under which those wait: the Python frame of a coroutine, or the greenlet.
+# also take the key under which those wait: the Python frame of a coroutine, or the greenlet. SUSPEND's third
+# argument says that the greenlet has finished.
 RAISE = Watch(title="exception that ends a call", symbols=("hook_raise",))
 SUSPEND = Watch(title="call that waits", symbols=("hook_suspend",))
 RESUME = Watch(title="call that goes on", symbols=("hook_resume",))

@@ -27,7 +27,7 @@ def announcement(request: Request, program: str | None, ready: Ready) -> str:
     """Say that the probes are in place. `program` is None for an attach."""
     functions = request.all_functions
     names = request.functions or ["every syscall" if request.mode is Mode.SURVEY else "CPU samples"]
-    places = f" ({ready.places} functions)" if ready.places > len(functions) else ""
+    places = f" ({ready.places} functions)" if ready.places > len(request.functions) else ""
     until = f" until {alternatives(request.until)}" if request.until else ""
     where = _processes(ready, len(functions)) if program is None else program
     lines = (from_system(f"tracing {what}{until}{places} in {where}") for what in shorter_lists(names))

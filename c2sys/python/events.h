@@ -18,7 +18,7 @@
 
 EVENT(hook_ask, struct question *question)
 EVENT(hook_raise, u64 position)
-EVENT(hook_suspend, u64 position, void *key)
+EVENT(hook_suspend, u64 position, void *key, u64 is_over)
 EVENT(hook_resume, u64 position, void *key)
 
 /* Each traced function gets a slot, which is a native function to the engines. The unwind data comes in short pieces,

@@ -84,7 +84,7 @@ static struct beginning { void *frame; u64 position; } beginning;
 INLINE void suspend(u64 position, void *frame)
 {
     note_waiting(frame, true);
-    hook_suspend(position, frame);
+    hook_suspend(position, frame, false);
 }
 
 /* Each slot jumps here. */
@@ -157,7 +157,7 @@ LOCAL void *evaluate_first_callee(void *thread, void *frame, int is_thrown)
     beginning.frame = NULL;
     if (!caller.frame || running_frame(thread) != caller.frame || progress_of(caller.frame))
         TAIL return hook_evaluate(thread, frame, is_thrown);
-    hook_suspend(caller.position, caller.frame);
+    hook_suspend(caller.position, caller.frame, false);
     void *result = hook_evaluate(thread, frame, is_thrown);
     hook_resume(caller.position, caller.frame);
     beginning = caller;
@@ -244,7 +244,8 @@ void *hook_evaluate(void *thread, void *frame, int is_thrown)
 void *hook_get_frame(void *thread)
 {
     void *frame = ((void *(*)(void *))hook_settings.get_frame)(thread);
-    hook_suspend(0, greenlet_of(switching = thread));
+    /* A greenlet that has finished has given up its chunks. */
+    hook_suspend(0, greenlet_of(switching = thread), !POINTER(thread, at.thread_chunk));
     return frame;
 }
 

@@ -6,7 +6,7 @@ from functools import partial
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
 from c2sys.linux.memory import Memory
-from c2sys.runtimes.interface import Contexts, ContextSwitch, Hit, Jump, Landing, Runtime, Spawn, ThreadView
+from c2sys.runtimes.interface import ContextEnd, Contexts, ContextSwitch, Hit, Jump, Landing, Runtime, Spawn, ThreadView
 from c2sys.symbols import golang
 from c2sys.symbols.binary import Binary, per_binary
 
@@ -102,6 +102,9 @@ RUNTIME = Runtime(
         _jump("runtime.recovery", "runtime.deferreturn", Landing.RECOVERED),
         _jump("runtime.Goexit", "runtime.goexit1", Landing.ENDED),
         ContextSwitch(title="runtime.gogo", symbols=("runtime.gogo",)),
+        ContextEnd(
+            title="end of a goroutine", symbols=("runtime.goexit1", "runtime.coroexit"), arguments=(cpu.goroutine,)
+        ),
         Spawn(title="go", symbols=("runtime.newproc1",), arguments=cpu.go_arguments, end_of_runtime=_end_of_runtime),
     ),
     Goroutines,

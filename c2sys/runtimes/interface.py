@@ -100,6 +100,11 @@ class ContextSwitch(Watch):
     """Watches a function with which a scheduler gives its thread to a context."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ContextEnd(Watch):
+    """Watches the last function that a context, its first argument, runs. Only --until leaves calls open by then."""
+
+
 class Contexts(ABC):
     """Follows a runtime's own lines of execution, such as goroutines, in one address space.
 

@@ -14,7 +14,7 @@ from c2sys.lookup.entries import Entries, Entry
 from c2sys.lookup.search import Match
 from c2sys.protocol.request import Mode, Request
 from c2sys.report.warnings import Code, Warnings
-from c2sys.runtimes.interface import Hit, Watch
+from c2sys.runtimes.interface import ContextEnd, Hit, Watch
 from c2sys.symbols import ifunc
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.debuginfod import fetching_library
@@ -194,11 +194,22 @@ class Libraries:
     def _probe_waiting(self, space: Space) -> Steps:
         while space.waiting:
             yield
-            batch = space.waiting[:_ENTRIES_AT_ONCE]
-            entries = self._add_entries(space, batch)
-            del space.waiting[:_ENTRIES_AT_ONCE]
+            size = min(self._put_ends_first(space) or _ENTRIES_AT_ONCE, _ENTRIES_AT_ONCE)
+            entries = self._add_entries(space, space.waiting[:size])
+            del space.waiting[:size]
             if entries:
                 self._probe(space, entries, {}, [])
+
+    def _put_ends_first(self, space: Space) -> int:
+        """Have the functions of --until probed before any call can begin. Return how many matches wait at those."""
+        specs = self._entries.search.ends
+        ends = (
+            {(module, match.symbol.address) for module, match in space.waiting if match.spec in specs} if specs else ()
+        )
+        if not ends:
+            return 0
+        space.waiting.sort(key=lambda each: (each[0], each[1].symbol.address) not in ends)
+        return sum((module, match.symbol.address) in ends for module, match in space.waiting)
 
     def _probe(self, space: Space, entries: dict[int, Entry], watched: dict[int, Watch], added: list[Module]) -> None:
         space.watches.update(watched)
@@ -239,6 +250,8 @@ class Libraries:
         if watch is watches.EXIT:  # Only a leak check makes it of any interest.
             modules = space.modules.modules
             return any(watches.LEAK_CHECK in watches.watches_in(module.binary).values() for module in modules)
+        if isinstance(watch, ContextEnd):
+            return bool(self._entries.search.ends)
         return watch is not watches.PRCTL or not self._is_privileged
 
     def _add_matches(self, space: Space, module: Module, watched: dict[int, Watch]) -> None:

@@ -4,15 +4,17 @@ import time
 from collections.abc import Container, Iterable
 
 from c2sys.analysis.totals import unfinished_call
-from c2sys.base.text import from_system
+from c2sys.base.text import alternatives, from_system
 from c2sys.base.units import counted
 from c2sys.lookup.doubts import doubts, thunk_doubts
 from c2sys.lookup.entries import Entries
+from c2sys.lookup.search import Match
 from c2sys.protocol.request import Request
 from c2sys.records import Call
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Caveat, Function, Report
 from c2sys.report.warnings import Code, Warnings
+from c2sys.symbols.modules import Module
 from c2sys.symbols.spec import Spec
 from c2sys.tracer.recorder import Recorder
 
@@ -38,13 +40,31 @@ class Reporter:
         warnings = [Caveat(code.value, message, function) for code, message, function in self._warnings.given]
         report = Report([], warnings, list(entries.values()))
         self._recorder.add_to(report)
-        report.warnings += [self._no_calls(spec) for spec, found in self._entries.names.items() if not found & called]
+        report.warnings += [self._no_calls(spec) for spec, found in self._counted_names() if not found & called]
+        report.warnings += [caveat for function in report.functions if (caveat := self._missed_ends(function))]
         return report
+
+    def _counted_names(self) -> list[tuple[Spec, set[str]]]:
+        """Return each FUNC but those of --until, with the report entries that it has matched."""
+        return [(spec, found) for spec, found in self._entries.names.items() if spec not in self._entries.search.ends]
+
+    def _missed_ends(self, function: Function) -> Caveat | None:
+        """Warn of calls that lasted as long as their thread, or of an end that no call has come to."""
+        exited = function.outcomes.get("exited", 0)
+        if not (self._request.until and (exited or (function.unfinished and not function.calls))):
+            return None
+        ends = from_system(alternatives(self._request.until))
+        if exited:
+            what = f"{counted(exited, 'call')} of {function.name} never came to a return from {ends}, and exited with "
+            what += "their thread, goroutine or fiber" if exited > 1 else "its thread, goroutine or fiber"
+        else:
+            what = f"no call of {function.name} has come to a return from {ends} in the same thread, goroutine or fiber"
+        return Caveat(Code.UNTIL.value, f"{what}; if it can end elsewhere, add an --until for that", function.name)
 
     def _entry_names(self, called: Container[str]) -> dict[str, None]:
         """Return them in the order typed. A glob has an entry only for each name that was called."""
         names = dict.fromkeys(self._entries.blocks)
-        for spec, found in self._entries.names.items():
+        for spec, found in self._counted_names():
             matched = sorted(filter(called.__contains__, found)) if spec.pattern.is_glob else [from_system(spec.text)]
             names |= dict.fromkeys(matched)
         return names
@@ -66,6 +86,8 @@ class Reporter:
             elsewhere = "only on other input"
         else:
             elsewhere = "in an existing child process (try --children), or only on other input"
+        if request.until and not request.is_command:
+            elsewhere = f"within a call of --until's function that began before the attach, or {elsewhere}"
         inlined = "" if spec in self._entries.python.patterns else "be inlined into its callers, or "
         message = f"{name} was never called: it may {inlined}run {elsewhere}"
         return Caveat(Code.NO_CALLS.value, message, name)
@@ -74,23 +96,23 @@ class Reporter:
         """Look up source lines and inlining. That takes seconds, so it waits until the targets are free."""
         self._recorder.look_up_sources()
         names = self._entry_names(self._recorder.called())
-        for warn in (self._warn_of_doubts, self._warn_if_inlined):
+        for warn, each in (
+            (self._warn_of_doubts, names),
+            (self._warn_if_inlined, names),
+            (self._warn_if_end_is_inlined, self._entries.found_ends),
+        ):
             deadline = time.monotonic() + _SECONDS_FOR_EACH_KIND
-            for name in names:
+            for name in each:
                 warn(name, deadline)
 
     def _warn_if_inlined(self, name: str, deadline: float) -> None:
-        sites = 0
-        for match, module in self._entries.found.get(name, {}).values():
-            if module.binary.debug and time.monotonic() < deadline:
-                from c2sys.symbols.inlining import inlined_sites  # For start-up time: it loads pyelftools.
-
-                sites = max(sites, inlined_sites(module.binary, match.symbol, deadline))
-        if sites:
+        if inlined := _inlining(name, self._entries.found.get(name, {}).values(), deadline):
             advice = "those calls are not seen; to see them, build it with noinline"
-            self._warnings.add(
-                Code.INLINED, f"{name} is inlined at {counted(sites, 'site')} or more, and {advice}", name
-            )
+            self._warnings.add(Code.INLINED, f"{inlined}, and {advice}", name)
+
+    def _warn_if_end_is_inlined(self, name: str, deadline: float) -> None:
+        if inlined := _inlining(name, self._entries.found_ends[name].values(), deadline):
+            self._warnings.add(Code.INLINED, f"{inlined}, where it ends no call; build it with noinline")
 
     def _warn_of_doubts(self, name: str, deadline: float) -> None:
         called = self._recorder.called()
@@ -99,3 +121,14 @@ class Reporter:
             found = doubts(match, binary, called[name], deadline) if name in called else thunk_doubts(match, binary)
             for code, message in found:
                 self._warnings.add(code, message, name)
+
+
+def _inlining(name: str, places: Iterable[tuple[Match, Module]], deadline: float) -> str | None:
+    """Say at how many sites a function is inlined, if at any."""
+    sites = 0
+    for match, module in places:
+        if module.binary.debug and time.monotonic() < deadline:
+            from c2sys.symbols.inlining import inlined_sites  # For start-up time: it loads pyelftools.
+
+            sites = max(sites, inlined_sites(module.binary, match.symbol, deadline))
+    return f"{name} is inlined at {counted(sites, 'site')} or more" if sites else None

@@ -47,7 +47,7 @@ class Supervisor:
         self._channel = channel
         self._front = os.getppid()
         warnings = self._warnings = Warnings()
-        search = Search(() if request.thread else request.functions)
+        search = Search(() if request.thread else request.functions, request.until)
         entries = self._entries = Entries(search, request.label, warnings, request.label_mask is not None)
         targets = self._targets = Dispatcher(request, entries, journal, warnings)
         targets.on_command_ready = self._announce
@@ -56,7 +56,18 @@ class Supervisor:
         self._lifetimes = targets.family.onlooker = Lifetimes(targets.tasks, self._recorder)
         self._reporter = Reporter(request, self._recorder, entries, warnings)
         sink, capture = self._recorder, Capture(request, self._recorder.needs)
-        run = Run(request, sink, warnings, journal, entries.blocks, targets.tasks, targets.sigtrap, targets, capture)
+        run = Run(
+            request,
+            sink,
+            warnings,
+            journal,
+            entries.blocks,
+            targets.tasks,
+            targets.sigtrap,
+            targets,
+            capture,
+            entries.is_end,
+        )
         self.engine = targets.family.instrumenter = engine(run)
         self._outbox = Outbox(channel, request, self._recorder, targets.tasks)
         self._waiter = Waiter(targets.is_upcall)

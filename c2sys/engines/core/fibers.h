@@ -80,7 +80,7 @@ SEPARATE int switch_fiber(struct thread *thread, s64 sp, s64 saved, s64 target)
     struct stack *stack = &thread->stack;
     if (saved) save_fiber(thread, saved);
     if (!target) return 0;
-    if (is_lost_by_switch(stack, sp, target)) shared.switched_function = stack->frames[0].function + 1;
+    if (is_lost_by_switch(stack, sp, target)) note_switch(stack, &stack->frames[0]);
     if (stack->depth > stack->saved_depth) end_frames(thread, stack, stack->saved_depth, UNWOUND);
     if (stack->depth) park_fiber(thread);
     struct stack *parked = host_goroutine(thread, fiber_key(target));

@@ -1,20 +1,8 @@
 /* Opening and ending frames. rules.py is the reference, and docs/call-rules.md says why. */
 #pragma once
-#include "tally.h"
+#include "until.h"
 
 enum { ANOTHER_STACK = 1 << 30, NEARBY = 1 << 16, MOST_STACK_CHECKS = 32, CLAIM_TRIES = 256 };
-
-INLINE struct frame *frame_at(struct stack *stack, u32 index)
-{
-    PIN(index);
-    return &stack->frames[index % MOST_FRAMES];
-}
-
-INLINE struct call *call_of(struct frame *frame)
-{
-    struct call *call = host_call(frame->call);
-    return call && call->ticket == frame->ticket ? call : NULL;
-}
 
 INLINE u32 returning_of(struct thread *thread, u64 address)
 {
@@ -35,6 +23,7 @@ INLINE void enter_handler(struct stack *stack, s64 sp)
 INLINE void widen_span(struct thread *thread, s64 sp, u32 function)
 {
     struct stack_span *span = &thread->span;
+    if (function == NO_FUNCTION) return;
     if ((span->low - NEARBY <= sp && sp <= span->high + NEARBY) || span->checks >= MOST_STACK_CHECKS) return;
     if (!span->low || sp < span->low) span->low = sp;
     if (sp > span->high) span->high = sp;
@@ -55,18 +44,22 @@ SEPARATE int end_frame(struct thread *thread, struct stack *stack, u32 outcome, 
 {
     if (!thread || !stack || !stack->depth) return 0;
     struct frame *frame = frame_at(stack, --stack->depth);
-    struct call *call = call_of(frame);
+    if (role_of(frame) == CLOSING) end_carried_calls(thread, stack, outcome, now);
+    drop_empty_carriers(stack);
     if (stack->saved_depth > stack->depth) stack->saved_depth = stack->depth;
     if (!stack->depth) {
         reset_stack(stack);
         thread->interrupted_count = 0;
     }
-    if (!call || shared.is_closed) return 0;
-    call->outcome = outcome;
-    call->tid = thread->tid;
-    call->stage = ENDING;
-    if (!tally(frame->call, now)) RELEASE(call->ticket);
+    end_call(thread, frame, role_of(frame) == CARRIER ? EXITED : outcome, now);
     return 0;
+}
+
+/* Tell the tracer that this frame has gone, or its stack has been left, in a way that no probe saw. */
+INLINE void note_switch(struct stack *stack, struct frame *frame)
+{
+    u32 function = function_for(stack, frame);
+    if (function != NO_FUNCTION) shared.switched_function = function + 1;
 }
 
 /* Returns the depth that remains once a return to this address and position is done. */
@@ -80,14 +73,14 @@ SEPARATE int depth_after_return(struct stack *stack, s64 position, u64 address)
 
 INLINE bool is_comparable(struct stack *stack, struct frame *frame)
 {
-    return frame->level == stack->handler_count && !stack->has_switched;
+    return frame->level == stack->handler_count && !stack->has_switched && role_of(frame) != CARRIER;
 }
 
 /* End the top frame, which has gone by means that no probe saw. Returns 1. */
 INLINE int end_unseen(struct thread *thread, struct stack *stack, struct frame *frame, u32 returning)
 {
     bool is_expected = returning == UNSEEN || returning >= SIGRETURN;
-    if (!is_expected && call_of(frame)) shared.switched_function = frame->function + 1;
+    if (!is_expected && (call_of(frame) || role_of(frame) != PLAIN)) note_switch(stack, frame);
     end_frame(thread, stack, is_expected ? RETURNED : UNWOUND, host_now());
     return 1;
 }
@@ -110,11 +103,15 @@ SEPARATE int end_if_abandoned(struct thread *thread, s64 sp)
     if (!thread || !thread->stack.depth) return 0;
     struct stack *stack = &thread->stack;
     struct frame *frame = frame_at(stack, stack->depth - 1);
+    if (role_of(frame) == CARRIER) {
+        if (!stack->handler_count && !shared.has_go) widen_span(thread, sp, frame->function);
+        return 0;
+    }
     if (is_comparable(stack, frame) && frame->position - sp > ANOTHER_STACK) {
         stack->has_switched = 1;
-        shared.switched_function = frame->function + 1;
+        note_switch(stack, frame);
     }
-    if (is_comparable(stack, frame) && !shared.has_go) widen_span(thread, sp, frame->function);
+    if (is_comparable(stack, frame) && !shared.has_go) widen_span(thread, sp, function_for(stack, frame));
     bool is_gone = is_comparable(stack, frame) && sp > frame->position;
     if (!is_gone && CALL_PUSH > 0) {
         u64 slot = stack_word(frame->position - CALL_PUSH);
@@ -158,7 +155,7 @@ SEPARATE int end_if_jumped_over(struct thread *thread, struct stack *stack, s64 
     if (landing == NATIVE_LANDING && frame->level >= stack->handler_count)
         is_left = frame->level > stack->handler_count || frame->position <= end ||
                   is_spanned(frame->position, stack->jump_start, end);
-    if (!is_left) return 0;
+    if (!is_left || (role_of(frame) == CARRIER && landing != ENDED)) return 0;
     end_frame(thread, stack, landing == ENDED ? EXITED : UNWOUND, host_now());
     thread->interrupted_count = 0;
     return 1;
@@ -197,7 +194,7 @@ INLINE int claim_in_full_pool(u64 ticket)
 SEPARATE int is_open(struct stack *stack, u32 function)
 {
     for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++)
-        if (stack->frames[index].function == function) return 1;
+        if (stack->frames[index].function == function && role_of(&stack->frames[index]) != OPENING) return 1;
     return 0;
 }
 

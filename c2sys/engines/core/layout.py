@@ -5,6 +5,7 @@ from ctypes import Structure, Union, c_int64, c_uint8, c_uint16, c_uint32, c_uin
 
 from c2sys.base.words import fields
 
+CAN_CARRY = 1
 MOST_FRAMES = 256
 MOST_ROWS = 80
 MOST_FAILURES = 16
@@ -93,11 +94,14 @@ class Call(Structure):
     )
 
 
+FrameRole = enum.IntEnum("FrameRole", "PLAIN CARRIER OPENING CLOSING", start=0)
+
+
 class Frame(Structure):
     _fields_ = fields(
         (c_int64, "position"),
         (c_uint64, "return_address ticket address fingerprint"),
-        (c_uint32, "call function level"),
+        (c_uint32, "call function level role"),
     )
 
 
@@ -163,7 +167,9 @@ Returning = enum.IntEnum("Returning", "NOT_ASKED PROBED UNSEEN NEVER SIGRETURN K
 class Site(Structure):
     _fields_ = fields(
         (c_uint32 * 8, "functions"),
-        (c_uint32, "function_count is_go recipe needs_syscall watch"),
+        (c_uint32, "function_count"),
+        (c_uint16, "is_end is_go"),
+        (c_uint32, "recipe needs_syscall watch"),
         (c_uint16, "landing is_known_destination"),
         (c_uint32, "returning is_forced ends_syscall entry"),
         (c_int64, "entry_growth return_growth"),
@@ -175,7 +181,7 @@ class Site(Structure):
 
 class Upcall(Structure):
     _fields_ = fields(
-        (c_uint64, "ticket new_return is_watch address"),
+        (c_uint64, "ticket new_return may_miss_end is_watch address"),
         (c_uint64 * 3, "arguments"),
         (c_uint64, "result return_address new_sp function"),
     )
@@ -213,12 +219,13 @@ class Shard(Structure):
 class Shared(Structure):
     _fields_ = fields(
         (c_uint64, "pid_namespace has_go has_filter is_filter_negated label_words slowest ranking_size"),
-        (c_uint64, "wants_lines min_syscalls min_latency call_limit is_closed"),
+        (c_uint64, "has_until doubts_ends wants_lines min_syscalls min_latency call_limit is_closed"),
         (c_uint64 * 2, "own_threads"),
         (c_uint64, "epoch"),
         (c_uint64 * 2, "groups group_syscalls buckets"),
-        (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function tracer"),
-        (c_uint64, "untraced_children kept_calls freed_calls being_read has_lost_slowest"),
+        (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function"),
+        (c_uint64, "reentered_function tracer untraced_children kept_calls freed_calls being_read"),
+        (c_uint64, "has_lost_slowest"),
         (Shard * 8, "shards"),
         (c_uint64 * 16384, "rankings"),
     )

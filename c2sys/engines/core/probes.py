@@ -15,7 +15,17 @@ from c2sys.engines.own_stacks import StackCheck
 from c2sys.linux import procfs
 from c2sys.lookup import watches
 from c2sys.lookup.entries import Entry
-from c2sys.runtimes.interface import ContextSwitch, FiberSwitch, Hit, Jump, Landing, Spawn, ThreadView, Watch
+from c2sys.runtimes.interface import (
+    ContextEnd,
+    ContextSwitch,
+    FiberSwitch,
+    Hit,
+    Jump,
+    Landing,
+    Spawn,
+    ThreadView,
+    Watch,
+)
 from c2sys.symbols.modules import Module
 from c2sys.tracee.probing import Probes, StopHooks
 from c2sys.tracee.tasks import Space, Thread
@@ -88,14 +98,14 @@ class CoreProbes(Probes):
             if (
                 address in entries
                 or watch is watches.LOADER
-                or isinstance(watch, Jump | FiberSwitch)
+                or isinstance(watch, Jump | FiberSwitch | ContextEnd)
                 or watch in watches.FOR_PYTHON
             ):
                 self.warn_unprobed(address, reason)
 
     def warn_unprobed(self, address: int, reason: str) -> None:
         entry = self.space.entries.get(address)
-        caveats.unprobed(self.run.warnings, entry.names[0] if entry else None, reason)
+        caveats.unprobed(self.run.warnings, entry.first_name if entry else None, reason)
 
     def _placement(self, spec: ProbeSpec) -> Placement:
         module = self.space.modules.at(spec.address)
@@ -119,6 +129,8 @@ class CoreProbes(Probes):
         site = self.site(placement.address)
         site.entry_growth = placement.stack_growth
         site.watch = _describe(watch, site.detail, self.space.modules.at(address), address)
+        if isinstance(watch, ContextEnd):
+            site.landing = Landing.ENDED
         site.is_forced |= site.watch == WatchKind.JUMP_TO_BUFFER and isinstance(watch, Jump) and watch.is_forced
         return placement.address
 
@@ -128,6 +140,7 @@ class CoreProbes(Probes):
         numbers = self.numbering.function_numbers(entry)
         site.function_count = len(numbers)
         site.functions[: len(numbers)] = numbers
+        site.is_end = entry.is_end
         site.is_go = entry.contexts is not None
         site.entry_growth = placement.stack_growth
         site.recipe = self.numbering.recipe_number(entry.label)
@@ -246,6 +259,8 @@ def _describe(watch: Watch, detail: layout.WatchDetail, module: Module | None, a
             end_of_runtime = module.bias + watch.end_of_runtime(module.binary) if module else 0
             detail.spawn = layout.Spawn(*watch.arguments[1:3], end_of_runtime)
             return WatchKind.SPAWN
+        case ContextEnd():
+            return WatchKind.NO_WATCH
         case Watch(only_if_first=[value]):
             detail.condition = layout.Condition(watch.arguments[0], value)
             return WatchKind.UPCALL_IF

@@ -16,7 +16,7 @@ from c2sys.base.text import decode
 from c2sys.base.threads import fence
 from c2sys.base.units import counted
 from c2sys.base.words import WORD_MASK
-from c2sys.engines import caveats
+from c2sys.engines import caveats, until
 from c2sys.engines.attempts import Attempts
 from c2sys.engines.core import layout
 from c2sys.engines.core.layout import Stage
@@ -479,6 +479,8 @@ class Results(ABC):
             return
         if 0 < shared.switched_function <= len(self.numbering.names):
             caveats.stack_switch(self._run.warnings, self.numbering.names[shared.switched_function - 1][0])
+        if 0 < shared.reentered_function <= len(self.numbering.names):
+            until.warn_of_second_entry(self._run, self.numbering.names[shared.reentered_function - 1][0])
         if shared.untraced_children:
             cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
             self._run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}")

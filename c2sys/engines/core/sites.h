@@ -32,12 +32,15 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
     struct frame frame = {place.position, address, 0, registers->values[PC], fingerprint};
     for (int frames = 0; frames < MOST_FRAMES && end_if_replaced(thread, place.stack, &frame); frames++) {}
     u32 returning = returning_of(thread, address);
+    bool has_closing_frame = CAN_CARRY && site->is_end && open_closing_frame(place.stack, frame);
+    bool has_until = CAN_CARRY && shared.has_until;
     frame.ticket = host_quick_now();
     for (u32 name = 0; name < MOST_NAMES && name < site->function_count; name++) {
         frame.function = site->functions[name];
         u32 record = open_frame(thread, place.stack, &frame);
         struct call *call = host_call(record);
-        if (!call) continue;
+        if (!call && has_until) note_nested_entry(place.stack, frame.function);
+        if (!call || (has_until && !carry(place.stack, call))) continue;
         call->owner = (struct goroutine_key){thread->goroutine.process, goroutine};
         call->needs_syscall = site->needs_syscall;
         if (shared.label_words) read_label(record, site, registers, false);
@@ -45,7 +48,18 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
         call->start = host_now(); /* Reading a label can take longer than the call itself. */
     }
     if (upcall->ticket && !site->is_go) widen_span(thread, place.position, frame.function);
-    if (upcall->ticket && (returning == NOT_ASKED || returning == SIGRETURN)) upcall->new_return = address;
+    if ((upcall->ticket || has_closing_frame) && (returning == NOT_ASKED || returning == SIGRETURN)) upcall->new_return = address;
+    if (upcall->ticket && has_until && shared.doubts_ends) upcall->may_miss_end = !is_closing(place.stack);
+}
+
+/* Read the results for the labels of carried calls. That comes first, since a tail call may be what ends them. */
+INLINE void label_carried_calls(struct stack *stack, u32 remaining, s64 position, struct site *site, struct registers *registers)
+{
+    for (u32 index = count_carriers(stack); index--;) {
+        struct frame *carrier = &stack->frames[index], *own = own_frame_of(stack, carrier);
+        struct call *call = own && own >= stack->frames + remaining && own->position == position ? call_of(carrier) : NULL;
+        if (call && call->label.state == NOT_RETURNED) read_label(carrier->call, site, registers, true);
+    }
 }
 
 LOCAL void leave(struct thread *thread, struct place *place, struct site *site, struct registers *registers)
@@ -55,6 +69,7 @@ LOCAL void leave(struct thread *thread, struct place *place, struct site *site, 
     s64 position = place->position + site->return_growth;
     u32 remaining = depth_after_return(stack, position, site->returns_to);
     u64 now = host_now();
+    if (CAN_CARRY && shared.label_words) label_carried_calls(stack, remaining, position, site, registers);
     for (int frames = 0; frames < MOST_FRAMES && stack->depth > remaining; frames++) {
         struct frame *frame = frame_at(stack, stack->depth - 1);
         bool is_this_return = frame->position == position;
@@ -122,10 +137,10 @@ INLINE bool at_site(struct thread *thread, struct site *site, struct registers *
         if (go.stack) leave(thread, &go, site, registers);
     }
     if (go.stack && !go.stack->depth) host_drop_goroutine(thread, goroutine);
-    upcall->ticket = upcall->new_return = 0;
-    if (site->function_count) enter(thread, site, registers, upcall);
+    upcall->ticket = upcall->new_return = upcall->may_miss_end = 0;
+    if (site->function_count || site->is_end) enter(thread, site, registers, upcall);
     upcall->is_watch = needs_tracer(thread, site, registers);
-    if (!upcall->is_watch && !upcall->new_return && !thread->span.new_sp) return false;
+    if (!upcall->is_watch && !upcall->new_return && !upcall->may_miss_end && !thread->span.new_sp) return false;
     upcall->new_sp = thread->span.new_sp;
     upcall->function = thread->span.function;
     thread->span.new_sp = 0;

@@ -47,7 +47,9 @@ typedef long long s64;
 
 #ifdef __bpf__
 enum { MOST_FRAMES = 32 }; /* The kernel allocates every goroutine's stack of frames beforehand. */
+enum { CAN_CARRY = false }; /* It has no --until, so the verifier never sees the loops of until.h. */
 #else
+enum { CAN_CARRY = true };
 enum { MOST_FRAMES = 256 }; /* Open frames on one stack. */
 #endif
 enum {
@@ -176,6 +178,9 @@ struct call {
     struct row rows[MOST_ROWS];
 };
 
+/* What a frame is for. until.h explains all but the first. */
+enum frame_role { PLAIN, CARRIER, OPENING, CLOSING };
+
 /* One entry into a traced function. It is `TracedFrame` in rules.py. */
 struct frame {
     s64 position;       /* sp once it has returned. In Go, that is counted from the top of the stack. */
@@ -186,6 +191,7 @@ struct frame {
     u32 call;           /* The index of its call in the pool. */
     u32 function;       /* As in the call. */
     u32 level;          /* How many signal handlers were running when it began. */
+    u32 role;           /* A `frame_role`. */
 };
 
 /* The open frames of a thread, a goroutine or a parked fiber. It is `FrameStack` in rules.py. */
@@ -279,7 +285,8 @@ enum returning { NOT_ASKED, PROBED, UNSEEN, NEVER, SIGRETURN, KNOWN_SIGRETURN };
 struct site {
     u32 functions[MOST_NAMES]; /* The traced functions that start here. */
     u32 function_count;        /* How many there are. */
-    u32 is_go;                 /* They run in goroutines. */
+    u16 is_end;                /* The function of --until starts here. */
+    u16 is_go;                 /* They run in goroutines. */
     u32 recipe;                /* The first recipe of their label, or 0. */
     u32 needs_syscall;         /* As in their calls. */
     u32 watch;                 /* A `watch_kind`, which says which member of `detail` holds. */
@@ -300,6 +307,7 @@ struct site {
 struct upcall {
     u64 ticket;         /* That of the calls which it has just begun, or 0. */
     u64 new_return;     /* A return address that needs a probe, or 0. */
+    u64 may_miss_end;   /* The tracer is to look whether those lie within a call of --until's function that has no frame. */
     u64 is_watch;       /* It has hit a watch that the tracer must see. The next four describe that hit. */
     u64 address;        /* The probe. */
     u64 arguments[3];   /* The first arguments, as C passes them. */
@@ -367,6 +375,8 @@ struct shared {
     u64 label_words;       /* How many words a label has, or 0 if --label is not given. */
     u64 slowest;           /* How many of each function's slowest calls are wanted. */
     u64 ranking_size;      /* The words in a row of `rankings`, which is a power of two. */
+    u64 has_until;         /* Calls end with the function of --until... */
+    u64 doubts_ends;       /* ...which may have been running since before it had a probe. */
     u64 wants_lines;       /* Calls get lines, if they reach both of the next two. */
     u64 min_syscalls;
     u64 min_latency;
@@ -383,6 +393,7 @@ struct shared {
     u64 next_call;         /* Where the search for a free record of the pool goes on. */
     u64 dropped_lines;     /* Lines that found no room. */
     u64 switched_function; /* One more than a function whose frame has gone in a way that no probe saw, or 0. */
+    u64 reentered_function; /* One more than a function that was called again, after its return and before its end, or 0. */
     u64 tracer;            /* For bpf: the tracer's pid. */
     u64 untraced_children; /* For bpf: a target has made a child with CLONE_UNTRACED. */
     u64 kept_calls;        /* How many calls have been KEPT, less those that the core has freed... */

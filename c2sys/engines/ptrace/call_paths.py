@@ -28,9 +28,12 @@ class CallPaths(ThreadStacks):
             call: self.finish(walked)
             for stack in stacks
             for frame, walked in zip(stack.frames, self._walk(registers, stack), strict=True)
-            for call in frame.calls
+            for call in (frame.carrier or frame).calls
         }
         for stack in stacks:
+            for carrier in stack.carriers:
+                if carrier.calls[0] not in found:
+                    found |= dict.fromkeys(carrier.calls, self.after_return(registers, Root.of(carrier.entry)))
             for call, outer in stack.marked.items():
                 found[call] = _from_mark(self.whole(registers, EMPTY_STACK), call.function, outer)
         return [found.get(call) or self._from_spawner(call, registers) for call in calls]

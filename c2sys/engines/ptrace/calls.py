@@ -1,12 +1,13 @@
 """Where the calls of one thread begin and end, by the rules of `engines/rules.py`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 
 from c2sys.arch import cpu
 from c2sys.arch.interface import Registers
-from c2sys.engines import caveats
+from c2sys.engines import caveats, until
 from c2sys.engines.code.writing import is_sigreturn
 from c2sys.engines.ptrace.breakpoints import Site
 from c2sys.engines.ptrace.delays import CpuWaits
@@ -22,7 +23,18 @@ from c2sys.lookup import watches
 from c2sys.lookup.entries import Entry
 from c2sys.protocol.messages import Flow, Window
 from c2sys.records import Call
-from c2sys.runtimes.interface import Contexts, ContextSwitch, FiberSwitch, Hit, Jump, Landing, Spawn, ThreadView, Watch
+from c2sys.runtimes.interface import (
+    ContextEnd,
+    Contexts,
+    ContextSwitch,
+    FiberSwitch,
+    Hit,
+    Jump,
+    Landing,
+    Spawn,
+    ThreadView,
+    Watch,
+)
 from c2sys.tracee.tasks import FOR_ENGINE
 
 _MOST_PENDING_JUMPS = 64
@@ -84,24 +96,43 @@ class Calls:
         return_address = cpu.return_address(registers, self._memory)
         now = self._thread.stopped_at
         frame = OpenFrame(address, position, return_address, fingerprint, entry=entry, calls=[], start=now)
-        names = entry.names
         if stack.frames:
             self._end_abandoned(stack, stack.abandoned_before(frame))
-            running = {call.function for call in stack.own_calls}
-            names = tuple(name for name in names if name not in running)
-            if not names and (not self._request.flow or _is_same_frame(stack, frame)):
-                return
-        if names and self._throttle and not self._throttle.admit(partial(_is_nested, self._state, registers, entry)):
+        frame.level = len(stack.handlers)
+        if entry.is_end and not any(each.is_closing for each in stack.frames):
+            self._push(stack, replace(frame, is_closing=True, is_hidden=True))
+        names = self._names_not_running(stack, entry) if stack.frames or stack.carriers else entry.names
+        if not names and not (self._request.flow and entry.names and not _is_same_frame(stack, frame)):
+            return
+        if names and not self._may_begin(stack, registers, entry):
             return
         frame.calls = [Call(name, self.names.last, now) for name in names]
-        frame.level = len(stack.handlers)
         if self._request.label is not None:
             frame.values = entry.label.read_at_entry(registers, self._memory) if entry.label else [UNAVAILABLE]
             if not (entry.label and entry.label.at_return):
                 _label(frame)
         if names and not entry.contexts and self._span.widen(position):
             self._state.stack_check.check(self._hooks, position, names[0])
+        if names and self._request.until:
+            self._open(stack, frame, stack.carriers)
+            frame = replace(frame, calls=[], carrier=frame, is_hidden=True)
         self._push(stack, frame)
+
+    def _names_not_running(self, stack: CallStack, entry: Entry) -> tuple[str, ...]:
+        """Return the names for which an entry begins a call. For the others it belongs to an open one."""
+        for carrier in stack.carriers:
+            if not any(frame.carrier is carrier for frame in stack.frames):
+                for name in {call.function for call in carrier.calls}.intersection(entry.names):
+                    until.warn_of_second_entry(self._run, name)
+        running = {call.function for call in stack.own_calls}
+        return tuple(name for name in entry.names if name not in running)
+
+    def _may_begin(self, stack: CallStack, registers: Registers, entry: Entry) -> bool:
+        state = self._state
+        if self._request.until and state.doubts_ends and not any(frame.is_closing for frame in stack.frames):
+            state.doubts_ends = until.is_within_unseen_end(self._run, state.space, registers)
+            return not state.doubts_ends
+        return not self._throttle or self._throttle.admit(partial(_is_nested, state, registers, entry))
 
     def _stack_at_entry(self, registers: Registers, entry: Entry) -> CallStack:
         state = self._state
@@ -116,17 +147,25 @@ class Calls:
         return self._state.contexts if self._thread.process is self._state.space.processes[0] else None
 
     def _push(self, stack: CallStack, frame: OpenFrame) -> None:
-        state, address = self._state, frame.return_address
-        if address in state.breakpoints.sites or stack.context or not is_sigreturn(self._memory, address):
+        address = frame.return_address
+        if address in self._state.breakpoints.sites or stack.context or not is_sigreturn(self._memory, address):
             self._expect_return(frame)
+        self._open(stack, frame, stack.frames)
+
+    def _open(self, stack: CallStack, frame: OpenFrame, frames: list[OpenFrame]) -> None:
+        """Add a frame to one of the stack's two lists."""
+        state = self._state
         if not state.are_frames_watched:
             state.watch_frames(True)
-        if self._request.flow:
-            self._run.sink.add_event(Flow(self._thread.tid, stack.depth, frame.entry.title, goroutine=stack.context))
-        stack.frames.append(frame)
+        if not frame.is_hidden:
+            self.beginning = (stack, frame)
+            if self._request.flow:
+                self._run.sink.add_event(
+                    Flow(self._thread.tid, stack.depth, frame.entry.title, goroutine=stack.context)
+                )
+        frames.append(frame)
         stack.resume(frame.calls)
         state.open_frames += 1
-        self.beginning = (stack, frame)
         if stack.context:
             state.context_stacks[stack.context] = stack
             self._switch_to(stack)
@@ -141,7 +180,7 @@ class Calls:
             frame.ends_unseen = procfs.is_code(self._thread.tid, address)
             frame.never_returns = not frame.ends_unseen
             if frame.ends_unseen:
-                caveats.unknown_return(self._run.warnings, frame.entry.names[0])
+                caveats.unknown_return(self._run.warnings, frame.entry.first_name)
 
     def end_handler(self, pc: int, sp: int) -> None:
         """End, at a sigreturn, the call of a traced function that is itself the handler."""
@@ -170,7 +209,7 @@ class Calls:
         """Keep a stack walk out of the open calls' latency. A first one takes milliseconds, and is no own code."""
         for syscall in self._hooks.attempts.interrupted:
             syscall.began += time
-        for frame in [*self.stack.frames, *(self.context_stack.frames if self.context_stack else ())]:
+        for frame in [*self.stack.all_frames, *(self.context_stack.all_frames if self.context_stack else ())]:
             frame.start += time
             frame.delay_before += time
             for call in frame.calls:
@@ -212,6 +251,9 @@ class Calls:
             context = self._state.contexts.at_switch(self._thread.tid, registers, hit) if self._state.contexts else 0
             self._switch_to(self._state.context_stacks.get(context))
             self._update_interest()
+        elif isinstance(watch, ContextEnd):
+            if ended := self._state.context_stacks.get(hit.arguments[0]):
+                self.end_all(ended)
         elif isinstance(watch, Jump):
             stack = self.stack if watch.landing is Landing.NATIVE else self.context_stack
             if stack and stack.frames:
@@ -219,19 +261,21 @@ class Calls:
         if not (self._state.open_frames or self._spawned):
             self._state.watch_frames(False)
 
-    def on_python_event(self, watch: Watch, position: int, key: int) -> None:
+    def on_python_event(self, watch: Watch, position: int, key: int, is_over: bool) -> None:
         """Follow an event of the Python hook. The key is odd, and so is no fiber's sp."""
         stack = self.stack
         outside = sum(position not in (0, frame.position) for frame in stack.frames)
         if watch is watches.RAISE:
             while len(stack.frames) > outside:
                 self._end(stack, "unwound")
-        elif watch is watches.SUSPEND and len(stack.frames) > outside:
+        elif watch is watches.SUSPEND and is_over and not stack.frames:
+            self.end_all(stack)
+        elif watch is watches.SUSPEND and (len(stack.frames) > outside or (stack.carriers and not position)):
             if thrown_away := self._state.parked.pop(key, None):
                 self.end_all(thrown_away)
-            self._state.parked[key] = stack.set_aside(outside, self._thread)
+            self._state.parked[key] = stack.set_aside(outside, self._thread, is_greenlet=not position)
         elif watch is watches.RESUME and (parked := self._state.parked.pop(key, None)):
-            if stack.frames and not position:
+            if stack.all_frames and not position:
                 self._warn_of_switch(stack)
             stack.take_up(parked, self._thread, position)
         self._update_interest()
@@ -264,7 +308,8 @@ class Calls:
         return ThreadView(self._thread.tid, self._memory, self._state.space.modules)
 
     def _warn_of_switch(self, stack: CallStack) -> None:
-        caveats.stack_switch(self._run.warnings, stack.frames[0].entry.names[0])
+        if calls := stack.own_calls:
+            caveats.stack_switch(self._run.warnings, calls[0].function)
 
     def _switch_fiber(self, sp: int, saved: int, target: int) -> None:
         stack = self.stack
@@ -279,7 +324,9 @@ class Calls:
             self._warn_of_switch(stack)
         for _ in range(stack.left_by_switch()):
             self._end(stack, "unwound")
-        if stack.frames:
+        if not (stack.frames or stack.has_saved_carriers):
+            self._end_carried(stack, "exited")
+        if stack.all_frames:
             self._state.parked[stack.saved_sp] = stack.park()
         if resumed := self._state.parked.pop(target, None):
             stack.unpark(resumed, self._thread)
@@ -301,8 +348,9 @@ class Calls:
             self._warn_of_switch(stack)
         if count:
             self._end_abandoned(stack, count)
-        if stack.frames and stack.is_comparable(stack.frames[-1]) and not self._state.contexts and self._span.widen(sp):
-            self._new_place = (sp, stack.frames[-1].entry.names[0])  # The thread is running again by now.
+        is_on_own_stack = not stack.frames or stack.is_comparable(stack.frames[-1])
+        if is_on_own_stack and not self._state.contexts and (calls := stack.own_calls) and self._span.widen(sp):
+            self._new_place = (sp, calls[-1].function)  # The thread is running again by now.
 
     def running_context(self) -> CallStack | None:
         """Return the context that makes the present syscall, if that has open calls."""
@@ -319,35 +367,63 @@ class Calls:
     def end_all(self, stack: CallStack) -> None:
         while stack.frames:
             self._end(stack, "exited")
+        self._end_carried(stack, "exited")
 
     def _end_abandoned(self, stack: CallStack, count: int) -> None:
         for _ in range(count):
             frame = stack.frames[-1]
-            if not frame.ends_unseen:
-                caveats.stack_switch(self._run.warnings, frame.entry.names[0])
+            if frame.is_hidden and not frame.ends_unseen:
+                self._warn_of_switch(stack)
+            elif not frame.ends_unseen:
+                caveats.stack_switch(self._run.warnings, frame.entry.first_name)
             self._end(stack, "returned" if frame.ends_unseen else "unwound")
 
     def _end(self, stack: CallStack, outcome: str, registers: Registers | None = None) -> None:
-        frame = stack.frames.pop()
-        label = frame.entry.label
-        if label and label.at_return:
-            if registers and outcome == "returned" and not frame.ends_unseen:
-                frame.values = label.read_at_return(frame.values, registers, self._memory)
-            _label(frame)
-        stack.suspend(frame.calls)
-        if self._spawned:
-            for call in frame.calls:
-                self._spawned.end(call)
+        frame = stack.frames[-1]
+        if registers and outcome == "returned" and self._request.label is not None:
+            # A function whose tail call ends its carried calls returns here too.
+            for each in stack.frames if frame.is_closing else [frame]:
+                if each.position == frame.position:
+                    self._read_result(each, registers)
+        stack.frames.pop()
         stack.saved_depth = min(stack.saved_depth, len(stack.frames))
-        self._state.open_frames -= 1
         if frame.site:
             self._state.breakpoints.drop_hold(frame.site)
-        self.note_end(stack, frame, outcome)
+        self._close(stack, frame, outcome)
+        if frame.is_closing:
+            self._end_carried(stack, outcome)
         if not stack.frames:
             stack.reset()
             while stack.jumps:
                 self._state.breakpoints.drop_hold(stack.jumps.popitem()[1].site)
             self.on_calls_changed(stack)
+
+    def _read_result(self, frame: OpenFrame, registers: Registers) -> None:
+        label, holder = frame.entry.label, frame.carrier or frame
+        if label and label.at_return and holder.calls and not frame.ends_unseen:
+            holder.values = label.read_at_return(holder.values, registers, self._memory)
+
+    def _end_carried(self, stack: CallStack, outcome: str) -> None:
+        if not stack.carriers:
+            return
+        while stack.carriers:
+            self._close(stack, stack.carriers.pop(), outcome)
+        for frame in stack.frames:
+            frame.carrier = None
+        stack.has_saved_carriers = False
+        self.on_calls_changed(stack)
+
+    def _close(self, stack: CallStack, frame: OpenFrame, outcome: str) -> None:
+        """End the calls of a frame that has been taken off the stack."""
+        if frame.entry.label and frame.entry.label.at_return:
+            _label(frame)
+        stack.suspend(frame.calls)
+        if self._spawned:
+            for call in frame.calls:
+                self._spawned.end(call)
+        self._state.open_frames -= 1
+        if not frame.is_hidden:
+            self.note_end(stack, frame, outcome)
 
     def note_end(self, stack: CallStack, frame: OpenFrame, outcome: str) -> None:
         """Settle what a frame has left under way, and keep it to be delivered once the thread runs again."""

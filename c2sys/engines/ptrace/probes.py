@@ -145,7 +145,7 @@ class PtraceProbes(Probes):
                 return
             reason = f"the code of {entry.module.name} cannot be written"
         if self.state.space.memory.read(address, 1):  # Otherwise the process has ended.
-            caveats.unprobed(self._run.warnings, entry.names[0], reason)
+            caveats.unprobed(self._run.warnings, entry.first_name, reason)
 
     def _make_gate(self, function: int, watch: Watch) -> Gate | None:
         """Write a gate's stub. Return None if the function has no instruction that will do, or there is no room."""
@@ -197,8 +197,9 @@ class PtraceProbes(Probes):
             self._run.sink.add_unfinished(call.end(UNFINISHED, now))
         if self._run.request.flow:  # Every entry that was shown still gets its end.
             for stack in self._stacks():
-                while stack.frames and stack.runner:
-                    self._run.sink.add_event(flow_end(stack.runner.tid, stack, stack.frames.pop(), UNFINISHED, now))
+                while (frames := stack.frames or stack.carriers) and stack.runner:
+                    if not (frame := frames.pop()).is_hidden:
+                        self._run.sink.add_event(flow_end(stack.runner.tid, stack, frame, UNFINISHED, now))
 
     def clean_up(self) -> None:
         self.state.copies.restore()

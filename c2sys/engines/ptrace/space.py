@@ -31,6 +31,12 @@ class OpenFrame(rules.TracedFrame):
     waits_before: tuple[int, int, int] | None = None
     # The values of its label, so far.
     values: Sequence[str] = ()
+    # With --until, a function's own frame has no calls, but one that carries them on, for as long as they last.
+    carrier: "OpenFrame | None" = None
+    # It is of the function of --until, and ends the carried calls when it ends.
+    is_closing: bool = False
+    # It is of either of those two kinds, and a flow trace leaves it out.
+    is_hidden: bool = False
 
 
 class Gate(NamedTuple):
@@ -64,6 +70,9 @@ class CallStack(rules.FrameStack[OpenFrame]):
     calls: list[Call] = field(default_factory=list)
     # The calls of blocks, each with the frames that led to it.
     marked: dict[Call, tuple[str, ...]] = field(default_factory=dict)
+    # The frames that carry the calls of --until, and whether there were any when its fiber was last saved.
+    carriers: list[OpenFrame] = field(default_factory=list)
+    has_saved_carriers: bool = False
     jumps: dict[int, PendingJump] = field(default_factory=dict)
     # The thread that ran it last. Add that thread's delay to the offset, to get its own.
     runner: Thread | None = None
@@ -72,11 +81,15 @@ class CallStack(rules.FrameStack[OpenFrame]):
     @property
     def depth(self) -> int:
         """Say how far a flow trace is indented."""
-        return len(self.frames) + len(self.marked)
+        return sum(not frame.is_hidden for frame in self.all_frames) + len(self.marked)
+
+    @property
+    def all_frames(self) -> list[OpenFrame]:
+        return [*self.carriers, *self.frames] if self.carriers else self.frames
 
     @property
     def own_calls(self) -> list[Call]:
-        return [call for frame in self.frames for call in frame.calls]
+        return [call for frame in self.all_frames for call in frame.calls]
 
     @property
     def running_calls(self) -> list[Call]:
@@ -91,14 +104,18 @@ class CallStack(rules.FrameStack[OpenFrame]):
         """Count no more syscalls for these calls, which have ended, are paused, or go on elsewhere."""
         self.calls = [call for call in self.calls if call not in calls]
 
+    def save(self, sp: int) -> None:
+        rules.FrameStack.save(self, sp)
+        self.has_saved_carriers = bool(self.carriers)
+
     def park(self) -> "CallStack":
         """Give up the frames to a stack that no thread runs. What the thread counts for with --spawned stays here."""
         parked = replace(self, calls=self.own_calls, handlers=[], marked={})
         self.suspend(parked.calls)
         for call in parked.calls:
             call.on_cpu = None
-        self.frames, self.jumps = [], {}
-        self.saved_depth = 0
+        self.frames, self.carriers, self.jumps = [], [], {}
+        self.saved_depth, self.has_saved_carriers = 0, False
         self.reset()
         return parked
 
@@ -106,18 +123,20 @@ class CallStack(rules.FrameStack[OpenFrame]):
         """Go on with the frames of a fiber that was parked."""
         parked.run_on(thread)
         self.resume(parked.calls)
-        self.frames, self.jumps = parked.frames, parked.jumps
+        self.frames, self.carriers, self.jumps = parked.frames, parked.carriers, parked.jumps
         self.has_switched = parked.has_switched
         self.delay_offset = parked.delay_offset
         self.save(parked.saved_sp)
         for frame in self.frames:
             frame.level = 0
 
-    def set_aside(self, depth: int, thread: Thread) -> "CallStack":
+    def set_aside(self, depth: int, thread: Thread, is_greenlet: bool) -> "CallStack":
         """Give up the frames of a coroutine or a greenlet. While that waits, the thread's stops do not delay it."""
         waiting = CallStack(self.frames[depth:])
+        if is_greenlet:
+            waiting.carriers, self.carriers = self.carriers, []
         waiting.calls = waiting.own_calls
-        for frame in waiting.frames:
+        for frame in waiting.all_frames:
             # What it will wait for may have been under way during a stack walk, which is then not left out after all.
             left_out = max([call.start - call.began for call in frame.calls if call.began], default=0)
             frame.start -= left_out
@@ -134,10 +153,11 @@ class CallStack(rules.FrameStack[OpenFrame]):
 
     def take_up(self, waiting: "CallStack", thread: Thread, position: int) -> None:
         """Go on with frames that were set aside. A coroutine's have a new position."""
-        for frame in waiting.frames:
+        for frame in waiting.all_frames:
             frame.delay_before += thread.delay + self.delay_offset
             frame.position, frame.level = position or frame.position, len(self.handlers)
         self.frames += waiting.frames
+        self.carriers += waiting.carriers
         self.resume(waiting.calls)
 
     def run_on(self, thread: Thread) -> None:
@@ -159,6 +179,8 @@ class SpaceState:
     stack_check: StackCheck
     are_frames_watched: bool = False
     open_frames: int = 0
+    # The function of --until may have been running since before it had a breakpoint.
+    doubts_ends: bool = True
     gates: list[Gate] = field(default_factory=list)
     # For each thread, the copy that it was last sent to, and may still be in.
     placed: dict[Thread, Placed] = field(default_factory=dict)

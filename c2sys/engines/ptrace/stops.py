@@ -227,7 +227,7 @@ class CallHooks(SyscallHooks):
         if watch in state.frame_watches:
             self.calls.on_hit(registers, hit)
         elif watch in watches.PYTHON_EVENTS:
-            self.calls.on_python_event(watch, arguments[0], arguments[1] | 1)
+            self.calls.on_python_event(watch, arguments[0], arguments[1] | 1, bool(arguments[2]))
         elif not self.run.targets.on_hit(self.thread, hit):
             state.breakpoints.pause(frozenset({watch}), True)
         elif watch is watches.LOADER and not state.space.is_loading:
@@ -320,7 +320,7 @@ def _step_past(thread: Thread, state: SpaceState, registers: Registers, site: Si
         state.breakpoints.update(site)
         reason = "there is no room to run it elsewhere" if displaced else "it cannot be run elsewhere"
         message = f"the instruction at {site.address:#x} was left without a breakpoint, since {reason}"
-        caveats.unprobed(warnings, site.entry.names[0] if site.entry else None, message)
+        caveats.unprobed(warnings, site.entry.first_name if site.entry else None, message)
         return
     cpu.clear_branch_state(registers)
 

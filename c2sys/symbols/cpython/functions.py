@@ -8,7 +8,7 @@ from typing import NamedTuple
 from c2sys.symbols.cpython.codes import SCRIPT_NAMES, Objects, module_name
 
 _CODE_FLAGS, _CODE_NAME = 48, 120
-_IS_FUNCTION, _IS_GENERATOR = 0x1, 0x20 | 0x200
+_IS_FUNCTION, _IS_GENERATOR, _IS_COROUTINE = 0x1, 0x20 | 0x200, 0x80
 _FUNCTION_GLOBALS, _FUNCTION_QUALNAME, _FUNCTION_CODE, _FUNCTION_MODULE = 16, 40, 48, 104
 _TYPE, _TYPE_FLAGS, _TYPE_BASE, _TYPE_DICT, _TYPE_DICT_OFFSET = 8, 168, 256, 264, 288
 _SIZE, _LIST_ITEMS, _TYPE_NAME = 16, 24, 24
@@ -37,6 +37,10 @@ class Function(NamedTuple):
     @property
     def is_generator(self) -> bool:
         return bool(self.flags & _IS_GENERATOR)
+
+    @property
+    def is_coroutine(self) -> bool:
+        return bool(self.flags & _IS_COROUTINE)
 
 
 class Meaning(enum.Enum):

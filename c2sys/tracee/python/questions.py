@@ -57,10 +57,10 @@ class Questions:
         self._publish(hook)
         if found is None:
             return None
-        slot, names = found
+        slot, names, is_end = found
         question.slot = slot + 1
         symbol = Symbol(PREFIX + function.names[0], hook_symbols()["hook_slots"] + slot * SLOT_SIZE, 0, Kind.FUNCTION)
-        return Entry(names, hook.module, symbol, names[0], None, None)
+        return Entry(names, hook.module, symbol, names[0] if names else symbol.name, None, None, is_end=is_end)
 
     def resolve(self, hook: Hook, interpreters: list[int], module: str | None = None) -> None:
         """See what the FUNCs lead to in these interpreters, and tell the hook what to ask about."""

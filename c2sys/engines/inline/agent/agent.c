@@ -20,7 +20,7 @@ INLINE struct site *site_of(struct stub *stub) { return stub->has_site ? host_si
 
 INLINE bool may_bring_calls(struct site *site)
 {
-    return site && (site->function_count || site->watch == UCONTEXT || site->watch == FCONTEXT || site->watch == RESUME);
+    return site && (site->function_count || site->is_end || site->watch == UCONTEXT || site->watch == FCONTEXT || site->watch == RESUME);
 }
 
 /* Returns a thread's number. It is known by its thread pointer, or by its id if it shares that, as after vfork. */

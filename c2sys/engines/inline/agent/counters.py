@@ -43,6 +43,24 @@ class OpenCall(NamedTuple):
     frame: core.Frame
     top: int
 
+    @property
+    def has_returned(self) -> bool:
+        """Say whether --until has carried it on past its function's own frame."""
+        return bool(self.frame.role == core.FrameRole.CARRIER)
+
+
+def calls_on(stack: core.Stack, pool: "ctypes.Array[core.Call]", top: int) -> list[OpenCall]:
+    """Return the open calls of a stack. One that is carried comes with its function's own frame, while that lasts."""
+    frames = stack.frames[: min(stack.depth, core.MOST_FRAMES)]
+    openings = {frame.function: frame for frame in frames if frame.role == core.FrameRole.OPENING}
+    calls = []
+    for frame in frames:
+        if (record := pool[frame.call % core.POOL_SIZE]).ticket == frame.ticket:
+            own = core.Frame.from_buffer_copy(openings.get(frame.function, frame))
+            own.ticket = frame.ticket
+            calls.append(OpenCall(record, own, top))
+    return calls
+
 
 class AgentResults(Results):
     """Reads the core's tables in a region. Every index in it comes from the target, and is wrapped."""

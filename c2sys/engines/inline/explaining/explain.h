@@ -47,7 +47,14 @@ LOCAL void leave_out_time(struct workspace *workspace, struct thread *thread)
     workspace->explaining_since = 0;
 }
 
-/* Give each call its stack down to the syscall. `top` is where the stack's positions are counted from. */
+/* `own_frame` is as from `own_frame_of`. `top` is where the stack's positions are counted from. */
+INLINE u64 take_stack_of_call(struct explainer *own, struct frame *own_frame, u64 top, struct site *site)
+{
+    if (!own_frame) return take_stack(own, 0, 0, site->entry | HAS_RETURNED);
+    return take_stack(own, own_frame->position + top, own_frame->return_address, site->entry);
+}
+
+/* Give each call its stack down to the syscall. */
 static void open_in_calls(struct explainer *own, struct stack *stack, u64 top)
 {
     for (u32 index = 0; stack && index < MOST_FRAMES && index < stack->depth; index++) {
@@ -55,7 +62,7 @@ static void open_in_calls(struct explainer *own, struct stack *stack, u64 top)
         struct call *call = call_of(frame);
         if (!call) continue;
         struct site *site = tables.wants_stacks ? host_site(NULL, frame->address) : NULL;
-        details_of(call)->open_stack = site ? take_stack(own, frame->position + top, frame->return_address, site->entry) : 0;
+        details_of(call)->open_stack = site ? take_stack_of_call(own, own_frame_of(stack, frame), top, site) : 0;
         details_of(call)->is_open = true;
     }
     if (stack && stack->depth) own->pending.invocation.depth = stack->depth;

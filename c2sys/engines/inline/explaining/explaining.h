@@ -254,6 +254,9 @@ struct entry {
     u64 second;
 };
 
+/* Set in a stack's entry number if the traced function has returned, and --until has carried its call on. */
+enum { HAS_RETURNED = 1 << 30 };
+
 /* The details of one epoch. Row 0 is not used. */
 struct detail_sums {
     u64 count;

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from c2sys.base.words import signed
 from c2sys.engines.frames import FrameNamer, Root
-from c2sys.engines.inline.explaining.layout import Ending, Mark
+from c2sys.engines.inline.explaining.layout import HAS_RETURNED, Ending, Mark
 from c2sys.engines.stacks import INCOMPLETE
 from c2sys.records import EMPTY_STACK, Frame, Stack
 from c2sys.symbols.cpython.codes import Code, Unreadable
@@ -76,15 +76,18 @@ class StackNames:
             frames, has_python = self._with_python(words), Mark.RUN_BEGINS in words
         except Unreadable:
             frames, has_python = [self._frames[word] for word in words if word in self._frames], False
+        has_returned, entry = entry & HAS_RETURNED, entry & ~HAS_RETURNED
         if not frames or entry > len(self._roots):
             return EMPTY_STACK
         outermost = self._frames.get(next((word for word in words if word in self._frames), 0))
         if outermost and outermost[0] is FrameKind.GENERATED and ending != Ending.REACHED_CALL:
             frames[frames.index(outermost)] = (FrameKind.DOUBTFUL, outermost[1])
-        if entry:
+        if entry and not has_returned:
             return self._from_call(self._roots[entry - 1], frames, has_python, ending)
         is_whole = ending == Ending.WHOLE
         shown = folded(frames, has_python, is_cut_short=not is_whole)
+        if entry:
+            return reduce(self.namer.with_frame, shown, self.namer.stack_after_return(self._roots[entry - 1]))
         return reduce(self.namer.with_frame, shown, EMPTY_STACK if is_whole else INCOMPLETE)
 
     def _with_python(self, words: Sequence[int]) -> list[_Named]:

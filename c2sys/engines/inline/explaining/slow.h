@@ -59,8 +59,9 @@ static void explain_in_calls(struct known_thread *known, struct stack *stack, u6
         struct timed_syscall *timed = call ? last_if_long(call, time) : NULL;
         struct site *site = timed ? host_site(NULL, frame->address) : NULL;
         if (!site) continue;
-        workspace->stack_end = stack->handler_count || stack->has_switched ? 0 : frame->position + top;
-        timed->stack = take_stack(own, frame->position + top, frame->return_address, site->entry);
+        struct frame *own_frame = own_frame_of(stack, frame);
+        workspace->stack_end = !own_frame || stack->handler_count || stack->has_switched ? 0 : own_frame->position + top;
+        timed->stack = take_stack_of_call(own, own_frame, top, site);
         if (!shuns_stops()) timed->file = file = file ?: subject_of(known, own);
     }
 }

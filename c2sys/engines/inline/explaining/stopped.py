@@ -80,10 +80,16 @@ class ThreadExplainer(NamedTuple):
         for top, group in groupby(calls, lambda call: call.top):
             on_stack = [(call, self.root_at(call.frame.address)) for call in group]
             frames = [
-                CallFrame(call.frame.position + top, call.frame.return_address, root) for call, root in on_stack if root
+                CallFrame(call.frame.position + top, call.frame.return_address, root)
+                for call, root in on_stack
+                if root and not call.has_returned
             ]
             walks = iter(self.stacks.from_calls(registers, frames)[1] if frames else ())
-            stacks += [self.stacks.finish(next(walks)) if root else EMPTY_STACK for _, root in on_stack]
+            for call, root in on_stack:
+                if root and call.has_returned:
+                    stacks.append(self.stacks.after_return(registers, root))
+                else:
+                    stacks.append(self.stacks.finish(next(walks)) if root else EMPTY_STACK)
         return stacks
 
     def may_be_in_handler(self) -> bool:

@@ -17,16 +17,17 @@ of this holds outside calls too.
 
 import errno
 import signal
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.arch.interface import Registers
-from c2sys.base.words import signed
+from c2sys.base.words import WORD_MASK, signed
 from c2sys.engines.attempts import SIGRETURNS, Attempts, OpenSyscall, amend, counted_syscall
 from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import syscall_name
-from c2sys.engines.inline.agent.counters import Counters, OpenCall
+from c2sys.engines.inline.agent.counters import Counters, OpenCall, calls_on
 from c2sys.engines.inline.agent.layout import NOBODY
 from c2sys.engines.inline.space import AgentSpace
 from c2sys.linux import ptrace
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 _MOST_HANDLERS = 64
 _GO_STACK_TOP = 8
+_NO_FUNCTION = 0xFFFFFFFF
 # No probe tells a survey that a handler has jumped out. So after this many syscalls in one, the stack is looked at.
 _SYSCALLS_BETWEEN_LOOKS = 16
 
@@ -106,7 +108,7 @@ class SlowPath:
         if self._is_survey:
             state, threads = self._counters.state, self._counters.threads
             return bool(state.surveys) and threads.identify(self._thread, set(), may_map=False) != NOBODY
-        return bool(self._open_calls())
+        return any(stack.depth for stack, _ in self._stacks())
 
     def follow(self) -> None:
         """Count the syscalls that have no probes, until the thread stops outside any call."""
@@ -314,9 +316,7 @@ class SlowPath:
         """At a sigreturn, end a call of the handler itself, and put back the syscall that was set aside."""
         stack = record.stack
         while 0 < stack.depth <= core.MOST_FRAMES and _is_handler_frame(stack.frames[stack.depth - 1], stack, sp):
-            stack.depth -= 1
-            if call := self._call_of(stack.frames[stack.depth]):
-                self._counters.results.finish(call, "returned", self._thread.stopped_at)
+            self._end_top_frame(stack)
         handler = self._handlers.pop() if self._handlers else _Handler()
         # Handlers that are nested deeper than the core can note share its last level.
         level = handler.level - (not self._handlers or self._handlers[-1].level < handler.level)
@@ -324,6 +324,18 @@ class SlowPath:
         if handler.syscall:  # The thread may take the jump after it once more, and must be expected there.
             record.syscall = handler.syscall
         self._returning = handler if handler.result is not None or handler.is_uncounted else None
+
+    def _end_top_frame(self, stack: core.Stack) -> None:
+        """Do as `end_frame` in frames.h, for a frame that has returned."""
+        results, frames = self._counters.results, stack.frames[: stack.depth]
+        top = frames.pop()
+        for frame in [top, *reversed(frames)] if top.role == core.FrameRole.CLOSING else [top]:
+            if (record := results.pool[frame.call % core.POOL_SIZE]).ticket == frame.ticket:
+                results.finish(record, "returned", self._thread.stopped_at)
+            frame.function, frame.ticket = _NO_FUNCTION, WORD_MASK
+        while frames and frames[-1].role == core.FrameRole.CARRIER and frames[-1].function == _NO_FUNCTION:
+            frames.pop()
+        stack.depth = len(frames)
 
     def _go_on_with_syscall(self, handler: _Handler, pc: int) -> None:
         """Leave a syscall's result to the probe after it, unless the handler has sent the thread elsewhere."""
@@ -341,10 +353,6 @@ class SlowPath:
         else:
             self._give_up(handler)
 
-    def _call_of(self, frame: core.Frame) -> core.Call | None:
-        call = self._counters.results.pool[frame.call % core.POOL_SIZE]
-        return call if call.ticket == frame.ticket else None
-
     def _left_out(self) -> int:
         return next((call.record.start - call.frame.ticket for call in self._open_calls()), 0)
 
@@ -354,27 +362,25 @@ class SlowPath:
             return []
         if self._found_at != (self._thread.stopped_at, record.stack.depth):
             self._found_at = (self._thread.stopped_at, record.stack.depth)
-            self._found_calls = self._calls_on(record.stack, 0) + self._calls_of_goroutine(record)
+            self._found_calls = self.running_calls()
         return self._found_calls
 
     def running_calls(self) -> list[OpenCall]:
         """Return the calls that the thread is in just now, with copies of their frames. It need not be stopped."""
+        return [call for stack, top in self._stacks() for call in calls_on(stack, self._counters.results.pool, top)]
+
+    def _stacks(self) -> Iterator[tuple[core.Stack, int]]:
+        """Yield the thread's frames and then its goroutine's, each with where their positions are counted from."""
         record = self._counters.threads.record_of(self._thread)
-        calls = self._calls_on(record.stack, 0) + self._calls_of_goroutine(record) if record else []
-        return [call._replace(frame=core.Frame.from_buffer_copy(call.frame)) for call in calls]
-
-    def _calls_on(self, stack: core.Stack, top: int) -> list[OpenCall]:
-        frames = stack.frames[: min(stack.depth, core.MOST_FRAMES)]
-        return [OpenCall(call, frame, top) for frame in frames if (call := self._call_of(frame))]
-
-    def _calls_of_goroutine(self, record: core.Thread) -> list[OpenCall]:
+        if record is None:
+            return
+        yield record.stack, 0
         memory, offset = self._thread.space.memory, self._counters.state.go_offset
-        if not (record.machine and offset):
-            return []
-        running = memory.word(record.machine + offset)
-        goroutine = record.goroutine.goroutine if running is None else running  # None once the process has gone.
-        stack = self._counters.results.goroutine_stack(record.pid, goroutine) if goroutine else None
-        return self._calls_on(stack, memory.word(goroutine + _GO_STACK_TOP) or 0) if stack else []
+        if record.machine and offset:
+            running = memory.word(record.machine + offset)
+            goroutine = record.goroutine.goroutine if running is None else running  # None once the process has gone.
+            if goroutine and (stack := self._counters.results.goroutine_stack(record.pid, goroutine)):
+                yield stack, memory.word(goroutine + _GO_STACK_TOP) or 0
 
     def _tracers_calls(self) -> list[Call]:
         """Return the tracer's part of each open call."""
@@ -388,4 +394,4 @@ class SlowPath:
 
 def _is_handler_frame(frame: core.Frame, stack: core.Stack, sp: int) -> bool:
     """Say whether the frame is the handler's own. At a sigreturn, sp is just where its return has left it."""
-    return bool(frame.level == stack.handler_count and frame.position == sp)
+    return bool(frame.level == stack.handler_count and frame.position == sp and frame.role != core.FrameRole.CARRIER)

@@ -3,11 +3,13 @@
 import mmap
 import os
 import struct
+from ctypes import c_uint64
 from time import monotonic_ns
 
 from c2sys.arch import cpu, syscall_numbers
 from c2sys.base.units import SECOND
 from c2sys.base.words import WORD_MASK
+from c2sys.engines import until
 from c2sys.engines.code.listing import listing_around
 from c2sys.engines.core import layout as core
 from c2sys.engines.core.layout import Returning
@@ -115,6 +117,20 @@ class Upcalls:
         self._space.answer(self._hooks, upcall, arguments)
         if upcall.new_return and self._space.site(upcall.new_return).returning == Returning.SIGRETURN:
             self.slow_path.expect_sigreturn()
+        if upcall.may_miss_end:
+            self._cancel_if_endless(workspace)
+
+    def _cancel_if_endless(self, workspace: Workspace) -> None:
+        """Take back the calls that have just begun, if their end cannot be seen. Otherwise have no more asked about."""
+        registers = (c_uint64 * cpu.register_count)(*workspace.registers[: cpu.register_count])
+        if not until.is_within_unseen_end(
+            self._space.run, self._thread.space, registers, self._space.patches.in_program
+        ):
+            self._counters.state.core.doubts_ends = False
+            return
+        for call in self.slow_path.running_calls():
+            if call.record.ticket == workspace.upcall.ticket:
+                call.record.stage, call.record.ticket = core.Stage.COUNTED, 0
 
     def _before_syscall(self, workspace: Workspace, address: int) -> None:
         name = syscall_numbers.name_of(workspace.key & 0xFFFFFFFF)
