@@ -11,8 +11,6 @@ __attribute__((section(".signature"), used)) const char signature[128] = "c2sys 
 
 enum { SHM_EXEC = 0100000, CLONE_UNTRACED = 0x800000, READ_IMPLIES_EXEC = 0x400000 };
 enum { PR_SET_NAME = 15, PR_SET_SECCOMP = 22, PR_SET_TSC = 26, PR_SET_SYSCALL_USER_DISPATCH = 59 };
-/* In place of the pc of a syscall that another fiber made. */
-#define BEFORE_SWITCH 1
 /* Keeps a thread's id apart from any thread pointer. */
 #define BY_ID (1ULL << 63)
 

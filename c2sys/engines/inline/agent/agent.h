@@ -262,3 +262,6 @@ struct workspace {
     u64 stack_end;              /* That walk's stack can be read from sp up to here, or this is 0. */
     u32 held_details[32];       /* The siginfo_t of the signal that is held back. */
 };
+
+/* In place of the pc of a syscall that the open calls did not make: another fiber's, or one from before they began. */
+enum { BEFORE_SWITCH = 1 };

@@ -28,7 +28,7 @@ from c2sys.engines.attempts import SIGRETURNS, Attempts, OpenSyscall, amend, cou
 from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import syscall_name
 from c2sys.engines.inline.agent.counters import Counters, OpenCall, calls_on
-from c2sys.engines.inline.agent.layout import NOBODY
+from c2sys.engines.inline.agent.layout import BEFORE_SWITCH, NOBODY
 from c2sys.engines.inline.space import AgentSpace
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
@@ -45,6 +45,8 @@ _GO_STACK_TOP = 8
 _NO_FUNCTION = 0xFFFFFFFF
 # No probe tells a survey that a handler has jumped out. So after this many syscalls in one, the stack is looked at.
 _SYSCALLS_BETWEEN_LOOKS = 16
+# With --until, a call may begin in a handler and outlast it. One outside any call is followed for this many syscalls.
+_SYSCALLS_TO_AWAIT_A_CALL = 16
 
 
 class _Handler(NamedTuple):
@@ -78,6 +80,7 @@ class SlowPath:
         self.walker = space.explainer.for_thread(thread, self.attempts) if space.explainer else None
         self._explainer = self.walker if counters.state.explains else None
         self._syscalls_in_handlers = 0
+        self._syscalls_to_await_call = 0
         self._handlers: list[_Handler] = []
         # One that has broken a syscall, while its sigreturn runs.
         self._returning: _Handler | None = None
@@ -128,7 +131,7 @@ class SlowPath:
             if self._is_survey and not (self._counters.state.follows_calls or self._has_syscall_of_its_own):
                 self._stop_following()
         else:
-            self._handlers.clear()
+            del self._handlers[bool(self._syscalls_to_await_call) :]
             self.attempts.fail_interrupted()
             self.attempts.last = None
             self._is_taken_over = False
@@ -157,6 +160,8 @@ class SlowPath:
         if self._is_survey and len(self._handlers) >= _MOST_HANDLERS:
             self._give_up(self._handlers.pop(0))
         record = self._counters.threads.record_of(self._thread) if self._is_counting() else None
+        if record is None and self._space.run.request.until and not self._space.has_go:
+            self._handlers, self._syscalls_to_await_call = [_Handler()], _SYSCALLS_TO_AWAIT_A_CALL
         if record is None or len(self._handlers) >= _MOST_HANDLERS:
             return
         stack = record.stack
@@ -231,6 +236,8 @@ class SlowPath:
             attempts.current = self._counted(name, info)
         elif record and self._is_following:
             self._count_if_unprobed(record, name, info)
+        if self._syscalls_to_await_call:
+            self._syscalls_to_await_call = 0 if name == "rt_sigreturn" else self._syscalls_to_await_call - 1
         if self._is_survey and self._handlers:
             self._look_for_handlers()
 
@@ -323,6 +330,8 @@ class SlowPath:
         stack.handler_count = max(min(stack.handler_count, level), 0) if stack.depth else 0
         if handler.syscall:  # The thread may take the jump after it once more, and must be expected there.
             record.syscall = handler.syscall
+        elif stack.depth:  # The call has begun in the handler, which may have broken a syscall that is not the call's.
+            record.syscall.pc = BEFORE_SWITCH
         self._returning = handler if handler.result is not None or handler.is_uncounted else None
 
     def _end_top_frame(self, stack: core.Stack) -> None:
