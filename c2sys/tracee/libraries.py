@@ -41,7 +41,7 @@ class Libraries:
         self._entries = entries
         self.python = PythonHooks(entries.python, warnings)
         self._unwinds = request.tree or request.overhead is not None or request.mode is Mode.SURVEY
-        self._explains_time = request.explains_time
+        self._explains_time = request.explains_time or bool(request.until)
         warn = partial(warnings.add, Code.STRIPPED)
         self.files = fetching_library(request.is_command, warn) if request.debuginfod else Library()
         # Kept open until the attach is done, so that the work on them is not lost.

@@ -1,5 +1,6 @@
 """--until: a call goes on past its own return, to that of another function."""
 
+import os
 import re
 
 import pytest
@@ -47,6 +48,28 @@ def paths(function):
 def test_a_call_ends_when_the_other_function_returns(lab, shape, start, end, calls):
     report = run(lab, shape, *MARKS, "--max", "3", "--until", end, start)
     assert summary(report) == ({3: calls}, {"getppid": 3 * calls}, {"returned": calls}, set())
+
+
+@pytest.mark.explains
+@pytest.mark.parametrize("seed", range(int(os.environ.get("C2SYS_TEST_SEEDS", 2))))
+def test_a_program_that_calls_at_random_has_the_counts_that_it_keeps_itself(lab, seed):
+    lab.compile("random_transactions.c")
+    command = ("./prog", str(seed))
+    report = lab.trace("-q", *MARKS, "--tree", "--until", "end", "first", "second", command=command)
+    found = [
+        (*map(each["outcomes"].get, ("returned", "unwound")), each["syscall_count"]) for each in report["functions"]
+    ]
+    assert found == [tuple(map(int, line.split())) for line in lab.run(command).stdout.splitlines()]
+    assert warnings(report) <= {"until", "capped"}
+
+
+def test_the_engines_agree_on_all_the_syscalls_of_that_program(lab):
+    lab.compile("random_transactions.c")
+    found = []
+    for engine in ("inline", "ptrace"):
+        report = lab.trace("-q", "--engine", engine, "--until", "end", "first", command=("./prog", "7"))
+        found += [(totals(each), totals(each, "errors"), per_call(each)) for each in report["functions"]]
+    assert found[0] == found[1]
 
 
 @pytest.mark.explains

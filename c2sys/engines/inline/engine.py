@@ -39,7 +39,7 @@ class InlineEngine(Engine):
         super().__init__(run)
         image()
         numbering, explaining = Numbering(run.request), None
-        if run.sink.needs or run.request.paths or run.request.keeps_slowest:
+        if run.sink.needs or run.request.paths or run.request.keeps_slowest or run.request.until:
             from c2sys.engines.inline.explaining.explainer import Explaining  # Here, for start-up time.
 
             explaining = Explaining(run, numbering)

@@ -45,8 +45,6 @@ _GO_STACK_TOP = 8
 _NO_FUNCTION = 0xFFFFFFFF
 # No probe tells a survey that a handler has jumped out. So after this many syscalls in one, the stack is looked at.
 _SYSCALLS_BETWEEN_LOOKS = 16
-# With --until, a call may begin in a handler and outlast it. One outside any call is followed for this many syscalls.
-_SYSCALLS_TO_AWAIT_A_CALL = 16
 
 
 class _Handler(NamedTuple):
@@ -65,6 +63,8 @@ class _Handler(NamedTuple):
     aside: "Aside | None" = None
     # How much time had been left out of the open calls' latency by then.
     left_out: int = 0
+    # The tickets of the calls that were open then.
+    tickets: frozenset[int] = frozenset()
 
 
 class SlowPath:
@@ -80,7 +80,6 @@ class SlowPath:
         self.walker = space.explainer.for_thread(thread, self.attempts) if space.explainer else None
         self._explainer = self.walker if counters.state.explains else None
         self._syscalls_in_handlers = 0
-        self._syscalls_to_await_call = 0
         self._handlers: list[_Handler] = []
         # One that has broken a syscall, while its sigreturn runs.
         self._returning: _Handler | None = None
@@ -101,6 +100,11 @@ class SlowPath:
         self._forget_left_handlers()
         awaits_result = self.attempts.current and self.attempts.current.record
         return bool(self._handlers or self._returning or awaits_result) or self._is_following
+
+    @property
+    def _follows_every_handler(self) -> bool:
+        """Say whether a call may begin in a handler and outlast it, as with --until. A goroutine's never does."""
+        return bool(self._space.run.request.until) and not self._space.has_go
 
     def _follow_if_needed(self) -> None:
         if self._counters.state.follows_calls and not self._is_following and self._is_counting():
@@ -126,12 +130,16 @@ class SlowPath:
         if not (self._handlers or self._is_following):
             return
         if record and self._is_counting():
+            left = 0
             while self._handlers and self._handlers[-1].level > record.stack.handler_count:
-                self._give_up(self._handlers.pop())  # A jump has left it.
+                self._give_up(self._handlers.pop())  # A jump has left it, or --until has ended its calls within it.
+                left += 1
+            if self._follows_every_handler and not record.stack.handler_count:
+                self._handlers += [_Handler()] * left
             if self._is_survey and not (self._counters.state.follows_calls or self._has_syscall_of_its_own):
                 self._stop_following()
         else:
-            del self._handlers[bool(self._syscalls_to_await_call) :]
+            self._handlers = [_Handler()] * len(self._handlers) * self._follows_every_handler
             self.attempts.fail_interrupted()
             self.attempts.last = None
             self._is_taken_over = False
@@ -160,16 +168,20 @@ class SlowPath:
         if self._is_survey and len(self._handlers) >= _MOST_HANDLERS:
             self._give_up(self._handlers.pop(0))
         record = self._counters.threads.record_of(self._thread) if self._is_counting() else None
-        if record is None and self._space.run.request.until and not self._space.has_go:
-            self._handlers, self._syscalls_to_await_call = [_Handler()], _SYSCALLS_TO_AWAIT_A_CALL
-        if record is None or len(self._handlers) >= _MOST_HANDLERS:
+        if len(self._handlers) >= _MOST_HANDLERS:
+            return
+        if record is None:
+            self._handlers += [_Handler()] * self._follows_every_handler
             return
         stack = record.stack
         syscall = core.Syscall.from_buffer_copy(record.syscall)
         if stack.depth and stack.handler_count < core.MOST_HANDLERS:
             stack.handlers[stack.handler_count] = signed(registers[cpu.sp])
             stack.handler_count += 1
-        handler = _Handler(syscall, None, stack.handler_count, registers[cpu.pc], left_out=self._left_out())
+        tickets = frozenset(call.frame.ticket for call in self._open_calls())
+        handler = _Handler(
+            syscall, None, stack.handler_count, registers[cpu.pc], left_out=self._left_out(), tickets=tickets
+        )
         if record.in_syscall:
             record.in_syscall = 0
             result = None if is_dispatched else self._result_so_far(syscall, registers, was_at_probe)
@@ -236,9 +248,9 @@ class SlowPath:
             attempts.current = self._counted(name, info)
         elif record and self._is_following:
             self._count_if_unprobed(record, name, info)
-        if self._syscalls_to_await_call:
-            self._syscalls_to_await_call = 0 if name == "rt_sigreturn" else self._syscalls_to_await_call - 1
-        if self._is_survey and self._handlers:
+        elif name == "rt_sigreturn":
+            del self._handlers[-1:]
+        if self._handlers and (self._is_survey or self._follows_every_handler):
             self._look_for_handlers()
 
     def _count_if_unprobed(self, record: core.Thread, name: str, info: SyscallInfo) -> None:
@@ -265,7 +277,7 @@ class SlowPath:
     def _look_for_handlers(self) -> None:
         self._syscalls_in_handlers += 1
         is_due = self._syscalls_in_handlers % _SYSCALLS_BETWEEN_LOOKS == 0
-        if is_due and self._explainer and not self._explainer.may_be_in_handler():
+        if is_due and self.walker and not self.walker.may_be_in_handler():
             while self._handlers:
                 self._give_up(self._handlers.pop())
 
@@ -350,8 +362,11 @@ class SlowPath:
         """Leave a syscall's result to the probe after it, unless the handler has sent the thread elsewhere."""
         record = self._counters.threads.record_of(self._thread)
         if record and pc in (handler.pc, handler.pc - len(cpu.syscall_instruction)):
-            self._amend(record.syscall, count=handler.is_uncounted, result=handler.result or 0, sign=-1)
-            for call in self._tracers_calls() if record.syscall.is_counted else ():
+            # A call that has begun in the handler has not been charged with the result.
+            tickets = None if handler.is_uncounted else handler.tickets
+            calls = self._tracers_calls(tickets) if record.syscall.is_counted else []
+            amend(calls, syscall_name(record.syscall.id), handler.is_uncounted, handler.result or 0, -1)
+            for call in calls:
                 call.drop_longest(syscall_name(record.syscall.id), record.syscall.earlier)
             record.in_syscall = 1
             record.syscall.start = self._thread.stopped_at
@@ -391,14 +406,14 @@ class SlowPath:
             if goroutine and (stack := self._counters.results.goroutine_stack(record.pid, goroutine)):
                 yield stack, memory.word(goroutine + _GO_STACK_TOP) or 0
 
-    def _tracers_calls(self) -> list[Call]:
-        """Return the tracer's part of each open call."""
-        results = self._counters.results
-        return [call for each in self._open_calls() for call in results.tracers_calls(each.record, self.attempts)]
+    def _tracers_calls(self, tickets: frozenset[int] | None = None) -> list[Call]:
+        """Return the tracer's part of each open call, or of those with these tickets."""
+        records = [each.record for each in self._open_calls() if tickets is None or each.frame.ticket in tickets]
+        return [call for record in records for call in self._counters.results.tracers_calls(record, self.attempts)]
 
-    def _amend(self, syscall: core.Syscall, count: int = 0, result: int = 0, sign: int = 1, time_ns: int = 0) -> None:
+    def _amend(self, syscall: core.Syscall, count: int = 0, result: int = 0, time_ns: int = 0) -> None:
         if syscall.is_counted:
-            amend(self._tracers_calls(), syscall_name(syscall.id), count, result, sign, time_ns)
+            amend(self._tracers_calls(), syscall_name(syscall.id), count, result, 1, time_ns)
 
 
 def _is_handler_frame(frame: core.Frame, stack: core.Stack, sp: int) -> bool:
