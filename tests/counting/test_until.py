@@ -4,6 +4,7 @@ import os
 import re
 
 import pytest
+from servers import start_postgres
 from support import ask, assert_refused, outcomes, per_call, totals, warnings
 
 MARKS = ("-e", "getppid,getuid")
@@ -185,6 +186,32 @@ def test_a_call_stays_with_its_goroutine_and_ends_with_it_at_the_latest(lab, go,
     report = lab.trace(*MARKS, "--tree", "--until", "main.commit", "main.begin", command=("./prog", shape))
     assert summary(report) == ({3: 40}, {"getppid": 120}, {outcome: 40}, {"until"} if outcome == "exited" else set())
     assert paths(report["functions"][0])["main.begin"] == 40
+
+
+@pytest.mark.explains
+def test_a_request_to_gos_server_has_the_write_of_its_reply(lab):
+    lab.build("go build -o prog $SRC/../../examples/web_server.go", "go")
+    ends = ("--until", "http.(*response).finishRequest", "http.serverHandler.ServeHTTP")
+    function = lab.function("-P", "socket:*", "-P", "*/journal*", "--label", "req->URL->Path", *ends)
+    assert {row["label"]: (row["calls"], row["syscalls"]) for row in function["labels"]} == {
+        "/ping": (30, {"write": 30}),
+        "/save": (10, {"write": 20, "fsync": 10}),
+    }
+
+
+@pytest.mark.explains
+def test_a_transaction_of_postgresql_has_the_sync_of_its_commit(lab):
+    pid, psql = start_postgres(lab)
+    options = ("--children", "-e", "sendto,fdatasync", "--until", "AtEOXact_PgStat", "BeginTransactionBlock")
+    tracer = lab.attach(pid, *options)
+    lab.run(psql, b"begin; insert into t values (1); commit; select 1; begin; select 1; rollback;" * 10)
+    report = lab.finish(tracer)
+    assert sorted(
+        sorted(row["syscalls"]) for row in report["functions"][0]["patterns"] for _ in range(row["calls"])
+    ) == [
+        *[["fdatasync", "sendto"]] * 10,
+        *[["sendto"]] * 10,
+    ]
 
 
 def test_reports_merge_only_if_their_calls_ended_alike(lab):

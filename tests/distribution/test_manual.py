@@ -10,8 +10,8 @@ import pytest
 from support import ROOT, need
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*.md"))]
-# These pages need servers or a repository, which other tests set up in their own way.
-LIVE_PAGES = ("flask.md", "git.md", "nginx.md", "prometheus.md", "profile.md")
+# This page needs a repository, which another test sets up in its own way.
+LIVE_PAGES = ("slow_command.md",)
 
 
 def blocks(page, language):
@@ -42,7 +42,7 @@ def test_python_snippets(clone, page):
     ids=lambda page: page.name,
 )
 def test_transcripts_show_the_true_counts(clone, page):
-    need("sqlite3", "cmake")
+    need("go", "cmake")
     for block in [each for each in blocks(page, "console") if " -p " not in each]:  # An attach needs a server.
         for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n|\n)*)", block):
             result = clone.run(["bash", "-c", command])
@@ -54,5 +54,8 @@ def test_transcripts_show_the_true_counts(clone, page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], name
