@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
-from c2sys.base.units import MICROSECOND
+from c2sys.base.units import MICROSECOND, MILLISECOND
 from c2sys.protocol.messages import Flow, Window
 from c2sys.report.histogram import Histogram
 from c2sys.report.model import Caveat, FunctionId, Signed
@@ -23,6 +23,7 @@ from c2sys.syscalls.files import Access, File
 # As in the core. A syscall is slow if it takes so long that explaining it adds next to nothing.
 MOST_LONGEST, SLOW_SYSCALL = 4, 200 * MICROSECOND
 _MOST_SAMPLED_STACKS = 500
+_SHORTEST_OPEN_WAIT = 20 * MILLISECOND
 
 
 class Needs(enum.Flag):
@@ -106,6 +107,11 @@ class Sample(NamedTuple):
     time_ns: int
 
 
+def is_long_wait(unfinished: "Syscalls") -> bool:
+    """Say whether a syscall that has not ended tells where a thread was held up."""
+    return unfinished.time_ns >= _SHORTEST_OPEN_WAIT and bool(unfinished.stacks[0].frames)
+
+
 class Lifetime(NamedTuple):
     """A piece of the life of one of a survey's processes, under one name. The first piece has no time."""
 
@@ -115,6 +121,8 @@ class Lifetime(NamedTuple):
     # This life has just begun with an exec.
     is_command: bool = False
     has_ended: bool = False
+    # The survey of a command has ended, and the process has not.
+    lives_on: bool = False
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -232,7 +240,7 @@ class Sink:
         """Take how many of a survey's syscalls one thread has made, of those that came as sums."""
 
     def add_open_wait(self, syscall: Syscalls) -> None:
-        """Take a long syscall that was under way when its thread or the survey ended. It is in no total."""
+        """Take a syscall that was under way when its thread or the survey ended. It is in no total."""
 
     def add_lifetime(self, lifetime: Lifetime) -> None:
         """Take time for which a process of a survey has lived."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
-from c2sys.records import Caller, Lifetime, Needs, Sample, Stack, Syscalls
+from c2sys.records import Caller, Lifetime, Needs, Sample, Stack, Syscalls, is_long_wait
 from c2sys.report.model import Caveat, FunctionId, Report, SurveyFunction
 from c2sys.report.standing import is_runtime_library
 from c2sys.report.sums import Cost
@@ -14,6 +14,7 @@ from c2sys.report.warnings import Code
 from c2sys.syscalls.results import MOVES_BYTES
 
 _MOST_PENDING = 500
+_MOST_UNSEEN_NAMED = 3
 # A stripped module is warned of if one of its functions has this share of the syscalls, or of the most work.
 _NOTABLE_SHARE = 0.05
 _MOST_STRIPPED_NAMED, _MOST_STRIPPED_KEPT = 3, 1000
@@ -65,13 +66,21 @@ class Survey(Analysis):
             self._tally.functions.row(function).own_ns += sample.time_ns
 
     def add_open_wait(self, syscall: Syscalls) -> None:
+        self._tally.unfinished[syscall.name] += 1
+        if not is_long_wait(syscall):
+            return
         stack, time_ns = syscall.stacks[0], syscall.time_ns
-        self._tally.open_waits.row((stack.names, syscall.name)).add(1, time_ns, time_ns * syscall.is_wait)
+        cost = self._tally.open_waits.row((stack.names, syscall.name))
+        cost.add(1, time_ns, time_ns * syscall.is_wait)
+        cost.add_command(syscall.caller.command)
         for function in self._functions_on(stack):
             self._tally.functions.row(function)  # The row says whose code a frame is, and how to trace it.
 
     def add_lifetime(self, lifetime: Lifetime) -> None:
         self._tally.commands.row(lifetime.command).wall_ns += lifetime.time_ns
+        if lifetime.lives_on and len(self._tally.unseen) < _MOST_UNSEEN_NAMED:
+            advice = "have the command wait for all that it starts, and give no -d"
+            self._tally.unseen[f"{lifetime.command} was still running when the survey ended; {advice}"] = None
 
     def _functions_on(self, stack: Stack) -> list[FunctionId]:
         """List each function of a stack once, and keep what there is to say of its frames."""

@@ -46,7 +46,10 @@ class Tree(Analysis):
             else:
                 costs = self._pending[syscalls.function]
             key = (stack, syscalls.name) if stack.frames else None
-            costs.row(key).add(syscalls.count, syscalls.time_ns, syscalls.time_ns * syscalls.is_wait)
+            cost = costs.row(key)
+            cost.add(syscalls.count, syscalls.time_ns, syscalls.time_ns * syscalls.is_wait)
+            if not call and syscalls.function is None:
+                cost.add_command(syscalls.caller.command)
             if not call and len(costs.rows) > _MOST_PENDING:
                 self._add_pending()
 

@@ -7,7 +7,7 @@ from c2sys.analysis.idleness import Kind, Place, Process, idle_places, kind_of
 from c2sys.analysis.interface import Analysis
 from c2sys.protocol.messages import Event
 from c2sys.protocol.request import Mode, Request
-from c2sys.records import Caller, Lifetime, Needs, Syscalls
+from c2sys.records import Caller, Lifetime, Needs, Syscalls, is_long_wait
 from c2sys.report.model import FunctionId, Report, StackRow, Survey
 from c2sys.report.sums import Cost, Costs, StackKey
 from c2sys.report.table import CAPS
@@ -92,7 +92,7 @@ class Waiting(Analysis):
             self._processes[caller.pid].has_helpers = True
 
     def add_open_wait(self, syscall: Syscalls) -> None:
-        if syscall.is_wait and (kind := kind_of(syscall.name, True, syscall.waited_on)):
+        if syscall.is_wait and is_long_wait(syscall) and (kind := kind_of(syscall.name, True, syscall.waited_on)):
             self._place(syscall, kind).open_ns += syscall.time_ns
 
     def _place(self, syscalls: Syscalls, kind: Kind) -> Place:

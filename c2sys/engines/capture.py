@@ -5,7 +5,6 @@ from functools import partial
 from time import monotonic_ns
 
 from c2sys.arch import cpu
-from c2sys.base.units import MILLISECOND
 from c2sys.base.words import signed
 from c2sys.engines.attempts import OpenSyscall
 from c2sys.linux import procfs, ptrace
@@ -21,7 +20,6 @@ from c2sys.tracee.tasks import Thread
 
 EXECS = ("execve", "execveat")
 _NO_WAITS = (*EXECS, "exit", "exit_group")
-_SHORTEST_OPEN_WAIT = 20 * MILLISECOND
 
 
 class Capture:
@@ -52,9 +50,9 @@ class Capture:
             sink.add_syscalls(record)
 
     def send_open_wait(self, record: Syscalls, thread: Thread, start: int, first_argument: int, sink: Sink) -> None:
-        """Send a survey's syscall that has been under way since `start`, if that is long. The thread may be gone."""
-        elapsed = monotonic_ns() - start
-        if elapsed < _SHORTEST_OPEN_WAIT or record.name in _NO_WAITS or not record.stacks[0].frames:
+        """Send a survey's syscall that has been under way since `start`. The thread may be gone."""
+        elapsed = max(monotonic_ns() - start, 0)
+        if record.name in _NO_WAITS:
             return
         wait = Syscalls(record.name, record.caller, (), record.stacks, time_ns=elapsed)
         path = files.descriptor_path(thread.tid, first_argument)

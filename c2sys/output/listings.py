@@ -9,10 +9,10 @@ from c2sys.base.units import format_duration
 from c2sys.output.fitting import Wordings, shorter_lists
 from c2sys.output.shares import counts_and_shares
 from c2sys.output.tables import format_bytes, syscall_list
-from c2sys.report.compare import Change
+from c2sys.report.compare import Change, mean_text
 from c2sys.report.files import FileSums
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import CommandRow, FileRow, Function, LabelRow, Pattern, SyscallTotal, ThreadRow
+from c2sys.report.model import THE_RUN, CommandRow, FileRow, Function, LabelRow, Pattern, SyscallTotal, ThreadRow
 from c2sys.report.sums import describe_syscalls
 
 OTHER = "(other)"
@@ -197,15 +197,17 @@ def _file(name: str, row: FileSums) -> tuple[object, ...]:
 
 def comparison(changes: Sequence[Change]) -> Listing:
     rows = [
-        (indent + each.name, _mean(each.before), _mean(each.after), _verdict(each))
+        (indent + each.name, _mean(each.before, change), _mean(each.after, change), _verdict(each))
         for change in changes
         for each, indent in ((change, ""), *((row, "  ") for row in change.syscalls if row.before != row.after))
     ]
+    if [change.name for change in changes] == [THE_RUN]:
+        return Listing("Syscalls, against the baseline", ("", "before", "now", "change"), rows)
     return Listing("Syscalls per call, against the baseline", ("function", "before", "now", "change"), rows)
 
 
-def _mean(mean: Fraction | None) -> str:
-    return "-" if mean is None else f"{float(mean):.2f}"
+def _mean(mean: Fraction | None, entry: Change) -> str:
+    return "-" if mean is None else mean_text(mean, entry.name)
 
 
 def _verdict(change: Change) -> str:

@@ -20,7 +20,7 @@ from c2sys.output.tables import table
 from c2sys.report.compare import Change
 from c2sys.report.delays import SWAMPED_BELOW
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import Caveat, Check, Function, Pattern, Profile, ProfileRow, Report, Run
+from c2sys.report.model import THE_RUN, Caveat, Check, Function, Pattern, Profile, ProfileRow, Report, Run
 from c2sys.report.standing import PYTHON
 from c2sys.report.warnings import Code
 
@@ -43,7 +43,7 @@ def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = Fal
     )
     fitted = [[piece for line in block for piece in wrapped(line)] for block in blocks]
     # A command is never wrapped, so that it can be copied.
-    fitted += [next_step(leads, report.runs[0], command)] if leads else []
+    fitted += [next_step(leads, report.runs[0], command)] if leads and not report.checks else []
     return "\n".join("".join(printable(line) + "\n" for line in block) for block in fitted if block)
 
 
@@ -235,4 +235,7 @@ def check_text(check: Check) -> str:
     if check.rule == "new-syscalls":
         return f"{check.function} made no kind of syscall that its baseline did not"
     subject = "" if check.rule == "total" else f"{check.rule} "
+    if check.function == THE_RUN:
+        made = f"{check.observed} {'in all' if check.rule == 'total' else check.rule}"
+        return f"{THE_RUN} made {made}, against a budget of {check.limit}"
     return f"{check.function} made at most {check.observed} {subject}per call, against a budget of {check.limit}"

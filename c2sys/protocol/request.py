@@ -25,6 +25,8 @@ class Request:
     pids: tuple[int, ...] = ()
     # The one pid is a launcher that is about to become the command.
     is_command: bool = False
+    # Whether to go on after the command has ended, for as long as its descendants do.
+    outlasts_command: bool = False
     # Threads of a target that work for c2sys, and whose calls are not counted; at most two.
     own_threads: tuple[int, ...] = ()
     # For a block, which the one FUNC then names: the only thread to trace.

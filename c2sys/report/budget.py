@@ -8,14 +8,17 @@ from fnmatch import fnmatchcase
 from c2sys.base.text import alternatives, from_system, printable
 from c2sys.base.units import counted
 from c2sys.errors import UsageError
-from c2sys.report import culprits
+from c2sys.report import culprits, whole_run
 from c2sys.report.merge import counted_syscalls
-from c2sys.report.model import Caveat, Check, Function, Report
-from c2sys.report.sums import describe_syscalls
+from c2sys.report.model import THE_RUN, Caveat, Check, Function, Report
+from c2sys.report.sums import commonest_first, describe_syscalls
 from c2sys.report.warnings import INEXACT, Code
+from c2sys.syscalls.files import LAYOUTS
 from c2sys.syscalls.selection import Selection, parse_selection
 
 TOTAL = "total"
+_MOST_KINDS = 6
+_NEVER_RETURN = Selection(frozenset({"exit", "exit_group"}), negated=False)
 # Each of these was once the way to do its job. Today's C libraries make one of the others in its place.
 _SUCCESSORS = {
     "stat": ("newfstatat", "statx"),
@@ -57,6 +60,15 @@ class Budget:
         if selection.is_empty or (self.rule != TOTAL and not selection.covers(self.selection)):
             raise UsageError(f"cannot decide {self}: -e leaves out syscalls that it limits; widen or drop -e")
 
+    def require_fit_for_a_run(self, has_paths: bool) -> None:
+        """Refuse what a survey could never fail."""
+        if self.function:
+            raise UsageError(f"cannot decide {self}: with no FUNC the whole run is judged; drop the @, or name a FUNC")
+        if _NEVER_RETURN.covers(self.selection):
+            raise UsageError(f"cannot decide {self}: a survey counts a syscall when it returns; limit clone or execve")
+        if has_paths and not any(name in self.selection for name in LAYOUTS):
+            raise UsageError(f"cannot decide {self}: its syscalls name no file, so -P leaves them out; drop -P")
+
 
 def parse_budget(text: str | int) -> Budget:
     match = re.fullmatch(r"(?:([^@]+)=)?\s*([0-9]{1,18})(?:@(.+))?", str(text).strip())
@@ -78,20 +90,25 @@ def require_exact(report: Report, what: object) -> None:
 
 def check_budgets(report: Report, budgets: list[Budget]) -> list[Check]:
     checks = []
-    if budgets and report.survey:
-        raise UsageError(f"cannot decide {budgets[0]}: a survey has no calls; record the report with a FUNC")
+    entries = whole_run.judged(report) if budgets else []
     for budget in budgets:
         budget.require_counted(counted_syscalls(report.runs))
         require_exact(report, budget)
-        found = [_check(function, budget) for function in report.functions if budget.is_for(function.name)]
+        if report.survey:
+            budget.require_fit_for_a_run(bool(report.runs[0].options.paths))
+            checks.append(_check_run(entries[0], budget))
+            continue
+        found = [_check(function, budget) for function in entries if budget.is_for(function.name)]
         found += [_never_ran(name, budget) for name in absent_functions(report) if budget.is_for(name)]
         checks += found or [_never_ran(budget.function or "", budget, "it never ran, or no FUNC covers it")]
-    return checks
+    return whole_run.decided(report, checks, budgets[0]) if budgets else []
 
 
 def blind_spots(report: Report, budgets: list[Budget]) -> Iterator[Caveat]:
     """Warn of budgets that name a syscall but not the one that is made in its place, and so could hardly fail."""
     counted_set = report.runs[0].options.syscalls
+    if report.survey and budgets and (paths := report.runs[0].options.paths):
+        yield Caveat(Code.BUDGET.value, f"only the syscalls on {alternatives(paths)} are counted, because of -P")
     for budget in budgets:
         is_total = budget.rule == TOTAL
         selection = parse_selection(counted_set) if is_total else budget.selection
@@ -111,7 +128,7 @@ def absent_functions(report: Report) -> list[str]:
         for caveat in report.warnings
         if caveat.code == Code.NO_CALLS and caveat.function and caveat.function not in names
     ]
-    return absent or ([] if names else ["(no function)"])
+    return absent or ([] if names or report.survey else ["(no function)"])
 
 
 def _never_ran(name: str, budget: Budget, reason: str = "it never ran") -> Check:
@@ -142,6 +159,23 @@ def _check(function: Function, budget: Budget) -> Check:
         message += f": {describe_syscalls(worst)}"
     paths = culprits.heaviest(function, budget.selection)
     return Check(function.name, budget.rule, budget.limit, observed, False, printable(message), paths)
+
+
+def _check_run(runs: Function, budget: Budget) -> Check:
+    spent = [
+        {name: count for name, count in (run.syscalls or {}).items() if name in budget.selection}
+        for run in runs.patterns
+    ]
+    worst = commonest_first(max(spent, key=budget.spent))
+    observed = budget.spent(worst)
+    if observed <= budget.limit:
+        return Check(THE_RUN, budget.rule, budget.limit, observed, True)
+    broken = sum(budget.spent(each) > budget.limit for each in spent)
+    who = f" in {broken} of {runs.calls} runs; the worst" if runs.calls > 1 else "; it"
+    kinds = describe_syscalls(dict(list(worst.items())[:_MOST_KINDS])) + ", ..." * (len(worst) > _MOST_KINDS)
+    message = f"{THE_RUN} broke {budget}{who} made {observed}: {kinds}"
+    paths = culprits.heaviest(runs, budget.selection)
+    return Check(THE_RUN, budget.rule, budget.limit, observed, False, printable(message), paths)
 
 
 def _worst_beyond_patterns(function: Function, budget: Budget) -> int:

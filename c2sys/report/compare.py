@@ -6,10 +6,10 @@ from fractions import Fraction
 
 from c2sys.base.text import printable
 from c2sys.errors import UsageError
-from c2sys.report import culprits
+from c2sys.report import culprits, whole_run
 from c2sys.report.budget import absent_functions, require_exact
 from c2sys.report.merge import counted_syscalls, require_same_syscalls
-from c2sys.report.model import Check, Function, Report
+from c2sys.report.model import THE_RUN, Check, Function, Report
 from c2sys.report.sums import describe_syscalls
 
 GROWTH_RULE, NEW_SYSCALLS_RULE = "growth", "new-syscalls"
@@ -35,15 +35,14 @@ class Change:
 
 
 def compare(baseline: Report, report: Report, source: str) -> list[Change]:
-    if report.survey:
-        raise UsageError(f"cannot compare with {source}: a survey has no calls to compare; record both with a FUNC")
+    whole_run.require_same_kind(report.survey is not None, baseline, source)
     require_same_syscalls(report.runs, baseline.runs, f"compare with {source}")
     old, new = _by_name(baseline), _by_name(report)
     return [_change(name, old.get(name), new.get(name)) for name in new | old]
 
 
 def _by_name(report: Report) -> dict[str, Function]:
-    return {function.name: function for function in report.functions}
+    return {function.name: function for function in whole_run.judged(report)}
 
 
 def _change(name: str, old: Function | None, new: Function | None) -> Change:
@@ -71,14 +70,15 @@ def _means(function: Function | None) -> dict[str, Fraction]:
 
 def check_growth(baseline: Report, report: Report, changes: list[Change], limit: float) -> list[Check]:
     _require_decidable(baseline, report, f"--max-growth {limit:g}")
-    traced = set(report)
-    judged = [change for change in changes if change.name in traced or change.before is not None]
-    judged += [Change(name, None, None) for name in absent_functions(report) if name not in baseline]
-    checks = [_check(change, limit, change.name in traced) for change in judged]
+    if report.survey:
+        whole_run.require_same_span(baseline.runs + report.runs, f"--max-growth {limit:g}")
     old, new = _by_name(baseline), _by_name(report)
+    judged = [change for change in changes if change.name in new or change.before is not None]
+    judged += [Change(name, None, None) for name in absent_functions(report) if name not in baseline]
+    checks = [_check(change, limit, change.name in new) for change in judged]
     for check in checks:
         check.paths = None if check.passed else culprits.grown(old.get(check.function), new.get(check.function))
-    return checks
+    return whole_run.decided(report, checks, f"--max-growth {limit:g}")
 
 
 def _check(change: Change, limit: float, is_traced: bool) -> Check:
@@ -93,17 +93,24 @@ def _check(change: Change, limit: float, is_traced: bool) -> Check:
     elif change.before is None:
         reason = _UNKNOWN
     else:
-        reason = f"syscalls per call grew from {float(change.before):.2f} to {float(change.after):.2f}"
+        subject = "its syscalls" if change.name == THE_RUN else "syscalls per call"
+        before, after = (mean_text(mean, change.name) for mean in (change.before, change.after))
+        reason = f"{subject} grew from {before} to {after}"
         reason += "" if growth is None else f" ({float(growth):+.1f}%)"
     message = printable(f"{change.name} broke --max-growth {limit:g}: {reason}")
     return Check(change.name, GROWTH_RULE, limit, observed, False, message)
+
+
+def mean_text(mean: Fraction, entry: str) -> str:
+    return str(mean) if entry == THE_RUN and mean.denominator == 1 else f"{float(mean):.2f}"
 
 
 def check_new_syscalls(baseline: Report, report: Report) -> list[Check]:
     _require_decidable(baseline, report, "--no-new-syscalls")
     old, new = _by_name(baseline), _by_name(report)
     names = [*new, *(name for name, function in old.items() if function.calls), *absent_functions(report)]
-    return [_check_kinds(name, old.get(name), new.get(name)) for name in dict.fromkeys(names)]
+    checks = [_check_kinds(name, old.get(name), new.get(name)) for name in dict.fromkeys(names)]
+    return whole_run.decided(report, checks, "--no-new-syscalls")
 
 
 def _check_kinds(name: str, old: Function | None, new: Function | None) -> Check:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from c2sys.report.codec import Malformed
 from c2sys.report.model import Function, Report, Survey
+from c2sys.report.survey import counts_by_run, counts_of
 
 
 def verify(report: Report) -> None:
@@ -87,6 +88,10 @@ def _survey_contradictions(survey: Survey, runs: int) -> Iterator[str]:
     for row in survey.functions:
         if sum(row.syscalls.values()) != row.syscall_count or (row.name and row.syscall_count > survey.syscall_count):
             yield "the syscalls of a function cannot be true"
+    if survey.unseen is not None and len(counts_by_run(survey)) != runs:
+        yield "by_run and runs disagree"
+    if sum(map(Counter, counts_by_run(survey)), Counter[str]()) != Counter(counts_of(survey)):
+        yield "by_run and syscalls disagree"
     if any((row.run or 0) >= runs for row in survey.threads):
         yield "a row names a run that is not in runs"
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 from c2sys.base.text import printable
-from c2sys.report.model import Function, StackRow
+from c2sys.report.model import THE_RUN, Function, StackRow
 from c2sys.syscalls.selection import Selection
 
 _MOST_PATHS = 5
@@ -19,7 +19,20 @@ _Key = tuple[tuple[str, ...], str | None]
 def heaviest(function: Function, syscalls: Selection | Mapping[str, int]) -> list[str] | None:
     """Where the most of these syscalls came from."""
     rows = [row for row in _rows(function) if row.syscall and row.syscall in syscalls]
-    return [_describe(row) for row in sorted(rows, key=lambda row: -row.count)[:_MOST_PATHS]] or None
+    rows.sort(key=lambda row: -row.count)
+    lines = [_describe(row) for row in rows[:_MOST_PATHS]]
+    if function.name == THE_RUN:
+        lines += _rest_of_run(function, syscalls, rows)
+    return lines or None
+
+
+def _rest_of_run(run: Function, syscalls: Selection | Mapping[str, int], rows: list[StackRow]) -> list[str]:
+    """A run has many paths, and the heaviest may all be one command's."""
+    total = sum(row.count for name, row in run.syscalls.items() if name in syscalls)
+    rest = total - sum(row.count for row in rows[:_MOST_PATHS])
+    commands = list(dict.fromkeys(name for row in rows[_MOST_PATHS:] for name in row.commands or ()))
+    where = f" in {', '.join(commands[:_MOST_PATHS])}{', ...' * (len(commands) > _MOST_PATHS)}" if commands else ""
+    return [printable(f"{rest} more{where} from other paths" if rows else f"{rest} with no known path")] * (rest > 0)
 
 
 def grown(before: Function | None, after: Function | None) -> list[str] | None:
@@ -63,4 +76,5 @@ def _describe(row: StackRow) -> str:
     frames = [frame for frame in frames if frame.startswith("py:")] or frames
     if len(frames) > _FIRST_FRAMES + _LAST_FRAMES + 1:
         frames[_FIRST_FRAMES:-_LAST_FRAMES] = ["..."]
-    return printable(f"{row.count} x {row.syscall} from {' > '.join(frames)}")
+    commands = f" in {', '.join(row.commands)}" if row.commands else ""
+    return printable(f"{row.count} x {row.syscall}{commands} from {' > '.join(frames)}")

@@ -13,6 +13,8 @@ INCOMPLETE_STACK = "[incomplete stack]"
 # In a deep stack, it stands for frames of functions that are further out too.
 RECURSION = "[recursion]"
 THE_SURVEY = "the survey"
+# The `function` of a check on a survey.
+THE_RUN = "the run"
 DEFAULT_SLOWEST, MOST_SLOWEST = 10, 1000
 
 # Every other whole number in a report is 0 or more.
@@ -45,6 +47,8 @@ class RunOptions:
     slowest: int | None = None
     # The FUNCs of --until.
     until: list[str] | None = None
+    # The time of -d.
+    duration_ns: int | None = None
 
 
 @dataclass
@@ -244,6 +248,8 @@ class StackRow:
     wait_ns: int = _omitted(0)
     idle_ns: int = _omitted(0)
     other: bool = _omitted(False)
+    # In a survey, the names of some of the processes that took this path.
+    commands: list[str] | None = _omitted(None)
 
 
 @dataclass
@@ -366,6 +372,12 @@ class Survey:
     idle_ns: int | None = None
     # Long syscalls that were still under way at the end. They are in no total.
     open_waits: list[StackRow] | None = None
+    # How many syscalls of each kind never returned, long or not. Budgets count them.
+    unfinished: dict[str, int] | None = None
+    # A sentence for each part of the run that went on out of sight, so that no budget can pass.
+    unseen: list[str] | None = None
+    # After a merge, the syscalls of each run, with the unfinished ones.
+    by_run: list[dict[str, int]] | None = _omitted(None)
 
     def __post_init__(self) -> None:
         self.syscalls = _commonest_first(self.syscalls)

@@ -1,12 +1,14 @@
 """The sums that a function's tally and a survey's have in common: by syscall, by stack, by thread and by command."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from c2sys.report.model import CommandRow, StackRow, SyscallTotal, ThreadRow
 from c2sys.report.table import CAPS, ROOM, Key, Table
 from c2sys.syscalls.results import LARGEST_ERRNO, MOVES_BYTES, MOVES_UNKNOWN_BYTES, errno_name
 
-SOURCES_PER_FRAME = 8
+SOURCES_PER_FRAME = COMMANDS_PER_STACK = 8
+_STACKS_PER_SYSCALL = 5
 # In place of the name of an error that an engine had no room to tell apart.
 OTHER_ERRORS = "other"
 
@@ -177,11 +179,12 @@ class CallerTally:
 class Cost:
     """How many syscalls or samples one place had, and their time. `wait_ns` is the part that was spent waiting."""
 
-    __slots__ = ("count", "idle_ns", "sources", "time_ns", "wait_ns")
+    __slots__ = ("commands", "count", "idle_ns", "sources", "time_ns", "wait_ns")
 
     def __init__(self) -> None:
         self.count = self.time_ns = self.wait_ns = self.idle_ns = 0
         self.sources: list[set[str]] | None = None
+        self.commands: tuple[str, ...] = ()
 
     @property
     def weight(self) -> tuple[int, int]:
@@ -195,6 +198,13 @@ class Cost:
     def absorb(self, other: "Cost | StackRow") -> None:
         self.add(other.count, other.time_ns, other.wait_ns)
         self.idle_ns += other.idle_ns
+        for command in other.commands or ():
+            self.add_command(command)
+
+    def add_command(self, name: str) -> None:
+        """Keep the first names by the alphabet, so that the order of a merge does not matter."""
+        if name and name not in self.commands:
+            self.commands = tuple(sorted((*self.commands, name))[:COMMANDS_PER_STACK])
 
     def add_sources(self, sources: list[list[str]], frames: int) -> None:
         self.sources = self.sources or [set() for _ in range(frames)]
@@ -219,6 +229,16 @@ class Stacks(Costs[StackKey]):
     def __init__(self, room: int = ROOM, keeps_slow: bool = False) -> None:
         super().__init__(CAPS["stacks"], Cost, room, (lambda row: row.time_ns) if keeps_slow else None)
 
+    def _favoured(self) -> set[StackKey]:
+        """A survey keeps some paths of each kind of syscall too: a rare one is what breaks a budget."""
+        if self.time_of is None or len(self.rows) <= self.cap:
+            return set()
+        by_syscall: dict[str, list[StackKey]] = defaultdict(list)
+        for key in sorted(self.rows, key=lambda key: -self.rows[key].count):
+            by_syscall[key[1]].append(key)
+        few = [key for keys in reversed(by_syscall.values()) for key in keys[:_STACKS_PER_SYSCALL]]
+        return super()._favoured().union(few[: self.cap // 4])
+
     def add_sources(self, key: StackKey, sources: list[list[str]]) -> None:
         if row := self.rows.get(key):
             row.add_sources(sources, len(key[0]))
@@ -237,4 +257,5 @@ class Stacks(Costs[StackKey]):
 def _stack_row(key: StackKey | None, row: Cost) -> StackRow:
     if key is None:
         return StackRow(None, None, row.count, row.time_ns, None, row.wait_ns, row.idle_ns, other=True)
-    return StackRow(list(key[0]), key[1], row.count, row.time_ns, row.listed_sources(), row.wait_ns, row.idle_ns)
+    costs = (row.count, row.time_ns, row.listed_sources(), row.wait_ns, row.idle_ns)
+    return StackRow(list(key[0]), key[1], *costs, commands=list(row.commands) or None)

@@ -1,5 +1,6 @@
 """Running totals of a survey, for a live run and for saved reports."""
 
+from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -7,6 +8,16 @@ from c2sys.report.files import FileTally, merged
 from c2sys.report.model import THE_SURVEY, Caveat, FunctionId, Survey, SurveyCommand, SurveyFunction, SurveySample
 from c2sys.report.sums import CallerTally, Cost, Costs, Stacks, SyscallTotals, add_counts, commonest_first
 from c2sys.report.table import CAPS, ROOM, Table
+
+
+def counts_of(survey: Survey) -> dict[str, int]:
+    """Return the syscalls that a budget counts. Those still under way are among them, as in an unfinished call."""
+    counts = Counter({name: row.count for name, row in survey.syscalls.items()})
+    return dict(counts + Counter(survey.unfinished))
+
+
+def counts_by_run(survey: Survey) -> list[dict[str, int]]:
+    return survey.by_run or [counts_of(survey)]
 
 
 class Caused:
@@ -51,9 +62,18 @@ class SurveyTally(CallerTally):
         self.commands.time_of = attrgetter("wall_ns")
         # A report from before samples, idle time and lifetimes leaves all three unknown in a merge.
         self._knows_times = True
+        self.unfinished = Counter[str]()
+        self.unseen: dict[str, None] = {}
+        self._by_run: list[dict[str, int]] = []
+        # An older report tells neither what it has missed, nor its runs apart.
+        self._knows_runs = True
 
     def absorb(self, survey: Survey, first_run: int) -> None:
         self._knows_times &= survey.samples is not None
+        self._knows_runs &= survey.unseen is not None
+        self.unseen |= dict.fromkeys(survey.unseen or ())
+        self.unfinished.update(survey.unfinished)
+        self._by_run += counts_by_run(survey)
         self.syscalls.absorb(survey.syscalls)
         self.absorb_callers(survey.threads, [], first_run)
         for command in survey.commands:
@@ -96,6 +116,9 @@ class SurveyTally(CallerTally):
             ],
             idle_ns=sum(row.idle_ns for row in syscalls.values()),
             open_waits=self.open_waits.finish(),
+            unfinished=commonest_first(self.unfinished) if self._knows_runs else None,
+            unseen=sorted(self.unseen) if self._knows_runs else None,
+            by_run=self._by_run if self._knows_runs and len(self._by_run) > 1 else None,
         )
         return survey if self._knows_times else _without_times(survey)
 

@@ -80,13 +80,14 @@ class Table(Generic[Key, Row]):
         weights = {key: (row.weight[0], key not in self._credits, row.weight[1]) for key, row in self.rows.items()}
         hopes = {key: (first + self._credits.get(key, 0), *rest) for key, (first, *rest) in weights.items()}
         kept = {key for each in (weights, hopes) for key in heapq.nlargest(self.cap, each, key=each.__getitem__)}
-        for key in weights.keys() - kept - self._slowest():
+        for key in weights.keys() - kept - self._favoured():
             self.row(None).absorb(self.rows.pop(key))
             self._credits.pop(key, None)
             self._most_lost = max(self._most_lost, hopes[key][0])
         self.has_dropped = True
 
-    def _slowest(self) -> set[Key]:
+    def _favoured(self) -> set[Key]:
+        """The rows to keep however light they are."""
         if self.time_of is None or len(self.rows) <= self.cap:
             return set()
         times = {key: self.time_of(row) for key, row in self.rows.items()}
@@ -107,8 +108,8 @@ class Table(Generic[Key, Row]):
         """The heaviest rows, by `order` and then by weight, the largest first; then one that sums the rest."""
         by_name = sorted(self.rows.items(), key=lambda item: str(item[0]))
         rows = sorted(by_name, key=lambda item: item[1].weight, reverse=True)
-        if slowest := self._slowest():
-            rows.sort(key=lambda item: item[0] not in slowest)
+        if favoured := self._favoured():
+            rows.sort(key=lambda item: item[0] not in favoured)
             rows[: self.cap] = sorted(rows[: self.cap], key=lambda item: item[1].weight, reverse=True)
         listed: list[tuple[Key | None, Row]] = [*sorted(rows[: self.cap], key=lambda item: -order(item[1]))]
         if not self.is_capped:

@@ -25,8 +25,8 @@ DEFAULT_HZ, HIGHEST_HZ = 997, 20_000
 SHORTEST_INTERVAL = 10 * MILLISECOND
 LARGEST_PID = 1 << 22
 _ABOUT_LINES = ("flow", "verbose", "failed_only", "timeline")
-_ABOUT_CALLS = ("count", "label", "until", "spawned", "baseline", "max")
-_ABOUT_SYSCALLS = ("syscalls", "path", "tree", "files", "overhead")
+_ABOUT_CALLS = ("count", "label", "until", "spawned")
+_ABOUT_SYSCALLS = ("syscalls", "path", "tree", "files", "overhead", "baseline", "max")
 
 
 @dataclass
@@ -113,6 +113,14 @@ class Options:
         return bool(self.budgets()) or self.is_held_to_baseline
 
     @property
+    def judges_the_run(self) -> bool:
+        return self.mode is Mode.SURVEY and self.has_budgets
+
+    @property
+    def duration_ns(self) -> int | None:
+        return None if self.duration is None else parse_duration(self.duration)
+
+    @property
     def is_held_to_baseline(self) -> bool:
         return self.max_growth is not None or self.no_new_syscalls
 
@@ -173,6 +181,7 @@ class Options:
             debug=self.debug,
             pids=tuple(self.pids),
             is_command=self.command is not None,
+            outlasts_command=self.judges_the_run,
             thread=self.thread,
             children=self.children,
             follow=self.follow,
@@ -184,7 +193,7 @@ class Options:
             until=tuple(dict.fromkeys(self.until)),
             spawned=self.spawned,
             debuginfod=self.debuginfod,
-            duration_ns=None if self.duration is None else parse_duration(self.duration),
+            duration_ns=self.duration_ns,
             tree=self.mode is Mode.CALLS and self._has_tree(),
             files=self.files,
             engine=self.resolved_engine,
@@ -288,6 +297,12 @@ class Options:
         selection = parse_selection(self.syscalls)
         for budget in self.budgets():
             budget.require_counted(selection)
+            if self.mode is Mode.SURVEY:
+                budget.require_fit_for_a_run(bool(self.path))
+        _require(
+            self.follow or not self.judges_the_run,
+            "cannot judge a whole run with --no-follow, which leaves out its children; drop that, or name a FUNC",
+        )
         _require(
             self.overhead is None or not self.has_budgets,
             "cannot decide a budget from a sample of calls; drop --overhead",

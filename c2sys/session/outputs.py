@@ -18,6 +18,7 @@ from c2sys.report.compare import Change, check_growth, check_new_syscalls, compa
 from c2sys.report.merge import require_same_syscalls
 from c2sys.report.model import Report, Run
 from c2sys.report.warnings import Code
+from c2sys.report.whole_run import require_same_kind
 from c2sys.session.options import Options
 
 if TYPE_CHECKING:
@@ -116,9 +117,8 @@ class Limits:
 
     def require_comparable(self, run: Run) -> None:
         """Refuse a run that could not be compared with the baseline."""
-        if self._baseline and self._baseline.survey:
-            raise UsageError(f"cannot compare with {self._baseline_name}: it is a survey; record it with a FUNC")
         if self._baseline:
+            require_same_kind(not run.options.functions, self._baseline, self._baseline_name)
             require_same_syscalls([run], self._baseline.runs, f"compare with {self._baseline_name}")
 
     def changes(self, report: Report) -> list[Change]:

@@ -26,7 +26,7 @@ from c2sys.protocol.messages import (
     Snapshot,
     Stopped,
 )
-from c2sys.protocol.request import Request
+from c2sys.protocol.request import Mode, Request
 from c2sys.python import python_functions
 from c2sys.report.commands import with_command
 from c2sys.report.model import Caveat, Report, Run, RunOptions
@@ -94,9 +94,19 @@ class RunRecord:
                 children=options.children,
                 stops_for=options.stops_for(),
                 slowest=options.most_slowest,
+                duration_ns=options.duration_ns,
             ),
         )
         return with_command(run, options.command_words) if options.command else run
+
+
+def _children_left_out(pids: list[int]) -> list[str]:
+    """Name the living descendants of these processes that their tracer does not hold. c2sys's own are none."""
+    tracers = {procfs.status(procfs.live_thread(pid)).get("TracerPid") for pid in pids} - {"0"}
+    others = [procfs.live_thread(pid) for pid in procfs.descendants(pids) if pid != os.getpid()]
+    untraced = [tid for tid in others if procfs.status(tid).get("TracerPid") not in tracers]
+    names = [procfs.name(tid) for tid in untraced if not procfs.is_ending(tid)]
+    return [name for name in names if name not in ("", "c2sys-tracer")]
 
 
 class Progress:
@@ -108,6 +118,9 @@ class Progress:
         self._outputs = outputs
         self._notify = notify
         self._dropped_events = 0
+        # What the survey of an attach misses, and when its -d is over.
+        self._unseen: list[str] = []
+        self._due = 0
         self.run = RunRecord(options)
         self._view = outputs.view
         self.profiler: Profiler | None = None
@@ -144,6 +157,8 @@ class Progress:
     def complete(self, report: Report, exit_status: int | None = None) -> Report:
         """Add the run, the profile and their warnings to a report of the tracer's."""
         report.runs = [self.run.describe(exit_status)]
+        if report.survey:
+            report.survey.unseen = [*(report.survey.unseen or ()), *self._unseen]
         if self.profiler:
             report.profile, caveats = self.profiler.result()
             report.warnings += caveats
@@ -180,6 +195,10 @@ class Progress:
     def _on_ready(self, ready: Ready) -> None:
         self.is_ready = True
         self.run.begin(ready.pids)
+        if self._request.mode is Mode.SURVEY and not self._request.is_command:
+            self._due = ready.time + (self._request.duration_ns or 0)
+            if left_out := _children_left_out(ready.pids):
+                self._unseen.append(f"{left_out[0]}, a child from before the attach, was not traced; add --children")
         if self._view:
             self._view.begin(ready.time)
         program = os.fspath(self._options.command[0]) if self._options.command else None
@@ -199,5 +218,7 @@ class Progress:
 
     def _on_stopped(self, time: int) -> None:
         self.run.ended = time
+        if time < self._due and not all(procfs.is_ending(procfs.live_thread(pid)) for pid in self.run.pids):
+            self._unseen.append("the survey was stopped before the end of its -d; let it run")
         if self.profiler:
             self.profiler.stop(time)

@@ -1,5 +1,6 @@
 """One run, from the start of its processes to the finished report."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -25,6 +26,8 @@ _CANCEL_CHECK_MILLISECONDS = 50
 # Python runs no handler for a signal that comes just before a wait begins, until that wait ends.
 _SIGNAL_CHECK_MILLISECONDS = 500
 _LINGERING_SECONDS = 0.2
+# A run that is judged as a whole includes what its command has left to finish, if that takes no longer than this.
+_STRAGGLER_SECONDS = 2
 
 _Wait = Callable[[list[int], int], list[int]]
 
@@ -171,7 +174,7 @@ class Session:
 
     def _follow_tracer(self, tracer: TracerLink, wait: _Wait) -> None:
         sources = [tracer.descriptor, self.command.descriptor] if self.command else [tracer.descriptor]
-        view = self._outputs.view
+        view, end = self._outputs.view, math.inf
         while not self._progress.result:
             if view and view.tend():
                 log("stopping: q was pressed")
@@ -180,9 +183,11 @@ class Session:
                 if descriptor == tracer.descriptor:
                     self._receive(tracer)
                 else:
-                    log("stopping: the command has ended")
+                    log("the command has ended")
                     sources.remove(descriptor)
-                    self.stop()
+                    end = time.monotonic() + _STRAGGLER_SECONDS * self._request.outlasts_command
+            if time.monotonic() >= end and not self._must_stop:
+                self.stop()
             if self._outputs.has_lost_its_reader and not self.command and not self._must_stop:
                 log("stopping: nothing reads the text any more")
                 self.stop()

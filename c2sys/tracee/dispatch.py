@@ -62,7 +62,7 @@ class Dispatcher:
         self._hazards = Hazards(tasks, self.detacher)
         self._starvation = StarvationWatch()
         self._preemptions = Preemptions()
-        self._follow = request.follow
+        self._follow, self._outlasts_command = request.follow, request.outlasts_command
         self._has_snapshots = request.interval_ns is not None
         self._command = request.pids[0] if request.is_command else None
         self._has_command_begun = self.has_command_ended = False
@@ -73,7 +73,8 @@ class Dispatcher:
     @property
     def has_targets(self) -> bool:
         is_any_traced = any(not process.space.is_leaving for process in self.tasks.processes.values())
-        return (is_any_traced or self.detacher.is_busy or bool(self.family.early_stops)) and not self.has_command_ended
+        is_over = self.has_command_ended and not self._outlasts_command
+        return (is_any_traced or self.detacher.is_busy or bool(self.family.early_stops)) and not is_over
 
     @property
     def deadline(self) -> int | None:

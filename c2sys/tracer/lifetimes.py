@@ -14,13 +14,13 @@ class Lifetimes(Onlooker):
     def __init__(self, tasks: Tasks, sink: Sink) -> None:
         self._tasks = tasks
         self._sink = sink
-        self._is_on = False
+        self._is_on = self._is_command = False
         self.began = 0
         # Each process's name, and the time up to which it has been sent. The one that was sent last comes last.
         self._living: dict[int, tuple[str, int]] = {}
 
     def start(self, is_command: bool) -> None:
-        self._is_on, self.began = True, monotonic_ns()
+        self._is_on, self._is_command, self.began = True, is_command, monotonic_ns()
         for process in self._tasks.processes.values():
             self.on_birth(process, is_command)
 
@@ -46,11 +46,11 @@ class Lifetimes(Onlooker):
     def stop(self) -> None:
         self._is_on = False
         for pid in list(self._living):
-            self._send(pid, has_ended=True)
+            self._send(pid, has_ended=True, lives_on=self._is_command and not procfs.is_ending(procfs.live_thread(pid)))
 
-    def _send(self, pid: int, has_ended: bool = False) -> None:
+    def _send(self, pid: int, has_ended: bool = False, lives_on: bool = False) -> None:
         name, since = self._living.pop(pid)
         now = monotonic_ns()
-        self._sink.add_lifetime(Lifetime(pid, name, now - since, has_ended=has_ended))
+        self._sink.add_lifetime(Lifetime(pid, name, now - since, has_ended=has_ended, lives_on=lives_on))
         if not has_ended:
             self._living[pid] = (procfs.name(pid) or name, now)

@@ -160,11 +160,10 @@ def test_exports_merges_and_the_api(lab):
     assert sample in paths["metrics"].read_text()
     assert lab.c2sys("--json", "report.json", "--load", "one.json", "one.json").returncode == 0
     assert caused(lab.report()["survey"]) == {row.name: 2 * row.syscall_count for row in report.survey.functions}
-    assert_refused(lab.c2sys("-o", "text", "--max", 5, "--load", "one.json"), "a survey has no calls")
     lab.trace(*MARKED, "commit")
     assert_refused(lab.c2sys("--load", "one.json", "report.json"), "only with other surveys")
 
 
-@pytest.mark.parametrize("option", ["--engine bpf", "-n 5", "-v", "--label arg0", "--max 0"])
+@pytest.mark.parametrize("option", ["--engine bpf", "-n 5", "-v", "--label arg0"])
 def test_what_needs_a_function_is_refused(lab, option):
     assert_refused(lab.c2sys(*option.split(), "--", "true"), "name a FUNC")

@@ -93,7 +93,7 @@ class ExplainedResults(AgentResults):
     def _send_sum(self, detail: _Detail) -> None:
         record = self._record(detail, (), [self._stack(detail.stack)])
         if self._is_survey:
-            record.caller = _NOBODY._replace(pid=detail.owner)
+            record.caller = _NOBODY._replace(pid=detail.owner, command=self.threads.caller(detail.owner).command)
             self._run.sink.add_syscalls(record)
         elif detail.owner < len(self.numbering.names):
             for record.function in self.numbering.names[detail.owner]:
