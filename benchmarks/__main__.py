@@ -15,6 +15,7 @@ from benchmarks import (
     kills,
     postgres,
     ptrace_engine,
+    pytest_suites,
     python_functions,
     scale,
     server,
@@ -30,6 +31,7 @@ GROUPS = {
     "redis": server.run,
     "postgres": postgres.run,
     "python": python_functions.run,
+    "pytest": pytest_suites.run,
     "scale": scale.run,
     "kills": kills.run,
 }

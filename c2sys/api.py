@@ -19,6 +19,7 @@ from c2sys.session.keywords import make_options
 from c2sys.session.loading import load_reports
 from c2sys.session.options import Options, PathLike
 from c2sys.session.session import Session
+from c2sys.session.tally import own_seat
 
 
 class Report(model.Report):
@@ -144,6 +145,8 @@ class Tracing:
     def __enter__(self) -> "Tracing":
         if self._worker:
             raise UsageError("this tracing has been used; call c2sys.attach again")
+        if self._owner in self._options.pids and (tally := own_seat().tally):
+            tally.give_up("it attaches to its own process")
         with _explaining_refusals():
             self._worker = Thread(self._work)
         try:

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from copy import copy
 from functools import wraps
-from posix import getpid, readlink  # Tests often replace the functions of os.
+from posix import getpid  # Tests often replace the functions of os.
 from typing import Any, TypeVar, cast, overload
 
 from c2sys.api import Report, public, running
 from c2sys.base.unpatched import ThreadLocal, thread_id
 from c2sys.engines.catalog import AUTO, PTRACE
 from c2sys.errors import UsageError
-from c2sys.protocol.request import MARK_DESCRIPTOR
-from c2sys.session.kept_tracer import POOL
+from c2sys.protocol.focus import Focus
 from c2sys.session.keywords import make_options
 from c2sys.session.options import Options
 from c2sys.session.session import Session
+from c2sys.session.tally import Seat, mark, own_seat, start_session
 
 _NOT_FOR_BLOCKS = ("command", "children", "duration", "count", "label", "overhead", "interval", "top", "profile")
 # A block within another shares its tracer, which does these for both or for neither.
@@ -51,7 +51,10 @@ def block(name: Any = None, **options: Any) -> Any:
     """
     if callable(name) or isinstance(name, classmethod | property):
         return block(**options)(name)
-    has_name, name = name is not None, _UNNAMED if name is None else name
+    return Block(block_options(_UNNAMED if name is None else name, options), has_name=name is not None)
+
+
+def block_options(name: object, options: dict[str, Any]) -> Options:
     if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
         raise UsageError('a block\'s name is one short line of text; try c2sys.block("load", max=10)')
     for keyword in _NOT_FOR_BLOCKS:
@@ -61,15 +64,7 @@ def block(name: Any = None, **options: Any) -> Any:
         raise UsageError("only the ptrace engine counts a block; drop engine")
     checked = make_options((name,), (), options)
     checked.follow = checked.spawned
-    return Block(checked, has_name)
-
-
-def _mark(*words: str) -> None:
-    """A syscall that the tracer knows by its descriptor, and that fails for the same reason."""
-    try:  # noqa: SIM105
-        readlink("\t".join(("c2sys:" + words[0], *words[1:])).encode(), dir_fd=MARK_DESCRIPTOR)
-    except OSError:
-        pass
+    return checked
 
 
 def _refuse_unless_plain(function: object) -> None:
@@ -84,7 +79,8 @@ def _refuse_unless_plain(function: object) -> None:
 class Block:
     """Counts this thread's syscalls inside a with block. `report` is there once that has ended."""
 
-    def __init__(self, options: Options, has_name: bool = True) -> None:
+    def __init__(self, options: Options, has_name: bool = True, focus: Focus | None = None) -> None:
+        self._focus = focus
         self._options = options
         self._has_name = has_name
         self._name = options.functions[0]
@@ -94,6 +90,8 @@ class Block:
         # The open blocks of its thread, with itself.
         self._blocks: list[Block] = []
         self._cleanup = ExitStack()
+        # Only the outermost has this.
+        self._seat: Seat | None = None
         self._report: Report | None = None
         self._was_entered = False
         # Whether a block that began before it has ended before it.
@@ -121,7 +119,7 @@ class Block:
         @wraps(function)
         def within_block(*arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
-            call = Block(copy(options))
+            call = self._another(copy(options))
             try:
                 with call:
                     result = function(*arguments, **keywords)
@@ -135,20 +133,23 @@ class Block:
         vars(within_block)["report"] = None
         return cast(_Function, within_block)
 
+    def _another(self, options: Options) -> "Block":
+        return Block(options)
+
     def __enter__(self) -> "Block":
         __tracebackhide__ = True
         self._was_entered = True
         if outer := _open.blocks:
-            _mark("pause")
+            mark("pause")
         try:
             with ExitStack() as cleanup:
                 self._start([each for each in outer if each._is_here], cleanup)
                 self._cleanup = cleanup.pop_all()
         except BaseException:
             if outer:
-                _mark("resume")
+                mark("resume")
             raise
-        _mark("begin", self._key)
+        mark("begin", self._key, *([self._focus] if self._focus else []))
         return self
 
     def _start(self, outer: list["Block"], cleanup: ExitStack) -> None:
@@ -163,9 +164,11 @@ class Block:
         else:
             options.tree |= options.has_budgets
             cleanup.enter_context(running(options))
-            with POOL.starting:
-                self._session = cleanup.enter_context(Session(options, tracer=POOL.take))
-                self._session.start()
+            self._seat = seat = own_seat()
+            cleanup.enter_context(seat.vacated())
+            self._session = start_session(options, cleanup)
+            cleanup.callback(seat.set_host, None)
+            seat.set_host(self._session)
         self._blocks = _open.blocks = outer[0]._blocks if outer else []
         self._blocks.append(self)
 
@@ -179,21 +182,21 @@ class Block:
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         __tracebackhide__ = True
-        _mark("returned" if kind is None else "unwound", self._key)
+        mark("returned" if kind is None else "unwound", self._key)
         if not self._is_here:
             return
         try:
             with self._cleanup:
                 self._conclude()
             if kind is None:
-                self.report.check()
+                self._judge()
         except Exception:
             if kind is None:  # Otherwise the block's own exception is the one to see.
                 raise
         finally:
             self._blocks.remove(self)
             if self._blocks:
-                _mark("resume")
+                mark("resume")
 
     def _conclude(self) -> None:
         session, outermost = self._session, self._blocks[0]._session
@@ -203,9 +206,14 @@ class Block:
                 each._is_crossed = True
             advice = "do not await, yield or wait for a greenlet in one while another begins"
             raise UsageError(f"blocks must end in their own thread, the innermost first; {advice}")
-        if session is outermost:
+        if self._seat:
+            self._seat.set_host(None)
             session.stop()
             session.follow()
         else:
             session.adopt(outermost.take(self._key, self._name))
         self._report = public(session.conclude())
+
+    def _judge(self) -> None:
+        __tracebackhide__ = True
+        self.report.check()

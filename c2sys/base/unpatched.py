@@ -30,6 +30,7 @@ else:
 new_lock = _own_thread.allocate_lock
 start_new_thread = _own_thread.start_new_thread
 thread_id = _own_thread.get_native_id
+thread_ident = _own_thread.get_ident  # This makes no syscall.
 ThreadLocal = _own_thread._local
 poll = _own_select.poll
 POLLIN = _own_select.POLLIN

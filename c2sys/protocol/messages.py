@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from c2sys.errors import Error
+from c2sys.protocol.focus import Tallied
 from c2sys.report.model import Report, SlowCall
 from c2sys.syscalls.arguments import Argument
 
@@ -141,7 +142,7 @@ class Finished(NamedTuple):
     error: Error | None
 
 
-Message = Seized | Ready | Events | Programs | Snapshot | Part | Slow | Log | Stopped | Finished
+Message = Seized | Ready | Events | Programs | Snapshot | Part | Tallied | Slow | Log | Stopped | Finished
 
 
 class Take(NamedTuple):

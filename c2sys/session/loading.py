@@ -5,8 +5,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
 
 from c2sys.base.text import from_system
 from c2sys.errors import ReportError, UsageError
@@ -21,6 +22,7 @@ NESTING_LIMIT = 32
 # More than a report of the largest size holds. Parsed, each takes some twenty times its bytes in the file.
 CONTAINER_LIMIT, VALUE_LIMIT = 10_000_000, 40_000_000
 _AGAIN = "restore it, or record it again with --json"
+_Part = TypeVar("_Part")
 
 
 def load_reports(paths: Iterable[str | os.PathLike[str]]) -> Report:
@@ -36,19 +38,32 @@ def load_reports(paths: Iterable[str | os.PathLike[str]]) -> Report:
     return merger.finish()
 
 
+def load_part(path: str, kind: type[_Part]) -> _Part:
+    """Read only those keys of a report that a dataclass has."""
+    with _explaining(path):
+        part: _Part = decoder(cast(Hashable, kind))(_parse(_read(path)))
+    return part
+
+
 def _load(path: str) -> Report:
-    try:
-        report: Report = decoder(Report)(_parse(_read(path)))
+    report = load_part(path, Report)
+    with _explaining(path):
         verify(report)
         Merger().require_compatible(report, "its own runs")
+    report.runs = [without_secrets(run) for run in report.runs]
+    return report
+
+
+@contextmanager
+def _explaining(path: str) -> Iterator[None]:
+    try:
+        yield
     except Malformed as error:
         raise ReportError(f"cannot load {from_system(path)}: {error}; {_AGAIN}") from None
     except MemoryError:
         raise ReportError(f"cannot load {from_system(path)}: memory ran out; raise the limit (ulimit -v)") from None
     except (ReportError, UsageError) as error:
         raise ReportError(f"cannot load {from_system(path)}: {error}") from None
-    report.runs = [without_secrets(run) for run in report.runs]
-    return report
 
 
 def _read(path: str) -> bytes:

@@ -13,6 +13,7 @@ from c2sys.base.units import counted
 from c2sys.engines.catalog import AUTO, INLINE
 from c2sys.linux import procfs
 from c2sys.output import notices
+from c2sys.protocol.focus import Tallied
 from c2sys.protocol.messages import (
     Events,
     Finished,
@@ -127,6 +128,7 @@ class Progress:
         self.is_seized = self.is_ready = False
         self.result: Finished | None = None
         self.parts: list[Report] = []
+        self.tallies: list[Tallied] = []
 
     def handle(self, message: Message) -> None:
         match message:
@@ -142,6 +144,8 @@ class Progress:
                 self._on_snapshot(message)
             case Part(report):
                 self.parts.append(report)
+            case Tallied():
+                self.tallies.append(message)
             case Slow():
                 self._notify(notices.slow_hint(message, self._options.avoidable_stops(), self._options.may_sample))
             case Log(line):

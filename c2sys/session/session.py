@@ -12,9 +12,11 @@ from c2sys.base.debug import log
 from c2sys.base.unpatched import readable
 from c2sys.errors import Error, FunctionNotFoundError
 from c2sys.linux import libc, procfs
+from c2sys.protocol.focus import TAKE_TALLY, Tallied
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Snapshot, Stopped, Take
 from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Report
+from c2sys.report.warnings import INEXACT
 from c2sys.session.command import Command, Inheritance, find_program
 from c2sys.session.options import DEFAULT_HZ, Options
 from c2sys.session.outputs import Outputs
@@ -219,6 +221,20 @@ class Session:
         if not parts:
             raise Error(f"tracing ended before the block {name} did, so there is no report; try again")
         return parts.pop()
+
+    def take_tally(self, is_last: bool) -> Tallied:
+        """Get the tally that has just ended within this session. After the last, that stops."""
+        tallies = self._progress.tallies
+        assert self._tracer is not None
+        self._tracer.channel.post(TAKE_TALLY)
+        if is_last:
+            self.stop()
+        self._receive_until(self._tracer, lambda: bool(tallies))
+        if not tallies:
+            report = self._progress.result and self._progress.result.report
+            gaps = [caveat.message for caveat in report.warnings if caveat.code in INEXACT] if report else []
+            raise Error(gaps[0] if gaps else "tracing ended before the test did")
+        return tallies.pop()
 
     def adopt(self, report: Report) -> None:
         """Take another session's report for this one's result, in place of `start` and `follow`."""

@@ -22,7 +22,6 @@ from c2sys.protocol.channel import Channel
 from c2sys.protocol.journal import Journal, receive_journal
 from c2sys.protocol.messages import STOP, Finished, Log
 from c2sys.protocol.request import BLOCK, Request
-from c2sys.symbols.modules import Library
 from c2sys.tracer.supervisor import Supervisor
 
 _PATIENCE_SECONDS = 5
@@ -57,7 +56,8 @@ def _prepare(purpose: str) -> MakeSupervisor:
 
 def _prepare_for_blocks() -> MakeSupervisor:
     """Go on in a grandchild of the front process, which learns its id from stdout."""
-    from c2sys.tracer.blocks import BlockSupervisor  # Here, for start-up time.
+    from c2sys.engines.ptrace.kept import Kept  # Here, for start-up time.
+    from c2sys.tracer.blocks import BlockSupervisor
 
     if child := os.fork():
         os.write(1, str(child).encode())
@@ -65,7 +65,7 @@ def _prepare_for_blocks() -> MakeSupervisor:
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
-    return partial(BlockSupervisor, files=Library())
+    return partial(BlockSupervisor, kept=Kept())
 
 
 def _set_up_process() -> None:

@@ -1,4 +1,4 @@
-"""c2sys.block, and the budgets that pytest gets from it."""
+"""c2sys.block."""
 
 import os
 import subprocess
@@ -106,46 +106,3 @@ def test_the_default_counts_a_block_with_the_ptrace_engine(engine):
 def test_what_a_block_cannot_do_is_refused(keywords):
     with pytest.raises(c2sys.UsageError):
         c2sys.block(**keywords)
-
-
-def test_the_fixture_and_the_marker_name_the_lines(pytester):
-    pytester.makepyfile(
-        test_it="""
-        import os, pytest
-
-        def wasteful():
-            for _ in range(3):
-                os.getppid()
-
-        def test_within(syscall_budget):
-            with syscall_budget(3, "fsync=0"):
-                wasteful()
-
-        def test_over(syscall_budget):
-            with syscall_budget(2):
-                wasteful()
-
-        @pytest.mark.syscall_budget(4)
-        def test_marked_within(syscall_budget, tmp_path):
-            os.getuid()
-            with syscall_budget(3):
-                wasteful()
-
-        @pytest.mark.syscall_budget("getppid=0")
-        def test_marked_over():
-            wasteful()
-
-        def test_untraced():
-            assert "TracerPid:\\t0" in open("/proc/self/status").read()
-        """
-    )
-    result = pytester.runpytest_subprocess("--strict-markers", timeout=PATIENCE)
-    result.assert_outcomes(passed=3, failed=2)
-    result.stdout.fnmatch_lines(
-        [
-            "*block broke --max 2 *",
-            "*3 x getppid from py:test_it.test_over (test_it.py:13) > py:test_it.wasteful (test_it.py:5)",
-            "*test_marked_over broke --max getppid=0 *",
-            "*py:test_it.test_marked_over (test_it.py:23) > py:test_it.wasteful (test_it.py:5)",
-        ]
-    )

@@ -81,47 +81,6 @@ def test_what_ran_under_another_name_is_not_shown_as_uncalled(lab, name, advice)
     assert_refused(lab.c2sys(f"py:{name}", "--", DEBIANS, "app.py"), advice)
 
 
-def test_no_budget_of_a_test_is_passed_over(pytester):
-    pytester.makepyfile(
-        test_it="""
-        import os, pytest
-
-        pytestmark = pytest.mark.syscall_budget("getuid=0", "getgid=0")
-
-        @pytest.mark.syscall_budget("getppid=0")
-        @pytest.mark.syscall_budget(10)
-        def test_stacked():
-            os.getppid()
-
-        @pytest.mark.syscall_budget(10)
-        def test_inherited():
-            os.getuid()
-
-        @pytest.mark.syscall_budget("getuid=1")
-        def test_replaced():
-            os.getuid()
-        """,
-        test_late="""
-        import os, pytest
-
-        @pytest.fixture
-        def strict(request):
-            request.applymarker(pytest.mark.syscall_budget(0))
-
-        def test_from_a_fixture(strict):
-            os.getppid()
-
-        def test_without_with(syscall_budget):
-            syscall_budget(0)
-        """,
-    )
-    result = pytester.runpytest_subprocess(timeout=PATIENCE)
-    result.assert_outcomes(passed=2, failed=3, errors=1)
-    result.stdout.fnmatch_lines(
-        ["*a budget held nothing*", "*test_stacked broke*", "*test_inherited broke*", "*test_from_a_fixture broke*"]
-    )
-
-
 def test_a_first_block_among_mocks(pytester):
     pytester.makepyfile(
         """

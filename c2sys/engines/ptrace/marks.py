@@ -1,6 +1,6 @@
 """The calls of blocks, which the target marks itself.
 
-A mark is text: "c2sys:", its kind, and after a tab the block's name.
+A mark is text: "c2sys:", its kind, and after a tab each of its words, such as the block's name.
 """
 
 from c2sys.base.text import decode
@@ -42,7 +42,7 @@ class Marks:
         # By name, the outermost first.
         self.frames: dict[str, OpenFrame] = {}
 
-    def begin(self, name: str, module: Module, outer_frames: tuple[str, ...]) -> None:
+    def begin(self, name: str, module: Module, outer_frames: tuple[str, ...]) -> Call:
         stack = self._calls.stack
         calls = [Call(name, self._calls.names.last, self._thread.stopped_at)]
         entry = Entry((name,), module, Symbol(name, 0, 0, Kind.FUNCTION), name, None, None)
@@ -52,6 +52,7 @@ class Marks:
         stack.marked |= dict.fromkeys(calls, outer_frames)
         self._calls.beginning = (stack, frame)
         self.count_for(calls, True)
+        return calls[0]
 
     def count_for(self, calls: list[Call], are_counted: bool) -> None:
         """Resume or suspend these calls."""
