@@ -1,6 +1,7 @@
 """What /proc says about a process. Anything here may vanish, which gives an empty answer."""
 
 import os
+import posix
 import re
 import struct
 from functools import lru_cache, partial
@@ -41,11 +42,11 @@ class BlockedSyscall(NamedTuple):
 def read(path: str) -> bytes:
     """Read a whole file, which is empty if it has gone. A file object would double the cost."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = posix.open(path, os.O_RDONLY)
         try:
-            return b"".join(iter(partial(os.read, descriptor, _CHUNK), b""))
+            return b"".join(iter(partial(posix.read, descriptor, _CHUNK), b""))
         finally:
-            os.close(descriptor)
+            posix.close(descriptor)
     except OSError as error:
         raise_if_shortage(error)
         return b""

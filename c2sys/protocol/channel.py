@@ -1,8 +1,8 @@
 """The socket between the front process and the tracer, which must never wait for its reader."""
 
-import pickle
 import socket
 import struct
+from pickle import HIGHEST_PROTOCOL, dumps, loads  # A test that is counted may have replaced them there.
 from typing import Any
 
 from c2sys.base.unpatched import Socket
@@ -24,7 +24,7 @@ class Channel:
         return len(self._unsent)
 
     def post(self, message: object) -> None:
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        data = dumps(message, HIGHEST_PROTOCOL)
         self._unsent += _LENGTH.pack(len(data)) + data
         self.flush()
 
@@ -53,6 +53,6 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(self._unread)[0]
             if len(self._unread) < end:
                 break
-            messages.append(pickle.loads(self._unread[_LENGTH.size : end]))
+            messages.append(loads(self._unread[_LENGTH.size : end]))
             del self._unread[:end]
         return messages

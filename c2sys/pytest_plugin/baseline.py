@@ -64,7 +64,8 @@ class Baseline:
     def __init__(self, path: str) -> None:
         saved = load_part(path, _SavedReport)
         if not saved.runs or counted_syscalls(saved.runs) != parse_selection(COUNTED):
-            raise ReportError(f"{from_system(path)} is no baseline of tests; record one with --syscall-report")
+            problem = "it has counted other syscalls than this version's --syscall-report does"
+            raise ReportError(f"cannot compare with {from_system(path)}: {problem}; record it again with that")
         self.tests = {entry.name: _known(entry, position) for position, entry in enumerate(saved.functions)}
         self._ran: set[str] = set()
         # The functions that have made syscalls in those.

@@ -31,6 +31,7 @@ _MACHINERY = [
 _EVENT_LOOP = [
     "py:selectors.EpollSelector.select",
     "py:asyncio.selector_events.BaseSelectorEventLoop._read_from_self",
+    "py:asyncio.selector_events.BaseSelectorEventLoop._write_to_self",
     "py:asyncio.base_events.BaseEventLoop._run_once > py:logging.",
     "py:linecache.",
     "py:trio._core._io_epoll.EpollIOManager.get_events",
@@ -90,12 +91,18 @@ class Body:
         def call(*arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
             self.calls += 1
-            with ExitStack() as context:
-                context.enter_context(self._around(focus()))
+            context = self._around(focus())
+            context.__enter__()  # An ExitStack would put its own frames in the traceback of a broken budget.
+            try:
                 result = function(*arguments, **keywords)
-                if inspect.isawaitable(result):
-                    self._held.push(context.pop_all())
-                return result
+            except BaseException as error:
+                context.__exit__(type(error), error, error.__traceback__)
+                raise
+            if inspect.isawaitable(result):
+                self._held.push(context)
+            else:
+                context.__exit__(None, None, None)
+            return result
 
         @wraps(function)
         async def call_async(*arguments: Any, **keywords: Any) -> Any:

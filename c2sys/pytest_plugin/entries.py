@@ -13,7 +13,7 @@ _OF_TIMING = (
     "clock_nanosleep,wait4,waitid,restart_syscall,rt_sigreturn,clock_gettime,gettimeofday,time"
 )
 # The C library and the standard library make these when something is first used, or for each line that is logged.
-_OF_FIRST_USES = "getpid,gettid,getrandom,rt_sigaction,rt_sigprocmask"
+_OF_FIRST_USES = "getpid,gettid,getrandom,uname,rt_sigaction,rt_sigprocmask"
 COUNTED = f"!{_OF_THE_ALLOCATOR},{_OF_TIMING},{_OF_FIRST_USES}"
 
 # Frames whose syscalls depend on which tests came before, or on pytest's options, by the start of their names.
@@ -31,11 +31,14 @@ _UNSTEADY = [
     "py:tempfile._get_default_tempdir",
     "py:subprocess._cleanup",
     "py:concurrent.futures.thread.ThreadPoolExecutor._adjust_thread_count",
+    "py:concurrent.futures.process.ProcessPoolExecutor._adjust_process_count",
     "py:multiprocessing.resource_tracker.ResourceTracker.",
     "py:multiprocessing.forkserver.ForkServer.ensure_running",
     "py:multiprocessing.heap.",
+    "py:multiprocessing.pool.Pool._terminate_pool",
     "py:multiprocessing.util.get_temp_dir",
     "py:asyncio.selector_events.BaseSelectorEventLoop._read_from_self",
+    "py:asyncio.selector_events.BaseSelectorEventLoop._write_to_self",
     "py:asyncio.base_events.BaseEventLoop._run_once > py:logging.",
     "py:_pytest.assertion.",
     "py:_pytest.capture.",

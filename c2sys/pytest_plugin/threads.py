@@ -3,6 +3,7 @@
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from posix import listdir  # Tests often replace the functions of os.
 from time import clock_gettime_ns
 from types import FrameType
@@ -13,13 +14,14 @@ from c2sys.base.unpatched import thread_id
 _OF_THE_RUNNER = ("execnet", "xdist", "pytest_timeout", "pytest_rerunfailures", "c2sys")
 # The low bits of the id of a thread's CPU clock.
 _THREAD_CLOCK = 6
+_list_threads = partial(listdir, "/proc/self/task")
 
 
 def cpu_times() -> dict[int, int]:
     """Return the CPU time of each thread but the calling one."""
     times = {}
     with suppress(OSError):
-        for tid in set(map(int, listdir("/proc/self/task"))) - {thread_id()}:
+        for tid in set(map(int, _list_threads())) - {thread_id()}:
             with suppress(OSError):
                 times[tid] = clock_gettime_ns(~tid << 3 | _THREAD_CLOCK)
     return times

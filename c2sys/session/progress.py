@@ -1,9 +1,10 @@
 """How far a run has come, and what each message from the tracer does to that."""
 
 import os
-import time
 from collections.abc import Callable
 from dataclasses import replace
+from posix import uname  # A test that is counted may have replaced those of os and time.
+from time import gmtime, monotonic_ns, strftime
 from typing import TYPE_CHECKING
 
 from c2sys.arch import cpu
@@ -53,12 +54,12 @@ class RunRecord:
 
     def begin(self, pids: list[int]) -> None:
         self.pids = pids
-        self._date = time.gmtime()
-        self._began = time.monotonic_ns()
+        self._date = gmtime()
+        self._began = monotonic_ns()
 
     @property
     def elapsed_ns(self) -> int:
-        return max((self.ended or time.monotonic_ns()) - self._began, 0)
+        return max((self.ended or monotonic_ns()) - self._began, 0)
 
     def _main_engine(self) -> str:
         """Name the engine that traced the most programs, or with none the one that would have."""
@@ -73,12 +74,12 @@ class RunRecord:
             engine=self._main_engine(),
             engines=self.engines,
             arch=cpu.name,
-            kernel=os.uname().release,
-            host=from_system(os.uname().nodename),
+            kernel=uname().release,
+            host=from_system(uname().nodename),
             command=None,
             programs=self._programs or None,
             pids=self.pids,
-            started=time.strftime("%Y-%m-%dT%H:%M:%SZ", self._date),
+            started=strftime("%Y-%m-%dT%H:%M:%SZ", self._date),
             duration_ns=self.elapsed_ns,
             exit_status=exit_status,
             options=RunOptions(

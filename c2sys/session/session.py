@@ -1,12 +1,12 @@
 """One run, from the start of its processes to the finished report."""
 
 import math
-import os
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
+from posix import getpid  # A test that is counted may have replaced those of os and time.
+from time import monotonic, monotonic_ns
 
 from c2sys.base.debug import log
 from c2sys.base.unpatched import readable
@@ -129,7 +129,7 @@ class Session:
         if self._options.profile:
             self._start_profiler(request)
         if self._tracer:
-            if os.getpid() in request.pids:
+            if getpid() in request.pids:
                 libc.prctl(libc.PR_SET_PTRACER, self._tracer.pid)
             self._tracer.ask(request)
             self._receive_until(self._tracer, lambda: progress.is_seized or progress.is_ready)
@@ -187,8 +187,8 @@ class Session:
                 else:
                     log("the command has ended")
                     sources.remove(descriptor)
-                    end = time.monotonic() + _STRAGGLER_SECONDS * self._request.outlasts_command
-            if time.monotonic() >= end and not self._must_stop:
+                    end = monotonic() + _STRAGGLER_SECONDS * self._request.outlasts_command
+            if monotonic() >= end and not self._must_stop:
                 self.stop()
             if self._outputs.has_lost_its_reader and not self.command and not self._must_stop:
                 log("stopping: nothing reads the text any more")
@@ -207,9 +207,9 @@ class Session:
             if request.interval_ns and elapsed // request.interval_ns > snapshots:
                 snapshots = elapsed // request.interval_ns
                 progress.handle(Snapshot(Report([], [], []), {}))
-            progress.profiler.catch_up(time.monotonic_ns())
+            progress.profiler.catch_up(monotonic_ns())
             wait([self.command.descriptor] if self.command else [], _PROFILE_PERIOD_MILLISECONDS)
-        progress.handle(Stopped(time.monotonic_ns()))
+        progress.handle(Stopped(monotonic_ns()))
         progress.handle(Finished(Report([], [], []), None))
 
     def take(self, key: str, name: str) -> Report:

@@ -9,6 +9,7 @@ import gc
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from posix import getpid, readlink  # Tests often replace the functions of os.
 
 from c2sys.base.unpatched import ThreadLocal, thread_id, thread_ident
@@ -20,13 +21,15 @@ from c2sys.session.options import Options
 from c2sys.session.session import Session
 
 _encode = json.JSONEncoder().encode
+# pyfakefs replaces the function wherever a module has it by name.
+_read_mark = partial(readlink, dir_fd=MARK_DESCRIPTOR)
 
 
 def mark(kind: str, *words: str | Focus) -> None:
     """Make a syscall that the tracer knows by its descriptor, and that fails for the same reason."""
     texts = [word if isinstance(word, str) else _encode(word) for word in words]
     try:  # noqa: SIM105
-        readlink("\t".join(("c2sys:" + kind, *texts)).encode(), dir_fd=MARK_DESCRIPTOR)
+        _read_mark("\t".join(("c2sys:" + kind, *texts)).encode())
     except OSError:
         pass
 

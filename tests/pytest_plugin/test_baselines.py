@@ -117,7 +117,7 @@ def test_order_and_options_fail_no_test_but_a_change_still_does(pytester, monkey
                 items.reverse()
         """,
         test_it="""
-        import gc, os, subprocess, threading, pytest, caches, store
+        import ctypes, gc, os, pwd, sqlite3, subprocess, threading, pytest, caches, store
         from hypothesis import example, given, settings, strategies
 
         class Cycle:
@@ -144,6 +144,14 @@ def test_order_and_options_fail_no_test_but_a_change_still_does(pytester, monkey
             def test_thread(self, turn):
                 thread = threading.Thread(target=os.getuid)
                 thread.start(), thread.join()
+
+        def test_first_uses(tmp_path):
+            pwd.getpwuid(os.getuid())
+            ctypes.CDLL("libresolv.so.2")
+            sqlite3.connect(tmp_path / "db").execute("create table t(a)").connection.close()
+
+        def test_later_uses(tmp_path):
+            test_first_uses(tmp_path)
 
         def test_output(subtests):
             print("x" * 100_000, flush=True)
@@ -209,6 +217,15 @@ def test_budgets_and_entries_do_not_notice_each_other(pytester):
         def test_within_a_block(around):
             os.getppid()
 
+        @pytest.fixture
+        def mocks(monkeypatch):
+            for name in ("time.monotonic", "time.monotonic_ns", "os.open", "os.getpid", "os.uname", "pickle.dumps"):
+                monkeypatch.setattr(name, None)
+
+        @pytest.mark.syscall_budget(1)
+        def test_among_mocks(mocks):
+            os.getppid()
+
         def test_attach(syscall_budget):
             with syscall_budget.attach("libc:getppid", 1):
                 os.getppid()
@@ -219,6 +236,7 @@ def test_budgets_and_entries_do_not_notice_each_other(pytester):
     result.stdout.fnmatch_lines(["1 test could not be counted:", "*test_attach: it attaches to its own process"])
     assert entries(pytester) == {
         "test_marked": {"getppid": 1},
+        "test_among_mocks": {"getppid": 1},
         "test_blocks": {"getppid": 3, "getuid": 1},
         "test_within_a_block": {"getppid": 1},
     }
@@ -236,7 +254,7 @@ def test_a_baseline_outside_the_project_changes_no_name(pytester, tmp_path):
         ([EXACTLY], "*add --syscall-baseline FILE"),
         ([JUDGE, "--syscall-max-growth=nan"], "*'nan' is not a percentage*"),
         ([JUDGE], "*cannot load *r.json: No such file or directory; name a file that --syscall-report wrote"),
-        ([f"--syscall-baseline={ROOT}/tests/saved/c2sys-1.json"], "*is no baseline of tests*"),
+        ([f"--syscall-baseline={ROOT}/tests/saved/c2sys-1.json"], "*it has counted other syscalls*"),
         (["--syscall-report=nowhere/r.json"], "*cannot write nowhere/r.json*"),
     ],
 )

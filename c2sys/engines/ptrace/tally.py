@@ -3,16 +3,13 @@
 It leaves out what depends on how pytest was run, so that it is the same each time.
 """
 
-import os
-import re
-import stat
-from contextlib import suppress
 from functools import lru_cache
 
 from c2sys.arch import syscall_numbers
 from c2sys.base.words import signed
 from c2sys.engines.attempts import Attempts, OpenSyscall
 from c2sys.engines.ptrace.kept import Kept
+from c2sys.engines.ptrace.surroundings import Surroundings
 from c2sys.engines.ptrace.syscalls import SyscallHooks
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
@@ -22,13 +19,7 @@ from c2sys.symbols.script_frame import ScriptFrame
 from c2sys.syscalls.selection import parse_selection
 from c2sys.tracee.family import FORKING
 
-_MOST_ORIGINS, _MOST_FRAMES, _LONGEST_PATH = 2000, 24, 4096
-# Whether a print makes any of these depends on how output is captured, and on whether there is a terminal.
-_ON_STREAMS = frozenset({"write", "writev", "ioctl", "lseek", "fstat", "newfstatat"})
-# With which argument each of these names a path that is being resolved, one part at a time.
-_RESOLVING = {"lstat": 0, "readlink": 0, "newfstatat": 1, "readlinkat": 1, "statx": 1}
-# Under xdist, tmp_path has this part more.
-_WORKERS_FOLDER = re.compile(rb"/popen-gw\d+$")
+_MOST_ORIGINS, _MOST_FRAMES = 2000, 24
 
 
 @lru_cache(10_000)
@@ -46,6 +37,7 @@ class Tally:
         self._kept = kept
         self._selection = parse_selection(focus.syscalls)
         self._left_out = tuple(focus.left_out)
+        self._surroundings = Surroundings(hooks.thread)
         self._start = hooks.thread.stopped_at
         self.attempts = Attempts(hooks.thread, hooks.run.sink)
         self._result = Tallied()
@@ -66,50 +58,45 @@ class Tally:
         if (syscall := self.attempts.current) and info.phase == ptrace.SYSCALL_ENTRY:
             syscall.running_since = self._thread.resumed_at
         elif syscall:
+            self._surroundings.on_result(syscall.name, info.value)
             self.attempts.end_attempt(syscall, info)
 
     def end(self) -> Tallied:
-        self._result.elapsed_ns = self._thread.stopped_at - self._start
-        return self._result
+        result = self._result
+        result.elapsed_ns = self._thread.stopped_at - self._start
+        result.origins = {origin: row for origin, row in result.origins.items() if row.count}
+        return result
 
     def _count(self, name: str, descriptor: int) -> list[SyscallCount]:
         """Count a syscall unless it is left out, and return the rows that its result and its time go to."""
         result = self._result
-        if name not in self._selection or self._thread.space.memory.word(self._focus.gate):
+        if name not in self._selection:
+            return []
+        is_surrounding = self._surroundings.have(name, descriptor)
+        if is_surrounding and name == "connect":
+            self._take_back_socket()
+        if is_surrounding or self._thread.space.memory.word(self._focus.gate):
             return []
         result.has_spawned |= name in FORKING
-        if name in _ON_STREAMS and self._is_standard_stream(descriptor):
-            return []
         frames = self._kept.frames_in(self._focus)
-        if is_left_out(frames, self._left_out) or (name in _RESOLVING and self._is_workers_folder(_RESOLVING[name])):
+        if is_left_out(frames, self._left_out):
             return []
-        if name == "read" and (file := self._file(descriptor)):
-            result.peer_reads += stat.S_ISFIFO(file.st_mode) or stat.S_ISSOCK(file.st_mode)
+        result.peer_reads += name == "read" and self._surroundings.is_peer(descriptor)
         rows = [self._origin_row(name, frames), result.syscalls.setdefault(name, SyscallCount())]
         for row in rows:
             row.count += 1
         return rows
+
+    def _take_back_socket(self) -> None:
+        """Only the connect that follows it shows what a socket was for."""
+        last = self.attempts.last
+        if last and last.name == "socket":
+            for row in last.rows:
+                row.count -= 1
+                row.time_ns -= last.elapsed
 
     def _origin_row(self, name: str, frames: tuple[ScriptFrame, ...]) -> SyscallCount:
         """Past the cap, only a new kind of syscall gets a row with frames."""
         origins, origin = self._result.origins, (name, frames[:1] + frames[1:][-_MOST_FRAMES:])
         has_room = len(origins) < _MOST_ORIGINS or origin in origins or name not in self._result.syscalls
         return origins.setdefault(origin if has_room else (name, ()), SyscallCount())
-
-    def _is_standard_stream(self, descriptor: int) -> bool:
-        """pytest captures output in a file, which sys.stdout has open under another number."""
-        if descriptor <= 2:
-            return descriptor >= 0
-        file = self._file(descriptor)
-        is_nameless = file is not None and stat.S_ISREG(file.st_mode) and not file.st_nlink
-        streams = map(self._file, (1, 2)) if is_nameless else ()
-        return any(file and stream and os.path.samestat(file, stream) for stream in streams)
-
-    def _file(self, descriptor: int) -> os.stat_result | None:
-        with suppress(OSError):
-            return os.stat(f"/proc/{self._thread.tid}/fd/{descriptor}")
-        return None
-
-    def _is_workers_folder(self, argument: int) -> bool:
-        address = ptrace.syscall_arguments(self._thread.tid)[argument]
-        return bool(_WORKERS_FOLDER.search(self._thread.space.memory.string(address, _LONGEST_PATH) or b""))
