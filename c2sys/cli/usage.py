@@ -28,9 +28,8 @@ Count the system calls that each call of a function causes, and time it.
 FUNC is [MODULE:]NAME: a symbol, a C++, Rust or Go name, a glob, or 0xADDRESS.
 """
 _EXAMPLES = """\b
-c2sys -- git status
 c2sys --top -p $(pidof redis-server) flushAppendOnlyFile
-c2sys -q --max 7 --max fsync=0 'mail::Queue::flush' -- ./queue_test
+c2sys --max fsync=0 -- make test
 """
 _EPILOG = """\b
 Exit status: the command's own; 123 for a broken budget; 125 if c2sys failed.
@@ -176,7 +175,7 @@ def _files() -> list[click.Option]:
 
 def _budgets() -> list[click.Option]:
     return [
-        _option("--max", "[SYSCALL=]N[@FUNC]", "a limit per call: 7, fsync=0, 2@get; repeatable", multiple=True),
+        _option("--max", "[SYSCALL=]N[@FUNC]", "a limit per call, or with no FUNC per run: fsync=0", multiple=True),
         _option("--baseline", "FILE", "compare with a saved report"),
         _option("--max-growth", "PERCENT", "fail if syscalls per call grew by more"),
         _option("--no-new-syscalls", None, "fail on a kind that the baseline lacks"),
