@@ -8,14 +8,12 @@ from functools import cached_property
 
 from c2sys.base.text import from_system
 from c2sys.errors import ReportError
-from c2sys.pytest_plugin.entries import COUNTED
+from c2sys.pytest_plugin.entries import COUNTED, Path
 from c2sys.report.merge import counted_syscalls
 from c2sys.report.model import Run, StackRow, SyscallTotal, ThreadRow
 from c2sys.session.loading import load_part
 from c2sys.syscalls.selection import parse_selection
 
-# A syscall, and the names of the frames that made it, from the test's own in.
-Path = tuple[str, tuple[str, ...]]
 # What it takes to find a file and read it.
 _READING = parse_selection(
     "open,openat,read,pread64,close,lseek,ioctl,fcntl,%%stat,access,faccessat,faccessat2,readlink,readlinkat,"
@@ -92,7 +90,7 @@ class Baseline:
 
     def _runs_once(self, path: Path, skipped: set[Known]) -> bool:
         """Say whether a function on the path made syscalls in one test of a process at most, and now is its turn."""
-        for function in set(_own_functions(path)) - self._seen:
+        for function in set(path[1]) - self._seen:
             makers = self._makers.get(function, {})
             is_once = max(Counter(each.process for each in makers).values(), default=0) == 1
             if is_once and any(path[0] in makers[each] for each in skipped & makers.keys()):
@@ -101,7 +99,7 @@ class Baseline:
 
     def _reads_for_others(self, path: Path, test: Known, among: set[Known] | None) -> bool:
         """Say whether a function reads a file as it did for earlier tests alone. A cache with many keys does that."""
-        functions = _own_functions(path)
+        functions = path[1]
         if path[0] not in _READING or not functions:
             return False
         makers = {each for each, kinds in self._makers.get(functions[-1], {}).items() if path[0] in kinds}
@@ -113,7 +111,7 @@ class Baseline:
         makers: dict[str, dict[Known, set[str]]] = defaultdict(lambda: defaultdict(set))
         for test in self.tests.values():
             for path in test.paths:
-                for function in _own_functions(path):
+                for function in path[1]:
                     makers[function][test].add(path[0])
         return makers
 
@@ -128,8 +126,3 @@ def _known(entry: _SavedEntry, position: int) -> Known:
     syscalls = {name: row.max_per_call for name, row in entry.syscalls.items()}
     process = next(((row.run, row.pid) for row in entry.threads), None)
     return Known(entry.name, bool(entry.outcomes.get("returned")), syscalls, paths, process, position)
-
-
-def _own_functions(path: Path) -> list[str]:
-    """Return those that are neither the test's nor the standard library's, which serve every purpose."""
-    return [name for name in path[1][1:] if name.removeprefix("py:").partition(".")[0] not in sys.stdlib_module_names]

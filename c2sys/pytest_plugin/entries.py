@@ -1,6 +1,8 @@
 """What a test's entry leaves out, so that it is the same in every run, and the entry itself."""
 
+import sys
 from collections.abc import Iterable
+from functools import lru_cache
 
 from c2sys.protocol.focus import Focus, Origin, Tallied
 from c2sys.report.model import Function, StackRow
@@ -48,15 +50,26 @@ _UNSTEADY = [
 ]
 # Another task than an async test's own has these at the start of its stack.
 _OF_THE_RUNNER = ("py:_pytest.", "py:pluggy.")
-_MOST_SAVED_STACKS = 200
+# The rows of stacks that are saved for a test, and for a suite, whose report must stay small enough to be loaded.
+_MOST_STACKS, _MOST_IN_SUITE = 200, 400_000
+
+# A syscall, and the functions through which a test made it. Those of the standard library serve every purpose, and are
+# left out.
+Path = tuple[str, tuple[str, ...]]
 
 
 def steady(focus: Focus) -> Focus:
     return focus._replace(left_out=focus.left_out + _UNSTEADY, syscalls=COUNTED)
 
 
-def names_in(origin: Origin) -> tuple[str, ...]:
-    return tuple(name for name, _, _ in origin[1] if not name.startswith(_OF_THE_RUNNER))
+def path_of(origin: Origin) -> Path:
+    return origin[0], tuple([name for name, _, _ in origin[1] if _is_own(name)][1:])
+
+
+@lru_cache(10_000)
+def _is_own(name: str) -> bool:
+    package = name.removeprefix("py:").partition(".")[0]
+    return package not in sys.stdlib_module_names and not name.startswith(_OF_THE_RUNNER)
 
 
 def with_lines(origin: Origin, count: int) -> StackRow:
@@ -65,7 +78,7 @@ def with_lines(origin: Origin, count: int) -> StackRow:
     return StackRow([name for name, _, _ in frames] or ["an unknown place"], origin[0], count, 0, sources)
 
 
-def entry_of(name: str, tallied: Tallied, has_passed: bool, pid: int) -> Function:
+def entry_of(name: str, tallied: Tallied, has_passed: bool, pid: int, tests: int = 1) -> Function:
     """Make the entry of a test, as one call. One that has not passed may have ended early, and so is `unwound`."""
     sums = FunctionTally(name)
     sums.causes = sums.slowest = None
@@ -73,19 +86,19 @@ def entry_of(name: str, tallied: Tallied, has_passed: bool, pid: int) -> Functio
     sums.add_caller((0, pid, pid), "pytest", "pytest", 1, count)
     sums.add_latency(tallied.elapsed_ns)
     entry = sums.finish()
-    entry.stacks = _stacks(name, tallied.origins.items())
+    entry.stacks = _stacks(name, tallied.origins.items(), min(_MOST_STACKS, _MOST_IN_SUITE // max(tests, 1)))
     return entry
 
 
-def _stacks(name: str, origins: Iterable[tuple[Origin, SyscallCount]]) -> list[StackRow]:
+def _stacks(name: str, origins: Iterable[tuple[Origin, SyscallCount]], most: int) -> list[StackRow]:
     """These have no lines, which would change with every edit."""
-    rows: dict[tuple[str, tuple[str, ...]], StackRow] = {}
+    rows: dict[Path, StackRow] = {}
     for origin, counted in origins:
-        names = names_in(origin)
-        row = rows.setdefault((origin[0], names), StackRow([name, *names], origin[0], 0, 0))
+        syscall, functions = path = path_of(origin)
+        row = rows.setdefault(path, StackRow([name, *functions], syscall, 0, 0))
         row.count += counted.count
         row.time_ns += counted.time_ns
     ranked = sorted(rows.values(), key=lambda row: -row.count)
-    rest = ranked[_MOST_SAVED_STACKS:]
+    rest = ranked[most:]
     other = StackRow(None, None, sum(row.count for row in rest), sum(row.time_ns for row in rest), other=True)
-    return ranked[:_MOST_SAVED_STACKS] + [other] * bool(rest)
+    return ranked[:most] + [other] * bool(rest)

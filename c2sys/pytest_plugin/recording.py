@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from fractions import Fraction
@@ -15,9 +16,9 @@ from c2sys.protocol.focus import Focus, Tallied
 from c2sys.pytest_plugin import UNRECORDED
 from c2sys.pytest_plugin.baseline import Baseline
 from c2sys.pytest_plugin.body import Body, focus
-from c2sys.pytest_plugin.entries import entry_of, steady
+from c2sys.pytest_plugin.entries import entry_of, path_of, steady
 from c2sys.pytest_plugin.names import Names
-from c2sys.pytest_plugin.verdicts import Judge, path_of
+from c2sys.pytest_plugin.verdicts import Judge
 from c2sys.report import codec
 from c2sys.session.tally import Tally
 
@@ -88,7 +89,8 @@ class Recorder:
         if tally.result.gap:
             raise Error(f"cannot count the syscalls of tests: {tally.result.gap}")
         if self._is_saved:
-            codec.encode(entry_of("", tally.result, True, 0))
+            with warnings.catch_warnings(action="ignore"):  # The histograms' library has some of its own.
+                codec.encode(entry_of("", tally.result, True, 0))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -118,7 +120,8 @@ class Recorder:
         if running.gap:
             result["gap"] = running.gap
         elif self._is_saved:
-            result["entry"] = _encode(codec.encode(entry_of(name, tallied, has_passed, pid)))
+            entry = entry_of(name, tallied, has_passed, pid, len(running.item.session.items))
+            result["entry"] = _encode(codec.encode(entry))
         if has_passed and (failure := self._failure(running, tallied, result)):
             result["has_failed"] = True
             report.outcome, report.longrepr = "failed", failure

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from c2sys.base.text import printable
 from c2sys.protocol.focus import Origin, Tallied
-from c2sys.pytest_plugin.baseline import Baseline, Known, Path
-from c2sys.pytest_plugin.entries import entry_of, names_in, with_lines
+from c2sys.pytest_plugin.baseline import Baseline, Known
+from c2sys.pytest_plugin.entries import Path, entry_of, path_of, with_lines
 from c2sys.report import culprits
 from c2sys.report.sums import describe_syscalls
 
@@ -68,10 +68,6 @@ class Judge:
         if self._most_growth is None:
             return False
         return _steady(kinds).total() - peer_reads > _steady(known.syscalls).total() * (1 + self._most_growth / 100)
-
-
-def path_of(origin: Origin) -> Path:
-    return origin[0], names_in(origin)
 
 
 def _steady(kinds: dict[str, int]) -> Counter[str]:

@@ -1,20 +1,19 @@
 """What a tracer keeps from one block to the next. Learning it anew would take several times as long as the rest."""
 
-from itertools import takewhile
-
 from c2sys.engines.frames import FrameNamer
 from c2sys.engines.stacks import SpaceStacks
 from c2sys.linux.memory import Memory
 from c2sys.protocol.focus import Focus
 from c2sys.symbols.cpython.builds import is_readable_python
 from c2sys.symbols.cpython.codes import Unreadable
-from c2sys.symbols.cpython.stacks import Interpreter, RawRun
+from c2sys.symbols.cpython.stacks import Interpreter, RawFrame, RawRun
 from c2sys.symbols.modules import Library, ModuleMap
 from c2sys.symbols.script_frame import ScriptFrame
 from c2sys.symbols.scripts import Scripts
 from c2sys.tracee.tasks import Space, Tasks
 
 _BLOCKS_PER_TIMING = 16
+_MOST_NAMED = 2000
 
 
 class Kept:
@@ -29,6 +28,7 @@ class Kept:
         self.modules = ModuleMap([])
         self._tid = self._blocks = 0
         self._tasks = Tasks()
+        self._named: dict[tuple[RawFrame, ...], tuple[ScriptFrame, ...]] = {}
 
     def move_to(self, space: Space, tid: int) -> None:
         """Take the space of the block that now begins, whose modules are up to date."""
@@ -39,6 +39,7 @@ class Kept:
             self._interpreter = self.stacks.scripts.interpreter(python) if python else None
         if space.modules.modules != self.modules.modules:
             self.stacks.forget()
+        self._named.clear()
         self.stacks.space, self.modules, self._tid = space, space.modules, tid
 
     def pass_on_timings(self, tasks: Tasks) -> None:
@@ -59,9 +60,20 @@ class Kept:
         """Return the stopped thread's Python frames within a test, the outermost first. That needs no unwinding."""
         if self._interpreter is None:
             return ()
-        frames = (frame for run in self._interpreter.raw_runs(focus.thread_state) for frame in run.frames)
-        within = list(takewhile(lambda frame: frame[1][0] not in focus.boundaries, frames))
         try:
-            return tuple(self._interpreter.named([RawRun(0, within)])[0].frames)
+            raw = self._interpreter.frames_within(focus.thread_state, focus.boundaries)
+            return self._named.get(raw) or self._name(self._interpreter, raw)
         except Unreadable:
             return ()
+
+    def _name(self, interpreter: Interpreter, raw: tuple[RawFrame, ...]) -> tuple[ScriptFrame, ...]:
+        """Remember the names until the block ends, unless some code is of the kind that is soon freed and replaced."""
+        frames = tuple(interpreter.named([RawRun(0, list(raw))])[0].frames)
+        if len(self._named) < _MOST_NAMED and not any(_is_passing(frame) for frame in frames):
+            self._named[raw] = frames
+        return frames
+
+
+def _is_passing(frame: ScriptFrame) -> bool:
+    file = frame.file or ""
+    return frame.name.endswith("<module>") or (file.startswith("<") and not file.startswith("<frozen"))

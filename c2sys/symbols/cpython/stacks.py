@@ -5,7 +5,7 @@ own local variables: a _PyCFrame in 3.11, and an entry frame since. The address 
 native frame the run belongs in. It also says which thread it belongs to, after a fork and in any pid namespace.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 from c2sys.linux.memory import PAGE_SIZE, Memory
@@ -80,6 +80,19 @@ class Interpreter:
                 yield from self._runs_by_entry(pages, pages.word(current + layout.cframe_frame))
         except Unreadable:
             return
+
+    def frames_within(self, thread_state: int, codes: Container[int]) -> tuple[RawFrame, ...]:
+        """Return a thread's frames, the innermost first, up to one that runs any of these codes. Raises Unreadable."""
+        layout, found = self._layout, []
+        address = self._memory.word(thread_state + layout.thread_frame) or 0
+        if layout.cframe_frame is not None:
+            address = self._memory.word(address + layout.cframe_frame) or 0
+        for frame, is_entry in self._frames(_Pages(self._memory), address):
+            if frame[1][0] in codes:
+                break
+            if not is_entry:
+                found.append(frame)
+        return tuple(found)
 
     def _runs_by_entry(self, pages: "_Pages", address: int) -> Iterator[RawRun]:
         frames: list[RawFrame] = []
