@@ -30,7 +30,7 @@ def announcement(request: Request, program: str | None, ready: Ready) -> str:
     places = f" ({ready.places} functions)" if ready.places > len(request.functions) else ""
     until = f" until {alternatives(request.until)}" if request.until else ""
     where = _processes(ready, len(functions)) if program is None else program
-    lines = (from_system(f"tracing {what}{until}{places} in {where}") for what in shorter_lists(names))
+    lines = (from_system(f"tracing {what}{places}{until} in {where}") for what in shorter_lists(names))
     return first_to_fit(lines, _ROOM)
 
 

@@ -34,9 +34,11 @@ PROFILE_HEADER = ("share", "samples", "command", "module", "function")
 def render(report: Report, changes: Sequence[Change] = (), long_tree: bool = False, command: Sequence[str] = ()) -> str:
     """Return the summary. A survey's suggestion repeats `command`, or else the masked one of the report."""
     leads = report.survey and Leads(report.survey, report.runs)
+    until = report.runs[0].options.until if report.runs else None
     blocks = chain(
         [_warnings(report, leading=True)],
         survey_blocks(report.survey, leads, report.runs, long_tree) if report.survey and leads else (),
+        [[f"Each call lasts until {' or '.join(until)} returns."]] if until else (),
         _functions(report.functions, report.runs),
         _profile(report.profile) if report.profile else (),
         [listed(listings.comparison(changes)), _warnings(report), _verdicts(report)],

@@ -27,7 +27,10 @@ def require_same_syscalls(first: list[Run], second: list[Run], action: str) -> N
         if set(run.options.paths or ()) != set(first[0].options.paths or ()):
             raise ReportError(f"cannot {action}: it counted the syscalls on other files; record both with the same -P")
         if set(run.options.until or ()) != set(first[0].options.until or ()):
-            raise ReportError(f"cannot {action}: its calls ended elsewhere; record both with the same --until")
+            mine, theirs = (" or ".join(each.options.until or ["their own return"]) for each in (first[0], run))
+            raise ReportError(
+                f"cannot {action}: its calls ended with {theirs}, not {mine}; record both with the same --until"
+            )
         if bool(run.options.spawned) != bool(first[0].options.spawned):
             raise ReportError(
                 f"cannot {action}: only one side counted the work that calls start; "

@@ -19,11 +19,11 @@ def list_functions(options: Options) -> tuple[str, Error | None]:
     for name in ("json", "html", "folded", "timeline", "metrics", "max", "baseline", "top"):
         if getattr(options, name):
             raise UsageError(f"--list traces nothing, so --{name} has no report to work on; drop one of them")
-    if python_functions(options.functions):
+    if python_functions([*options.functions, *options.until]):
         raise UsageError("--list cannot see Python functions before they run; try a survey, with no FUNC")
     request = options.request()
     library = Library()
-    search = Search(request.functions)
+    search = Search(request.functions, request.until)
     if request.debuginfod:
         fetch_debug_files(options, request, print_notice)
     modules = target_modules(options, request, library)

@@ -42,6 +42,8 @@ class Reporter:
         self._recorder.add_to(report)
         report.warnings += [self._no_calls(spec) for spec, found in self._counted_names() if not found & called]
         report.warnings += [caveat for function in report.functions if (caveat := self._missed_ends(function))]
+        if self._entries.search.ends.issubset(self._entries.search.missing()):  # The error says why no call has ended.
+            report.warnings = [caveat for caveat in report.warnings if caveat.code != Code.UNTIL]
         return report
 
     def _counted_names(self) -> list[tuple[Spec, set[str]]]:
@@ -86,8 +88,6 @@ class Reporter:
             elsewhere = "only on other input"
         else:
             elsewhere = "in an existing child process (try --children), or only on other input"
-        if request.until and not request.is_command:
-            elsewhere = f"within a call of --until's function that began before the attach, or {elsewhere}"
         inlined = "" if spec in self._entries.python.patterns else "be inlined into its callers, or "
         message = f"{name} was never called: it may {inlined}run {elsewhere}"
         return Caveat(Code.NO_CALLS.value, message, name)

@@ -2,10 +2,11 @@
 
 import os
 import re
+import signal
 
 import pytest
 from servers import start_postgres
-from support import ask, assert_refused, outcomes, per_call, totals, warnings
+from support import ask, assert_refused, outcomes, per_call, read_line, totals, warnings
 
 MARKS = ("-e", "getppid,getuid")
 each_go = pytest.mark.parametrize("go", ["go", "newest-go"])
@@ -43,7 +44,7 @@ def paths(function):
         ("handler_jumps", "begin", "commit", 10),
         ("handler_in_end", "begin", "serve_after_signal", 10),
         ("in_fibers", "begin", "commit", 10),
-        ("forked", "begin", "serve_or_fork", 10),
+        ("forked", "begin", "serve_or_fork", 11),
     ],
 )
 def test_a_call_ends_when_the_other_function_returns(lab, shape, start, end, calls):
@@ -164,15 +165,36 @@ def test_a_flow_shows_the_call_from_its_entry_to_its_end(lab):
 
 
 @pytest.mark.explains
-def test_a_call_within_an_end_from_before_the_attach_is_not_seen_and_the_last_is_unfinished(lab):
+@pytest.mark.parametrize("end", ["serve_line", "serve_by_tail_call"])
+def test_an_end_from_before_the_attach_is_seen_to_return_and_the_last_call_is_unfinished(lab, end):
     lab.compile("transactions.c", "-O2 -g")
     server = lab.serve("./prog", "server")
-    tracer = lab.attach(server.pid, *MARKS, "--until", "serve_line", "begin")
+    tracer = lab.attach(server.pid, *MARKS, "--until", end, "begin")
     assert [ask(server, line) for line in ("a", "b", "c", "halfway")] == ["done"] * 3 + ["halfway"]
     report = lab.finish(tracer)
-    assert summary(report) == ({3: 2}, {"getppid": 6}, {"returned": 2}, set())
+    assert summary(report) == ({3: 3}, {"getppid": 9}, {"returned": 3}, set())
     assert [call["syscalls"] for call in report["functions"][0]["unfinished"]] == [{"getppid": 2}]
     assert ask(server, "") == "done"
+
+
+@pytest.mark.explains
+def test_each_thread_may_be_in_an_end_from_before_the_attach(lab):
+    lab.compile("transactions.c", "-O2 -g")
+    server = lab.serve("./prog", "server_and_worker")
+    tracer = lab.attach(server.pid, *MARKS, "--until", "serve_line", "--until", "commit", "begin")
+    server.send_signal(signal.SIGUSR2)
+    assert (read_line(server.stdout), ask(server, "a")) == ("worked\n", "done")
+    assert summary(lab.finish(tracer)) == ({3: 2}, {"getppid": 6}, {"returned": 2}, set())
+
+
+@pytest.mark.explains
+@each_go
+def test_goroutines_may_be_in_an_end_from_before_the_attach(lab, go):
+    lab.build(f"{go} build -o prog $SRC/transactions.go", go)
+    server = lab.serve("./prog", "server")
+    tracer = lab.attach(server.pid, *MARKS, "--until", "main.serve", "main.begin")
+    assert ask(server, "") == "done"
+    assert summary(lab.finish(tracer)) == ({3: 10}, {"getppid": 30}, {"returned": 10}, set())
 
 
 @pytest.mark.explains
@@ -216,6 +238,7 @@ def test_a_transaction_of_postgresql_has_the_sync_of_its_commit(lab):
 
 def test_reports_merge_only_if_their_calls_ended_alike(lab):
     assert run(lab, "plain", "--until", "commit", "begin")["runs"][0]["options"]["until"] == ["commit"]
+    assert "Each call lasts until commit returns." in lab.c2sys("--load", "report.json").stdout
     lab.c2sys("--json", "other.json", "begin", "--", "./prog", "plain")
     assert_refused(lab.c2sys("--load", "report.json", "other.json"), "the same --until")
 
@@ -237,3 +260,5 @@ def test_an_end_that_does_not_exist_is_an_error(lab):
     lab.compile("transactions.c", "-O2 -g")
     result = lab.c2sys("--until", "comit", "begin", "--", "./prog", "plain")
     assert result.returncode == 125 and "cannot find comit" in result.stderr and "did you mean commit" in result.stderr
+    assert "add an --until" not in result.stderr
+    assert lab.c2sys("--list", "--until", "comit", "begin", "--", "./prog").returncode == 125

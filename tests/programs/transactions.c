@@ -184,7 +184,9 @@ static void slow(void) { begin(0); doze(); think(); commit(0); }
 /* A server that waits for each request within the end, as it does when c2sys attaches. */
 KEEP int serve_line(void)
 {
+    static int is_ready;
     char line[32];
+    puts(is_ready++ ? "done" : "ready");
     if (!fgets(line, sizeof line, stdin)) return 0;
     begin(0);
     work();
@@ -193,10 +195,30 @@ KEEP int serve_line(void)
     return 1;
 }
 
+KEEP int serve_by_tail_call(void) { return serve_line(); }
+
 static void server(void)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
-    for (puts("ready"); serve_line(); puts("done")) OUTSIDE(1);
+    while (serve_by_tail_call()) OUTSIDE(1);
+}
+
+static sigset_t go_ahead;
+
+static void *work_once(void *unused)
+{
+    sigwait(&go_ahead, &(int){0});
+    transaction(0);
+    puts("worked");
+    return NULL;
+}
+
+static void server_and_worker(void)
+{
+    sigaddset(&go_ahead, SIGUSR2);
+    sigprocmask(SIG_BLOCK, &go_ahead, NULL);
+    pthread_create(&(pthread_t){0}, NULL, work_once, NULL);
+    server();
 }
 
 int main(int count, char **words)
@@ -205,5 +227,5 @@ int main(int count, char **words)
     SHAPE(plain) SHAPE(threads) SHAPE(enclosed) SHAPE(early) SHAPE(recursive) SHAPE(nested_end) SHAPE(tail_call)
     SHAPE(rolled_back) SHAPE(jump_from_begin) SHAPE(jump_from_commit) SHAPE(handler_between) SHAPE(handler_ends)
     SHAPE(handler_begins) SHAPE(handler_jumps) SHAPE(handler_in_end) SHAPE(in_fibers) SHAPE(fibers_give_up)
-    SHAPE(threads_give_up) SHAPE(handler_calls_begin) SHAPE(forked) SHAPE(slow) SHAPE(server)
+    SHAPE(threads_give_up) SHAPE(handler_calls_begin) SHAPE(forked) SHAPE(slow) SHAPE(server) SHAPE(server_and_worker)
 }

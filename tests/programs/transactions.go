@@ -2,6 +2,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"runtime"
 	"sync"
@@ -54,7 +55,31 @@ func together(task func()) {
 	group.Wait()
 }
 
+//go:noinline
+func serve(arrived *sync.WaitGroup, request chan bool) {
+	arrived.Done()
+	<-request
+	begin(false)
+	work(100)
+	work(0)
+}
+
+// Ten goroutines wait within serve, until a line comes.
+func server() {
+	var arrived sync.WaitGroup
+	request := make(chan bool)
+	arrived.Add(10)
+	go func() { arrived.Wait(); fmt.Println("ready"); fmt.Scanln(); close(request) }()
+	together(func() { serve(&arrived, request); syscall.Getuid() })
+	fmt.Println("done")
+	fmt.Scanln()
+}
+
 func main() {
+	if os.Args[1] == "server" {
+		server()
+		return
+	}
 	for round := 0; round < 4; round++ {
 		together(shapes[os.Args[1]])
 		// These take over the records of the goroutines that have ended.

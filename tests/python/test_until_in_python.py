@@ -104,19 +104,34 @@ def test_coroutines_are_followed_by_thread_with_a_warning(lab, python):
 
 @pytest.mark.explains
 @oldest_and_newest
-def test_a_call_within_an_end_from_before_the_attach_is_not_seen(lab, python):
+@pytest.mark.parametrize(("entries", "warned"), [(1, {"until"}), (2, {"until", "lost"})])
+def test_calls_within_an_end_from_before_the_attach_are_left_out_with_a_warning(lab, python, entries, warned):
     source = """
     def serve(greeting):
         print(greeting, flush=True)
         input()
-        begin()
-        os.getppid()
+        for _ in range(int(sys.argv[1])):
+            begin()
     serve("ready")
     while True:
         os.getuid()
         serve("done")
     """
-    server = lab.serve(*app(lab, TRANSACTIONS + source, python))
+    server = lab.serve(*app(lab, TRANSACTIONS + source, python), str(entries))
     tracer = lab.attach(server.pid, *MARKS, "--until", "py:app.serve", "py:app.begin")
     assert [ask(server, "") for _ in range(4)] == ["done"] * 4
-    assert counts(lab.finish(tracer)) == {"py:app.begin": (3, 6)}
+    report = lab.finish(tracer)
+    assert (counts(report), caveats(report)) == ({"py:app.begin": (3, 3 * entries)}, warned)
+
+
+@pytest.mark.explains
+def test_plain_functions_in_an_event_loop_get_that_warning_too(lab):
+    source = """
+    import asyncio
+    async def main():
+        begin()
+        await asyncio.sleep(0)
+        commit()
+    asyncio.run(main())
+    """
+    assert caveats(lab.trace(*BEGIN_TO_COMMIT, command=app(lab, TRANSACTIONS + source))) == {"async"}

@@ -125,7 +125,7 @@ class Syscall(Structure):
 class Thread(Structure):
     _fields_ = fields(
         (c_uint32, "pid tid in_syscall interrupted_count"),
-        (c_uint64, "machine"),
+        (c_uint64, "knows_ends machine"),
         (GoroutineKey, "goroutine"),
         (Syscall, "syscall"),
         (Syscall * 8, "interrupted"),
@@ -219,13 +219,13 @@ class Shard(Structure):
 class Shared(Structure):
     _fields_ = fields(
         (c_uint64, "pid_namespace has_go has_filter is_filter_negated label_words slowest ranking_size"),
-        (c_uint64, "has_until doubts_ends wants_lines min_syscalls min_latency call_limit is_closed"),
+        (c_uint64, "has_until knows_ends wants_lines min_syscalls min_latency call_limit is_closed"),
         (c_uint64 * 2, "own_threads"),
         (c_uint64, "epoch"),
         (c_uint64 * 2, "groups group_syscalls buckets"),
         (c_uint64, "lost_calls lost_syscalls finished next_call dropped_lines switched_function"),
-        (c_uint64, "reentered_function tracer untraced_children kept_calls freed_calls being_read"),
-        (c_uint64, "has_lost_slowest"),
+        (c_uint64, "reentered_function skipped_function tracer untraced_children kept_calls freed_calls"),
+        (c_uint64, "being_read has_lost_slowest"),
         (Shard * 8, "shards"),
         (c_uint64 * 16384, "rankings"),
     )

@@ -52,7 +52,7 @@ class Numbering:
         shared.ranking_size = self.ranking_size
         shared.has_filter = request.syscalls is not None
         shared.is_filter_negated = parse_selection(request.syscalls).negated
-        shared.has_until = shared.doubts_ends = bool(request.until)
+        shared.has_until = bool(request.until)
         shared.wants_lines = self.wants_lines
         shared.min_syscalls, shared.min_latency = request.min_syscalls, request.min_latency_ns
         shared.call_limit = request.count + 1 if request.count else 0

@@ -177,8 +177,8 @@ class CoreProbes(Probes):
         names = self.numbering.names
         if upcall.new_sp and upcall.function < len(names):
             self._stack_check.check(hooks, upcall.new_sp, names[upcall.function][0])
-        if upcall.new_return and self.site(upcall.new_return).returning == Returning.NOT_ASKED:
-            self._probe_return(hooks.thread, upcall.new_return)
+        if upcall.new_return:
+            self.probe_return(hooks.thread, upcall.new_return)
         address = self._watched.get(upcall.address) if upcall.is_watch else None
         if address is not None and (watch := self.space.watches.get(address)):
             hit = Hit(watch, address, arguments or tuple(upcall.arguments), upcall.result, upcall.return_address)
@@ -204,7 +204,9 @@ class CoreProbes(Probes):
     def _arrival_placement(self, address: int) -> Placement:
         return self._placement(ProbeSpec(address, self.kept_at_arrival(), is_start=False))
 
-    def _probe_return(self, thread: Thread, address: int) -> None:
+    def probe_return(self, thread: Thread, address: int) -> None:
+        if self.site(address).returning != Returning.NOT_ASKED:
+            return
         is_handler = is_sigreturn(self.space.memory, address)
         returning = self.sigreturn_kind if is_handler else Returning.NOT_ASKED
         if not is_handler and self.space.modules.at(address):

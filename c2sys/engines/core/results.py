@@ -481,6 +481,8 @@ class Results(ABC):
             caveats.stack_switch(self._run.warnings, self.numbering.names[shared.switched_function - 1][0])
         if 0 < shared.reentered_function <= len(self.numbering.names):
             until.warn_of_second_entry(self._run, self.numbering.names[shared.reentered_function - 1][0])
+        if 0 < shared.skipped_function <= len(self.numbering.names):
+            until.warn_of_skipped_call(self._run, self.numbering.names[shared.skipped_function - 1][0], False)
         if shared.untraced_children:
             cause = "a process made a child that no tracer may follow (CLONE_UNTRACED)"
             self._run.warnings.add(Code.LOST, f"some calls may have been missed: {cause}")

@@ -49,7 +49,7 @@ INLINE void enter(struct thread *thread, struct site *site, struct registers *re
     }
     if (upcall->ticket && !site->is_go) widen_span(thread, place.position, frame.function);
     if ((upcall->ticket || has_closing_frame) && (returning == NOT_ASKED || returning == SIGRETURN)) upcall->new_return = address;
-    if (upcall->ticket && has_until && shared.doubts_ends) upcall->may_miss_end = !is_closing(place.stack);
+    if (upcall->ticket && has_until && !(goroutine ? shared.knows_ends : thread->knows_ends)) upcall->may_miss_end = !is_closing(place.stack);
 }
 
 /* Read the results for the labels of carried calls. That comes first, since a tail call may be what ends them. */

@@ -233,6 +233,7 @@ struct thread {
     u32 tid;                        /* Its own id. 0 marks the record that stands for all threads with none. */
     u32 in_syscall;                 /* `syscall` has begun and not ended. */
     u32 interrupted_count;          /* How many of `interrupted` are used. Only the kernel as host sees any. */
+    u64 knows_ends;                 /* It is in no call of --until's function but those that have frames. */
     u64 machine;                    /* Go's runtime.m for the thread, once that is known. */
     struct goroutine_key goroutine; /* The goroutine with open calls for which it makes its present syscall. */
     struct syscall syscall;         /* The one that it is in, or was in last. */
@@ -375,8 +376,8 @@ struct shared {
     u64 label_words;       /* How many words a label has, or 0 if --label is not given. */
     u64 slowest;           /* How many of each function's slowest calls are wanted. */
     u64 ranking_size;      /* The words in a row of `rankings`, which is a power of two. */
-    u64 has_until;         /* Calls end with the function of --until... */
-    u64 doubts_ends;       /* ...which may have been running since before it had a probe. */
+    u64 has_until;         /* Calls end with the function of --until. */
+    u64 knows_ends;        /* For goroutines, as in `thread`. */
     u64 wants_lines;       /* Calls get lines, if they reach both of the next two. */
     u64 min_syscalls;
     u64 min_latency;
@@ -394,6 +395,7 @@ struct shared {
     u64 dropped_lines;     /* Lines that found no room. */
     u64 switched_function; /* One more than a function whose frame has gone in a way that no probe saw, or 0. */
     u64 reentered_function; /* One more than a function that was called again, after its return and before its end, or 0. */
+    u64 skipped_function;  /* One more than a function that was entered again in a call that the tracer had cancelled, or 0. */
     u64 tracer;            /* For bpf: the tracer's pid. */
     u64 untraced_children; /* For bpf: a target has made a child with CLONE_UNTRACED. */
     u64 kept_calls;        /* How many calls have been KEPT, less those that the core has freed... */

@@ -90,7 +90,7 @@ INLINE void end_carried_calls(struct thread *thread, struct stack *stack, u32 ou
 INLINE struct frame *add_carrier(struct stack *stack)
 {
     u32 count = count_carriers(stack);
-    if (stack->depth >= MOST_FRAMES) return NULL;
+    if (stack->depth >= MOST_FRAMES - 1) return NULL; /* The last place is for the closing frame. */
     for (u32 index = stack->depth; index > count; index--) stack->frames[index] = stack->frames[index - 1];
     stack->depth++;
     if (stack->saved_depth) stack->saved_depth++;
@@ -111,6 +111,7 @@ INLINE bool carry(struct stack *stack, struct call *call)
         __sync_fetch_and_add(&shared.lost_calls, 1);
     }
     own->role = OPENING;
+    own->function = carrier ? own->function : NO_FUNCTION;
     own->ticket = NO_TICKET;
     return carrier;
 }
@@ -119,7 +120,8 @@ INLINE bool carry(struct stack *stack, struct call *call)
 INLINE void note_nested_entry(struct stack *stack, u32 function)
 {
     struct frame *carrier = find_frame(stack, CARRIER, function);
-    if (carrier && call_of(carrier) && !own_frame_of(stack, carrier)) shared.reentered_function = function + 1;
+    if (!carrier || own_frame_of(stack, carrier)) return;
+    *(call_of(carrier) ? &shared.reentered_function : &shared.skipped_function) = function + 1;
 }
 
 INLINE bool is_closing(struct stack *stack) { return find_frame(stack, CLOSING, NO_FUNCTION); }

@@ -179,8 +179,8 @@ class SpaceState:
     stack_check: StackCheck
     are_frames_watched: bool = False
     open_frames: int = 0
-    # The function of --until may have been running since before it had a breakpoint.
-    doubts_ends: bool = True
+    # Its contexts are in no call of --until's function but those that have frames.
+    knows_ends: bool = False
     gates: list[Gate] = field(default_factory=list)
     # For each thread, the copy that it was last sent to, and may still be in.
     placed: dict[Thread, Placed] = field(default_factory=dict)

@@ -61,6 +61,7 @@ def _provenance(runs: list[Run]) -> str:
         f"c2sys {run.version}, {run.engine} engine",
     ]
     facts += [f"counting only {run.options.syscalls}"] if run.options.syscalls else []
+    facts += [f"until {' or '.join(run.options.until)} returned"] if run.options.until else []
     facts += [f"only on {', '.join(run.options.paths)}"] if run.options.paths else []
     return " · ".join(facts + ([f"and {counted(len(runs) - 1, 'more run')}"] if len(runs) > 1 else []))
 

@@ -34,6 +34,8 @@ _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksourc
 _SIZES_IN_SANDBOX = {Table.THREADS: 256, Table.CALLS: 1024, Table.GROUPS: 1024, Table.SITES: 8192}
 _GOROUTINES_IN_SANDBOX = 256
 _THREADS_AT_ONCE = 64
+# As in until.h.
+NO_FUNCTION = 0xFFFFFFFF
 
 
 class OpenCall(NamedTuple):

@@ -146,7 +146,7 @@ class Region(Structure):
         (IndexEntry * 16384, "bindings"),
         (IndexEntry * 8192, "goroutine_index"),
         (Sums * 2, "sums"),
-        (c_uint8 * 35400, "_alignment"),
+        (c_uint8 * 35392, "_alignment"),
         (KnownThread * 8192, "threads"),
         (core.Call * 8192, "pool"),
         (core.Call * 16384, "groups"),

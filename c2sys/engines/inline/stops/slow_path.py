@@ -27,7 +27,7 @@ from c2sys.base.words import WORD_MASK, signed
 from c2sys.engines.attempts import SIGRETURNS, Attempts, OpenSyscall, amend, counted_syscall
 from c2sys.engines.core import layout as core
 from c2sys.engines.core.numbering import syscall_name
-from c2sys.engines.inline.agent.counters import Counters, OpenCall, calls_on
+from c2sys.engines.inline.agent.counters import NO_FUNCTION, Counters, OpenCall, calls_on
 from c2sys.engines.inline.agent.layout import BEFORE_SWITCH, NOBODY
 from c2sys.engines.inline.space import AgentSpace
 from c2sys.linux import ptrace
@@ -42,7 +42,6 @@ if TYPE_CHECKING:
 
 _MOST_HANDLERS = 64
 _GO_STACK_TOP = 8
-_NO_FUNCTION = 0xFFFFFFFF
 # No probe tells a survey that a handler has jumped out. So after this many syscalls in one, the stack is looked at.
 _SYSCALLS_BETWEEN_LOOKS = 16
 
@@ -115,7 +114,7 @@ class SlowPath:
         if self._is_survey:
             state, threads = self._counters.state, self._counters.threads
             return bool(state.surveys) and threads.identify(self._thread, set(), may_map=False) != NOBODY
-        return any(stack.depth for stack, _ in self._stacks())
+        return any(stack.depth for stack, _ in self.stacks())
 
     def follow(self) -> None:
         """Count the syscalls that have no probes, until the thread stops outside any call."""
@@ -353,8 +352,8 @@ class SlowPath:
         for frame in [top, *reversed(frames)] if top.role == core.FrameRole.CLOSING else [top]:
             if (record := results.pool[frame.call % core.POOL_SIZE]).ticket == frame.ticket:
                 results.finish(record, "returned", self._thread.stopped_at)
-            frame.function, frame.ticket = _NO_FUNCTION, WORD_MASK
-        while frames and frames[-1].role == core.FrameRole.CARRIER and frames[-1].function == _NO_FUNCTION:
+            frame.function, frame.ticket = NO_FUNCTION, WORD_MASK
+        while frames and frames[-1].role == core.FrameRole.CARRIER and frames[-1].function == NO_FUNCTION:
             frames.pop()
         stack.depth = len(frames)
 
@@ -391,9 +390,9 @@ class SlowPath:
 
     def running_calls(self) -> list[OpenCall]:
         """Return the calls that the thread is in just now, with copies of their frames. It need not be stopped."""
-        return [call for stack, top in self._stacks() for call in calls_on(stack, self._counters.results.pool, top)]
+        return [call for stack, top in self.stacks() for call in calls_on(stack, self._counters.results.pool, top)]
 
-    def _stacks(self) -> Iterator[tuple[core.Stack, int]]:
+    def stacks(self) -> Iterator[tuple[core.Stack, int]]:
         """Yield the thread's frames and then its goroutine's, each with where their positions are counted from."""
         record = self._counters.threads.record_of(self._thread)
         if record is None:

@@ -3,7 +3,6 @@
 import mmap
 import os
 import struct
-from ctypes import c_uint64
 from time import monotonic_ns
 
 from c2sys.arch import cpu, syscall_numbers
@@ -21,6 +20,7 @@ from c2sys.engines.inline.patching import jit
 from c2sys.engines.inline.space import AgentSpace
 from c2sys.engines.inline.stops.samples import Samples
 from c2sys.engines.inline.stops.slow_path import SlowPath
+from c2sys.engines.inline.stops.unseen_ends import look_for_unseen_end
 from c2sys.linux import libc, ptrace
 from c2sys.linux.ptrace import SyscallInfo
 from c2sys.lookup import watches
@@ -100,7 +100,10 @@ class Upcalls:
         counters.state.identifies_all |= not workspace.thread_pointer
         if len(self._thread.space.processes) > 1 and workspace.key and workspace.key == workspace.thread_pointer:
             counters.threads.share(workspace.key, self._thread)  # One from before the attach may have this pointer too.
-        return counters.threads.identify(self._thread, {workspace.key, workspace.thread_pointer} - {0})
+        number = counters.threads.identify(self._thread, {workspace.key, workspace.thread_pointer} - {0})
+        if (record := counters.threads.record_of(self._thread)) and not until.has_old_frames(self._hooks):
+            record.knows_ends = True
+        return number
 
     def _at_new_caller(self, workspace: Workspace) -> None:
         if not self._space.probe_caller(workspace.key):
@@ -118,19 +121,7 @@ class Upcalls:
         if upcall.new_return and self._space.site(upcall.new_return).returning == Returning.SIGRETURN:
             self.slow_path.expect_sigreturn()
         if upcall.may_miss_end:
-            self._cancel_if_endless(workspace)
-
-    def _cancel_if_endless(self, workspace: Workspace) -> None:
-        """Take back the calls that have just begun, if their end cannot be seen. Otherwise have no more asked about."""
-        registers = (c_uint64 * cpu.register_count)(*workspace.registers[: cpu.register_count])
-        if not until.is_within_unseen_end(
-            self._space.run, self._thread.space, registers, self._space.patches.in_program
-        ):
-            self._counters.state.core.doubts_ends = False
-            return
-        for call in self.slow_path.running_calls():
-            if call.record.ticket == workspace.upcall.ticket:
-                call.record.stage, call.record.ticket = core.Stage.COUNTED, 0
+            look_for_unseen_end(self._hooks, self._space, self._counters, self.slow_path, workspace)
 
     def _before_syscall(self, workspace: Workspace, address: int) -> None:
         name = syscall_numbers.name_of(workspace.key & 0xFFFFFFFF)
