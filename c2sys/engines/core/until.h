@@ -102,18 +102,17 @@ INLINE bool carry(struct stack *stack, struct call *call)
 {
     struct frame *carrier = find_frame(stack, CARRIER, NO_FUNCTION) ?: add_carrier(stack);
     struct frame *own = frame_at(stack, stack->depth - 1);
-    if (carrier) {
-        *carrier = *own;
-        carrier->role = CARRIER;
-        carrier->return_address = 0;
-    } else {
+    if (!carrier) {
+        stack->depth--;
         RELEASE(call->ticket);
-        __sync_fetch_and_add(&shared.lost_calls, 1);
+        return __sync_fetch_and_add(&shared.lost_calls, 1) & 0;
     }
+    *carrier = *own;
+    carrier->role = CARRIER;
+    carrier->return_address = 0;
     own->role = OPENING;
-    own->function = carrier ? own->function : NO_FUNCTION;
     own->ticket = NO_TICKET;
-    return carrier;
+    return true;
 }
 
 /* At an entry that belongs to an open call: note if the function had returned, since an end may then have been missed. */

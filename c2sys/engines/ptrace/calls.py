@@ -16,6 +16,7 @@ from c2sys.engines.ptrace.space import CallStack, OpenFrame, PendingJump, SpaceS
 from c2sys.engines.ptrace.spawned import Spawned
 from c2sys.engines.ptrace.syscalls import SyscallHooks
 from c2sys.engines.ptrace.throttle import CallThrottle
+from c2sys.engines.ptrace.unseen_ends import UnseenEnds
 from c2sys.engines.rules import StackSpan
 from c2sys.labels.recipe import UNAVAILABLE, joined
 from c2sys.linux import procfs
@@ -68,8 +69,7 @@ class Calls:
         self.ended: list[tuple[OpenFrame, str, int, int]] = []
         # A context that is being made: the breakpoint at which it will be known, and the calls that it will count for.
         self._spawning: tuple[Site, list[Call]] | None = None
-        # It is in no call of --until's function but those that have frames; or it has had a call left out for one.
-        self.knows_ends = self._has_skipped_call = False
+        self._unseen_ends = UnseenEnds(hooks, state, self._push)
 
     def inherit(self, parent: "Calls | None") -> None:
         """Have a new thread count for the calls that started it. One with no parent was seized, or has called exec."""
@@ -106,7 +106,7 @@ class Calls:
         names = self._names_not_running(stack, entry) if stack.frames or stack.carriers else entry.names
         if not names and not (self._request.flow and entry.names and not _is_same_frame(stack, frame)):
             return
-        if names and not self._may_begin(stack, registers, frame):
+        if names and not self._may_begin(stack, registers, entry):
             return
         frame.calls = [Call(name, self.names.last, now) for name in names]
         if self._request.label is not None:
@@ -129,31 +129,10 @@ class Calls:
         running = {call.function for call in stack.own_calls}
         return tuple(name for name in entry.names if name not in running)
 
-    def _may_begin(self, stack: CallStack, registers: Registers, frame: OpenFrame) -> bool:
+    def _may_begin(self, stack: CallStack, registers: Registers, entry: Entry) -> bool:
         if self._request.until:
-            return self._can_see_end(stack, registers, frame)
-        return not self._throttle or self._throttle.admit(partial(_is_nested, self._state, registers, frame.entry))
-
-    def _can_see_end(self, stack: CallStack, registers: Registers, frame: OpenFrame) -> bool:
-        """Give a frame to a call of --until's function that no probe has seen, if the thread is in one and it can."""
-        state = self._state
-        owner = state if stack.context else self
-        if owner.knows_ends or any(each.is_closing for each in stack.frames):
-            return True
-        may_have_one = stack.context or until.has_old_frames(self._hooks)
-        end = until.find_unseen_end(self._run, state.space, registers, int) if may_have_one else None
-        if end is None:
-            owner.knows_ends = True
-        elif end.return_address:
-            closing = OpenFrame(
-                0, end.cfa - state.stack_top(stack), end.return_address, entry=frame.entry, calls=[], start=0
-            )
-            self._push(stack, replace(closing, is_closing=True, is_hidden=True))
-            stack.frames.insert(0, stack.frames.pop())
-        else:
-            until.warn_of_skipped_call(self._run, frame.entry.names[0], is_only_one=not self._has_skipped_call)
-            self._has_skipped_call = True
-        return end is None or bool(end.return_address)
+            return self._unseen_ends.admit(stack, registers, entry)
+        return not self._throttle or self._throttle.admit(partial(_is_nested, self._state, registers, entry))
 
     def _stack_at_entry(self, registers: Registers, entry: Entry) -> CallStack:
         state = self._state
