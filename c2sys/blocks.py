@@ -13,6 +13,7 @@ from c2sys.base.unpatched import ThreadLocal, thread_id
 from c2sys.engines.catalog import AUTO, PTRACE
 from c2sys.errors import UsageError
 from c2sys.protocol.focus import Focus
+from c2sys.protocol.request import LAST
 from c2sys.session.keywords import make_options
 from c2sys.session.options import Options
 from c2sys.session.session import Session
@@ -182,7 +183,7 @@ class Block:
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         __tracebackhide__ = True
-        mark("returned" if kind is None else "unwound", self._key)
+        mark(LAST * (self._blocks == [self]) + ("returned" if kind is None else "unwound"), self._key)
         if not self._is_here:
             return
         try:

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from c2sys.report.sums import SyscallCount
 
-# From the front process: a tally has ended, and is wanted.
-TAKE_TALLY = b"t"
 # A syscall, and the Python frames that made it, the outermost first. Each has a name, a file and a line.
 Origin = tuple[str, tuple[tuple[str, str | None, int | None], ...]]
 

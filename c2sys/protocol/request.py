@@ -7,6 +7,8 @@ from dataclasses import dataclass
 BLOCK = "block"
 # No process has this descriptor. A block's marks are syscalls on it.
 MARK_DESCRIPTOR = -0xC25
+# Before the kind of a mark, it says that no more will follow.
+LAST = "last "
 
 
 class Mode(enum.Enum):

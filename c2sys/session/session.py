@@ -12,7 +12,7 @@ from c2sys.base.debug import log
 from c2sys.base.unpatched import readable
 from c2sys.errors import Error, FunctionNotFoundError
 from c2sys.linux import libc, procfs
-from c2sys.protocol.focus import TAKE_TALLY, Tallied
+from c2sys.protocol.focus import Tallied
 from c2sys.protocol.messages import GO, STOP, Finished, Ready, Snapshot, Stopped, Take
 from c2sys.protocol.request import Mode, Request
 from c2sys.report.model import Report
@@ -138,7 +138,8 @@ class Session:
             self.command.run()
         if self._tracer:
             self._receive_until(self._tracer, lambda: progress.is_ready)
-            self._tracer.channel.post(STOP if self._must_stop else GO)
+            if self._must_stop or not request.thread:
+                self._tracer.channel.post(STOP if self._must_stop else GO)
         else:
             progress.handle(Ready(list(request.pids), 0, []))
 
@@ -222,13 +223,10 @@ class Session:
             raise Error(f"tracing ended before the block {name} did, so there is no report; try again")
         return parts.pop()
 
-    def take_tally(self, is_last: bool) -> Tallied:
-        """Get the tally that has just ended within this session. After the last, that stops."""
+    def take_tally(self) -> Tallied:
+        """Get the tally that has just ended within this session."""
         tallies = self._progress.tallies
         assert self._tracer is not None
-        self._tracer.channel.post(TAKE_TALLY)
-        if is_last:
-            self.stop()
         self._receive_until(self._tracer, lambda: bool(tallies))
         if not tallies:
             report = self._progress.result and self._progress.result.report

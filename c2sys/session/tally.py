@@ -15,7 +15,7 @@ from posix import getpid, readlink  # Tests often replace the functions of os.
 from c2sys.base.unpatched import ThreadLocal, thread_id, thread_ident
 from c2sys.errors import Error
 from c2sys.protocol.focus import Focus, Tallied
-from c2sys.protocol.request import MARK_DESCRIPTOR
+from c2sys.protocol.request import LAST, MARK_DESCRIPTOR
 from c2sys.session.kept_tracer import POOL
 from c2sys.session.options import Options
 from c2sys.session.session import Session
@@ -115,12 +115,13 @@ class Tally:
         session, own, self._session, self._own = self._session, self._own, None, None
         if session is None:
             return
-        mark("tallied")
+        mark(LAST * (own is not None) + "tallied")
         if getpid() != self.pid:
             return
         with self._noting_failure(), own or ExitStack():
-            self.result.absorb(session.take_tally(is_last=own is not None))
+            self.result.absorb(session.take_tally())
             if own:
+                session.stop()
                 session.follow()
 
     def give_up(self, reason: str) -> None:

@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 
@@ -37,13 +37,11 @@ def main() -> None:
     journal = receive_journal(channel.connection)
     gc.freeze()
     gc.enable()
-    while journal and not channel.is_closed:
-        messages = channel.receive(wait=True)
-        for index, message in enumerate(messages):
-            if isinstance(message, Request):
-                _serve(channel, message, STOP in messages[index:], partial(make_supervisor, channel, message, journal))
-                if purpose != BLOCK:
-                    os._exit(0)
+    supervisors = _supervisors(channel, journal, make_supervisor) if journal else iter(())
+    if purpose == BLOCK:
+        _serve_blocks(channel, supervisors)
+    elif supervisor := next(supervisors, None):
+        _serve(channel, supervisor)
     os._exit(0)
 
 
@@ -91,24 +89,61 @@ def _open_channel(descriptor: int) -> Channel:
     return Channel(socket.socket(fileno=descriptor))
 
 
-def _serve(channel: Channel, request: Request, must_stop: bool, make_supervisor: Callable[[], Supervisor]) -> None:
-    if request.debug:
-        debug.enable(lambda line: channel.post(Log(line)))
-    try:
-        supervisor = make_supervisor()
-    except Error as error:
-        channel.post(Finished(None, error))
-        channel.flush(wait=True)
-        return
-    supervisor.must_stop = must_stop
+def _supervisors(channel: Channel, journal: Journal, make_supervisor: MakeSupervisor) -> Iterator[Supervisor]:
+    """Yield one for each request, until the front process hangs up."""
+    while not channel.is_closed:
+        messages = channel.receive(wait=True)
+        for index, request in enumerate(messages):
+            if not isinstance(request, Request):
+                continue
+            if request.debug:
+                debug.enable(lambda line: channel.post(Log(line)))
+            try:
+                supervisor = make_supervisor(channel, request, journal)
+            except Error as error:
+                channel.post(Finished(None, error))
+                channel.flush(wait=True)
+                continue
+            supervisor.must_stop = STOP in messages[index:]
+            yield supervisor
+
+
+def _serve(channel: Channel, supervisor: Supervisor) -> None:
     # The end of a tracing thread frees its tracees without waking them, which PTRACE_DETACH cannot do.
     tracing = threading.Thread(target=supervisor.run)
     tracing.start()
     supervisor.has_stopped_counting.wait()
     _await_end(tracing)
+    _answer(channel, supervisor, tracing)
+
+
+def _serve_blocks(channel: Channel, supervisors: Iterator[Supervisor]) -> None:
+    """One thread traces block after block, since a new one takes long to get a CPU. It ends if a tracee is left."""
+    unanswered: list[Supervisor] = []
+
+    def serve_while_clear() -> None:
+        for supervisor in supervisors:
+            supervisor.run()
+            if supervisor.has_tracees:
+                unanswered.append(supervisor)
+                return
+            _answer(channel, supervisor)
+
+    while True:
+        tracing = threading.Thread(target=serve_while_clear)
+        tracing.start()
+        tracing.join()
+        if not unanswered:
+            return
+        _await_end(tracing)
+        _answer(channel, unanswered.pop())
+
+
+def _answer(channel: Channel, supervisor: Supervisor, tracing: threading.Thread | None = None) -> None:
     channel.post(supervisor.result())
     channel.flush(wait=True)
-    tracing.join()
+    if tracing:
+        tracing.join()
     supervisor.engine.close()
     supervisor.close()
     debug.disable()

@@ -4,7 +4,7 @@ from c2sys.engines.ptrace.block import BlockHooks
 from c2sys.engines.ptrace.engine import PtraceEngine
 from c2sys.engines.ptrace.kept import Kept
 from c2sys.protocol.channel import Channel
-from c2sys.protocol.focus import TAKE_TALLY, Tallied
+from c2sys.protocol.focus import Tallied
 from c2sys.protocol.journal import Journal
 from c2sys.protocol.messages import Part, Take
 from c2sys.protocol.request import Request
@@ -14,8 +14,6 @@ from c2sys.tracer.supervisor import Supervisor
 
 class BlockSupervisor(Supervisor):
     """Traces one thread from the start of a block to its end."""
-
-    _hooks: BlockHooks
 
     def __init__(self, channel: Channel, request: Request, journal: Journal, kept: Kept) -> None:
         super().__init__(channel, request, PtraceEngine, journal)
@@ -32,16 +30,14 @@ class BlockSupervisor(Supervisor):
         self._kept.move_to(thread.space, thread.tid)
         hooks = self._targets.family.hooks[thread.tid]
         assert isinstance(hooks, BlockHooks)
-        self._hooks = hooks
-        hooks.use(self._kept)
+        hooks.use(self._kept, self._send_tally)
         self._tasks.interrupt(thread)
         self._announce(None)
 
     def _on_messages(self, messages: list[object]) -> None:
-        for message in messages:
-            if isinstance(message, Take) or message == TAKE_TALLY:
-                self._channel.post(self._take_block(*message) if isinstance(message, Take) else self._take_tally())
-                self._channel.flush(wait=True)
+        for key, name in [message for message in messages if isinstance(message, Take)]:
+            self._channel.post(self._take_block(key, name))
+            self._channel.flush(wait=True)
 
     def _take_block(self, key: str, name: str) -> Part:
         self._reporter.consult_dwarf()
@@ -53,8 +49,7 @@ class BlockSupervisor(Supervisor):
         self._recorder.forget(key)
         return Part(report)
 
-    def _take_tally(self) -> Tallied:
-        tallied, self._hooks.tallied = self._hooks.tallied or Tallied(gap="its end was not seen"), None
+    def _send_tally(self, tallied: Tallied) -> None:
         gaps = (message for code, message, function in self._warnings.given if not (code.is_exact or function))
         tallied.gap = next(gaps, tallied.gap)
-        return tallied
+        self._channel.post(tallied)

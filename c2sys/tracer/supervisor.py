@@ -95,6 +95,11 @@ class Supervisor:
             if self._guarded(partial(self._see_all_off, deadline)):
                 break
 
+    @property
+    def has_tracees(self) -> bool:
+        """Say, after `run`, whether some are left for the end of the tracing thread to free."""
+        return self._waiter.has_tracees
+
     def result(self) -> Finished:
         if not self._is_ready and self._error:
             return Finished(None, self._error)

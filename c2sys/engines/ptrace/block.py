@@ -5,6 +5,7 @@ The thread stops at every syscall for as long as it is traced, so its marks are 
 
 import json
 import mmap
+from collections.abc import Callable
 
 from c2sys.arch import syscall_numbers
 from c2sys.arch.interface import Registers
@@ -20,7 +21,7 @@ from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SYSCALL_ENTRY, SyscallInfo
 from c2sys.lookup import watches
 from c2sys.protocol.focus import Focus, Tallied
-from c2sys.protocol.request import MARK_DESCRIPTOR
+from c2sys.protocol.request import LAST, MARK_DESCRIPTOR
 from c2sys.records import EMPTY_STACK, Call
 from c2sys.runtimes.interface import Hit, Watch
 from c2sys.tracee.probing import StopHooks
@@ -32,8 +33,9 @@ _READLINKAT, _MMAP = (syscall_numbers.NUMBERS[name] for name in ("readlinkat", "
 class BlockHooks(CallHooks):
     """Serves the stops of the thread that runs a block, or of one that the block has started."""
 
-    # Only the thread that runs the block has this, from `use`.
+    # Only the thread that runs the block has these, from `use`.
     _kept: Kept
+    _send_tally: Callable[[Tallied], None]
 
     def __init__(self, thread: Thread, state: SpaceState, shared: Shared) -> None:
         super().__init__(thread, state, shared)
@@ -43,12 +45,11 @@ class BlockHooks(CallHooks):
         self._paused_at: int | None = None
         self._focused: dict[Call, Focus] = {}
         self._tally: Tally | None = None
-        # The tally that has ended last, until it is taken.
-        self.tallied: Tallied | None = None
+        self._is_at_last_mark = False
 
-    def use(self, kept: Kept) -> None:
-        """Go on from what earlier blocks have learnt."""
-        self._kept = kept
+    def use(self, kept: Kept, send_tally: Callable[[Tallied], None]) -> None:
+        """Go on from what earlier blocks have learnt. `send_tally` is given each tally that ends."""
+        self._kept, self._send_tally = kept, send_tally
         kept.pass_on_timings(self.tasks)
         if self._paths:
             self._state.stacks = kept.stacks
@@ -68,6 +69,8 @@ class BlockHooks(CallHooks):
             super().on_interrupt()
 
     def on_syscall(self, info: SyscallInfo) -> None:
+        if self._is_at_last_mark:  # As it leaves that syscall, it can be detached at once.
+            self.thread.life = Life.LEAVING
         if info.phase == SYSCALL_ENTRY and not self.thread.space.is_leaving:
             if (self._has_mapped_code or info.value in (_READLINKAT, _MMAP)) and self._serve_notable(info):
                 return
@@ -108,12 +111,15 @@ class BlockHooks(CallHooks):
 
     def _on_mark(self, kind: str, words: list[str]) -> None:
         self.attempts.current = None
+        self._is_at_last_mark = kind.startswith(LAST)
+        kind = kind.removeprefix(LAST)
+        if self._tally and (kind == "tallied" or self._is_at_last_mark):
+            self._send_tally(self._tally.end())
+            self._tally = None
         if kind == "begin":
             self._begin_block(*words)
         elif kind == "tally":
             self._tally = Tally(self, Focus(*json.loads(words[0])), self._kept)
-        elif kind == "tallied" and self._tally:
-            self.tallied, self._tally = self._tally.end(), None
         elif kind in ("returned", "unwound"):
             self.marks.end(words[0], kind)
             self._focused = {call: focus for call, focus in self._focused.items() if call in self.calls.stack.marked}
@@ -145,7 +151,7 @@ class BlockHooks(CallHooks):
         thread.syscall_stops &= ~FOR_MARKS
         if self._tally:
             thread.syscall_stops |= FOR_ENGINE
-        elif self.marks.frames and not thread.syscall_stops & FOR_ENGINE:
+        elif (self.marks.frames or self._is_at_last_mark) and not thread.syscall_stops & FOR_ENGINE:
             thread.syscall_stops |= FOR_MARKS
 
     def on_signal(self, number: int, registers: Registers, runs_handler: bool) -> int:
