@@ -19,7 +19,18 @@ from c2sys.session.options import Options
 from c2sys.session.session import Session
 from c2sys.session.tally import Seat, mark, own_seat, start_session
 
-_NOT_FOR_BLOCKS = ("command", "children", "duration", "count", "label", "overhead", "interval", "top", "profile")
+_NOT_FOR_BLOCKS = (
+    "command",
+    "children",
+    "duration",
+    "count",
+    "label",
+    "until",
+    "overhead",
+    "interval",
+    "top",
+    "profile",
+)
 # A block within another shares its tracer, which does these for both or for neither.
 _SHARED = ("syscalls", "spawned")
 _NEEDED_OUTSIDE = ("tree", "files")
