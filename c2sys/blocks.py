@@ -218,6 +218,7 @@ class Block:
                 each._is_crossed = True
             advice = "do not await, yield or wait for a greenlet in one while another begins"
             raise UsageError(f"blocks must end in their own thread, the innermost first; {advice}")
+        outermost.require_link()
         if self._seat:
             self._seat.set_host(None)
             session.stop()

@@ -7,6 +7,9 @@ from c2sys.report.sums import SyscallCount
 
 # A syscall, and the Python frames that made it, the outermost first. Each has a name, a file and a line.
 Origin = tuple[str, tuple[tuple[str, str | None, int | None], ...]]
+# Which test imports a module depends on those before it. So of an import's syscalls, a tally has only the weighty ones.
+IMPORTING = "py:importlib._bootstrap"
+OF_IMPORTS = frozenset(("fsync", "fdatasync", "sync", "syncfs", "connect", "unlink", "unlinkat"))
 
 
 class Focus(NamedTuple):

@@ -10,7 +10,8 @@ from c2sys.base.text import from_system
 from c2sys.errors import ReportError
 from c2sys.pytest_plugin.entries import COUNTED, Path
 from c2sys.report.merge import counted_syscalls
-from c2sys.report.model import Run, StackRow, SyscallTotal, ThreadRow
+from c2sys.report.model import Caveat, Run, StackRow, SyscallTotal, ThreadRow
+from c2sys.report.warnings import Code
 from c2sys.session.loading import load_part
 from c2sys.syscalls.selection import parse_selection
 
@@ -38,6 +39,7 @@ class _SavedReport:
     """Has the keys of a report that are read."""
 
     runs: list[Run]
+    warnings: list[Caveat]
     functions: list[_SavedEntry]
 
 
@@ -65,6 +67,10 @@ class Baseline:
             problem = "it has counted other syscalls than this version's --syscall-report does"
             raise ReportError(f"cannot compare with {from_system(path)}: {problem}; record it again with that")
         self.tests = {entry.name: _known(entry, position) for position, entry in enumerate(saved.functions)}
+        # The tests that have used other threads or processes.
+        self.spawning = {caveat.function for caveat in saved.warnings if caveat.code == Code.SPAWNED.value}
+        # How many tests this run has. Collecting fewer imports fewer modules.
+        self.collected = 0
         self._ran: set[str] = set()
         # The functions that have made syscalls in those.
         self._seen: set[str] = set()
@@ -78,8 +84,7 @@ class Baseline:
 
         There are none if the same tests have run before it now.
         """
-        skipped = {each for each in self.tests.values() if each.came_before(test) and each.name not in self._ran}
-        has_intruder = any(not self.tests[name].came_before(test) for name in self._ran & self.tests.keys())
+        skipped, has_intruder = self._disorder(test)
         if not (skipped or has_intruder):
             return set()
         return {
@@ -87,6 +92,15 @@ class Baseline:
             for path in paths
             if self._runs_once(path, skipped) or self._reads_for_others(path, test, None if has_intruder else skipped)
         }
+
+    def has_same_imports(self, test: Known) -> bool:
+        """Say whether unchanged code would have imported the same modules before the test as it had then."""
+        return self.collected >= len(self.tests) and not any(self._disorder(test))
+
+    def _disorder(self, test: Known) -> tuple[set[Known], bool]:
+        """Return the tests that ran before it only then, and whether any has run before it only now."""
+        skipped = {each for each in self.tests.values() if each.came_before(test) and each.name not in self._ran}
+        return skipped, any(not self.tests[name].came_before(test) for name in self._ran & self.tests.keys())
 
     def _runs_once(self, path: Path, skipped: set[Known]) -> bool:
         """Say whether a function on the path made syscalls in one test of a process at most, and now is its turn."""

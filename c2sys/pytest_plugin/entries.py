@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from functools import lru_cache
 
-from c2sys.protocol.focus import Focus, Origin, Tallied
+from c2sys.protocol.focus import IMPORTING, Focus, Origin, Tallied
 from c2sys.report.model import Function, StackRow
 from c2sys.report.sums import SyscallCount
 from c2sys.report.tally import FunctionTally
@@ -73,7 +73,7 @@ def _is_own(name: str) -> bool:
 
 
 def with_lines(origin: Origin, count: int) -> StackRow:
-    frames = [frame for frame in origin[1] if not frame[0].startswith(_OF_THE_RUNNER)]
+    frames = [frame for frame in origin[1] if not frame[0].startswith((*_OF_THE_RUNNER, IMPORTING))]
     sources = [[f"{file.rpartition('/')[2]}:{line}"] if file and line else [] for _, file, line in frames]
     return StackRow([name for name, _, _ in frames] or ["an unknown place"], origin[0], count, 0, sources)
 

@@ -13,14 +13,14 @@ import pytest
 
 from c2sys.errors import Error
 from c2sys.protocol.focus import Focus, Tallied
-from c2sys.pytest_plugin import UNRECORDED
+from c2sys.pytest_plugin import UNRECORDED, threads
 from c2sys.pytest_plugin.baseline import Baseline
 from c2sys.pytest_plugin.body import Body, focus
 from c2sys.pytest_plugin.entries import entry_of, path_of, steady
 from c2sys.pytest_plugin.names import Names
 from c2sys.pytest_plugin.verdicts import Judge
 from c2sys.report import codec
-from c2sys.session.tally import Tally
+from c2sys.session.tally import Tally, unseen
 
 # The attribute of a test's report that holds its `Result`.
 RESULT = "c2sys_result"
@@ -34,7 +34,9 @@ class Result(TypedDict, total=False):
     pid: int
     # As JSON.
     entry: str
+    # Whether it has used other threads or processes, and whether its baseline had not.
     has_spawned: bool
+    has_begun_to_spawn: bool
     is_judged: bool
     has_failed: bool
     is_new: bool
@@ -50,7 +52,7 @@ class _Running:
         self.item = item
         self.tally = Tally()
         self.body = Body(item, self._counting)
-        self.is_over = self.has_failed_subtest = False
+        self.is_over = self.has_failed_subtest = self.has_woken_thread = False
 
     @contextmanager
     def _counting(self, within: Focus) -> Iterator[None]:
@@ -98,8 +100,12 @@ class Recorder:
             yield
             return
         running = self._running[item] = _Running(item)
+        with unseen():
+            cpu_times = threads.cpu_times()
         with running.body.wrapped(running.whole):
             yield
+        with unseen():
+            running.has_woken_thread = bool(threads.have_run(cpu_times))
         running.is_over = True
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -116,7 +122,7 @@ class Recorder:
     def _conclude(self, running: _Running, report: pytest.TestReport) -> Result:
         name, tallied, pid = self._names.of(running.item), running.tally.result, running.tally.pid
         has_passed = report.passed and not running.has_failed_subtest
-        result = Result(name=name, pid=pid, has_spawned=tallied.has_spawned)
+        result = Result(name=name, pid=pid, has_spawned=tallied.has_spawned or running.has_woken_thread)
         if running.gap:
             result["gap"] = running.gap
         elif self._is_saved:
@@ -140,6 +146,8 @@ class Recorder:
         if running.gap:
             return f"cannot hold it to its baseline: {running.gap}; if that stays so, mark it {UNRECORDED}"
         result["is_judged"] = True
+        result["has_begun_to_spawn"] = result["has_spawned"] and known.name not in self._baseline.spawning
+        self._baseline.collected = len(running.item.session.items)
         failure, excused = self._judge.verdict(known, tallied, running.body.calls if running.body.is_random else None)
         if excused:
             result["excused"] = excused

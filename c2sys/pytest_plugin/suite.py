@@ -26,7 +26,7 @@ from c2sys.session.options import Options
 from c2sys.session.progress import RunRecord
 
 _MOST_LISTED = 10
-_SPAWNED = "started threads or processes, whose syscalls are not counted"
+_SPAWNED = "started threads or processes, or woke threads, whose syscalls are not counted"
 _MOVED_ROOT = "pytest took the report's path for a test's, and chose another rootdir; write --syscall-baseline=FILE"
 
 
@@ -36,7 +36,7 @@ def register(config: pytest.Config, report: str | None, baseline: str | None, gr
         known = None if baseline is None else Baseline(os.path.join(config.invocation_params.dir, baseline))
         names = Names(config)
         if not hasattr(config, "workerinput"):
-            config.pluginmanager.register(Suite(report, baseline, names), "c2sys-suite")
+            config.pluginmanager.register(Suite(report, baseline, known, names), "c2sys-suite")
         recorder = Recorder(names, report is not None, known, most_growth)
         recorder.warm_up()
     except Error as error:
@@ -58,11 +58,12 @@ def _percentage(text: str | None, baseline: str | None) -> Fraction | None:
 class Suite:
     """Gathers the results of all tests, saves their entries, and sums them up."""
 
-    def __init__(self, report: str | None, baseline: str | None, names: Names) -> None:
+    def __init__(self, report: str | None, baseline: str | None, known: Baseline | None, names: Names) -> None:
         self._destination = None if report is None else Destination(report)
         if self._destination:
             self._destination.check()
         self._baseline = baseline
+        self._known = known.tests.keys() if known else set[str]()
         self._renews_baseline = report is not None and baseline is not None and identity(report) == identity(baseline)
         self._run = RunRecord(Options(("tests",), thread=os.getpid(), syscalls=COUNTED, follow=False, slowest=0))
         # In the order in which they ran. Of a test that is run again, the last result stands.
@@ -86,6 +87,8 @@ class Suite:
             try:
                 self._save(self._destination, entries, int(exitstatus))
                 self._last_lines.append(f"saved the syscalls of {counted(len(entries), 'test')} in {name}")
+                if self._renews_baseline and (lost := self._known - {result["name"] for result in entries}):
+                    self._last_lines.append(f"it no longer has {counted(len(lost), 'test')} that this run left out")
             except Error as error:
                 self._last_lines.append(str(error))
                 session.exitstatus = exitstatus or pytest.ExitCode.INTERNAL_ERROR
@@ -117,6 +120,7 @@ class Suite:
         for results, what, detail in (
             (new, f"{'has' if len(new) == 1 else 'have'} no baseline", ""),
             (self._having("excused"), "made more syscalls, which the order of tests or chance may explain", "excused"),
+            (self._having("has_begun_to_spawn"), "used other threads or processes, unlike in the baseline", ""),
             (self._having("gap"), "could not be counted", "gap"),
         ):
             if results:

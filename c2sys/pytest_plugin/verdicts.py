@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from c2sys.base.text import printable
-from c2sys.protocol.focus import Origin, Tallied
+from c2sys.protocol.focus import IMPORTING, Origin, Tallied
 from c2sys.pytest_plugin.baseline import Baseline, Known
 from c2sys.pytest_plugin.entries import Path, entry_of, path_of, with_lines
 from c2sys.report import culprits
@@ -38,7 +38,12 @@ class Judge:
         if strict is None:
             return Verdict()
         taken_over = self._baseline.taken_over(known, set(map(path_of, origins)))
-        own = {origin: count for origin, count in origins.items() if path_of(origin) not in taken_over}
+        has_same_imports = self._baseline.has_same_imports(known)
+        own = {
+            origin: count
+            for origin, count in origins.items()
+            if path_of(origin) not in taken_over and not _is_chance_import(origin, has_same_imports)
+        }
         if failure := self._failure(known, tallied, own, examples):
             return Verdict(failure)
         fresh = _kinds(origins) - Counter(known.syscalls)
@@ -68,6 +73,12 @@ class Judge:
         if self._most_growth is None:
             return False
         return _steady(kinds).total() - peer_reads > _steady(known.syscalls).total() * (1 + self._most_growth / 100)
+
+
+def _is_chance_import(origin: Origin, has_same_imports: bool) -> bool:
+    """A module that builds a cache on disk removes files when it is first imported on a machine."""
+    is_import = any(name.startswith(IMPORTING) for name, _, _ in origin[1])
+    return is_import and (not has_same_imports or origin[0].startswith("unlink"))
 
 
 def _steady(kinds: dict[str, int]) -> Counter[str]:

@@ -2,11 +2,16 @@
 
 import os
 from contextlib import suppress
+from functools import partial
+from posix import fstat  # Tests often replace the functions of os.
 
 from c2sys.base.unpatched import new_lock
 from c2sys.errors import Error
 from c2sys.protocol.request import BLOCK
 from c2sys.session.tracer import TracerLink, TracerProcess, start_failure
+
+# pyfakefs replaces the function wherever a module has it by name.
+_status_of = partial(fstat)
 
 
 class KeptTracer(TracerLink):
@@ -24,6 +29,20 @@ class KeptTracer(TracerLink):
             parent.channel.connection.close()
             raise start_failure(output, status)
         super().__init__(int(pid), parent.channel)
+        self._identity = self._file_at_descriptor()
+
+    def _file_at_descriptor(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            status = _status_of(self.descriptor)
+            return status.st_dev, status.st_ino
+        return None
+
+    def is_linked(self) -> bool:
+        """The program may have closed the descriptor. Its number is then left alone, since it may be a new file's."""
+        if self._file_at_descriptor() != self._identity:
+            self.channel.connection.detach()
+            self.channel.is_closed = True
+        return self.channel.connection.fileno() >= 0
 
     def _failure(self) -> Error:
         return Error("the tracer process has gone, so there is no report; try again")
@@ -49,7 +68,8 @@ class Pool:
     def take(self) -> KeptTracer:
         while self.idle:
             tracer = self.idle.pop()
-            tracer.channel.receive()
+            if tracer.is_linked():
+                tracer.channel.receive()
             if not tracer.channel.is_closed:
                 return tracer
             self.discard(tracer)
@@ -62,7 +82,7 @@ class Pool:
 
     def discard(self, tracer: KeptTracer) -> None:
         self._all.discard(tracer)
-        with suppress(OSError):
+        if tracer.is_linked():
             tracer.channel.connection.close()
 
     def _forget(self) -> None:

@@ -213,6 +213,11 @@ class Session:
         progress.handle(Stopped(monotonic_ns()))
         progress.handle(Finished(Report([], [], []), None))
 
+    def require_link(self) -> None:
+        """Call this once the caller's own code has run, and before anything that talks to the tracer."""
+        if self._tracer and not self._tracer.is_linked():
+            raise Error("the code has closed c2sys's descriptor, so its syscalls are lost; have it close only its own")
+
     def take(self, key: str, name: str) -> Report:
         """Get the report of a block that has ended within this session's."""
         parts = self._progress.parts

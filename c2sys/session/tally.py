@@ -20,7 +20,7 @@ from c2sys.session.kept_tracer import POOL
 from c2sys.session.options import Options
 from c2sys.session.session import Session
 
-_encode = json.JSONEncoder().encode
+_encode, _Word, _address_of = json.JSONEncoder().encode, ctypes.c_int64, ctypes.addressof
 # pyfakefs replaces the function wherever a module has it by name.
 _read_mark = partial(readlink, dir_fd=MARK_DESCRIPTOR)
 
@@ -32,6 +32,16 @@ def mark(kind: str, *words: str | Focus) -> None:
         _read_mark("\t".join(("c2sys:" + kind, *texts)).encode())
     except OSError:
         pass
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """Keep c2sys's own work out of any blocks that are open."""
+    mark("pause")
+    try:
+        yield
+    finally:
+        mark("resume")
 
 
 def start_session(options: Options, cleanup: ExitStack) -> Session:
@@ -52,7 +62,7 @@ class Tally:
         self.result = Tallied()
         self._focus: Focus | None = None
         # The tracer reads this word at each syscall, so a change of it costs no stop. Syscalls count while it is 0.
-        self._gate = ctypes.c_int64(1)
+        self._gate = _Word(1)
         self._ident = self.pid = 0
         self._session: Session | None = None
         self._own: ExitStack | None = None
@@ -62,7 +72,7 @@ class Tally:
         if self._focus:
             yield
             return
-        self._focus = focus._replace(gate=ctypes.addressof(self._gate))
+        self._focus = focus._replace(gate=_address_of(self._gate))
         mark("pause")  # For any blocks that are open.
         self._ident, self.pid = thread_ident(), getpid()
         seat = own_seat()
@@ -119,6 +129,7 @@ class Tally:
         if getpid() != self.pid:
             return
         with self._noting_failure(), own or ExitStack():
+            session.require_link()
             self.result.absorb(session.take_tally())
             if own:
                 session.stop()

@@ -123,6 +123,10 @@ class TracerLink(ABC):
             messages.append(Finished(None, self._failure()))
         return messages
 
+    def is_linked(self) -> bool:
+        """Say whether the descriptor is still that of the channel."""
+        return True
+
     @abstractmethod
     def _failure(self) -> Error:
         """Say why the channel has closed without a result."""

@@ -242,6 +242,85 @@ def test_budgets_and_entries_do_not_notice_each_other(pytester):
     }
 
 
+HIDDEN = """
+import os, pwd, pytest
+from concurrent.futures import ThreadPoolExecutor
+
+IS_PLANTED = "PLANT" in os.environ
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        yield pool
+
+def test_root():
+    pwd.getpwuid(0)
+    if IS_PLANTED:
+        os.access("/", os.F_OK)
+
+def test_import():
+    import lazy
+
+def test_pool(pool):
+    if IS_PLANTED:
+        pool.submit(os.getppid).result()
+"""
+
+
+def test_no_new_syscall_passes_without_a_word(pytester, monkeypatch):
+    lazy = "import os\nif 'PLANT' in os.environ:\n    os.fsync(os.open(__file__, os.O_RDONLY))"
+    write(pytester, test_it=HIDDEN, lazy=lazy)
+    assert run(pytester, SAVE).ret == 0
+    monkeypatch.setenv("PLANT", "1")
+    result = run(pytester, JUDGE)
+    assert failed(result) == ["test_import", "test_root"]
+    result.stdout.fnmatch_lines(
+        ["*1 x fsync from *test_import* > py:lazy.<module> (lazy.py:3)", "1 test used other threads*", "*::test_pool"]
+    )
+    result = run(pytester, JUDGE, SAVE, "-k", "test_import")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["*::test_import: fsync", "it no longer has 2 tests that this run left out"])
+
+
+CLOSING = """
+import os, stat, pytest
+import c2sys
+
+def take_over_sockets():
+    numbers = [n for n in range(3, 100) if os.path.exists(f"/proc/self/fd/{n}") and stat.S_ISSOCK(os.fstat(n).st_mode)]
+    assert numbers
+    return [os.dup2(os.pipe()[0], number) for number in numbers]
+
+taken = []
+
+@pytest.fixture
+def closed_before():
+    taken.extend(take_over_sockets())
+
+def test_in_the_body():
+    taken.extend(take_over_sockets())
+
+def test_in_a_block():
+    with pytest.raises(c2sys.Error, match="closed c2sys's descriptor"), c2sys.block():
+        taken.extend(take_over_sockets())
+
+def test_next():
+    os.getppid()
+
+def test_in_a_fixture(closed_before):
+    assert all(stat.S_ISFIFO(os.fstat(number).st_mode) for number in taken)
+"""
+
+
+def test_a_descriptor_that_a_test_has_taken_over_is_left_alone(pytester):
+    write(pytester, test_it=CLOSING)
+    result = run(pytester, SAVE)
+    result.assert_outcomes(passed=4)
+    result.stdout.fnmatch_lines(["2 tests could not be counted:", "*test_in_the_body: the code has closed*"])
+    assert entries(pytester).keys() == {"test_next", "test_in_a_fixture"}
+
+
 def test_a_baseline_outside_the_project_changes_no_name(pytester, tmp_path):
     write(pytester, test_it="def test_it(): pass")
     assert run(pytester, "--syscall-report", tmp_path / "r.json").ret == 0

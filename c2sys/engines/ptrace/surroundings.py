@@ -19,12 +19,12 @@ _PATHS = {
 }
 _SOCKET_PATH_OFFSET = 2
 _NAME_SERVICE = re.compile(rb"/(var/)?run/(nscd|systemd/userdb)/")
+_LIBRARY = re.compile(rb"/.*\.so(\.\d+)*")
 _SURROUNDING = re.compile(
     rb"""
-    /dev/u?random | /sys/devices/system/cpu.* | /proc/sys/vm/.* | /
+    /dev/u?random | /sys/devices/system/cpu.* | /proc/sys/vm/.*
     | /etc/(nsswitch\.conf | host\.conf | resolv\.conf | gai\.conf | ld\.so\.\w+ | localtime)
-    | /usr/(lib|share)/(locale|zoneinfo)/.* | /.*/gconv/.* | /.*/openssl\.cnf | /.*\.so(\.\d+)*
-    | /(usr/)?lib(64)?(/[^/]*-linux-[^/]*)?(/(glibc-hwcaps|tls|haswell|x86_64|avx512_1).*)?
+    | /usr/(lib|share)/(locale|zoneinfo)/.* | /.*/gconv/.* | /.*/openssl\.cnf
     | .*/popen-gw\d+  # Under xdist, tmp_path has this part more.
     """,
     re.VERBOSE,
@@ -40,6 +40,7 @@ class Surroundings:
         self._open: set[int] = set()
         # Whether the last path that was looked at is one of theirs.
         self._has_path = False
+        self._last_path = b""
 
     def have(self, name: str, descriptor: int) -> bool:
         """Say whether the syscall that the thread is entering is one. `descriptor` is its first argument."""
@@ -52,8 +53,17 @@ class Surroundings:
             return True
         if name in _ON_STREAMS and self._is_standard_stream(descriptor):
             return True
-        self._has_path = name in _PATHS and bool(_SURROUNDING.fullmatch(self._text(_PATHS[name])))
+        self._has_path = name in _PATHS and self._is_their_path(self._text(_PATHS[name]))
         return self._has_path
+
+    def _is_their_path(self, path: bytes) -> bool:
+        """glibc looks at / after the name service's settings, and at a folder after a library that is not in it."""
+        last, self._last_path = self._last_path, path
+        if path == b"/":
+            return last == b"/etc/nsswitch.conf"
+        if path and _LIBRARY.fullmatch(last) and path.rstrip(b"/") == os.path.dirname(last):
+            return True
+        return bool(_SURROUNDING.fullmatch(path) or _LIBRARY.fullmatch(path))
 
     def on_result(self, name: str, result: int) -> None:
         if name in ("open", "openat") and result >= 0:

@@ -13,7 +13,7 @@ from c2sys.engines.ptrace.surroundings import Surroundings
 from c2sys.engines.ptrace.syscalls import SyscallHooks
 from c2sys.linux import ptrace
 from c2sys.linux.ptrace import SyscallInfo
-from c2sys.protocol.focus import Focus, Tallied
+from c2sys.protocol.focus import IMPORTING, OF_IMPORTS, Focus, Tallied
 from c2sys.report.sums import SyscallCount
 from c2sys.symbols.script_frame import ScriptFrame
 from c2sys.syscalls.selection import parse_selection
@@ -26,6 +26,13 @@ _MOST_ORIGINS, _MOST_FRAMES = 2000, 24
 def is_left_out(frames: tuple[ScriptFrame, ...], parts: tuple[str, ...]) -> bool:
     path = " > ".join(frame.name for frame in frames)
     return any(part in path for part in parts)
+
+
+def _within_import(frames: tuple[ScriptFrame, ...]) -> tuple[ScriptFrame, ...]:
+    """Return the frames of a module that is being imported, after the last of the importer's own."""
+    importing = [index for index, frame in enumerate(frames) if frame.name.startswith(IMPORTING)]
+    inner = frames[importing[-1] :] if importing else ()
+    return inner if any(frame.name.endswith("<module>") for frame in inner) else ()
 
 
 class Tally:
@@ -79,7 +86,11 @@ class Tally:
             return []
         result.has_spawned |= name in FORKING
         frames = self._kept.frames_in(self._focus)
-        if is_left_out(frames, self._left_out):
+        if name in OF_IMPORTS and (of_module := _within_import(frames)):
+            if is_left_out(of_module[1:], self._left_out):
+                return []
+            frames = frames[:1] + of_module[:1] + of_module[1:][1 - _MOST_FRAMES :]
+        elif is_left_out(frames, self._left_out):
             return []
         result.peer_reads += name == "read" and self._surroundings.is_peer(descriptor)
         rows = [self._origin_row(name, frames), result.syscalls.setdefault(name, SyscallCount())]
