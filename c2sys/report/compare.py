@@ -1,6 +1,7 @@
 """What changed since a baseline, in mean syscalls per call."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -9,8 +10,9 @@ from c2sys.errors import UsageError
 from c2sys.report import culprits, whole_run
 from c2sys.report.budget import absent_functions, require_exact
 from c2sys.report.merge import counted_syscalls, require_same_syscalls
-from c2sys.report.model import THE_RUN, Check, Function, Report
+from c2sys.report.model import THE_RUN, Caveat, Check, Function, Report
 from c2sys.report.sums import describe_syscalls
+from c2sys.report.warnings import Code
 
 GROWTH_RULE, NEW_SYSCALLS_RULE = "growth", "new-syscalls"
 _VANISHED = "it ran in the baseline, but never ran now, or was not traced; if that is right, record a new baseline"
@@ -109,18 +111,26 @@ def check_new_syscalls(baseline: Report, report: Report) -> list[Check]:
     _require_decidable(baseline, report, "--no-new-syscalls")
     old, new = _by_name(baseline), _by_name(report)
     names = [*new, *(name for name, function in old.items() if function.calls), *absent_functions(report)]
-    checks = [_check_kinds(name, old.get(name), new.get(name)) for name in dict.fromkeys(names)]
+    excused = whole_run.made_by_chance(report)
+    checks = [_check_kinds(name, old.get(name), new.get(name), excused) for name in dict.fromkeys(names)]
     return whole_run.decided(report, checks, "--no-new-syscalls")
 
 
-def _check_kinds(name: str, old: Function | None, new: Function | None) -> Check:
+def excused_kinds(baseline: Report, report: Report) -> Iterator[Caveat]:
+    """Name the new kinds of syscall that fail no check."""
+    if baseline.survey and (kinds := whole_run.made_by_chance(report) - baseline.survey.syscalls.keys()):
+        reason = "timing decides whether a run makes them; limit them with --max"
+        yield Caveat(Code.BUDGET.value, f"--no-new-syscalls allows new calls of {', '.join(sorted(kinds))}: {reason}")
+
+
+def _check_kinds(name: str, old: Function | None, new: Function | None, excused: set[str]) -> Check:
     before, after = _all_syscalls(old), _all_syscalls(new)
     observed, paths = None, None
     if after is None:
         reason = "it never ran" if before is None or new else _VANISHED
     elif before is None:
         reason = _UNKNOWN
-    elif fresh := {syscall: count for syscall, count in after.items() if syscall not in before}:
+    elif fresh := {syscall: count for syscall, count in after.items() if syscall not in {*before, *excused}}:
         reason, observed = f"the baseline never made {describe_syscalls(fresh)}", len(fresh)
         paths = culprits.heaviest(new, fresh) if new else None
     else:

@@ -45,6 +45,9 @@ def grown(before: Function | None, after: Function | None) -> list[str] | None:
     is_whole = not any(row.other for row in before.stacks)
     growth = {key: mean - old.get(key, 0) for key, mean in new.items()}
     keys = sorted((key for key in new if growth[key] > 0), key=lambda key: (key in old, -growth[key]))
+    if after.name == THE_RUN:
+        # Any run of a large program takes a few paths that the last did not, and they would crowd out the cause.
+        keys.sort(key=lambda key: -growth[key])
     return [
         f"{'new' if is_whole and key not in old else 'more'}: {_describe(rows[key])}" for key in keys[:_MOST_PATHS]
     ] or None

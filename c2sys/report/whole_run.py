@@ -1,10 +1,14 @@
 """A survey as budgets and baselines see it: each run is one call, with all its processes."""
 
 import re
+import signal
+from collections import Counter
+from collections.abc import Iterator
 
 from c2sys.errors import UsageError
 from c2sys.report.histogram import Histogram
-from c2sys.report.model import THE_RUN, Check, Function, Pattern, Report, Run, StackRow, Survey, SyscallTotal
+from c2sys.report.merge import counted_syscalls
+from c2sys.report.model import THE_RUN, Caveat, Check, Function, Pattern, Report, Run, StackRow, Survey, SyscallTotal
 from c2sys.report.standing import PYTHON, Standing, standing
 from c2sys.report.sums import Stacks
 from c2sys.report.survey import counts_by_run, counts_of
@@ -14,6 +18,11 @@ from c2sys.report.warnings import Code
 _MOST_FRAMES = 5
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _LEFT_OUT = -1
+_KILLED = 128
+# Whether these are made at all depends on which thread or signal comes first.
+_OF_TIMING = ("futex", "restart_syscall", "rt_sigreturn")
+# Go's scheduler and collector have stubs of their own. The program's syscalls go through another package.
+_GO_RUNTIME = "runtime."
 
 
 def judged(report: Report) -> list[Function]:
@@ -67,7 +76,32 @@ def _shown(frames: list[str], modules: dict[str | None, str | None]) -> list[int
     shown = [*outer, *inner[:1], *inner[1:][-1:]][-_MOST_FRAMES:]
     # The line that a user can change may lie far outside the package that has made the syscall.
     written = [depth for depth in own if not _INSTALLED.search(modules.get(frames[depth]) or "")]
-    return [written[-1], _LEFT_OUT, *shown[2:]] if written and written[-1] < shown[0] else shown
+    if written and written[-1] < shown[0]:
+        return [written[-1], _LEFT_OUT, *shown[2:]]
+    return shown[next((index for index, depth in enumerate(shown) if depth in written), 0) :]
+
+
+def made_by_chance(report: Report) -> set[str]:
+    """Return the kinds of syscall that the next run of the same code may well lack, unless -e asks for them."""
+    if report.survey is None or not counted_syscalls(report.runs).negated:
+        return set()
+    by_go = Counter[str | None]()
+    for row in (*report.survey.stacks, *(report.survey.open_waits or ())):
+        by_go[row.syscall] += row.count * bool(row.frames and row.frames[-1].startswith(_GO_RUNTIME))
+    return {name for name, count in counts_of(report.survey).items() if name in _OF_TIMING or by_go[name] == count}
+
+
+def failed_commands(report: Report) -> Iterator[Caveat]:
+    """Warn that a run which failed may have stopped short of the syscalls that a check is about."""
+    if report.survey and (status := next((run.exit_status for run in report.runs if run.exit_status), None)):
+        yield Caveat(Code.BUDGET.value, f"the command failed with status {status}, so it may have left work undone")
+
+
+def note_killed_commands(report: Report) -> None:
+    """A live run ends with its command's status. A saved one has only this to keep it from passing."""
+    is_killed = any(0 < (run.exit_status or 0) - _KILLED < signal.NSIG for run in report.runs)
+    if is_killed and report.survey and report.survey.unseen == []:
+        report.survey.unseen.append("a signal ended the command; record a run that comes to its end")
 
 
 def decided(report: Report, checks: list[Check], what: object) -> list[Check]:

@@ -14,11 +14,11 @@ from c2sys.output.timeline import Timeline
 from c2sys.protocol.messages import Event, Events
 from c2sys.protocol.request import Request
 from c2sys.report.budget import blind_spots, check_budgets
-from c2sys.report.compare import Change, check_growth, check_new_syscalls, compare
+from c2sys.report.compare import Change, check_growth, check_new_syscalls, compare, excused_kinds
 from c2sys.report.merge import require_same_syscalls
 from c2sys.report.model import Report, Run
 from c2sys.report.warnings import Code
-from c2sys.report.whole_run import require_same_kind
+from c2sys.report.whole_run import failed_commands, require_same_kind
 from c2sys.session.options import Options
 
 if TYPE_CHECKING:
@@ -131,11 +131,12 @@ class Limits:
             return
         report.checks = []
         report.warnings = [caveat for caveat in report.warnings if caveat.code != Code.BUDGET]
-        report.warnings += blind_spots(report, self._budgets)
+        report.warnings += [*blind_spots(report, self._budgets), *failed_commands(report)]
         report.checks += check_budgets(report, self._budgets)
         if self._baseline and self._options.max_growth is not None:
             report.checks += check_growth(self._baseline, report, changes, self._options.max_growth)
         if self._baseline and self._options.no_new_syscalls:
+            report.warnings += excused_kinds(self._baseline, report)
             report.checks += check_new_syscalls(self._baseline, report)
 
 

@@ -5,6 +5,7 @@ from dataclasses import fields
 
 from c2sys.errors import UsageError
 from c2sys.report.model import Report
+from c2sys.report.whole_run import note_killed_commands
 from c2sys.session.loading import load_reports
 from c2sys.session.options import Options
 from c2sys.session.outputs import Outputs
@@ -45,6 +46,8 @@ def replay(paths: tuple[str, ...], options: Options, notify: Callable[[str], Non
         raise UsageError("the report has no profile; record it with --profile")
     if options.slowest is not None:
         _keep_slowest(report, options.slowest)
+    if options.has_budgets:
+        note_killed_commands(report)
     outputs.limits.require_comparable(report.runs[0])
     outputs.check_and_show(report)
     outputs.export(report)

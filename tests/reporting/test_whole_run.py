@@ -52,6 +52,39 @@ def test_a_baseline_shows_growth_and_new_syscalls(lab):
     assert fresh["message"] == "the run broke --no-new-syscalls: the baseline never made chdir"
 
 
+def test_growth_names_its_largest_part_first(lab):
+    shell(lab, "./prog 10", name="base.json")
+    shell(lab, "./prog 500; cd /; umask 0; cat /dev/null", "--baseline", "base.json", "--max-growth", 10)
+    assert lab.report()["checks"][0]["paths"][0] == "more: 500 x fsync in prog from main > flush_all > fsync"
+
+
+def test_a_kind_that_depends_on_timing_is_new_only_if_it_is_asked_for(lab):
+    """The shell returns from its handler of SIGCHLD only if it has a child."""
+    for only, status in (("!clone,vfork,wait4,rt_sigprocmask", 0), ("rt_sigreturn,fsync", 123)):
+        shell(lab, "trap : CHLD; exec ./prog 1", "-e", only, name="base.json")
+        result = shell(lab, "trap : CHLD; ./prog 1; true", "-e", only, "--baseline", "base.json", "--no-new-syscalls")
+        assert result.returncode == status, result.stderr
+        assert ("allows new calls of rt_sigreturn" in unwrapped(result.stderr)) == (status == 0)
+
+
+def test_a_saved_run_that_was_cut_short_says_so(lab):
+    assert shell(lab, "exit 3; ./prog 1", "--max", "fsync=0").returncode == 3
+    result = lab.c2sys("--load", "report.json", "--max", "fsync=0")
+    assert result.returncode == 0 and "the command failed with status 3" in result.stdout
+    assert shell(lab, "kill -9 $$; ./prog 1", "--max", "fsync=0").returncode == 137
+    result = lab.c2sys("--load", "report.json", "--max", "fsync=0")
+    assert result.returncode == 125 and "a signal ended the command" in result.stderr
+
+
+def test_a_path_begins_in_the_code_that_the_user_wrote(lab):
+    (lab.folder / "site-packages").mkdir()
+    (lab.folder / "site-packages/runner.py").write_text("import job\ndef run():\n    job.save()\nrun()\n")
+    (lab.folder / "job.py").write_text("import os\ndef save():\n    os.getppid()\n")
+    shell(lab, f"PYTHONPATH=$PWD exec {sys.executable} -S site-packages/runner.py", "--max", "fsync=0")
+    result = lab.c2sys("--load", "report.json", "--max", "getppid=0")
+    assert "from py:job.save (job.py:3)" in unwrapped(result.stdout)
+
+
 def test_merged_runs_are_one_call_each(lab):
     for count in (3, 7):
         shell(lab, f"./prog {count}", "-e", "fsync", name=f"{count}.json")
