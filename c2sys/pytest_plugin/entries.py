@@ -30,6 +30,8 @@ _UNSTEADY = [
     "py:platform.",
     "py:sysconfig.",
     "py:zoneinfo.",
+    "py:uuid.uuid1",
+    "py:uuid.getnode",
     "py:tempfile._get_default_tempdir",
     "py:subprocess._cleanup",
     "py:concurrent.futures.thread.ThreadPoolExecutor._adjust_thread_count",

@@ -243,7 +243,7 @@ def test_budgets_and_entries_do_not_notice_each_other(pytester):
 
 
 HIDDEN = """
-import os, pwd, pytest
+import ctypes, os, pwd, uuid, pytest
 from concurrent.futures import ThreadPoolExecutor
 
 IS_PLANTED = "PLANT" in os.environ
@@ -256,10 +256,12 @@ def pool():
 
 def test_root():
     pwd.getpwuid(0)
+    ctypes.CDLL(None).prctl(23, 0, 0, 0, 0)  # As libcap does when a name service loads it.
     if IS_PLANTED:
         os.access("/", os.F_OK)
 
 def test_import():
+    uuid.uuid1()
     import lazy
 
 def test_pool(pool):
@@ -272,6 +274,8 @@ def test_no_new_syscall_passes_without_a_word(pytester, monkeypatch):
     lazy = "import os\nif 'PLANT' in os.environ:\n    os.fsync(os.open(__file__, os.O_RDONLY))"
     write(pytester, test_it=HIDDEN, lazy=lazy)
     assert run(pytester, SAVE).ret == 0
+    assert "prctl" not in entries(pytester)["test_root"]
+    assert entries(pytester)["test_import"] == {}
     monkeypatch.setenv("PLANT", "1")
     result = run(pytester, JUDGE)
     assert failed(result) == ["test_import", "test_root"]

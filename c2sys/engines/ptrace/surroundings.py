@@ -18,6 +18,8 @@ _PATHS = {
     **dict.fromkeys(("openat", "newfstatat", "statx", "faccessat", "readlinkat"), 1),
 }
 _SOCKET_PATH_OFFSET = 2
+# libcap asks this of prctl when it is loaded, as it is with systemd's name service.
+_PR_CAPBSET_READ = 23
 _NAME_SERVICE = re.compile(rb"/(var/)?run/(nscd|systemd/userdb)/")
 _LIBRARY = re.compile(rb"/.*\.so(\.\d+)*")
 _SURROUNDING = re.compile(
@@ -51,6 +53,8 @@ class Surroundings:
         if name == "connect" and _NAME_SERVICE.match(self._text(1, _SOCKET_PATH_OFFSET)):
             self._open.add(descriptor)
             return True
+        if name == "prctl":
+            return descriptor == _PR_CAPBSET_READ
         if name in _ON_STREAMS and self._is_standard_stream(descriptor):
             return True
         self._has_path = name in _PATHS and self._is_their_path(self._text(_PATHS[name]))
