@@ -52,14 +52,14 @@ class Selector(Engine):
     def instrument(self, space: Space, stopped: Thread | None) -> Probes:
         self.run.capture.count_first_exec(stopped, self.run.sink)
         if reason := self._given_up.pop(space, None):
-            return self.fall_back(space, reason, stopped)
+            return self._fall_back(space, reason, stopped)
         try:
             return self._inline.instrument(space, stopped)
         except Unfit as unfit:
             self.run.sink.engines[PTRACE] += 1
-            return self.fall_back(space, str(unfit), stopped)
+            return self._fall_back(space, str(unfit), stopped)
 
-    def fall_back(self, space: Space, reason: str, stopped: Thread | None = None) -> Probes:
+    def _fall_back(self, space: Space, reason: str, stopped: Thread | None) -> Probes:
         name = procfs.name(space.processes[0].pid)
         self._warnings[space] = f"{name} was traced by the ptrace engine, which adds to its times: it {reason}"
         space.is_surveyed = False

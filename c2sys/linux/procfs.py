@@ -29,6 +29,7 @@ class Mapping(NamedTuple):
     device: str
     inode: int
     path: str
+    writable: bool = False
 
 
 class BlockedSyscall(NamedTuple):
@@ -176,7 +177,8 @@ def parse_mapping(line: bytes) -> Mapping:
     span, permissions, offset, device, inode, *rest = os.fsdecode(line).split(None, 5)
     start, end = (int(address, 16) for address in span.split("-"))
     path = rest[0].replace("\\012", "\n") if rest else ""
-    return Mapping(start, end, "x" in permissions, "s" in permissions, int(offset, 16), device, int(inode), path)
+    executable, shared, writable = (letter in permissions for letter in "xsw")
+    return Mapping(start, end, executable, shared, int(offset, 16), device, int(inode), path, writable)
 
 
 def is_code(tid: int, address: int) -> bool:

@@ -41,7 +41,21 @@ def is_hook(binary: Binary) -> bool:
 
 def hook_bias(mapping: Mapping, memory: Memory) -> int | None:
     """Return the hook's bias, if this mapping is its code, in the version that c2sys has."""
-    signature = memory.read(mapping.start, _SIGNATURE_SIZE) if mapping.executable and not mapping.inode else b""
-    if signature.startswith(_START) and signature == hook_binary().elf.read(hook_code().start, _SIGNATURE_SIZE):
-        return mapping.start - hook_code().start
-    return None
+    is_signed = mapping.executable and not mapping.inode and has_signature(memory, mapping.start)
+    return mapping.start - hook_code().start if is_signed else None
+
+
+def hook_signature() -> bytes:
+    """Return the bytes with which its code begins."""
+    return hook_binary().elf.read(hook_code().start, _SIGNATURE_SIZE)
+
+
+def unsigned_hook_code() -> bytes:
+    """Return its code with no version in the signature, so that it is known for c2sys's, and yet is not used."""
+    code = hook_binary().elf.read(hook_code().start, len(hook_code()))
+    return _START.ljust(_SIGNATURE_SIZE, b"\0") + code[_SIGNATURE_SIZE:]
+
+
+def has_signature(memory: Memory, address: int) -> bool:
+    found = memory.read(address, _SIGNATURE_SIZE)
+    return found.startswith(_START) and found == hook_signature()

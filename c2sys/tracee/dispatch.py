@@ -30,6 +30,7 @@ from c2sys.tracee.inspection import expect_exit
 from c2sys.tracee.jobs import Steps, advance, finish
 from c2sys.tracee.libraries import Libraries, awaits_libraries
 from c2sys.tracee.preemption import Preemptions
+from c2sys.tracee.python.hook import Hook
 from c2sys.tracee.refusals import foreign_program
 from c2sys.tracee.restarts import EINTR, Restarts
 from c2sys.tracee.sigtrap import SigtrapGuard
@@ -305,13 +306,20 @@ class Dispatcher:
             if is_copy:
                 self.borrower.on_fork(parent.space, child.space)
                 self.libraries.python.on_fork(child.space)
-            # Another thread of the parent may have loaded a library while the memory was being copied, or the
-            # engine may have forgotten the child's probes.
-            is_stale = len(parent.process.threads) > 1 or not child.space.modules.modules or child.space.waiting
-            if self._admit(child) and is_copy and is_stale and self.family.is_instrumented(child.space):
-                self.libraries.update(child.space, child.tid)
+            if self._admit(child) and is_copy and self.family.is_instrumented(parent.space):
+                self._complete_copy(child, parent)
             self._serve_first_stop(child, parent.stopped_at)
         self.tasks.resume(parent)
+
+    def _complete_copy(self, child: Thread, parent: Thread) -> None:
+        """Give a child what its parent got after the memory was copied: a library, or a part of the attach."""
+        space = child.space
+        if not self.family.is_instrumented(space):
+            self.borrower.ask(space, self._begin_child, [])
+        elif len(parent.process.threads) > 1 or not space.modules.modules or space.waiting:
+            self.libraries.update_copy(child, parent.space)
+            if space.has_python and Hook.of(space) is None:
+                self.borrower.ask(space, self.libraries.put_hook_in, [])
 
     def _admit(self, thread: Thread) -> bool:
         """Say whether a new thread is to be traced, and let it go if not."""
@@ -337,13 +345,20 @@ class Dispatcher:
             self.family.instrumenter.scrub(space, modules.modules)
             self.borrower.on_orphan(space, modules)
         if self._admit(orphan) and not self.family.is_instrumented(space):
-            self.borrower.ask(space, self._begin, [])
+            self.borrower.ask(space, self._begin_child, [])
         self._serve_first_stop(orphan, now)
 
     def _begin(self, thread: Thread) -> None:
         """Give probes to the space of a stopped thread, whose loader is idle."""
         self.family.instrument(thread.space, thread)
         self.catch_up(thread)
+
+    def _begin_child(self, thread: Thread) -> None:
+        """Give probes to a child that has inherited none. Its Python, if it has one, is running already."""
+        if self.family.instrumenter.uses_traps:
+            self.sigtrap.learn_handler(thread)
+        self.libraries.python.map(thread, self.mapped_modules(thread).modules)
+        self._begin(thread)
 
     def _on_death(self, tid: int, thread: Thread | None, now: int) -> None:
         self.family.early_stops.pop(tid, None)

@@ -118,7 +118,7 @@ class Family:
                 space.memory.write(address, original)
             is_exact = len(parent.process.threads) == len(parent.space.processes) == 1 and not space.is_leaving
             is_exact &= parent.space.probed_at < parent.resumed_at  # An attach probes while the thread runs.
-            self.probes[space] = self.probes[parent.space].forked(space, parent, is_exact)
+            self.probes[space] = self.probes[parent.space].forked(space, parent, is_exact) or self._no_probes
         return process
 
     def _open_memory(self, tid: int) -> Memory:

@@ -18,11 +18,12 @@ from c2sys.runtimes.interface import ContextEnd, Hit, Watch
 from c2sys.symbols import ifunc
 from c2sys.symbols.binary import Binary, per_binary
 from c2sys.symbols.debuginfod import fetching_library
-from c2sys.symbols.hook import is_hook
+from c2sys.symbols.hook import has_signature, is_hook
 from c2sys.symbols.modules import VDSO, Library, Module, ModuleMap, hook_module
 from c2sys.symbols.tables import Kind, Symbol
 from c2sys.tracee.family import Family
 from c2sys.tracee.jobs import Steps, finish
+from c2sys.tracee.python.hook import Hook
 from c2sys.tracee.python.installing import PythonHooks
 from c2sys.tracee.tasks import Space, Thread
 
@@ -98,6 +99,14 @@ class Libraries:
         self._install(space, self.files.scan(tid, space.memory, space.modules))
         finish(self._probe_waiting(space))
 
+    def update_copy(self, child: Thread, parent: Space) -> None:
+        """Catch up in a forked child, whose memory may be older than the list of modules that it has inherited."""
+        space = child.space
+        if (hook := Hook.of(space)) and not has_signature(space.memory, hook.address_of("signature")):
+            self._install(space, _with_changes(space.modules, [hook.module], []))
+        self.update(space, child.tid)
+        self.python.complete_copy(space, parent)
+
     def catch_up(self, thread: Thread) -> Steps:
         """Catch up with the mappings a little at a time, while this thread is held at its exec or in the loader."""
         space = thread.space
@@ -141,7 +150,7 @@ class Libraries:
         if hit.watch is watches.QUESTION:
             self._on_question(space, hit)
         elif hit.watch is watches.PYTHON_IMPORT:
-            self._on_python_import(thread)
+            self.put_hook_in(thread)
         elif hit.watch is watches.MONITOR:
             self.python.on_monitor(space, *hit.arguments[1:3])
         elif hit.watch is watches.PERF_SWITCH:
@@ -149,13 +158,12 @@ class Libraries:
         elif hit.watch is watches.SET_EVALUATOR and self.python.is_rival(space, *hit.arguments[:2]):
             self._family.probes[space].unwatch(hit.address)
 
-    def _on_python_import(self, thread: Thread) -> None:
+    def put_hook_in(self, thread: Thread) -> None:
+        """Give the hook to each Python interpreter in a stopped thread's process that lacks it."""
         space = thread.space
         hook = self.python.map(thread, space.modules.modules)
         if hook and hook not in space.modules.modules:
-            modules = space.modules.changed([], [hook], space.modules.maps)
-            modules.unread = space.modules.unread
-            self._install(space, modules)
+            self._install(space, _with_changes(space.modules, [], [hook]))
         else:
             self.python.install(space)
 
@@ -272,6 +280,12 @@ class Libraries:
             if entry := self._entries.add(space.entries.get(address), module, match, space.modules.modules):
                 entries[address] = space.entries[address] = entry
         return entries
+
+
+def _with_changes(modules: ModuleMap, gone: list[Module], added: list[Module]) -> ModuleMap:
+    changed = modules.changed(gone, added, modules.maps)
+    changed.unread = modules.unread
+    return changed
 
 
 def _add_implementation(space: Space, address: int, match: Match) -> None:

@@ -135,10 +135,11 @@ class Probes(ABC):
         """Take out the engine's own code. This follows `remove`, once no thread can be in that code."""
 
     @abstractmethod
-    def forked(self, space: Space, parent: Thread, is_exact: bool) -> "Probes":
+    def forked(self, space: Space, parent: Thread, is_exact: bool) -> "Probes | None":
         """Return the probes of a child that has just been given a copy of this space.
 
-        Unless `is_exact`, probes may have come and gone while it was being copied.
+        Unless `is_exact`, probes may have come and gone while it was being copied. None says that the copy was made
+        before there were any, so that the child must be instrumented itself.
         """
 
     @abstractmethod

@@ -21,6 +21,8 @@ process.stdin.on("data", () => console.log(`${hot(20000)} ${require("os").getPri
         ("file", "within"),
         ("bss", "early"),
         ("moved", "within"),
+        ("blank", "between"),
+        ("writable", "between"),
     ],
 )
 def test_a_syscall_in_made_code_is_counted(lab, how, when):
@@ -30,6 +32,13 @@ def test_a_syscall_in_made_code_is_counted(lab, how, when):
     assert [ask(server, "") for _ in range(5)] == ["done"] * 5
     report = lab.finish(tracer)
     assert (totals(report["functions"][0]), warnings(report)) == ({"getppid": 5, "getpgid": 10}, {"fallback"})
+
+
+def test_memory_that_could_hold_code_and_is_still_blank_is_no_obstacle(lab):
+    lab.compile("made_syscall.c")
+    server = lab.serve("./prog", "blank", "between")
+    report = lab.finish(lab.attach(server.pid, "-q", "-e", "getppid"))
+    assert warnings(report) == set()
 
 
 def test_a_syscall_in_made_code_breaks_a_budget(lab):

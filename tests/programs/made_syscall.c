@@ -10,7 +10,7 @@ static const unsigned code[] = {0xd2800008 | SYS_getpgid << 5, 0xd2800000, 0xd40
 #endif
 
 enum { SIZE = 1 << 16, WRITABLE = PROT_READ | PROT_WRITE, RUNNABLE = PROT_READ | PROT_EXEC };
-static char in_program[SIZE] __attribute__((aligned(SIZE))), *how;
+static char in_program[SIZE] __attribute__((aligned(SIZE))), *how, *blank;
 static void (*volatile made)(void);
 static volatile int is_wanted;
 
@@ -26,6 +26,10 @@ static void make(void) {
         page = mmap(0, SIZE, RUNNABLE, MAP_SHARED, file, 0);
     } else if (!strcmp(how, "text")) {
         mprotect(page = in_text, SIZE, WRITABLE), mprotect(memcpy(page, code, sizeof code), SIZE, RUNNABLE);
+    } else if (!strcmp(how, "writable")) {
+        page = memcpy(blank, code, sizeof code);
+    } else if (!strcmp(how, "blank")) {
+        mprotect(page = blank, SIZE, WRITABLE), mprotect(memcpy(page, code, sizeof code), SIZE, RUNNABLE);
     } else {
         if (strcmp(how, "bss")) page = mmap(0, SIZE, WRITABLE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         mprotect(memcpy(page, code, sizeof code), SIZE, RUNNABLE);
@@ -52,6 +56,8 @@ KEEP void target(int has_maker) {
 
 int main(int argc, char **argv) {
     how = argv[1];
+    if (!strcmp(how, "blank")) blank = mmap(0, SIZE, RUNNABLE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (!strcmp(how, "writable")) blank = mmap(0, SIZE, RUNNABLE | WRITABLE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!strcmp(argv[2], "early")) make();
     int has_maker = !strcmp(argv[2], "meanwhile") && !pthread_create(&(pthread_t){0}, 0, make_when_wanted, 0);
     setlinebuf(stdout), puts("ready");

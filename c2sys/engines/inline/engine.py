@@ -162,7 +162,7 @@ class InlineEngine(Engine):
 class InlineProbes(AgentSpace):
     """Passes the agent on to the children of an address space, and gives each of its threads hooks."""
 
-    def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes:
+    def forked(self, space: Space, parent: Thread, is_exact: bool) -> Probes | None:
         if space.shares_files:
             self.update_counters()
         if not (space.is_leaving or self._postponed) and self.patches.areas.is_copied_to(space.memory):
@@ -170,7 +170,7 @@ class InlineProbes(AgentSpace):
         # It has only some of the changes, so it starts afresh.
         child = _without_leftovers(space, self._shared, space.processes[0].pid, space.modules.modules)
         space.forget_probes()
-        return child or self._shared.fallback.fall_back(space, "was forked just before its parent got the agent")
+        return child
 
     def _copy_for(self, space: Space) -> "InlineProbes":
         child = InlineProbes(space, self._shared, self.agent.copied_to(space.memory))

@@ -33,7 +33,7 @@ from c2sys.symbols.modules import Module
 from c2sys.tracee.inject import Injector, Syscall
 from c2sys.tracee.jobs import Steps, advance
 from c2sys.tracee.libraries import awaits_libraries, is_loader
-from c2sys.tracee.probing import Probes, StopHooks
+from c2sys.tracee.probing import StopHooks
 from c2sys.tracee.tasks import FOR_ENGINE, Life, Process, Space, Thread
 
 if TYPE_CHECKING:  # Most runs have no use for it, and it takes a while to load.
@@ -46,9 +46,6 @@ _SPARE_SITES, _SLOTS_IN_SANDBOX, _SLOTS_FOR_LIBC = 256, 2048, 1280
 
 class Fallback(Protocol):
     """Takes over the address spaces in which the agent cannot be used. A reason completes a sentence after "it"."""
-
-    def fall_back(self, space: Space, reason: str, stopped: Thread | None = None) -> Probes:
-        """Return another engine's probes for a space that has none."""
 
     def switch_engine(self, thread: Thread, reason: str) -> None:
         """Have another engine begin afresh in the space of a stopped thread, whose probes have been taken out."""

@@ -146,6 +146,14 @@ class PythonHooks:
             hook.take_out()
             self._lose("a child of a Python with -X perf is not traced; drop that option")
 
+    def complete_copy(self, child: Space, parent: Space) -> None:
+        """Set a child's hook going, if the fork has copied it before its parent's was."""
+        hook, original = Hook.of(child), Hook.of(parent)
+        if hook and original and any(hook.get(field) != original.get(field) for field in ("attach", "heartbeat")):
+            self.start(child, original.get("heartbeat"))
+        else:
+            self.install(child)
+
     def inspect(self, space: Space) -> None:
         """Take a last look at a process that is ending, or is about to be let go."""
         if (hook := Hook.of(space)) is None:

@@ -7,7 +7,7 @@ from c2sys.base.debug import log
 from c2sys.linux.memory import PAGE_SIZE
 from c2sys.lookup.functions import code_ranges
 from c2sys.python.layout import Offsets
-from c2sys.symbols.hook import hook_binary, hook_code, hook_symbols
+from c2sys.symbols.hook import hook_binary, hook_code, hook_signature, hook_symbols, unsigned_hook_code
 from c2sys.symbols.modules import Module, hook_module
 from c2sys.tracee.inject import Forbidden, Syscall, injecting
 from c2sys.tracee.python.hook import Hook, Python
@@ -33,11 +33,13 @@ def map_hook(thread: Thread, python: Python, known: Module | None) -> Module:
     if table and inlining and _make_writable(thread, python.module, target & -PAGE_SIZE):
         general, special = (python.memory.word(each) or 0 for each in (table + 8 * inlining.general_opcode, target))
         hook.set(inlining_code=special, general_code=general, opcode_target=target)
+    # Last, so that a fork in another thread copies no half-made hook that looks whole.
+    hook.write(hook.address_of("signature"), hook_signature())
     return hook.module
 
 
 def _map_code(thread: Thread) -> int:
-    """Return the hook's bias."""
+    """Return the hook's bias. The hook is yet to be signed."""
     code, size = hook_code(), hook_symbols()["hook_end"]
     with injecting(thread) as injector:
         bias = injector.call("mmap", 0, size, _RUNNABLE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
@@ -45,8 +47,7 @@ def _map_code(thread: Thread) -> int:
             raise Forbidden(f"was refused an mmap ({os.strerror(-bias)})")
         changes = [(bias, code.start, 0), (bias + code.stop, size - code.stop, _WRITABLE)]
         is_done = injector.call_all([Syscall("mprotect", each) for each in changes]).successes == len(changes)
-        contents = hook_binary().elf.read(code.start, len(code))
-        if not (is_done and thread.space.memory.write(bias + code.start, contents)):
+        if not (is_done and thread.space.memory.write(bias + code.start, unsigned_hook_code())):
             injector.call("munmap", bias, size)
             raise Forbidden("has memory that cannot be changed")
     return bias

@@ -122,8 +122,8 @@ def find_agent(mappings: list[Mapping], memory: Memory) -> Agent | None:
     return None
 
 
-def is_left_by_other_version(memory: Memory, start: int) -> bool:
-    """Say whether code is the agent of some other version of c2sys, or its stubs. Nothing leads there any more."""
+def is_abandoned(memory: Memory, start: int) -> bool:
+    """Say whether code is an agent that is half made or of another version, or its stubs. Nothing leads there."""
     words = memoryview(memory.read(start, layout.TABLE_ALIGNMENT)).cast("Q")
     entry = next(filter(None, words), 0)  # A stub begins with the address of its agent's entry.
     return any(memory.read(base, len(_ANY_VERSION)) == _ANY_VERSION for base in (start, entry & -PAGE_SIZE))
@@ -138,10 +138,13 @@ def map_agent(injector: Injector, memory: Memory, mappings: list[Mapping]) -> Ag
     size, private = agent.workspaces.stop - agent.base, agent.workspaces.stop - agent.control
     steps = [mapping_at(agent.base, size, RUNNABLE), Syscall("mprotect", (agent.control, private, WRITABLE))]
     run_or_undo(injector, [*steps, Syscall("madvise", (agent.control, private, _MADV_WIPEONFORK))])
-    agent.set_end(agent.workspaces.stop)
-    if not memory.write(agent.base, image().code):
+    signature, rest = image().code[:_SIGNATURE_SIZE], image().code[_SIGNATURE_SIZE:]
+    if not memory.write(agent.base, _ANY_VERSION.ljust(_SIGNATURE_SIZE, b"\0") + rest):
         injector.call("munmap", agent.base, size)
         raise Unfit("has code that cannot be written")
+    agent.set_end(agent.workspaces.stop)
+    # The version comes last, so that a fork in another thread copies no half-made agent that looks whole.
+    memory.write(agent.base, signature)
     return agent
 
 

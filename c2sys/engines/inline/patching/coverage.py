@@ -4,7 +4,7 @@ import os
 
 from c2sys.base.text import from_system
 from c2sys.engines import caveats
-from c2sys.engines.inline.agent.image import Agent, is_left_by_other_version
+from c2sys.engines.inline.agent.image import Agent, is_abandoned
 from c2sys.engines.inline.patching import jit
 from c2sys.engines.inline.patching.patches import Patches
 from c2sys.engines.inline.patching.plan import Patch, plan_of
@@ -18,6 +18,7 @@ from c2sys.tracee.tasks import Space
 _KERNELS_OWN = ("[vsyscall]", "[uprobes]", "[uprobes-trampoline]", "[sigpage]")
 # A process that has made so much code is taken to go on doing so, and is no longer watched.
 _MOST_UNKNOWN = 16
+_LARGEST_BLANK = 8 << 20
 
 
 class Coverage:
@@ -146,10 +147,22 @@ class Coverage:
         start = mapping.start
         for part in [*sorted(ours, key=lambda part: part.start), range(mapping.end, mapping.end)]:
             if start <= part.start <= mapping.end:
-                if start < part.start and (mapping.inode or not is_left_by_other_version(self._space.memory, start)):
+                if start < part.start and not self._is_unused(mapping, range(start, part.start)):
                     return False
                 start = part.stop
         return True
+
+    def _is_unused(self, mapping: Mapping, part: range) -> bool:
+        """Say whether a part of a mapping is what an attach has left, or is blank and cannot be written.
+
+        A child has such parts if one thread forked it while another was mapping the agent, the hook or stubs.
+        """
+        memory, size = self._space.memory, len(part)
+        if mapping.inode:
+            return False
+        if is_abandoned(memory, part.start):
+            return True
+        return not mapping.writable and size <= _LARGEST_BLANK and memory.read(part.start, size) == bytes(size)
 
 
 def needed_patches(module: Module, wants_all: bool) -> tuple[Patch, ...]:

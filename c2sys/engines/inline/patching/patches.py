@@ -140,6 +140,7 @@ class Patches:
             for placed in [own.by_address[patch.address] for patch in patches if patch.address in own.by_address]:
                 self._memory.write(module.bias + placed.slot + Stub.has_site.offset, b"\1")
                 own.inspected[placed.patch.address] = placed
+                self.areas.note_change()
         new = tuple(patch for patch in patches if patch.address not in own.by_address) if own.by_address else patches
         donors = [donor for donor in filter(None, map(_DONOR, new)) if donor.address not in own.by_address]
         with_donors = tuple(dict.fromkeys((*new, *donors))) if donors else new
