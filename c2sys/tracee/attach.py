@@ -28,7 +28,7 @@ from c2sys.tracee.tasks import Life, Space, Thread
 from c2sys.tracee.waiting import Waiter
 
 _STUCK_AFTER = 10 * SECOND
-_MOST_LOOKS = 20
+_MOST_LOOKS, _MOST_GENERATIONS = 20, 5
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_PREVIEWS = 0.002, 0.02
 _KCMP_VM = 1
 # Among a thread's statistics: where its code and its stack start. Only its forks have the same ones.
@@ -66,20 +66,28 @@ def _is_in_transit(pid: int, tid: int) -> bool:
     return procfs.is_ending(tid) and not all(map(procfs.is_dead, procfs.threads(pid)))
 
 
-def _choose_targets(pids: tuple[int, ...], children: bool, warnings: Warnings) -> list[int]:
-    """Return the processes to attach to. A thread's id stands for its process."""
-    targets = list(dict.fromkeys(int(procfs.status(pid).get("Tgid", pid)) for pid in pids))
+def _choose_targets(asked: tuple[int, ...]) -> list[int]:
+    """Return the processes that were asked for, or raise. A thread's id stands for its process."""
+    targets = list(dict.fromkeys(int(procfs.status(pid).get("Tgid", pid)) for pid in asked))
     for pid in targets:
         open_memory(pid).close()
-    descendants = procfs.descendants(targets) if children else []
-    for pid in [pid for pid in descendants if pid not in (os.getpid(), os.getppid())]:
+    return targets
+
+
+def _more_descendants(known: list[int], warnings: Warnings) -> list[int]:
+    """Return the descendants of these that are not among them, are not traced yet, and can be."""
+    found = []
+    for pid in procfs.descendants(known):
+        is_ours = procfs.status(pid).get("TracerPid") == str(threading.get_native_id())
+        if is_ours or pid in (os.getpid(), os.getppid()) or procfs.is_dead(procfs.live_thread(pid)):
+            continue
         try:
             open_memory(pid).close()
-            targets.append(pid)
+            found.append(pid)
         except AttachError as error:
             if not procfs.is_dead(pid):
                 warnings.add(Code.UNTRACED, str(error))
-    return targets
+    return found
 
 
 class Attacher:
@@ -95,9 +103,10 @@ class Attacher:
 
     def attach(self, asked: tuple[int, ...], children: bool, search: Search) -> None:
         """Attach to these processes, and return once the probes are in, but for those that wait for a busy loader."""
-        pids = _choose_targets(asked, children, self._targets.warnings)
+        pids = _choose_targets(asked)
+        pids += _more_descendants(pids, self._targets.warnings) if children else []
         self._refuse_missing(pids, asked, search)
-        goes_on = self._seize_all(pids)
+        goes_on = self._seize_family(pids) if children else self._seize_all(pids)
         while goes_on and (self._tasks.jobs or self._unprobed_spaces()):
             if not self._tasks.jobs:
                 self._begin_next()
@@ -164,6 +173,20 @@ class Attacher:
         if stopped and (any(needs.values()) or space.is_surveyed):
             expect_exit(stopped, has_functions=True)
         self._tasks.jobs.add(_while_traced(space, self._targets.libraries.begin(space)))
+
+    def _seize_family(self, pids: list[int]) -> bool:
+        """Seize these, and the descendants that were born before their parents were seized. Say whether to go on."""
+        late = _more_descendants(pids, self._targets.warnings)
+        for pid in late:
+            self._preview(pid, is_needed=False)
+        known = fresh = pids + late
+        for _ in range(_MOST_GENERATIONS):
+            if not self._seize_all(fresh):
+                return False
+            if not (fresh := _more_descendants(known, self._targets.warnings)):
+                break
+            known = known + fresh
+        return True
 
     def _seize_all(self, pids: list[int]) -> bool:
         """Seize every thread, and say whether to go on.

@@ -45,3 +45,29 @@ def test_no_child_is_missed_or_left_to_another_engine(lab, function):
         assert ask(server, "") == str(WORKERS)
         report = lab.finish(tracer)
         assert (report["functions"][0]["calls"], warnings(report)) == (WORKERS, set()), report["warnings"]
+
+
+GROWING = """
+import os, select
+
+gate, opener = os.pipe()
+workers = 0
+print("ready", flush=True)
+while not select.select([0], [], [], 0.02)[0] and workers < 100:
+    workers += 1
+    if not os.fork():
+        os.read(gate, 1)
+        os.getppid()
+        os._exit(0)
+input()
+os.write(opener, bytes(workers))
+print(sum(os.wait()[1] == 0 for _ in range(workers)), flush=True)
+input()
+"""
+
+
+def test_a_worker_that_is_born_while_c2sys_starts_is_traced(each_lab):
+    server = each_lab.serve(sys.executable, "-c", GROWING)
+    tracer = each_lab.attach(server.pid, "--children", "libc:getppid")
+    workers = int(ask(server, ""))
+    assert each_lab.finish(tracer)["functions"][0]["calls"] == workers > 0

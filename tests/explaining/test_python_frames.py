@@ -106,7 +106,7 @@ def test_attaching(lab):
 def test_a_finding_names_its_python_function(lab):
     survey = lab.trace("--files", "-e", "%file", command=script(DEBIAN, "look_for_files"))["survey"]
     (finding,) = [row for row in survey["findings"] if "py:scripted.look_for_files" in row["frames"]]
-    assert (finding["kind"], finding["count"]) == ("failed-lookups", 20)
+    assert (finding["kind"], finding["count"]) == ("failed-lookups", 5000)
     table = lab.text.partition("Functions that take the time:")[2].partition("Call tree:")[0]
     assert "py:scripted.look_for_files" in table and "importlib" not in table and "python3" not in table
 

@@ -103,8 +103,9 @@ def main():
 
 
 def look_for_files():
-    for number in range(20):
-        os.access(f"missing-{number}", os.F_OK)
+    """So many that they outweigh start-up, even if a busy machine stalls that."""
+    for number in range(5000):
+        os.access(f"missing-{number % 20}", os.F_OK)
 
 
 globals()[sys.argv[1]]()

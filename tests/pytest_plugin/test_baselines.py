@@ -243,15 +243,23 @@ def test_budgets_and_entries_do_not_notice_each_other(pytester):
 
 
 HIDDEN = """
-import ctypes, os, pwd, uuid, pytest
+import ctypes, os, pathlib, pwd, threading, time, uuid, pytest
 from concurrent.futures import ThreadPoolExecutor
 
 IS_PLANTED = "PLANT" in os.environ
 
+def is_at_rest(thread):
+    clock, status = time.pthread_getcpuclockid(thread.ident), pathlib.Path(f"/proc/{thread.native_id}/status")
+    before = time.clock_gettime_ns(clock)
+    time.sleep(0.01)  # One that waits for the GIL sleeps too, but would get it now.
+    return "(sleeping)" in status.read_text() and time.clock_gettime_ns(clock) == before
+
 @pytest.fixture
 def pool():
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(int).result()
+        worker = pool.submit(threading.current_thread).result()
+        while not is_at_rest(worker):
+            pass
         yield pool
 
 def test_root():

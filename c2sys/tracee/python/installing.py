@@ -147,9 +147,9 @@ class PythonHooks:
             self._lose("a child of a Python with -X perf is not traced; drop that option")
 
     def complete_copy(self, child: Space, parent: Space) -> None:
-        """Set a child's hook going, if the fork has copied it before its parent's was."""
+        """Set a child's hook going, if the fork has copied it before `start` had written its last setting."""
         hook, original = Hook.of(child), Hook.of(parent)
-        if hook and original and any(hook.get(field) != original.get(field) for field in ("attach", "heartbeat")):
+        if hook and original and any(hook.get(field) != original.get(field) for field in ("attach", "generation")):
             self.start(child, original.get("heartbeat"))
         else:
             self.install(child)
