@@ -34,6 +34,7 @@ _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksourc
 _SIZES_IN_SANDBOX = {Table.THREADS: 256, Table.CALLS: 1024, Table.GROUPS: 1024, Table.SITES: 8192}
 _GOROUTINES_IN_SANDBOX = 256
 _THREADS_AT_ONCE = 64
+_PASSING_SHORTAGES = 16
 # As in until.h.
 NO_FUNCTION = 0xFFFFFFFF
 
@@ -165,6 +166,7 @@ class Counters:
         # Threads that are in a syscall which may start a sandbox.
         self._entering_sandbox: set[Thread] = set()
         self._collection: Steps | None = None
+        self._shortages = 0
         self._trusted_count = 0
         robust_list.hold(region)
 
@@ -246,8 +248,14 @@ class Counters:
         """Make room in crowded sums. Until they are emptied, each call that ends waits for one slice of that work."""
         state = self.state
         is_short_of_groups = state.sums[state.core.epoch & 1].group_count > state.most_groups
-        if not (is_short_of_groups and self.region.reserve(Table.GROUPS, self.region.sizes[Table.GROUPS] + 1, thread)):
+        if not (is_short_of_groups and self._widen_groups(thread)):
             self.collect_soon()
+
+    def _widen_groups(self, thread: Thread) -> bool:
+        """Widen the table only for a shortage that lasts, since it stays in the target. Say whether it has grown."""
+        self._shortages += 1
+        is_passing = self._shortages <= _PASSING_SHORTAGES and len(thread.process.threads) < self.state.most_groups // 2
+        return not is_passing and self.region.reserve(Table.GROUPS, self.region.sizes[Table.GROUPS] + 1, thread)
 
     def collect_soon(self) -> None:
         if self._collection is None:
