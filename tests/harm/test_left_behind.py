@@ -4,9 +4,26 @@ import os
 import re
 import shutil
 import signal
+from contextlib import closing
 
 import pytest
-from support import MACHINE, PATIENCE, ROOT, ask, code_of, eventually, per_call, read_line, status_field, warnings
+from support import (
+    MACHINE,
+    PATIENCE,
+    ROOT,
+    ask,
+    code_of,
+    eventually,
+    per_call,
+    read_line,
+    status_field,
+    warnings,
+    x86_only,
+)
+
+from c2sys.engines.inline.patching.coverage import needed_patches
+from c2sys.linux.memory import Memory
+from c2sys.symbols.modules import Library
 
 FAMILIES = {
     "glibc": ("$CC -O2 -pthread",),
@@ -61,6 +78,26 @@ def test_a_program_goes_on_starting_threads_and_children(lab, kind, has_called):
     assert [ask(server, "") for _ in range(3)] == ["0 winches"] * 3
     server.communicate(timeout=PATIENCE)
     assert server.returncode == 0
+
+
+@x86_only
+def test_the_next_attach_takes_out_the_traps_of_a_change_that_was_cut_short(lab):
+    """A jump that replaces several instructions begins as a trap on each. A fork may copy that state too."""
+    lab.compile("on_demand.c")
+    server = lab.serve()
+    before = code_of(server.pid)
+    kill_both(lab.attach(server.pid, "-q", "target"), server)
+    with closing(Memory(server.pid)) as memory:
+        modules = Library().scan(server.pid, memory).modules
+        runs = [(each, patch) for each in modules for patch in needed_patches(each, True) if len(patch.starts) > 1]
+        assert runs
+        for module, patch in runs:
+            code = bytes(0xCC if at in patch.starts else byte for at, byte in enumerate(patch.original))
+            assert memory.write(module.bias + patch.address, code)
+    tracer = lab.attach(server.pid, "-q", "target")
+    assert ask(server, 3) == "done"
+    report = lab.finish(tracer)
+    assert (per_call(report["functions"][0]), warnings(report), code_of(server.pid)) == ({3: 1}, set(), before)
 
 
 @pytest.mark.parametrize("engine_lab", ["lab", "bpf_lab"])

@@ -233,13 +233,18 @@ def still_in(stubs: Iterable[OldStub], module: Module, memory: Memory) -> Iterab
         has_island = placed.method is Method.SHORT_JUMP and memory.read(stub.island, 5) == placed.island_jump
         is_whole = (has_island or placed.method is Method.JUMP) and found.startswith(placed.written)
         # The tracer may have been killed, or the process forked, between the steps of a change.
-        has_known_tail = found[1:].startswith(placed.written[1:]) or found[1:] == original[1:]
+        has_known_tail = _is_under_traps(placed.written, found) or _is_under_traps(original, found)
         if crc32(original) != stub.checksum:
             yield from [None] if is_whole else []
         elif is_whole or (found.startswith(cpu.trap) and has_known_tail and found != original):
             yield placed._replace(written=found[: len(placed.written)])
         elif has_island:
             yield placed._replace(written=original)
+
+
+def _is_under_traps(code: bytes, found: bytes) -> bool:
+    """Say whether memory has this code, but for traps: a change puts one on each instruction that it replaces."""
+    return len(found) >= len(code) and all(byte in (meant, *cpu.trap) for meant, byte in zip(code, found, strict=False))
 
 
 def _as_placed(stub: OldStub, module: Module) -> Placed:
